@@ -1,0 +1,30 @@
+PYTHON ?= python3
+# DVC runs its stages with whichever python is first on PATH.
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+.PHONY: repro setup test lint acceptance
+
+repro: setup
+	@test -e .git || { echo "DVC needs git: run 'git init && git add -A && git commit -m Start'"; exit 2; }
+	.venv/bin/dvc repro
+
+setup: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+		"stagewise needs Python 3.11 or newer: try make PYTHON=python3.12")'
+	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+test: setup
+	.venv/bin/pytest
+
+lint: setup
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+acceptance: setup
+	.venv/bin/pytest -m acceptance -s

@@ -1,0 +1,135 @@
+# Edit a value and run `dvc repro`, or try one with `dvc exp run -S train.lr=0.001`.
+# A section reruns the stage of its name and what follows from it; seed, amp and model rerun train,
+# and runtime reruns nothing.
+
+# The task: stages/NAME/task.py.
+task: xpoint
+# Seed of training. Data preparation has seeds of its own.
+seed: 0
+
+amp:
+  # What the network computes in; its weights stay float32.
+  dtype: float32
+
+simulate:
+  # Independent runs, each from its own random start.
+  runs: 60
+  # Frames saved from each run.
+  frames: 4
+  # Time between frames; the box takes 2π to cross.
+  interval: 0.2
+  # Side of the grid that the equations are solved on.
+  modes: 128
+  # Side of the saved frames, in cells.
+  size: 256
+  # Eddies across the box at the start; runs vary by 30% around it.
+  wavenumber: 6.2
+  # Resistivity and viscosity.
+  diffusivity: 0.008
+  # Seed of the starts.
+  seed: 0
+
+convert:
+  # A file or a folder; a sub-folder is a run.
+  source: data/simulated
+  # Read only files whose name, or path below the source, matches this.
+  pattern: '*'
+  # Read only these frame numbers, such as 2-10 or 50-.
+  frames: null
+  # The periodic axes; auto detects them for each run.
+  periodic: auto
+  # Samples per cell and axis of modal data; 1 is the cell average.
+  subcells: 1
+  # The basis of modal Gkeyll files that do not state theirs.
+  basis: serendipity
+  # The order of modal Gkeyll files that do not state theirs.
+  poly_order: null
+
+label:
+  # Your own points: a CSV file, a folder of them, or reconClassifier's cache. While the default
+  # folder is empty, the finder labels.
+  points: data/points
+
+patchify:
+  # Share of the data for validation.
+  valid_share: 0.15
+  # Share of the data for testing.
+  test_share: 0.2
+  # Frames left unused between two splits of one run.
+  gap: 1
+  # Name the split yourself: runs, frames or both, as [run_1*, 2-10, run_7:5-].
+  train: []
+  # As train, which defaults to all that is left.
+  valid: []
+  # As train; name valid and test, or neither.
+  test: []
+  # Side of a square patch, in cells.
+  size: 32
+  # Cells between one possible patch and the next.
+  stride: 4
+  # Most training patches to keep; validation gets a tenth as many.
+  max_patches: 10000
+  # Empty patches kept per patch with an X-point; null does not balance.
+  empty_ratio: 1.0
+  # Seed of the choice of patches. It moves no split.
+  seed: 0
+
+model:
+  # Channels at full resolution; each level doubles them.
+  width: 8
+  # Levels of the U-Net, the coarsest included.
+  depth: 3
+  # Share of the coarsest channels dropped.
+  dropout: 0.05
+  # Gaussians with cross-entropy, or squares with per-sample Dice loss.
+  target: heatmap
+  # Width of a Gaussian, in cells.
+  heatmap_sigma: 1.5
+  # Side of a square, in cells.
+  mask_size: 9
+  # Augment with the eight flips and turns, and with the sign of ψ.
+  symmetries: true
+  # Strongest white noise on B in training, as a share of B's rms.
+  noise: 0.25
+  # Share of the samples that get noise.
+  noisy_share: 0.5
+
+train:
+  # Samples in one step.
+  batch_size: 16
+  # Most passes over the training samples.
+  max_epochs: 10
+  # Most steps; null sets no limit.
+  max_steps: null
+  # AdamW's learning rate, at its peak.
+  lr: 0.006
+  # AdamW's decay, on matrices and kernels.
+  weight_decay: 0.01
+  # The rate after warm-up; cosine falls to zero at the last step.
+  schedule: cosine
+  # Share of the steps in which the rate rises.
+  warmup: 0.05
+  # Largest norm of the gradient; 0 does not clip.
+  gradient_clip_val: 1.0
+  # Stop when this no longer falls; null never stops early.
+  early_stopping: valid_loss
+  # Epochs to wait for it to fall.
+  early_stopping_patience: 4
+  # The least fall that counts.
+  early_stopping_min_delta: 0.0
+  # Keep the weights of the epoch with the lowest valid_loss, not the last.
+  load_best: true
+
+evaluate:
+  # Cells within which a point counts as found.
+  radius: 5.0
+  # White noise on B for the `noisy` metrics, as a share of B's rms.
+  noise: 0.15
+
+runtime:
+  # The device; auto takes a CUDA GPU if there is one.
+  accelerator: auto
+  # Processes that prepare batches; 0 uses none.
+  workers: 0
+  # Show the progress of training and evaluation.
+  progress: true

@@ -1,0 +1,169 @@
+"""The command line. Each command imports what it needs, so that `--help` and `find` start fast."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from stages.console import UserError, counted, run, say
+
+app = typer.Typer(
+    help="Training pipelines that redo only what changed. Stages run with `dvc repro`.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+Inputs = Annotated[
+    list[Path], Argument(metavar="INPUT...", help="npz, HDF5 or .gkyl files, or folders of them.")
+]
+Out = Annotated[Path | None, Option(metavar="CSV", help="Write here, not to standard output.")]
+Plot = Annotated[Path | None, Option(metavar="DIR", help="Draw each frame into this folder.")]
+Pattern = Annotated[str | None, Option(help="Read only the files that match, such as 'turb*'.")]
+Frames = Annotated[str | None, Option(help="Read only these frame numbers, such as 2-10 or 50-.")]
+Periodic = Annotated[
+    str | None, Option(metavar="auto|xy|x|y|none", help="The periodic axes.  [default: auto]")
+]
+Subcells = Annotated[
+    int | None, Option(help="Samples per cell and axis of modal data.  [default: 1, the average]")
+]
+Basis = Annotated[
+    str | None, Option(metavar="serendipity|tensor", help="For modal files that state no basis.")
+]
+PolyOrder = Annotated[int | None, Option(help="For modal files that state no order.")]
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")],
+    task: Annotated[str, Option(help="What to train.")] = "xpoint",
+    data: Annotated[
+        Path | None, Option(help="Your own data; without it, data is simulated.")
+    ] = None,
+    assignments: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Set a parameter.")
+    ] = None,
+) -> None:
+    """Write a project that is ready for `dvc repro`."""
+    if not Path(__file__).with_name("scaffold").is_dir():
+        raise UserError("this is a project's copy of stagewise; run init from stagewise itself")
+    from stages.scaffold.init import init_project
+
+    init_project(folder, task, data, assignments or [])
+
+
+@app.command()
+def convert(
+    source: Annotated[Path, Argument(metavar="SRC", help="JSON records, or what `find` takes.")],
+    destination: Annotated[Path, Argument(metavar="DEST", help="A .jsonl or .h5 file.")],
+    pattern: Pattern = None,
+    frames: Frames = None,
+    periodic: Periodic = None,
+    subcells: Subcells = None,
+    basis: Basis = None,
+    poly_order: PolyOrder = None,
+) -> None:
+    """Convert JSON to JSON Lines, or frames to one HDF5 store."""
+    flags = _given(locals())
+    _spare_inputs(destination, [source])
+    if destination.suffix.lower() == ".jsonl":
+        from stages.formats.jsonl import read_records, write_lines
+
+        if flags:
+            raise UserError(
+                f"--{next(iter(flags)).replace('_', '-')} applies to frames, not to JSON"
+            )
+        written = counted(write_lines(destination, read_records(source)), "record")
+    elif destination.suffix.lower() in (".h5", ".hdf5"):
+        from stages.xpoint.export import export
+        from stages.xpoint.reading import from_flags
+
+        written = export(source, destination, from_flags(flags))
+    else:
+        raise UserError(f"{destination}: the suffix chooses the format; use .jsonl or .h5")
+    say(f"convert: {written} → {destination}")
+
+
+@app.command()
+def find(
+    inputs: Inputs,
+    out: Out = None,
+    plot: Plot = None,
+    pattern: Pattern = None,
+    frames: Frames = None,
+    periodic: Periodic = None,
+    subcells: Subcells = None,
+    basis: Basis = None,
+    poly_order: PolyOrder = None,
+) -> None:
+    """List X- and O-points by the classical finder: exact, for clean fields."""
+    flags = _given(locals())
+    _spare_inputs(out, inputs)
+    from stages.xpoint import search
+    from stages.xpoint.reading import from_flags
+
+    search.find(search.Search(inputs, from_flags(flags), out, plot))
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, Argument(metavar="MODEL", help="Such as models/model.pt.")],
+    inputs: Inputs,
+    out: Out = None,
+    plot: Plot = None,
+    threshold: Annotated[
+        float | None,
+        Option(
+            min=0,
+            max=1,
+            help="The lowest score to report: higher for precision, lower for recall.  "
+            "[default: the best on validation]",
+        ),
+    ] = None,
+    pattern: Pattern = None,
+    frames: Frames = None,
+    periodic: Periodic = None,
+    subcells: Subcells = None,
+    basis: Basis = None,
+    poly_order: PolyOrder = None,
+) -> None:
+    """List X-points by a trained model: for noisy fields."""
+    flags = _given(locals())
+    _spare_inputs(out, [model, *inputs])
+    from stages.engine.model_file import load_model
+    from stages.engine.precision import choose_device, inferring
+    from stages.engine.task import Request
+
+    trained = load_model(model)
+    with inferring(trained.model, trained.dtype, choose_device("auto")):
+        trained.task.predict(trained.model, Request(inputs, out, plot, flags))
+
+
+def _given(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Those of a command's options that the task interprets, and that were given."""
+    names = ("threshold", "pattern", "frames", "periodic", "subcells", "basis", "poly_order")
+    return {name: arguments[name] for name in names if arguments.get(name) is not None}
+
+
+def _spare_inputs(output: Path | None, inputs: Sequence[Path]) -> None:
+    for path in inputs:
+        if not path.exists():
+            raise UserError(f"{path}: no such file or folder")
+        if output and output.exists() and output.samefile(path):
+            raise UserError(f"{output}: is an input too, and would be overwritten")
+
+
+def main() -> None:
+    """At a project's root its own copy takes over, so an edited model meets its own class."""
+    local = Path("stages/cli.py")
+    in_project = local.is_file() and Path("dvc.yaml").is_file()
+    if in_project and sys.argv[1:2] != ["init"] and not local.samefile(__file__):
+        paths = os.pathsep.join(filter(None, [os.getcwd(), os.environ.get("PYTHONPATH")]))
+        command = [sys.executable, "-m", "stages", *sys.argv[1:]]
+        os.execve(sys.executable, command, {**os.environ, "PYTHONPATH": paths})
+    run(lambda: app(prog_name="stagewise"))

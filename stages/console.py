@@ -1,0 +1,96 @@
+"""What a command says on standard error, and how it ends."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from types import FrameType
+from typing import Any, NoReturn, TypeVar
+
+from tqdm import tqdm
+
+T = TypeVar("T")
+
+SECONDS_BETWEEN_LINES = 15
+
+
+class UserError(Exception):
+    """A mistake that the user can mend. The message names the place, the cause and the way out."""
+
+
+def say(message: str) -> None:
+    tqdm.write(message, file=sys.stderr)
+
+
+def note(message: str) -> None:
+    say(f"note: {message}")
+
+
+def warn(message: str) -> None:
+    say(f"warning: {message}")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Iterable[str], most: int = 3) -> str:
+    """`a, b, c and 4 more`."""
+    names = list(names)
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+class _PlainLines:
+    """Turns a bar's redraws into lines, for a log file."""
+
+    def write(self, text: str) -> None:
+        if text.strip():
+            print(text.strip(), file=sys.stderr, flush=True)
+
+
+def progress_bar(label: str, total: int | None, unit: str, shown: bool = True) -> "tqdm[NoReturn]":
+    """A bar on a terminal, and a plain line now and then anywhere else."""
+    plain: dict[str, Any] = {
+        "file": _PlainLines(),
+        "mininterval": SECONDS_BETWEEN_LINES,
+        "maxinterval": 4 * SECONDS_BETWEEN_LINES,
+        "delay": SECONDS_BETWEEN_LINES,
+        "ncols": 0,
+    }
+    style = {"dynamic_ncols": True} if sys.stderr.isatty() else plain
+    return tqdm(desc=label, total=total, unit=unit, leave=False, disable=not shown, **style)
+
+
+def progress(items: Iterable[T], label: str, total: int, unit: str = "frame") -> Iterator[T]:
+    with progress_bar(label, total, unit) as bar:
+        for item in items:
+            yield item
+            bar.update()
+
+
+def run(main: Callable[[], object]) -> None:
+    """Run a stage or command: a user's mistake exits 2, without a traceback."""
+    signal.signal(signal.SIGTERM, _unwind)
+    try:
+        main()
+        sys.stdout.flush()
+    except UserError as error:
+        _fail(str(error))
+    except BrokenPipeError:  # `stagewise find … | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+
+
+def _fail(message: str) -> NoReturn:
+    say(f"error: {message}")
+    sys.exit(2)
+
+
+def _unwind(number: int, _frame: FrameType | None) -> NoReturn:
+    """Leave by an exception, so that half-written files are removed on the way."""
+    sys.exit(128 + number)

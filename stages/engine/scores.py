@@ -1,0 +1,63 @@
+"""Metrics as ratios of counts, so that units add up and are never averaged as averages."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+Counts = Mapping[str, Any]  # numbers, which go to units.csv, and arrays, which are only summed
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """A weighted sum of counts over another."""
+
+    numerator: Mapping[str, float]
+    denominator: Mapping[str, float]
+    better: Literal["higher", "lower"]
+
+    def of(self, counts: Counts) -> float | None:
+        """None where there was nothing to count."""
+        above, below = (
+            sum(weight * counts[name] for name, weight in terms.items())
+            for terms in (self.numerator, self.denominator)
+        )
+        return float(above / below) if below else None
+
+
+class Evaluation(Protocol):
+    """A model's test, on units that are independent of one another."""
+
+    metrics: Mapping[str, Ratio]
+    headline: Sequence[str]
+    """The metrics for a one-line summary, the main one first."""
+
+    units: Sequence[str]
+    samples: int
+    fingerprint: str
+    """Changes with the test data, but not with rounding in it."""
+
+    chosen: Mapping[str, float]
+    """Settings picked on validation data, to be shown beside the metrics."""
+
+    def score(self, unit: str) -> Counts: ...
+
+    def draw(self, totals: Counts, folder: Path) -> None: ...
+
+
+def add_up(counts: Sequence[Counts]) -> Counts:
+    return {name: np.sum([each[name] for each in counts], axis=0) for name in counts[0]}
+
+
+def nested(values: Mapping[str, Any]) -> dict[str, Any]:
+    """`{"noisy.f1": 1}` as `{"noisy": {"f1": 1}}`, which DVC shows under the first name."""
+    tree: dict[str, Any] = {}
+    for name, value in values.items():
+        *groups, leaf = name.split(".")
+        branch = tree
+        for group in groups:
+            branch = branch.setdefault(group, {})
+        branch[leaf] = value
+    return tree

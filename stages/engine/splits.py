@@ -1,0 +1,53 @@
+"""Dividing independent units, or one stretch of time, into train, valid and test."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Literal
+
+Split = Literal["train", "valid", "test"]
+SPLITS: tuple[Split, ...] = ("train", "valid", "test")
+
+MANY_UNITS = 30
+
+
+def split_units(ids: Sequence[str], valid: float, test: float) -> dict[str, Split]:
+    """Split three units or more by shares.
+
+    With many units a unit's split follows from its id alone, so that added data moves nothing
+    across. With few, chance would miss the shares, so they are dealt out in order of their hash.
+    """
+    draws = {unit: _uniform_hash(unit) for unit in ids}
+    if len(ids) >= MANY_UNITS:
+        hashed: dict[str, Split] = {
+            unit: "test" if draw < test else "valid" if draw < test + valid else "train"
+            for unit, draw in draws.items()
+        }
+        if len(set(hashed.values())) == len(SPLITS):
+            return hashed
+    order = sorted(ids, key=draws.__getitem__, reverse=True)
+    dealt = [split for split, size in _sizes(len(ids), valid, test).items() for _ in range(size)]
+    return dict(zip(order, dealt, strict=True))
+
+
+def fewest_steps(gap: int) -> int:
+    return len(SPLITS) + 2 * gap
+
+
+def split_in_time(count: int, valid: float, test: float, gap: int) -> dict[Split, range]:
+    """Consecutive blocks of `count` steps, at least `fewest_steps`, with `gap` unused between."""
+    blocks, start = {}, 0
+    for split, size in _sizes(count - 2 * gap, valid, test).items():
+        blocks[split] = range(start, start + size)
+        start += size + gap
+    return blocks
+
+
+def _sizes(count: int, valid: float, test: float) -> dict[Split, int]:
+    """As near the shares as they can be with none empty."""
+    tested = min(max(1, round(count * test)), count - 2)
+    validated = min(max(1, round(count * valid)), count - tested - 1)
+    return {"train": count - tested - validated, "valid": validated, "test": tested}
+
+
+def _uniform_hash(text: str) -> float:
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8]) / 2**64

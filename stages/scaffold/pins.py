@@ -1,0 +1,39 @@
+"""The versions that stagewise is running with, as requirements for a new project."""
+
+from importlib import metadata
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from stages.console import UserError
+
+PLATFORM_MARKERS = ("platform", "os_name")
+
+
+def own_version() -> str:
+    try:
+        return metadata.version("stagewise")
+    except metadata.PackageNotFoundError:
+        raise UserError("init needs stagewise installed: run `make setup` in its clone") from None
+
+
+def pinned_requirements() -> str:
+    """Packages for one platform alone are left to pip, so that the list installs on any."""
+    pins: dict[str, str] = {}
+    waiting = [Requirement("stagewise")]
+    while waiting:
+        parent = waiting.pop()
+        for requirement in map(Requirement, metadata.requires(parent.name) or []):
+            name = canonicalize_name(requirement.name)
+            if name not in pins and _applies(requirement, parent.extras):
+                pins[name] = metadata.version(name).partition("+")[0]  # 2.13.0+cpu is on no index
+                waiting.append(requirement)
+    return "".join(f"{name}=={version}\n" for name, version in sorted(pins.items()))
+
+
+def _applies(requirement: Requirement, extras: set[str]) -> bool:
+    marker = requirement.marker
+    if marker is None:
+        return True
+    portable = not any(word in str(marker) for word in PLATFORM_MARKERS)
+    return portable and any(marker.evaluate({"extra": extra}) for extra in ["", *extras])

@@ -1,0 +1,162 @@
+"""Which files of a folder are frames, and which frames make up a run."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from stages.console import UserError, counted, listed, note
+from stages.formats import hdf5
+from stages.xpoint.numbering import natural_key, number_names
+from stages.xpoint.raw import FieldFile, NoFieldError
+from stages.xpoint.read_arrays import CACHE_FILE, array_file
+from stages.xpoint.read_gkeyll import FIELD_FILE, gkeyll_file
+from stages.xpoint.reading import Reading, frame_range
+from stages.xpoint.store import is_store
+
+READABLE = "npz, HDF5 and .gkyl files, and reconClassifier's cache folders"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """Frame `number` of a run, which is at `position` in its file."""
+
+    path: Path
+    file: FieldFile
+    series: str
+    number: int
+    position: int = 0
+
+
+def catalog(source: Path, options: Reading) -> dict[str, list[Entry]]:
+    """The chosen frames of a file or folder, in order, by the name of their run."""
+    if not source.exists():
+        raise UserError(f"{source}: no such file or folder")
+    if source.is_dir():
+        runs = _folder_runs(source, options)
+    else:
+        runs = {source.stem: _entries([source], options, passed_over=None)}
+    runs = {name: entries for name, entries in runs.items() if entries}
+    if not runs:
+        raise nothing_chosen(source, options)
+    return runs
+
+
+def is_chosen(name: str, number: int | None, options: Reading) -> bool:
+    """Whether the pattern takes this path, and the range this frame number if it is known."""
+    in_range = not options.frames or number is None or number in frame_range(options.frames)
+    return in_range and any(fnmatchcase(n, options.pattern) for n in (name, Path(name).name))
+
+
+def nothing_chosen(source: Path, options: Reading) -> UserError:
+    limits = [f"matches the pattern {options.pattern!r}"] if options.pattern != "*" else []
+    limits += [f"is in the range {options.frames}"] if options.frames else []
+    if limits:
+        return UserError(f"{source}: holds no frame that {' and '.join(limits)}")
+    return UserError(f"{source}: holds no frames of a magnetic field; stagewise reads {READABLE}")
+
+
+def folders(source: Path) -> Iterator[tuple[Path, list[Path]]]:
+    """Every folder from `source` down with its files, in order, leaving hidden ones out."""
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    seen = set()
+    for folder, subfolders, names in os.walk(source, onerror=fail, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:
+            subfolders.clear()
+            continue
+        seen.add(real)
+        subfolders[:] = _visible(subfolders)
+        yield Path(folder), [Path(folder, name) for name in _visible(names)]
+
+
+def _visible(names: list[str]) -> list[str]:
+    return sorted((name for name in sorted(names) if not name.startswith(".")), key=natural_key)
+
+
+def _folder_runs(source: Path, options: Reading) -> dict[str, list[Entry]]:
+    runs: dict[str, list[Entry]] = {}
+    passed_over: list[Path] = []
+    for folder, files in folders(source):
+        files = [p for p in files if is_chosen(p.relative_to(source).as_posix(), None, options)]
+        entries = _entries(files, options, passed_over)
+        name = folder.relative_to(source).as_posix() if folder != source else source.resolve().name
+        name += "/." if name in runs else ""  # a sub-folder named as the source itself
+        series = defaultdict(list)
+        for entry in entries:
+            series[entry.series].append(entry)
+        if len(series) > 1 and len({entry.number for entry in entries}) < len(entries):
+            note(f"{folder}: frame numbers repeat, so each name is a run: {listed(series)}")
+            runs |= {f"{name}/{key}": members for key, members in series.items()}
+        else:
+            runs[name] = entries
+    if passed_over:
+        names = listed(path.relative_to(source).as_posix() for path in passed_over)
+        note(f"{source}: passed over {counted(len(passed_over), 'file')} with no frame: {names}")
+    return runs
+
+
+def _entries(
+    paths: Sequence[Path], options: Reading, passed_over: list[Path] | None
+) -> list[Entry]:
+    """The frames of one folder. Without `passed_over`, the user named the file: it must be one."""
+    named = passed_over is None
+    candidates = [path for path in paths if named or _may_hold_frames(path)]
+    others = [path for path in paths if path not in candidates and not _is_companion(path)]
+    numbered = number_names([path.stem for path in candidates])
+    entries, stacked = [], 0
+    for path in candidates:
+        series, number = numbered[path.stem]
+        if gkeyll := FIELD_FILE.fullmatch(path.name):
+            series, number = f"{gkeyll[1] or ''}field_#", int(gkeyll[2])
+        try:
+            file = _open(path, options)
+        except UserError as error:
+            if not named and isinstance(error, NoFieldError):
+                others.append(path)
+            elif is_chosen(path.name, number, options) or not options.frames or named:
+                raise
+            continue
+        if file.stack:  # stacks in one folder continue one another
+            entries += [Entry(path, file, series, stacked + n, n) for n in range(file.stack)]
+            stacked += file.stack
+        else:
+            entries.append(Entry(path, file, series, -1 if number is None else number))
+    if passed_over is not None:
+        passed_over += others
+    entries = _number_the_rest(entries)
+    wanted = frame_range(options.frames or "0-")
+    return sorted((entry for entry in entries if entry.number in wanted), key=lambda e: e.number)
+
+
+def _number_the_rest(entries: list[Entry]) -> list[Entry]:
+    """Files without a number come after those with one; by themselves, each is a frame 0."""
+    last = max((entry.number for entry in entries), default=-1)
+    return [replace(entry, number=last + 1) if entry.number < 0 else entry for entry in entries]
+
+
+def _may_hold_frames(path: Path) -> bool:
+    """By the name alone, so that a run's huge species files are never opened."""
+    if cached := CACHE_FILE.fullmatch(path.name):
+        return cached[2] == "psi"
+    return bool(FIELD_FILE.fullmatch(path.name)) or path.suffix.lower() in (".npz", *hdf5.SUFFIXES)
+
+
+def _is_companion(path: Path) -> bool:
+    """Files that are read along with the frames."""
+    cached = CACHE_FILE.fullmatch(path.name)
+    return path.with_name(f"{cached[1]}_psi.npy").exists() if cached else path.suffix == ".json"
+
+
+def _open(path: Path, options: Reading) -> FieldFile:
+    if path.suffix.lower() == ".gkyl":
+        return gkeyll_file(path, options)
+    if not _may_hold_frames(path):
+        raise NoFieldError(f"{path}: is not a kind of file that holds frames; use {READABLE}")
+    if is_store(path):
+        raise NoFieldError(f"{path}: is a store made from other frames")
+    return array_file(path)

@@ -1,0 +1,56 @@
+"""Gather the source's frames in one HDF5 store, and its JSON records in JSON Lines."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from stages import params
+from stages.console import counted, note, run, say
+from stages.formats import jsonl
+from stages.formats.atomic import atomic_file
+from stages.xpoint.catalog import folders
+from stages.xpoint.paths import FRAMES, RECORDS, SIMULATED
+from stages.xpoint.reading import Reading
+from stages.xpoint.runs import each_frame, open_runs
+from stages.xpoint.store import write_store
+
+
+class Source(params.Section):
+    source: str = Field(
+        SIMULATED.as_posix(), min_length=1, description="A file or a folder; a sub-folder is a run."
+    )
+
+
+class Convert(Reading, Source):
+    """Pydantic lists the last base's fields first."""
+
+
+def convert_frames(source: Path, store: Path, options: Reading) -> str:
+    """Returns what was stored, in words."""
+    runs = open_runs([source], options)
+    write_store(store, each_frame(runs, "convert"))
+    return f"{counted(sum(run.count for run in runs), 'frame')} of {counted(len(runs), 'run')}"
+
+
+def records_below(source: Path) -> Iterator[Any]:
+    for _, files in folders(source) if source.is_dir() else ():
+        for path in (path for path in files if path.suffix == ".json"):
+            if jsonl.holds_list(path):
+                yield from jsonl.read_records(path)
+            else:
+                note(f"{path}: passed over, as it is not a list of records")
+
+
+def main() -> None:
+    settings = params.load("convert", Convert)
+    source = Path(settings.source)
+    with atomic_file(RECORDS) as draft:
+        records = jsonl.write_lines(draft, records_below(source))
+        stored = convert_frames(source, FRAMES, settings)
+    say(f"convert: {stored} → {FRAMES}; {counted(records, 'record')} → {RECORDS}")
+
+
+if __name__ == "__main__":
+    run(main)

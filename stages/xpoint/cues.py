@@ -1,0 +1,61 @@
+"""Fixed, local functions of B that the network gets beside its features.
+
+A null is where B is small, which says little to a convolution until it has learned to divide.
+These do the dividing, and save most of the training time.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+CHANNELS = 13
+SMOOTHING = 1.5  # sigma, in cells
+SMOOTHING_REACH = 4
+REACH = SMOOTHING_REACH + 1
+WEAK_FIELD = 0.02  # in units of the frame's rms, like the next
+QUIET = 0.03  # the noise at which unsmoothed cues have faded to half
+NEAR = 1.5  # cells
+
+
+def with_cues(features: Tensor) -> Tensor:
+    """(batch, 3, nx, ny) to (batch, CHANNELS, nx, ny).
+
+    The cues come twice: from the smoothed field, and from the field as it is. The second set tells
+    close nulls apart, and fades out where noise would fill it with false ones.
+    """
+    field, current = features[:, :2], features[:, 2:]
+    ripple = field.diff(n=2, dim=-1).diff(n=2, dim=-2) / 6  # leaves white noise its variance
+    roughness = _extended(ripple.square().mean(1, keepdim=True), 1)
+    smooth, variance = _smoothed(torch.cat([field, roughness], 1)).split(2, dim=1)
+    trust = 1 / (1 + variance / QUIET**2)
+    return torch.cat([field, 3 * current, _null_cues(smooth), trust * _null_cues(field)], 1)
+
+
+def _null_cues(field: Tensor) -> Tensor:
+    """B's direction; and, if its tangent plane has a null nearby, that null's kind and offset."""
+    direction = field * torch.rsqrt(field.square().sum(1, keepdim=True) + WEAK_FIELD**2)
+    wide = _extended(field, 1)
+    along_x = (wide[..., 2:, 1:-1] - wide[..., :-2, 1:-1]) / 2
+    along_y = (wide[..., 1:-1, 2:] - wide[..., 1:-1, :-2]) / 2
+    # One Newton step by Cramer's rule is (u, v) / determinant; these forms of it stay within ±1.
+    determinant = NEAR * _cross(along_x, along_y)
+    step = torch.cat([_cross(field, along_y), _cross(along_x, field)], 1)
+    scale = torch.rsqrt(determinant.square() + step.square().sum(1, keepdim=True) + 1e-20)
+    nearness = determinant * scale
+    return torch.cat([direction, nearness, 2 * nearness * step * scale], 1)
+
+
+def _cross(a: Tensor, b: Tensor) -> Tensor:
+    return a[:, :1] * b[:, 1:] - a[:, 1:] * b[:, :1]
+
+
+def _smoothed(values: Tensor) -> Tensor:
+    offsets = torch.arange(-SMOOTHING_REACH, SMOOTHING_REACH + 1, device=values.device)
+    channels = values.shape[1]
+    kernel = torch.softmax(-((offsets / SMOOTHING) ** 2) / 2, 0).expand(channels, 1, 1, -1)
+    rows = functional.conv2d(_extended(values, SMOOTHING_REACH), kernel, groups=channels)
+    return functional.conv2d(rows, kernel.transpose(2, 3), groups=channels)
+
+
+def _extended(values: Tensor, cells: int) -> Tensor:
+    return functional.pad(values, (cells,) * 4, mode="replicate")

@@ -1,0 +1,99 @@
+"""The network against the labels on whole test frames, clean and noisy, beside the finder."""
+
+import hashlib
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from stages import params
+from stages.console import warn
+from stages.engine.scores import Counts, Evaluation, add_up
+from stages.xpoint import plots, scoring
+from stages.xpoint.detect import Detection, detect
+from stages.xpoint.features import noisy_field
+from stages.xpoint.frame import Array
+from stages.xpoint.labelled import Labelled, LabelledSplit
+from stages.xpoint.losses import LOSSES
+from stages.xpoint.matching import f1, tally, tally_by_threshold
+from stages.xpoint.points import Labels
+from stages.xpoint.settings import Model
+from stages.xpoint.targets import target
+from stages.xpoint.unet import UNet
+
+
+class XPointEvaluation(Evaluation):
+    metrics = scoring.METRICS
+    headline = ("f1", "noisy.f1", "noisy.finder_f1")
+
+    def __init__(self, model: UNet, settings: Model, threshold: float) -> None:
+        self.model, self.settings, self.threshold = model, settings, threshold
+        self.options = params.load("evaluate", scoring.Evaluate)
+        self.test = LabelledSplit("test")
+        self.units, self.samples = list(self.test.units), len(self.test.labels)
+        self.fingerprint = fingerprint(self.test.labels)
+        if not any(map(len, self.test.labels.values())):
+            warn("the test split has no X-points, so only false alarms can be counted")
+        self.smoothing = self._best_smoothing()
+        self.chosen = {"threshold": threshold, "noisy.finder_sigma": self.smoothing}
+
+    def score(self, unit: str) -> Counts:
+        return add_up([self._score_frame(case) for case in self.test.frames(unit)])
+
+    def draw(self, totals: Counts, folder: Path) -> None:
+        titles = {"": "clean", "noisy_": f"{self.options.noise:.0%} noise"}
+        plots.precision_recall(totals, titles, self.threshold, folder)
+        case = next(self.test.frames())
+        frame, fields = case.frame, self._fields(case)
+        panels = {}
+        for prefix, (bx, by) in fields.items():
+            points = detect(self.model, self.settings, bx, by, frame.grid).points(self.threshold)
+            panels[f"Network, {titles[prefix]}"] = fields[prefix], points
+        baseline = scoring.smoothed_finder(bx, by, frame.grid, self.smoothing)
+        panels[f"Smoothed finder, {titles['noisy_']}"] = fields["noisy_"], baseline
+        plots.outcomes(frame, case.points, panels, self.options.radius, folder / "frame.png")
+
+    def _fields(self, case: Labelled) -> dict[str, Array]:
+        """B as (2, nx, ny), by the prefix of its counts."""
+        bx, by = case.frame.bx, case.frame.by
+        return {
+            "": np.stack([bx, by]),
+            "noisy_": noisy_field(bx, by, self.options.noise, case.rng()),
+        }
+
+    def _score_frame(self, case: Labelled) -> Counts:
+        grid, true, radius = case.frame.grid, case.points, self.options.radius
+        counts: dict[str, object] = {"frames": 1}
+        for prefix, (bx, by) in self._fields(case).items():
+            found = detect(self.model, self.settings, bx, by, grid)
+            points = found.points(self.threshold)
+            baseline = scoring.smoothed_finder(bx, by, grid, self.smoothing if prefix else 0)
+            counts |= scoring.point_counts(prefix, points, true, grid, radius)
+            counts |= scoring.named(f"{prefix}finder_", tally(baseline, true, grid, radius))
+            curve = tally_by_threshold(found.candidates, found.scores, true, grid, radius)
+            counts[f"{prefix}curve"] = curve
+            if not prefix:
+                counts |= {**scoring.pixel_counts(points, true, grid), **self._loss(found, case)}
+        return counts
+
+    def _loss(self, found: Detection, case: Labelled) -> Counts:
+        pictures = found.logits, target(case.points, case.frame.grid, self.settings)
+        total, count = LOSSES[self.settings.target](*(torch.from_numpy(p)[None] for p in pictures))
+        return {"loss_sum": float(total), "loss_count": count}
+
+    def _best_smoothing(self) -> float:
+        tallies = np.zeros((len(scoring.SMOOTHINGS), 3), dtype=int)
+        for case in LabelledSplit("valid").frames():
+            (bx, by), grid = self._fields(case)["noisy_"], case.frame.grid
+            for row, sigma in zip(tallies, scoring.SMOOTHINGS, strict=True):
+                found = scoring.smoothed_finder(bx, by, grid, sigma)
+                row += tally(found, case.points, grid, self.options.radius)
+        return float(scoring.SMOOTHINGS[f1(tallies).argmax()])
+
+
+def fingerprint(labels: Labels) -> str:
+    """Of the frames' names and their X-points' cells, which rounding between machines leaves be."""
+    digest = hashlib.sha256()
+    for key, points in labels.items():
+        digest.update(repr((key, sorted(np.floor(points + 0.25).astype(int).tolist()))).encode())
+    return digest.hexdigest()[:16]

@@ -1,0 +1,96 @@
+"""The classical finder: nulls of the bilinear interpolant of B, classed by the Jacobian there."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.spatial import KDTree
+
+from stages.xpoint.frame import Array, Grid
+
+ROUNDING = 1e-13  # below this share of the strongest field, a value is zero
+SAME_PLACE = 1e-7  # in cells
+PARALLEL = 1e-5  # sine of the angle below which the lines Bx = 0 and By = 0 do not cross
+
+
+def find_nulls(bx: Array, by: Array, grid: Grid) -> dict[str, Array]:
+    """The isolated nulls of B by kind, `X` and `O`, as sorted fractional indices (n, 2).
+
+    Lines and regions of zero field have none.
+    """
+    field = np.stack([bx, by])
+    strongest = max(float(field.max()), -float(field.min()))
+    if strongest == 0:
+        return {"X": np.empty((0, 2)), "O": np.empty((0, 2))}
+    field[np.abs(field) < ROUNDING * strongest] = 0
+    field = np.pad(field, [(0, 0), *((0, int(wraps)) for wraps in grid.periodic)], mode="wrap")
+
+    i, j = np.nonzero(_may_vanish(field[0]) & _may_vanish(field[1]))
+    corners = np.stack([field[:, i + di, j + dj] for di in (0, 1) for dj in (0, 1)])
+    cell, within, jacobians = _solve_cells(corners.astype(float) / strongest)
+    places = grid.wrap(np.column_stack([i, j])[cell] + within)
+    places, jacobians = _merge_shared(places, jacobians, grid)
+
+    determinant = np.linalg.det(jacobians)
+    crossing = np.abs(determinant) > PARALLEL * np.linalg.norm(jacobians, axis=2).prod(axis=1)
+    isolated = crossing & ~_borders_zero_field(places, field, grid)
+    saddle = determinant * np.sign(grid.spacing).prod() < 0
+    return {"X": places[isolated & saddle], "O": places[isolated & ~saddle]}
+
+
+def _may_vanish(component: Array) -> NDArray[np.bool_]:
+    """The cells whose corners are not all positive, all negative or all zero."""
+    signs = np.sign(component).astype(np.int8)
+    total = signs[:-1] + signs[1:]
+    nonzero = signs[:-1] | signs[1:]
+    return (np.abs(total[:, :-1] + total[:, 1:]) < 4) & ((nonzero[:, :-1] | nonzero[:, 1:]) != 0)
+
+
+def _solve_cells(corners: Array) -> tuple[NDArray[np.intp], Array, Array]:
+    """The nulls of B = a + b·u + c·v + d·u·v on unit squares, from corners (4, 2, cells).
+
+    Returns each null's cell, its (u, v), and its Jacobian as [component, direction].
+    """
+
+    def cross(p: Array, q: Array) -> Array:
+        return p[0] * q[1] - p[1] * q[0]
+
+    a = corners[0]
+    b, c = corners[2] - a, corners[1] - a
+    d = corners[3] - a - b - c
+    # At a null, a + b·u is parallel to c + d·u, which is a quadratic in u.
+    square, linear, constant = cross(b, d), cross(a, d) + cross(b, c), cross(a, c)
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        # This form of the roots stays accurate as the quadratic degenerates to a line.
+        half = -(linear + np.copysign(np.sqrt(linear**2 - 4 * square * constant), linear)) / 2
+        u = np.stack([half / square, constant / half])
+        start, slope = a[:, None] + b[:, None] * u, c[:, None] + d[:, None] * u
+        v = -(start * slope).sum(axis=0) / (slope * slope).sum(axis=0)
+    within = np.stack([u, v], axis=-1)
+    root, cell = np.nonzero((np.abs(within - 0.5) <= 0.5 + SAME_PLACE).all(axis=-1))
+    along_u = b[:, cell] + d[:, cell] * v[root, cell]
+    jacobians = np.stack([along_u.T, slope[:, root, cell].T], axis=-1)
+    return cell, within[root, cell].clip(0, 1), jacobians
+
+
+def _merge_shared(places: Array, jacobians: Array, grid: Grid) -> tuple[Array, Array]:
+    """A null on a grid line is found by each cell that touches it: keep one, with their sum."""
+    order = np.lexsort(places.T[::-1])
+    places, jacobians = places[order], jacobians[order]
+    pairs = KDTree(places, boxsize=grid.boxsize).query_pairs(10 * SAME_PLACE, output_type="ndarray")
+    first = np.arange(len(places))
+    np.minimum.at(first, pairs[:, 1], pairs[:, 0])
+    summed = np.zeros_like(jacobians)
+    np.add.at(summed, first, jacobians)
+    kept = np.unique(first)
+    return places[kept], summed[kept]
+
+
+def _borders_zero_field(places: Array, field: Array, grid: Grid) -> NDArray[np.bool_]:
+    """Which nulls lie on a sample of zero field that has another beside it."""
+    nodes = np.round(places)
+    on_node = np.abs(places - nodes).max(axis=1) <= SAME_PLACE
+    around = np.array([(di, dj) for di in (-1, 0, 1) for dj in (-1, 0, 1) if di or dj])
+    neighbours = grid.wrap(nodes[:, None] + around).astype(int)
+    within = (neighbours >= 0) & (neighbours < grid.shape)
+    i, j = np.moveaxis(neighbours * within, -1, 0)
+    zero = within.all(axis=-1) & (field[:, i, j] == 0).all(axis=0)
+    return on_node & zero.any(axis=1)

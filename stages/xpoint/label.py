@@ -1,0 +1,68 @@
+"""Find the X- and O-points of every frame, or take the user's own."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from pydantic import Field
+
+from stages import params
+from stages.console import UserError, counted, listed, note, progress, run, say
+from stages.formats.atomic import atomic_folder
+from stages.formats.tables import save_table
+from stages.xpoint.finder import find_nulls
+from stages.xpoint.own_points import OwnPoints, point_files, read_own_points
+from stages.xpoint.paths import FRAMES, LABELS, OWN_POINTS
+from stages.xpoint.points import COLUMNS, point_rows
+from stages.xpoint.store import FrameStore
+
+
+class Label(params.Section):
+    points: str = Field(
+        OWN_POINTS.as_posix(),
+        min_length=1,
+        description="Your own points: a CSV file, a folder of them, or reconClassifier's cache. "
+        "While the default folder is empty, the finder labels.",
+    )
+
+
+def label(store: FrameStore, own: OwnPoints | None, folder: Path) -> tuple[int, int, int]:
+    """Write points.csv and frames.csv. Returns the numbers of frames, X-points and O-points."""
+    keys = [(name, number) for name, stored in store.runs.items() for number in stored.files]
+    if own and (skipped := [store.runs[r].files[n] for r, n in keys if (r, n) not in own]):
+        note(f"left out {counted(len(skipped), 'frame')} that your points omit: {listed(skipped)}")
+        keys = [key for key in keys if key in own]
+    tally: list[tuple[str, str, int, int, int]] = []
+
+    def rows() -> Iterator[list[object]]:
+        for name, number in progress(keys, "label", len(keys)):
+            frame = store.frame(name, number)
+            points = own[name, number] if own else find_nulls(frame.bx, frame.by, frame.grid)
+            tally.append((name, frame.file, number, len(points["X"]), len(points["O"])))
+            for kind, indices in points.items():
+                yield from point_rows(frame, kind, indices)
+
+    save_table(folder / "points.csv", COLUMNS, rows())
+    save_table(folder / "frames.csv", ("run", "file", "frame", "x_points", "o_points"), tally)
+    return len(tally), sum(row[3] for row in tally), sum(row[4] for row in tally)
+
+
+def main() -> None:
+    source = Path(params.load("label", Label).points)
+    with FrameStore(FRAMES) as store, atomic_folder(LABELS) as folder:
+        by_finder = source == OWN_POINTS and not (source.exists() and point_files(source))
+        own = None if by_finder else read_own_points(source, store)
+        frames, x_points, o_points = label(store, own, folder)
+        origin = "the finder" if by_finder else source
+        if not x_points:
+            raise UserError(
+                f"{FRAMES}: {origin} has no X-points in its {counted(frames, 'frame')}, so there "
+                "is nothing to learn; check convert.source and convert.frames"
+            )
+    say(
+        f"label: {counted(x_points, 'X-point')} and {counted(o_points, 'O-point')} "
+        f"in {counted(frames, 'frame')}, from {origin} → {LABELS}"
+    )
+
+
+if __name__ == "__main__":
+    run(main)

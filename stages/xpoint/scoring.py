@@ -1,0 +1,72 @@
+"""What is counted on a test frame, and how the counts make the metrics."""
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+from scipy.ndimage import gaussian_filter
+
+from stages.engine.scores import Counts, Ratio
+from stages.params import Section
+from stages.xpoint.finder import find_nulls
+from stages.xpoint.frame import Array, Grid
+from stages.xpoint.matching import RADIUS, match
+from stages.xpoint.targets import masks
+
+MASK_SIZE = 9
+SMOOTHINGS = (0, 0.5, 0.75, 1, 1.25, 1.5, 1.75, 2, 2.5, 3, 4, 5, 6, 8, 11, 16)  # sigma, in cells
+OUTCOMES = ("hits", "false_alarms", "misses")
+
+
+class Evaluate(Section):
+    radius: float = Field(RADIUS, gt=0, description="Cells within which a point counts as found.")
+    noise: float = Field(
+        0.15, ge=0, description="White noise on B for the `noisy` metrics, as a share of B's rms."
+    )
+
+
+def _share(prefix: str, hits: int, *errors: str) -> Ratio:
+    """Hits, weighted, over themselves and the errors."""
+    numerator = {f"{prefix}hits": hits}
+    return Ratio(numerator, numerator | {prefix + error: 1 for error in errors}, "higher")
+
+
+def _point_metrics(group: str, prefix: str) -> dict[str, Ratio]:
+    return {
+        f"{group}f1": _share(prefix, 2, "false_alarms", "misses"),
+        f"{group}precision": _share(prefix, 1, "false_alarms"),
+        f"{group}recall": _share(prefix, 1, "misses"),
+        f"{group}position_error": Ratio({f"{prefix}distance": 1}, {f"{prefix}hits": 1}, "lower"),
+        f"{group}finder_f1": _share(f"{prefix}finder_", 2, "false_alarms", "misses"),
+    }
+
+
+METRICS = {
+    **_point_metrics("", ""),
+    "pixel_f1": _share("pixel_", 2, "false_alarms", "misses"),
+    "iou": _share("pixel_", 1, "false_alarms", "misses"),
+    "loss": Ratio({"loss_sum": 1}, {"loss_count": 1}, "lower"),
+    **_point_metrics("noisy.", "noisy_"),
+}
+
+
+def named(prefix: str, tally: NDArray[np.int_]) -> Counts:
+    return {prefix + outcome: int(count) for outcome, count in zip(OUTCOMES, tally, strict=True)}
+
+
+def point_counts(prefix: str, found: Array, true: Array, grid: Grid, radius: float) -> Counts:
+    pairs = match(found, true, grid, radius)
+    distances = np.linalg.norm(grid.offsets(found[pairs[:, 0]], true[pairs[:, 1]]), axis=1)
+    tally = np.array([len(pairs), len(found) - len(pairs), len(true) - len(pairs)])
+    return {**named(prefix, tally), f"{prefix}distance": float(distances.sum())}
+
+
+def pixel_counts(found: Array, true: Array, grid: Grid) -> Counts:
+    ours, theirs = (masks(points, grid, MASK_SIZE) > 0 for points in (found, true))
+    return named("pixel_", np.sum([ours & theirs, ours & ~theirs, ~ours & theirs], axis=(1, 2)))
+
+
+def smoothed_finder(bx: Array, by: Array, grid: Grid, sigma: float) -> Array:
+    """The baseline: the classical finder's X-points after Gaussian smoothing."""
+    modes = ["wrap" if periodic else "nearest" for periodic in grid.periodic]
+    bx, by = (gaussian_filter(component, sigma, mode=modes) for component in (bx, by))
+    return find_nulls(bx, by, grid)["X"]

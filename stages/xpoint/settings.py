@@ -1,0 +1,25 @@
+"""The `model` section: the network, its targets and its augmentation."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from stages.params import Section
+
+
+class Model(Section):
+    width: int = Field(8, ge=1, description="Channels at full resolution; each level doubles them.")
+    depth: int = Field(3, ge=1, le=6, description="Levels of the U-Net, the coarsest included.")
+    dropout: float = Field(0.05, ge=0, lt=1, description="Share of the coarsest channels dropped.")
+    target: Literal["heatmap", "mask"] = Field(
+        "heatmap", description="Gaussians with cross-entropy, or squares with per-sample Dice loss."
+    )
+    heatmap_sigma: float = Field(1.5, ge=0.5, le=4, description="Width of a Gaussian, in cells.")
+    mask_size: int = Field(9, ge=1, le=23, description="Side of a square, in cells.")
+    symmetries: bool = Field(
+        True, description="Augment with the eight flips and turns, and with the sign of ψ."
+    )
+    noise: float = Field(
+        0.25, ge=0, description="Strongest white noise on B in training, as a share of B's rms."
+    )
+    noisy_share: float = Field(0.5, ge=0, le=1, description="Share of the samples that get noise.")

@@ -1,0 +1,95 @@
+"""Make the default data: short runs of synthetic, decaying MHD turbulence."""
+
+import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from stages import params
+from stages.console import counted, progress, run, say
+from stages.formats.atomic import atomic_folder
+from stages.xpoint.mhd import Solver
+from stages.xpoint.paths import SIMULATED
+
+EDDY_SPREAD = 0.3
+MOST_THREADS = 4  # the solver's small transforms leave more threads waiting for the interpreter
+
+
+class Simulate(params.Section):
+    runs: int = Field(60, ge=1, description="Independent runs, each from its own random start.")
+    frames: int = Field(4, ge=1, description="Frames saved from each run.")
+    interval: float = Field(
+        0.2, gt=0, description="Time between frames; the box takes 2π to cross."
+    )
+    modes: int = Field(128, ge=16, description="Side of the grid that the equations are solved on.")
+    size: int = Field(256, ge=16, description="Side of the saved frames, in cells.")
+    wavenumber: float = Field(
+        6.2, ge=1, description="Eddies across the box at the start; runs vary by 30% around it."
+    )
+    diffusivity: float = Field(0.008, ge=0, description="Resistivity and viscosity.")
+    seed: int = Field(0, ge=0, description="Seed of the starts.")
+
+    @model_validator(mode="after")
+    def _saves_every_mode(self) -> Self:
+        if self.size < self.modes:
+            raise ValueError(f"size ({self.size}) must be at least modes ({self.modes})")
+        return self
+
+
+def simulate_run(settings: Simulate, index: int, folder: Path) -> list[dict[str, Any]]:
+    """Write one run's frames below `folder`, and return their records."""
+    rng = np.random.default_rng([settings.seed, index])
+    solver = Solver(settings.modes, settings.diffusivity)
+    state = solver.turbulence(rng, settings.wavenumber * (1 + EDDY_SPREAD * rng.uniform(-1, 1)))
+    axis = np.linspace(0, 2 * np.pi, settings.size, endpoint=False)
+    name = f"run_{index:03}"
+    (folder / name).mkdir()
+    records = []
+    for number in range(1, settings.frames + 1):
+        state = solver.advance(state, settings.interval)
+        field, flow = solver.vectors(state, settings.size)
+        file, time = f"{name}/frame_{number}.npz", round(number * settings.interval, 12)
+        bx, by = field.astype(np.float32)
+        np.savez(folder / file, bx=bx, by=by, x=axis, y=axis, time=time)
+        records.append(
+            {
+                "file": file,
+                "run": name,
+                "frame": number,
+                "time": time,
+                "magnetic_energy": round(float(np.square(field).mean()), 6),
+                "kinetic_energy": round(float(np.square(flow).mean()), 6),
+            }
+        )
+    return records
+
+
+def simulate(settings: Simulate, folder: Path) -> None:
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS))
+    try:
+        runs = pool.map(lambda index: simulate_run(settings, index, folder), range(settings.runs))
+        records = [r for done in progress(runs, "simulate", settings.runs, "run") for r in done]
+    finally:
+        pool.shutdown(cancel_futures=True)
+    (folder / "records.json").write_text(json.dumps(records, indent=1), encoding="utf-8")
+
+
+def main() -> None:
+    settings = params.load("simulate", Simulate)
+    source = Path(str((params.read().get("convert") or {}).get("source", SIMULATED)))
+    with atomic_folder(SIMULATED) as folder:
+        if source.resolve().is_relative_to(SIMULATED.resolve()):
+            simulate(settings, folder)
+            summary = f"{counted(settings.runs, 'run')} of {counted(settings.frames, 'frame')}"
+            summary += f", {settings.size}×{settings.size} → {SIMULATED}"
+        else:
+            summary = f"not needed, as convert.source is {source}"
+    say(f"simulate: {summary}")
+
+
+if __name__ == "__main__":
+    run(main)

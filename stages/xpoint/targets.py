@@ -1,0 +1,72 @@
+"""From points to the pictures that the network learns, and from its pictures back to points."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+from scipy.spatial import KDTree
+
+from stages.xpoint.frame import Array, Grid
+from stages.xpoint.settings import Model
+
+FAINTEST = 0.01  # weaker peaks are no candidates at all
+MASK_BLUR = 1.0  # cells; rounds off a mask's pyramid, so that a parabola fits its top
+
+
+def target(points: Array, grid: Grid, settings: Model) -> Array:
+    if settings.target == "mask":
+        return masks(points, grid, settings.mask_size)
+    sigma = settings.heatmap_sigma
+    return _stamp(points, grid, 2 * round(4 * sigma) + 1, sigma)
+
+
+def masks(points: Array, grid: Grid, size: int) -> Array:
+    """1 in a square of `size` cells around each point, and 0 elsewhere."""
+    return _stamp(points, grid, size, sigma=np.inf)
+
+
+def _stamp(points: Array, grid: Grid, size: int, sigma: float) -> Array:
+    """The highest of Gaussians around the points, each cut off to a square of `size` cells."""
+    picture = np.zeros(grid.shape, dtype=np.float32)
+    cells = np.floor(points[..., None] + 1 - size / 2).astype(int) + np.arange(size)
+    heights = np.exp(-(((cells - points[..., None]) / sigma) ** 2) / 2)
+    shape = np.array(grid.shape)[:, None]
+    heights *= np.array(grid.periodic)[:, None] | ((cells >= 0) & (cells < shape))
+    cells %= shape
+    stamps = (heights[:, 0, :, None] * heights[:, 1, None, :]).astype(np.float32)
+    flat = cells[:, 0, :, None] * grid.shape[1] + cells[:, 1, None, :]
+    np.maximum.at(picture.reshape(-1), flat.ravel(), stamps.ravel())
+    return picture
+
+
+def peaks(picture: Array, grid: Grid, settings: Model) -> tuple[Array, Array]:
+    """The points (n, 2) in a predicted picture, and their scores between 0 and 1.
+
+    The picture is first matched with one point's target. Where noise leaves the network unsure of
+    a point's place it spreads the same heat wider, and the match gathers that up again.
+    """
+    modes = ["wrap" if periodic else "nearest" for periodic in grid.periodic]
+    if settings.target == "mask":
+        boxed = ndimage.uniform_filter(picture, settings.mask_size, mode=modes)
+        matched = ndimage.gaussian_filter(boxed, MASK_BLUR, mode=modes)
+    else:  # blurring a Gaussian by itself halves its height
+        matched = 2 * ndimage.gaussian_filter(picture, settings.heatmap_sigma, mode=modes)
+    highest = ndimage.maximum_filter(matched, 3, mode=modes)
+    cells = np.argwhere((matched == highest) & (matched >= FAINTEST))
+    ties = KDTree(cells, boxsize=grid.boxsize).query_pairs(1.5, output_type="ndarray")
+    cells = np.delete(cells, ties[:, 1], axis=0)
+    shifts = np.column_stack([_top_of_parabola(matched, cells, grid, axis) for axis in (0, 1)])
+    return grid.wrap(cells + shifts), np.minimum(matched[tuple(cells.T)], 1, dtype=float)
+
+
+def _top_of_parabola(picture: Array, cells: NDArray[np.intp], grid: Grid, axis: int) -> Array:
+    """How far along `axis` each peak lies from its cell; exact for a Gaussian."""
+    size, heights = grid.shape[axis], []
+    for step in (-1, 0, 1):
+        beside = cells.copy()
+        beside[:, axis] = (beside[:, axis] + step) % size
+        heights.append(np.log(np.maximum(picture[tuple(beside.T)], 1e-12, dtype=float)))
+    before, here, after = heights
+    at_wall = np.isin(cells[:, axis], () if grid.periodic[axis] else (0, size - 1))
+    return np.where(
+        at_wall, 0, (after - before) / np.maximum(2 * (2 * here - before - after), 1e-12)
+    )

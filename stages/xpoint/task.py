@@ -1,0 +1,93 @@
+"""The X-point task: a U-Net that marks X-points, learned from clean and noisy patches."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stages.engine.task import Request
+from stages.xpoint.augment import SYMMETRIES, noise_level, transformed, with_noise
+from stages.xpoint.detect import detect
+from stages.xpoint.features import noisy_field
+from stages.xpoint.frame import Array, Grid
+from stages.xpoint.labelled import LabelledSplit
+from stages.xpoint.losses import LOSSES
+from stages.xpoint.matching import RADIUS, THRESHOLDS, f1, tally_by_threshold
+from stages.xpoint.patches import PatchStore
+from stages.xpoint.paths import PATCHES
+from stages.xpoint.settings import Model
+from stages.xpoint.targets import target
+from stages.xpoint.unet import UNet
+
+if TYPE_CHECKING:
+    from stages.engine.scores import Evaluation
+
+
+@dataclass(frozen=True)
+class PatchSamples:
+    patches: PatchStore
+    settings: Model
+
+    def __len__(self) -> int:
+        return len(self.patches)
+
+    def sample(self, index: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Features (3, size, size), and the target from the clean field's X-points."""
+        patch, settings = self.patches[index], self.settings
+        if rng.random() < settings.noisy_share:
+            patch = with_noise(patch, noise_level(settings.noise, rng), rng)
+        symmetry = int(rng.integers(SYMMETRIES)) if settings.symmetries else 0
+        features, points = transformed(patch.features, patch.points, symmetry)
+        return features, target(points, Grid(features[0].shape), settings)
+
+
+class XPoints:
+    Settings = Model
+    sources = ("xpoint/features.py", "xpoint/cues.py", "xpoint/unet.py", "xpoint/targets.py")
+
+    def __init__(self, settings: Model, facts: dict[str, Any]) -> None:
+        self.settings, self.facts = settings, facts
+
+    def dataset(self, split: Literal["train", "valid"]) -> PatchSamples:
+        return PatchSamples(PatchStore(PATCHES, split), self.settings)
+
+    def collate(self, samples: list[tuple[Array, Array]]) -> list[Tensor]:
+        return [torch.from_numpy(np.stack(column)) for column in zip(*samples, strict=True)]
+
+    def build_model(self) -> UNet:
+        return UNet(self.settings.width, self.settings.depth, self.settings.dropout)
+
+    def loss(self, model: UNet, batch: list[Tensor]) -> tuple[Tensor, float]:
+        features, targets = batch
+        return LOSSES[self.settings.target](model(features), targets)
+
+    def calibrate(self, model: UNet) -> None:
+        """One threshold for clean and noisy fields, since `predict` is not told which it has."""
+        settings, tallies = self.settings, np.zeros((2, len(THRESHOLDS), 3), dtype=int)
+        for case in LabelledSplit("valid").frames():
+            frame, rng = case.frame, case.rng()
+            shares = 0, noise_level(settings.noise, rng)
+            fields = [noisy_field(frame.bx, frame.by, share, rng) for share in shares]
+            for tally, (bx, by) in zip(tallies, fields, strict=True):
+                found = detect(model, settings, bx, by, frame.grid)
+                tally += tally_by_threshold(
+                    found.candidates, found.scores, case.points, frame.grid, RADIUS
+                )
+        quality = np.dot([1 - settings.noisy_share, settings.noisy_share], f1(tallies))
+        best = THRESHOLDS[quality == quality.max()]
+        self.facts["threshold"] = float(best[len(best) // 2])
+
+    def evaluation(self, model: UNet) -> "Evaluation":
+        from stages.xpoint.evaluation import XPointEvaluation
+
+        return XPointEvaluation(model, self.settings, self.facts["threshold"])
+
+    def predict(self, model: UNet, request: Request) -> None:
+        from stages.xpoint.predict import predict
+
+        predict(model, self.settings, self.facts["threshold"], request)
+
+
+TASK = XPoints
