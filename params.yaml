@@ -98,7 +98,7 @@ train:
   # Samples in one step.
   batch_size: 16
   # Most passes over the training samples.
-  max_epochs: 10
+  max_epochs: 5
   # Most steps; null sets no limit.
   max_steps: null
   # AdamW's learning rate, at its peak.
@@ -114,7 +114,7 @@ train:
   # Stop when this no longer falls; null never stops early.
   early_stopping: valid_loss
   # Epochs to wait for it to fall.
-  early_stopping_patience: 4
+  early_stopping_patience: 3
   # The least fall that counts.
   early_stopping_min_delta: 0.0
   # Keep the weights of the epoch with the lowest valid_loss, not the last.

@@ -15,7 +15,7 @@ class Amp(Section):
 
 class Train(Section):
     batch_size: int = Field(16, ge=1, description="Samples in one step.")
-    max_epochs: int = Field(10, ge=1, description="Most passes over the training samples.")
+    max_epochs: int = Field(5, ge=1, description="Most passes over the training samples.")
     max_steps: int | None = Field(None, ge=1, description="Most steps; null sets no limit.")
     lr: float = Field(0.006, gt=0, description="AdamW's learning rate, at its peak.")
     weight_decay: float = Field(0.01, ge=0, description="AdamW's decay, on matrices and kernels.")
@@ -31,7 +31,7 @@ class Train(Section):
     early_stopping: Literal["valid_loss"] | None = Field(
         "valid_loss", description="Stop when this no longer falls; null never stops early."
     )
-    early_stopping_patience: int = Field(4, ge=1, description="Epochs to wait for it to fall.")
+    early_stopping_patience: int = Field(3, ge=1, description="Epochs to wait for it to fall.")
     early_stopping_min_delta: float = Field(0.0, ge=0, description="The least fall that counts.")
     load_best: bool = Field(
         True, description="Keep the weights of the epoch with the lowest valid_loss, not the last."

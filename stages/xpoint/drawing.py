@@ -36,7 +36,7 @@ def draw_field(axes: Axes, grid: Grid, psi: Array, jz: Array, strongest: float) 
     axes.imshow(jz.T, cmap="RdBu_r", origin="lower", aspect="auto", alpha=0.55, **limits)
     if np.ptp(psi):
         # Spaced mostly by area, so that a coil's deep well does not take all the lines.
-        shares = np.linspace(0, 1, 22)[1:-1]
+        shares = np.linspace(0, 1, 16)[1:-1]
         levels = np.unique(
             0.8 * np.quantile(psi, shares) + 0.2 * (psi.min() + np.ptp(psi) * shares)
         )
@@ -52,7 +52,7 @@ def colour_range(jz: Array) -> float:
 def mark(axes: Axes, grid: Grid, points: Array, label: str, marker: str, colour: str) -> None:
     x, y = grid.coordinates(points).T
     style: dict[str, Any] = {"markersize": 8, "markeredgewidth": 1.8, "fillstyle": "none"}
-    axes.plot(x, y, marker, color=colour, label=label, clip_on=False, **style)
+    axes.plot(x, y, marker, color=colour, label=label, clip_on=False, in_layout=False, **style)
 
 
 def save(figure: Figure, path: Path) -> None:

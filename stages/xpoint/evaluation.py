@@ -1,6 +1,7 @@
 """The network against the labels on whole test frames, clean and noisy, beside the finder."""
 
 import hashlib
+from collections import deque
 from pathlib import Path
 
 import numpy as np
@@ -43,7 +44,7 @@ class XPointEvaluation(Evaluation):
     def draw(self, totals: Counts, folder: Path) -> None:
         titles = {"": "clean", "noisy_": f"{self.options.noise:.0%} noise"}
         plots.precision_recall(totals, titles, self.threshold, folder)
-        case = next(self.test.frames())
+        case = deque(self.test.frames(self.units[0]), maxlen=1).pop()  # its latest frame
         frame, fields = case.frame, self._fields(case)
         panels = {}
         for prefix, (bx, by) in fields.items():
