@@ -1,0 +1,57 @@
+"""The default pipeline at full size, in a fresh clone of HEAD. Prints the documented figures."""
+
+import time
+
+import pytest
+
+from tests.fields import f1_between
+from tests.projects import REPO, STAGES, Project, call, stages_run, stagewise, table
+
+pytestmark = pytest.mark.acceptance
+
+
+def show(label, project):
+    metrics, trained = project.json("metrics/eval.json"), project.json("metrics/train.json")
+    print(f"\n{label}: {metrics}, {trained}")
+    return metrics
+
+
+@pytest.fixture(scope="module")
+def default(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("default") / "clone")
+    call("git", "clone", REPO, project.root)
+    started = time.monotonic()
+    assert stages_run(project.dvc("repro")) == STAGES
+    project.metrics = show(f"dvc repro took {time.monotonic() - started:.0f} s", project)
+    return project
+
+
+def test_the_network_is_accurate_and_beats_the_finder_on_noise(default):
+    assert default.metrics["f1"] >= 0.95
+    assert default.metrics["noisy"]["f1"] > default.metrics["noisy"]["finder_f1"]
+    assert len(table((default.root / "metrics/units.csv").read_text())) >= 10
+    assert stages_run(default.dvc("repro")) == []
+
+
+def test_the_default_model_carries_over_to_gkeyll(default, outside):
+    frames = outside / "gkeyll/turbulence"
+    predicted = stagewise("predict", "models/model.pt", frames, cwd=default.root).stdout
+    f1 = f1_between(table(predicted), table(stagewise("find", frames).stdout), 256, radius=5)
+    print(f"\nF1 against find on Gkeyll's turbulence: {f1:.4f}")
+    assert f1 >= 0.95
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_sixteen_bits_are_as_accurate(default, dtype):
+    assert stages_run(default.dvc("exp", "run", "-S", f"amp.dtype={dtype}")) == STAGES[4:]
+    assert show(dtype, default)["f1"] == pytest.approx(default.metrics["f1"], abs=0.02)
+    default.set("amp.dtype", "float32")
+    assert stages_run(default.dvc("repro")) == []
+
+
+@pytest.mark.parametrize("folder", ["turbulence", "native"])
+def test_a_new_project_learns_from_gkeyll(outside, tmp_path, folder):
+    project = Project(tmp_path / "project")
+    stagewise("init", project.root, "--data", outside / "gkeyll" / folder)
+    assert stages_run(project.dvc("repro")) == STAGES[1:]
+    assert show(folder, project)["f1"] >= 0.9

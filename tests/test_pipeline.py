@@ -1,0 +1,174 @@
+"""What reruns, with real dvc on the tiny project."""
+
+import signal
+import subprocess
+import sys
+
+import pytest
+import torch
+from ruamel.yaml import YAML
+
+from tests.fields import save_islands
+from tests.projects import REPO, STAGES, Project, call, stages_run, table
+
+
+def test_the_first_run_does_every_stage_and_the_second_none(tiny, project):
+    assert stages_run(tiny.first_run) == STAGES
+    assert all(f"\n{stage}: " in "\n" + tiny.first_run.stderr for stage in STAGES)
+    assert stages_run(project.dvc("repro")) == []
+    assert call("git", "status", "--porcelain", cwd=project.root).stdout == ""
+
+
+def test_even_the_tiny_model_learns_and_its_best_epoch_is_reported(tiny):
+    assert tiny.json("metrics/eval.json")["f1"] > 0.8
+    curve = table((tiny.root / "metrics/loss.csv").read_text())
+    trained = tiny.json("metrics/train.json")
+    assert trained["steps"] == int(curve[-1]["step"]) == 4 * 640 / 16
+    assert trained["valid_loss"] == pytest.approx(min(float(r["valid_loss"]) for r in curve), 1e-4)
+
+
+def test_schema_and_units_alone_give_the_metrics(tiny):
+    units = table((tiny.root / "metrics/units.csv").read_text())
+    schema, metrics = tiny.json("metrics/schema.json"), tiny.json("metrics/eval.json")
+    metrics |= {f"noisy.{name}": value for name, value in metrics["noisy"].items()}
+    assert schema["main"] == "f1"
+    assert {"f1", "precision", "recall", "position_error", "pixel_f1", "iou", "loss"} | {
+        "noisy.f1",
+        "noisy.finder_f1",
+    } <= {metric["name"] for metric in schema["metrics"]}
+    for metric in schema["metrics"]:
+        above, below = (
+            sum(
+                weight * float(unit[name])
+                for unit in units
+                for name, weight in metric[part].items()
+            )
+            for part in ("numerator", "denominator")
+        )
+        assert metrics[metric["name"]] == pytest.approx(above / below, abs=1e-5)
+
+
+def test_dvc_shows_the_curves_and_pictures(tiny):
+    shown = tiny.dvc("plots", "show", "--json").stdout
+    assert '"errors"' not in shown
+    assert all(name in shown for name in ("valid_loss", "frame.png", "precision_recall.png"))
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "stale"),
+    [
+        ("simulate.seed", 1, {"simulate"}),
+        ("convert.periodic", "xy", {"convert"}),
+        ("label.points", "data/README.md", {"label"}),
+        ("patchify.empty_ratio", 0.5, {"patchify"}),
+        ("seed", 1, {"train"}),
+        ("amp.dtype", "float16", {"train"}),
+        ("model.width", 4, {"train"}),
+        ("train.lr", 3e-5, {"train"}),
+        ("evaluate.radius", 2, {"evaluate"}),
+        ("runtime.workers", 2, set()),
+    ],
+)
+def test_a_section_makes_its_own_stage_stale(project, key, value, stale):
+    project.set(key, value)
+    assert project.stale() == stale
+
+
+@pytest.mark.parametrize(
+    ("module", "stale"),
+    [
+        ("xpoint/mhd.py", {"simulate"}),
+        ("xpoint/read_gkeyll.py", {"convert"}),
+        ("xpoint/finder.py", {"label", "evaluate"}),  # the finder is the baseline too
+        ("xpoint/patchify.py", {"patchify"}),
+        ("engine/fit.py", {"train"}),
+        ("xpoint/unet.py", {"train", "evaluate"}),
+        ("xpoint/plots.py", {"evaluate"}),
+        ("cli.py", set()),
+    ],
+)
+def test_an_edit_makes_the_stages_that_run_it_stale(project, module, stale):
+    with (project.root / "stages" / module).open("a") as source:
+        source.write("# edited\n")
+    assert project.stale() == stale
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_deps_are_the_modules_that_a_stage_imports(tiny, imports_folder, stage):
+    imported = (imports_folder / f"{stage}.txt").read_text().split()
+    files = {name.replace(".", "/") + ".py" for name in imported}
+    deps = YAML().load(REPO / "dvc.yaml")["stages"][stage]["deps"]
+    assert {dep for dep in deps if dep.endswith(".py")} == {f for f in files if (REPO / f).exists()}
+    assert ("torch" in imported) == (stage in ("train", "evaluate"))
+
+
+def test_packages_hold_no_code_that_deps_would_miss():
+    assert {path.read_text() for path in (REPO / "stages").rglob("__init__.py")} == {""}
+
+
+def test_the_repos_pipeline_is_the_one_that_init_writes():
+    assert YAML().load(REPO / "dvc.yaml") == YAML().load(REPO / "stages/xpoint/pipeline.yaml")
+
+
+def test_data_prep_gives_the_same_bytes_again_so_nothing_after_it_reruns(project):
+    assert stages_run(project.dvc("repro", "--force", "patchify")) == STAGES[:4]
+    assert project.stale() == set()
+
+
+def test_a_precision_experiment_only_trains_and_switching_back_runs_nothing(tiny, project):
+    assert stages_run(project.dvc("exp", "run", "-S", "amp.dtype=bfloat16")) == STAGES[4:]
+    before, after = tiny.json("metrics/train.json"), project.json("metrics/train.json")
+    assert after["precision"] == "bfloat16"
+    assert after["weights_sha256"] != before["weights_sha256"]
+
+    project.set("amp.dtype", "float32")
+    assert stages_run(project.dvc("repro")) == []
+    for name in ("models/model.pt", "metrics/eval.json", "metrics/plots/frame.png"):
+        assert (project.root / name).read_bytes() == (tiny.root / name).read_bytes()
+
+
+def test_an_experiment_works_as_the_first_command_in_a_fresh_clone(tiny, tmp_path):
+    clone = Project(tmp_path / "clone")
+    call("git", "clone", tiny.root, clone.root)
+    assert stages_run(clone.dvc("exp", "run", "-S", "amp.dtype=float16")) == STAGES
+    assert clone.json("metrics/train.json")["precision"] == "float16"
+    assert clone.json("metrics/eval.json")["f1"] > 0.8
+    assert clone.json("metrics/schema.json") == tiny.json("metrics/schema.json")
+
+
+def test_masks_with_dice_loss_learn_too(project):
+    project.set("model.target", "mask")
+    project.dvc("repro")
+    assert project.json("metrics/eval.json")["f1"] > 0.7
+
+
+def test_nothing_is_simulated_for_the_users_own_data(project, tmp_path):
+    save_islands(tmp_path / "own" / "frame_1.npz")
+    project.set("convert.source", str(tmp_path / "own"))
+    assert "1 frame of 1 run" in project.dvc("repro", "convert").stderr
+    assert "simulate: not needed" in project.dvc("repro", "simulate").stderr
+    assert list((project.root / "data/simulated").iterdir()) == []
+
+
+def test_a_terminated_training_fails_and_writes_no_model(project):
+    project.set("train.max_epochs", 10_000)
+    project.set("train.early_stopping", None)
+    (project.root / "models/model.pt").unlink()
+    script = (
+        "import stages.console as console, stages.train as train\n"
+        "console.SECONDS_BETWEEN_LINES = 0.5\n"
+        "console.run(train.main)"
+    )
+    command = [sys.executable, "-c", script]
+    with subprocess.Popen(command, cwd=project.root, stderr=subprocess.PIPE, text=True) as stage:
+        next(line for line in stage.stderr if "loss=" in line)
+        stage.send_signal(signal.SIGTERM)
+        stage.communicate(timeout=120)
+    assert stage.returncode == 128 + signal.SIGTERM
+    assert list((project.root / "models").iterdir()) == []
+
+
+def test_the_model_file_loads_without_running_code(tiny):
+    contents = torch.load(tiny.root / "models/model.pt", weights_only=True)
+    assert contents["format_version"] == 1
+    assert contents["facts"]["threshold"] == tiny.json("metrics/eval.json")["threshold"]

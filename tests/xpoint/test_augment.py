@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+
+from stages.xpoint.augment import SYMMETRIES, transformed, with_noise
+from stages.xpoint.features import features, noise_scales, noisy_field
+from stages.xpoint.finder import find_nulls
+from stages.xpoint.frame import Grid
+from stages.xpoint.patches import Patch
+from stages.xpoint.physics import field_from_flux, rms
+from stages.xpoint.settings import Model
+from stages.xpoint.task import PatchSamples
+from tests.fields import box, random_flux
+
+PSI, GRID = random_flux((24, 24), seed=1), Grid((24, 24))
+
+
+def derived(psi):
+    field = field_from_flux(psi, GRID)
+    return features(*field, GRID), find_nulls(*field, GRID)["X"]
+
+
+def test_the_symmetries_equal_deriving_all_from_the_transformed_psi():
+    turns = [np.rot90(image, turn) for image in (PSI, PSI.T) for turn in range(4)]
+    expected = [derived(sign * psi) for psi in turns for sign in (1, -1)]
+    matched = []
+    for symmetry in range(SYMMETRIES):
+        values, points = transformed(*derived(PSI), symmetry)
+        (index,) = [n for n, (own, _) in enumerate(expected) if np.allclose(values, own, atol=1e-4)]
+        np.testing.assert_allclose(sorted(points.tolist()), expected[index][1], atol=1e-6)
+        matched.append(index)
+    assert sorted(matched) == list(range(16))
+
+
+def test_noise_in_training_is_the_noise_of_evaluation():
+    grid, rng = box(256, 128), np.random.default_rng(0)
+    bx, by = field_from_flux(random_flux(grid.shape, seed=2), grid)
+    noisy = noisy_field(bx, by, 0.05, rng)
+    assert rms(noisy - [bx, by]) / rms(bx, by) == pytest.approx(0.05, rel=0.02)
+
+    clean = features(bx, by, grid)
+    patch = with_noise(Patch(clean, np.empty((0, 2)), noise_scales(bx, by, grid)), 0.05, rng)
+    ours, theirs = (
+        np.std(v - clean, axis=(1, 2)) for v in (patch.features, features(*noisy, grid))
+    )
+    np.testing.assert_allclose(ours, theirs, rtol=0.03)
+
+
+def test_noise_reaches_its_share_of_the_samples_and_never_the_targets():
+    patch = Patch(*derived(PSI), noise_scales=np.ones(2, "f4"))
+    samples = PatchSamples([patch], Model(symmetries=False, noisy_share=0.25, noise=0.5))
+    inputs, targets = zip(
+        *(samples.sample(0, np.random.default_rng(n)) for n in range(400)), strict=True
+    )
+    levels = np.std(inputs - patch.features, axis=(2, 3))[:, 0]
+    assert np.mean(levels > 0) == pytest.approx(0.25, abs=0.06)
+    assert levels.max() == pytest.approx(0.5, abs=0.05)
+    assert np.ptp(targets, axis=0).max() == 0

@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+import torch
+
+from stages.xpoint.detect import tiled_logits
+from stages.xpoint.frame import Grid
+from stages.xpoint.settings import Model
+from stages.xpoint.targets import peaks, target
+from stages.xpoint.unet import UNet
+
+RNG = np.random.default_rng(0)
+
+
+def network(depth=3):
+    torch.manual_seed(0)
+    return UNet(4, depth, dropout=0.1).eval().requires_grad_(False)
+
+
+@pytest.mark.parametrize("shape", [(4, 5), (33, 150), (131, 97)])
+@pytest.mark.parametrize("depth", [1, 3])
+def test_tiles_give_what_one_pass_over_the_frame_gives(shape, depth):
+    inputs, model = RNG.standard_normal((3, *shape), dtype="f4"), network(depth)
+    whole = model(torch.from_numpy(inputs)[None])[0]
+    np.testing.assert_allclose(tiled_logits(model, inputs, Grid(shape), tile=30), whole, atol=1e-5)
+
+
+def test_a_periodic_frame_has_no_edge():
+    inputs, grid = (
+        RNG.standard_normal((3, 64, 40), dtype="f4"),
+        Grid((64, 40), periodic=(True, False)),
+    )
+    moved = tiled_logits(network(), np.roll(inputs, 20, axis=1), grid)
+    np.testing.assert_allclose(
+        moved, np.roll(tiled_logits(network(), inputs, grid), 20, 0), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("depth", [1, 2, 3, 4])
+def test_no_cell_acts_beyond_the_networks_reach(depth):
+    model, farthest = network(depth), 0
+    for row in range(96, 96 + model.stride):
+        inputs = torch.zeros(1, 3, 200, 16)
+        inputs[0, :, row] = torch.nan  # which spreads whatever the weights are
+        farthest = max(farthest, (model(inputs)[0, :, 0].isnan().nonzero() - row).abs().max())
+    assert farthest == model.reach
+
+
+def test_a_field_of_zeros_gives_finite_logits():
+    assert network()(torch.zeros(1, 3, 16, 16)).isfinite().all()
+
+
+@pytest.mark.parametrize(("kind", "within"), [("heatmap", 0.02), ("mask", 0.51)])
+def test_a_perfect_picture_gives_its_points_back(kind, within):
+    grid, settings = Grid((60, 50), periodic=(True, False)), Model(target=kind)
+    points = np.array([[20.5, 10.5], [35.25, 37.8], [59.7, 25.0]])
+    found, scores = peaks(target(points, grid, settings), grid, settings)
+    assert len(found) == 3
+    assert np.abs(grid.offsets(found[:, None], points)).max(axis=2).min(axis=0).max() < within
+    assert scores.min() > 0.8
+
+
+def test_a_mask_is_a_square_on_the_nearest_cell_that_wraps_only_where_periodic():
+    mask = target(
+        np.array([[0.4, 1.6]]), Grid((20, 20), periodic=(True, False)), Model(target="mask")
+    )
+    expected = np.zeros((20, 20))
+    expected[np.arange(-4, 5), :7] = 1
+    np.testing.assert_array_equal(mask, expected)
