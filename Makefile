@@ -2,7 +2,7 @@ PYTHON ?= python3
 # DVC runs its stages with whichever python is first on PATH.
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: repro setup test lint acceptance
+.PHONY: repro setup test lint acceptance bench
 
 repro: setup
 	@test -e .git || { echo "DVC needs git: run 'git init && git add -A && git commit -m Start'"; exit 2; }
@@ -28,3 +28,7 @@ lint: setup
 
 acceptance: setup
 	.venv/bin/pytest -m acceptance -s
+
+bench: setup
+	.venv/bin/dvc repro patchify
+	.venv/bin/python benchmarks/precision.py

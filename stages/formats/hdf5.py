@@ -1,5 +1,6 @@
 """Opening HDF5 files with errors that name them, and writing them whole."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,6 +37,16 @@ def datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
     names: list[str] = []
     file.visit_links(names.append)
     return {name: item for name in names if isinstance(item := file.get(name), h5py.Dataset)}
+
+
+def is_written(dataset: h5py.Dataset) -> bool:
+    """HDF5 reads what was never written, such as the frames after a crash, as zeros."""
+    if dataset.chunks:
+        counts = (
+            -(-size // chunk) for size, chunk in zip(dataset.shape, dataset.chunks, strict=True)
+        )
+        return dataset.id.get_num_chunks() >= math.prod(counts)
+    return dataset.is_virtual or dataset.id.get_storage_size() > 0
 
 
 @contextmanager

@@ -95,7 +95,7 @@ def _folder_runs(source: Path, options: Reading) -> dict[str, list[Entry]]:
         else:
             runs[name] = entries
     if passed_over:
-        names = listed(path.relative_to(source).as_posix() for path in passed_over)
+        names = listed(path.relative_to(source).as_posix() for path in sorted(passed_over))
         note(f"{source}: passed over {counted(len(passed_over), 'file')} with no frame: {names}")
     return runs
 

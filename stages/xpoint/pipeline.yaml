@@ -147,7 +147,7 @@ stages:
     metrics:
       - metrics/train.json: {cache: false}
     plots:
-      - metrics/loss.csv: {cache: false}
+      - metrics/loss.csv: {cache: false, x: step, y: lr}
 
   evaluate:
     cmd: python -m stages.evaluate
@@ -199,7 +199,11 @@ stages:
       - metrics/schema.json: {cache: false}
     plots:
       - metrics/units.csv: {cache: false, x: misses, y: unit, template: bar_horizontal}
-      - metrics/plots: {cache: false}
+      - metrics/plots: {cache: false, x: recall, y: precision}
 
 plots:
-  - metrics/loss.csv: {x: step, y: [train_loss, valid_loss], y_label: loss}
+  - Loss:
+      x: step
+      y:
+        metrics/loss.csv: [train_loss, valid_loss]
+      y_label: loss

@@ -42,12 +42,10 @@ def precision_recall(
     """A curve for each prefix in `titles`, as a picture and as a table for `dvc plots`."""
     figure = Figure((6, 5.4), layout="constrained")
     axes = figure.subplots()
-    rows = []
+    columns: dict[str, Array] = {"threshold": THRESHOLDS}
     for (prefix, title), colour in zip(titles.items(), ("C0", "C1"), strict=True):
         precision, recall = _precision_and_recall(totals[f"{prefix}curve"])
-        known = np.isfinite(precision + recall)
-        curve = np.column_stack([THRESHOLDS, precision, recall])[known]
-        rows += [[title, *row] for row in curve.tolist()]
+        columns |= {f"{prefix}precision": precision, f"{prefix}recall": recall}
         axes.plot(recall, precision, color=colour, label=f"network, {title}")
         chosen = np.isclose(THRESHOLDS, threshold)
         axes.plot(recall[chosen], precision[chosen], "o", color=colour)
@@ -61,7 +59,9 @@ def precision_recall(
     axes.grid(alpha=0.3)
     axes.legend(loc="lower left")
     save(figure, folder / "precision_recall.png")
-    save_table(folder / "precision_recall.csv", ("field", "threshold", "precision", "recall"), rows)
+    rows = np.column_stack(list(columns.values())).tolist()
+    blanked = ([value if np.isfinite(value) else "" for value in row] for row in rows)
+    save_table(folder / "precision_recall.csv", list(columns), blanked)
 
 
 def _precision_and_recall(tallies: Array) -> tuple[Array, Array]:

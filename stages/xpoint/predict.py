@@ -17,7 +17,7 @@ def predict(model: UNet, settings: Model, threshold: float, request: Request) ->
 
     def locate(frame: Frame) -> dict[str, Array]:
         found = detect(model, settings, frame.bx, frame.by, frame.grid)
-        scored = np.column_stack([found.candidates, found.scores.round(4)])
+        scored = np.column_stack([found.candidates, np.floor(found.scores * 1e4) / 1e4])
         return {"X": scored[found.scores >= threshold]}
 
     search = Search(request.inputs, from_flags(flags), request.out, request.plot)

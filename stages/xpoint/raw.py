@@ -45,7 +45,7 @@ def raw_frame(
 ) -> RawFrame:
     """Check 2-D arrays and their coordinates; an axis without coordinates counts in cells."""
     shape = common_shape(where, {name: values.shape for name, values in fields.items()})
-    if min(shape) < SMALLEST_SIDE:
+    if len(shape) != 2 or min(shape) < SMALLEST_SIDE:
         raise UserError(
             f"{where}: the grid is {size_name(shape)}; a 2-D field needs {SMALLEST_SIDE} "
             "samples or more along each axis"

@@ -50,8 +50,9 @@ def _open(path: Path) -> Iterator[Arrays]:
         with hdf5.open_hdf5(path) as file, hdf5.explained(path):
             found = _by_name(path, hdf5.datasets(file))
             for name, dataset in found.items():
-                if not dataset.is_virtual and not dataset.id.get_storage_size():
-                    raise UserError(f"{path}: {name} is declared, but no values were written to it")
+                if not hdf5.is_written(dataset):
+                    shape = size_name(dataset.shape or ())
+                    raise UserError(f"{path}: {name} is declared as {shape}, but not all written")
             times = [value for key, value in file.attrs.items() if key.lower() in ("time", "t")]
             yield {"t": np.asarray(times[0]), **found} if times else found
 

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
+from stages.console import UserError
 from stages.params import Section, check
 
 
@@ -52,4 +53,8 @@ class Reading(Section):
 
 def from_flags(flags: Mapping[str, object]) -> Reading:
     """The options from command-line flags of the same names."""
-    return check(Reading, flags, "--")
+    try:
+        return check(Reading, flags)
+    except UserError as error:
+        key, cause = str(error).split(" ", 1)
+        raise UserError(f"--{key.replace('_', '-')} {cause}") from None
