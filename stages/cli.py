@@ -154,8 +154,10 @@ def _spare_inputs(output: Path | None, inputs: Sequence[Path]) -> None:
     for path in inputs:
         if not path.exists():
             raise UserError(f"{path}: no such file or folder")
-        if output and output.exists() and output.samefile(path):
-            raise UserError(f"{output}: is an input too, and would be overwritten")
+        if output and output.exists():
+            inside = output.resolve().is_relative_to(path.resolve()) and output.suffix != ".csv"
+            if inside or output.samefile(path):
+                raise UserError(f"{output}: is among the inputs, and would be overwritten")
 
 
 def main() -> None:

@@ -48,7 +48,7 @@ def test_a_bad_frame_leaves_no_partial_output_and_loses_no_old_one(tmp_path):
     save_islands(tmp_path / "run" / "frame_4.npz", bx=np.full((48, 40), np.nan))
     (tmp_path / "old.csv").write_text("kept")
     for arguments in (
-        ["find", "run"],
+        ["find", "run", "--plot", "plots"],
         ["find", "run", "--out", "old.csv"],
         ["convert", "run", "a.h5"],
     ):
@@ -64,6 +64,7 @@ def test_a_bad_frame_leaves_no_partial_output_and_loses_no_old_one(tmp_path):
         ("find a.npz --periodic z", "--periodic cannot be 'z'"),
         ("find a.npz --poly-order 9", "--poly-order cannot be 9"),
         ("find a.npz --out a.npz", "would be overwritten"),
+        ("find . --out a.npz", "would be overwritten"),
         ("convert a.npz a.txt", "use .jsonl or .h5"),
         ("convert a.npz a.jsonl", "expected a JSON list"),
         ("predict a.npz a.npz", "a.npz: is damaged, or not a stagewise.model file"),

@@ -9,17 +9,17 @@ from typing import IO, Any
 
 import ijson
 
-from stages.console import UserError
+from stages.console import UserError, counted
 from stages.formats.atomic import atomic_file
 
 
-def holds_list(path: Path) -> bool:
+def _holds_list(path: Path) -> bool:
     with _open_past_bom(path) as stream:
         return stream.read(4096).lstrip().startswith(b"[")
 
 
 def read_records(path: Path) -> Iterator[Any]:
-    if not holds_list(path):
+    if not _holds_list(path):
         raise UserError(f"{path}: expected a JSON list of records, [{{…}}, {{…}}], in UTF-8")
     count = 0
     with _open_past_bom(path) as stream:
@@ -31,7 +31,7 @@ def read_records(path: Path) -> Iterator[Any]:
             cause = error.args[0] if isinstance(error, ijson.JSONError) else "not UTF-8"
             cause = cause.decode(errors="replace") if isinstance(cause, bytes) else str(cause)
             raise UserError(
-                f"{path}: broken JSON after {count:,} records ({cause.splitlines()[0]})"
+                f"{path}: broken JSON after {counted(count, 'record')} ({cause.splitlines()[0]})"
             ) from None
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from stages.xpoint.raw import SMALLEST_SIDE, RawFrame
 
 NEARBY_ROWS = 3
 ROUGHEST_SEAM = 2.0  # as a multiple of the roughest row nearby
+TWIN_TOLERANCE = 0.1
 NEGLIGIBLE = 1e-4  # as a share of the field's rms
 ROUNDING = 1e-6  # of float32, with room to spare
 
@@ -69,11 +71,14 @@ def _ends_are_equal(frame: RawFrame, axis: int) -> bool:
 
 def _joins_up(field: Array) -> bool:
     """First differences see a jump through noise, and second differences see a kink."""
-    return all(
-        seam <= ROUGHEST_SEAM * nearby + NEGLIGIBLE * rms(field)
-        for rows in field
-        for seam, nearby in (_roughness(rows, 1), _roughness(rows, 2))
-    )
+    for rows, order in product(field, (1, 2)):
+        seam, nearby = _roughness(rows, order)
+        # A double current sheet has one on the seam, and its twin half a period away.
+        twin, _ = _roughness(np.roll(rows, len(rows) // 2, axis=0), order)
+        smooth = seam <= ROUGHEST_SEAM * nearby + NEGLIGIBLE * rms(field)
+        if not smooth and abs(seam - twin) > TWIN_TOLERANCE * seam:
+            return False
+    return True
 
 
 def _roughness(rows: Array, order: int) -> tuple[float, float]:

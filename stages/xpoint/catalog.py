@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from itertools import count
 from pathlib import Path
 
 from stages.console import UserError, counted, listed, note
@@ -30,18 +31,27 @@ class Entry:
     position: int = 0
 
 
-def catalog(source: Path, options: Reading) -> dict[str, list[Entry]]:
-    """The chosen frames of a file or folder, in order, by the name of their run."""
-    if not source.exists():
-        raise UserError(f"{source}: no such file or folder")
-    if source.is_dir():
-        runs = _folder_runs(source, options)
-    else:
-        runs = {source.stem: _entries([source], options, passed_over=None)}
-    runs = {name: entries for name, entries in runs.items() if entries}
-    if not runs:
-        raise nothing_chosen(source, options)
-    return runs
+def catalog(sources: Sequence[Path], options: Reading) -> list[tuple[str, list[Entry]]]:
+    """The chosen frames of files and folders, in order, with the name of their run."""
+    runs: list[tuple[str, list[Entry]]] = []
+    siblings = defaultdict(list)  # numbered together, so that `run/*.npz` reads as `run` does
+    for source in dict.fromkeys(sources):
+        if not source.exists():
+            raise UserError(f"{source}: no such file or folder")
+        if not source.is_dir():
+            siblings[source.parent].append(source)
+        elif found := [run for run in _folder_runs(source, options).items() if run[1]]:
+            runs += found
+        else:
+            raise nothing_chosen(source, options)
+    for folder, files in siblings.items():
+        matching = [path for path in files if is_chosen(path.as_posix(), None, options)]
+        matching.sort(key=lambda path: natural_key(path.name))
+        name = files[0].stem if len(files) == 1 else folder.resolve().name
+        runs += _by_series(folder, name, _entries(matching, options, passed_over=None)).items()
+    if sources and not any(entries for _, entries in runs):
+        raise nothing_chosen(sources[0], options)
+    return [run for run in runs if run[1]]
 
 
 def is_chosen(name: str, number: int | None, options: Reading) -> bool:
@@ -86,18 +96,21 @@ def _folder_runs(source: Path, options: Reading) -> dict[str, list[Entry]]:
         entries = _entries(files, options, passed_over)
         name = folder.relative_to(source).as_posix() if folder != source else source.resolve().name
         name += "/." if name in runs else ""  # a sub-folder named as the source itself
-        series = defaultdict(list)
-        for entry in entries:
-            series[entry.series].append(entry)
-        if len(series) > 1 and len({entry.number for entry in entries}) < len(entries):
-            note(f"{folder}: frame numbers repeat, so each name is a run: {listed(series)}")
-            runs |= {f"{name}/{key}": members for key, members in series.items()}
-        else:
-            runs[name] = entries
+        runs |= _by_series(folder, name, entries)
     if passed_over:
         names = listed(path.relative_to(source).as_posix() for path in sorted(passed_over))
         note(f"{source}: passed over {counted(len(passed_over), 'file')} with no frame: {names}")
     return runs
+
+
+def _by_series(folder: Path, name: str, entries: list[Entry]) -> dict[str, list[Entry]]:
+    series = defaultdict(list)
+    for entry in entries:
+        series[entry.series].append(entry)
+    if len(series) < 2 or len({entry.number for entry in entries}) == len(entries):
+        return {name: entries}
+    note(f"{folder}: frame numbers do not tell its files apart; taking as runs {listed(series)}")
+    return {f"{name}/{key}": members for key, members in series.items()}
 
 
 def _entries(
@@ -106,7 +119,7 @@ def _entries(
     """The frames of one folder. Without `passed_over`, the user named the file: it must be one."""
     named = passed_over is None
     candidates = [path for path in paths if named or _may_hold_frames(path)]
-    others = [path for path in paths if path not in candidates and not _is_companion(path)]
+    others = [path for path in set(paths) - set(candidates) if not _is_companion(path)]
     numbered = number_names([path.stem for path in candidates])
     entries, stacked = [], 0
     for path in candidates:
@@ -118,7 +131,7 @@ def _entries(
         except UserError as error:
             if not named and isinstance(error, NoFieldError):
                 others.append(path)
-            elif is_chosen(path.name, number, options) or not options.frames or named:
+            elif is_chosen(path.name, number, options):
                 raise
             continue
         if file.stack:  # stacks in one folder continue one another
@@ -136,7 +149,8 @@ def _entries(
 def _number_the_rest(entries: list[Entry]) -> list[Entry]:
     """Files without a number come after those with one; by themselves, each is a frame 0."""
     last = max((entry.number for entry in entries), default=-1)
-    return [replace(entry, number=last + 1) if entry.number < 0 else entry for entry in entries]
+    numbers = count(last + 1, step=last >= 0)
+    return [replace(e, number=next(numbers)) if e.number < 0 else e for e in entries]
 
 
 def _may_hold_frames(path: Path) -> bool:

@@ -1,5 +1,6 @@
 """Gather the source's frames in one HDF5 store, and its JSON records in JSON Lines."""
 
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from pydantic import Field
 
 from stages import params
-from stages.console import counted, note, run, say
+from stages.console import UserError, counted, note, run, say
 from stages.formats import jsonl
 from stages.formats.atomic import atomic_file
 from stages.xpoint.catalog import folders
@@ -37,10 +38,12 @@ def convert_frames(source: Path, store: Path, options: Reading) -> str:
 def records_below(source: Path) -> Iterator[Any]:
     for _, files in folders(source) if source.is_dir() else ():
         for path in (path for path in files if path.suffix == ".json"):
-            if jsonl.holds_list(path):
-                yield from jsonl.read_records(path)
+            try:  # read once to check, so that none of a broken file's records get through
+                deque(jsonl.read_records(path), maxlen=0)
+            except UserError as error:
+                note(f"passed over {error}")
             else:
-                note(f"{path}: passed over, as it is not a list of records")
+                yield from jsonl.read_records(path)
 
 
 def main() -> None:

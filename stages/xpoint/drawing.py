@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from stages.formats.atomic import atomic_file
 from stages.xpoint.frame import Array, Frame, Grid
@@ -21,7 +22,8 @@ def field_figure(
     aspect = float(np.clip(height / width, 0.25, 1.6))
     rows, columns = (panels, 1) if aspect < 0.6 else (1, panels)
     inches *= 1.6 if aspect < 0.6 else 1
-    figure = Figure((columns * inches, rows * (inches * aspect + 0.2) + 0.8), layout="constrained")
+    layout = ConstrainedLayoutEngine(w_pad=0.1, h_pad=0.06)  # room for markers on the edge
+    figure = Figure((columns * inches, rows * (inches * aspect + 0.3) + 1), layout=layout)
     axes = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).ravel().tolist()
     for panel in axes:
         panel.set(xlabel="x", ylabel="y", box_aspect=aspect)
@@ -66,7 +68,9 @@ def plot_points(frame: Frame, points: dict[str, Array], path: Path) -> None:
     for kind, indices in points.items():
         colour = {"X": "black", "O": "#007a4d"}[kind]
         mark(axes, frame.grid, indices, f"{kind}-points: {len(indices)}", kind.lower(), colour)
-    axes.set_title(f"{frame_title(frame)}\nlines: ψ, colour: Jz", parse_math=False)
+    axes.set_title(
+        f"{frame_title(frame)}\nlines: ψ, colour: Jz (red is positive)", parse_math=False
+    )
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
     save(figure, path)
 

@@ -9,8 +9,8 @@ from stages import params
 from stages.console import UserError, counted, listed, note, progress, run, say
 from stages.formats.atomic import atomic_folder
 from stages.formats.tables import save_table
-from stages.xpoint.finder import find_nulls
-from stages.xpoint.own_points import OwnPoints, point_files, read_own_points
+from stages.xpoint.finder import Finder
+from stages.xpoint.own_points import OwnPoints, read_own_points
 from stages.xpoint.paths import FRAMES, LABELS, OWN_POINTS
 from stages.xpoint.points import COLUMNS, point_rows
 from stages.xpoint.store import FrameStore
@@ -33,10 +33,12 @@ def label(store: FrameStore, own: OwnPoints | None, folder: Path) -> tuple[int, 
         keys = [key for key in keys if key in own]
     tally: list[tuple[str, str, int, int, int]] = []
 
+    finder = Finder("train on clean frames, or bring your own points")
+
     def rows() -> Iterator[list[object]]:
         for name, number in progress(keys, "label", len(keys)):
             frame = store.frame(name, number)
-            points = own[name, number] if own else find_nulls(frame.bx, frame.by, frame.grid)
+            points = own[name, number] if own else finder(frame)
             tally.append((name, frame.file, number, len(points["X"]), len(points["O"])))
             for kind, indices in points.items():
                 yield from point_rows(frame, kind, indices)
@@ -49,7 +51,7 @@ def label(store: FrameStore, own: OwnPoints | None, folder: Path) -> tuple[int, 
 def main() -> None:
     source = Path(params.load("label", Label).points)
     with FrameStore(FRAMES) as store, atomic_folder(LABELS) as folder:
-        by_finder = source == OWN_POINTS and not (source.exists() and point_files(source))
+        by_finder = source == OWN_POINTS and not any(source.glob("[!.]*"))
         own = None if by_finder else read_own_points(source, store)
         frames, x_points, o_points = label(store, own, folder)
         origin = "the finder" if by_finder else source

@@ -16,7 +16,7 @@ from stages.xpoint.frame import Array, Grid
 from stages.xpoint.store import FrameStore
 
 CACHED_POINTS = re.compile(r"(\d+)_xpts\.npy")
-TABLE_SUFFIXES = (".csv", ".tsv")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat")
 HEADER = "the columns i and j, or x and y"
 
 Key = tuple[str, int]  # run and frame number
@@ -28,9 +28,10 @@ class _Found:
     key: Key
     kind: str
     indices: Array
+    folder: PurePosixPath  # that the frame was said to be in
 
 
-def point_files(source: Path) -> list[Path]:
+def _point_files(source: Path) -> list[Path]:
     if not source.exists():
         raise UserError(f"{source}: no such file or folder (label.points)")
     if source.is_file():
@@ -38,16 +39,22 @@ def point_files(source: Path) -> list[Path]:
     files = sorted(path for path in source.rglob("[!.]*") if path.is_file())
     cached = [path for path in files if CACHED_POINTS.fullmatch(path.name)]
     # A cache folder may hold the same points once more as CSV.
-    return cached or [path for path in files if path.suffix.lower() in TABLE_SUFFIXES]
+    if chosen := cached or [path for path in files if path.suffix.lower() in TABLE_SUFFIXES]:
+        return chosen
+    raise UserError(
+        f"{source}: holds no table of points ({', '.join(TABLE_SUFFIXES)}) or N_xpts.npy"
+    )
 
 
 def read_own_points(source: Path, store: FrameStore) -> OwnPoints:
     """The points of each frame that `source` names."""
     grouped: dict[Key, dict[str, list[Array]]] = defaultdict(lambda: {"X": [], "O": []})
-    for path in point_files(source):
+    everything: list[_Found] = []
+    for path in _point_files(source):
         cached = CACHED_POINTS.fullmatch(path.name)
-        for found in _cached(path, int(cached[1]), store) if cached else _tabled(path, store):
-            grouped[found.key][found.kind] += list(found.indices)
+        everything += _cached(path, int(cached[1]), store) if cached else _tabled(path, store)
+    for found in _without_other_runs(everything, source):
+        grouped[found.key][found.kind] += list(found.indices)
     if not grouped:
         example = next(iter(next(iter(store.runs.values())).files.values()))
         raise UserError(f"{source}: has no points for the converted frames, such as {example}")
@@ -55,6 +62,27 @@ def read_own_points(source: Path, store: FrameStore) -> OwnPoints:
         key: {kind: np.unique(np.reshape(found, (-1, 2)), axis=0) for kind, found in kinds.items()}
         for key, kinds in grouped.items()
     }
+
+
+def _without_other_runs(everything: list[_Found], source: Path) -> list[_Found]:
+    """Another run's frames have the same names. Only the folder tells which points are ours."""
+    folders = defaultdict(set)
+    for found in everything:
+        if found.folder.name:
+            folders[found.key[0]].add(found.folder)
+    others = set()
+    for run, named in folders.items():
+        if len(named) > 1:
+            own = {folder for folder in named if folder.name == PurePosixPath(run).name}
+            if not own:
+                raise UserError(
+                    f"{source}: the points of {listed(sorted(map(str, named)))} all fit the frames "
+                    f"of {run}; keep those of one"
+                )
+            others |= {(run, folder) for folder in named - own}
+    if others:
+        note(f"{source}: left out the points of {listed(sorted({str(f) for _, f in others}))}")
+    return [found for found in everything if (found.key[0], found.folder) not in others]
 
 
 def _cached(path: Path, number: int, store: FrameStore) -> Iterator[_Found]:
@@ -69,7 +97,12 @@ def _cached(path: Path, number: int, store: FrameStore) -> Iterator[_Found]:
             raise UserError(f"{path}: expected n×2 indices, and found {corners.shape}")
         # The cache gives a cell's lower corner; the best guess is its middle.
         indices = corners.reshape(-1, 2) + 0.5
-        yield _Found(key, "X", _inside(indices, store.runs[key[0]].grid, str(path)))
+        yield _Found(
+            key,
+            "X",
+            _inside(indices, store.runs[key[0]].grid, str(path)),
+            PurePosixPath(path.parent),
+        )
 
 
 def _tabled(path: Path, store: FrameStore) -> Iterator[_Found]:
@@ -78,13 +111,15 @@ def _tabled(path: Path, store: FrameStore) -> Iterator[_Found]:
     strays = []
     for row in rows:
         number = row.number("frame") if row.text("frame") else None
-        keys = frames_named(row.text("file").replace("\\", "/"), row.text("run"), number)
+        file = row.text("file").replace("\\", "/")
+        keys = frames_named(file, row.text("run"), number)
         if keys:
             _require_one(keys, row.where)
-            yield _Found(keys[0], _kind(row), _position(row, store.runs[keys[0][0]].grid))
+            indices = _position(row, store.runs[keys[0][0]].grid)
+            yield _Found(keys[0], _kind(row), indices, PurePosixPath(file).parent)
         else:
             strays.append(row.where)
-    if 0 < len(strays) < len(rows):
+    if strays:
         note(f"{strays[0]}: names no converted frame; left out {counted(len(strays), 'such row')}")
 
 
@@ -123,14 +158,14 @@ def _kind(row: Row) -> str:
 
 
 def _position(row: Row, grid: Grid) -> Array:
-    """One point as indices (1, 2)."""
+    """The point as indices (1, 2). A row without one says that its frame was looked at."""
     given = {
         pair: np.array([[row.number(column) for column in pair]])
         for pair in ("ij", "xy")
         if any(map(row.text, pair))
     }
     if not given:
-        raise UserError(f"{row.where}: has no position; fill in i and j, or x and y")
+        return np.empty((0, 2))
     if "xy" in given:
         given["xy"] = grid.indices(given["xy"])
     if len(given) == 2 and np.abs(grid.offsets(given["ij"], given["xy"])).max() > 1.5:

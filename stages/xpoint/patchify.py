@@ -146,7 +146,7 @@ def main() -> None:
 
     frames = ", ".join(f"{sum(len(u.frames) for u in units[split])} {split}" for split in SPLITS)
     tested = counted(len(units["test"]), "unit")
-    say(f"patchify: {frames} frames ({tested}); training patches {outcome['train']}")
+    say(f"patchify: frames {frames} ({tested}); training patches {outcome['train']}")
 
 
 if __name__ == "__main__":

@@ -68,6 +68,16 @@ def flux_from_field(bx: Array, by: Array, grid: Grid) -> Array:
     return psi - psi.mean()
 
 
+def noise_share(bx: Array, by: Array) -> float:
+    """An estimate of the white noise on B, as a share of its rms.
+
+    Second differences along both axes leave little of a smooth field and six times the noise. Their
+    median ignores current sheets, and is 0.6745 of a normal distribution's deviation.
+    """
+    ripple = np.diff(np.diff(np.stack([bx, by]), 2, axis=1), 2, axis=2)
+    return float(np.median(np.abs(ripple[:, ::3, ::3]))) / 6 / 0.6745 / (rms(bx, by) or 1)
+
+
 def rms(*components: Array) -> float:
     """The root mean square over all samples of all components."""
     return float(np.sqrt(np.mean([np.square(part, dtype=float).mean() for part in components])))

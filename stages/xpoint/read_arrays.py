@@ -15,7 +15,8 @@ from stages.formats.npz import open_npy, open_npz
 from stages.xpoint.raw import FieldFile, NoFieldError, RawFrame, common_shape, raw_frame, size_name
 
 CACHE_FILE = re.compile(r"(\d+)_(\w+)\.(?:npy|txt)")
-NAMES = ("psi", "bx", "by", "jz", "x", "y", "z", "time", "t")
+FIELDS = ("psi", "bx", "by", "jz")
+NAMES = (*FIELDS, "x", "y", "z", "time", "t")
 
 Arrays = Mapping[str, Any]  # each with `shape` and `dtype`, and read by `[()]` or `[k]`
 
@@ -58,16 +59,29 @@ def _open(path: Path) -> Iterator[Arrays]:
 
 
 def _by_name(path: Path, arrays: Arrays) -> Arrays:
-    """The arrays that matter, by their last name in lower case."""
+    """The arrays that matter, by their last name in lower case.
+
+    The fields come from one group. Coordinates and time may be in another, if they fit the fields.
+    """
+    keys = {
+        name: [key for key in arrays if PurePosixPath(key).name.strip().lower() == name]
+        for name in NAMES
+    }
+    leading = keys["bx"] or keys["by"] or keys["psi"]
+    if len(leading) > 1:
+        raise UserError(f"{path}: has several fields ({listed(leading)}); keep one, or stack them")
+    if not leading:
+        return {}
+    home, shape = PurePosixPath(leading[0]).parent, arrays[leading[0]].shape or ()
+    fitting = {(), (1,), shape, *((size + edges,) for size in shape for edges in (0, 1))}
     found = {}
-    for name in NAMES:
-        keys = [key for key in arrays if PurePosixPath(key).name.strip().lower() == name]
-        if len(keys) > 1 and name in ("psi", "bx", "by"):
-            raise UserError(
-                f"{path}: has more than one {name} ({listed(keys)}); keep one, or stack them"
-            )
-        if keys:
-            found[name] = arrays[min(keys, key=lambda key: key.count("/"))]
+    for name, candidates in keys.items():
+        beside = [key for key in candidates if PurePosixPath(key).parent == home]
+        elsewhere = [
+            key for key in candidates if name not in FIELDS and arrays[key].shape in fitting
+        ]
+        if chosen := beside or sorted(elsewhere, key=lambda key: key.count("/")):
+            found[name] = arrays[chosen[0]]
     return found
 
 
@@ -110,7 +124,8 @@ def _stack_size(path: Path, name: str, shape: tuple[int, ...], arrays: Arrays) -
     timed = shape[0] in (length.get("time"), length.get("t"))
     grid = tuple(size for size in shape[1:] if size != 1)
     axes = length.get("x"), length.get("y")
-    in_space = length.get("z", 1) > 1 or len(set(shape)) == 1 or axes == shape[:2]
+    in_space = length.get("z", 1) > 1 or shape[0] == shape[1] or axes == shape[:2]
+    in_space = in_space or "time" in length or "t" in length  # a time that fits no stack
     if len(grid) > 2 or (in_space and not timed) or not shape[0]:
         raise UserError(
             f"{path}: {name} is {size_name(shape)}, which looks like a 3-D field; save a 2-D "

@@ -70,7 +70,8 @@ def _no_field(path: Path, array: GkylArray) -> UserError:
                         f"cell fit --basis {basis} --poly-order {order} (in params.yaml, "
                         "convert.basis and convert.poly_order)"
                     )
+    read_as = f"at order {array.metadata['polyOrder']}, " if "polyOrder" in array.metadata else ""
     return NoFieldError(
-        f"{path}: holds no magnetic field: it has {counted(per_cell, 'component')}, "
+        f"{path}: holds no magnetic field: {read_as}it has {counted(per_cell, 'component')}, "
         f"and a Gkeyll field file has {COMPONENTS}"
     )

@@ -24,16 +24,14 @@ def open_runs(sources: Sequence[Path], options: Reading) -> list[Run]:
     """Frames name their file by its path below the folder that the sources share."""
     absolute = [Path(os.path.abspath(source)) for source in sources]
     base = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in absolute]))
-    runs = []
-    for source in sources:
-        if is_store(source):
-            runs += _stored_runs(source, options)
-        else:
-            runs += [
-                Run(name, len(entries), partial(_read_run, entries, base, options.periodic))
-                for name, entries in catalog(source, options).items()
-            ]
-    return runs
+    stores = list(filter(is_store, sources))
+    return [
+        *(run for store in stores for run in _stored_runs(store, options)),
+        *(
+            Run(name, len(entries), partial(_read_run, entries, base, options.periodic))
+            for name, entries in catalog([s for s in sources if s not in stores], options)
+        ),
+    ]
 
 
 def each_frame(runs: Sequence[Run], label: str) -> Iterator[tuple[str, Frame]]:
@@ -41,7 +39,9 @@ def each_frame(runs: Sequence[Run], label: str) -> Iterator[tuple[str, Frame]]:
     pairs = ((run.name, frame) for run in runs for frame in run.frames())
     boundaries: dict[str, dict[str, None]] = defaultdict(dict)
     for run, frame in progress(pairs, label, sum(run.count for run in runs)):
-        boundaries[periodic_name(frame.grid.periodic)][run] = None
+        grid = frame.grid
+        in_cells = "; x and y count cells" if (*grid.origin, *grid.spacing) == (0, 0, 1, 1) else ""
+        boundaries[periodic_name(grid.periodic) + in_cells][run] = None
         yield run, frame
     for axes, names in boundaries.items():
         say(f"periodic axes: {axes} ({listed(names)})")

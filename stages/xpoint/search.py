@@ -1,16 +1,17 @@
 """What `find` and `predict` share: frames in, and points out as CSV and pictures."""
 
+import re
+import shutil
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from shutil import copyfileobj
-from tempfile import TemporaryFile
+from tempfile import TemporaryDirectory
 
-from stages.console import counted, say
-from stages.formats.tables import save_table, write_table
-from stages.xpoint.finder import find_nulls
+from stages.console import UserError, counted, say
+from stages.formats.tables import save_table
+from stages.xpoint.finder import Finder
 from stages.xpoint.frame import Array, Frame
 from stages.xpoint.points import COLUMNS, point_rows
 from stages.xpoint.reading import Reading
@@ -30,15 +31,16 @@ Locate = Callable[[Frame], dict[str, Array]]
 
 
 def find(search: Search) -> None:
-    report("find", search, lambda frame: find_nulls(frame.bx, frame.by, frame.grid))
+    report("find", search, Finder("`stagewise predict` copes with noise"))
 
 
 def report(command: str, search: Search, locate: Locate, extras: Sequence[str] = ()) -> None:
+    if search.plot and search.plot.is_file():
+        raise UserError(f"{search.plot}: is a file, and --plot takes a folder")
     runs = open_runs(search.inputs, search.reading)
     totals: Counter[str] = Counter()
-    pictures: Counter[str] = Counter()
 
-    def rows() -> Iterator[list[object]]:
+    def rows(pictures: Path) -> Iterator[list[object]]:
         for _, frame in each_frame(runs, command):
             points = locate(frame)
             for kind, found in points.items():
@@ -48,27 +50,31 @@ def report(command: str, search: Search, locate: Locate, extras: Sequence[str] =
                 ):
                     yield [*row, *extra.tolist()]
             if search.plot:
-                _plot(frame, points, search.plot, pictures)
+                _plot(frame, points, pictures)
 
-    if search.out:
-        save_table(search.out, [*COLUMNS, *extras], rows())
-    else:  # held back to the end, so that a bad frame leaves no half of a table in a redirect
-        with TemporaryFile("w+", encoding="utf-8", newline="") as held:
-            write_table(held, [*COLUMNS, *extras], rows())
-            held.seek(0)
-            copyfileobj(held, sys.stdout)
+    # All is held back to the end, so that a bad frame leaves no half of a result.
+    with TemporaryDirectory() as folder:
+        held = Path(folder)
+        save_table(search.out or held / "points.csv", [*COLUMNS, *extras], rows(held))
+        if not search.out:
+            with (held / "points.csv").open(encoding="utf-8") as table:
+                shutil.copyfileobj(table, sys.stdout)
+        if search.plot:
+            search.plot.mkdir(parents=True, exist_ok=True)
+            for picture in held.glob("*.png"):
+                shutil.move(picture, search.plot / picture.name)
     counts = " and ".join(counted(total, f"{kind}-point") for kind, total in totals.items())
     frames = counted(sum(run.count for run in runs), "frame")
     written = "".join(f" → {path}" for path in (search.out, search.plot) if path)
     say(f"{command}: {counts} in {frames}{written}")
 
 
-def _plot(frame: Frame, points: dict[str, Array], folder: Path, taken: Counter[str]) -> None:
+def _plot(frame: Frame, points: dict[str, Array], folder: Path) -> None:
     from stages.xpoint.drawing import plot_points  # matplotlib is slow to import
 
     name = Path(frame.file).with_suffix("").as_posix().replace("/", "_")
-    taken[name] += 1
-    name += f"_{taken[name] - 1}" if taken[name] > 1 else ""  # the later frames of a stack
+    if not re.search(rf"(?<!\d)0*{frame.number}$", name):  # as in a stack
+        name += f"_frame_{frame.number}"
     plot_points(
         frame, {kind: found[:, :2] for kind, found in points.items()}, folder / f"{name}.png"
     )

@@ -9,7 +9,7 @@ from typing import Self
 import h5py
 import numpy as np
 
-from stages.console import UserError
+from stages.console import UserError, warn
 from stages.formats import hdf5
 from stages.formats.versions import Format
 from stages.xpoint.frame import Frame, Grid, periodic_axes, periodic_name
@@ -108,6 +108,8 @@ def _stored(group: h5py.Group) -> StoredRun:
 
 def _require_continues(before: Frame, frame: Frame) -> None:
     way_out = "put each run in a sub-folder of its own, or choose files by a pattern"
+    if frame.time < before.time:
+        warn(f"{frame.file}: time runs backwards after {before.file}; to part two runs, {way_out}")
     if frame.number == before.number:
         raise UserError(
             f"{frame.file}: is frame {frame.number}, and so is {before.file}; {way_out}"

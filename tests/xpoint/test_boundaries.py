@@ -57,3 +57,11 @@ def test_a_plain_first_frame_does_not_hide_a_runs_walls(tmp_path):
         np.savez(tmp_path / f"f{number}.npz", bx=np.sin(y), by=number * x)
     (frames,) = read(tmp_path).values()
     assert {frame.grid.periodic for frame in frames} == {(False, True)}
+
+
+@pytest.mark.parametrize(("sheets", "expected"), [(1, "x"), (2, "xy")])
+def test_a_thin_sheet_on_the_seam_is_no_wall(tmp_path, sheets, expected):
+    x, y = mesh(box())
+    bx = np.tanh(8 * np.sin(y + 0.08)) if sheets == 2 else np.tanh(8 * (y - 3.06))
+    np.savez(tmp_path / "a.npz", bx=bx, by=0.01 * np.sin(x))
+    assert periodic_name(only_frame(tmp_path / "a.npz").grid.periodic) == expected

@@ -6,9 +6,10 @@ import pytest
 
 from stages.console import UserError
 from stages.xpoint import convert, label
-from stages.xpoint.paths import LABELS
+from stages.xpoint.features import noisy_field
+from stages.xpoint.paths import LABELS, RECORDS
 from stages.xpoint.points import read_labels
-from tests.fields import box, mesh, save_cache, save_islands
+from tests.fields import box, islands, mesh, save_cache, save_islands
 from tests.projects import stagewise, table
 
 
@@ -106,3 +107,44 @@ def test_psi_at_a_point_on_the_seam_allows_for_the_mean_field(stage):
     x, y, psi = (np.array([float(row[name]) for row in rows]) for name in ("x", "y", "psi"))
     assert x.max() > box().axis(0)[-1]
     np.testing.assert_allclose(psi, np.cos(x - shift) + 0.5 * x + np.cos(y), atol=0.01)
+
+
+def test_another_runs_points_for_frames_of_the_same_name_are_left_out(stage):
+    save_islands(Path("in/a/f1.npz"))
+    stage(convert, source="in/a")
+    Path("own.csv").write_text("file,i,j\na/f1.npz,1,1\nb/f1.npz,2,2")
+    stage(label, points="own.csv")
+    assert read_labels(LABELS)["a", 1].tolist() == [[1, 1]]
+    Path("own.csv").write_text("file,i,j\nb/f1.npz,1,1\nc/f1.npz,2,2")
+    with pytest.raises(UserError, match="the points of b, c all fit the frames of a"):
+        stage(label, points="own.csv")
+
+
+def test_a_row_without_a_position_labels_its_frame_as_empty(labelled):
+    assert labelled("frame,i,j\n2,1,1\n3,,") == {("a", 2): [[1, 1]], ("b", 3): []}
+
+
+def test_a_file_in_the_default_folder_is_never_ignored(labelled, stage):
+    Path("data/points").mkdir()
+    Path("data/points/mine.xlsx").touch()
+    with pytest.raises(UserError, match="holds no table of points"):
+        stage(label)
+
+
+@pytest.mark.parametrize("share", [0, 0.1])
+def test_noisy_frames_get_a_warning(stage, capsys, share):
+    field = islands(box(192, 192))
+    bx, by = noisy_field(field["bx"], field["by"], share, np.random.default_rng(0))
+    np.savez("a.npz", bx=bx, by=by)
+    stage(convert, source="a.npz")
+    stage(label)
+    assert re.findall(r"about (\d+)% noise", capsys.readouterr().err) == (["10"] if share else [])
+
+
+def test_records_are_gathered_and_a_broken_json_file_is_passed_over_whole(stage, capsys):
+    save_islands(Path("in/f1.npz"))
+    Path("in/a.json").write_text('[{"a": 1}, {"rate": NaN}]')
+    Path("in/b.json").write_text('[{"b": 1}, {"b": 2}]')
+    stage(convert, source="in")
+    assert RECORDS.read_text() == '{"b": 1}\n{"b": 2}\n'
+    assert "passed over in/a.json: broken JSON after 1 record" in capsys.readouterr().err

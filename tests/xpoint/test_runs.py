@@ -9,6 +9,7 @@ import pytest
 from stages.console import UserError
 from stages.xpoint.convert import convert_frames
 from stages.xpoint.reading import Reading
+from stages.xpoint.runs import open_runs
 from stages.xpoint.store import FrameStore
 from tests.fields import box, gkyl_bytes, islands, mesh, only_frame, read, save_cache, save_islands
 
@@ -82,11 +83,38 @@ def test_sub_folders_are_runs_of_any_size_in_order_and_other_files_get_a_note(tm
     assert numbers(read(tmp_path, pattern="run10/*", frames="-10")) == {"run10": [9, 10]}
 
 
-def test_times_in_names_sort_as_numbers(tmp_path):
-    for time in ("0.25", "0.5", "1.0", "10.5"):
-        save_islands(tmp_path / f"t{time}.npz")
-    (frames,) = read(tmp_path).values()
-    assert [frame.file for frame in frames] == ["t0.25.npz", "t0.5.npz", "t1.0.npz", "t10.5.npz"]
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        ("t0.25 t0.5 t1.0 t10.5", [0, 1, 2, 3]),
+        ("B_t7.50e-01 B_t2.50e+00 B_t5.00e+00 B_t1.00e+01", [0, 1, 2, 3]),
+        ("step002_dt0.03 step004_dt0.02 step006_dt0.03", [2, 4, 6]),
+        ("run1.1 run1.2 run1.10", [1, 2, 10]),
+        ("frame_5_t200 frame_6_t240", [5, 6]),
+        ("turb_3_256x256 turb_20_256x256", [3, 20]),
+        ("f_2 f_3 final initial", [2, 3, 4, 5]),
+    ],
+)
+def test_one_run_stays_one_however_it_is_named_or_listed(tmp_path, names, expected):
+    paths = [save_islands(tmp_path / f"{name}.npz") for name in names.split()]
+    for sources in ([tmp_path], paths[::-1]):
+        (run,) = open_runs(sources, Reading(frames=f"{expected[1]}-"))
+        found = [(frame.file, frame.number) for frame in run.frames()]
+        assert found == [(p.name, n) for p, n in zip(paths, expected, strict=True)][1:]
+
+
+def test_other_groups_of_an_hdf5_file_are_not_mistaken_for_the_fields(tmp_path):
+    arrays = {"fields/bx": FIELD["bx"], "fields/by": FIELD["by"], "particles/x": np.ones(999)}
+    arrays |= {"ions/jz": 0 * FIELD["jz"], "initial/psi": 0 * FIELD["psi"]}
+    arrays |= {f"the/grid/{name}": values for name, values in AXES.items()}
+    assert_is_islands(only_frame(save(tmp_path / "a.h5", arrays)))
+
+
+def test_time_that_runs_backwards_gets_a_warning(tmp_path, capsys):
+    for number, time in enumerate([5.0, 1.0]):
+        save_islands(tmp_path / f"in/f{number}.npz", time=time)
+    convert_frames(tmp_path / "in", tmp_path / "all.h5", Reading())
+    assert "f1.npz: time runs backwards after f0.npz" in capsys.readouterr().err
 
 
 def test_two_simulations_in_one_folder_are_two_runs(tmp_path):
@@ -161,6 +189,8 @@ def test_arrays_saved_as_y_x_on_a_square_grid_get_a_warning(tmp_path, capsys):
         ({"psi": np.ones((8, 8, 8))}, "3-D field"),
         ({"psi": np.ones((8, 6, 5)), "z": np.arange(5)}, "3-D field"),
         ({"psi": np.ones((2, 8, 6, 5)), "time": [0, 1]}, "3-D field"),
+        ({"psi": np.ones((8, 6, 5)), "time": 3.5}, "3-D field"),
+        ({"psi": np.ones((8, 8, 5))}, "3-D field"),
         ({"psi": np.ones((8, 2))}, "needs 4 samples"),
         ({"psi": np.ones((8, 1))}, "needs 4 samples"),
         ({"psi": np.ones((8, 8), complex)}, "not real numbers"),
