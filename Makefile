@@ -1,6 +1,8 @@
 PYTHON ?= python3
 # DVC runs its stages with whichever python is first on PATH.
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
+# Tests run side by side, where more threads would only contend.
+PYTEST = OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 
 .PHONY: repro setup test lint acceptance bench
 
@@ -18,7 +20,7 @@ setup: .venv/installed
 	touch $@
 
 test: setup
-	.venv/bin/pytest
+	$(PYTEST)
 
 lint: setup
 	.venv/bin/ruff check
@@ -27,7 +29,8 @@ lint: setup
 	.venv/bin/lint-imports
 
 acceptance: setup
-	.venv/bin/pytest -m acceptance -s
+	.venv/bin/pytest -m acceptance -s tests/test_acceptance.py
+	$(PYTEST) -m acceptance tests/engine
 
 bench: setup
 	.venv/bin/dvc repro patchify

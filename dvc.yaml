@@ -106,19 +106,33 @@ stages:
       - data/labels
       - data/patches.h5
       - data/split.json
+      - ${train.init_from}
       - stages/console.py
       - stages/params.py
       - stages/train.py
-      - stages/engine/callbacks.py
+      - stages/engine/checkpoints.py
+      - stages/engine/devices.py
       - stages/engine/fit.py
+      - stages/engine/launch.py
+      - stages/engine/lr_find.py
       - stages/engine/model_file.py
       - stages/engine/module.py
       - stages/engine/options.py
+      - stages/engine/plan.py
       - stages/engine/precision.py
+      - stages/engine/record.py
+      - stages/engine/results.py
+      - stages/engine/run.py
       - stages/engine/runtime.py
       - stages/engine/sampling.py
+      - stages/engine/scores.py
+      - stages/engine/signals.py
       - stages/engine/splits.py
+      - stages/engine/steering.py
       - stages/engine/task.py
+      - stages/engine/trainer.py
+      - stages/engine/validation.py
+      - stages/engine/world.py
       - stages/formats/atomic.py
       - stages/formats/hdf5.py
       - stages/formats/tables.py
@@ -148,6 +162,7 @@ stages:
       - metrics/train.json: {cache: false}
     plots:
       - metrics/loss.csv: {cache: false, x: step, y: lr}
+      - metrics/steps.csv: {cache: false, x: step, y: grad_norm}
 
   evaluate:
     cmd: python -m stages.evaluate
@@ -160,12 +175,16 @@ stages:
       - stages/console.py
       - stages/evaluate.py
       - stages/params.py
+      - stages/engine/devices.py
+      - stages/engine/launch.py
       - stages/engine/model_file.py
       - stages/engine/precision.py
       - stages/engine/runtime.py
       - stages/engine/scores.py
+      - stages/engine/signals.py
       - stages/engine/splits.py
       - stages/engine/task.py
+      - stages/engine/world.py
       - stages/formats/atomic.py
       - stages/formats/hdf5.py
       - stages/formats/tables.py
@@ -207,3 +226,7 @@ plots:
       y:
         metrics/loss.csv: [train_loss, valid_loss]
       y_label: loss
+  - Loss by step:
+      x: step
+      y:
+        metrics/steps.csv: loss

@@ -95,14 +95,24 @@ model:
   noisy_share: 0.5
 
 train:
-  # Samples in one step.
+  # Samples in a batch, over all devices together.
   batch_size: 16
+  # Batches that make one step.
+  accumulate_grad_batches: 1
   # Most passes over the training samples.
   max_epochs: 5
+  # Early stopping waits for this many.
+  min_epochs: 1
   # Most steps; null sets no limit.
   max_steps: null
+  # Finish after this much training, resumes included: seconds or HH:MM:SS.
+  max_time: null
+  # Epochs between validations.
+  check_val_every_n_epoch: 1
   # AdamW's learning rate, at its peak.
   lr: 0.006
+  # Replace lr by the learning-rate finder's.
+  auto_lr_find: false
   # AdamW's decay, on matrices and kernels.
   weight_decay: 0.01
   # The rate after warm-up; cosine falls to zero at the last step.
@@ -111,14 +121,38 @@ train:
   warmup: 0.05
   # Largest norm of the gradient; 0 does not clip.
   gradient_clip_val: 1.0
-  # Stop when this no longer falls; null never stops early.
+  # Stop when this metric no longer improves; null never stops early.
   early_stopping: valid_loss
-  # Epochs to wait for it to fall.
+  # Which way is better: min, max or auto.
+  early_stopping_mode: auto
+  # Validations to wait for a gain.
   early_stopping_patience: 3
-  # The least fall that counts.
+  # The least gain that counts.
   early_stopping_min_delta: 0.0
-  # Keep the weights of the epoch with the lowest valid_loss, not the last.
+  # The metric that ranks the epochs; null ranks none.
+  checkpoints: valid_loss
+  # Which way is better: min, max or auto.
+  checkpoints_mode: auto
+  # If above 1, keep that many of the best epochs as model files.
+  checkpoints_save_top_k: 1
+  # End with the best epoch's weights, not the last's.
   load_best: true
+  # A model file to start from. The default, an empty folder, stands for none.
+  init_from: data/init_from
+  # Use only repeatable kernels; matters on GPUs.
+  deterministic: false
+  # Train through torch.compile.
+  compile: false
+  # Log the gradient's norm of this order; -1 is off.
+  track_grad_norm: -1.0
+  # Write a profile to profiles/: simple, advanced or pytorch.
+  profiler: null
+  # Take one step and validate on one batch.
+  fast_dev_run: false
+  # Train and validate on this many fixed batches, or this share of them.
+  overfit_batches: 0.0
+  # Other arguments of Lightning's Trainer.
+  trainer_kwargs: {}
 
 evaluate:
   # Cells within which a point counts as found.
@@ -127,9 +161,22 @@ evaluate:
   noise: 0.15
 
 runtime:
-  # The device; auto takes a CUDA GPU if there is one.
+  # The kind of device; auto is cuda if there is a GPU, and else cpu.
   accelerator: auto
-  # Processes that prepare batches; 0 uses none.
+  # Per node: a count, a list of GPU indices, or -1 for all GPUs (one process on a CPU). More than
+  # one means DDP.
+  devices: -1
+  # Machines; more than one needs a launcher.
+  num_nodes: 1
+  # A command that starts the ranks, such as srun.
+  launcher: null
+  # Processes per rank that prepare batches.
   workers: 0
+  # Time between checkpoints.
+  checkpoint_seconds: 60.0
+  # Where they go, from the project's root.
+  checkpoints_path: checkpoints
+  # Checkpoint and fail this long after train starts, as seconds or HH:MM:SS.
+  walltime: null
   # Show the progress of training and evaluation.
   progress: true

@@ -1,14 +1,14 @@
 """Training time in each dtype over float32's, on this project's patches and parameters."""
 
+from dataclasses import replace
 from statistics import median
 
-from stages import params
 from stages.console import run
+from stages.engine.devices import choose_devices
 from stages.engine.fit import fit
-from stages.engine.options import Train
-from stages.engine.precision import choose_device, is_emulated
-from stages.engine.runtime import Runtime
-from stages.engine.task import find_task
+from stages.engine.precision import precision_name
+from stages.engine.run import load_run
+from stages.engine.world import World
 
 DTYPES = ("float32", "bfloat16", "float16")
 ROUNDS = 3  # taking turns spreads the machine's noise over all three
@@ -16,19 +16,18 @@ STEPS = 200
 
 
 def main() -> None:
-    kind = find_task(params.load_project().task, params.PARAMS)
-    task = kind(params.load("model", kind.Settings), {})
-    options = params.load("train", Train).model_copy(update={"max_steps": STEPS})
-    runtime = params.load("runtime", Runtime).model_copy(update={"progress": False})
+    job = load_run()
+    job = replace(job, options=job.options.model_copy(update={"max_steps": STEPS}))
+    world = World(choose_devices(job.runtime)[:1])
     rounds = [
-        {dtype: fit(task, options, dtype, runtime, 0).samples_per_second for dtype in DTYPES}
+        {dtype: fit(replace(job, dtype=dtype), world).samples_per_second for dtype in DTYPES}
         for _ in range(ROUNDS)
     ]
     for dtype in DTYPES:
         rate = median(rates[dtype] for rates in rounds)
         ratio = median(rates["float32"] / rates[dtype] for rates in rounds)
-        kernels = "float32" if is_emulated(dtype, choose_device(runtime.accelerator)) else "native"
-        print(f"{dtype:9} {rate:6.0f} samples/s  {ratio:.2f} × float32's time  ({kernels} kernels)")
+        name = precision_name(dtype, world.device)
+        print(f"{name:30} {rate:6.0f} samples/s  {ratio:.2f} × float32's time")
 
 
 if __name__ == "__main__":

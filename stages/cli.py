@@ -135,13 +135,39 @@ def predict(
     """List X-points by a trained model: for noisy fields."""
     flags = _given(locals())
     _spare_inputs(out, [model, *inputs])
+    from stages.engine.devices import choose_devices
     from stages.engine.model_file import load_model
-    from stages.engine.precision import choose_device, inferring
+    from stages.engine.precision import inferring
+    from stages.engine.runtime import Runtime
     from stages.engine.task import Request
 
     trained = load_model(model)
-    with inferring(trained.model, trained.dtype, choose_device("auto")):
+    with inferring(trained.model, trained.dtype, choose_devices(Runtime.model_validate({}))[0]):
         trained.task.predict(trained.model, Request(inputs, out, plot, flags))
+
+
+@app.command()
+def lr_find(
+    plot: Annotated[Path, Option(metavar="PNG", help="Where the curve goes.")] = Path(
+        "lr_find.png"
+    ),
+) -> None:
+    """Suggest train.lr for this project, once its data stages have run."""
+    from stages.engine.devices import choose_devices
+    from stages.engine.lr_find import draw_sweep, find_rate
+    from stages.engine.run import load_run
+    from stages.engine.world import World
+
+    job = load_run()
+    try:
+        sweep = find_rate(job, World(choose_devices(job.runtime)[:1]))
+    except FileNotFoundError as error:
+        raise UserError(
+            f"{error.filename}: is missing; `dvc repro` the stages before train"
+        ) from None
+    draw_sweep(sweep, plot)
+    say(f"lr-find: curve → {plot}")
+    print(f"{sweep.suggestion:g}")
 
 
 def _given(arguments: dict[str, Any]) -> dict[str, Any]:

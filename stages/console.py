@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from types import FrameType
 from typing import Any, NoReturn, TypeVar
 
@@ -13,13 +14,21 @@ T = TypeVar("T")
 
 SECONDS_BETWEEN_LINES = 15
 
+quiet = False  # on every rank but the first, which speaks for them; errors are still told
+
 
 class UserError(Exception):
     """A mistake that the user can mend. The message names the place, the cause and the way out."""
 
 
 def say(message: str) -> None:
-    tqdm.write(message, file=sys.stderr)
+    if not quiet:
+        _write(message)
+
+
+def _write(line: str) -> None:
+    with suppress(OSError):  # a closed terminal or pipe must not cost a checkpoint
+        tqdm.write(line, file=sys.stderr)
 
 
 def note(message: str) -> None:
@@ -46,10 +55,13 @@ class _PlainLines:
 
     def write(self, text: str) -> None:
         if text.strip():
-            print(text.strip(), file=sys.stderr, flush=True)
+            with suppress(OSError):
+                print(text.strip(), file=sys.stderr, flush=True)
 
 
-def progress_bar(label: str, total: int | None, unit: str, shown: bool = True) -> "tqdm[NoReturn]":
+def progress_bar(
+    label: str, total: int | None, unit: str, shown: bool = True, initial: int = 0
+) -> "tqdm[NoReturn]":
     """A bar on a terminal, and a plain line now and then anywhere else."""
     plain: dict[str, Any] = {
         "file": _PlainLines(),
@@ -59,7 +71,15 @@ def progress_bar(label: str, total: int | None, unit: str, shown: bool = True) -
         "ncols": 0,
     }
     style = {"dynamic_ncols": True} if sys.stderr.isatty() else plain
-    return tqdm(desc=label, total=total, unit=unit, leave=False, disable=not shown, **style)
+    return tqdm(
+        desc=label,
+        total=total,
+        unit=unit,
+        leave=False,
+        disable=quiet or not shown,
+        initial=initial,
+        **style,
+    )
 
 
 def progress(items: Iterable[T], label: str, total: int, unit: str = "frame") -> Iterator[T]:
@@ -87,7 +107,7 @@ def run(main: Callable[[], object]) -> None:
 
 
 def _fail(message: str) -> NoReturn:
-    say(f"error: {message}")
+    _write(f"error: {message}")
     sys.exit(2)
 
 

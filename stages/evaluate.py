@@ -3,16 +3,19 @@
 import json
 import time
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from stages import params
 from stages.console import counted, progress, run, say
+from stages.engine.launch import on_every_rank
 from stages.engine.model_file import MODEL, load_model
-from stages.engine.precision import choose_device, inferring
+from stages.engine.precision import inferring, precision_name
 from stages.engine.runtime import Runtime
 from stages.engine.scores import Evaluation, add_up, nested
+from stages.engine.world import World
 from stages.formats.atomic import atomic_folder, write_text
 from stages.formats.tables import save_table
 from stages.formats.versions import Format
@@ -38,15 +41,20 @@ def schema(evaluation: Evaluation) -> dict[str, object]:
     }
 
 
-def main() -> None:
-    runtime = params.load("runtime", Runtime)
+def evaluate(runtime: Runtime, world: World) -> None:
     trained = load_model(MODEL)
-    with inferring(trained.model, trained.dtype, choose_device(runtime.accelerator)):
+    say(f"evaluate: on {world}, in {precision_name(trained.dtype, world.device)}")
+    with inferring(trained.model, trained.dtype, world.device):
         evaluation = trained.task.evaluation(trained.model)
         units, started = evaluation.units, time.perf_counter()
-        shown = progress(units, "evaluate", len(units), "unit") if runtime.progress else units
-        counts = [evaluation.score(unit) for unit in shown]
+        own = units[world.rank :: world.size]
+        shown = progress(own, "evaluate", len(own), "unit") if runtime.progress else own
+        shares = world.gather({unit: evaluation.score(unit) for unit in shown})
         seconds = time.perf_counter() - started
+        if world.rank > 0:
+            return
+        # In the units' own order, so that the sums round alike on any number of ranks.
+        counts = [shares[place % world.size][unit] for place, unit in enumerate(units)]
         totals = add_up(counts)
         with atomic_folder(PLOTS) as folder:
             evaluation.draw(totals, folder)
@@ -57,18 +65,25 @@ def main() -> None:
         "seconds": round(seconds, 1),
         "samples_per_second": round(evaluation.samples / seconds, 1),
     }
+    debug = {"debug": trained.debug} if trained.debug else {}
     columns = [name for name, value in totals.items() if np.ndim(value) == 0]
     rows = (
-        [unit, *(own[name] for name in columns)] for unit, own in zip(units, counts, strict=True)
+        [unit, *(its[name] for name in columns)] for unit, its in zip(units, counts, strict=True)
     )
     save_table(UNITS, ["unit", *columns], rows)
     write_text(SCHEMA, json.dumps(schema(evaluation), indent=2) + "\n")
     write_text(
-        METRICS, json.dumps(nested({**metrics, **evaluation.chosen, **timing}), indent=2) + "\n"
+        METRICS,
+        json.dumps(nested({**metrics, **evaluation.chosen, **timing, **debug}), indent=2) + "\n",
     )
 
     headline = ", ".join(f"{name} {json.dumps(metrics[name])}" for name in evaluation.headline)
     say(f"evaluate: {headline} on {counted(len(units), 'test unit')} → {METRICS}")
+
+
+def main() -> None:
+    runtime = params.load("runtime", Runtime)
+    on_every_rank("stages.evaluate", runtime, partial(evaluate, runtime))
 
 
 if __name__ == "__main__":

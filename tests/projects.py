@@ -35,7 +35,7 @@ def call(*command, cwd=None, env=None, status=0):
         text=True,
         stdin=subprocess.DEVNULL,
     )
-    assert done.returncode == status, done.stdout + done.stderr
+    assert status in (None, done.returncode), done.stdout + done.stderr
     return done
 
 

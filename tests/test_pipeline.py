@@ -1,15 +1,13 @@
 """What reruns, with real dvc on the tiny project."""
 
-import signal
-import subprocess
-import sys
+import shutil
 
 import pytest
 import torch
 from ruamel.yaml import YAML
 
 from tests.fields import save_islands
-from tests.projects import REPO, STAGES, Project, call, stages_run, table
+from tests.projects import REPO, STAGES, Project, call, stages_run, stagewise, table
 
 
 def test_the_first_run_does_every_stage_and_the_second_none(tiny, project):
@@ -150,22 +148,39 @@ def test_nothing_is_simulated_for_the_users_own_data(project, tmp_path):
     assert list((project.root / "data/simulated").iterdir()) == []
 
 
-def test_a_terminated_training_fails_and_writes_no_model(project):
-    project.set("train.max_epochs", 10_000)
-    project.set("train.early_stopping", None)
-    (project.root / "models/model.pt").unlink()
-    script = (
-        "import stages.console as console, stages.train as train\n"
-        "console.SECONDS_BETWEEN_LINES = 0.5\n"
-        "console.run(train.main)"
-    )
-    command = [sys.executable, "-c", script]
-    with subprocess.Popen(command, cwd=project.root, stderr=subprocess.PIPE, text=True) as stage:
-        next(line for line in stage.stderr if "loss=" in line)
-        stage.send_signal(signal.SIGTERM)
-        stage.communicate(timeout=120)
-    assert stage.returncode == 128 + signal.SIGTERM
-    assert list((project.root / "models").iterdir()) == []
+def test_training_starts_from_another_model_that_dvc_watches(tiny, project):
+    shutil.copy(project.root / "models/model.pt", project.root / "data/start.pt")
+    project.set("train.init_from", "data/start.pt")
+    project.set("train.fast_dev_run", True)
+    project.set("train.lr", 1e-9)
+    project.dvc("repro")
+    metrics = project.json("metrics/eval.json")
+    assert metrics["f1"] == pytest.approx(tiny.json("metrics/eval.json")["f1"], abs=0.1)
+    assert metrics["debug"] == project.json("metrics/train.json")["debug"] == "fast_dev_run"
+    assert "debug" not in tiny.json("metrics/eval.json")
+    (project.root / "data/start.pt").write_text("another")
+    assert project.stale() == {"train"}
+
+
+def test_two_processes_train_the_unet_and_only_the_top_k_stay_behind(tiny, project):
+    assert list((tiny.root / "checkpoints").iterdir()) == []
+    project.set("runtime.devices", 2)
+    project.set("train.checkpoints", "valid_f1")
+    project.set("train.checkpoints_save_top_k", 2)
+    project.dvc("repro")
+    assert project.json("metrics/train.json")["world_size"] == 2
+    assert project.json("metrics/eval.json")["f1"] > 0.8
+    curve = table((project.root / "metrics/loss.csv").read_text())
+    best = sorted(curve, key=lambda row: -float(row["valid_f1"]))[:2]
+    kept = sorted(project.root.glob("checkpoints/*/*"))
+    assert {path.name for path in kept} == {f"epoch_{row['epoch']}.pt" for row in best}
+    assert table(stagewise("predict", kept[0], "data/simulated/run_000", cwd=project.root).stdout)
+
+
+def test_lr_find_prints_a_rate_and_draws_the_curve(project):
+    assert 1e-4 < float(stagewise("lr-find", cwd=project.root).stdout) < 1
+    assert (project.root / "lr_find.png").read_bytes().startswith(b"\x89PNG")
+    assert call("git", "status", "--porcelain", cwd=project.root).stdout == ""
 
 
 def test_the_model_file_loads_without_running_code(tiny):

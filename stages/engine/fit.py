@@ -1,117 +1,125 @@
-"""Training a task's model with Lightning."""
+"""Training a task's model, from the start or from where it was interrupted."""
 
-import logging
 import math
-import signal
-import time
-import warnings
-from contextlib import AbstractContextManager
+import platform
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import torch
-from lightning.fabric.plugins.environments.lightning import LightningEnvironment
-from lightning.fabric.utilities.warnings import PossibleUserWarning
-from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.callbacks import EarlyStopping
-from lightning.pytorch.plugins import MixedPrecision
-from lightning.pytorch.utilities.exceptions import SIGTERMException
+from lightning.pytorch import Trainer
 from torch import nn
+from torch.utils.data import DataLoader
 
-from stages.console import UserError, warn
-from stages.engine.callbacks import KeepBest, Progress
-from stages.engine.module import Epoch, Training
-from stages.engine.options import Train
-from stages.engine.precision import choose_device, computing
-from stages.engine.runtime import Runtime
-from stages.engine.sampling import loader
-from stages.engine.task import Task
+from stages.console import UserError, note, say
+from stages.engine.checkpoints import Checkpoints
+from stages.engine.lr_find import find_rate
+from stages.engine.module import Training
+from stages.engine.plan import Plan, plan_training, validation_samples
+from stages.engine.record import Record, Row
+from stages.engine.run import Run
+from stages.engine.sampling import TrainingDraws, fixed_draws, loader
+from stages.engine.steering import Steering
+from stages.engine.task import Samples
+from stages.engine.trainer import build_trainer, check_trainer_kwargs, run_trainer
+from stages.engine.validation import monitor, validate
+from stages.engine.world import World
 
 
 @dataclass(frozen=True)
 class Fitted:
     model: nn.Module
-    history: list[Epoch]
-    kept: Epoch  # whose weights the model has
+    record: Record
+    kept: Row  # of the epoch whose weights the model has
     samples_per_second: float
+    resumed_from_step: int
 
 
-class _SixteenBits(MixedPrecision):
-    """Lightning's own `16-mixed` turns into bfloat16 on a CPU."""
-
-    def __init__(self, dtype: str, device: torch.device) -> None:
-        if dtype == "float16":
-            super().__init__("16-mixed", device.type, torch.amp.GradScaler(device.type))
-        else:
-            super().__init__("bf16-mixed", device.type)
-        self._computing = dtype, device
-
-    def forward_context(self) -> AbstractContextManager[None]:  # type: ignore[override]
-        return computing(*self._computing)
-
-
-def fit(task: Task, options: Train, dtype: str, runtime: Runtime, seed: int) -> Fitted:
+def fit(run: Run, world: World, checkpoints: Checkpoints | None = None) -> Fitted:
+    """Only rank 0 has `checkpoints`. An interrupted run saves one and exits."""
+    task, options = run.task, run.options
+    check_trainer_kwargs(options)
+    stopper, ranker = (monitor(task, options, key) for key in ("early_stopping", "checkpoints"))
     samples = task.dataset("train")
-    train = loader(samples, task.collate, options.batch_size, seed, runtime.workers)
-    valid = loader(task.dataset("valid"), task.collate, options.batch_size, None, runtime.workers)
-    steps = options.max_epochs * len(train)
-    torch.manual_seed(seed)
-    model = task.build_model()
-    training = Training(task, model, options, seed, min(steps, options.max_steps or steps))
-    best = KeepBest(training)
+    plan = plan_training(options, len(samples))
+    model = run.new_model()
 
-    started = time.perf_counter()
-    with warnings.catch_warnings():
-        _quieten_lightning()
-        trainer = _trainer(training, best, dtype, runtime)
-        try:
-            trainer.fit(training, train, valid)
-        except SIGTERMException:  # which would exit 0, and DVC would record the stage as done
-            raise SystemExit(128 + signal.SIGTERM) from None
-    seconds = time.perf_counter() - started
+    if state := world.from_first(checkpoints.latest() if checkpoints else None):
+        record = Record(**state["record"])
+        model.load_state_dict(state["weights"])
+        _announce_resume(record.step, state["hardware"], run, world)
+    else:
+        record = Record(find_rate(run, world).suggestion if options.auto_lr_find else options.lr)
+    start = record.step
 
-    kept = last = training.history[-1]
-    if options.load_best and best.epoch:
-        kept = best.epoch
-        model.load_state_dict(best.weights)
-    if not math.isfinite(last.valid_loss):
-        trouble = f"valid_loss was {last.valid_loss} after step {last.step}; try a lower train.lr"
-        if kept is last:
-            raise UserError(f"training diverged: {trouble}")
-        warn(trouble)
-    epochs, rest = divmod(last.step, len(train))
-    seen = epochs * len(samples) + rest * options.batch_size
-    return Fitted(model, training.history, kept, seen / seconds)
-
-
-def _trainer(training: Training, best: KeepBest, dtype: str, runtime: Runtime) -> Trainer:
-    options, device = training.options, choose_device(runtime.accelerator)
-    callbacks: list[Callback] = [best]
-    if options.early_stopping:
-        patience, min_delta = options.early_stopping_patience, options.early_stopping_min_delta
-        callbacks.append(EarlyStopping(options.early_stopping, min_delta, patience))
-    if runtime.progress:
-        callbacks.append(Progress(training))
-    precision = [] if dtype == "float32" else [_SixteenBits(dtype, device)]
-    return Trainer(
-        accelerator=device.type,
-        devices=1,
-        # One process, even inside a SLURM job that has more tasks.
-        plugins=[LightningEnvironment(), *precision],
-        max_epochs=options.max_epochs,
-        gradient_clip_val=options.gradient_clip_val,
-        callbacks=callbacks,
-        num_sanity_val_steps=0,
-        use_distributed_sampler=False,
-        logger=False,
-        enable_checkpointing=False,
-        enable_model_summary=False,
-        enable_progress_bar=False,
+    training = Training(task, model, options, run.seed, world, record, plan.rate_factor)
+    steering = Steering(
+        training,
+        plan,
+        run.runtime,
+        stopper,
+        ranker,
+        validate=partial(
+            validate, task, model, _valid_batches(run, plan, samples, world), run.dtype, world
+        ),
+        save=partial(_save, training, checkpoints),
     )
+    steering.catch_up()
+    if not steering.finished():
+        trainer = build_trainer(options, run.dtype, world, [steering])
+        if state:
+            training.optimizer_state = state["optimizer"]
+            trainer.precision_plugin.load_state_dict(state["scaler"])
+        draws = TrainingDraws(plan, len(samples), run.seed, world, start)
+        run_trainer(trainer, training, loader(samples, task.collate, draws, run.runtime.workers))
+    if steering.exit_status:
+        raise SystemExit(steering.exit_status)
+    kept = _keep(model, record, options.load_best)
+    return Fitted(model, record, kept, plan.samples_seen(record.step) / record.seconds, start)
 
 
-def _quieten_lightning() -> None:
-    """Its tips are about Trainer arguments, which are not what our users set."""
-    for name in ("lightning.pytorch", "lightning.fabric"):
-        logging.getLogger(name).setLevel(logging.WARNING)
-    warnings.filterwarnings("ignore", category=PossibleUserWarning)
-    warnings.filterwarnings("ignore", message=".*LeafSpec.*")
+def _valid_batches(run: Run, plan: Plan, train: Samples, world: World) -> DataLoader[Any]:
+    options = run.options
+    samples = train if options.overfit_batches else run.task.dataset("valid")
+    count = plan.samples if options.overfit_batches else validation_samples(options, len(samples))
+    draws = fixed_draws(len(samples), count, options.batch_size, world)
+    return loader(samples, run.task.collate, draws, run.runtime.workers)
+
+
+def _keep(model: nn.Module, record: Record, load_best: bool) -> Row:
+    kept = record.epochs[-1]
+    if load_best and record.best:
+        kept, weights = record.best[0]
+        model.load_state_dict(weights)
+    if not math.isfinite(kept["valid_loss"]):
+        raise UserError(
+            f"training diverged: valid_loss is not finite at step {kept['step']}; lower train.lr"
+        )
+    return kept
+
+
+def _save(training: Training, checkpoints: Checkpoints | None, trainer: Trainer) -> None:
+    sound = all(weight.isfinite().all() for weight in training.model.parameters())
+    if checkpoints and sound:
+        state = {
+            "record": vars(training.record),
+            "weights": training.model.state_dict(),
+            "optimizer": trainer.optimizers[0].state_dict(),
+            "scaler": trainer.precision_plugin.state_dict(),
+            "hardware": _hardware(training.world),
+        }
+        checkpoints.save(training.record.step, state)
+
+
+def _hardware(world: World) -> str:
+    """What rounding depends on."""
+    processor = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
+    return f"{world}, {processor}, torch {torch.__version__}"
+
+
+def _announce_resume(step: int, before: str, run: Run, world: World) -> None:
+    say(f"train: resuming from step {step:,}")
+    if before != _hardware(world):
+        note(f"the resume cannot be exact: it ran on {before}, and now on {_hardware(world)}")
+    elif world.device.type != "cpu" and not run.options.deterministic:
+        note("the resume cannot be exact on this device without train.deterministic")

@@ -22,19 +22,20 @@ MODEL = Path("models/model.pt")
 @dataclass(frozen=True)
 class Trained:
     task_name: str
-    settings: params.Section
     task: Task
     model: nn.Module
     dtype: str
+    debug: str | None  # the options that made its training a debugging run
 
 
 def save_model(path: Path, trained: Trained) -> None:
     contents = {
         **FORMAT.stamp,
         "task": trained.task_name,
-        "settings": trained.settings.model_dump(mode="json"),
+        "settings": trained.task.settings.model_dump(mode="json"),
         "facts": trained.task.facts,
         "dtype": trained.dtype,
+        "debug": trained.debug,
         "sources": _source_hashes(trained.task),
         "weights": {name: value.cpu() for name, value in trained.model.state_dict().items()},
     }
@@ -60,7 +61,7 @@ def load_model(path: Path) -> Trained:
         ) from None
     if changed:
         warn(f"{path}: {changed} changed since this model was trained; results may be off")
-    return Trained(contents["task"], settings, task, model, contents["dtype"])
+    return Trained(contents["task"], task, model, contents["dtype"], contents.get("debug"))
 
 
 def weights_sha256(model: nn.Module) -> str:

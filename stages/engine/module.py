@@ -1,7 +1,7 @@
-"""A task's model and loss as a LightningModule."""
+"""One step of training, as a LightningModule."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,55 +9,32 @@ from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
 from stages.engine.options import Train
+from stages.engine.record import Record
 from stages.engine.sampling import dropout_seed
 from stages.engine.task import Task
-
-
-@dataclass(frozen=True)
-class Epoch:
-    """A row of the loss curves."""
-
-    epoch: int
-    step: int
-    train_loss: float
-    valid_loss: float
-    lr: float
-
-
-class _Mean:
-    def __init__(self) -> None:
-        self.total: Tensor | float = 0.0
-        self.count = 0.0
-
-    def add(self, total: Tensor, count: float) -> None:
-        self.total, self.count = self.total + total.detach().double(), self.count + count
-
-    def value(self) -> float:
-        return float(self.total) / self.count if self.count else math.nan
-
-
-def learning_rate(step: int, steps: int, options: Train) -> float:
-    """The rate at `step`, counted from 0, of `steps`."""
-    rising = math.floor(options.warmup * steps)
-    if step < rising:
-        return options.lr * (step + 1) / (rising + 1)
-    if options.schedule == "constant":
-        return options.lr
-    return options.lr * (1 + math.cos(math.pi * (step - rising) / (steps - rising))) / 2
+from stages.engine.world import World
 
 
 class Training(LightningModule):
-    def __init__(self, task: Task, model: nn.Module, options: Train, seed: int, steps: int) -> None:
+    """Seeds and rates follow from the step, so a checkpoint needs no generator or scheduler."""
+
+    def __init__(
+        self,
+        task: Task,
+        model: nn.Module,
+        options: Train,
+        seed: int,
+        world: World,
+        record: Record,
+        rate_factor: Callable[[int], float],
+    ) -> None:
         super().__init__()
-        self.task, self.model, self.options, self.seed, self.steps = (
-            task,
-            model,
-            options,
-            seed,
-            steps,
-        )
-        self.history: list[Epoch] = []
-        self.train_loss, self.valid_loss = _Mean(), _Mean()
+        self.task, self.model, self.options, self.seed = task, model, options, seed
+        self.world, self.record, self.rate_factor = world, record, rate_factor
+        # The wrapper shares the model's weights, and stays out of the registered modules.
+        self._forward: list[Any] = [torch.compile(model) if options.compile else model]
+        self.optimizer_state: dict[str, Any] | None = None  # to resume from
+        self.loss, self.grad_norm = math.nan, math.nan  # of the latest step
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         weights = list(self.model.parameters())
@@ -66,32 +43,55 @@ class Training(LightningModule):
             {"params": [w for w in weights if w.ndim <= 1], "weight_decay": 0.0},
         ]
         # Not fused: Lightning refuses to clip a fused optimizer's gradients in 16 bits.
-        return torch.optim.AdamW(
-            groups, self.options.lr, weight_decay=self.options.weight_decay, foreach=True
-        )
+        optimizer = torch.optim.AdamW(groups, weight_decay=self.options.weight_decay, foreach=True)
+        if self.optimizer_state:
+            optimizer.load_state_dict(self.optimizer_state)
+        return optimizer
+
+    def rate(self, step: int) -> float:
+        return self.record.lr * self.rate_factor(step)
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
-        # Both follow from the step, so neither has state that a checkpoint would have to hold.
-        torch.manual_seed(dropout_seed(self.seed, self.global_step, self.global_rank))
-        for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = learning_rate(self.global_step, self.steps, self.options)
+        step, batches = self.record.step, self.options.accumulate_grad_batches
+        within = batch_idx % batches
+        torch.manual_seed(dropout_seed(self.seed, step * batches + within, self.world.rank))
+        if within == 0:
+            self._total, self._count = 0.0, 0.0
+            self._buffers_before = [buffer.clone() for buffer in self.model.buffers()]
+            for group in self.trainer.optimizers[0].param_groups:
+                group["lr"] = self.rate(step)
 
-    def training_step(self, batch: Any) -> Tensor:
-        total, count = self.task.loss(self.model, batch)
-        self.train_loss.add(total, count)
-        return total / count
+    def training_step(self, drawn: tuple[Any, bool]) -> Tensor:
+        batch, counts = drawn
+        total, count = (part * counts for part in self.task.loss(self._forward[0], batch))
+        assert isinstance(total, Tensor)
+        self._total, self._count = self._total + total.item(), self._count + float(count)
+        # The step's true count is known only after its last batch on every rank. Until then the
+        # last step's stands in, which keeps float16 gradients in range.
+        batches = self.options.accumulate_grad_batches
+        if not self.record.last_count:
+            self.record.last_count = self.world.sum(float(count))[0] * batches or 1.0
+        # Lightning divides by the number of batches, and DDP by the number of ranks.
+        return total * (batches * self.world.size / self.record.last_count)
 
-    def on_train_batch_end(self, outputs: object, batch: Any, batch_idx: int) -> None:
-        # Unlike Lightning's max_steps, this validates the last weights too.
-        if self.global_step >= self.steps:
-            self.trainer.should_stop = True
-
-    def validation_step(self, batch: Any) -> None:
-        self.valid_loss.add(*self.task.loss(self.model, batch))
-
-    def on_validation_epoch_end(self) -> None:
-        losses = self.train_loss.value(), self.valid_loss.value()
-        rate = self.trainer.optimizers[0].param_groups[0]["lr"]
-        self.history.append(Epoch(len(self.history) + 1, self.global_step, *losses, rate))
-        self.log("valid_loss", self.history[-1].valid_loss)
-        self.train_loss, self.valid_loss = _Mean(), _Mean()
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        """The gradients are summed and unscaled here, and not yet clipped."""
+        record = self.record
+        total, count = self.world.sum(self._total, self._count)
+        self.loss, self.grad_norm = total / count if count else 0.0, math.nan
+        record.step += 1
+        if not math.isfinite(total):  # leave no trace of this step
+            record.bad_steps += 1
+            optimizer.zero_grad()
+            for buffer, before in zip(self.model.buffers(), self._buffers_before, strict=True):
+                buffer.copy_(before)
+            return
+        gradients = [weight.grad for weight in self.model.parameters() if weight.grad is not None]
+        if count and count != record.last_count:
+            for gradient in gradients:
+                gradient.mul_(record.last_count / count)
+            record.last_count = count
+        record.bad_steps = 0
+        record.add_loss(total, count)
+        if (order := self.options.track_grad_norm) > 0:
+            self.grad_norm = nn.utils.get_total_norm(gradients, order).item()

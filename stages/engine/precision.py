@@ -8,15 +8,11 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from stages.console import UserError
-
 WIDENED = (torch.conv1d, torch.conv2d, torch.conv3d, nn.functional.linear)
 
 
-def choose_device(accelerator: str) -> torch.device:
-    if accelerator == "cuda" and not torch.cuda.is_available():
-        raise UserError("params.yaml: runtime.accelerator is cuda, but torch sees no CUDA GPU")
-    return torch.device("cuda" if accelerator != "cpu" and torch.cuda.is_available() else "cpu")
+def precision_name(dtype: str, device: torch.device) -> str:
+    return f"{dtype} with float32 kernels" if is_emulated(dtype, device) else dtype
 
 
 def is_emulated(dtype: str, device: torch.device) -> bool:

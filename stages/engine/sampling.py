@@ -1,72 +1,90 @@
 """Which samples make up a step, and how each is augmented: a function of the seed and the step."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from torch.utils.data import DataLoader, Dataset, Sampler
+from torch.utils.data import DataLoader, Dataset
 
+from stages.engine.plan import Plan
+from stages.engine.signals import ignore_stops
 from stages.engine.task import Samples
+from stages.engine.world import World
 
-ORDER, AUGMENTATION, DROPOUT, VALIDATION = range(4)  # independent streams from one seed
-
-Draw = tuple[int, list[int]]  # an epoch, and the samples of one batch
+ORDER, AUGMENTATION, DROPOUT, FIXED = range(4)  # independent streams from one seed
 
 
-class BatchOrder(Sampler[Draw]):
-    """Every sample once an epoch; shuffled if there is a seed."""
+@dataclass(frozen=True)
+class Draw:
+    """One rank's part of a batch. A rank with no part gets a stand-in, to keep up with the rest."""
 
-    def __init__(self, samples: int, batch_size: int, seed: int | None) -> None:
-        self.samples, self.batch_size, self.seed, self.epoch = samples, batch_size, seed, 0
+    stream: tuple[int, ...]
+    indices: list[int]
+    counts: bool = True
 
-    def set_epoch(self, epoch: int) -> None:
-        """Lightning calls this."""
-        self.epoch = epoch
+
+@dataclass(frozen=True)
+class TrainingDraws:
+    """From step `start` to the last, `accumulate_grad_batches` draws for each."""
+
+    plan: Plan
+    available: int
+    seed: int
+    world: World
+    start: int
 
     def __len__(self) -> int:
-        return math.ceil(self.samples / self.batch_size)
+        return (self.plan.steps - self.start) * self.plan.options.accumulate_grad_batches
 
     def __iter__(self) -> Iterator[Draw]:
-        epoch, order = self.epoch, np.arange(self.samples)
-        if self.seed is not None:
-            np.random.default_rng([ORDER, self.seed, epoch]).shuffle(order)
-        for start in range(0, self.samples, self.batch_size):
-            yield epoch, order[start : start + self.batch_size].tolist()
+        plan, shuffled_for = self.plan, None
+        for step in range(self.start, plan.steps):
+            epoch, place = divmod(step, plan.steps_per_epoch)
+            if epoch != shuffled_for:
+                (stream, order), shuffled_for = self._epoch(epoch), epoch
+            indices = order[place * plan.step_size :][: plan.step_size]
+            for batch in np.array_split(indices, plan.options.accumulate_grad_batches):
+                own = batch[self.world.rank :: self.world.size].tolist()
+                yield Draw(stream, own) if own else Draw(stream, indices[:1].tolist(), counts=False)
+
+    def _epoch(self, epoch: int) -> tuple[tuple[int, ...], np.ndarray]:
+        if self.plan.options.overfit_batches:
+            return (FIXED,), _fixed_choice(self.available, self.plan.samples)
+        order = np.random.default_rng([ORDER, self.seed, epoch]).permutation(self.available)
+        return (AUGMENTATION, self.seed, epoch), order[: self.plan.samples]
+
+
+def fixed_draws(available: int, samples: int, batch_size: int, world: World) -> list[Draw]:
+    """This rank's batches for validation: the same for every epoch and seed, and none twice."""
+    order = _fixed_choice(available, samples).tolist()
+    starts = range(0, samples, batch_size)[world.rank :: world.size]
+    return [Draw((FIXED,), order[start : start + batch_size]) for start in starts]
+
+
+def _fixed_choice(available: int, samples: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(FIXED).permutation(available)[:samples])
 
 
 @dataclass
 class _Batches(Dataset[Any]):
     samples: Samples
     collate: Callable[[list[Any]], Any]
-    seed: int | None
 
-    def __getitem__(self, draw: Draw) -> Any:
-        epoch, indices = draw
-        # Validation is the same at every epoch and for every seed, so that its losses compare.
-        stream = [VALIDATION] if self.seed is None else [AUGMENTATION, self.seed, epoch]
-        return self.collate(
-            [self.samples.sample(n, np.random.default_rng([*stream, n])) for n in indices]
-        )
+    def __getitem__(self, draw: Draw) -> tuple[Any, bool]:
+        rngs = (np.random.default_rng([*draw.stream, index]) for index in draw.indices)
+        return self.collate(list(map(self.samples.sample, draw.indices, rngs))), draw.counts
 
 
 def loader(
-    samples: Samples,
-    collate: Callable[[list[Any]], Any],
-    batch_size: int,
-    seed: int | None,
-    workers: int,
+    samples: Samples, collate: Callable[[list[Any]], Any], draws: Iterable[Draw], workers: int
 ) -> DataLoader[Any]:
-    """Batches for training, or for validation if there is no seed."""
+    """Pairs of a batch and whether it counts."""
+    batches = _Batches(samples, collate)
     return DataLoader(
-        _Batches(samples, collate, seed),
-        sampler=BatchOrder(len(samples), batch_size, seed),
-        batch_size=None,
-        num_workers=workers,
-        persistent_workers=workers > 0,
+        batches, None, sampler=draws, num_workers=workers, worker_init_fn=ignore_stops
     )
 
 
-def dropout_seed(seed: int, step: int, rank: int) -> int:
-    return int(np.random.SeedSequence([DROPOUT, seed, step, rank]).generate_state(1)[0])
+def dropout_seed(seed: int, batch: int, rank: int) -> int:
+    return int(np.random.SeedSequence([DROPOUT, seed, batch, rank]).generate_state(1)[0])

@@ -27,6 +27,9 @@ class Ratio:
         return float(above / below) if below else None
 
 
+LOSS = Ratio({"loss_sum": 1}, {"loss_count": 1}, "lower")
+
+
 class Evaluation(Protocol):
     """A model's test, on units that are independent of one another."""
 

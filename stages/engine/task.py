@@ -4,16 +4,14 @@ import importlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
+from typing import Any, ClassVar, Literal, Protocol
 
 import numpy as np
 from torch import Tensor, nn
 
 from stages.console import UserError
+from stages.engine.scores import Counts, Evaluation, Ratio
 from stages.params import Section
-
-if TYPE_CHECKING:
-    from stages.engine.scores import Evaluation
 
 PACKAGE = Path(__file__).parents[1]
 
@@ -38,9 +36,9 @@ class Request:
 class Task(Protocol):
     """The engine owns the order of samples, seeds, precision, devices, stopping and logging.
 
-    It calls `calibrate`, `evaluation` and `predict` with the model on its device, in evaluation
-    mode and at the precision it was trained in. Import what only the last two need inside them, so
-    that editing it does not retrain.
+    It calls `validate`, `calibrate`, `evaluation` and `predict` with the model on its device, in
+    evaluation mode and at the precision it was trained in. Import what only the last two need
+    inside them, so that editing it does not retrain.
     """
 
     Settings: ClassVar[type[Section]]
@@ -49,6 +47,10 @@ class Task(Protocol):
     sources: ClassVar[Sequence[str]]
     """The files below stages/ that give the weights their meaning."""
 
+    valid_metrics: ClassVar[Mapping[str, Ratio]]
+    """What can be monitored beside `valid_loss`, from the counts that `validate` returns."""
+
+    settings: Any
     facts: dict[str, Any]
     """Plain values taken from the data, such as thresholds. The model file keeps them."""
 
@@ -63,10 +65,13 @@ class Task(Protocol):
     def loss(self, model: nn.Module, batch: Any) -> tuple[Tensor, float]:
         """A sum and what it is to be divided by, so that batches of any size add up."""
 
+    def validate(self, model: nn.Module, batch: Any) -> Counts:
+        """The loss as `loss_sum` and `loss_count`, and the counts for `valid_metrics`."""
+
     def calibrate(self, model: nn.Module) -> None:
         """Add to `facts` what is chosen on validation data once the weights are final."""
 
-    def evaluation(self, model: nn.Module) -> "Evaluation": ...
+    def evaluation(self, model: nn.Module) -> Evaluation: ...
 
     def predict(self, model: nn.Module, request: Request) -> None: ...
 

@@ -16,7 +16,7 @@ from stages.xpoint.features import noisy_field
 from stages.xpoint.frame import Array
 from stages.xpoint.labelled import Labelled, LabelledSplit
 from stages.xpoint.losses import LOSSES
-from stages.xpoint.matching import f1, tally, tally_by_threshold
+from stages.xpoint.matching import f1, named, tally, tally_by_threshold
 from stages.xpoint.points import Labels
 from stages.xpoint.settings import Model
 from stages.xpoint.targets import target
@@ -70,7 +70,7 @@ class XPointEvaluation(Evaluation):
             points = found.points(self.threshold)
             baseline = scoring.smoothed_finder(bx, by, grid, self.smoothing if prefix else 0)
             counts |= scoring.point_counts(prefix, points, true, grid, radius)
-            counts |= scoring.named(f"{prefix}finder_", tally(baseline, true, grid, radius))
+            counts |= named(f"{prefix}finder_", tally(baseline, true, grid, radius))
             curve = tally_by_threshold(found.candidates, found.scores, true, grid, radius)
             counts[f"{prefix}curve"] = curve
             if not prefix:

@@ -8,6 +8,7 @@ from scipy.spatial import KDTree
 
 from stages.xpoint.frame import Array, Grid
 
+OUTCOMES = ("hits", "false_alarms", "misses")
 RADIUS = 5.0  # cells
 THRESHOLDS = np.arange(2, 99, 2) / 100
 STEPS_PER_RADIUS = 1000  # the solver is only sure to end on whole numbers
@@ -32,6 +33,10 @@ def tally(found: Array, true: Array, grid: Grid, radius: float) -> NDArray[np.in
     """Hits, false alarms and misses."""
     hits = len(match(found, true, grid, radius))
     return np.array([hits, len(found) - hits, len(true) - hits])
+
+
+def named(prefix: str, tally: NDArray[np.int_]) -> dict[str, int]:
+    return {prefix + outcome: int(count) for outcome, count in zip(OUTCOMES, tally, strict=True)}
 
 
 def tally_by_threshold(

@@ -9,9 +9,8 @@ from stages.engine.scores import Counts
 from stages.formats.tables import save_table
 from stages.xpoint.drawing import colour_range, draw_field, field_figure, frame_title, mark, save
 from stages.xpoint.frame import Array, Frame
-from stages.xpoint.matching import THRESHOLDS, match
+from stages.xpoint.matching import OUTCOMES, THRESHOLDS, match
 from stages.xpoint.physics import current
-from stages.xpoint.scoring import OUTCOMES
 
 
 def outcomes(

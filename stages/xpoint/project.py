@@ -21,7 +21,7 @@ SECTIONS: dict[str, type[Section]] = {
     "model": Model,
     "evaluate": Evaluate,
 }
-PATH_PARAMETERS = ("convert.source", "label.points")
+PATH_PARAMETERS = ("convert.source", "label.points", "train.init_from")
 
 
 def check_data(sections: Mapping[str, Any]) -> None:

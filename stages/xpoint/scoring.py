@@ -1,20 +1,18 @@
 """What is counted on a test frame, and how the counts make the metrics."""
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 from scipy.ndimage import gaussian_filter
 
-from stages.engine.scores import Counts, Ratio
+from stages.engine.scores import LOSS, Counts, Ratio
 from stages.params import Section
 from stages.xpoint.finder import find_nulls
 from stages.xpoint.frame import Array, Grid
-from stages.xpoint.matching import RADIUS, match
+from stages.xpoint.matching import RADIUS, match, named
 from stages.xpoint.targets import masks
 
 MASK_SIZE = 9
 SMOOTHINGS = (0, 0.5, 0.75, 1, 1.25, 1.5, 1.75, 2, 2.5, 3, 4, 5, 6, 8, 11, 16)  # sigma, in cells
-OUTCOMES = ("hits", "false_alarms", "misses")
 
 
 class Evaluate(Section):
@@ -44,13 +42,9 @@ METRICS = {
     **_point_metrics("", ""),
     "pixel_f1": _share("pixel_", 2, "false_alarms", "misses"),
     "iou": _share("pixel_", 1, "false_alarms", "misses"),
-    "loss": Ratio({"loss_sum": 1}, {"loss_count": 1}, "lower"),
+    "loss": LOSS,
     **_point_metrics("noisy.", "noisy_"),
 }
-
-
-def named(prefix: str, tally: NDArray[np.int_]) -> Counts:
-    return {prefix + outcome: int(count) for outcome, count in zip(OUTCOMES, tally, strict=True)}
 
 
 def point_counts(prefix: str, found: Array, true: Array, grid: Grid, radius: float) -> Counts:

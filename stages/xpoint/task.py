@@ -1,12 +1,14 @@
 """The X-point task: a U-Net that marks X-points, learned from clean and noisy patches."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from stages.engine.scores import Counts, Evaluation, Ratio
 from stages.engine.task import Request
 from stages.xpoint.augment import SYMMETRIES, noise_level, transformed, with_noise
 from stages.xpoint.detect import detect
@@ -14,15 +16,15 @@ from stages.xpoint.features import noisy_field
 from stages.xpoint.frame import Array, Grid
 from stages.xpoint.labelled import LabelledSplit
 from stages.xpoint.losses import LOSSES
-from stages.xpoint.matching import RADIUS, THRESHOLDS, f1, tally_by_threshold
+from stages.xpoint.matching import RADIUS, THRESHOLDS, f1, named, tally, tally_by_threshold
 from stages.xpoint.patches import PatchStore
 from stages.xpoint.paths import PATCHES
 from stages.xpoint.settings import Model
-from stages.xpoint.targets import target
+from stages.xpoint.targets import peaks, target
 from stages.xpoint.unet import UNet
 
-if TYPE_CHECKING:
-    from stages.engine.scores import Evaluation
+VALID_THRESHOLD = 0.5
+GUTTER = 16  # cells between patches, so that no peak or match spans two
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,9 @@ class PatchSamples:
 class XPoints:
     Settings = Model
     sources = ("xpoint/features.py", "xpoint/cues.py", "xpoint/unet.py", "xpoint/targets.py")
+    valid_metrics: ClassVar = {
+        "valid_f1": Ratio({"hits": 2}, {"hits": 2, "false_alarms": 1, "misses": 1}, "higher")
+    }
 
     def __init__(self, settings: Model, facts: dict[str, Any]) -> None:
         self.settings, self.facts = settings, facts
@@ -63,6 +68,18 @@ class XPoints:
         features, targets = batch
         return LOSSES[self.settings.target](model(features), targets)
 
+    def validate(self, model: UNet, batch: list[Tensor]) -> Counts:
+        features, targets = batch
+        logits = model(features)
+        total, count = LOSSES[self.settings.target](logits, targets)
+        points = []
+        for pictures in (logits.sigmoid(), targets):  # each as one strip of patches
+            strip = pad(pictures, (0, 0, 0, GUTTER)).flatten(0, 1).cpu().numpy()
+            candidates, scores = peaks(strip, Grid(strip.shape), self.settings)
+            points.append(candidates[scores >= VALID_THRESHOLD])
+        outcomes = named("", tally(points[0], points[1], Grid(strip.shape), RADIUS))
+        return {"loss_sum": total.item(), "loss_count": count, **outcomes}
+
     def calibrate(self, model: UNet) -> None:
         """One threshold for clean and noisy fields, since `predict` is not told which it has."""
         settings, tallies = self.settings, np.zeros((2, len(THRESHOLDS), 3), dtype=int)
@@ -70,16 +87,16 @@ class XPoints:
             frame, rng = case.frame, case.rng()
             shares = 0, noise_level(settings.noise, rng)
             fields = [noisy_field(frame.bx, frame.by, share, rng) for share in shares]
-            for tally, (bx, by) in zip(tallies, fields, strict=True):
+            for row, (bx, by) in zip(tallies, fields, strict=True):
                 found = detect(model, settings, bx, by, frame.grid)
-                tally += tally_by_threshold(
+                row += tally_by_threshold(
                     found.candidates, found.scores, case.points, frame.grid, RADIUS
                 )
         quality = np.dot([1 - settings.noisy_share, settings.noisy_share], f1(tallies))
         best = THRESHOLDS[quality == quality.max()]
         self.facts["threshold"] = float(best[len(best) // 2])
 
-    def evaluation(self, model: UNet) -> "Evaluation":
+    def evaluation(self, model: UNet) -> Evaluation:
         from stages.xpoint.evaluation import XPointEvaluation
 
         return XPointEvaluation(model, self.settings, self.facts["threshold"])

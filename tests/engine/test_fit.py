@@ -1,18 +1,36 @@
-"""The trainer, on a toy task whose answer is known."""
+"""Each control's effect, in this process, on a line whose slopes are known."""
+
+import math
+import os
+import shutil
+import signal
+import time
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
+from stages import params
 from stages.console import UserError
+from stages.engine.checkpoints import Checkpoints
+from stages.engine.devices import choose_devices
 from stages.engine.fit import fit
+from stages.engine.lr_find import find_rate
 from stages.engine.model_file import weights_sha256
 from stages.engine.options import Train
+from stages.engine.run import Run
 from stages.engine.runtime import Runtime
-from stages.engine.sampling import loader
+from stages.engine.scores import Ratio
+from stages.engine.world import World
 
 SLOPES = np.array([2.0, -1.0], dtype=np.float32)
+STEPS_PER_EPOCH = 7
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
 class Line:
@@ -27,10 +45,14 @@ class Line:
         return x, x @ self.slopes, index
 
 
-class Toy:
-    def __init__(self, valid_slopes=SLOPES, dropout=0.0, scale=1.0):
-        self.valid_slopes, self.dropout, self.scale = valid_slopes, dropout, scale
-        self.dtypes, self.weights = set(), []
+class Fitting:
+    """`each_step` is called with the number of the batch, and may return a factor for its loss."""
+
+    valid_metrics = {"valid_slope": Ratio({"slope": 1}, {"batches": 1}, "higher")}  # noqa: RUF012
+
+    def __init__(self, valid_slopes=SLOPES, layers=(), each_step=lambda _: None):
+        self.valid_slopes, self.layers, self.each_step = valid_slopes, layers, each_step
+        self.dtypes, self.weights, self.batches, self.validated = set(), [], [], []
 
     def dataset(self, split):
         return Line(50, SLOPES) if split == "train" else Line(21, self.valid_slopes)
@@ -41,104 +63,320 @@ class Toy:
     def build_model(self):
         line = nn.Linear(2, 1, bias=False)
         nn.init.zeros_(line.weight)
-        return nn.Sequential(nn.Dropout(self.dropout), line)
+        return nn.Sequential(*self.layers, line)
 
     def loss(self, model, batch):
-        x, y, _ = batch
-        predicted = model(x)[:, 0]
+        self.batches.append(batch)
+        self.weights.append(slopes(model))
+        factor = self.each_step(len(self.batches))
+        predicted = model(batch[0] * (math.nan if factor is math.nan else 1))[:, 0]
         self.dtypes.add(predicted.dtype)
-        if model.training:
-            self.weights.append(slopes(model))
-        return self.scale * (predicted.float() - y).square().sum(), len(y)
+        return (factor or 1) * (predicted.float() - batch[1]).square().sum(), len(predicted)
+
+    def validate(self, model, batch):
+        self.validated.append(batch)
+        total = (model(batch[0])[:, 0].float() - batch[1]).square().sum().item()
+        return {
+            "loss_sum": total,
+            "loss_count": len(batch[1]),
+            "slope": float(slopes(model)[0]),
+            "batches": 1,
+        }
 
 
 def slopes(model):
-    return model[1].weight.detach().cpu().numpy()[0].copy()
+    return list(model.parameters())[-1].detach().cpu().numpy()[0].copy()
 
 
-def train(task, dtype="float32", seed=0, workers=0, accelerator="cpu", **options):
-    options = Train(**{"batch_size": 8, "lr": 0.1, "max_epochs": 20, **options})
-    return fit(task, options, dtype, Runtime(accelerator=accelerator, workers=workers), seed)
+def prepare(task=None, dtype="float32", seed=0, runtime=None, **options):
+    options = params.check(Train, {"batch_size": 8, "lr": 0.1, "max_epochs": 20, **options})
+    runtime = Runtime(**{"accelerator": "cpu", **(runtime or {})})
+    return Run("line", task or Fitting(), options, runtime, dtype, seed), World(
+        choose_devices(runtime)[:1]
+    )
+
+
+def train(task=None, saved=None, **options):
+    return fit(*prepare(task, **options), saved)
+
+
+def column(fitted, name, curve="epochs"):
+    return [row[name] for row in getattr(fitted.record, curve)]
+
+
+def interrupt_at(batch):
+    return lambda number: os.kill(os.getpid(), signal.SIGTERM) if number == batch else None
 
 
 @pytest.mark.parametrize("accelerator", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
 def test_it_learns_the_line_in_the_dtype_asked_for(dtype, accelerator):
-    task = Toy()
-    fitted = train(task, dtype, accelerator=accelerator)
+    task = Fitting()
+    fitted = train(task, dtype=dtype, runtime={"accelerator": accelerator})
     np.testing.assert_allclose(slopes(fitted.model), SLOPES, atol=0.05)
     assert task.dtypes == {getattr(torch, dtype)}
 
 
 def test_float16_has_a_scaler_that_skips_overflows_and_saves_tiny_gradients():
-    large = Toy(scale=100)
-    train(large, "float16")
+    large = Fitting(each_step=lambda _: 100)
+    train(large, dtype="float16")
     assert not large.weights[2].any()
     assert np.isfinite(large.weights).all()
-    assert slopes(train(Toy(scale=1e-8), "float16").model)[0] > 1
+    assert slopes(train(Fitting(each_step=lambda _: 1e-8), dtype="float16").model)[0] > 1
 
 
 def test_the_weights_depend_on_the_seed_and_not_on_the_workers():
     first, with_workers, reseeded = (
-        weights_sha256(train(Toy(dropout=0.2), max_epochs=3, **options).model)
-        for options in ({}, {"workers": 2}, {"seed": 1})
+        weights_sha256(train(Fitting(layers=[nn.Dropout(0.2)]), max_epochs=3, **options).model)
+        for options in ({}, {"runtime": {"workers": 2}}, {"seed": 1})
     )
     assert first == with_workers != reseeded
 
 
 def test_an_epoch_has_every_sample_once_augmented_whatever_the_batch_size():
-    def epoch(number, batch_size):
-        batches = loader(Line(50, SLOPES), Toy().collate, batch_size, seed=3, workers=0)
-        batches.sampler.set_epoch(number)
-        x, _, order = map(torch.cat, zip(*batches, strict=True))
-        return order.tolist(), x[order.argsort()].tolist()
+    def epochs(batch_size):
+        train(task := Fitting(), batch_size=batch_size, max_epochs=2)
+        assert len(task.batches[0][0]) == batch_size
+        x, _, order = map(torch.cat, zip(*task.batches, strict=True))
+        return order.reshape(2, 50), x.reshape(2, 50, 2)
 
-    assert sorted(epoch(0, 8)[0]) == list(range(50))
-    assert epoch(1, 8) == epoch(1, 7)
-    assert all(a != b for a, b in zip(epoch(0, 8), epoch(1, 8), strict=True))
+    order, x = epochs(8)
+    assert order.sort().values.tolist() == [list(range(50))] * 2
+    assert not torch.equal(*order)
+    assert not torch.equal(x[0, order[0].argsort()], x[1, order[1].argsort()])
+    assert all(map(torch.equal, epochs(7), (order, x)))
 
 
-def test_valid_loss_is_a_mean_over_samples_not_over_batches():
-    fitted = train(Toy(), max_steps=3)
-    x, y, _ = next(iter(loader(Line(21, SLOPES), Toy().collate, 21, seed=None, workers=0)))
+def test_max_steps_ends_on_a_validation_whose_loss_is_a_mean_over_samples():
+    fitted = train(task := Fitting(), max_steps=3)
+    x, y, indices = map(torch.cat, zip(*task.validated, strict=True))
+    assert indices.tolist() == list(range(21))
     expected = np.mean((x.numpy() @ slopes(fitted.model) - y.numpy()) ** 2)
-    assert [(e.step, e.valid_loss) for e in fitted.history] == [(3, pytest.approx(expected))]
+    assert (column(fitted, "step"), column(fitted, "valid_loss")) == (
+        [3],
+        [pytest.approx(expected)],
+    )
+
+
+def test_validation_comes_every_n_epochs_and_at_the_end():
+    assert column(train(max_epochs=7, check_val_every_n_epoch=3), "epoch") == [3, 6, 7]
 
 
 @pytest.mark.parametrize("load_best", [True, False])
 def test_it_stops_early_and_keeps_the_best_weights(load_best):
     # Validation wants smaller slopes, so it improves and then gets worse.
-    task = Toy(valid_slopes=SLOPES / 3)
+    task = Fitting(valid_slopes=SLOPES / 3)
     fitted = train(task, lr=0.03, warmup=0, early_stopping_patience=2, load_best=load_best)
-    best = min(fitted.history, key=lambda epoch: epoch.valid_loss)
-    assert len(fitted.history) == best.epoch + 2 < 20
-    assert np.array_equal(slopes(fitted.model), task.weights[best.step]) == load_best
+    best = min(fitted.record.epochs, key=lambda row: row["valid_loss"])
+    assert len(fitted.record.epochs) == best["epoch"] + 2 < 20
+    assert np.array_equal(slopes(fitted.model), task.weights[best["step"]]) == load_best
 
 
-def test_early_stopping_can_be_off_or_demanding():
-    assert len(train(Toy(valid_slopes=-SLOPES), early_stopping=None).history) == 20
-    assert len(train(Toy(), early_stopping_min_delta=99, early_stopping_patience=1).history) == 2
+@pytest.mark.parametrize(
+    ("options", "epochs"),
+    [
+        ({}, 4),
+        ({"min_epochs": 6}, 6),
+        ({"early_stopping": None}, 8),
+        ({"early_stopping_mode": "max"}, 8),
+        ({"early_stopping": "valid_slope"}, 8),
+        ({"early_stopping": "valid_slope", "early_stopping_min_delta": 9}, 4),
+    ],
+)
+def test_what_stops_a_run_whose_valid_loss_only_rises(options, epochs):
+    fitted = train(Fitting(valid_slopes=-SLOPES), lr=0.01, max_epochs=8, **options)
+    assert column(fitted, "epoch")[-1] == epochs
+
+
+@pytest.mark.parametrize(
+    ("options", "ranked", "kept"),
+    [
+        ({}, [1], 1),
+        ({"checkpoints_save_top_k": 3}, [1, 2, 3], 1),
+        ({"checkpoints_mode": "max"}, [4], 4),
+        ({"checkpoints": "valid_slope", "checkpoints_save_top_k": 2}, [4, 3], 4),
+        ({"checkpoints": None}, [], 4),
+    ],
+)
+def test_which_epochs_are_ranked_best(options, ranked, kept):
+    fitted = train(Fitting(valid_slopes=-SLOPES), lr=0.01, **options)
+    assert ([row["epoch"] for row, _ in fitted.record.best], fitted.kept["epoch"]) == (ranked, kept)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"early_stopping": "valid_los"}, "choose from valid_loss, valid_slope"),
+        ({"checkpoints": "f1"}, r"train\.checkpoints cannot be 'f1': choose from valid_loss"),
+        ({"trainer_kwargs": {"max_epochs": 3}}, r"clashes with train\.max_epochs"),
+        ({"trainer_kwargs": {"precision": 16}}, r"clashes with amp\.dtype"),
+        ({"trainer_kwargs": {"detect_anomoly": True}}, "did you mean detect_anomaly"),
+        ({"trainer_kwargs": {"gradient_clip_algorithm": "x"}}, r"train\.trainer_kwargs: "),
+        ({"min_epochs": 30}, "exceeds max_epochs"),
+        ({"max_time": "soon"}, "HH:MM:SS"),
+    ],
+)
+def test_a_bad_control_fails_before_training(options, message):
+    task = Fitting()
+    with pytest.raises(UserError, match=message):
+        train(task, **options)
+    assert not task.batches
 
 
 @pytest.mark.parametrize("schedule", ["cosine", "constant"])
 def test_the_rate_warms_up_and_follows_its_schedule(schedule):
-    history = train(
-        Toy(), batch_size=50, warmup=0.2, schedule=schedule, early_stopping=None
-    ).history
+    task = Fitting()
+    fitted = train(task, batch_size=50, warmup=0.2, schedule=schedule, early_stopping=None)
     falling = (1 + np.cos(np.linspace(0, np.pi, 17)[:-1])) / 2
     shares = [0.2, 0.4, 0.6, 0.8, *(falling if schedule == "cosine" else np.ones(16))]
-    np.testing.assert_allclose([epoch.lr for epoch in history], 0.1 * np.array(shares))
+    np.testing.assert_allclose(column(fitted, "lr"), 0.1 * np.array(shares))
+    assert task.weights[1][0] == pytest.approx(0.02)  # Adam's first step is as long as its rate
 
 
 def test_weight_decay_shrinks_the_weights():
-    assert slopes(train(Toy(), weight_decay=2, load_best=False).model)[0] < 0.6
+    assert slopes(train(weight_decay=2, load_best=False).model)[0] < 0.6
 
 
 def test_clipping_bounds_the_gradient():
     # Adam ignores a gradient's size until it falls below Adam's epsilon.
-    assert abs(slopes(train(Toy(), gradient_clip_val=1e-12).model)).max() < 0.01
+    assert abs(slopes(train(gradient_clip_val=1e-12).model)).max() < 0.01
 
 
-def test_a_run_that_only_diverges_is_an_error():
-    with pytest.raises(UserError, match=r"diverged.*lower train\.lr"):
-        train(Toy(scale=np.nan))
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_the_logged_norm_is_the_gradients_before_clipping(order, dtype):
+    task = Fitting(each_step=lambda _: 0.01)
+    fitted = train(task, dtype=dtype, track_grad_norm=order, gradient_clip_val=1e-6, max_steps=2)
+    x, y, _ = task.batches[0]
+    expected = np.linalg.norm(-0.02 * y @ x / len(y), order)
+    assert column(fitted, "grad_norm", "steps")[0] == pytest.approx(expected, rel=0.01)
+    assert np.isnan(column(train(max_steps=2), "grad_norm", "steps")).all()
+
+
+def test_deterministic_is_in_force_while_training():
+    seen = []
+    task = Fitting(each_step=lambda _: seen.append(torch.are_deterministic_algorithms_enabled()))
+    for deterministic in (True, False):
+        train(task, deterministic=deterministic, max_steps=1)
+    assert seen == [True, False]
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
+@pytest.mark.filterwarnings("ignore:.*script_method:DeprecationWarning")
+def test_compile_trains_through_the_compiler():
+    class Doubled(nn.Module):
+        def forward(self, x):
+            return x * (2 if torch.compiler.is_compiling() else 1)
+
+    fitted = train(
+        Fitting(layers=[Doubled()]),
+        compile=True,
+        batch_size=10,
+        early_stopping=None,
+        load_best=False,
+    )
+    np.testing.assert_allclose(slopes(fitted.model), SLOPES / 2, atol=0.05)
+    assert list(fitted.model.state_dict()) == ["1.weight"]
+
+
+@pytest.mark.parametrize("profiler", ["simple", "advanced", "pytorch"])
+def test_a_profiler_writes_its_report(tmp_path, profiler):
+    train(profiler=profiler, max_steps=8)
+    report = (tmp_path / f"profiles/fit-{profiler}.txt").read_text()
+    assert ("Self CPU" if profiler == "pytorch" else "training_step") in report
+
+
+def test_fast_dev_run_takes_one_batch_of_each():
+    train(task := Fitting(), fast_dev_run=True)
+    assert (len(task.batches), len(task.validated)) == (1, 1)
+
+
+@pytest.mark.parametrize("amount", [2, 0.3])
+def test_overfit_batches_trains_and_validates_on_the_same_few(amount):
+    train(task := Fitting(), overfit_batches=amount, max_epochs=3)
+    inputs = [batch[0].tolist() for batch in task.batches]
+    assert inputs == inputs[:2] * 3 == [batch[0].tolist() for batch in task.validated]
+
+
+def test_trainer_kwargs_reach_lightning_and_limit_the_batches():
+    seen = []
+    task = Fitting(each_step=lambda _: seen.append(torch.is_anomaly_enabled()))
+    kwargs = {"detect_anomaly": True, "limit_train_batches": 2, "limit_val_batches": 1}
+    train(task, max_epochs=3, trainer_kwargs=kwargs)
+    assert (seen, len(task.validated)) == ([True] * 6, 3)
+
+
+def test_the_found_rate_learns_where_a_bad_one_does_not():
+    suggestion = find_rate(*prepare()).suggestion
+    assert 0.01 < suggestion < 1
+    assert train(lr=1e-6).kept["valid_loss"] > 1
+    found = train(lr=1e-6, auto_lr_find=True)
+    assert found.kept["valid_loss"] < 0.1
+    assert weights_sha256(found.model) == weights_sha256(train(lr=suggestion).model)
+
+
+def test_one_bad_batch_leaves_no_trace():
+    task = Fitting(layers=[nn.BatchNorm1d(2)], each_step=lambda n: math.nan if n == 5 else None)
+    fitted = train(task, max_epochs=2)
+    assert np.array_equal(task.weights[4], task.weights[5])
+    assert np.isfinite(column(fitted, "valid_loss") + column(fitted, "train_loss")).all()
+
+
+def test_a_loss_that_stays_nan_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path):
+    task = Fitting(each_step=lambda number: math.nan if number > 10 else None)
+    with pytest.raises(UserError, match=r"not been finite since step 11\. Lower train\.lr"):
+        train(
+            task, Checkpoints(tmp_path), runtime={"checkpoint_seconds": 1e-9}, early_stopping=None
+        )
+    assert Checkpoints(tmp_path).latest()["record"]["step"] == 10
+
+
+@pytest.mark.parametrize("options", [{"max_steps": 12}, {"early_stopping_patience": 1}])
+def test_a_run_that_ends_while_its_loss_is_nan_is_an_error(options):
+    with pytest.raises(UserError, match="diverged"):
+        train(Fitting(each_step=lambda number: math.nan if number > 7 else None), **options)
+
+
+def test_max_time_counts_across_resumes_and_finishes_the_run(tmp_path):
+    def slowly(number):
+        time.sleep(0.1)
+        interrupt_at(3)(number)
+
+    with pytest.raises(SystemExit):
+        train(Fitting(each_step=slowly), Checkpoints(tmp_path), max_time=999)
+    spent = Checkpoints(tmp_path).latest()["record"]["seconds"]
+    fitted = train(Fitting(), Checkpoints(tmp_path), max_time=spent)
+    assert spent >= 0.3
+    assert column(fitted, "step") == [4]
+
+
+def test_a_damaged_checkpoint_falls_back_and_progress_starts_at_its_step(
+    tmp_path, capsys, monkeypatch
+):
+    with pytest.raises(SystemExit):
+        train(
+            Fitting(each_step=interrupt_at(17)),
+            Checkpoints(tmp_path),
+            runtime={"checkpoint_seconds": 1e-9},
+        )
+    _, newest = sorted(tmp_path.glob("*.ckpt"))
+    data = newest.read_bytes()
+    weights = Checkpoints(tmp_path).latest()["weights"]["0.weight"].numpy().tobytes()
+    newest.write_bytes(data.replace(weights, bytes(len(weights))))
+
+    monkeypatch.setattr("stages.console.SECONDS_BETWEEN_LINES", 0)
+    resumed = train(Fitting(), Checkpoints(tmp_path))
+    warning, announcement, first_line, *lines = capsys.readouterr().err.splitlines()[1:]
+    assert "step_000000017.ckpt: is damaged" in warning
+    assert "resuming from step 16" in announcement
+    assert " 16/140 " in first_line
+    assert all(part in lines[0] for part in ("<", "step/s", "loss="))
+    assert weights_sha256(resumed.model) == weights_sha256(train().model)
+
+
+def test_a_run_that_had_stopped_early_trains_no_more_when_resumed(tmp_path):
+    first = train(Fitting(valid_slopes=-SLOPES), Checkpoints(tmp_path))
+    again = train(task := Fitting(valid_slopes=-SLOPES), Checkpoints(tmp_path))
+    assert not task.batches
+    assert again.resumed_from_step == 4 * STEPS_PER_EPOCH
+    assert weights_sha256(again.model) == weights_sha256(first.model)

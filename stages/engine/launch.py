@@ -1,0 +1,121 @@
+"""Starting a stage's ranks. However they start, each finds its place in torchrun's variables."""
+
+import os
+import shlex
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from stages.console import UserError
+from stages.engine.devices import choose_devices
+from stages.engine.runtime import Runtime
+from stages.engine.signals import POLL_SECONDS, dvc_process, handling_stops, stop_with
+from stages.engine.world import LOST_PEER, RENDEZVOUS, World, joined
+
+STARTER = "STAGEWISE_STARTER"  # host:pid of the stage process that started this one
+GRACE_SECONDS = 60  # for the other ranks to finish a checkpoint once one has failed
+
+
+def on_every_rank(module: str, runtime: Runtime, work: Callable[[World], None]) -> None:
+    """Do `work` if this process is a rank, and otherwise start `module` again as the ranks."""
+    _stop_with_starter()
+    started = STARTER in os.environ
+    # Under dvc, a step that this stage did not start is an interactive shell.
+    if started or "DVC_STAGE" not in os.environ:
+        _adopt_slurm_step()
+    command = [sys.executable, "-m", module]
+    is_rank = "RANK" in os.environ and "WORLD_SIZE" in os.environ
+    if runtime.launcher and not started and not is_rank:
+        _supervise([*_launcher(runtime.launcher), *command], [{}])
+    elif not is_rank and runtime.num_nodes > 1:
+        raise UserError(
+            f"params.yaml: runtime.num_nodes is {runtime.num_nodes}, and nothing started the other "
+            "nodes; set runtime.launcher, such as srun"
+        )
+    elif not is_rank and (count := len(choose_devices(runtime))) > 1:
+        with tempfile.TemporaryDirectory() as folder:
+            _supervise(command, [_local_rank(rank, count, Path(folder)) for rank in range(count)])
+    else:
+        with joined(runtime) as world:
+            work(world)
+
+
+def _stop_with_starter() -> None:
+    host, _, pid = os.environ.get(STARTER, "").rpartition(":")
+    if host == socket.gethostname():  # ranks on other hosts hear of it from these
+        stop_with(int(pid))
+    elif not host and (dvc := dvc_process()):
+        stop_with(dvc)
+
+
+def _launcher(text: str) -> list[str]:
+    try:
+        program, *arguments = shlex.split(os.path.expandvars(text))
+    except ValueError as error:
+        raise UserError(f"params.yaml: runtime.launcher cannot be {text!r}: {error}") from None
+    return [program, *arguments, *(["--no-python"] if Path(program).name == "torchrun" else [])]
+
+
+def _local_rank(rank: int, count: int, folder: Path) -> dict[str, str]:
+    return {
+        "RANK": str(rank),
+        "LOCAL_RANK": str(rank),
+        "WORLD_SIZE": str(count),
+        "LOCAL_WORLD_SIZE": str(count),
+        RENDEZVOUS: (folder / "rendezvous").as_uri(),  # a file, so that no port can be taken
+        "GLOO_SOCKET_IFNAME": socket.if_indextoname(1),  # loopback
+    }
+
+
+def _adopt_slurm_step() -> None:
+    """A batch script has SLURM's variables too, but only a task of srun has those of a step."""
+    tasks = int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
+    if tasks == 1 or "RANK" in os.environ:
+        return
+    from lightning.fabric.plugins.environments.slurm import SLURMEnvironment
+
+    slurm = SLURMEnvironment(auto_requeue=False)
+    os.environ.update(
+        RANK=os.environ["SLURM_PROCID"],
+        LOCAL_RANK=os.environ["SLURM_LOCALID"],
+        WORLD_SIZE=str(tasks),
+        LOCAL_WORLD_SIZE=str(-(-tasks // int(os.environ["SLURM_STEP_NUM_NODES"]))),
+        MASTER_ADDR=slurm.main_address,
+        MASTER_PORT=str(slurm.main_port),
+    )
+
+
+def _supervise(command: Sequence[str], environments: Sequence[dict[str, str]]) -> None:
+    """Run a process per environment, pass signals on, and outlive them all."""
+    shared = {**os.environ, STARTER: f"{socket.gethostname()}:{os.getpid()}"}
+    children: list[subprocess.Popen[bytes]] = []
+
+    def pass_on(number: int) -> None:
+        for child in children:
+            child.send_signal(number)
+
+    try:
+        with handling_stops(pass_on):
+            for own in environments:
+                children.append(subprocess.Popen(command, env=shared | own))
+            deadline = None
+            while None in (codes := [child.poll() for child in children]):
+                if any(codes) and deadline is None:
+                    deadline = time.monotonic() + GRACE_SECONDS
+                    for child in children:
+                        child.terminate()
+                if deadline and time.monotonic() > deadline:
+                    break
+                time.sleep(POLL_SECONDS / 5)
+    finally:
+        for child in children:
+            child.kill()
+            child.wait()
+    # The rank that failed first matters, not those that lost it or were stopped for it.
+    failures = sorted(filter(None, codes), key=lambda code: (code == LOST_PEER, abs(code)))
+    if failures:
+        raise SystemExit(failures[0] if failures[0] > 0 else 128 - failures[0])

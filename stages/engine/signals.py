@@ -1,0 +1,53 @@
+"""Being told to stop: by a signal, or by the death of the process that started this one."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import psutil
+
+STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
+POLL_SECONDS = 0.25
+
+
+@contextmanager
+def handling_stops(handler: Callable[[int], object]) -> Iterator[None]:
+    before = {stop: signal.signal(stop, lambda number, _: handler(number)) for stop in STOPS}
+    try:
+        yield
+    finally:
+        for stop, previous in before.items():
+            signal.signal(stop, previous)
+
+
+def ignore_stops(_worker: int) -> None:
+    """A loader's workers must outlast a signal to their group, until their rank has saved."""
+    for stop in STOPS:
+        signal.signal(stop, signal.SIG_IGN)
+
+
+def dvc_process() -> int | None:
+    """The dvc that runs this stage, if one does. It may have put a shell in between."""
+    if "DVC_STAGE" not in os.environ:
+        return None
+    with suppress(psutil.Error):
+        for ancestor in psutil.Process().parents():
+            if not ancestor.name().endswith("sh"):
+                return int(ancestor.pid)
+    return None
+
+
+def stop_with(pid: int) -> None:
+    """Get SIGTERM when that process ends: a killed dvc leaves its stage running."""
+
+    def watch() -> None:
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(pid)
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(POLL_SECONDS)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,139 @@
+"""Lightning's Trainer, set up for a run.
+
+It sees the run's remaining steps as one long epoch. Epochs, validation and stopping are counted in
+the `Record` instead, because Lightning's own counters do not resume to the same weights.
+"""
+
+import inspect
+import logging
+import signal
+import warnings
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.fabric.plugins.environments.lightning import LightningEnvironment
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.fabric.utilities.warnings import PossibleUserWarning
+from lightning.pytorch import Callback, LightningModule, Trainer, profilers
+from lightning.pytorch.plugins import MixedPrecision
+from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch.utilities.exceptions import SIGTERMException
+from torch.utils.data import DataLoader
+
+from stages.console import UserError
+from stages.engine.options import Train
+from stages.engine.precision import computing
+from stages.engine.world import World
+from stages.params import suggest
+
+PROFILES = Path("profiles")
+PROFILERS = {
+    "simple": profilers.SimpleProfiler,
+    "advanced": profilers.AdvancedProfiler,
+    "pytorch": profilers.PyTorchProfiler,
+}
+IN_THE_PLAN = ("limit_train_batches", "limit_val_batches")
+SET_ELSEWHERE = {
+    **{name: f"train.{name}" for name in Train.model_fields},
+    **{name: f"runtime.{name}" for name in ("accelerator", "devices", "num_nodes")},
+    "strategy": "runtime.devices",
+    "use_distributed_sampler": "runtime.devices",
+    "precision": "amp.dtype",
+    "plugins": "amp.dtype",
+    "min_steps": "train.min_epochs",
+    "val_check_interval": "train.check_val_every_n_epoch",
+    "num_sanity_val_steps": "train.fast_dev_run",
+    "callbacks": "train.early_stopping",
+    "enable_checkpointing": "train.checkpoints",
+    "enable_progress_bar": "runtime.progress",
+}
+
+
+class _SixteenBits(MixedPrecision):
+    """Lightning's own `16-mixed` turns into bfloat16 on a CPU."""
+
+    def __init__(self, dtype: str, device: torch.device) -> None:
+        if dtype == "float16":
+            super().__init__("16-mixed", device.type, torch.amp.GradScaler(device.type))
+        else:
+            super().__init__("bf16-mixed", device.type)
+        self._computing = dtype, device
+
+    def forward_context(self) -> AbstractContextManager[None]:  # type: ignore[override]
+        return computing(*self._computing)
+
+
+class _AlreadyStarted(LightningEnvironment):
+    """Keeps Lightning from starting ranks, or from guessing them from a SLURM job's variables."""
+
+    def __init__(self, world: World) -> None:
+        super().__init__()
+        self._world = world
+
+    @property
+    def creates_processes_externally(self) -> bool:
+        return True
+
+    def local_rank(self) -> int:
+        return self._world.local_rank
+
+    def node_rank(self) -> int:
+        return self._world.rank // len(self._world.devices)
+
+
+def check_trainer_kwargs(options: Train) -> None:
+    known = inspect.signature(Trainer).parameters
+    for name in options.trainer_kwargs:
+        where = f"params.yaml: train.trainer_kwargs.{name}"
+        if name in SET_ELSEWHERE:
+            raise UserError(f"{where} clashes with {SET_ELSEWHERE[name]}; set that instead")
+        if name not in known:
+            raise UserError(f"{where} is no argument of Lightning's Trainer{suggest(name, known)}")
+
+
+def build_trainer(options: Train, dtype: str, world: World, callbacks: list[Callback]) -> Trainer:
+    for name in ("lightning.pytorch", "lightning.fabric"):  # their tips are not for our users
+        logging.getLogger(name).setLevel(logging.WARNING)
+    kind = world.device.type
+    if options.trainer_kwargs.get("sync_batchnorm") and kind == "cpu":
+        raise UserError("params.yaml: train.trainer_kwargs.sync_batchnorm needs GPUs")
+    precision = [] if dtype == "float32" else [_SixteenBits(dtype, world.device)]
+    profiler = options.profiler and PROFILERS[options.profiler](PROFILES, options.profiler)
+    extra = {k: v for k, v in options.trainer_kwargs.items() if k not in IN_THE_PLAN}
+    quiet: dict[str, Any] = {"logger": False, "enable_model_summary": False}
+    try:
+        return Trainer(
+            accelerator="tpu" if kind == "xla" else kind,
+            devices=len(world.devices) if kind == "cpu" else [d.index for d in world.devices],
+            num_nodes=world.nodes,
+            # Plain DDP regroups its gradients after the first step, which a resume would repeat
+            # at another step and so round differently.
+            strategy=DDPStrategy(find_unused_parameters=True) if world.size > 1 else "auto",
+            plugins=[_AlreadyStarted(world), *precision],
+            max_epochs=1,
+            accumulate_grad_batches=options.accumulate_grad_batches,
+            gradient_clip_val=options.gradient_clip_val,
+            deterministic=options.deterministic,
+            profiler=profiler,
+            callbacks=callbacks,
+            use_distributed_sampler=False,
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            **quiet | extra,
+        )
+    except (MisconfigurationException, TypeError, ValueError) as error:
+        if not extra:
+            raise
+        raise UserError(f"params.yaml: train.trainer_kwargs: {error}") from None
+
+
+def run_trainer(trainer: Trainer, training: LightningModule, batches: DataLoader[Any]) -> None:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", category=PossibleUserWarning)
+        warnings.filterwarnings("ignore", message=".*(LeafSpec|find_unused_parameters).*")
+        try:
+            trainer.fit(training.train(), batches)
+        except SIGTERMException:  # which would exit 0, and DVC would record the stage as done
+            raise SystemExit(128 + signal.SIGTERM) from None
