@@ -91,7 +91,8 @@ def _adopt_slurm_step() -> None:
 
 def _supervise(command: Sequence[str], environments: Sequence[dict[str, str]]) -> None:
     """Run a process per environment, pass signals on, and outlive them all."""
-    shared = {**os.environ, STARTER: f"{socket.gethostname()}:{os.getpid()}"}
+    hushed = {"TORCH_CPP_LOG_LEVEL": "ERROR"}  # DDP advises against a flag that exact resume needs
+    shared = {**hushed, **os.environ, STARTER: f"{socket.gethostname()}:{os.getpid()}"}
     children: list[subprocess.Popen[bytes]] = []
 
     def pass_on(number: int) -> None:

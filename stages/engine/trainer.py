@@ -132,7 +132,7 @@ def build_trainer(options: Train, dtype: str, world: World, callbacks: list[Call
 def run_trainer(trainer: Trainer, training: LightningModule, batches: DataLoader[Any]) -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", category=PossibleUserWarning)
-        warnings.filterwarnings("ignore", message=".*(LeafSpec|find_unused_parameters).*")
+        warnings.filterwarnings("ignore", message=".*LeafSpec.*")
         try:
             trainer.fit(training.train(), batches)
         except SIGTERMException:  # which would exit 0, and DVC would record the stage as done
