@@ -74,12 +74,14 @@ class ToyProject(Project):
     def checkpoints(self):
         return sorted(self.root.glob("checkpoints/*/*.ckpt"))
 
-    def processes(self):
-        """Every live process that works in this project."""
+    def processes(self, *arguments):
+        """Every live process that works in this project, and has these arguments."""
         inside = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):
-                if process.pid != os.getpid() and process.cwd().startswith(str(self.root)):
+                if process.cwd().startswith(str(self.root)) and {*arguments} <= {
+                    *process.cmdline()
+                }:
                     inside.append(process)
         return inside
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from stages.console import UserError
 from stages.engine.devices import choose_devices
 from stages.engine.runtime import Runtime
-from stages.engine.signals import POLL_SECONDS, dvc_process, handling_stops, stop_with
+from stages.engine.signals import POLL_SECONDS, handling_stops, stop_with, stop_with_dvc
 from stages.engine.world import LOST_PEER, RENDEZVOUS, World, joined
 
 STARTER = "STAGEWISE_STARTER"  # host:pid of the stage process that started this one
@@ -48,8 +48,8 @@ def _stop_with_starter() -> None:
     host, _, pid = os.environ.get(STARTER, "").rpartition(":")
     if host == socket.gethostname():  # ranks on other hosts hear of it from these
         stop_with(int(pid))
-    elif not host and (dvc := dvc_process()):
-        stop_with(dvc)
+    elif not host:
+        stop_with_dvc()
 
 
 def _launcher(text: str) -> list[str]:

@@ -29,15 +29,18 @@ def ignore_stops(_worker: int) -> None:
         signal.signal(stop, signal.SIG_IGN)
 
 
-def dvc_process() -> int | None:
-    """The dvc that runs this stage, if one does. It may have put a shell in between."""
+def stop_with_dvc() -> None:
+    """If dvc runs this stage, stop when it dies. It may have put a shell in between."""
     if "DVC_STAGE" not in os.environ:
-        return None
-    with suppress(psutil.Error):
+        return
+    launched = "RANK" in os.environ or "SLURM_STEP_ID" in os.environ  # into a session of its own
+    with suppress(psutil.Error, OSError):
         for ancestor in psutil.Process().parents():
+            if not launched and os.getsid(ancestor.pid) != os.getsid(0):
+                raise SystemExit(128 + signal.SIGTERM)  # adopted: dvc died while this was starting
             if not ancestor.name().endswith("sh"):
-                return int(ancestor.pid)
-    return None
+                stop_with(ancestor.pid)
+                return
 
 
 def stop_with(pid: int) -> None:

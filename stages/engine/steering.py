@@ -39,18 +39,17 @@ class Steering(Callback):
     _while_training: ExitStack = field(default_factory=ExitStack)
 
     def finished(self) -> bool:
+        record = self.training.record
+        over = record.out_of_time or record.step == self.plan.steps
+        return record.validated and (over or self._stalled())
+
+    def _stalled(self) -> bool:
         record, options = self.training.record, self.plan.options
-        stalled = (
-            self.stopper is not None
-            and record.step >= options.min_epochs * self.plan.steps_per_epoch
-            and self.stopper.validations_without_gain(
-                record.epochs, options.early_stopping_min_delta
-            )
-            >= options.early_stopping_patience
-        )
-        return record.validated and (
-            stalled or record.out_of_time or record.step == self.plan.steps
-        )
+        if not self.stopper or record.step < options.min_epochs * self.plan.steps_per_epoch:
+            return False
+        least_gain = options.early_stopping_min_delta
+        waited = self.stopper.validations_without_gain(record.epochs, least_gain)
+        return waited >= options.early_stopping_patience
 
     def on_train_start(self, *_args: Any) -> None:
         # Only now, so as to replace Lightning's handler, which would exit 0.
@@ -131,11 +130,8 @@ class Steering(Callback):
     def _vote(self) -> None:
         """What any rank has seen holds for all."""
         self._tick()
-        record, limit, walltime = (
-            self.training.record,
-            self.plan.options.max_time,
-            self.runtime.walltime,
-        )
+        record = self.training.record
+        limit, walltime = self.plan.options.max_time, self.runtime.walltime
         out_of_time, expired, *signals = self.training.world.sum(
             bool(limit and record.seconds >= limit),
             bool(walltime and time.time() - self._born >= walltime),

@@ -14,7 +14,7 @@ import pytest
 from stages.console import UserError
 from stages.engine.checkpoints import claimed
 from tests.projects import call
-from tests.toy_project import STEPS
+from tests.toy_project import STEPS, until
 
 DTYPES = ("float32", "bfloat16", "float16")
 SETTINGS = list(product((1, 2), DTYPES, ((1, 0), (2, 1))))
@@ -109,6 +109,15 @@ def test_a_signal_leaves_no_process_and_a_stage_that_is_not_up_to_date(toy, whom
     if (whom, name) != ("rank", "SIGKILL"):
         step = int(toy.checkpoints()[-1].stem.removeprefix("step_"))
         assert f" at step {step}; run the same command to resume" in dvc.log
+
+
+def test_a_stage_whose_dvc_died_while_it_was_starting_does_not_train(toy):
+    dvc = subprocess.Popen(["dvc", "repro"], cwd=toy.root, start_new_session=True)
+    until(lambda: toy.processes("stages.train"))
+    dvc.kill()
+    dvc.wait()
+    toy.await_no_process()
+    assert not (toy.root / "models/model.pt").exists()
 
 
 def test_a_run_stopped_on_two_processes_finishes_on_one_and_says_it_is_not_exact(toy):
