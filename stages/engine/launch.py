@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import signal
 import socket
 import subprocess
 import sys
@@ -10,14 +11,15 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from stages.console import UserError
+from stages.console import UserError, say
 from stages.engine.devices import choose_devices
 from stages.engine.runtime import Runtime
 from stages.engine.signals import POLL_SECONDS, handling_stops, stop_with, stop_with_dvc
 from stages.engine.world import LOST_PEER, RENDEZVOUS, World, joined
 
 STARTER = "STAGEWISE_STARTER"  # host:pid of the stage process that started this one
-GRACE_SECONDS = 60  # for the other ranks to finish a checkpoint once one has failed
+NOTICE_SECONDS = 5  # for the other ranks to end by themselves once one has failed
+GRACE_SECONDS = 60  # for them to finish a checkpoint after that
 
 
 def on_every_rank(module: str, runtime: Runtime, work: Callable[[World], None]) -> None:
@@ -103,20 +105,27 @@ def _supervise(command: Sequence[str], environments: Sequence[dict[str, str]]) -
         with handling_stops(pass_on):
             for own in environments:
                 children.append(subprocess.Popen(command, env=shared | own))
-            deadline = None
-            while None in (codes := [child.poll() for child in children]):
-                if any(codes) and deadline is None:
-                    deadline = time.monotonic() + GRACE_SECONDS
-                    for child in children:
-                        child.terminate()
-                if deadline and time.monotonic() > deadline:
-                    break
-                time.sleep(POLL_SECONDS / 5)
+            _wait(children, seconds=None)
+            _wait(children, seconds=NOTICE_SECONDS)
+            for child in children:
+                child.terminate()
+            _wait(children, seconds=GRACE_SECONDS)
     finally:
         for child in children:
             child.kill()
             child.wait()
     # The rank that failed first matters, not those that lost it or were stopped for it.
-    failures = sorted(filter(None, codes), key=lambda code: (code == LOST_PEER, abs(code)))
-    if failures:
+    codes = (child.returncode for child in children if child.returncode)
+    if failures := sorted(codes, key=lambda code: (code == LOST_PEER, abs(code))):
+        if failures[0] < 0:
+            say(f"error: a rank was ended by {signal.Signals(-failures[0]).name}")
         raise SystemExit(failures[0] if failures[0] > 0 else 128 - failures[0])
+
+
+def _wait(children: Sequence["subprocess.Popen[bytes]"], seconds: float | None) -> None:
+    """Until all have ended, but at most `seconds`; without those, until one has failed."""
+    started = time.monotonic()
+    while None in (codes := [child.poll() for child in children]):
+        if any(codes) if seconds is None else time.monotonic() - started > seconds:
+            return
+        time.sleep(POLL_SECONDS / 5)

@@ -11,6 +11,7 @@ import psutil
 
 STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
 POLL_SECONDS = 0.25
+REPEAT_SECONDS = 10
 
 
 @contextmanager
@@ -51,6 +52,8 @@ def stop_with(pid: int) -> None:
             process = psutil.Process(pid)
             while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
                 time.sleep(POLL_SECONDS)
-        os.kill(os.getpid(), signal.SIGTERM)
+        while True:  # Python drops an exit that a handler raises inside a destructor
+            os.kill(os.getpid(), signal.SIGTERM)
+            time.sleep(REPEAT_SECONDS)
 
     threading.Thread(target=watch, daemon=True).start()

@@ -104,7 +104,7 @@ def joined(runtime: Runtime) -> Iterator[World]:
     except RuntimeError as error:
         if not re.search(r"Connection (closed|reset)|Broken pipe|remote process", str(error)):
             raise
-        console.say("error: another rank has stopped; its message says why")
+        console.say("error: another rank has stopped")
         raise SystemExit(LOST_PEER) from None
     finally:
         if distributed.is_initialized():
