@@ -18,7 +18,7 @@ from stages.engine.signals import POLL_SECONDS, handling_stops, stop_with, stop_
 from stages.engine.world import LOST_PEER, RENDEZVOUS, World, joined
 
 STARTER = "STAGEWISE_STARTER"  # host:pid of the stage process that started this one
-NOTICE_SECONDS = 5  # for the other ranks to end by themselves once one has failed
+NOTICE_SECONDS = 30  # for the other ranks and their workers to end once one has failed
 GRACE_SECONDS = 60  # for them to finish a checkpoint after that
 
 
