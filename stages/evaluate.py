@@ -4,13 +4,13 @@ import json
 import time
 from dataclasses import asdict
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 from stages import params
 from stages.console import counted, progress, run, say
 from stages.engine.launch import on_every_rank
+from stages.engine.metric_files import METRICS, PLOTS, SCHEMA, SCHEMA_FORMAT, UNITS
 from stages.engine.model_file import MODEL, load_model
 from stages.engine.precision import inferring, precision_name
 from stages.engine.runtime import Runtime
@@ -18,13 +18,6 @@ from stages.engine.scores import Evaluation, add_up, nested
 from stages.engine.world import World
 from stages.formats.atomic import atomic_folder, write_text
 from stages.formats.tables import save_table
-from stages.formats.versions import Format
-
-METRICS = Path("metrics/eval.json")
-UNITS = Path("metrics/units.csv")
-SCHEMA = Path("metrics/schema.json")
-PLOTS = Path("metrics/plots")
-SCHEMA_FORMAT = Format("stagewise.schema", 1)
 
 
 def schema(evaluation: Evaluation) -> dict[str, object]:
@@ -33,6 +26,7 @@ def schema(evaluation: Evaluation) -> dict[str, object]:
         **SCHEMA_FORMAT.stamp,
         "main": evaluation.headline[0],
         "fingerprint": evaluation.fingerprint,
+        "checksums": list(evaluation.checksums),
         # A list, because DVC would show every number in a mapping as a metric.
         "metrics": [
             {"name": name, "reducer": "ratio", **asdict(ratio)}

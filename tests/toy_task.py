@@ -17,7 +17,7 @@ import torch
 from torch import nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from stages.engine.scores import LOSS, Ratio
+from stages.engine.scores import LOSS, Evaluation, Ratio
 from stages.params import Section
 
 RANK = os.environ.get("RANK", "0")
@@ -115,7 +115,7 @@ class Toy:
         return ToyEvaluation(self, model)
 
 
-class ToyEvaluation:
+class ToyEvaluation(Evaluation):
     def __init__(self, task, model):
         self.task, self.model = task, model
         self.metrics = {"loss": LOSS, "units": Ratio({"units": 1}, {"first": 1}, "higher")}

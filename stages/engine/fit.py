@@ -99,8 +99,7 @@ def _keep(model: nn.Module, record: Record, load_best: bool) -> Row:
 
 
 def _save(training: Training, checkpoints: Checkpoints | None, trainer: Trainer) -> None:
-    sound = all(weight.isfinite().all() for weight in training.model.parameters())
-    if checkpoints and sound:
+    if checkpoints and all(weight.isfinite().all() for weight in training.model.parameters()):
         state = {
             "record": vars(training.record),
             "weights": training.model.state_dict(),

@@ -105,11 +105,11 @@ def _supervise(command: Sequence[str], environments: Sequence[dict[str, str]]) -
         with handling_stops(pass_on):
             for own in environments:
                 children.append(subprocess.Popen(command, env=shared | own))
-            _wait(children, seconds=None)
-            _wait(children, seconds=NOTICE_SECONDS)
+            _await_failure(children)
+            _await_all(children, NOTICE_SECONDS)
             for child in children:
                 child.terminate()
-            _wait(children, seconds=GRACE_SECONDS)
+            _await_all(children, GRACE_SECONDS)
     finally:
         for child in children:
             child.kill()
@@ -122,10 +122,13 @@ def _supervise(command: Sequence[str], environments: Sequence[dict[str, str]]) -
         raise SystemExit(failures[0] if failures[0] > 0 else 128 - failures[0])
 
 
-def _wait(children: Sequence["subprocess.Popen[bytes]"], seconds: float | None) -> None:
-    """Until all have ended, but at most `seconds`; without those, until one has failed."""
-    started = time.monotonic()
-    while None in (codes := [child.poll() for child in children]):
-        if any(codes) if seconds is None else time.monotonic() - started > seconds:
-            return
+def _await_failure(children: Sequence["subprocess.Popen[bytes]"]) -> None:
+    """Or the end of them all."""
+    while None in (codes := [child.poll() for child in children]) and not any(codes):
+        time.sleep(POLL_SECONDS / 5)
+
+
+def _await_all(children: Sequence["subprocess.Popen[bytes]"], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while any(child.poll() is None for child in children) and time.monotonic() < deadline:
         time.sleep(POLL_SECONDS / 5)

@@ -17,7 +17,7 @@ from stages.engine.run import Run
 from stages.engine.sampling import TrainingDraws, loader
 from stages.engine.trainer import build_trainer, run_trainer
 from stages.engine.world import World
-from stages.formats.atomic import atomic_file
+from stages.formats.pictures import save_figure
 
 LOWEST, HIGHEST, STEPS = 1e-6, 10.0, 140
 WINDOW = 9  # steps that the loss is averaged over
@@ -89,5 +89,4 @@ def draw_sweep(sweep: Sweep, path: Path) -> None:
     )
     axes.set(xlabel="learning rate", ylabel="training loss", title="Learning-rate finder")
     axes.legend()
-    with atomic_file(path) as draft:
-        figure.savefig(draft, format="png")
+    save_figure(figure, path)

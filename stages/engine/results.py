@@ -12,19 +12,15 @@ from torch import nn
 
 from stages.console import counted, say
 from stages.engine.fit import Fitted
+from stages.engine.metric_files import EPOCHS, STEPS, TRAINING
 from stages.engine.model_file import MODEL, Trained, save_model, weights_sha256
 from stages.engine.precision import inferring
-from stages.engine.record import Row
 from stages.engine.run import Run
 from stages.engine.trainer import PROFILES
 from stages.engine.validation import valid_metrics
 from stages.engine.world import World
 from stages.formats.atomic import write_text
 from stages.formats.tables import save_table
-
-METRICS = Path("metrics/train.json")
-EPOCHS = Path("metrics/loss.csv")
-STEPS = Path("metrics/steps.csv")
 
 
 def save_results(run: Run, world: World, fitted: Fitted, top_k_folder: Path) -> None:
@@ -58,9 +54,9 @@ def save_results(run: Run, world: World, fitted: Fitted, top_k_folder: Path) -> 
         "resumed_from_step": fitted.resumed_from_step,
         **({"debug": run.options.debug} if run.options.debug else {}),
     }
-    _save_curve(EPOCHS, record.epochs)
-    _save_curve(STEPS, record.steps)
-    write_text(METRICS, json.dumps(metrics, indent=2) + "\n")
+    for path, rows in ((EPOCHS, record.epochs), (STEPS, record.steps)):
+        save_table(path, list(rows[0]), (list(row.values()) for row in rows))
+    write_text(TRAINING, json.dumps(metrics, indent=2) + "\n")
     if run.options.profiler:
         say(f"train: profile → {PROFILES}")
     say(
@@ -68,11 +64,6 @@ def save_results(run: Run, world: World, fitted: Fitted, top_k_folder: Path) -> 
         f"kept epoch {kept['epoch']} of {last['epoch']}, "
         f"with valid_loss {kept['valid_loss']:.4g} → {MODEL}"
     )
-
-
-def _save_curve(path: Path, rows: list[Row]) -> None:
-    cells = ([value if math.isfinite(value) else "" for value in row.values()] for row in rows)
-    save_table(path, list(rows[0]), cells)
 
 
 def _peak_memory_mb(device: torch.device) -> int:

@@ -40,7 +40,13 @@ class Evaluation(Protocol):
     units: Sequence[str]
     samples: int
     fingerprint: str
-    """Changes with the test data, but not with rounding in it."""
+    """A hash of the test data."""
+
+    checksums: Sequence[str] = ()
+    """For data that rounding can change: positive counts that depend on a unit's data alone.
+
+    Two tests whose checksums agree to five digits are the same, whatever their fingerprints.
+    """
 
     chosen: Mapping[str, float]
     """Settings picked on validation data, to be shown beside the metrics."""

@@ -5,8 +5,9 @@ import csv
 import io
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 SEPARATORS = ",;\t| "
 HEADER_WITHIN_LINES = 50
+# What a spreadsheet would run. Apostrophes count too, so that the escape can be undone.
+FORMULA = re.compile(r"(?!-\d+(\.\d*)?(e[-+]\d+)?\Z)'*\s*[-+=@]")
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,7 @@ def _rows(path: Path, lines: list[str], start: int, separator: str, names: list[
         where = f"{path}, line {start + reader.line_num}"
         if any(cells[len(names) :]):
             raise UserError(f"{where}: has {len(cells)} cells under {len(names)} columns")
-        rows.append(Row(where, dict(zip(names, cells, strict=False))))
+        rows.append(Row(where, dict(zip(names, map(_unescaped, cells), strict=False))))
     return rows
 
 
@@ -93,13 +96,32 @@ def _decode(data: bytes) -> str:
         return data.decode("cp1252", errors="replace")
 
 
-def write_table(stream: IO[str], columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow(columns)
-    for row in rows:
-        writer.writerow(f"{cell:.8g}" if isinstance(cell, float) else cell for cell in row)
-
-
 def save_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Text that looks like a formula gets an apostrophe, and NaN or infinity a blank."""
     with atomic_file(path) as draft, draft.open("w", encoding="utf-8", newline="") as stream:
-        write_table(stream, columns, rows)
+        plain, quoting = (
+            csv.writer(stream, lineterminator="\n", quoting=rule)
+            for rule in (csv.QUOTE_MINIMAL, csv.QUOTE_ALL)
+        )
+        for row in chain([columns], rows):
+            cells = list(map(_cell, row))
+            # Before Python 3.13, csv leaves a carriage return bare, where it starts a new row.
+            (quoting if "\r" in "".join(cells) else plain).writerow(cells)
+
+
+def saved_rows(stream: IO[str]) -> Iterator[dict[str, str]]:
+    """What `save_table` wrote, by column. A row of the wrong length is a ValueError."""
+    rows = (map(_unescaped, row) for row in csv.reader(stream))
+    columns = list(next(rows, ()))
+    return (dict(zip(columns, row, strict=True)) for row in rows)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.8g}" if math.isfinite(value) else ""
+    text = "" if value is None else str(value)
+    return f"'{text}" if FORMULA.match(text) else text
+
+
+def _unescaped(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and FORMULA.match(cell, 1) else cell

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-from stages.formats.atomic import atomic_file
+from stages.formats.pictures import save_figure
 from stages.xpoint.frame import Array, Frame, Grid
 
 PANEL_INCHES = 4.6
@@ -57,11 +57,6 @@ def mark(axes: Axes, grid: Grid, points: Array, label: str, marker: str, colour:
     axes.plot(x, y, marker, color=colour, label=label, clip_on=False, in_layout=False, **style)
 
 
-def save(figure: Figure, path: Path) -> None:
-    with atomic_file(path) as draft:
-        figure.savefig(draft, format="png", dpi=100, metadata={"Software": None})
-
-
 def plot_points(frame: Frame, points: dict[str, Array], path: Path) -> None:
     figure, (axes,) = field_figure(frame.grid, 1, inches=6.5)
     draw_field(axes, frame.grid, frame.psi, frame.jz, colour_range(frame.jz))
@@ -72,7 +67,7 @@ def plot_points(frame: Frame, points: dict[str, Array], path: Path) -> None:
         f"{frame_title(frame)}\nlines: ψ, colour: Jz (red is positive)", parse_math=False
     )
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
-    save(figure, path)
+    save_figure(figure, path)
 
 
 def frame_title(frame: Frame) -> str:

@@ -26,6 +26,7 @@ from stages.xpoint.unet import UNet
 class XPointEvaluation(Evaluation):
     metrics = scoring.METRICS
     headline = ("f1", "noisy.f1", "noisy.finder_f1")
+    checksums = ("field_checksum", "label_checksum")
 
     def __init__(self, model: UNet, settings: Model, threshold: float) -> None:
         self.model, self.settings, self.threshold = model, settings, threshold
@@ -64,7 +65,7 @@ class XPointEvaluation(Evaluation):
 
     def _score_frame(self, case: Labelled) -> Counts:
         grid, true, radius = case.frame.grid, case.points, self.options.radius
-        counts: dict[str, object] = {"frames": 1}
+        counts: dict[str, object] = {"frames": 1, **checksums(case)}
         for prefix, (bx, by) in self._fields(case).items():
             found = detect(self.model, self.settings, bx, by, grid)
             points = found.points(self.threshold)
@@ -92,8 +93,22 @@ class XPointEvaluation(Evaluation):
         return float(scoring.SMOOTHINGS[f1(tallies).argmax()])
 
 
+def checksums(case: Labelled) -> dict[str, float]:
+    """Smooth in the field and the points, also across a seam, so rounding barely moves them."""
+    frame, shape = case.frame, case.frame.grid.shape
+
+    def weight(i: Array, j: Array) -> Array:
+        return 3 + np.sin(2 * np.pi * i / shape[0] + 1) + np.sin(4 * np.pi * j / shape[1] + 2)
+
+    weights = weight(*np.indices(shape, dtype=float, sparse=True))
+    return {
+        "field_checksum": float(np.mean(weights * np.abs(frame.bx + 2 * frame.by))),
+        "label_checksum": float(weight(*case.points.T).sum()),
+    }
+
+
 def fingerprint(labels: Labels) -> str:
-    """Of the frames' names and their X-points' cells, which rounding between machines leaves be."""
+    """Of the frames' names and their X-points' cells."""
     digest = hashlib.sha256()
     for key, points in labels.items():
         digest.update(repr((key, sorted(np.floor(points + 0.25).astype(int).tolist()))).encode())

@@ -6,6 +6,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 from scipy.spatial import KDTree
 
+from stages.engine.scores import Ratio
 from stages.xpoint.frame import Array, Grid
 
 OUTCOMES = ("hits", "false_alarms", "misses")
@@ -37,6 +38,12 @@ def tally(found: Array, true: Array, grid: Grid, radius: float) -> NDArray[np.in
 
 def named(prefix: str, tally: NDArray[np.int_]) -> dict[str, int]:
     return {prefix + outcome: int(count) for outcome, count in zip(OUTCOMES, tally, strict=True)}
+
+
+def share(prefix: str, hits: int, *errors: str) -> Ratio:
+    """Hits, weighted, over themselves and the errors."""
+    numerator = {f"{prefix}hits": hits}
+    return Ratio(numerator, numerator | {prefix + error: 1 for error in errors}, "higher")
 
 
 def tally_by_threshold(

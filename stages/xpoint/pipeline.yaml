@@ -82,6 +82,7 @@ stages:
       - stages/engine/splits.py
       - stages/formats/atomic.py
       - stages/formats/hdf5.py
+      - stages/formats/tables.py
       - stages/formats/versions.py
       - stages/xpoint/features.py
       - stages/xpoint/frame.py
@@ -115,6 +116,7 @@ stages:
       - stages/engine/fit.py
       - stages/engine/launch.py
       - stages/engine/lr_find.py
+      - stages/engine/metric_files.py
       - stages/engine/model_file.py
       - stages/engine/module.py
       - stages/engine/options.py
@@ -135,6 +137,7 @@ stages:
       - stages/engine/world.py
       - stages/formats/atomic.py
       - stages/formats/hdf5.py
+      - stages/formats/pictures.py
       - stages/formats/tables.py
       - stages/formats/versions.py
       - stages/xpoint/augment.py
@@ -177,6 +180,7 @@ stages:
       - stages/params.py
       - stages/engine/devices.py
       - stages/engine/launch.py
+      - stages/engine/metric_files.py
       - stages/engine/model_file.py
       - stages/engine/precision.py
       - stages/engine/runtime.py
@@ -187,6 +191,7 @@ stages:
       - stages/engine/world.py
       - stages/formats/atomic.py
       - stages/formats/hdf5.py
+      - stages/formats/pictures.py
       - stages/formats/tables.py
       - stages/formats/versions.py
       - stages/xpoint/augment.py

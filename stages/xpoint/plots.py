@@ -6,8 +6,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from stages.engine.scores import Counts
+from stages.formats.pictures import save_figure
 from stages.formats.tables import save_table
-from stages.xpoint.drawing import colour_range, draw_field, field_figure, frame_title, mark, save
+from stages.xpoint.drawing import colour_range, draw_field, field_figure, frame_title, mark
 from stages.xpoint.frame import Array, Frame
 from stages.xpoint.matching import OUTCOMES, THRESHOLDS, match
 from stages.xpoint.physics import current
@@ -32,7 +33,7 @@ def outcomes(
     figure.legend(
         handles=list(all_axes[0].lines), loc="outside lower center", ncols=3, frameon=False
     )
-    save(figure, path)
+    save_figure(figure, path)
 
 
 def precision_recall(
@@ -57,10 +58,9 @@ def precision_recall(
     axes.set(xlabel="recall", ylabel="precision", title=heading)
     axes.grid(alpha=0.3)
     axes.legend(loc="lower left")
-    save(figure, folder / "precision_recall.png")
+    save_figure(figure, folder / "precision_recall.png")
     rows = np.column_stack(list(columns.values())).tolist()
-    blanked = ([value if np.isfinite(value) else "" for value in row] for row in rows)
-    save_table(folder / "precision_recall.csv", list(columns), blanked)
+    save_table(folder / "precision_recall.csv", list(columns), rows)
 
 
 def _precision_and_recall(tallies: Array) -> tuple[Array, Array]:

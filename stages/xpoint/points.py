@@ -1,6 +1,5 @@
 """Points as CSV, which `find`, `predict` and the label stage all write."""
 
-import csv
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from scipy.ndimage import map_coordinates
 
+from stages.formats.tables import saved_rows
 from stages.xpoint.frame import Array, Frame
 from stages.xpoint.physics import flux_per_period
 
@@ -37,10 +37,10 @@ def point_rows(frame: Frame, kind: str, indices: Array) -> Iterator[list[object]
 def read_labels(folder: Path) -> Labels:
     """What the label stage wrote. A frame that is left out has no labels, not no X-points."""
     with (folder / "frames.csv").open(encoding="utf-8", newline="") as stream:
-        runs = {(row["file"], int(row["frame"])): row["run"] for row in csv.DictReader(stream)}
+        runs = {(row["file"], int(row["frame"])): row["run"] for row in saved_rows(stream)}
     points: dict[tuple[str, int], list[list[float]]] = {key: [] for key in runs}
     with (folder / "points.csv").open(encoding="utf-8", newline="") as stream:
-        for row in csv.DictReader(stream):
+        for row in saved_rows(stream):
             if row["kind"] == "X":
                 points[row["file"], int(row["frame"])].append([float(row["i"]), float(row["j"])])
     return {(runs[key], key[1]): np.reshape(found, (-1, 2)) for key, found in points.items()}

@@ -8,7 +8,7 @@ from stages.engine.scores import LOSS, Counts, Ratio
 from stages.params import Section
 from stages.xpoint.finder import find_nulls
 from stages.xpoint.frame import Array, Grid
-from stages.xpoint.matching import RADIUS, match, named
+from stages.xpoint.matching import RADIUS, match, named, share
 from stages.xpoint.targets import masks
 
 MASK_SIZE = 9
@@ -22,26 +22,20 @@ class Evaluate(Section):
     )
 
 
-def _share(prefix: str, hits: int, *errors: str) -> Ratio:
-    """Hits, weighted, over themselves and the errors."""
-    numerator = {f"{prefix}hits": hits}
-    return Ratio(numerator, numerator | {prefix + error: 1 for error in errors}, "higher")
-
-
 def _point_metrics(group: str, prefix: str) -> dict[str, Ratio]:
     return {
-        f"{group}f1": _share(prefix, 2, "false_alarms", "misses"),
-        f"{group}precision": _share(prefix, 1, "false_alarms"),
-        f"{group}recall": _share(prefix, 1, "misses"),
+        f"{group}f1": share(prefix, 2, "false_alarms", "misses"),
+        f"{group}precision": share(prefix, 1, "false_alarms"),
+        f"{group}recall": share(prefix, 1, "misses"),
         f"{group}position_error": Ratio({f"{prefix}distance": 1}, {f"{prefix}hits": 1}, "lower"),
-        f"{group}finder_f1": _share(f"{prefix}finder_", 2, "false_alarms", "misses"),
+        f"{group}finder_f1": share(f"{prefix}finder_", 2, "false_alarms", "misses"),
     }
 
 
 METRICS = {
     **_point_metrics("", ""),
-    "pixel_f1": _share("pixel_", 2, "false_alarms", "misses"),
-    "iou": _share("pixel_", 1, "false_alarms", "misses"),
+    "pixel_f1": share("pixel_", 2, "false_alarms", "misses"),
+    "iou": share("pixel_", 1, "false_alarms", "misses"),
     "loss": LOSS,
     **_point_metrics("noisy.", "noisy_"),
 }

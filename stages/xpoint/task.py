@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from stages.engine.scores import Counts, Evaluation, Ratio
+from stages.engine.scores import Counts, Evaluation
 from stages.engine.task import Request
 from stages.xpoint.augment import SYMMETRIES, noise_level, transformed, with_noise
 from stages.xpoint.detect import detect
@@ -16,7 +16,7 @@ from stages.xpoint.features import noisy_field
 from stages.xpoint.frame import Array, Grid
 from stages.xpoint.labelled import LabelledSplit
 from stages.xpoint.losses import LOSSES
-from stages.xpoint.matching import RADIUS, THRESHOLDS, f1, named, tally, tally_by_threshold
+from stages.xpoint.matching import RADIUS, THRESHOLDS, f1, named, share, tally, tally_by_threshold
 from stages.xpoint.patches import PatchStore
 from stages.xpoint.paths import PATCHES
 from stages.xpoint.settings import Model
@@ -48,9 +48,7 @@ class PatchSamples:
 class XPoints:
     Settings = Model
     sources = ("xpoint/features.py", "xpoint/cues.py", "xpoint/unet.py", "xpoint/targets.py")
-    valid_metrics: ClassVar = {
-        "valid_f1": Ratio({"hits": 2}, {"hits": 2, "false_alarms": 1, "misses": 1}, "higher")
-    }
+    valid_metrics: ClassVar = {"valid_f1": share("", 2, "false_alarms", "misses")}
 
     def __init__(self, settings: Model, facts: dict[str, Any]) -> None:
         self.settings, self.facts = settings, facts
@@ -85,8 +83,8 @@ class XPoints:
         settings, tallies = self.settings, np.zeros((2, len(THRESHOLDS), 3), dtype=int)
         for case in LabelledSplit("valid").frames():
             frame, rng = case.frame, case.rng()
-            shares = 0, noise_level(settings.noise, rng)
-            fields = [noisy_field(frame.bx, frame.by, share, rng) for share in shares]
+            levels = 0, noise_level(settings.noise, rng)
+            fields = [noisy_field(frame.bx, frame.by, level, rng) for level in levels]
             for row, (bx, by) in zip(tallies, fields, strict=True):
                 found = detect(model, settings, bx, by, frame.grid)
                 row += tally_by_threshold(
