@@ -170,6 +170,44 @@ def lr_find(
     print(f"{sweep.suggestion:g}")
 
 
+@app.command()
+def report(
+    base: Annotated[
+        str, Option(metavar="REV", help="A commit, branch or DVC experiment.")
+    ] = "HEAD",
+    head: Annotated[
+        str | None, Option(metavar="REV", help="The other side.  [default: the working tree]")
+    ] = None,
+    html: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write a page with curves and pictures.")
+    ] = None,
+    check: Annotated[
+        bool,
+        Option(
+            "--check",
+            help="Exit 1 if the main metric is clearly worse, or metrics are stale, missing or "
+            "corrupt.",
+        ),
+    ] = False,
+) -> None:
+    """Compare the metrics of two revisions, and say whether the change is real."""
+    if html and html.suffix.lower() not in (".html", ".htm"):
+        raise UserError(f"--html {html}: name a file that ends in .html")
+    from stages.report import command
+
+    command.report(base, head, html, check)
+
+
+@app.command()
+def seeds(
+    count: Annotated[int, Argument(metavar="N", min=2, help="How many; 5 is a fair start.")],
+) -> None:
+    """Retrain with N other seeds, and record how far the metrics move by luck alone."""
+    from stages.report.seeds import measure_spread
+
+    measure_spread(count)
+
+
 def _given(arguments: dict[str, Any]) -> dict[str, Any]:
     """Those of a command's options that the task interprets, and that were given."""
     names = ("threshold", "pattern", "frames", "periodic", "subcells", "basis", "poly_order")

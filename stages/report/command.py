@@ -1,0 +1,36 @@
+"""`stagewise report`."""
+
+import sys
+from pathlib import Path
+
+from stages.console import say
+from stages.formats.atomic import write_text
+from stages.report.comparison import Comparison
+from stages.report.markdown import render, verdict
+from stages.report.revision import committed, require_project, working_tree
+from stages.report.side import read_side
+
+
+def report(base: str, head: str | None, html: Path | None, check: bool) -> None:
+    require_project()
+    revisions = committed(base), working_tree() if head is None else committed(head)
+    comparison = Comparison(read_side(revisions[0]), read_side(revisions[1]))
+    publish(comparison, html)
+    if check:
+        enforce(comparison)
+
+
+def publish(comparison: Comparison, html: Path | None) -> None:
+    if html:
+        from stages.report.page import page  # matplotlib takes a second to import
+
+        write_text(html, page(comparison))
+        say(f"report: page → {html}")
+    sys.stdout.buffer.write(render(comparison).encode())
+    sys.stdout.flush()
+
+
+def enforce(comparison: Comparison) -> None:
+    if not comparison.passes:
+        say(f"report: the check failed. {verdict(comparison)}")
+        sys.exit(1)

@@ -1,0 +1,101 @@
+"""Report on a pull request, and exit 1 if its check fails. The workflow runs this; so can you."""
+
+import argparse
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from stages.console import UserError, run, say
+from stages.engine.metric_files import METRICS
+from stages.formats.git import ask_git, git
+from stages.params import PIPELINE
+from stages.report.command import enforce, publish
+from stages.report.comparison import Comparison
+from stages.report.dvc_calls import dvc
+from stages.report.markdown import render
+from stages.report.revision import HERE, committed, require_project, working_tree
+from stages.report.side import Fault, Side, read_side
+
+
+def fork_point(branch: str) -> str:
+    """Where HEAD left the branch, so that what others merged since is not held against it."""
+    remote = "origin" in git(HERE, "remote").split()
+    target = f"refs/remotes/origin/{branch}" if remote else branch
+    shallow = git(HERE, "rev-parse", "--is-shallow-repository") == "true"
+    for depth in ["--depth=50", "--unshallow"] if shallow else ["--no-tags"]:
+        if remote:
+            git(HERE, "fetch", "--quiet", depth, "origin", f"+refs/heads/{branch}:{target}")
+        if commit := ask_git(HERE, "merge-base", "--end-of-options", "HEAD", target):
+            return commit
+    raise UserError(f"{branch}: there is no such branch that shares a commit with HEAD")
+
+
+@contextmanager
+def reproduced(commit: str, side: Side) -> Iterator[Side | None]:
+    """The side as this machine runs it, in a checkout that shares the project's DVC cache."""
+    if PIPELINE not in side.revision.files:
+        yield None
+        return
+    say(f"report: reproducing {side.revision.name}")
+    with TemporaryDirectory(prefix="stagewise-") as scratch:
+        git(HERE, "worktree", "add", "--quiet", "--detach", scratch, commit)
+        try:
+            project = Path(scratch, git(HERE, "rev-parse", "--show-prefix"))
+            yield read_side(working_tree(project, side.revision.name)) if _run(project) else None
+        finally:
+            git(HERE, "worktree", "remove", "--force", scratch)
+
+
+def _run(project: Path) -> bool:
+    from dvc.repo import Repo
+
+    with Repo() as own:
+        cache = own.cache.local_cache_dir
+    if (local := Path(".dvc/config.local")).is_file():
+        shutil.copy(local, project / local)
+    dvc(project, "cache", "dir", "--local", cache)
+    dvc(project, "checkout", quiet=True)  # of what the cache has, such as data from `dvc add`
+    (project / METRICS).unlink(missing_ok=True)  # or DVC might keep the committed metrics
+    return dvc(project, "repro")
+
+
+@contextmanager
+def comparing(branch: str, reproduce: bool) -> Iterator[Comparison]:
+    commit = fork_point(branch)
+    base, head = read_side(committed(commit, branch)), read_side(committed("HEAD", "pull request"))
+    if not reproduce:
+        yield Comparison(base, head)
+        return
+    with reproduced(commit, base) as new_base, reproduced("HEAD", head) as new_head:
+        if not new_head:
+            fault = Fault("irreproducible", "`dvc repro` failed; the job's log says why.")
+            yield Comparison(base, replace(head, fault=fault))
+        elif not new_base:
+            remark = "Only the pull request could be reproduced on this machine."
+            yield Comparison(base, replace(new_head, fault=head.fault), [remark])
+        else:
+            remark = "The figures are from both sides, reproduced on one machine."
+            yield Comparison(new_base, replace(new_head, fault=head.fault), [remark])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m stages.report.pull_request", description=__doc__)
+    parser.add_argument("--base", default="main", help="the branch to be merged into")
+    parser.add_argument("--reproduce", action="store_true", help="run both sides here first")
+    parser.add_argument("--html", type=Path, metavar="FILE", help="also write the page")
+    arguments = parser.parse_args()
+    require_project()
+    with comparing(arguments.base, arguments.reproduce) as comparison:
+        publish(comparison, arguments.html)
+    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with open(summary, "a", encoding="utf-8") as stream:
+            stream.write(render(comparison))
+    enforce(comparison)
+
+
+if __name__ == "__main__":
+    run(main)

@@ -1,0 +1,112 @@
+"""One side's metrics, checked against the counts that they came from."""
+
+import csv
+import io
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stages.console import UserError
+from stages.engine.metric_files import METRICS, SCHEMA, SCHEMA_FORMAT, TRAINING, UNITS
+from stages.engine.scores import Ratio
+from stages.formats.tables import saved_rows
+from stages.report.markup import code
+from stages.report.revision import Corrupt, Revision, flat, understanding
+
+CHECKSUM_TOLERANCE = 1e-5
+Columns = Mapping[str, NDArray[np.float64]]
+
+
+@dataclass(frozen=True)
+class Results:
+    main: str
+    metrics: Mapping[str, Ratio]
+    units: Sequence[str]  # sorted
+    counts: Columns  # [unit]
+    fingerprint: str
+    checksums: Sequence[str]
+    others: Mapping[str, Any]  # the rest of eval.json: timings and chosen settings
+    training: Mapping[str, Any]
+
+    def value(self, name: str) -> float | None:
+        totals = {column: counts.sum() for column, counts in self.counts.items()}
+        return self.metrics[name].of(totals) if name in self.metrics else None
+
+    def same_test_data(self, other: "Results") -> bool:
+        if self.units != other.units:
+            return False
+        if shared := set(self.checksums) & set(other.checksums):
+            pairs = ((self.counts[name], other.counts[name]) for name in shared)
+            return all(np.allclose(*pair, rtol=CHECKSUM_TOLERANCE, atol=0) for pair in pairs)
+        return self.fingerprint == other.fingerprint
+
+
+def read_results(revision: Revision) -> Results:
+    schema, reported = revision.mapping(SCHEMA), flat(revision.mapping(METRICS))
+    units, counts = _read_units(revision)
+    with understanding(SCHEMA):
+        if not SCHEMA_FORMAT.matches(schema):
+            raise Corrupt(SCHEMA, "is not a schema")
+        SCHEMA_FORMAT.require(schema, SCHEMA)
+        metrics = {str(entry["name"]): _reducer(entry) for entry in schema["metrics"]}
+        metrics = {schema["main"]: metrics[schema["main"]], **metrics}
+        checksums = list(schema.get("checksums", []))
+        used = [name for it in metrics.values() for name in (*it.numerator, *it.denominator)]
+        for column in {*used, *checksums} - counts.keys():
+            raise Corrupt(UNITS, f"has no column {code(column)}")
+        others = {name: value for name, value in reported.items() if name not in metrics}
+        training = flat(revision.mapping(TRAINING)) if TRAINING in revision.files else {}
+        results = Results(
+            schema["main"],
+            metrics,
+            units,
+            counts,
+            schema["fingerprint"],
+            checksums,
+            others,
+            training,
+        )
+    for name in metrics:
+        if name not in reported or not _agree(reported[name], results.value(name)):
+            raise Corrupt(METRICS, f"does not have the {code(name)} that the units add up to")
+    return results
+
+
+def _reducer(entry: Mapping[str, Any]) -> Ratio:
+    if entry["reducer"] != "ratio":
+        raise UserError(
+            f"{SCHEMA}: has the unknown reducer {entry['reducer']!r}; upgrade stagewise"
+        )
+    if entry["better"] not in ("higher", "lower"):
+        raise ValueError
+    above, below = (
+        {name: float(weight) for name, weight in entry[part].items()}
+        for part in ("numerator", "denominator")
+    )
+    return Ratio(above, below, entry["better"])
+
+
+def _read_units(revision: Revision) -> tuple[list[str], Columns]:
+    try:
+        stream = io.StringIO(revision.read(UNITS).decode("utf-8-sig"), newline="")
+        rows = sorted(saved_rows(stream), key=lambda row: row["unit"])
+        units = [row.pop("unit") for row in rows]
+        counts = {name: np.array([float(row[name]) for row in rows]) for name in rows[0]}
+    except (ValueError, LookupError, csv.Error):
+        raise Corrupt(UNITS, "is not a row of numbers for each unit") from None
+    if len(set(units)) < len(units):
+        raise Corrupt(UNITS, "has a unit twice")
+    if not all(np.isfinite(column).all() for column in counts.values()):
+        raise Corrupt(UNITS, "has counts that are not finite")
+    return units, counts
+
+
+def _agree(reported: object, added_up: float | None) -> bool:
+    """eval.json is rounded."""
+    if isinstance(reported, int | float) and added_up is not None:
+        return math.isclose(reported, added_up, rel_tol=1e-5, abs_tol=1e-5)
+    return reported is None and added_up is None

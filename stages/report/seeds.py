@@ -1,0 +1,69 @@
+"""`stagewise seeds`: the same training with other seeds, as DVC experiments."""
+
+from pathlib import Path
+
+from stages import params
+from stages.console import UserError, say
+from stages.formats.git import git, has_identity
+from stages.report.dvc_calls import dvc
+from stages.report.markup import code, table
+from stages.report.pipeline import Pipeline, overlap, read_pipeline
+from stages.report.results import Results, read_results
+from stages.report.revision import HERE, Corrupt, committed, require_project, working_tree
+from stages.report.spread import SEEDS, Spread, save_spread
+
+
+def measure_spread(count: int) -> None:
+    require_project()
+    if not has_identity(HERE):
+        raise UserError("experiments are git commits; set git's user.name and user.email first")
+    first = params.load_project().seed + 1
+    seeds = [seed % 2**32 for seed in range(first, first + count)]
+    try:
+        pipeline = read_pipeline(working_tree())
+        copies = [f"--copy-paths={path}" for path in _unknown_to_git(pipeline)]
+        runs = []
+        for place, seed in enumerate(seeds, 1):
+            say(f"seeds: seed {seed}, {place} of {count}")
+            runs.append(_train(seed, copies))
+    except Corrupt as error:
+        raise UserError(str(error).replace("`", "")) from None
+
+    values = {
+        name: [float(f"{value:.6g}") for run in runs if (value := run.value(name)) is not None]
+        for name in runs[0].metrics
+    }
+    settings = {key: value for key, value in pipeline.params.items() if key != "seed"}
+    spread = Spread(seeds, {name: its for name, its in values.items() if len(its) > 1}, settings)
+    save_spread(spread)
+    rows = [
+        [code(name), f"{min(its):.4g}", f"{max(its):.4g}", f"{spread.deviation(name):.2g}"]
+        for name, its in spread.values.items()
+    ]
+    print(table([["metric", "lowest", "highest", "standard deviation"], *rows], right=[1, 2, 3]))
+    say(f"seeds: {count} seeds → {SEEDS}; commit it, and `report` allows for them")
+
+
+def _train(seed: int, copies: list[str]) -> Results:
+    """In a temporary copy, so that the workspace keeps its own model and metrics."""
+    name = f"spread-seed-{seed}"
+    if not dvc(HERE, "exp", "run", "--temp", "--force", "-n", name, "-S", f"seed={seed}", *copies):
+        raise UserError(
+            f"the experiment {name} failed, and {SEEDS} is as it was; seeds that finished will "
+            "not train again"
+        )
+    return read_results(committed(name))
+
+
+def _unknown_to_git(pipeline: Pipeline) -> list[Path]:
+    """Inputs inside the project that a temporary copy would lack."""
+    stages = pipeline.declared.values()
+    made = [out for stage in stages for out in stage.outs]
+    untracked = git(HERE, "ls-files", "-z", "--others", "--directory").split("\0")[:-1]
+    return sorted(
+        path
+        for path in {dep for stage in stages for dep in stage.deps}
+        if any(overlap(path, Path(name)) for name in untracked)
+        and not any(overlap(path, out) for out in made)
+        and not Path(f"{path}.dvc").exists()
+    )

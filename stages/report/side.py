@@ -1,0 +1,66 @@
+"""All that one revision says of itself, and what is wrong with it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from stages.console import listed
+from stages.engine.metric_files import METRICS, SCHEMA, TRAINING, UNITS
+from stages.report.markup import code
+from stages.report.pipeline import LOCK, Pipeline, read_pipeline
+from stages.report.results import Results, read_results
+from stages.report.revision import Corrupt, Revision
+from stages.report.spread import Spread, read_spread
+from stages.report.staleness import matches, stale_stages
+
+TIMED = (TRAINING, METRICS)  # they differ with every run
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: Literal["missing", "corrupt", "stale", "irreproducible"]
+    cause: str  # Markdown
+
+
+@dataclass(frozen=True)
+class Side:
+    revision: Revision
+    fault: Fault | None = None
+    params: Mapping[str, Any] = field(default_factory=dict)
+    outputs: Mapping[str, Mapping[Path, str | None]] = field(default_factory=dict)  # by stage
+    results: Results | None = None
+    spread: Spread | None = None
+
+    @property
+    def name(self) -> str:
+        return code(self.revision.name)
+
+
+def read_side(revision: Revision) -> Side:
+    if not {METRICS, UNITS, SCHEMA} & revision.files.keys():
+        return Side(
+            revision, Fault("missing", "Run `dvc repro`, and commit `dvc.lock` and `metrics/`.")
+        )
+    try:
+        pipeline = read_pipeline(revision)
+        results, spread = read_results(revision), read_spread(revision)
+        for path in (METRICS, UNITS, SCHEMA):
+            if path in pipeline.outs and not matches(revision, path, pipeline.outs[path]):
+                raise Corrupt(path, f"is not the file that `{LOCK}` records")
+        fault = _staleness(revision, pipeline)
+    except Corrupt as error:
+        return Side(revision, Fault("corrupt", f"{error}. Restore it, or run `dvc repro`."))
+    outputs = {
+        name: {path: hashed.md5 for path, hashed in stage.outs.items() if path not in TIMED}
+        for name, stage in pipeline.locked.items()
+    }
+    return Side(revision, fault, pipeline.params, outputs, results, spread)
+
+
+def _staleness(revision: Revision, pipeline: Pipeline) -> Fault | None:
+    if LOCK not in revision.files:
+        return Fault("stale", f"Git has no `{LOCK}`. Run `dvc repro`, and commit it.")
+    causes = stale_stages(revision, pipeline)
+    stages = listed((f"{code(name)} ({cause})" for name, cause in causes.items()), most=4)
+    return Fault("stale", f"Rerun {stages} with `dvc repro`.") if causes else None

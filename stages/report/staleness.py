@@ -1,0 +1,87 @@
+"""Whether dvc.lock was made by the code and parameters beside it, judged without the data."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from stages.console import listed
+from stages.report.markup import code
+from stages.report.pipeline import Hashed, Pipeline, Stage, overlap
+from stages.report.revision import Revision, understanding
+
+LARGEST_BYTES = 200e6  # anything larger is data, wherever it lies
+LFS_POINTER = b"version https://git-lfs"
+
+
+def stale_stages(revision: Revision, pipeline: Pipeline) -> dict[str, str]:
+    """Each with its cause, in Markdown."""
+    causes = {}
+    for name, declared in pipeline.declared.items():
+        if name not in pipeline.locked:
+            causes[name] = "it has never run"
+        elif name not in pipeline.frozen and (
+            changes := list(_changes(declared, pipeline.locked[name], revision, pipeline))
+        ):
+            causes[name] = f"{listed(changes, most=2)} changed"
+    return causes
+
+
+def differing(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+    shared = before.keys() & after.keys()
+    return [key for key in {**before, **after} if key not in shared or before[key] != after[key]]
+
+
+def matches(revision: Revision, path: Path, locked: Hashed) -> bool:
+    """Whether a file or folder is what DVC hashed, but for line endings, which git may change."""
+    is_file = path in revision.files
+    files = [path] if is_file else [p for p in revision.below(path) if p.name != ".DS_Store"]
+    contents = {file: revision.read(file) for file in files}
+    if any(data.startswith(LFS_POINTER) for data in contents.values()):
+        return True
+    for ending in (None, b"\n", b"\r\n"):
+        sums = {
+            file.relative_to(path).as_posix(): _md5(data, ending) for file, data in contents.items()
+        }
+        listing = json.dumps([{"md5": sums[name], "relpath": name} for name in sorted(sums)])
+        if locked.md5 == (sums["."] if is_file else f"{_md5(listing.encode())}.dir"):
+            return True
+    return False
+
+
+def _md5(data: bytes, ending: bytes | None = None) -> str:
+    if ending:
+        data = data.replace(b"\r\n", b"\n").replace(b"\n", ending)
+    return hashlib.md5(data, usedforsecurity=False).hexdigest()
+
+
+def _changes(now: Stage, then: Stage, revision: Revision, pipeline: Pipeline) -> Iterator[str]:
+    yield from map(code, differing(then.params, now.params))
+    if now.command != then.command:
+        yield "its command"
+    if now.outs.keys() != then.outs.keys():
+        yield "its list of outputs"
+    for path in {**then.deps, **now.deps}:
+        on_both = path in now.deps and path in then.deps
+        if not on_both or _changed(path, then.deps[path], revision, pipeline):
+            yield code(path.as_posix())
+
+
+def _changed(path: Path, locked: Hashed, revision: Revision, pipeline: Pipeline) -> bool:
+    """False for what git does not have, such as data on a cluster."""
+    if made := pipeline.outs.get(path):
+        return made.md5 != locked.md5
+    if (pointer := Path(f"{path}.dvc")) in revision.files:
+        with understanding(pointer):
+            return bool(revision.mapping(pointer)["outs"][0]["md5"] != locked.md5)
+    if locked.size > LARGEST_BYTES or any(overlap(path, out) for out in pipeline.outs):
+        return False
+    if path not in revision.files:
+        held = len(revision.below(path))
+        if not held:
+            return path.suffix == ".py" and not path.is_absolute()
+        is_source = path == Path(str(pipeline.params.get("convert.source")))
+        if is_source and held < locked.nfiles:  # a README among files that git ignores
+            return False
+    return not matches(revision, path, locked)
