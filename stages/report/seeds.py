@@ -47,7 +47,10 @@ def measure_spread(count: int) -> None:
 def _train(seed: int, copies: list[str]) -> Results:
     """In a temporary copy, so that the workspace keeps its own model and metrics."""
     name = f"spread-seed-{seed}"
-    if not dvc(HERE, "exp", "run", "--temp", "--force", "-n", name, "-S", f"seed={seed}", *copies):
+    # DVC's --force would replace an earlier experiment too, but rerun every stage.
+    start = git(HERE, "rev-parse", "HEAD")
+    git(HERE, "update-ref", "-d", f"refs/exps/{start[:2]}/{start[2:]}/{name}")
+    if not dvc(HERE, "exp", "run", "--temp", "-n", name, "-S", f"seed={seed}", *copies):
         raise UserError(
             f"the experiment {name} failed, and {SEEDS} is as it was; seeds that finished will "
             "not train again"
@@ -59,11 +62,11 @@ def _unknown_to_git(pipeline: Pipeline) -> list[Path]:
     """Inputs inside the project that a temporary copy would lack."""
     stages = pipeline.declared.values()
     made = [out for stage in stages for out in stage.outs]
+    inputs = {
+        dep
+        for stage in stages
+        for dep in stage.deps
+        if not any(overlap(dep, out) for out in made) and not Path(f"{dep}.dvc").exists()
+    }
     untracked = git(HERE, "ls-files", "-z", "--others", "--directory").split("\0")[:-1]
-    return sorted(
-        path
-        for path in {dep for stage in stages for dep in stage.deps}
-        if any(overlap(path, Path(name)) for name in untracked)
-        and not any(overlap(path, out) for out in made)
-        and not Path(f"{path}.dvc").exists()
-    )
+    return [path for path in map(Path, untracked) if any(overlap(path, dep) for dep in inputs)]
