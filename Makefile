@@ -3,12 +3,17 @@ PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # Tests run side by side, where more threads would only contend.
 PYTEST = OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
+SHOWN = f1|noisy.f1|loss|amp|simulate|convert|label|patchify|model|train|evaluate
 
-.PHONY: repro setup test lint acceptance bench
+.PHONY: repro setup experiments test test-install lint acceptance bench
 
 repro: setup
 	@test -e .git || { echo "DVC needs git: run 'git init && git add -A && git commit -m Start'"; exit 2; }
 	.venv/bin/dvc repro
+
+# The main metrics, and the parameters that differ.
+experiments:
+	@dvc exp show --no-pager --only-changed --drop '(?!(Experiment|State|seed|$(SHOWN))($$|\.\w+$$))'
 
 setup: .venv/installed
 
@@ -22,6 +27,9 @@ setup: .venv/installed
 test: setup
 	$(PYTEST)
 
+test-install: setup
+	.venv/bin/pytest -m install
+
 lint: setup
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
@@ -29,7 +37,7 @@ lint: setup
 	.venv/bin/lint-imports
 
 acceptance: setup
-	.venv/bin/pytest -m acceptance -s tests/test_acceptance.py
+	.venv/bin/pytest -m acceptance -s tests/test_acceptance.py tests/test_install.py
 	$(PYTEST) -m acceptance tests/engine
 
 bench: setup

@@ -85,6 +85,9 @@ class Project:
     def json(self, name):
         return json.loads((self.root / name).read_text())
 
+    def git(self, *arguments):
+        return call("git", *arguments, cwd=self.root).stdout
+
     def commit(self):
-        call("git", "add", "--all", cwd=self.root)
-        call("git", "commit", "--message", "Run the pipeline", cwd=self.root)
+        self.git("add", "--all")
+        self.git("commit", "--message", "Run the pipeline")

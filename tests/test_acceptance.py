@@ -5,9 +5,10 @@ import time
 import pytest
 
 from tests.fields import f1_between
-from tests.projects import REPO, STAGES, Project, call, stages_run, stagewise, table
+from tests.projects import REPO, STAGES, TINY, Project, call, stages_run, stagewise, table
 
 pytestmark = pytest.mark.acceptance
+REDUCED = [*TINY, "simulate.runs=60", "simulate.frames=3", "patchify.max_patches=1600"]
 
 
 def show(label, project):
@@ -56,3 +57,22 @@ def test_a_new_project_learns_from_gkeyll(outside, tmp_path, folder, least):
     stagewise("init", project.root, "--data", outside / "gkeyll" / folder)
     assert stages_run(project.dvc("repro")) == STAGES[1:]
     assert show(folder, project)["f1"] >= least
+
+
+def test_with_recorded_seeds_the_check_passes_luck_and_fails_a_short_training(tmp_path):
+    project = Project(tmp_path / "reduced")
+    stagewise("init", project.root, *(f"--set={setting}" for setting in REDUCED))
+    project.dvc("repro")
+    print("\n" + stagewise("seeds", "5", cwd=project.root).stdout)
+    project.commit()
+
+    def passes(setting):
+        name = setting.replace("=", "-")
+        project.dvc("exp", "run", "--temp", "--name", name, "-S", setting)
+        done = stagewise("report", "--check", "--head", name, cwd=project.root, status=None)
+        print(setting, *(line for line in done.stdout.splitlines() if "`f1`" in line), sep="\n  ")
+        assert done.stdout.startswith(("### No clear change", "### Better", "### Worse"))
+        return done.returncode == 0
+
+    assert not passes(f"train.max_steps={project.json('metrics/train.json')['steps'] // 10}")
+    assert sum(passes(f"seed={seed}") for seed in range(101, 111)) >= 9

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from uuid import uuid4
 
 from stages.console import UserError, run, say
 from stages.engine.metric_files import METRICS
@@ -82,6 +83,16 @@ def comparing(branch: str, reproduce: bool) -> Iterator[Comparison]:
             yield Comparison(new_base, replace(new_head, fault=head.fault), [remark])
 
 
+def _tell_github(report: str) -> None:
+    """For the job's summary, and for the job that comments."""
+    end = uuid4().hex
+    texts = {"GITHUB_STEP_SUMMARY": report, "GITHUB_OUTPUT": f"report<<{end}\n{report}{end}\n"}
+    for variable, text in texts.items():
+        if path := os.environ.get(variable):
+            with open(path, "a", encoding="utf-8") as stream:
+                stream.write(text)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m stages.report.pull_request", description=__doc__)
     parser.add_argument("--base", default="main", help="the branch to be merged into")
@@ -91,9 +102,7 @@ def main() -> None:
     require_project()
     with comparing(arguments.base, arguments.reproduce) as comparison:
         publish(comparison, arguments.html)
-    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
-        with open(summary, "a", encoding="utf-8") as stream:
-            stream.write(render(comparison))
+    _tell_github(render(comparison))
     enforce(comparison)
 
 

@@ -2,30 +2,38 @@
 
 import importlib
 import io
+import json
 import os
+import re
 import shlex
 import shutil
-import subprocess
+import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ruamel.yaml import YAML
 
 from stages.console import UserError, say
+from stages.formats.atomic import write_text
 from stages.scaffold import params_file
 from stages.scaffold.pins import own_version, pinned_requirements
+from stages.scaffold.repository import Place, commit_project, place_of
 
 PACKAGE = Path(__file__).parents[1]
 TEMPLATE = PACKAGE / "scaffold" / "template"
+WORKFLOW = ".github/workflows/report.yml"
 
 
 def init_project(folder: Path, task: str, data: Path | None, assignments: Sequence[str]) -> None:
     tasks = sorted(path.parent.name for path in PACKAGE.glob("*/pipeline.yaml"))
     if task not in tasks:
         raise UserError(f"--task {task}: there is no such task, only {', '.join(tasks)}")
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+    if folder.exists() and not _is_empty(folder):
         raise UserError(f"{folder}: exists and is not an empty folder; choose a new one")
+    place = place_of(folder)
+    if place.workflow.exists():
+        raise UserError(f"{place.workflow}: exists already; move it, or choose another folder")
     description = importlib.import_module(f"stages.{task}.project")
 
     values = params_file.parse_assignments(assignments)
@@ -43,18 +51,17 @@ def init_project(folder: Path, task: str, data: Path | None, assignments: Sequen
     if own_data:
         description.check_data(sections)
 
-    files = _template(task, own_version()) | {
+    files = _template(task, place, [*description.HEADLINE, *filter(None, kinds)]) | {
         "params.yaml": params_file.render(sections),
         "dvc.yaml": _pipeline(task, simulated=not own_data),
         "requirements.txt": pinned_requirements(),
     }
     left_out = shutil.ignore_patterns("__pycache__", "scaffold", *(set(tasks) - {task}))
-    with _emptied_on_failure(folder):
+    with _undone_on_failure(folder, place.workflow):
         shutil.copytree(PACKAGE, folder / "stages", ignore=left_out, copy_function=shutil.copyfile)
         for name, text in files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_text(text, encoding="utf-8")
-        _start_repository(folder)
+            write_text(place.workflow if name == WORKFLOW else folder / name, text)
+        commit_project(place, ["Start a stagewise project", _command(task, data, assignments)])
     say(f"init: a project for the {task} task → {folder}. Next:\n")
     say(f"  cd {shlex.quote(str(folder))}\n  dvc repro    # or `make`, for a venv of its own")
 
@@ -68,15 +75,27 @@ def _input_path(path: Path, folder: Path) -> str:
     return os.path.abspath(path)
 
 
-def _template(task: str, version: str) -> dict[str, str]:
-    """Packaging tools drop hidden files, so their templates are named `dot-…`."""
-    files = {}
-    for path in (path for path in TEMPLATE.rglob("*") if path.is_file()):
-        text = (
-            path.read_text(encoding="utf-8").replace("@TASK@", task).replace("@VERSION@", version)
+def _template(task: str, place: Place, columns: Sequence[str]) -> dict[str, str]:
+    """It holds all that `dvc init` would write, with analytics switched off.
+
+    Packaging tools drop hidden files, so their templates are named `dot-…`.
+    """
+    folder = place.folder.as_posix()
+    blanks = {
+        "TASK": task,
+        "VERSION": own_version(),
+        "PYTHON": f"{sys.version_info.major}.{sys.version_info.minor}",
+        "SHOWN": "|".join(columns),
+        "FOLDER": json.dumps(folder),
+        "WORKFLOW": json.dumps("Metrics" if folder == "." else f"Metrics of {folder}"),
+    }
+    return {
+        path.relative_to(TEMPLATE).as_posix().replace("dot-", "."): re.sub(
+            r"@([A-Z]+)@", lambda blank: blanks[blank[1]], path.read_text(encoding="utf-8")
         )
-        files[path.relative_to(TEMPLATE).as_posix().replace("dot-", ".")] = text
-    return files
+        for path in TEMPLATE.rglob("*")
+        if path.is_file()
+    }
 
 
 def _pipeline(task: str, simulated: bool) -> str:
@@ -89,32 +108,28 @@ def _pipeline(task: str, simulated: bool) -> str:
     return stream.getvalue()
 
 
-def _start_repository(folder: Path) -> None:
-    def call(*command: str, check: bool = True) -> bool:
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-        if check and done.returncode:
-            raise UserError(f"{folder}: `{shlex.join(command)}` failed: {done.stderr.strip()}")
-        return not done.returncode
+def _command(task: str, data: Path | None, assignments: Sequence[str]) -> str:
+    """For the first commit's message, where an upgrade finds it."""
+    source = ["--data", os.path.abspath(data)] if data else []
+    settings = (word for assignment in assignments for word in ("--set", assignment))
+    return shlex.join(["stagewise", "init", "DIR", "--task", task, *source, *settings])
 
-    # The template holds all that `dvc init` would write, with analytics switched off.
-    call("git", "init", "--quiet", "--initial-branch=main")
-    call("git", "add", "--all")
-    known = call("git", "var", "GIT_COMMITTER_IDENT", check=False)
-    identity = (
-        [] if known else ["-c", "user.name=stagewise", "-c", "user.email=stagewise@localhost"]
-    )
-    call("git", *identity, "commit", "--quiet", "--message", "Start a stagewise project")
-    if not known:
-        say("note: git has no user.name and user.email yet; `dvc exp run` needs them")
+
+def _is_empty(folder: Path) -> bool:
+    return folder.is_dir() and all(path.name == ".git" for path in folder.iterdir())
 
 
 @contextmanager
-def _emptied_on_failure(folder: Path) -> Iterator[None]:
-    existed = folder.exists()
+def _undone_on_failure(folder: Path, workflow: Path) -> Iterator[None]:
+    before = set(folder.iterdir()) if folder.exists() else None
     try:
         yield
     except BaseException:
-        shutil.rmtree(folder, ignore_errors=True)
-        if existed:
-            folder.mkdir(exist_ok=True)
+        with suppress(OSError):
+            workflow.unlink()
+        for path in [folder] if before is None else set(folder.iterdir()) - before:
+            if path.is_file():
+                path.unlink()
+            else:
+                shutil.rmtree(path, ignore_errors=True)
         raise

@@ -64,3 +64,35 @@ def test_a_refused_init_leaves_nothing_behind(tmp_path, arguments, message):
     before = set(tmp_path.rglob("*"))
     assert message in refusal("init", *arguments.split(), cwd=tmp_path)
     assert set(tmp_path.rglob("*")) == before
+
+
+def test_init_joins_a_repository_and_commits_nothing_else(tmp_path):
+    outer = Project(tmp_path)
+    outer.git("init")
+    (tmp_path / ".gitignore").write_text("*.csv\n*.lock\ndata/\nscratch/\n")
+    outer.commit()
+    (tmp_path / "draft.txt").write_text("staged, and not ready")
+    outer.git("add", "draft.txt")
+    done = stagewise("init", "work/x points", cwd=tmp_path)
+    assert done.stderr.endswith(
+        "cd 'work/x points'\n  dvc repro    # or `make`, for a venv of its own\n"
+    )
+    assert outer.git("status", "--porcelain") == "A  draft.txt\n"
+    assert "work/x points/data/points/.gitkeep" in outer.git("ls-files")
+    for name in ("metrics/units.csv", "dvc.lock"):
+        call("git", "check-ignore", name, cwd=tmp_path / "work/x points", status=1)
+    workflow = YAML().load(tmp_path / ".github/workflows/report-work-x-points.yml")
+    assert workflow["defaults"]["run"]["working-directory"] == "work/x points"
+    assert "exists already" in refusal("init", "work/x-points", cwd=tmp_path)
+
+    stagewise("init", "scratch/ignored", cwd=tmp_path)
+    assert (tmp_path / "scratch/ignored/.git").is_dir()
+
+
+def test_a_commit_that_a_hook_refuses_keeps_the_project(tmp_path):
+    call("git", "init", tmp_path)
+    (tmp_path / ".git/hooks").mkdir(exist_ok=True)
+    (tmp_path / ".git/hooks/pre-commit").write_text("#!/bin/sh\necho not today; exit 1\n")
+    (tmp_path / ".git/hooks/pre-commit").chmod(0o755)
+    assert "not today" in stagewise("init", ".", cwd=tmp_path).stderr
+    assert (tmp_path / ".github/workflows/report.yml").is_file()

@@ -1,11 +1,16 @@
 PYTHON ?= python3
 # DVC runs its stages with whichever python is first on PATH.
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
+SHOWN = @SHOWN@
 
-.PHONY: repro setup
+.PHONY: repro setup experiments
 
 repro: setup
 	.venv/bin/dvc repro
+
+# The main metrics, and the parameters that differ.
+experiments:
+	@dvc exp show --no-pager --only-changed --drop '(?!(Experiment|State|seed|$(SHOWN))($$|\.\w+$$))'
 
 setup: .venv/installed
 

@@ -1,0 +1,75 @@
+# Compares a pull request's metrics with its base. It fails if the main metric is clearly worse, or
+# if the metrics are stale, missing or corrupt.
+name: "Metrics"
+on: pull_request
+permissions: {}
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: true
+
+env:
+  # With "true", both sides are also run here, which needs their data and takes their time.
+  REPRODUCE: "true"
+  PINS: constraints.txt
+  DVC_NO_ANALYTICS: "1"
+
+defaults:
+  run:
+    working-directory: "."
+
+jobs:
+  report:
+    runs-on: ubuntu-latest
+    permissions:
+      contents: read
+    outputs:
+      report: ${{ steps.report.outputs.report }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          fetch-depth: 2
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - name: Install
+        run: |
+          if [ "$REPRODUCE" = true ]; then
+            python -m pip install --quiet --requirement "$PINS"
+          else
+            python -m pip install --quiet --constraint "$PINS" \
+              markdown-it-py matplotlib numpy pydantic ruamel.yaml scipy tqdm
+          fi
+      - name: Report
+        id: report
+        run: |
+          flags=(--base "$GITHUB_BASE_REF" --html "$RUNNER_TEMP/report.html")
+          if [ "$REPRODUCE" = true ]; then flags+=(--reproduce); fi
+          python -m stages.report.pull_request "${flags[@]}"
+      - uses: actions/upload-artifact@v6
+        if: ${{ !cancelled() && steps.report.outputs.report }}
+        with:
+          name: report
+          path: ${{ runner.temp }}/report.html
+
+  # A job of its own, so that no dependency or stage runs beside a token that can write.
+  # A pull request from a fork skips it, and has the report in the summary.
+  comment:
+    needs: report
+    if: >-
+      !cancelled() && needs.report.outputs.report
+      && github.event.pull_request.head.repo.full_name == github.repository
+    runs-on: ubuntu-latest
+    permissions:
+      contents: read
+      pull-requests: write
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - name: Comment
+        run: python3 -m stages.report.comment
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
+          PULL_REQUEST: ${{ github.event.pull_request.number }}
+          REPORT: ${{ needs.report.outputs.report }}

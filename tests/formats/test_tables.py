@@ -1,0 +1,20 @@
+import csv
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stages.formats.tables import save_table, saved_rows
+
+
+@given(st.lists(st.text("=+-@'\" \t\r\n,a1.é"), min_size=1, max_size=4))
+def test_text_comes_back_whole_and_no_spreadsheet_would_run_it(tmp_path_factory, names):
+    path = tmp_path_factory.mktemp("table") / "labels.csv"
+    save_table(path, ["=name", "score"], ([name, -1.5e-9] for name in names))
+    with path.open(encoding="utf-8", newline="") as stream:
+        assert [row["=name"] for row in saved_rows(stream)] == names
+        stream.seek(0)
+        header, *rows = csv.reader(stream)
+    assert header == ["'=name", "score"]
+    assert {score for _, score in rows} == {"-1.5e-09"}
+    for name, _ in rows:
+        assert not name.lstrip().startswith(tuple("=+-@")) or float(name) <= 0

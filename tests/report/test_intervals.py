@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from stages.engine.scores import Ratio
+from stages.report.intervals import Variance, half_width, jackknife
+from stages.report.spread import Spread, luck
+
+F1 = Ratio({"hits": 2}, {"hits": 2, "false_alarms": 1, "misses": 1}, "higher")
+MEAN = Ratio({"sum": 1}, {"count": 1}, "lower")
+REPLICATES = 2000
+RATES = (0.10, 0.06), (0.08, 0.07)  # of misses and false alarms, before and after
+
+
+def detections(rng, groups):
+    """Groups differ in size and difficulty, and each model has its own good and bad groups."""
+    points = rng.poisson(rng.gamma(6, 25, groups))
+    difficulty = rng.gamma(6, 1 / 6, groups)
+    for miss, alarm in RATES:
+        own = difficulty * rng.gamma(30, 1 / 30, groups)
+        misses = rng.binomial(points, miss * own)
+        alarms = rng.poisson(points * alarm * own)
+        yield {"hits": points - misses, "misses": misses, "false_alarms": alarms}
+
+
+def total(ratio, counts):
+    return ratio.of({name: column.sum() for name, column in counts.items()})
+
+
+@pytest.mark.parametrize("groups", [10, 50])
+def test_the_interval_covers_the_truth_95_times_in_100(groups):
+    was, now = (2 * (1 - miss) / (2 * (1 - miss) + miss + alarm) for miss, alarm in RATES)
+    rng, covered = np.random.default_rng(groups), 0
+    for _ in range(REPLICATES):
+        before, after = detections(rng, groups)
+        error = total(F1, after) - total(F1, before) - (now - was)
+        covered += abs(error) <= half_width([jackknife(F1, before, after)])
+    print(f"coverage at {groups} groups: {covered / REPLICATES:.2%}")
+    assert 0.93 <= covered / REPLICATES <= 0.97
+
+
+def test_with_five_recorded_seeds_it_covers_the_luck_of_training_too():
+    rng, plain, widened = np.random.default_rng(0), 0, 0
+    for _ in range(REPLICATES):
+        before, after = (
+            {"sum": rng.normal(rng.normal(), 1, 10), "count": np.ones(10)} for _ in range(2)
+        )
+        spread = Spread(range(5), {"mean": rng.normal(size=5).tolist()}, {})
+        error, of_data = total(MEAN, after) - total(MEAN, before), jackknife(MEAN, before, after)
+        plain += abs(error) <= half_width([of_data])
+        widened += abs(error) <= half_width([of_data, *luck("mean", [spread])])
+    assert plain / REPLICATES < 0.6
+    assert 0.93 <= widened / REPLICATES <= 0.97
+
+
+def test_for_a_mean_it_is_the_paired_t_interval():
+    before, after = np.random.default_rng(0).normal(size=(2, 7))
+    variance = jackknife(MEAN, *({"sum": its, "count": np.ones(7)} for its in (before, after)))
+    low, high = stats.ttest_rel(after, before).confidence_interval()
+    assert half_width([variance]) == pytest.approx((high - low) / 2)
+
+
+def test_two_variances_add_as_in_welchs_test():
+    rng = np.random.default_rng(0)
+    samples = rng.normal(size=5), 3 * rng.normal(size=12)
+    variances = [Variance(its.var(ddof=1) / len(its), len(its) - 1) for its in samples]
+    low, high = stats.ttest_ind(*samples, equal_var=False).confidence_interval()
+    assert half_width(variances) == pytest.approx((high - low) / 2)
+
+
+@pytest.mark.parametrize(("filled", "can_tell"), [(4, False), (5, True)])
+def test_groups_with_nothing_to_count_are_no_evidence(filled, can_tell):
+    counts = {"sum": np.arange(9.0) * (np.arange(9) < filled), "count": 1 * (np.arange(9) < filled)}
+    assert (jackknife(MEAN, counts, counts) is not None) == can_tell

@@ -1,0 +1,143 @@
+import json
+import re
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+from ruamel.yaml import YAML
+
+from tests.projects import REPO, Project, call
+
+WORKFLOW = ".github/workflows/report.yml"
+
+
+def shallow_clone(origin, branch):
+    clone = Project(origin.root.with_name("runner"))
+    call("git", "clone", "--depth=1", "--branch", branch, origin.root.as_uri(), clone.root)
+    return clone
+
+
+def pull_request(clone, *arguments, status=0):
+    files = {
+        name: str(clone.root.with_name(name)) for name in ("GITHUB_STEP_SUMMARY", "GITHUB_OUTPUT")
+    }
+    command = sys.executable, "-m", "stages.report.pull_request", "--base", "main", *arguments
+    done = call(*command, cwd=clone.root, env=files, status=status)
+    assert clone.root.with_name("GITHUB_STEP_SUMMARY").read_text() == done.stdout
+    output = clone.root.with_name("GITHUB_OUTPUT").read_text()
+    assert re.fullmatch(r"report<<(\w+)\n(.*)\1\n", output, re.DOTALL)[2] == done.stdout
+    assert clone.git("status", "--porcelain") == ""
+    return done
+
+
+def test_a_shallow_clone_without_the_source_is_compared_with_where_it_branched(quiz, tmp_path):
+    source = (quiz.root / "questions.txt").rename(tmp_path / "on the cluster.txt")
+    quiz.rerun({"convert.source": str(source)})
+    quiz.commit()
+    quiz.git("branch", "feature")
+    quiz.rerun({"train.skill": 0.95})  # merged by someone else in the meantime
+    quiz.commit()
+    quiz.git("switch", "feature")
+    quiz.rerun({"train.skill": 0.8})
+    quiz.commit()
+    source.unlink()
+    report = pull_request(shallow_clone(quiz, "feature")).stdout
+    assert report.startswith("### Better")
+    assert "`train.skill` `0.7` → `0.8`" in report
+
+
+@pytest.mark.parametrize("flags", [[], ["--reproduce"]])
+def test_stale_committed_metrics_fail_whether_or_not_it_reproduces(quiz, flags):
+    quiz.git("switch", "--create", "feature")
+    quiz.set("train.skill", 0.8)
+    quiz.commit()
+    report = pull_request(shallow_clone(quiz, "feature"), *flags, status=1).stdout
+    assert "Rerun `evaluate` (`train.skill` changed)" in report
+    assert ("**better**" in report) == bool(flags)
+
+
+def test_reproducing_runs_only_changed_stages_twice(quiz):
+    quiz.git("switch", "--create", "feature")
+    quiz.rerun({"train.skill": 0.5})
+    quiz.commit()
+    clone = shallow_clone(quiz, "feature")
+    done = pull_request(clone, "--reproduce", "--html", clone.root.with_name("a.html"), status=1)
+    assert re.findall(r"Running stage '(\w+)'", done.stderr) == ["convert", "evaluate", "evaluate"]
+    assert done.stdout.startswith("### Worse")
+    assert "reproduced on one machine" in clone.root.with_name("a.html").read_text()
+    assert len(clone.git("worktree", "list").splitlines()) == 1
+
+
+def test_a_pull_request_that_cannot_be_reproduced_fails(quiz):
+    quiz.git("switch", "--create", "feature")
+    (quiz.root / "questions.txt").rename(quiz.root / "data/questions.txt")
+    quiz.rerun({"convert.source": "data/questions.txt"})
+    quiz.commit()
+    report = pull_request(shallow_clone(quiz, "feature"), "--reproduce", status=1).stdout
+    assert report.startswith("### Irreproducible metrics in `pull request`")
+
+
+def test_the_repos_workflow_is_a_projects_with_reproducing_on(tiny):
+    own, written = (YAML().load(root / WORKFLOW) for root in (REPO, tiny.root))
+    assert (own["env"]["REPRODUCE"], written["env"]["REPRODUCE"]) == ("true", "false")
+    assert (REPO / own["env"]["PINS"]).exists()
+    for workflow in (own, written):
+        del workflow["env"]["REPRODUCE"], workflow["env"]["PINS"]
+        del workflow["jobs"]["report"]["steps"][1]["with"]["python-version"]
+    assert own == written
+    assert own["jobs"]["report"]["permissions"] == {"contents": "read"}
+    assert "secrets" not in (REPO / WORKFLOW).read_text()
+
+
+class MockGitHub(BaseHTTPRequestHandler):
+    def answer(self):
+        comments, url = self.server.comments, urlsplit(self.path)
+        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+        path, reply = url.path.removeprefix("/repos/lab/plasma/issues/"), {}
+        status = {"Bearer write": 200, "Bearer read": 403}.get(self.headers["Authorization"], 401)
+        if (self.command, path) == ("GET", "7/comments"):
+            page, size = (int(parse_qs(url.query)[key][0]) for key in ("page", "per_page"))
+            reply = comments[(page - 1) * size : page * size]
+        elif status == 200 and (self.command, path) == ("POST", "7/comments"):
+            comments.append({"id": len(comments), "user": {"type": "Bot"}, **body})
+        elif status == 200:
+            comments[int(path.removeprefix("comments/"))] |= body
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(json.dumps(reply).encode())
+
+    do_GET = do_POST = do_PATCH = answer
+
+
+def test_there_is_one_comment_and_it_is_updated():
+    def comment(report, token="write", status=0):
+        env = {
+            "GITHUB_API_URL": f"http://127.0.0.1:{server.server_port}",
+            "GITHUB_REPOSITORY": "lab/plasma",
+            "GITHUB_WORKFLOW": "Metrics",
+            "GITHUB_TOKEN": token,
+            "PULL_REQUEST": "7",
+            "REPORT": report,
+            "no_proxy": "127.0.0.1",
+        }
+        command = sys.executable, "-S", "-m", "stages.report.comment"  # without site-packages
+        return call(*command, cwd=REPO, env=env, status=status)
+
+    others = [
+        {"id": n, "user": {"type": kind}, "body": body}
+        for n, (kind, body) in enumerate(
+            50 * [("User", "<!-- stagewise: Metrics -->\nquoted"), ("Bot", "another's")]
+        )
+    ]
+    with HTTPServer(("127.0.0.1", 0), MockGitHub) as server:
+        server.comments = [dict(other) for other in others]
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        comment("first")
+        comment("second → better")
+        assert "::warning::" in comment("third", token="read").stdout
+        assert "401" in comment("fourth", token="none", status=1).stderr
+        server.shutdown()
+    assert server.comments[:-1] == others
+    assert server.comments[-1]["body"].endswith("\nsecond → better")

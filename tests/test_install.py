@@ -1,0 +1,64 @@
+"""Installing into a clean venv outside the checkout, which takes minutes and a package index."""
+
+import os
+import sys
+
+import pytest
+from ruamel.yaml import YAML
+
+from tests.projects import REPO, STAGES, TINY, Project, call, stages_run
+
+
+def venv(folder):
+    """The environment of a shell in which a new venv is active."""
+    call(sys.executable, "-m", "venv", folder)
+    return {"PATH": os.pathsep.join([str(folder / "bin"), os.defpath]), "PYTHONPATH": ""}
+
+
+def first_project(folder, requirement):
+    env = venv(folder / "venv")
+    call("pip", "install", "--constraint", REPO / "constraints.txt", requirement, env=env)
+    project = Project(folder / "a project")
+    settings = (f"--set={setting}" for setting in TINY)
+    call("stagewise", "init", project.root, *settings, cwd=folder, env=env)
+    assert stages_run(project.dvc("repro", env=env)) == STAGES
+    assert project.json("metrics/eval.json")["f1"] > 0.8
+    return project
+
+
+@pytest.fixture(scope="module")
+def from_wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    call("git", "clone", REPO, folder / "clone")
+    call(sys.executable, "-m", "pip", "wheel", "--no-deps", folder / "clone", cwd=folder)
+    return first_project(folder, *folder.glob("*.whl"))
+
+
+@pytest.mark.install
+def test_a_wheel_writes_a_whole_project_whose_workflow_passes_actionlint(from_wheel):
+    hidden = {".dvc/config", ".gitignore", ".github/workflows/report.yml", "data/points/.gitkeep"}
+    assert hidden <= set(from_wheel.git("ls-files").splitlines())
+    for root in (from_wheel.root, REPO):
+        call("actionlint", cwd=root)
+
+
+@pytest.mark.install
+def test_the_workflows_own_steps_report_without_torch_or_dvc(from_wheel, tmp_path):
+    from_wheel.git("switch", "--create", "first")
+    from_wheel.commit()
+    runner = tmp_path / "runner"
+    call("git", "clone", "--depth=2", from_wheel.root.as_uri(), runner)
+    workflow = YAML().load(runner / ".github/workflows/report.yml")
+    env = venv(tmp_path / "venv") | dict(workflow["env"])
+    env |= {"GITHUB_BASE_REF": "main", "RUNNER_TEMP": str(tmp_path)}
+    env |= {"GITHUB_STEP_SUMMARY": str(tmp_path / "summary")}
+    for step in workflow["jobs"]["report"]["steps"]:
+        call("bash", "-ec", step.get("run", ""), cwd=runner, env=env)
+    assert (tmp_path / "summary").read_text().startswith("### First metrics: `f1` is")
+    assert "<img" in (tmp_path / "report.html").read_text()
+    assert not {"torch", "dvc"} & set(call("pip", "list", env=env).stdout.split())
+
+
+@pytest.mark.acceptance
+def test_an_install_from_a_git_url_works(tmp_path):
+    first_project(tmp_path, f"git+{REPO.as_uri()}")
