@@ -172,7 +172,7 @@ def test_experiments_are_found_by_name_and_mistakes_are_explained(quiz, tmp_path
     assert "ends in .html" in refusal("report", "--html", "params.yaml", cwd=quiz.root)
     assert "root of a project" in refusal("report", cwd=tmp_path)
     call("git", "clone", "--quiet", "--branch", "unrun", quiz.root, tmp_path / "clone")
-    assert "`main`" in stagewise("report", "--base", "main", cwd=tmp_path / "clone").stdout
+    assert "First metrics" in stagewise("report", "--head", "main", cwd=tmp_path / "clone").stdout
 
 
 def test_recorded_seeds_excuse_luck_but_not_a_worse_model(quiz):
