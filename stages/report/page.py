@@ -29,12 +29,17 @@ HEAD = """\
   table { display: block; overflow-x: auto; border-collapse: collapse; white-space: nowrap;
           font-variant-numeric: tabular-nums }
   th, td { padding: .2rem .7rem; border-bottom: 1px solid #d1d9e0; text-align: left }
-  tr > :first-child { position: sticky; left: 0; background: white; padding-left: 0 }
   .pair { display: grid; grid-template-columns: 1fr 1fr; gap: 1rem }
   figure { margin: 0; min-width: 0 }
   figcaption, .absent { color: #59636e }
   img { max-width: 100% }
-  @media (max-width: 45rem) { .pair { grid-template-columns: 1fr } table { font-size: .85rem } }
+  @media (max-width: 50rem) {  /* a metric takes two lines, so that its verdict is in sight */
+    .pair { grid-template-columns: 1fr }
+    table, thead, tbody { display: block; font-size: .8rem; white-space: normal }
+    tr { display: grid; grid-template-columns: 8fr 9fr 7fr; border-bottom: 1px solid #d1d9e0 }
+    th, td { padding: .1rem 0; border: 0; text-align: right !important }
+    tr > :nth-child(3n + 1) { text-align: left !important }
+  }
 </style>
 """
 
@@ -49,7 +54,7 @@ def page(comparison: Comparison) -> str:
             f"{HEAD}<title>{' → '.join(names)}</title>",
             converter.render(render(comparison)),
             _sections(_saved_pictures(sides), names),
-            curves and f"{curves}\n<p class=absent>In each curve, grey is the other side.</p>",
+            curves and f"<p class=absent>In the curves, grey is the other side.</p>\n{curves}",
             "</html>\n",
         ]
     )
