@@ -24,7 +24,7 @@ def test_a_queued_sweep_is_shown_compared_applied_and_made_a_branch(tiny, projec
     assert project.git("status", "--porcelain") == ""
 
     listing = call("make", "--silent", "experiments", cwd=project.root).stdout.splitlines()
-    assert {"Experiment", "loss", "train.lr", "train.max_steps"} <= set(listing[1].split())
+    assert {"Experiment", "loss", "train.lr", "train.max_steps"} <= set(listing[0].split())
     assert max(len(line.rstrip()) for line in listing) <= 100
     assert "train.lr" in project.dvc("exp", "diff", "rate-1", "rate-2").stdout
     report = stagewise("report", "--base", "rate-1", "--head", "rate-2", cwd=project.root).stdout
@@ -55,7 +55,9 @@ def test_experiments_run_at_once_on_the_users_own_data_inside_their_repository(t
 
     commands = ["--run-all"], ["--temp", "--name", "temporary", "-S", "seed=2"]
     with ThreadPoolExecutor() as pool:
-        _, done = pool.map(lambda flags: project.dvc("exp", "run", *flags), commands)
+        _, done = pool.map(
+            lambda flags: project.dvc("exp", "run", "--wait-for-lock", *flags), commands
+        )
     assert stages_run(done) == ["train", "evaluate"]
     assert not (project.root / "models").exists()
     shutil.rmtree(source)

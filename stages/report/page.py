@@ -36,9 +36,11 @@ HEAD = """\
   @media (max-width: 50rem) {  /* a metric takes two lines, so that its verdict is in sight */
     .pair { grid-template-columns: 1fr }
     table, thead, tbody { display: block; font-size: .8rem; white-space: normal }
-    tr { display: grid; grid-template-columns: 8fr 9fr 7fr; border-bottom: 1px solid #d1d9e0 }
-    th, td { padding: .1rem 0; border: 0; text-align: right !important }
-    tr > :nth-child(3n + 1) { text-align: left !important }
+    tr { display: grid; grid-template-columns: 3fr 3fr 4fr 8fr; border-bottom: 1px solid #d1d9e0 }
+    th, td { padding: .1rem 0; border: 0; white-space: nowrap }
+    tr > :nth-child(1) { grid-area: 1 / 1 / 2 / 4 }
+    tr > :nth-child(6) { grid-area: 1 / 4; text-align: right }
+    tr > :not(:nth-child(1), :nth-child(6)) { grid-row: 2; overflow: hidden }
   }
 </style>
 """

@@ -50,7 +50,8 @@ def _train(seed: int, copies: list[str]) -> Results:
     # DVC's --force would replace an earlier experiment too, but rerun every stage.
     start = git(HERE, "rev-parse", "HEAD")
     git(HERE, "update-ref", "-d", f"refs/exps/{start[:2]}/{start[2:]}/{name}")
-    if not dvc(HERE, "exp", "run", "--temp", "-n", name, "-S", f"seed={seed}", *copies):
+    flags = "--temp", "--wait-for-lock", f"--name={name}", f"--set-param=seed={seed}", *copies
+    if not dvc(HERE, "exp", "run", *flags):
         raise UserError(
             f"the experiment {name} failed, and {SEEDS} is as it was; seeds that finished will "
             "not train again"

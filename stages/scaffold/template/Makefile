@@ -10,7 +10,7 @@ repro: setup
 
 # The main metrics, and the parameters that differ.
 experiments:
-	@dvc exp show --no-pager --only-changed --drop '(?!(Experiment|State|seed|$(SHOWN))($$|\.\w+$$))'
+	@dvc exp show --md --only-changed --drop '(?!(Experiment|State|seed|$(SHOWN))($$|\.\w+$$))'
 
 setup: .venv/installed
 
