@@ -56,7 +56,7 @@ def test_experiments_run_at_once_on_the_users_own_data_inside_their_repository(t
     commands = ["--run-all"], ["--temp", "--name", "temporary", "-S", "seed=2"]
     with ThreadPoolExecutor() as pool:
         _, done = pool.map(
-            lambda flags: project.dvc("exp", "run", "--wait-for-lock", *flags), commands
+            lambda flags: project.dvc("--wait-for-lock", "exp", "run", *flags), commands
         )
     assert stages_run(done) == ["train", "evaluate"]
     assert not (project.root / "models").exists()

@@ -50,8 +50,8 @@ def _train(seed: int, copies: list[str]) -> Results:
     # DVC's --force would replace an earlier experiment too, but rerun every stage.
     start = git(HERE, "rev-parse", "HEAD")
     git(HERE, "update-ref", "-d", f"refs/exps/{start[:2]}/{start[2:]}/{name}")
-    flags = "--temp", "--wait-for-lock", f"--name={name}", f"--set-param=seed={seed}", *copies
-    if not dvc(HERE, "exp", "run", *flags):
+    flags = "--temp", f"--name={name}", f"--set-param=seed={seed}", *copies
+    if not dvc(HERE, "--wait-for-lock", "exp", "run", *flags):
         raise UserError(
             f"the experiment {name} failed, and {SEEDS} is as it was; seeds that finished will "
             "not train again"
