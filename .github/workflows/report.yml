@@ -28,7 +28,8 @@ jobs:
     steps:
       - uses: actions/checkout@v5
         with:
-          fetch-depth: 2
+          ref: ${{ github.event.pull_request.head.sha }}  # what made the metrics, not a merge
+          fetch-depth: 50
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
@@ -38,7 +39,7 @@ jobs:
             python -m pip install --quiet --requirement "$PINS"
           else
             python -m pip install --quiet --constraint "$PINS" \
-              markdown-it-py matplotlib numpy pydantic ruamel.yaml scipy tqdm
+              markdown-it-py matplotlib numpy pathspec pydantic ruamel.yaml scipy tqdm
           fi
       - name: Report
         id: report

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
 from operator import getitem
@@ -14,6 +14,8 @@ from stages.params import PARAMS, PIPELINE
 from stages.report.revision import Corrupt, Revision, flat, understanding
 
 LOCK = Path("dvc.lock")
+PARAMS_SUFFIXES = (".yaml", ".yml", ".json")
+Tree = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -51,28 +53,29 @@ class Pipeline:
 
 
 def read_pipeline(revision: Revision) -> Pipeline:
-    values, definitions = revision.mapping(PARAMS), revision.mapping(PIPELINE)
+    pipeline = revision.mapping(PIPELINE)
     entries = revision.mapping(LOCK).get("stages", {}) if LOCK in revision.files else {}
     with understanding(PIPELINE):
-        definitions = definitions["stages"]
+        definitions, variables = pipeline["stages"], revision.mapping(PARAMS)
         folders = {name: Path(its.get("wdir", "")) for name, its in definitions.items()}
+        for item in pipeline.get("vars", []):
+            variables |= item if isinstance(item, dict) else _values(revision, item)
     with understanding(LOCK):
         locked = {
             name: _locked(entry, folders[group])
             for name, entry in entries.items()
             if (group := name.partition("@")[0]) in folders
         }
-    declared = {}
+    declared: dict[str, Stage] = {}
     with understanding(PIPELINE):
         for name, definition in definitions.items():
             try:
-                declared[name] = _declared(definition, values, folders[name])
-            except KeyError:  # foreach, matrix or vars: taken as DVC last resolved them
                 declared |= {
-                    member: Stage(it.command, _chosen(it.params, values), it.deps, it.outs)
-                    for member, it in locked.items()
-                    if member.partition("@")[0] == name
+                    member: _declared(its, own, folders[name], revision)
+                    for member, its, own in _members(name, definition, variables)
                 }
+            except KeyError:  # a matrix, or a rare kind of variable: as DVC last resolved it
+                declared |= {key: it for key, it in locked.items() if key.split("@")[0] == name}
     needed = _leading_to(METRICS, declared)
     if not needed:
         raise Corrupt(PIPELINE, "has no stage that writes the metrics")
@@ -94,13 +97,29 @@ def _locked(entry: Mapping[str, Any], folder: Path) -> Stage:
             for it in entry.get(key, [])
         }
 
-    values = flat(entry.get("params", {}).get(PARAMS.name, {}))
+    values: dict[str, Any] = {}
+    for file, its in entry.get("params", {}).items():
+        values |= _chosen(file, its, None)
     return Stage(entry["cmd"], values, hashes("deps"), hashes("outs"))
 
 
-def _declared(definition: Mapping[str, Any], values: Mapping[str, Any], folder: Path) -> Stage:
+def _members(name: str, definition: Tree, variables: Tree) -> Iterator[tuple[str, Tree, Tree]]:
+    """The stages that a definition stands for, each with its definition and variables."""
+    if (items := definition.get("foreach")) is None:
+        yield name, definition, variables
+        return
+    if isinstance(items, str):
+        items = _variable(items.strip("${}"), variables)
+    if isinstance(items, list):
+        numbered = any(isinstance(item, dict | list) for item in items)
+        items = dict(enumerate(items)) if numbered else {_spelled(item): item for item in items}
+    for key, item in items.items():
+        yield f"{name}@{key}", definition["do"], {**variables, "key": key, "item": item}
+
+
+def _declared(definition: Tree, variables: Tree, folder: Path, revision: Revision) -> Stage:
     def filled(text: str) -> str:
-        return re.sub(r"\$\{(.*?)}", lambda found: _variable(found[1], values), text)
+        return re.sub(r"\$\{(.*?)}", lambda found: _spelled(_variable(found[1], variables)), text)
 
     def paths(*keys: str) -> dict[Path, Hashed]:
         items = (item for key in keys for item in definition.get(key, []))
@@ -108,28 +127,42 @@ def _declared(definition: Mapping[str, Any], values: Mapping[str, Any], folder: 
         return {_path(folder, filled(name)): Hashed() for name in names}
 
     command = definition["cmd"]
-    keys: list[str] = []
+    values: dict[str, Any] = {}
     for item in definition.get("params", []):
-        own = [item] if isinstance(item, str) else item.get(PARAMS.name, [])
-        keys += values if own is None else own  # None is the whole file
+        for file, keys in ({PARAMS.name: [item]} if isinstance(item, str) else item).items():
+            tree = _values(revision, _path(folder, file))
+            values |= _chosen(file, tree, keys and list(map(filled, keys)))
     return Stage(
         filled(command) if isinstance(command, str) else list(map(filled, command)),
-        _chosen(keys, values),
+        values,
         paths("deps"),
         paths("outs", "metrics", "plots"),
     )
 
 
-def _variable(name: str, values: Mapping[str, Any]) -> str:
-    value: Any = reduce(getitem, name.strip().split("."), values)
+def _variable(name: str, variables: Tree) -> Any:
+    return reduce(getitem, name.strip().split("."), variables)
+
+
+def _spelled(value: object) -> str:
     if isinstance(value, dict | list):  # which DVC spells as flags
-        raise KeyError(name)
+        raise KeyError(value)
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _chosen(keys: Iterable[str], values: Mapping[str, Any]) -> dict[str, Any]:
-    prefixes = tuple(f"{key}." for key in keys)
-    return {name: value for name, value in flat(values).items() if f"{name}.".startswith(prefixes)}
+def _values(revision: Revision, file: str | Path) -> Tree:
+    readable = Path(file).suffix in PARAMS_SUFFIXES and Path(file) in revision.files
+    return revision.mapping(Path(file)) if readable else {}
+
+
+def _chosen(file: str, tree: Tree, keys: Iterable[str] | None) -> dict[str, Any]:
+    """The values at or below `keys`, or all, named as `dvc exp run -S` names them."""
+    prefixes = tuple(f"{key}." for key in keys) if keys else ""
+    return {
+        name if file == PARAMS.name else f"{file}:{name}": value
+        for name, value in flat(tree).items()
+        if f"{name}.".startswith(prefixes) and file.endswith(PARAMS_SUFFIXES)
+    }
 
 
 def _path(folder: Path, name: str) -> Path:

@@ -75,12 +75,10 @@ def comparing(branch: str, reproduce: bool) -> Iterator[Comparison]:
         if not new_head:
             fault = Fault("irreproducible", "`dvc repro` failed; the job's log says why.")
             yield Comparison(base, replace(head, fault=fault))
-        elif not new_base:
-            remark = "Only the pull request could be reproduced on this machine."
-            yield Comparison(base, replace(new_head, fault=head.fault), [remark])
         else:
-            remark = "The figures are from both sides, reproduced on one machine."
-            yield Comparison(new_base, replace(new_head, fault=head.fault), [remark])
+            sides = "Both sides were" if new_base else "Only the pull request was"
+            head = replace(new_head, fault=head.fault or new_head.fault)
+            yield Comparison(new_base or base, head, [f"{sides} reproduced on one machine."])
 
 
 def _tell_github(report: str) -> None:

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
@@ -24,12 +24,14 @@ class Corrupt(Exception):
 
     def __init__(self, path: Path, cause: str) -> None:
         super().__init__(f"{code(path.as_posix())} {cause}")
+        self.path = path
 
 
 @dataclass(frozen=True)
 class Revision:
     name: str
     files: Mapping[Path, Callable[[], bytes]]
+    links: Collection[Path]  # and submodules: git does not have what is in them
 
     def read(self, path: Path) -> bytes:
         if path not in self.files:
@@ -81,18 +83,21 @@ def require_project() -> None:
 def working_tree(folder: Path = HERE, name: str = "working tree") -> Revision:
     """What `git add --all` would commit."""
     names = git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard").split("\0")
-    paths = {Path(name): folder / name for name in names}
-    plain = {key: path for key, path in paths.items() if path.is_file() and not path.is_symlink()}
-    return Revision(name, {key: path.read_bytes for key, path in plain.items()})
+    paths = {Path(name): folder / name for name in names[:-1]}
+    links = {key for key, path in paths.items() if path.is_symlink() or path.is_dir()}
+    files = {key: it.read_bytes for key, it in paths.items() if it.is_file() and key not in links}
+    return Revision(name, files, links)
 
 
 def committed(revision: str, name: str | None = None) -> Revision:
-    files = {}
+    files, links = {}, set()
     for entry in git_bytes(HERE, "ls-tree", "-rz", _commit(revision)).split(b"\0")[:-1]:
         mode, _, blob, path = os.fsdecode(entry).replace("\t", " ", 1).split(" ", 3)
-        if mode.startswith("100"):  # neither a link nor a submodule
+        if mode.startswith("100"):
             files[Path(path)] = cache(partial(git_bytes, HERE, "cat-file", "blob", blob))
-    return Revision(name or re.sub(r"^([0-9a-f]{7})[0-9a-f]{33,}$", r"\1", revision), files)
+        else:
+            links.add(Path(path))
+    return Revision(name or re.sub(r"^([0-9a-f]{7})[0-9a-f]{33,}$", r"\1", revision), files, links)
 
 
 def _commit(name: str) -> str:

@@ -7,14 +7,20 @@ from typing import Any, Literal
 
 from stages.console import listed
 from stages.engine.metric_files import METRICS, SCHEMA, TRAINING, UNITS
+from stages.params import PARAMS, PIPELINE
 from stages.report.markup import code
 from stages.report.pipeline import LOCK, Pipeline, read_pipeline
 from stages.report.results import Results, read_results
 from stages.report.revision import Corrupt, Revision
-from stages.report.spread import Spread, read_spread
+from stages.report.spread import SEEDS, Spread, read_spread
 from stages.report.staleness import matches, stale_stages
 
 TIMED = (TRAINING, METRICS)  # they differ with every run
+REMEDIES = {
+    PARAMS: "Mend it.",
+    PIPELINE: "Mend it.",
+    SEEDS: "Restore it, or run `stagewise seeds 5`.",
+}
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,8 @@ def read_side(revision: Revision) -> Side:
                 raise Corrupt(path, f"is not the file that `{LOCK}` records")
         fault = _staleness(revision, pipeline)
     except Corrupt as error:
-        return Side(revision, Fault("corrupt", f"{error}. Restore it, or run `dvc repro`."))
+        remedy = REMEDIES.get(error.path, "Restore it, or delete it and run `dvc repro`.")
+        return Side(revision, Fault("corrupt", f"{error}. {remedy}"))
     outputs = {
         name: {path: hashed.md5 for path, hashed in stage.outs.items() if path not in TIMED}
         for name, stage in pipeline.locked.items()

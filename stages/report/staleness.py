@@ -6,11 +6,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from pathspec import GitIgnoreSpec
+
 from stages.console import listed
 from stages.report.markup import code
 from stages.report.pipeline import Hashed, Pipeline, Stage, overlap
 from stages.report.revision import Revision, understanding
 
+IGNORE = Path(".dvcignore")
 LARGEST_BYTES = 200e6  # anything larger is data, wherever it lies
 LFS_POINTER = b"version https://git-lfs"
 
@@ -30,13 +33,27 @@ def stale_stages(revision: Revision, pipeline: Pipeline) -> dict[str, str]:
 
 def differing(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
     shared = before.keys() & after.keys()
-    return [key for key in {**before, **after} if key not in shared or before[key] != after[key]]
+    return [
+        key
+        for key in {**before, **after}
+        if key not in shared or not _same(before[key], after[key])
+    ]
+
+
+def _same(one: object, other: object) -> bool:
+    return one == other or (one != one and other != other)  # NaN
+
+
+def _hashed_files(revision: Revision, folder: Path) -> list[Path]:
+    lines = revision.read(IGNORE).decode(errors="replace") if IGNORE in revision.files else ""
+    ignored = GitIgnoreSpec.from_lines(lines.splitlines())
+    return [path for path in revision.below(folder) if not ignored.match_file(path)]
 
 
 def matches(revision: Revision, path: Path, locked: Hashed) -> bool:
     """Whether a file or folder is what DVC hashed, but for line endings, which git may change."""
     is_file = path in revision.files
-    files = [path] if is_file else [p for p in revision.below(path) if p.name != ".DS_Store"]
+    files = [path] if is_file else _hashed_files(revision, path)
     contents = {file: revision.read(file) for file in files}
     if any(data.startswith(LFS_POINTER) for data in contents.values()):
         return True
@@ -65,22 +82,26 @@ def _changes(now: Stage, then: Stage, revision: Revision, pipeline: Pipeline) ->
     for path in {**then.deps, **now.deps}:
         on_both = path in now.deps and path in then.deps
         if not on_both or _changed(path, then.deps[path], revision, pipeline):
-            yield code(path.as_posix())
+            held, hashed = len(_hashed_files(revision, path)), then.deps.get(path, Hashed()).nfiles
+            lacking = f", of whose {hashed} files git has {held}," if 0 < held < hashed else ""
+            yield code(path.as_posix()) + lacking
 
 
 def _changed(path: Path, locked: Hashed, revision: Revision, pipeline: Pipeline) -> bool:
     """False for what git does not have, such as data on a cluster."""
-    if made := pipeline.outs.get(path):
+    if (made := pipeline.outs.get(path)) and path not in revision.files:
         return made.md5 != locked.md5
+    if path.is_absolute() or ".." in path.parts or any(overlap(path, it) for it in revision.links):
+        return False
     if (pointer := Path(f"{path}.dvc")) in revision.files:
         with understanding(pointer):
             return bool(revision.mapping(pointer)["outs"][0]["md5"] != locked.md5)
-    if locked.size > LARGEST_BYTES or any(overlap(path, out) for out in pipeline.outs):
+    if locked.size > LARGEST_BYTES:
         return False
     if path not in revision.files:
-        held = len(revision.below(path))
-        if not held:
-            return path.suffix == ".py" and not path.is_absolute()
+        held = len(_hashed_files(revision, path))
+        if not held or any(overlap(path, out) for out in pipeline.outs):
+            return path.suffix == ".py"
         is_source = path == Path(str(pipeline.params.get("convert.source")))
         if is_source and held < locked.nfiles:  # a README among files that git ignores
             return False

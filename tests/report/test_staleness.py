@@ -65,6 +65,29 @@ def test_data_that_dvc_tracks_is_judged_by_its_pointer(quiz):
     assert stale(quiz) == {"convert": "`many.txt` changed"}
 
 
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [("dvc.yaml", "size: 1", "size: 2"), ("dvc.yaml", "&& true", ""), ("own.yaml", "1", "2")],
+)
+def test_variables_links_and_other_parameter_files_are_understood(quiz, name, old, new):
+    for file, text in {"own.yaml": "k: 1\nn: .nan", "notes/a.txt": "", "notes/a.log": ""}.items():
+        (quiz.root / file).parent.mkdir(exist_ok=True)
+        (quiz.root / file).write_text(text)
+    (quiz.root / ".dvcignore").write_text("*.log")
+    (quiz.root / "linked.py").symlink_to("quiz_stages.py")
+    for before, after in {
+        "stages:": "vars: [{size: 1}]\nstages:",
+        "py evaluate": "py evaluate ${size} && true",
+        "train, evaluate]": "train, evaluate, {own.yaml: }]",
+        "py, data/groups.json": "py, data/groups.json, notes, linked.py",
+    }.items():
+        replace(quiz.root / "dvc.yaml", before, after)
+    quiz.dvc("repro")
+    assert stale(quiz) == {}
+    replace(quiz.root / name, old, new)
+    assert set(stale(quiz)) == quiz.stale() == {"evaluate"}
+
+
 def test_stages_of_the_users_own_count_only_if_the_metrics_need_them(quiz):
     with (quiz.root / "dvc.yaml").open("a") as pipeline:
         pipeline.write(
