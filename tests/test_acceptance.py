@@ -5,10 +5,9 @@ import time
 import pytest
 
 from tests.fields import f1_between
-from tests.projects import REPO, STAGES, TINY, Project, call, stages_run, stagewise, table
+from tests.projects import REPO, STAGES, Project, call, stages_run, stagewise, table
 
 pytestmark = pytest.mark.acceptance
-REDUCED = [*TINY, "simulate.runs=60", "simulate.frames=3", "patchify.max_patches=1600"]
 
 
 def show(label, project):
@@ -61,7 +60,7 @@ def test_a_new_project_learns_from_gkeyll(outside, tmp_path, folder, least):
 
 def test_with_recorded_seeds_the_check_passes_luck_and_fails_a_short_training(tmp_path):
     project = Project(tmp_path / "reduced")
-    stagewise("init", project.root, *(f"--set={setting}" for setting in REDUCED))
+    stagewise("init", project.root, "--set", "train.max_steps=500")
     project.dvc("repro")
     print("\n" + stagewise("seeds", "5", cwd=project.root).stdout)
     project.commit()
