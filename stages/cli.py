@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from stages.console import UserError, counted, run, say
+from stages.console import UserError, counted, refuse_flags, run, say
 
 app = typer.Typer(
     help="Training pipelines that redo only what changed. Stages run with `dvc repro`.",
@@ -22,8 +22,11 @@ app = typer.Typer(
 Inputs = Annotated[
     list[Path], Argument(metavar="INPUT...", help="npz, HDF5 or .gkyl files, or folders of them.")
 ]
-Out = Annotated[Path | None, Option(metavar="CSV", help="Write here, not to standard output.")]
+Out = Annotated[Path | None, Option(metavar="FILE", help="Write here, not to standard output.")]
 Plot = Annotated[Path | None, Option(metavar="DIR", help="Draw each frame into this folder.")]
+Key = Annotated[
+    str | None, Option(help="Where a JSON object has its records, such as response.docs.")
+]
 Pattern = Annotated[str | None, Option(help="Read only the files that match, such as 'turb*'.")]
 Frames = Annotated[str | None, Option(help="Read only these frame numbers, such as 2-10 or 50-.")]
 Periodic = Annotated[
@@ -41,7 +44,7 @@ PolyOrder = Annotated[int | None, Option(help="For modal files that state no ord
 @app.command()
 def init(
     folder: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")],
-    task: Annotated[str, Option(help="What to train.")] = "xpoint",
+    task: Annotated[str, Option(metavar="xpoint|tags", help="What to train.")] = "xpoint",
     data: Annotated[
         Path | None, Option(help="Your own data; without it, data is simulated.")
     ] = None,
@@ -61,6 +64,10 @@ def init(
 def convert(
     source: Annotated[Path, Argument(metavar="SRC", help="JSON records, or what `find` takes.")],
     destination: Annotated[Path, Argument(metavar="DEST", help="A .jsonl or .h5 file.")],
+    key: Key = None,
+    set_aside: Annotated[
+        Path | None, Option(metavar="FILE", help="Put broken JSON records here, and go on.")
+    ] = None,
     pattern: Pattern = None,
     frames: Frames = None,
     periodic: Periodic = None,
@@ -72,14 +79,18 @@ def convert(
     flags = _given(locals())
     _spare_inputs(destination, [source])
     if destination.suffix.lower() == ".jsonl":
-        from stages.formats.jsonl import read_records, write_lines
+        from stages.formats.jsonl import convert_json
 
-        if flags:
-            raise UserError(
-                f"--{next(iter(flags)).replace('_', '-')} applies to frames, not to JSON"
-            )
-        written = counted(write_lines(destination, read_records(source)), "record")
+        refuse_flags(flags.keys() - {"key"}, "frames", "JSON")
+        _spare_inputs(set_aside, [source])
+        if set_aside and set_aside.resolve() == destination.resolve():
+            raise UserError(f"--set-aside {set_aside}: is DEST too; name another file")
+        written = counted(convert_json(source, destination, key, set_aside), "record")
     elif destination.suffix.lower() in (".h5", ".hdf5"):
+        refuse_flags(
+            flags.keys() & {"key"} | ({"set_aside"} if set_aside else set()), "JSON", "frames"
+        )
+        _require("xpoint")
         from stages.xpoint.export import export
         from stages.xpoint.reading import from_flags
 
@@ -104,6 +115,7 @@ def find(
     """List X- and O-points by the classical finder: exact, for clean fields."""
     flags = _given(locals())
     _spare_inputs(out, inputs)
+    _require("xpoint")
     from stages.xpoint import search
     from stages.xpoint.reading import from_flags
 
@@ -113,7 +125,9 @@ def find(
 @app.command()
 def predict(
     model: Annotated[Path, Argument(metavar="MODEL", help="Such as models/model.pt.")],
-    inputs: Inputs,
+    inputs: Annotated[
+        list[Path], Argument(metavar="INPUT...", help="Frames or documents: files, or folders.")
+    ],
     out: Out = None,
     plot: Plot = None,
     threshold: Annotated[
@@ -125,6 +139,7 @@ def predict(
             "[default: the best on validation]",
         ),
     ] = None,
+    key: Key = None,
     pattern: Pattern = None,
     frames: Frames = None,
     periodic: Periodic = None,
@@ -132,7 +147,7 @@ def predict(
     basis: Basis = None,
     poly_order: PolyOrder = None,
 ) -> None:
-    """List X-points by a trained model: for noisy fields."""
+    """Apply a trained model: X-points in noisy fields, or tags for documents."""
     flags = _given(locals())
     _spare_inputs(out, [model, *inputs])
     from stages.engine.devices import choose_devices
@@ -210,8 +225,15 @@ def seeds(
 
 def _given(arguments: dict[str, Any]) -> dict[str, Any]:
     """Those of a command's options that the task interprets, and that were given."""
-    names = ("threshold", "pattern", "frames", "periodic", "subcells", "basis", "poly_order")
+    names = "threshold", "key", "pattern", "frames", "periodic", "subcells", "basis", "poly_order"
     return {name: arguments[name] for name in names if arguments.get(name) is not None}
+
+
+def _require(task: str) -> None:
+    if not Path(__file__).with_name(task).is_dir():
+        raise UserError(
+            f"this project has no {task} task; run this with stagewise itself, elsewhere"
+        )
 
 
 def _spare_inputs(output: Path | None, inputs: Sequence[Path]) -> None:

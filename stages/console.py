@@ -50,6 +50,11 @@ def listed(names: Iterable[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + more
 
 
+def refuse_flags(names: Iterable[str], meant_for: str, given: str) -> None:
+    for name in sorted(names):
+        raise UserError(f"--{name.replace('_', '-')} applies to {meant_for}, not to {given}")
+
+
 class _PlainLines:
     """Turns a bar's redraws into lines, for a log file."""
 

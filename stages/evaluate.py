@@ -14,25 +14,43 @@ from stages.engine.metric_files import METRICS, PLOTS, SCHEMA, SCHEMA_FORMAT, UN
 from stages.engine.model_file import MODEL, load_model
 from stages.engine.precision import inferring, precision_name
 from stages.engine.runtime import Runtime
-from stages.engine.scores import Evaluation, add_up, nested
+from stages.engine.scores import Counts, Evaluation, Formula, Ratio, add_up, nested
 from stages.engine.world import World
 from stages.formats.atomic import atomic_folder, write_text
 from stages.formats.tables import save_table
 
 
-def schema(evaluation: Evaluation) -> dict[str, object]:
-    """How the columns of units.csv add up to the metrics."""
+def schema(evaluation: Evaluation, totals: Counts) -> dict[str, object]:
+    """How the columns of units.csv give the metrics."""
+
+    def reducer(name: str, metric: Ratio | Formula) -> dict[str, object]:
+        if isinstance(metric, Ratio):
+            return {"reducer": "ratio", **asdict(metric)}
+        column, value = _left_out(name), metric.of(totals)
+        return {"reducer": "left_out", "column": column, "value": value, "better": metric.better}
+
     return {
         **SCHEMA_FORMAT.stamp,
         "main": evaluation.headline[0],
         "fingerprint": evaluation.fingerprint,
         "checksums": list(evaluation.checksums),
         # A list, because DVC would show every number in a mapping as a metric.
-        "metrics": [
-            {"name": name, "reducer": "ratio", **asdict(ratio)}
-            for name, ratio in evaluation.metrics.items()
-        ],
+        "metrics": [{"name": name, **reducer(name, it)} for name, it in evaluation.metrics.items()],
     }
+
+
+def unit_row(evaluation: Evaluation, own: Counts, totals: Counts) -> dict[str, object]:
+    """A unit's plain counts, and what each formula would give without the unit."""
+    rest = {name: total - own[name] for name, total in totals.items()}
+    formulas = {name: it for name, it in evaluation.metrics.items() if isinstance(it, Formula)}
+    return {
+        **{name: own[name] for name, total in totals.items() if np.ndim(total) == 0},
+        **{_left_out(name): formula.of(rest) for name, formula in formulas.items()},
+    }
+
+
+def _left_out(name: str) -> str:
+    return f"{name.replace('.', '_')}_without"
 
 
 def evaluate(runtime: Runtime, world: World) -> None:
@@ -53,19 +71,19 @@ def evaluate(runtime: Runtime, world: World) -> None:
         with atomic_folder(PLOTS) as folder:
             evaluation.draw(totals, folder)
 
-    values = {name: ratio.of(totals) for name, ratio in evaluation.metrics.items()}
+    values = {name: metric.of(totals) for name, metric in evaluation.metrics.items()}
     metrics = {name: value and round(value, 5) for name, value in values.items()}
     timing = {
         "seconds": round(seconds, 1),
         "samples_per_second": round(evaluation.samples / seconds, 1),
     }
     debug = {"debug": trained.debug} if trained.debug else {}
-    columns = [name for name, value in totals.items() if np.ndim(value) == 0]
-    rows = (
-        [unit, *(its[name] for name in columns)] for unit, its in zip(units, counts, strict=True)
-    )
-    save_table(UNITS, ["unit", *columns], rows)
-    write_text(SCHEMA, json.dumps(schema(evaluation), indent=2) + "\n")
+    rows = [
+        {"unit": unit, **unit_row(evaluation, its, totals)}
+        for unit, its in zip(units, counts, strict=True)
+    ]
+    save_table(UNITS, list(rows[0]), (list(row.values()) for row in rows))
+    write_text(SCHEMA, json.dumps(schema(evaluation, totals), indent=2) + "\n")
     write_text(
         METRICS,
         json.dumps(nested({**metrics, **evaluation.chosen, **timing, **debug}), indent=2) + "\n",

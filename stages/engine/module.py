@@ -1,7 +1,7 @@
 """One step of training, as a LightningModule."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -37,11 +37,21 @@ class Training(LightningModule):
         self.loss, self.grad_norm = math.nan, math.nan  # of the latest step
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        weights = list(self.model.parameters())
-        groups: list[dict[str, Any]] = [
-            {"params": [w for w in weights if w.ndim > 1]},
-            {"params": [w for w in weights if w.ndim <= 1], "weight_decay": 0.0},
-        ]
+        factors: Mapping[str, float] = getattr(self.model, "rate_factors", {})
+        by_factor: dict[float, list[nn.Parameter]] = {}
+        for name, weight in self.model.named_parameters():
+            factor = next((factors[start] for start in factors if name.startswith(start)), 1.0)
+            by_factor.setdefault(factor, []).append(weight)
+        groups: list[dict[str, Any]] = []
+        for factor, weights in by_factor.items():
+            groups += [
+                {"params": [w for w in weights if w.ndim > 1], "factor": factor},
+                {
+                    "params": [w for w in weights if w.ndim <= 1],
+                    "factor": factor,
+                    "weight_decay": 0.0,
+                },
+            ]
         # Not fused: Lightning refuses to clip a fused optimizer's gradients in 16 bits.
         optimizer = torch.optim.AdamW(groups, weight_decay=self.options.weight_decay, foreach=True)
         if self.optimizer_state:
@@ -59,7 +69,7 @@ class Training(LightningModule):
             self._total, self._count = 0.0, 0.0
             self._buffers_before = [buffer.clone() for buffer in self.model.buffers()]
             for group in self.trainer.optimizers[0].param_groups:
-                group["lr"] = self.rate(step)
+                group["lr"] = self.rate(step) * group.get("factor", 1.0)
 
     def training_step(self, drawn: tuple[Any, bool]) -> Tensor:
         batch, counts = drawn

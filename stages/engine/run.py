@@ -39,7 +39,7 @@ class Run:
             except RuntimeError:
                 raise UserError(
                     f"{start}: its weights do not fit this model (train.init_from); give the "
-                    "`model` section the sizes that it was trained with"
+                    "`model` section the sizes, and the data the labels, that it was trained with"
                 ) from None
         return model
 

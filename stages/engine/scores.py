@@ -1,6 +1,6 @@
 """Metrics as ratios of counts, so that units add up and are never averaged as averages."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Protocol
@@ -27,13 +27,21 @@ class Ratio:
         return float(above / below) if below else None
 
 
+@dataclass(frozen=True)
+class Formula:
+    """A metric of counts too many for units.csv, such as macro F1 of those per label."""
+
+    of: Callable[[Counts], float]
+    better: Literal["higher", "lower"]
+
+
 LOSS = Ratio({"loss_sum": 1}, {"loss_count": 1}, "lower")
 
 
 class Evaluation(Protocol):
     """A model's test, on units that are independent of one another."""
 
-    metrics: Mapping[str, Ratio]
+    metrics: Mapping[str, Ratio | Formula]
     headline: Sequence[str]
     """The metrics for a one-line summary, the main one first."""
 

@@ -60,7 +60,8 @@ class Task(Protocol):
 
     def collate(self, samples: list[Any]) -> Any: ...
 
-    def build_model(self) -> nn.Module: ...
+    def build_model(self) -> nn.Module:
+        """It may have `rate_factors`: shares of train.lr, by how the weights' names begin."""
 
     def loss(self, model: nn.Module, batch: Any) -> tuple[Tensor, float]:
         """A sum and what it is to be divided by, so that batches of any size add up."""

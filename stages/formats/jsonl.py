@@ -1,62 +1,163 @@
-"""JSON lists of records to JSON Lines, a record at a time."""
+"""The records of a JSON file of any size and layout, and JSON Lines.
 
-import codecs
+One cursor can read every layout. Wherever it stands between two records at the end of a block, the
+next blocks are offered to other cores, which take them if each line is one whole record.
+"""
+
 import json
-from collections.abc import Iterable, Iterator
-from decimal import Decimal
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, nullcontext
+from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any, TypeVar
 
-import ijson
+import orjson
 
-from stages.console import UserError, counted
+from stages.console import warn
 from stages.formats.atomic import atomic_file
+from stages.formats.broken import BadRecord, Rejects, setting_aside
+from stages.formats.json_cursor import MARGIN, Cursor, check_depth
+from stages.formats.json_layout import GAP, Layout, layouts, member_name
+from stages.formats.parallel import ordered_map
+
+T = TypeVar("T")
+Convert = Callable[[Any, bytes], T]  # a record, and its JSON on one line; may raise BadRecord
+
+LINE_BREAK = re.compile(rb"[\r\n]\s*")
+AFTER_RECORD = re.compile(r"[ \t]*([\r\n,\]}{]|\Z)")
+FIRST_KEY = re.compile(r'\{\s*"[^"]*"\s*:')
+CLOSING = re.compile(r"\s*(]\s*}?|})\s*\Z")
 
 
-def _holds_list(path: Path) -> bool:
-    with _open_past_bom(path) as stream:
-        return stream.read(4096).lstrip().startswith(b"[")
+def as_written(_record: Any, raw: bytes) -> bytes:
+    """So that numbers keep every digit, which a trip through float would not."""
+    return raw
 
 
-def read_records(path: Path) -> Iterator[Any]:
-    if not _holds_list(path):
-        raise UserError(f"{path}: expected a JSON list of records, [{{…}}, {{…}}], in UTF-8")
+def read_json(
+    path: Path, convert: Convert[T], rejects: Rejects | None = None, key: str | None = None
+) -> Iterator[T]:
+    cursor = Cursor(path)
+    for layout in layouts(cursor, key):
+        yield from _records(cursor, layout, convert, rejects or Rejects())
+
+
+def convert_json(source: Path, destination: Path, key: str | None, aside: Path | None) -> int:
+    """Returns the number of records written."""
+    hint = "--set-aside FILE sets such records aside"
+    with setting_aside(aside) if aside else nullcontext(Rejects(hint)) as rejects:
+        return write_lines(destination, read_json(source, as_written, rejects, key))
+
+
+def write_lines(path: Path, lines: Iterable[bytes]) -> int:
+    """Returns their number."""
     count = 0
-    with _open_past_bom(path) as stream:
-        try:
-            for record in ijson.items(stream, "item"):
-                yield record
-                count += 1
-        except (ijson.JSONError, UnicodeDecodeError) as error:
-            cause = error.args[0] if isinstance(error, ijson.JSONError) else "not UTF-8"
-            cause = cause.decode(errors="replace") if isinstance(cause, bytes) else str(cause)
-            raise UserError(
-                f"{path}: broken JSON after {counted(count, 'record')} ({cause.splitlines()[0]})"
-            ) from None
-
-
-def write_lines(path: Path, records: Iterable[Any]) -> int:
-    """Returns the number of records."""
-    count = 0
-    with atomic_file(path) as draft, draft.open("w", encoding="utf-8", newline="\n") as stream:
-        for record in records:
-            stream.write(_encode(record) + "\n")
+    with atomic_file(path) as draft, draft.open("wb", buffering=2**20) as stream:
+        for line in lines:
+            stream.write(line + b"\n")
             count += 1
     return count
 
 
-def _encode(value: Any) -> str:
-    """As `json.dumps`, but numbers keep every digit, which a trip through float would not."""
-    if isinstance(value, dict):
-        members = (f"{_encode(key)}: {_encode(item)}" for key, item in value.items())
-        return "{" + ", ".join(members) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_encode, value)) + "]"
-    return str(value) if isinstance(value, Decimal) else json.dumps(value, ensure_ascii=False)
+def _records(cursor: Cursor, layout: Layout, convert: Convert[T], rejects: Rejects) -> Iterator[T]:
+    while True:
+        if not cursor.pass_over(GAP) and layout is not Layout.KEYED:
+            yield from _whole_blocks(cursor, convert)
+        if cursor.peek(GAP) == layout.value:
+            cursor.take(len(layout.value))
+            return
+        if not cursor.peek():
+            rejects.refuse(cursor.path, cursor.line, "ends before its records do; it is cut off")
+            warn(f"{cursor.path}: ends before its records do; it is cut off")
+            return
+        length = 0
+        try:
+            record, raw, length = _next_record(cursor, layout)
+            converted = convert(record, raw)
+        except BadRecord as error:
+            rejects.refuse(cursor.path, line := cursor.line, str(error))
+            text = cursor.take(length or _broken_length(cursor, layout))
+            rejects.add(cursor.path, line, str(error), text)
+        else:
+            cursor.at += length
+            yield converted
 
 
-def _open_past_bom(path: Path) -> IO[bytes]:
-    stream = path.open("rb")
-    if stream.read(len(codecs.BOM_UTF8)) != codecs.BOM_UTF8:
-        stream.seek(0)
-    return stream
+def _next_record(cursor: Cursor, layout: Layout) -> tuple[Any, bytes, int]:
+    """With its JSON and its length in the file. The cursor stays where it is."""
+    name, start = member_name(cursor) if layout is Layout.KEYED else (None, 0)
+    record, end = cursor.decode(start)
+    if not AFTER_RECORD.match(cursor.text, cursor.at + end):
+        raise BadRecord("broken JSON: expected a comma or a new line after the record")
+    raw = cursor.text[cursor.at + start : cursor.at + end].encode()
+    if b"\n" in raw or b"\r" in raw:  # which no string holds unescaped
+        raw = LINE_BREAK.sub(b"", raw)
+    check_depth(record, raw)
+    if name is not None:
+        if not isinstance(record, dict):
+            raise BadRecord(f"{name} is no record, unlike the members before it")
+        if str(record.get("id", not name)) != name:
+            field = "_key" if "id" in record else "id"
+            raw = f'{{"{field}":{json.dumps(name)}{"," if record else ""}'.encode() + raw[1:]
+            record[field] = name
+    return record, raw, end
+
+
+def _broken_length(cursor: Cursor, layout: Layout) -> int:
+    """Up to where the next record starts as this one does."""
+    text, at = cursor.text, cursor.at
+    before = text[max(at - MARGIN, 0) : at].rpartition("\n")[2]
+    if layout is Layout.SEQUENCE and not re.compile(r"\{\s*\n").match(text, at):
+        following = r"[\r\n]"
+    elif not before.strip(", \t"):
+        following = r"\n" + re.escape(before) + ('"' if layout is Layout.KEYED else r"\{")
+    elif layout is Layout.KEYED:
+        following = r'(?<=}),\s*"[^"]*"\s*:\s*\{'
+    else:
+        first_key = FIRST_KEY.match(text, at)
+        following = r",\s*" + re.escape(first_key[0] if first_key else "{")
+    if length := cursor.find(re.compile(following)):
+        return length
+    if cursor.extend():
+        raise cursor.error("a broken record cannot be set aside, because its end cannot be found")
+    closing = CLOSING.search(cursor.text, cursor.at + 1) if layout.value else None
+    is_closed = closing and layout.value in closing[0]
+    return (closing.start() if closing and is_closed else len(cursor.text)) - cursor.at
+
+
+def _whole_blocks(cursor: Cursor, convert: Convert[T]) -> Iterator[T]:
+    """Up to the first block that needs the cursor."""
+    offered: deque[bytes] = deque()
+
+    def offers() -> Iterator[bytes]:
+        for block in cursor.blocks():
+            offered.append(block)
+            yield block
+
+    with closing(ordered_map(partial(_whole_lines, convert), offers())) as results:
+        for result in results:
+            if result is None:
+                break
+            offered.popleft()
+            cursor.pass_lines(result[1])
+            yield from result[0]
+    cursor.returned.extendleft(reversed(offered))
+
+
+def _whole_lines(convert: Convert[T], block: bytes) -> tuple[list[T], int] | None:
+    """The block's records and its number of lines."""
+    *lines, rest = (block.replace(b"\r", b" ") if b"\r" in block else block).split(b"\n")
+    if rest:
+        return None
+    converted = []
+    try:
+        for line in lines:
+            if raw := line.strip(b" \t,"):
+                record = orjson.loads(raw)
+                check_depth(record, raw)
+                converted.append(convert(record, raw))
+    except (orjson.JSONDecodeError, BadRecord):
+        return None
+    return converted, len(lines)

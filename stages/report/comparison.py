@@ -65,17 +65,17 @@ class Comparison:
         return not self.head.fault and self.changes[0].verdict != "worse"
 
     def _change(self, name: str, base: Results, head: Results) -> Change:
-        before, after, ratio = base.value(name), head.value(name), head.metrics.get(name)
-        if not self.paired or not ratio or ratio != base.metrics.get(name):
+        before, after, reducer = base.value(name), head.value(name), head.metrics.get(name)
+        if not self.paired or not reducer or reducer != base.metrics.get(name):
             return Change(name, before, after)
         if before is None or after is None:
             lost = name == head.main and before is not None
             return Change(name, before, after, "worse" if lost else "cannot tell")
-        if not (of_data := jackknife(ratio, base.counts, head.counts)):
+        if not (of_data := jackknife(reducer, base.counts, head.counts)):
             return Change(name, before, after, "cannot tell")
         reach = half_width([of_data, *luck(name, [] if self.same_weights else self.spreads)])
         difference = after - before
         verdict: Verdict = "no clear change"
         if abs(difference) > max(reach, ROUNDING * abs(before)):
-            verdict = "better" if (difference > 0) == (ratio.better == "higher") else "worse"
+            verdict = "better" if (difference > 0) == (reducer.better == "higher") else "worse"
         return Change(name, before, after, verdict, (difference - reach, difference + reach))

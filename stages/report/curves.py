@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from stages.engine.metric_files import EPOCHS, STEPS
 from stages.formats.tables import saved_rows
-from stages.report.results import Columns
+from stages.report.reducers import Columns
 from stages.report.revision import Corrupt, Revision
 
 GREY = "#b5b5b5"

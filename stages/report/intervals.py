@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from stages.engine.scores import Ratio
-from stages.report.results import Columns
+from stages.report.reducers import Columns, Reducer, without_each
 
 FEWEST_GROUPS = 5
 LEVEL = 0.95
@@ -18,23 +17,11 @@ class Variance(NamedTuple):
     degrees_of_freedom: int
 
 
-def jackknife(ratio: Ratio, before: Columns, after: Columns) -> Variance | None:
+def jackknife(reducer: Reducer, before: Columns, after: Columns) -> Variance | None:
     """Of the metric's difference between two sides. None if too few units count towards it."""
-    terms = np.array(  # [side, (numerator, denominator), unit]
-        [
-            [
-                sum(weight * counts[name] for name, weight in part.items())
-                for part in (ratio.numerator, ratio.denominator)
-            ]
-            for counts in (before, after)
-        ]
-    )
-    terms = terms[..., terms.any(axis=(0, 1))]
-    groups = terms.shape[-1]
-    without_one = terms.sum(axis=-1, keepdims=True) - terms
-    if groups < FEWEST_GROUPS or not without_one[:, 1].all():
+    values = without_each(reducer, before, after)
+    if (groups := values.shape[1]) < FEWEST_GROUPS or not np.isfinite(values).all():
         return None
-    values = without_one[:, 0] / without_one[:, 1]
     return Variance(float((groups - 1) * np.var(values[1] - values[0])), groups - 1)
 
 

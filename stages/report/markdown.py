@@ -126,8 +126,9 @@ def _unjudged(results: Results | None) -> dict[str, str]:
     if not results:
         return {}
     costs = {f"train.{key}": results.training.get(key) for key in TRAINING_COSTS}
-    values = {**results.others, **costs}
-    return {name: f"{it:g}" for name, it in values.items() if isinstance(it, int | float)}
+    timings = {key: results.others.get(key) for key in ("seconds", "samples_per_second")}
+    values = {**timings, **costs, **results.others}
+    return {name: f"{it:.10g}" for name, it in values.items() if isinstance(it, int | float)}
 
 
 def _formatter(change: Change) -> Callable[..., str]:

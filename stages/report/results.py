@@ -8,23 +8,20 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from stages.console import UserError
 from stages.engine.metric_files import METRICS, SCHEMA, SCHEMA_FORMAT, TRAINING, UNITS
-from stages.engine.scores import Ratio
 from stages.formats.tables import saved_rows
 from stages.report.markup import code
+from stages.report.reducers import Columns, Reducer, columns_of, read_reducer
 from stages.report.revision import Corrupt, Revision, flat, understanding
 
 CHECKSUM_TOLERANCE = 1e-5
-Columns = Mapping[str, NDArray[np.float64]]
 
 
 @dataclass(frozen=True)
 class Results:
     main: str
-    metrics: Mapping[str, Ratio]
+    metrics: Mapping[str, Reducer]
     units: Sequence[str]  # sorted
     counts: Columns  # [unit]
     fingerprint: str
@@ -52,10 +49,10 @@ def read_results(revision: Revision) -> Results:
         if not SCHEMA_FORMAT.matches(schema):
             raise Corrupt(SCHEMA, "is not a schema")
         SCHEMA_FORMAT.require(schema, SCHEMA)
-        metrics = {str(entry["name"]): _reducer(entry) for entry in schema["metrics"]}
+        metrics = {str(entry["name"]): read_reducer(entry) for entry in schema["metrics"]}
         metrics = {schema["main"]: metrics[schema["main"]], **metrics}
         checksums = list(schema.get("checksums", []))
-        used = [name for it in metrics.values() for name in (*it.numerator, *it.denominator)]
+        used = [name for it in metrics.values() for name in columns_of(it)]
         for column in {*used, *checksums} - counts.keys():
             raise Corrupt(UNITS, f"has no column {code(column)}")
         others = {name: value for name, value in reported.items() if name not in metrics}
@@ -74,20 +71,6 @@ def read_results(revision: Revision) -> Results:
         if name not in reported or not _agree(reported[name], results.value(name)):
             raise Corrupt(METRICS, f"does not have the {code(name)} that the units add up to")
     return results
-
-
-def _reducer(entry: Mapping[str, Any]) -> Ratio:
-    if entry["reducer"] != "ratio":
-        raise UserError(
-            f"{SCHEMA}: has the unknown reducer {entry['reducer']!r}; upgrade stagewise"
-        )
-    if entry["better"] not in ("higher", "lower"):
-        raise ValueError
-    above, below = (
-        {name: float(weight) for name, weight in entry[part].items()}
-        for part in ("numerator", "denominator")
-    )
-    return Ratio(above, below, entry["better"])
 
 
 def _read_units(revision: Revision) -> tuple[list[str], Columns]:

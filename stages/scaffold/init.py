@@ -47,7 +47,7 @@ def init_project(folder: Path, task: str, data: Path | None, assignments: Sequen
     kinds = params_file.all_sections(description.SECTIONS)
     if own_data:
         kinds.pop("simulate", None)
-    sections = params_file.fill(kinds, values)
+    sections = params_file.fill(kinds, description.DEFAULTS | values)
     if own_data:
         description.check_data(sections)
 
@@ -90,10 +90,11 @@ def _template(task: str, place: Place, columns: Sequence[str]) -> dict[str, str]
         "WORKFLOW": json.dumps("Metrics" if folder == "." else f"Metrics of {folder}"),
     }
     return {
-        path.relative_to(TEMPLATE).as_posix().replace("dot-", "."): re.sub(
+        path.relative_to(part).as_posix().replace("dot-", "."): re.sub(
             r"@([A-Z]+)@", lambda blank: blanks[blank[1]], path.read_text(encoding="utf-8")
         )
-        for path in TEMPLATE.rglob("*")
+        for part in (TEMPLATE / "shared", TEMPLATE / task)
+        for path in part.rglob("*")
         if path.is_file()
     }
 

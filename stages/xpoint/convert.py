@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from pydantic import Field
 
@@ -11,6 +10,7 @@ from stages import params
 from stages.console import UserError, counted, note, run, say
 from stages.formats import jsonl
 from stages.formats.atomic import atomic_file
+from stages.formats.json_cursor import Cursor
 from stages.xpoint.catalog import folders
 from stages.xpoint.paths import FRAMES, RECORDS, SIMULATED
 from stages.xpoint.reading import Reading
@@ -35,15 +35,22 @@ def convert_frames(source: Path, store: Path, options: Reading) -> str:
     return f"{counted(sum(run.count for run in runs), 'frame')} of {counted(len(runs), 'run')}"
 
 
-def records_below(source: Path) -> Iterator[Any]:
+def records_below(source: Path) -> Iterator[bytes]:
     for _, files in folders(source) if source.is_dir() else ():
         for path in (path for path in files if path.suffix == ".json"):
             try:  # read once to check, so that none of a broken file's records get through
-                deque(jsonl.read_records(path), maxlen=0)
+                deque(_listed_records(path), maxlen=0)
             except UserError as error:
                 note(f"passed over {error}")
             else:
-                yield from jsonl.read_records(path)
+                yield from _listed_records(path)
+
+
+def _listed_records(path: Path) -> Iterator[bytes]:
+    """Any other JSON beside a simulation holds its settings, not records."""
+    if Cursor(path).peek() != "[":
+        raise UserError(f"{path}: expected a JSON list of records, [{{…}}, {{…}}]")
+    return jsonl.read_json(path, jsonl.as_written)
 
 
 def main() -> None:

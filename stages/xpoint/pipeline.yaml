@@ -24,11 +24,16 @@ stages:
       - stages/console.py
       - stages/params.py
       - stages/formats/atomic.py
+      - stages/formats/broken.py
       - stages/formats/gkyl.py
       - stages/formats/hdf5.py
+      - stages/formats/json_cursor.py
+      - stages/formats/json_layout.py
       - stages/formats/jsonl.py
       - stages/formats/modal.py
       - stages/formats/npz.py
+      - stages/formats/parallel.py
+      - stages/formats/text.py
       - stages/formats/versions.py
       - stages/xpoint/boundaries.py
       - stages/xpoint/catalog.py

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from stages.console import refuse_flags
 from stages.engine.task import Request
 from stages.xpoint.detect import detect
 from stages.xpoint.frame import Array, Frame
@@ -13,6 +14,7 @@ from stages.xpoint.unet import UNet
 
 def predict(model: UNet, settings: Model, threshold: float, request: Request) -> None:
     flags = dict(request.options)
+    refuse_flags(flags.keys() & {"key"}, "JSON", "frames")
     threshold = flags.pop("threshold", threshold)
 
     def locate(frame: Frame) -> dict[str, Array]:

@@ -21,6 +21,7 @@ SECTIONS: dict[str, type[Section]] = {
     "model": Model,
     "evaluate": Evaluate,
 }
+DEFAULTS: dict[str, Any] = {}  # where this task's differ from the trainer's
 HEADLINE = ("f1", "noisy.f1", "loss")  # the metrics that `make experiments` shows
 PATH_PARAMETERS = ("convert.source", "label.points", "train.init_from")
 

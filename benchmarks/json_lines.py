@@ -1,0 +1,53 @@
+"""`stagewise convert` against ijson's C back end with json.dumps, on 1 GB of the given records."""
+
+import gzip
+import json
+import sys
+from itertools import cycle, islice
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+from benchmarks.measuring import measure
+
+GIGABYTE, ROUNDS = 10**9, 3
+IJSON = """
+import ijson, json, sys
+with open(sys.argv[1], "rb") as source, open(sys.argv[2], "w") as out:
+    for record in ijson.get_backend("yajl2_c").items(source, "articles.item"):
+        out.write(json.dumps(record) + "\\n")
+"""
+COMMANDS = {"ijson": ["-c", IJSON], "stagewise": ["-m", "stages", "convert"]}
+
+
+def write_articles(path: Path, sample: Path, between: str) -> None:
+    with gzip.open(sample) as lines:
+        records = [
+            json.dumps(json.loads(line), ensure_ascii=False, separators=(",", ":"))
+            for line in lines
+        ]
+    count = GIGABYTE * len(records) // sum(map(len, records))
+    with path.open("w", encoding="utf-8") as stream:
+        stream.write('{"articles":[' + between.removeprefix(","))
+        stream.writelines(record + between for record in islice(cycle(records), count))
+        stream.write(records[0] + "]}")
+
+
+def main() -> None:
+    for layout, between in {"allMeSH's layout": ",\n", "one line": ","}.items():
+        with TemporaryDirectory() as name:
+            folder = Path(name)
+            write_articles(folder / "a.json", Path(sys.argv[1]), between)
+            ratios = []
+            for _ in range(ROUNDS):
+                costs = {}
+                for tool, command in COMMANDS.items():
+                    costs[tool] = measure([sys.executable, *command, "a.json", "a.jsonl"], folder)
+                    (folder / "a.jsonl").unlink()
+                print(f"{layout}:", "; ".join(f"{tool} {cost}" for tool, cost in costs.items()))
+                ratios.append(costs["ijson"].seconds / costs["stagewise"].seconds)
+            print(f"{layout}: {median(ratios):.1f} times as fast", flush=True)
+
+
+if __name__ == "__main__":
+    main()

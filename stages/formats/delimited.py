@@ -1,0 +1,114 @@
+"""The rows of a CSV or TSV file of any size, whose cells are long texts."""
+
+import csv
+import io
+from collections import deque
+from collections.abc import Callable, Collection, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import TypeVar
+
+from stages.console import UserError, listed
+from stages.formats.broken import LONGEST_RECORD, BadRecord, Rejects
+from stages.formats.tables import HEADER_WITHIN_LINES
+from stages.formats.text import text_blocks
+
+T = TypeVar("T")
+SUFFIXES = (".csv", ".tsv", ".tab")
+SEPARATORS = "\t,;|"
+
+
+def read_rows(
+    path: Path, names: Collection[str], convert: Callable[[dict[str, str]], T], rejects: Rejects
+) -> Iterator[T]:
+    """Below the line that has the most of `names`, in any letter case; cells go by those names."""
+    csv.field_size_limit(LONGEST_RECORD)
+    lines = _lines(path)
+    first = list(islice(lines, HEADER_WITHIN_LINES))
+    line, separator, header = _header(path, first, names)
+    columns = _columns(header, names)
+    for name in {name for name in names if columns.count(name) > 1}:
+        raise UserError(f"{path}, line {line}: there are two columns named {name}")
+    needed = max(place for place, name in enumerate(columns, 1) if name)
+    for cells, taken in _rows(chain(first[line:], lines), separator, needed):
+        start, line = line + 1, line + len(taken)
+        try:
+            if cells is None:
+                raise BadRecord("a quotation mark is not closed, or not doubled within a cell")
+            if not "".join(cells).strip() or cells == header:
+                continue
+            if len(cells) < needed or "".join(cells[len(columns) :]).strip():
+                raise BadRecord(f"has {len(cells)} cells under {needed} columns")
+            converted = convert({n: cell for n, cell in zip(columns, cells, strict=False) if n})
+        except BadRecord as error:
+            rejects.add(path, start, str(error), "".join(taken))
+        else:
+            yield converted
+
+
+def _lines(path: Path) -> Iterator[str]:
+    rest = ""
+    for block in text_blocks(path):
+        lines = io.StringIO(rest + block.decode(), newline="").readlines()
+        rest = lines.pop() if lines and not lines[-1].endswith("\n") else ""
+        if len(rest) > LONGEST_RECORD:
+            raise UserError(f"{path}: a line is longer than the limit of {LONGEST_RECORD >> 20} MB")
+        yield from lines
+    yield from filter(None, [rest])
+
+
+def _header(path: Path, lines: list[str], names: Collection[str]) -> tuple[int, str, list[str]]:
+    """Its line's number, its separator and its cells."""
+    splits = [
+        (
+            number,
+            separator,
+            next(csv.reader([line], delimiter=separator, skipinitialspace=True), []),
+        )
+        for number, line in enumerate(lines, 1)
+        for separator in SEPARATORS
+    ]
+    if not splits:
+        raise UserError(f"{path}: is empty")
+    best = max(splits, key=lambda split: len({*_columns(split[2], names)} & {*names}))
+    if not {*_columns(best[2], names)} & {*names}:
+        held = max((cells for *_, cells in splits[: len(SEPARATORS)]), key=len)
+        raise UserError(
+            f"{path}: has none of the columns {listed(names, 8)}; its first line has "
+            f"{listed((cell[:30] for cell in held), 8)}"
+        )
+    return best
+
+
+def _columns(header: list[str], names: Collection[str]) -> list[str]:
+    spelled = {name.casefold(): name for name in names}
+    return [spelled.get(cell.strip(" #").casefold(), cell.strip()) for cell in header]
+
+
+def _rows(
+    lines: Iterator[str], separator: str, width: int
+) -> Iterator[tuple[list[str] | None, list[str]]]:
+    """Each row's cells, or None if it is broken, and its lines."""
+    again: deque[str] = deque()
+    taken: list[str] = []
+
+    def take() -> str | None:
+        if line := again.popleft() if again else next(lines, None):
+            taken.append(line)
+        return line
+
+    while True:
+        taken.clear()
+        reader = csv.reader(
+            iter(take, None), delimiter=separator, strict=True, skipinitialspace=True
+        )
+        try:
+            cells: list[str] | None = next(reader)
+        except StopIteration:
+            return
+        except csv.Error:  # much TSV has no quoting, and its quotation marks are only text
+            again.extendleft(reversed(taken[1:]))
+            plain = taken[0].rstrip("\r\n").split("\t")
+            cells = plain if separator == "\t" and len(plain) >= width else None
+            del taken[1:]
+        yield cells, taken

@@ -1,0 +1,140 @@
+"""Documents, from the records of the user's JSON or CSV files."""
+
+import ast
+import hashlib
+import json
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import orjson
+from pydantic import Field, field_validator
+
+from stages.console import UserError
+from stages.formats import delimited
+from stages.formats.broken import BadRecord, Rejects
+from stages.formats.json_layout import LINE_SUFFIXES
+from stages.formats.jsonl import read_json
+from stages.formats.text import PACKED_SUFFIXES, plain_name
+from stages.params import Section
+
+T = TypeVar("T")
+Record = dict[str, Any]
+SUFFIXES = (".json", *LINE_SUFFIXES, *delimited.SUFFIXES)
+YEAR = re.compile(r"(?<!\d)(1[5-9]|20)\d\d(?=\D|\Z|[01]\d[0-3]\d\Z)")
+SURROGATE = re.compile("[\ud800-\udfff]")  # half a character, which JSON can spell and UTF-8 not
+
+
+class Fields(Section):
+    id: str = Field(
+        "pmid",
+        description="The field with a document's id; failing that, `id`, or the text's hash.",
+    )
+    text: list[str] = Field(
+        ["title", "abstractText"],
+        min_length=1,
+        description="The fields with its text, a title first.",
+    )
+    labels: str = Field("meshMajor", description="The field with its tags.")
+    separator: str = Field(";", min_length=1, description="Between tags that come as one text.")
+    year: str = Field("year", description="The field with its year or date.")
+    key: str | None = Field(
+        None,
+        description="Where a JSON object has its records, such as response.docs; null finds it.",
+    )
+
+    @field_validator("text", mode="before")
+    @classmethod
+    def _one_is_a_list(cls, names: object) -> object:
+        return [names] if isinstance(names, str) else names
+
+
+class Document(NamedTuple):
+    id: str
+    text: str
+    labels: list[str] | None  # None if nobody tagged it
+    year: int | None
+
+    def line(self) -> bytes:
+        return orjson.dumps(self._asdict())
+
+
+def id_hash(name: str) -> int:
+    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:8])
+
+
+def data_files(source: Path) -> list[Path]:
+    if not source.is_dir():
+        return [source]
+    files = [
+        path
+        for path in sorted(source.rglob("*"))
+        if not any(part.startswith(".") for part in path.relative_to(source).parts)
+        and path.suffix.lower() in (*SUFFIXES, *PACKED_SUFFIXES)
+        and path.is_file()
+        and plain_name(path).suffix in SUFFIXES
+    ]
+    if not files:
+        raise UserError(f"{source}: holds no JSON, JSON Lines, CSV or TSV file")
+    return files
+
+
+def read_records(
+    path: Path, fields: Fields, convert: Callable[[Record], T], rejects: Rejects
+) -> Iterator[T]:
+    def from_json(record: Any, raw: bytes) -> T:
+        if not isinstance(record, dict):
+            raise BadRecord("the record is not an object with fields")
+        is_rounded = isinstance(record.get(fields.id, record.get("id")), float)  # above 64 bits
+        return convert(json.loads(raw) if is_rounded else record)
+
+    if plain_name(path).suffix in delimited.SUFFIXES:
+        names = ["id", fields.id, *fields.text, fields.labels, fields.year]
+        return delimited.read_rows(path, names, convert, rejects)
+    return read_json(path, from_json, rejects, fields.key)
+
+
+def document(record: Record, fields: Fields) -> Document:
+    name, text = id_and_text(record, fields)
+    labels = _labels(record.get(fields.labels), fields)
+    year = YEAR.search(str(record.get(fields.year)))
+    return Document(name, text, labels, int(year[0]) if year else None)
+
+
+def id_and_text(record: Record, fields: Fields) -> tuple[str, str]:
+    text = "\n".join(filter(None, (_text(record.get(name), name) for name in fields.text)))
+    name = _text(record.get(fields.id), fields.id) or _text(record.get("id"), "id")
+    return name or f"{id_hash(text):016x}", text
+
+
+def _text(value: object, field: str) -> str:
+    if isinstance(value, str):
+        return (value if value.isascii() else SURROGATE.sub("\ufffd", value)).strip()
+    if isinstance(value, list):
+        return " ".join(filter(None, (_text(part, field) for part in value)))
+    if isinstance(value, dict):
+        raise BadRecord(f"{field} holds an object, where text is expected")
+    if value is None or value != value:  # pandas writes NaN for null
+        return ""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _labels(value: object, fields: Fields) -> list[str] | None:
+    if value is None or value != value:
+        return None
+    if isinstance(value, str):
+        value = _as_list(value.strip()) if value.lstrip().startswith("[") else value
+    if isinstance(value, str):
+        value = value.split(fields.separator)
+    names = (_text(it, fields.labels) for it in (value if isinstance(value, list) else [value]))
+    return list(dict.fromkeys(filter(None, names)))
+
+
+def _as_list(text: str) -> object:
+    """A list as JSON or pandas spells it in a cell; otherwise the text."""
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return list(parse(text))
+    return text

@@ -1,0 +1,88 @@
+"""Two taggers, from tokens and their counts [text, place] to margins [text, label]."""
+
+import hashlib
+import json
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import dropout, embedding_bag, gelu, normalize
+
+from stages.tags.pretrained import transformers_for
+from stages.tags.settings import Model
+from stages.tags.vocabulary import Vocabulary
+
+
+def squared_hinge(margins: Tensor, targets: Tensor) -> Tensor:
+    """Summed. Unlike cross-entropy it lets go of what is already right, and so overfits less."""
+    return (1 + torch.where(targets, -margins.float(), margins.float())).relu().square().sum()
+
+
+def scores(margins: Tensor) -> Tensor:
+    """That loss is least at a margin of 2p − 1, for a label of probability p."""
+    return ((margins.float() + 1) / 2).clamp(0, 1)
+
+
+class Tagger(nn.Module):
+    def __init__(self, vocabulary: Vocabulary, width: int) -> None:
+        super().__init__()
+        self.output = nn.Linear(width, len(vocabulary.labels))
+        self.output.bias.data = 2 * torch.tensor(vocabulary.label_counts) / vocabulary.documents - 1
+        meaning = json.dumps([vocabulary.labels, vocabulary.terms]).encode()
+        self.meaning = torch.tensor(list(hashlib.sha256(meaning).digest()))
+
+    def get_extra_state(self) -> Tensor:
+        return self.meaning
+
+    def set_extra_state(self, state: Tensor) -> None:
+        """So that train.init_from cannot bring weights of the right size for other labels."""
+        if not torch.equal(state.cpu(), self.meaning):
+            raise RuntimeError("the weights are for another vocabulary")
+
+
+class BagOfTerms(Tagger):
+    """Term vectors, pooled twice: their TF-IDF sum finds topics, and their maximum keywords."""
+
+    rarity: Tensor
+
+    def __init__(self, vocabulary: Vocabulary, settings: Model) -> None:
+        super().__init__(vocabulary, 2 * settings.width)
+        self.settings = settings
+        counts = torch.tensor([vocabulary.documents, *vocabulary.term_counts])
+        self.register_buffer("rarity", 1 + (vocabulary.documents / counts).log())
+        self.vectors = nn.Parameter(0.002 * torch.randn(len(counts), settings.width))
+
+    def forward(self, tokens: Tensor, counts: Tensor) -> Tensor:
+        present = dropout(counts, self.settings.term_dropout, self.training) > 0
+        weights = normalize(present * (1 + counts.clamp(min=1).log()) * self.rarity[tokens])
+        lengths = present.sum(dim=1)
+        bags = tokens[present], self.vectors, lengths.cumsum(0) - lengths
+        topics = embedding_bag(*bags, mode="sum", per_sample_weights=weights[present])
+        pooled = gelu(torch.cat([topics, embedding_bag(*bags, mode="max")], dim=1))
+        return self.output(dropout(pooled, self.settings.dropout, self.training))
+
+
+class LabelAttention(Tagger):
+    """An encoder, whose tokens each label weighs with a query of its own."""
+
+    def __init__(self, vocabulary: Vocabulary, settings: Model, pretrained: bool) -> None:
+        assert vocabulary.encoder
+        with transformers_for(name := vocabulary.encoder["name"]) as transformers:
+            config = transformers.AutoConfig.for_model(**json.loads(vocabulary.encoder["config"]))
+            options = {"dtype": torch.float32, "trust_remote_code": False}
+            if pretrained:
+                backbone = transformers.AutoModel.from_pretrained(name, **options)
+            else:
+                backbone = transformers.AutoModel.from_config(config, **options)
+        super().__init__(vocabulary, config.hidden_size)
+        for part, weight in backbone.named_parameters():
+            is_bias = settings.backbone == "bias" and part.endswith("bias")
+            weight.requires_grad_(settings.backbone == "trained" or is_bias)
+        self.backbone, self.dropout = backbone, nn.Dropout(settings.dropout)
+        self.queries = nn.Linear(config.hidden_size, len(vocabulary.labels), bias=False)
+        self.rate_factors = {"backbone.": settings.backbone_lr}
+
+    def forward(self, tokens: Tensor, counts: Tensor) -> Tensor:
+        states = self.backbone(input_ids=tokens, attention_mask=counts.long()).last_hidden_state
+        states = self.dropout(states)
+        attention = self.queries(states).masked_fill(counts[..., None] == 0, -torch.inf).softmax(1)
+        return (attention * self.output(states)).sum(dim=1)

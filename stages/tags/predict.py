@@ -1,0 +1,65 @@
+"""A trained tagger's tags for new documents, as JSON Lines."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from itertools import tee
+from pathlib import Path
+
+import numpy as np
+import orjson
+
+from stages.console import counted, listed, refuse_flags, say, warn
+from stages.engine.task import Request
+from stages.formats.broken import BadRecord, Rejects
+from stages.formats.jsonl import write_lines
+from stages.tags.batches import tagged
+from stages.tags.documents import Fields, Record, data_files, id_and_text, read_records
+from stages.tags.models import Tagger
+from stages.tags.shards import Tokenized
+from stages.tags.vocabulary import Vocabulary
+
+
+def predict(
+    model: Tagger, vocabulary: Vocabulary, thresholds: Sequence[float], request: Request
+) -> None:
+    flags = {*request.options, *(["plot"] if request.plot else [])}
+    refuse_flags(flags - {"threshold", "key"}, "frames", "documents")
+    least = np.array(request.options.get("threshold", thresholds), np.float32)
+    fields = Fields(**{**vocabulary.fields, "key": request.options.get("key")})
+    named, to_score = tee(_texts(request.inputs, fields))
+    batches = tagged(model, vocabulary, (Tokenized(vocabulary.tokenizer(it)) for _, it in to_score))
+    rows = (row for _, scores, _ in batches for row in scores.cpu().numpy())
+    total = empty = 0
+
+    def lines() -> Iterator[bytes]:
+        nonlocal total, empty
+        for (name, text), row in zip(named, rows, strict=True):
+            chosen = np.flatnonzero((row >= least) & bool(text))
+            chosen = chosen[np.argsort(-row[chosen], kind="stable")]
+            tags = [vocabulary.labels[label] for label in chosen]
+            total, empty = total + 1, empty + (not text)
+            yield orjson.dumps(
+                {"id": name, "tags": tags, "scores": [round(float(s), 4) for s in row[chosen]]}
+            )
+
+    if request.out:
+        write_lines(request.out, lines())
+    else:
+        sys.stdout.buffer.writelines(line + b"\n" for line in lines())
+    if empty:
+        warn(f"{counted(empty, 'document')} without text got no tags")
+    say(f"predict: {counted(total, 'document')}{f' → {request.out}' if request.out else ''}")
+
+
+def _texts(inputs: Sequence[Path], trained: Fields) -> Iterator[tuple[str, str]]:
+    """From the fields that training read, or else from `text`."""
+    plain = trained.model_copy(update={"text": ["text"]})
+    either = trained.model_copy(update={"text": [*trained.text, "text"]})
+
+    def read(record: Record) -> tuple[str, str]:
+        if not record.keys() & set(either.text):
+            raise BadRecord(f"has none of {listed(either.text)}, only {listed(record, 8)}")
+        return id_and_text(record, trained if record.keys() & set(trained.text) else plain)
+
+    for path in (path for source in inputs for path in data_files(source)):
+        yield from read_records(path, either, read, Rejects())

@@ -1,0 +1,73 @@
+"""Tokenized documents on disk, read one at a time in any order.
+
+`train-00000.bin` holds documents end to end, each as unsigned integers: its test unit, its number
+of labels, their numbers, and its tokens. `train-00000.idx` holds their byte offsets and the file's
+length, as uint64. All is little-endian.
+"""
+
+import os
+from collections.abc import Iterable, Sequence
+from itertools import count, islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stages.console import UserError
+
+PER_SHARD = 200_000
+
+
+class Tokenized(NamedTuple):
+    tokens: NDArray[np.integer]
+    labels: Sequence[int] | NDArray[np.integer] = ()
+    unit: int = 0
+
+    def packed(self, dtype: str) -> bytes:
+        head = np.array([self.unit, len(self.labels), *self.labels], dtype)
+        return head.tobytes() + self.tokens.astype(dtype).tobytes()
+
+
+def write_shards(folder: Path, split: str, documents: Iterable[bytes]) -> int:
+    """Returns the number of documents."""
+    documents, total = iter(documents), 0
+    for shard in count():
+        path = _path(folder, split, shard)
+        with path.open("wb", buffering=2**20) as stream:
+            sizes = np.fromiter(map(stream.write, islice(documents, PER_SHARD)), np.int64)
+        np.append(0, sizes).cumsum().astype("<u8").tofile(path.with_suffix(".idx"))
+        total += len(sizes)
+        if len(sizes) < PER_SHARD:
+            break
+    return total
+
+
+class Shards:
+    """It reads rather than maps the files, so that memory stays that of a batch."""
+
+    def __init__(self, folder: Path, split: str, length: int, dtype: str) -> None:
+        self.folder, self.split, self.length, self.dtype = folder, split, length, dtype
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, index: int) -> Tokenized:
+        shard, place = divmod(index, PER_SHARD)
+        path = _path(self.folder, self.split, shard)
+        start, end = np.frombuffer(_read(path.with_suffix(".idx"), 8 * place, 16), "<u8").tolist()
+        numbers = np.frombuffer(_read(path, start, end - start), self.dtype).astype(np.int64)
+        labels, tokens = np.split(numbers[2:], [numbers[1]])
+        return Tokenized(tokens, labels, int(numbers[0]))
+
+
+def _path(folder: Path, split: str, shard: int) -> Path:
+    return folder / f"{split}-{shard:05}.bin"
+
+
+def _read(path: Path, offset: int, size: int) -> bytes:
+    with path.open("rb", buffering=0) as stream:
+        data = os.pread(stream.fileno(), size, offset)
+    if len(data) < size:
+        raise UserError(f"{path}: is cut off; `dvc checkout --force` restores it")
+    return data

@@ -1,0 +1,94 @@
+"""Tagging documents, as the engine sees it."""
+
+from functools import cached_property
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from torch import Tensor
+
+from stages.console import progress
+from stages.engine.scores import Counts, Evaluation, Ratio
+from stages.engine.task import Request
+from stages.tags.batches import Batch, collate, tagged
+from stages.tags.models import BagOfTerms, LabelAttention, Tagger, squared_hinge
+from stages.tags.paths import TOKENS
+from stages.tags.settings import Model
+from stages.tags.shards import Shards, Tokenized
+from stages.tags.thresholds import ScoreCounts
+from stages.tags.vocabulary import Vocabulary, read_manifest
+
+
+class Documents(Shards):
+    def sample(self, index: int, _rng: np.random.Generator) -> Tokenized:
+        return self[index]
+
+
+class Tags:
+    Settings = Model
+    sources = ("tags/terms.py", "tags/batches.py", "tags/models.py")
+    valid_metrics: ClassVar = {  # micro, at a score of one half
+        "valid_f1": Ratio({"hits": 2}, {"predicted": 1, "true": 1}, "higher")
+    }
+
+    def __init__(self, settings: Model, facts: dict[str, Any]) -> None:
+        self.settings, self.facts, self.is_new = settings, facts, not facts
+
+    @cached_property
+    def manifest(self) -> dict[str, Any]:
+        return read_manifest(TOKENS)
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        if self.is_new:
+            self.facts["vocabulary"] = self.manifest["vocabulary"]
+        return Vocabulary(**self.facts["vocabulary"])
+
+    def dataset(self, split: Literal["train", "valid", "test"]) -> Documents:
+        return Documents(TOKENS, split, self.manifest["sizes"][split], self.manifest["dtype"])
+
+    def collate(self, samples: list[Tokenized]) -> Batch:
+        return collate(samples, self.vocabulary)
+
+    def build_model(self) -> Tagger:
+        if self.vocabulary.encoder:
+            return LabelAttention(self.vocabulary, self.settings, pretrained=self.is_new)
+        return BagOfTerms(self.vocabulary, self.settings)
+
+    def loss(self, model: Tagger, batch: Batch) -> tuple[Tensor, float]:
+        return squared_hinge(model(batch.tokens, batch.counts), batch.targets), len(batch.tokens)
+
+    def validate(self, model: Tagger, batch: Batch) -> Counts:
+        margins, true = model(batch.tokens, batch.counts), batch.targets
+        masks = {"hits": (margins >= 0) & true, "predicted": margins >= 0, "true": true}
+        return {
+            "loss_sum": squared_hinge(margins, true).item(),
+            "loss_count": len(true),
+            **{name: int(mask.count_nonzero()) for name, mask in masks.items()},
+        }
+
+    def calibrate(self, model: Tagger) -> None:
+        valid, counts = self.dataset("valid"), ScoreCounts(len(self.vocabulary.labels))
+        places = progress(range(len(valid)), "thresholds", len(valid), "document")
+        for _, scores, targets in tagged(model, self.vocabulary, map(valid.__getitem__, places)):
+            counts.add(scores, targets)
+        per_label = self.settings.thresholds == "per_label"
+        self.facts["threshold"], self.facts["thresholds"] = counts.thresholds(per_label)
+        # The baseline names the most frequent labels, as many as give the best micro F1.
+        named = len(valid) * np.arange(1, len(counts.support) + 1)
+        f1 = counts.support.cumsum() / (named + counts.support.sum())
+        self.facts["baseline_labels"] = int(f1.argmax()) + 1
+
+    def evaluation(self, model: Tagger) -> Evaluation:
+        from stages.tags.evaluation import TagsEvaluation
+
+        return TagsEvaluation(
+            model, self.vocabulary, self.facts, self.dataset("test"), self.manifest["test"]
+        )
+
+    def predict(self, model: Tagger, request: Request) -> None:
+        from stages.tags.predict import predict
+
+        predict(model, self.vocabulary, self.facts["thresholds"], request)
+
+
+TASK = Tags

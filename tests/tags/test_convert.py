@@ -1,0 +1,150 @@
+import csv
+import json
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from stages.console import UserError
+from stages.tags.repeats import Seen
+
+
+def article(number, **changes):
+    own = {"pmid": str(number), "title": f"Title {number}", "abstractText": "Some text."}
+    return (
+        own | {"meshMajor": ["Humans", f"Tag {number % 3}"], "year": 2000 + number % 10} | changes
+    )
+
+
+def save(path, records):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return str(path)
+
+
+def by_id(splits):
+    return {it["id"]: it | {"split": split} for split in splits for it in splits[split]}
+
+
+def test_cohens_abstracts_all_arrive(stage, outside):
+    splits = stage("convert", source=str(outside / "mesh/cohen2006.jsonl.gz"))
+    documents = by_id(splits).values()
+    assert len(documents) == 10_720
+    assert len({label for it in documents for label in it["labels"]}) == 6_144
+    assert sum(it["year"] is None for it in documents) == 293
+    assert [len(splits[it]) / 10_720 for it in splits] == pytest.approx([0.8, 0.1, 0.1], abs=0.01)
+
+
+def test_odd_values_are_understood_and_all_that_is_left_out_is_counted(stage, tmp_path, capsys):
+    records = [
+        article(1, pmid=1, title=None, year="2019 Jan-Feb", meshMajor=["A", "A", " B ", 7]),
+        article(2, pmid=10**30, abstractText=["Two", "parts \ud83d"], year="19", meshMajor="A; B"),
+        article(3, pmid=3.0, title=1984, year="20200131", meshMajor=[]),
+        article(1),
+        article(4, title="", abstractText=None),
+        article(5, meshMajor=None),
+    ]
+    documents = by_id(stage("convert", source=save(tmp_path / "a.jsonl", records)))
+    assert {name: (it["text"], it["labels"], it["year"]) for name, it in documents.items()} == {
+        "1": ("Some text.", ["A", "B", "7"], 2019),
+        str(10**30): ("Title 2\nTwo parts �", ["A", "B"], None),
+        "3": ("1984\nSome text.", [], 2020),
+    }
+    said = capsys.readouterr().err
+    for reason in ("with a repeated id", "without text", "whose tags are null"):
+        assert f"left out 1 record {reason}" in said
+
+
+def test_added_documents_move_none_across_a_hash_split(stage, tmp_path):
+    few, many = (
+        by_id(stage("convert", source=save(tmp_path / "a.jsonl", map(article, range(count)))))
+        for count in (100, 300)
+    )
+    assert few.items() < many.items()
+
+
+def test_years_and_tags_filter_and_years_split(stage, tmp_path):
+    source = save(tmp_path / "a.jsonl", [*map(article, range(90)), article(90, year=None)])
+    years = {"years": "2003-", "split": "year", "valid_from": 2007, "test_from": 2009}
+    splits = stage("convert", source=source, tags=["Tag 0", "Absent"], **years)
+    assert {split: Counter(it["year"] for it in splits[split]) for split in splits} == {
+        "train": dict.fromkeys(range(2003, 2007), 3),
+        "valid": {2007: 3, 2008: 3},
+        "test": {2009: 3},
+    }
+    with pytest.raises(UserError, match="a split is empty"):
+        stage("convert", source=source, **years | {"test_from": 2020})
+    assert (tmp_path / "data/documents/test.jsonl").read_text().count("\n") == 3
+
+
+def test_a_folder_keeps_its_split_and_test_keeps_a_repeated_id(stage, tmp_path):
+    save(tmp_path / "own/train.jsonl", map(article, range(100)))
+    save(tmp_path / "own/test.jsonl", map(article, [99, 100]))
+    carved = stage("convert", source="own")
+    assert [it["id"] for it in carved["test"]] == ["99", "100"]
+    assert len(carved["train"]) + len(carved["valid"]) == 99
+    save(tmp_path / "own/validation.json", map(article, [200, 201]))
+    assert [len(its) for its in stage("convert", source="own").values()] == [99, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("name", "delimiter", "encoding"),
+    [("a.csv", ",", "utf-8"), ("a.csv", ";", "cp1252"), ("a.tsv", "\t", "utf-16")],
+)
+def test_tables_are_read_as_spreadsheets_save_them(stage, tmp_path, name, delimiter, encoding):
+    rows = [
+        ["7", '#1 “says”, "so";\r\nand more', "Pneumonia, Viral|Café"],
+        ["8", "b", "['x', 'y']"],
+        ["9", "c", ""],
+    ]
+    with (tmp_path / name).open("w", encoding=encoding, newline="") as stream:
+        csv.writer(stream, delimiter=delimiter).writerows(
+            [["Export"], ["ID", "Body", "Tags"], *rows, []]
+        )
+    documents = by_id(stage("convert", source=name, text="body", labels="tags", separator="|"))
+    assert {name: (it["text"], it["labels"]) for name, it in documents.items()} == {
+        "7": (rows[0][1], ["Pneumonia, Viral", "Café"]),
+        "8": ("b", ["x", "y"]),
+        "9": ("c", []),
+    }
+
+
+def test_a_stray_quotation_mark_swallows_no_rows(stage, tmp_path):
+    rows = [
+        "id,title,meshMajor",
+        '1,"open,A',
+        "2,plain,A",
+        '3,"So" he said,A',
+        "4,a,A",
+        "5,b,A",
+        "6,c,A,B",
+    ]
+    (tmp_path / "a.csv").write_text("\n".join(rows))
+    with pytest.raises(UserError, match=r"a\.csv, line 2: a quotation mark.*convert\.set_aside"):
+        stage("convert", source="a.csv")
+    assert set(by_id(stage("convert", source="a.csv", set_aside=True))) == set("245")
+    aside = (tmp_path / "data/documents/set_aside.jsonl").read_text().splitlines()
+    assert [json.loads(line)["line"] for line in aside] == [2, 4, 7]
+    (tmp_path / "a.tsv").write_text("\n".join(rows[:-1]).replace(",", "\t"))
+    assert by_id(stage("convert", source="a.tsv"))["3"]["text"] == '"So" he said'
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"labels": "mesh"}, "no field mesh .*did you mean meshMajor"),
+        ({"text": "body"}, r"no field body \(convert.text\), only pmid, title"),
+        ({"split": "year"}, "needs valid_from"),
+        ({"years": "recent"}, "convert.years cannot be"),
+    ],
+)
+def test_a_wrong_parameter_is_explained(stage, tmp_path, settings, message):
+    with pytest.raises(UserError, match=message):
+        stage("convert", source=save(tmp_path / "a.jsonl", map(article, range(9))), **settings)
+
+
+def test_repeats_are_those_that_a_set_finds():
+    rng, seen, plain = np.random.default_rng(0), Seen(), set()
+    for size in rng.integers(0, 60, 100):
+        hashes = [2**64 - 1 - int(value) for value in rng.integers(0, 2000, size)]
+        assert seen.add(hashes).tolist() == [it not in plain and not plain.add(it) for it in hashes]

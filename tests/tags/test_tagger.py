@@ -1,0 +1,184 @@
+"""The tags pipeline from tokenize on, with real dvc."""
+
+import json
+import signal
+import subprocess
+import sys
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from ruamel.yaml import YAML
+from sklearn.metrics import f1_score, precision_recall_fscore_support
+from sklearn.preprocessing import MultiLabelBinarizer
+
+from stages.tags import shards
+from stages.tags.documents import id_hash
+from stages.tags.thresholds import ScoreCounts
+from tests.projects import REPO, refusal, stages_run, stagewise, table
+from tests.toy_project import until
+
+STAGES = ["simulate", "convert", "augment", "tokenize", "train", "evaluate"]
+
+
+def documents(project, split):
+    lines = (project.root / f"data/documents/{split}.jsonl").read_text().splitlines()
+    return list(map(json.loads, lines))
+
+
+def predictions(project, *arguments):
+    done = stagewise("predict", "models/model.pt", *arguments, cwd=project.root)
+    return list(map(json.loads, done.stdout.splitlines()))
+
+
+def test_the_synthetic_corpus_is_learned_and_its_deps_are_the_imports(tagged):
+    assert stages_run(tagged.first_run) == STAGES
+    assert "WARNING" not in tagged.first_run.stderr
+    metrics = tagged.json("metrics/eval.json")
+    assert metrics["micro"]["f1"] > 0.8 > 0.6 > metrics["baseline"]["micro_f1"]
+    for stage, its in YAML().load(REPO / "stages/tags/pipeline.yaml")["stages"].items():
+        imported = (tagged.imports / f"{stage}.txt").read_text().split()
+        files = {name.replace(".", "/") + ".py" for name in imported}
+        assert {dep for dep in its["deps"] if dep.endswith(".py")} == {
+            file for file in files if (REPO / file).exists()
+        }
+        assert ("torch" in imported) == (stage in STAGES[4:])
+    assert '"errors"' not in tagged.dvc("plots", "show", "--json").stdout
+
+
+def test_the_metrics_are_scikit_learns_of_what_predict_says(tagged):
+    test, rows = (
+        documents(tagged, "test"),
+        table((tagged.root / "metrics/plots/labels.csv").read_text()),
+    )
+    said = predictions(tagged, "data/documents/test.jsonl")
+    assert [it["id"] for it in said] == [it["id"] for it in test]
+    assert all(it["scores"] == sorted(it["scores"], reverse=True) for it in said)
+    binarizer = MultiLabelBinarizer(classes=[row["label"] for row in rows])
+    true = binarizer.fit_transform(it["labels"] for it in test)
+    predicted, metrics = (
+        binarizer.transform(it["tags"] for it in said),
+        tagged.json("metrics/eval.json"),
+    )
+    names = ["precision", "recall", "f1", "support"]
+    for average in ("micro", "macro", "weighted", "samples"):
+        *values, _ = precision_recall_fscore_support(
+            true, predicted, average=average, zero_division=0
+        )
+        expected = dict(zip(names, [*values, true.sum()], strict=True))
+        assert metrics[average] == pytest.approx(expected, abs=1e-5)
+    per_label = precision_recall_fscore_support(true, predicted, zero_division=0)
+    shown = [[float(row[name]) for row in rows] for name in names]
+    assert np.allclose(shown, per_label, atol=1e-5)
+
+    common = Counter(label for it in documents(tagged, "train") for label in it["labels"])
+    always = [label for label, _ in common.most_common(metrics["baseline"]["labels"])]
+    baseline = f1_score(true, binarizer.transform(len(test) * [always]), average="micro")
+    assert metrics["baseline"]["micro_f1"] == pytest.approx(baseline, abs=1e-5)
+
+    unit = table((tagged.root / "metrics/units.csv").read_text())[0]
+    others = [id_hash(it["id"]) % 20 != int(unit["unit"][-2:]) for it in test]
+    without = f1_score(true[others], predicted[others], average="macro", zero_division=0)
+    assert float(unit["macro_f1_without"]) == pytest.approx(without)
+
+
+def test_predict_reads_the_users_fields_and_explains_mistakes(tagged, tmp_path):
+    word = tagged.json("data/tokens/manifest.json")["vocabulary"]["labels"][3]
+    (tmp_path / "new.csv").write_text(f"pmid,abstractText\n1,{word} {word}\n2,\n3,unknown\n")
+    said = predictions(tagged, tmp_path / "new.csv", "--threshold", "0")
+    assert [len(it["tags"]) for it in said] == [12, 0, 12]
+    assert said[0]["tags"][0] == word
+    (tmp_path / "other.json").write_text('[{"body": "a"}]')
+    options = {"cwd": tagged.root}
+    assert "line 1: has none of" in refusal(
+        "predict", "models/model.pt", tmp_path / "other.json", **options
+    )
+    assert "no xpoint task" in refusal("find", "data", **options)
+
+
+def test_a_training_parameter_reruns_no_preparation_and_the_report_judges_it(tags):
+    done = tags.dvc("exp", "run", "-S", "train.max_steps=3", "-S", "amp.dtype=bfloat16")
+    assert stages_run(done) == STAGES[4:]
+    report = stagewise("report", "--check", "--html", "report.html", cwd=tags.root, status=1).stdout
+    assert report.startswith("### Worse: `micro.f1`")
+    assert "**worse**" in next(line for line in report.splitlines() if "`macro.f1`" in line)
+
+
+def test_preparation_gives_the_same_bytes_on_one_core_and_labels_come_from_train(tagged, tags):
+    for name in STAGES[:4]:
+        command = "taskset", "--cpu-list", "0", sys.executable, "-m", f"stages.tags.{name}"
+        subprocess.run(command, cwd=tags.root, check=True)
+    assert tags.stale() == set()
+    counts = Counter(label for it in documents(tags, "train") for label in it["labels"])
+    for settings in (
+        {"max_labels": 5},
+        {"max_labels": None, "min_label_count": counts.most_common()[4][1]},
+    ):
+        tags.configure(tokenize=settings)
+        tags.stage("tags.tokenize")
+        manifest = tags.json("data/tokens/manifest.json")
+        assert manifest["vocabulary"]["labels"] == [label for label, _ in counts.most_common(5)]
+        assert manifest["test"] != tagged.json("data/tokens/manifest.json")["test"]
+
+
+def test_a_killed_training_resumes_to_the_same_weights(tagged, tags):
+    tags.configure(runtime={"checkpoint_seconds": 0.001, "workers": 1})
+    with subprocess.Popen([sys.executable, "-m", "stages.train"], cwd=tags.root) as process:
+        until(tags.checkpoints)
+        process.send_signal(signal.SIGKILL)
+    tags.set("runtime.checkpoint_seconds", 60)
+    tags.train()
+    resumed, whole = tags.json("metrics/train.json"), tagged.json("metrics/train.json")
+    assert 0 < resumed["resumed_from_step"] < whole["steps"]
+    assert resumed["weights_sha256"] == whole["weights_sha256"]
+
+
+def test_two_processes_learn_what_one_does_and_count_each_document_once(tags):
+    tags.configure(model={"dropout": 0, "term_dropout": 0, "thresholds": "per_label"})
+    results = []
+    for devices in (1, 2):
+        tags.set("runtime.devices", devices)
+        tags.train()
+        results.append(tags.json("metrics/train.json"))
+    assert results[1]["world_size"] == 2
+    assert results[1]["valid_loss"] == pytest.approx(results[0]["valid_loss"], rel=0.01)
+    tags.stage("evaluate")
+    units = table((tags.root / "metrics/units.csv").read_text())
+    assert sum(int(unit["loss_count"]) for unit in units) == len(documents(tags, "test"))
+    assert (
+        len(
+            {
+                row["threshold"]
+                for row in table((tags.root / "metrics/plots/labels.csv").read_text())
+            }
+        )
+        > 1
+    )
+
+
+def test_thresholds_are_the_best_that_a_search_of_all_scores_finds():
+    rng = np.random.default_rng(0)
+    true = rng.random((400, 3)) < [0.5, 0.2, 0.01]
+    scores = np.clip(rng.normal(true * [0.6, 0.2, 0.5] + 0.1, 0.2), 0, 1)
+    counts = ScoreCounts(3)
+    for part in np.array_split(np.arange(400), 7):
+        counts.add(torch.tensor(scores[part]), torch.tensor(true[part]))
+    one, own = counts.thresholds(per_label=True)
+
+    def f1(threshold, labels):
+        return f1_score(true[:, labels].ravel(), scores[:, labels].ravel() >= threshold)
+
+    for chosen, labels in ((one, [0, 1, 2]), (own[0], [0]), (own[1], [1])):
+        assert f1(chosen, labels) == max(f1(step / 100, labels) for step in range(5, 100))
+    assert own[2] == one
+    assert counts.thresholds(per_label=False)[1] == 3 * [one]
+
+
+def test_shards_give_back_any_document(tmp_path, monkeypatch):
+    monkeypatch.setattr(shards, "PER_SHARD", 3)
+    written = [shards.Tokenized(np.arange(n) + 70_000, list(range(n % 3)), n) for n in range(6)]
+    assert shards.write_shards(tmp_path, "a", (it.packed("<u4") for it in written)) == 6
+    for place in (5, 0, 3, 2):
+        read = shards.Shards(tmp_path, "a", 6, "<u4")[place]
+        assert all(map(np.array_equal, read, written[place]))
