@@ -66,7 +66,7 @@ def test_a_bad_frame_leaves_no_partial_output_and_loses_no_old_one(tmp_path):
         ("find a.npz --out a.npz", "would be overwritten"),
         ("find . --out a.npz", "would be overwritten"),
         ("convert a.npz a.txt", "use .jsonl or .h5"),
-        ("convert a.npz a.jsonl", "expected a JSON list"),
+        ("convert a.npz a.jsonl", "a.npz: holds bx.npy"),
         ("predict a.npz a.npz", "a.npz: is damaged, or not a stagewise.model file"),
     ],
 )

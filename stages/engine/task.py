@@ -10,7 +10,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from stages.console import UserError
-from stages.engine.scores import Counts, Evaluation, Ratio
+from stages.engine.scores import Counts, Evaluation, Formula, Ratio
 from stages.params import Section
 
 PACKAGE = Path(__file__).parents[1]
@@ -47,7 +47,7 @@ class Task(Protocol):
     sources: ClassVar[Sequence[str]]
     """The files below stages/ that give the weights their meaning."""
 
-    valid_metrics: ClassVar[Mapping[str, Ratio]]
+    valid_metrics: ClassVar[Mapping[str, Ratio | Formula]]
     """What can be monitored beside `valid_loss`, from the counts that `validate` returns."""
 
     settings: Any

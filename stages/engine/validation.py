@@ -12,12 +12,12 @@ from stages.console import UserError
 from stages.engine.options import Train
 from stages.engine.precision import inferring
 from stages.engine.record import Monitor
-from stages.engine.scores import LOSS, Ratio
+from stages.engine.scores import LOSS, Formula, Ratio
 from stages.engine.task import Task
 from stages.engine.world import World
 
 
-def valid_metrics(task: Task) -> Mapping[str, Ratio]:
+def valid_metrics(task: Task) -> Mapping[str, Ratio | Formula]:
     return {"valid_loss": LOSS, **task.valid_metrics}
 
 
@@ -55,5 +55,5 @@ def validate(
         if counts is None:
             return None
         totals.update(counts)
-    values = {name: ratio.of(totals) for name, ratio in valid_metrics(task).items()}
+    values = {name: metric.of(totals) for name, metric in valid_metrics(task).items()}
     return {name: math.nan if value is None else value for name, value in values.items()}

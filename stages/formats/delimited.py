@@ -21,7 +21,7 @@ SEPARATORS = "\t,;|"
 def read_rows(
     path: Path, names: Collection[str], convert: Callable[[dict[str, str]], T], rejects: Rejects
 ) -> Iterator[T]:
-    """Below the line that has the most of `names`, in any letter case; cells go by those names."""
+    """Below the line that has the most of `names`, which it may case or space otherwise."""
     csv.field_size_limit(LONGEST_RECORD)
     lines = _lines(path)
     first = list(islice(lines, HEADER_WITHIN_LINES))
@@ -81,8 +81,11 @@ def _header(path: Path, lines: list[str], names: Collection[str]) -> tuple[int, 
 
 
 def _columns(header: list[str], names: Collection[str]) -> list[str]:
-    spelled = {name.casefold(): name for name in names}
-    return [spelled.get(cell.strip(" #").casefold(), cell.strip()) for cell in header]
+    def letters(name: str) -> str:
+        return "".join(filter(str.isalnum, name.casefold()))
+
+    spelled = {letters(name): name for name in names}
+    return [spelled.get(letters(cell), cell.strip()) for cell in header]
 
 
 def _rows(

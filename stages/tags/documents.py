@@ -24,6 +24,7 @@ T = TypeVar("T")
 Record = dict[str, Any]
 SUFFIXES = (".json", *LINE_SUFFIXES, *delimited.SUFFIXES)
 YEAR = re.compile(r"(?<!\d)(1[5-9]|20)\d\d(?=\D|\Z|[01]\d[0-3]\d\Z)")
+NO_ID = re.compile(r"|nan|-?inf|n/?a|null|none|#n/a|#[a-z/0]+[!?]", re.IGNORECASE)
 SURROGATE = re.compile("[\ud800-\udfff]")  # half a character, which JSON can spell and UTF-8 not
 
 
@@ -106,7 +107,7 @@ def document(record: Record, fields: Fields) -> Document:
 def id_and_text(record: Record, fields: Fields) -> tuple[str, str]:
     text = "\n".join(filter(None, (_text(record.get(name), name) for name in fields.text)))
     name = _text(record.get(fields.id), fields.id) or _text(record.get("id"), "id")
-    return name or f"{id_hash(text):016x}", text
+    return f"{id_hash(text):016x}" if NO_ID.fullmatch(name) else name, text
 
 
 def _text(value: object, field: str) -> str:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from itertools import chain
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,7 @@ from torch.nn.functional import dropout, embedding_bag, gelu, normalize
 
 from stages.tags.pretrained import transformers_for
 from stages.tags.settings import Model
+from stages.tags.terms import WORD
 from stages.tags.vocabulary import Vocabulary
 
 
@@ -39,6 +41,32 @@ class Tagger(nn.Module):
             raise RuntimeError("the weights are for another vocabulary")
 
 
+class Mentions(nn.Module):
+    """What it adds to a label that a text has the words of its name. Rare labels gain the most."""
+
+    words: Tensor
+    starts: Tensor
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        self.kinds = vocabulary.tokenizer.size
+        names = [  # an unknown word is 0, which no text has
+            [int(vocabulary.tokenizer(word).sum()) for word in WORD.findall(label)] or [0]
+            for label in vocabulary.labels
+        ]
+        lengths = torch.tensor(list(map(len, names)))
+        self.register_buffer("words", torch.tensor(list(chain(*names))), persistent=False)
+        self.register_buffer("starts", lengths.cumsum(0) - lengths, persistent=False)
+        self.shared = nn.Parameter(torch.zeros(2))  # for part of a name, and for the whole
+        self.own = nn.Parameter(torch.zeros(len(names)))
+
+    def forward(self, tokens: Tensor, present: Tensor) -> Tensor:
+        has = torch.zeros(self.kinds, len(tokens), device=tokens.device)
+        has.scatter_(0, tokens.T, present.T.float())
+        share = embedding_bag(self.words, has, self.starts, mode="mean").T
+        return self.shared[0] * share + (self.shared[1] + self.own) * (share > 0.99)
+
+
 class BagOfTerms(Tagger):
     """Term vectors, pooled twice: their TF-IDF sum finds topics, and their maximum keywords."""
 
@@ -46,7 +74,7 @@ class BagOfTerms(Tagger):
 
     def __init__(self, vocabulary: Vocabulary, settings: Model) -> None:
         super().__init__(vocabulary, 2 * settings.width)
-        self.settings = settings
+        self.settings, self.mentions = settings, Mentions(vocabulary)
         counts = torch.tensor([vocabulary.documents, *vocabulary.term_counts])
         self.register_buffer("rarity", 1 + (vocabulary.documents / counts).log())
         self.vectors = nn.Parameter(0.002 * torch.randn(len(counts), settings.width))
@@ -57,8 +85,10 @@ class BagOfTerms(Tagger):
         lengths = present.sum(dim=1)
         bags = tokens[present], self.vectors, lengths.cumsum(0) - lengths
         topics = embedding_bag(*bags, mode="sum", per_sample_weights=weights[present])
-        pooled = gelu(torch.cat([topics, embedding_bag(*bags, mode="max")], dim=1))
-        return self.output(dropout(pooled, self.settings.dropout, self.training))
+        keywords = embedding_bag(*bags, mode="max")
+        pooled = gelu(torch.cat([topics, 3 * keywords], dim=1))
+        margins = self.output(dropout(pooled, self.settings.dropout, self.training))
+        return margins + self.mentions(tokens, present)
 
 
 class LabelAttention(Tagger):

@@ -20,7 +20,10 @@ SECTIONS: dict[str, type[Section]] = {
 DEFAULTS = {
     "train.batch_size": 64,
     "train.max_epochs": 8,
-    "train.lr": 0.003,
+    "train.lr": 0.002,
+    # The loss turns up again epochs before F1 stops rising.
+    "train.early_stopping": "valid_f1",
+    "train.checkpoints": "valid_f1",
     "train.weight_decay": 0.2,
 }
 HEADLINE = ("micro.f1", "macro.f1", "loss")  # the metrics that `make experiments` shows

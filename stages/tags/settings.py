@@ -8,11 +8,11 @@ from stages.params import Section
 
 
 class Model(Section):
-    width: int = Field(128, ge=1, description="For the bag: the size of a term's vector.")
+    width: int = Field(256, ge=1, description="For the bag: the size of a term's vector.")
     term_dropout: float = Field(
         0.2, ge=0, lt=1, description="For the bag: the share of terms hidden in training."
     )
-    dropout: float = Field(0.2, ge=0, lt=1, description="Before the layer that scores the labels.")
+    dropout: float = Field(0.3, ge=0, lt=1, description="Before the layer that scores the labels.")
     backbone: Literal["trained", "frozen", "bias"] = Field(
         "trained", description="For an encoder: train all of it, none of it, or only its biases."
     )

@@ -20,6 +20,7 @@ from stages.tags.paths import SIMULATED
 
 SPLIT_NAME = re.compile(r"(?:.*[-_.])?(train|val|dev|test)(?:ing|id|idation)?(?:[-_.]?\d.*)?")
 SPLIT_OF: Mapping[str, Split] = {"test": "test", "val": "valid", "dev": "valid", "train": "train"}
+REFORMATTED = re.compile(r"\d+[.,]0|\d[.,]\d+E\+\d+|\d{1,3}([,.\s]\d{3}){2,}|[\uff10-\uff19]+")
 HINT = "convert.set_aside: true sets such records aside"
 GLANCE = 1000  # records
 
@@ -103,6 +104,11 @@ def check_fields(path: Path, settings: Convert) -> None:
         warn(f"{path}: its first records have no {name} (convert.text){suggest(name, held)}")
     if not {settings.id, "id"} & set(held):
         note(f"{path}: has no field {settings.id} (convert.id), so the text's hash is the id")
+    ids = (it for record in records if isinstance(it := record.get(settings.id), str))
+    if odd := next(filter(REFORMATTED.fullmatch, ids), None):
+        warn(
+            f"{path}: ids are taken as text, and {odd!r} looks like a number reformatted on export"
+        )
     cells = [it for record in records if isinstance(it := record.get(settings.labels), str)]
     cells = [cell for cell in cells if not cell.startswith("[")]
     if cells and not any(settings.separator in cell for cell in cells):

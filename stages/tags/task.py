@@ -7,14 +7,14 @@ import numpy as np
 from torch import Tensor
 
 from stages.console import progress
-from stages.engine.scores import Counts, Evaluation, Ratio
+from stages.engine.scores import Counts, Evaluation, Formula
 from stages.engine.task import Request
 from stages.tags.batches import Batch, collate, tagged
-from stages.tags.models import BagOfTerms, LabelAttention, Tagger, squared_hinge
+from stages.tags.models import BagOfTerms, LabelAttention, Tagger, scores, squared_hinge
 from stages.tags.paths import TOKENS
 from stages.tags.settings import Model
 from stages.tags.shards import Shards, Tokenized
-from stages.tags.thresholds import ScoreCounts
+from stages.tags.thresholds import add_scores, choose_thresholds, empty_histogram, f1_by_step
 from stages.tags.vocabulary import Vocabulary, read_manifest
 
 
@@ -26,8 +26,8 @@ class Documents(Shards):
 class Tags:
     Settings = Model
     sources = ("tags/terms.py", "tags/batches.py", "tags/models.py")
-    valid_metrics: ClassVar = {  # micro, at a score of one half
-        "valid_f1": Ratio({"hits": 2}, {"predicted": 1, "true": 1}, "higher")
+    valid_metrics: ClassVar = {  # micro, at the best threshold
+        "valid_f1": Formula(lambda counts: float(f1_by_step(counts["scores"]).max()), "higher")
     }
 
     def __init__(self, settings: Model, facts: dict[str, Any]) -> None:
@@ -59,23 +59,22 @@ class Tags:
 
     def validate(self, model: Tagger, batch: Batch) -> Counts:
         margins, true = model(batch.tokens, batch.counts), batch.targets
-        masks = {"hits": (margins >= 0) & true, "predicted": margins >= 0, "true": true}
         return {
             "loss_sum": squared_hinge(margins, true).item(),
             "loss_count": len(true),
-            **{name: int(mask.count_nonzero()) for name, mask in masks.items()},
+            "scores": add_scores(empty_histogram(), scores(margins), true),
         }
 
     def calibrate(self, model: Tagger) -> None:
-        valid, counts = self.dataset("valid"), ScoreCounts(len(self.vocabulary.labels))
+        valid, histogram = self.dataset("valid"), empty_histogram(len(self.vocabulary.labels))
         places = progress(range(len(valid)), "thresholds", len(valid), "document")
-        for _, scores, targets in tagged(model, self.vocabulary, map(valid.__getitem__, places)):
-            counts.add(scores, targets)
-        per_label = self.settings.thresholds == "per_label"
-        self.facts["threshold"], self.facts["thresholds"] = counts.thresholds(per_label)
+        for _, scored, true in tagged(model, self.vocabulary, map(valid.__getitem__, places)):
+            add_scores(histogram, scored, true)
+        chosen = choose_thresholds(histogram, self.settings.thresholds == "per_label")
+        self.facts["threshold"], self.facts["thresholds"] = chosen
         # The baseline names the most frequent labels, as many as give the best micro F1.
-        named = len(valid) * np.arange(1, len(counts.support) + 1)
-        f1 = counts.support.cumsum() / (named + counts.support.sum())
+        support = histogram[1].sum(axis=1)
+        f1 = support.cumsum() / (len(valid) * np.arange(1, len(support) + 1) + support.sum())
         self.facts["baseline_labels"] = int(f1.argmax()) + 1
 
     def evaluation(self, model: Tagger) -> Evaluation:

@@ -15,7 +15,7 @@ from sklearn.preprocessing import MultiLabelBinarizer
 
 from stages.tags import shards
 from stages.tags.documents import id_hash
-from stages.tags.thresholds import ScoreCounts
+from stages.tags.thresholds import add_scores, choose_thresholds, empty_histogram
 from tests.projects import REPO, refusal, stages_run, stagewise, table
 from tests.toy_project import until
 
@@ -161,10 +161,10 @@ def test_thresholds_are_the_best_that_a_search_of_all_scores_finds():
     rng = np.random.default_rng(0)
     true = rng.random((400, 3)) < [0.5, 0.2, 0.01]
     scores = np.clip(rng.normal(true * [0.6, 0.2, 0.5] + 0.1, 0.2), 0, 1)
-    counts = ScoreCounts(3)
+    counts = empty_histogram(3)
     for part in np.array_split(np.arange(400), 7):
-        counts.add(torch.tensor(scores[part]), torch.tensor(true[part]))
-    one, own = counts.thresholds(per_label=True)
+        add_scores(counts, torch.tensor(scores[part]), torch.tensor(true[part]))
+    one, own = choose_thresholds(counts, per_label=True)
 
     def f1(threshold, labels):
         return f1_score(true[:, labels].ravel(), scores[:, labels].ravel() >= threshold)
@@ -172,7 +172,7 @@ def test_thresholds_are_the_best_that_a_search_of_all_scores_finds():
     for chosen, labels in ((one, [0, 1, 2]), (own[0], [0]), (own[1], [1])):
         assert f1(chosen, labels) == max(f1(step / 100, labels) for step in range(5, 100))
     assert own[2] == one
-    assert counts.thresholds(per_label=False)[1] == 3 * [one]
+    assert choose_thresholds(counts, per_label=False)[1] == 3 * [one]
 
 
 def test_shards_give_back_any_document(tmp_path, monkeypatch):
