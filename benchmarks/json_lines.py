@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import sys
 from itertools import cycle, islice
 from pathlib import Path
@@ -17,7 +18,12 @@ with open(sys.argv[1], "rb") as source, open(sys.argv[2], "w") as out:
     for record in ijson.get_backend("yajl2_c").items(source, "articles.item"):
         out.write(json.dumps(record) + "\\n")
 """
-COMMANDS = {"ijson": ["-c", IJSON], "stagewise": ["-m", "stages", "convert"]}
+COPY = "import shutil, sys; shutil.copyfile(*sys.argv[1:])"
+COMMANDS = {
+    "ijson": ["-c", IJSON],
+    "stagewise": ["-m", "stages", "convert"],
+    "copying": ["-c", COPY],
+}
 
 
 def write_articles(path: Path, sample: Path, between: str) -> None:
@@ -33,20 +39,28 @@ def write_articles(path: Path, sample: Path, between: str) -> None:
         stream.write(records[0] + "]}")
 
 
+def compare(label: str, folder: Path, discard: bool) -> None:
+    ratios = []
+    for _ in range(ROUNDS):
+        costs = {}
+        for tool, command in COMMANDS.items():
+            if discard:
+                (folder / "a.jsonl").symlink_to(os.devnull)
+            costs[tool] = measure([sys.executable, *command, "a.json", "a.jsonl"], folder)
+            (folder / "a.jsonl").unlink()
+        print(f"{label}:", "; ".join(f"{tool} {cost}" for tool, cost in costs.items()))
+        ratios.append(costs["ijson"].seconds / costs["stagewise"].seconds)
+    print(f"{label}: {median(ratios):.1f} times as fast", flush=True)
+
+
 def main() -> None:
-    for layout, between in {"allMeSH's layout": ",\n", "one line": ","}.items():
-        with TemporaryDirectory() as name:
-            folder = Path(name)
-            write_articles(folder / "a.json", Path(sys.argv[1]), between)
-            ratios = []
-            for _ in range(ROUNDS):
-                costs = {}
-                for tool, command in COMMANDS.items():
-                    costs[tool] = measure([sys.executable, *command, "a.json", "a.jsonl"], folder)
-                    (folder / "a.jsonl").unlink()
-                print(f"{layout}:", "; ".join(f"{tool} {cost}" for tool, cost in costs.items()))
-                ratios.append(costs["ijson"].seconds / costs["stagewise"].seconds)
-            print(f"{layout}: {median(ratios):.1f} times as fast", flush=True)
+    with TemporaryDirectory() as name:
+        folder, sample = Path(name), Path(sys.argv[1])
+        write_articles(folder / "a.json", sample, ",\n")
+        compare("allMeSH's layout", folder, discard=False)
+        compare("the same, with the output discarded", folder, discard=True)
+        write_articles(folder / "a.json", sample, ",")
+        compare("one line", folder, discard=False)
 
 
 if __name__ == "__main__":

@@ -1,19 +1,22 @@
 """The records of a JSON file of any size and layout, and JSON Lines.
 
 One cursor can read every layout. Wherever it stands between two records at the end of a block, the
-next blocks are offered to other cores, which take them if each line is one whole record.
+next blocks take a faster way, on all cores, for as long as each line is one whole record.
 """
 
+import io
 import json
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, nullcontext
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-import orjson
+import msgspec
 
 from stages.console import warn
 from stages.formats.atomic import atomic_file
@@ -25,6 +28,8 @@ from stages.formats.parallel import ordered_map
 T = TypeVar("T")
 Convert = Callable[[Any, bytes], T]  # a record, and its JSON on one line; may raise BadRecord
 
+LINES_PER_WRITE = 200
+WAITING_WRITES = 8
 LINE_BREAK = re.compile(rb"[\r\n]\s*")
 AFTER_RECORD = re.compile(r"[ \t]*([\r\n,\]}{]|\Z)")
 FIRST_KEY = re.compile(r'\{\s*"[^"]*"\s*:')
@@ -40,8 +45,8 @@ def read_json(
     path: Path, convert: Convert[T], rejects: Rejects | None = None, key: str | None = None
 ) -> Iterator[T]:
     cursor = Cursor(path)
-    for layout in layouts(cursor, key):
-        yield from _records(cursor, layout, convert, rejects or Rejects())
+    parts = (_records(cursor, it, convert, rejects or Rejects()) for it in layouts(cursor, key))
+    return chain.from_iterable(chain.from_iterable(parts))
 
 
 def convert_json(source: Path, destination: Path, key: str | None, aside: Path | None) -> int:
@@ -53,15 +58,22 @@ def convert_json(source: Path, destination: Path, key: str | None, aside: Path |
 
 def write_lines(path: Path, lines: Iterable[bytes]) -> int:
     """Returns their number."""
-    count = 0
-    with atomic_file(path) as draft, draft.open("wb", buffering=2**20) as stream:
-        for line in lines:
-            stream.write(line + b"\n")
-            count += 1
+    count, lines = 0, iter(lines)
+    with atomic_file(path) as draft, draft.open("wb") as stream, ThreadPoolExecutor(1) as writer:
+        writes: deque[Future[int]] = deque()  # on another core, while the next lines are made
+        while chunk := list(islice(lines, LINES_PER_WRITE)):
+            count += len(chunk)
+            writes.append(writer.submit(stream.write, b"\n".join([*chunk, b""])))
+            if len(writes) > WAITING_WRITES:
+                writes.popleft().result()
+        for write in writes:
+            write.result()
     return count
 
 
-def _records(cursor: Cursor, layout: Layout, convert: Convert[T], rejects: Rejects) -> Iterator[T]:
+def _records(
+    cursor: Cursor, layout: Layout, convert: Convert[T], rejects: Rejects
+) -> Iterator[list[T]]:
     while True:
         if not cursor.pass_over(GAP) and layout is not Layout.KEYED:
             yield from _whole_blocks(cursor, convert)
@@ -82,7 +94,7 @@ def _records(cursor: Cursor, layout: Layout, convert: Convert[T], rejects: Rejec
             rejects.add(cursor.path, line, str(error), text)
         else:
             cursor.at += length
-            yield converted
+            yield [converted]
 
 
 def _next_record(cursor: Cursor, layout: Layout) -> tuple[Any, bytes, int]:
@@ -94,7 +106,7 @@ def _next_record(cursor: Cursor, layout: Layout) -> tuple[Any, bytes, int]:
     raw = cursor.text[cursor.at + start : cursor.at + end].encode()
     if b"\n" in raw or b"\r" in raw:  # which no string holds unescaped
         raw = LINE_BREAK.sub(b"", raw)
-    check_depth(record, raw)
+    check_depth(raw)
     if name is not None:
         if not isinstance(record, dict):
             raise BadRecord(f"{name} is no record, unlike the members before it")
@@ -127,7 +139,7 @@ def _broken_length(cursor: Cursor, layout: Layout) -> int:
     return (closing.start() if closing and is_closed else len(cursor.text)) - cursor.at
 
 
-def _whole_blocks(cursor: Cursor, convert: Convert[T]) -> Iterator[T]:
+def _whole_blocks(cursor: Cursor, convert: Convert[T]) -> Iterator[list[T]]:
     """Up to the first block that needs the cursor."""
     offered: deque[bytes] = deque()
 
@@ -136,28 +148,33 @@ def _whole_blocks(cursor: Cursor, convert: Convert[T]) -> Iterator[T]:
             offered.append(block)
             yield block
 
-    with closing(ordered_map(partial(_whole_lines, convert), offers())) as results:
+    # Merely checking records is quicker than sending them to another process and back.
+    work, blocks = partial(_whole_lines, convert), offers()
+    results = (work(it) for it in blocks) if convert is as_written else ordered_map(work, blocks)
+    with closing(results):
         for result in results:
             if result is None:
                 break
             offered.popleft()
             cursor.pass_lines(result[1])
-            yield from result[0]
+            yield result[0]
     cursor.returned.extendleft(reversed(offered))
 
 
 def _whole_lines(convert: Convert[T], block: bytes) -> tuple[list[T], int] | None:
     """The block's records and its number of lines."""
-    *lines, rest = (block.replace(b"\r", b" ") if b"\r" in block else block).split(b"\n")
-    if rest:
+    if block[-1:] not in b"\n":
         return None
+    lines = io.BytesIO(block.replace(b"\r", b" ")).readlines()
+    # Checking a record takes half as long as building its values.
+    decode = msgspec.json.Decoder(msgspec.Raw if convert is as_written else Any).decode
     converted = []
     try:
         for line in lines:
-            if raw := line.strip(b" \t,"):
-                record = orjson.loads(raw)
-                check_depth(record, raw)
+            if raw := line.strip(b" \t,\n"):
+                record = decode(raw)
+                check_depth(raw)
                 converted.append(convert(record, raw))
-    except (orjson.JSONDecodeError, BadRecord):
+    except (ValueError, RecursionError, BadRecord):
         return None
     return converted, len(lines)

@@ -1,21 +1,27 @@
 """Mapping a stream on all cores, in order and in bounded memory."""
 
+import mmap
 import multiprocessing
 import os
+import pickle
 import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from itertools import chain, islice
+from itertools import chain, cycle, islice
 from typing import Any, TypeVar
 
 from stages.console import UserError
 
 A = TypeVar("A")
 B = TypeVar("B")
-_work: Callable[[Any], Any]  # in a worker
+SLOT_BYTES = 8 * 2**20
+
+# In a worker:
+_work: Callable[[Any], Any]
+_slots: list[mmap.mmap]
 
 
 def cores() -> int:
@@ -30,31 +36,51 @@ def ordered_map(work: Callable[[A], B], items: Iterable[A]) -> Generator[B, None
     if len(first) < 2:
         yield from map(work, chain(first, items))
         return
-    pool = ProcessPoolExecutor(len(first), multiprocessing.get_context("fork"), _start, (work,))
-    waiting: deque[Future[B]] = deque()
+    slots = [mmap.mmap(-1, SLOT_BYTES) for _ in range(2 * len(first))]
+    context = multiprocessing.get_context("fork")
+    pool = ProcessPoolExecutor(len(first), context, _start, (work, slots))
+    waiting: deque[tuple[mmap.mmap, Future[int | bytes]]] = deque()
+
+    def oldest() -> B:
+        slot, future = waiting.popleft()
+        return _take(slot, future.result())
+
     try:
-        for item in chain(first, items):
-            waiting.append(pool.submit(_call, item))
-            if len(waiting) > 2 * len(first):
-                yield waiting.popleft().result()
+        for (number, slot), item in zip(cycle(enumerate(slots)), chain(first, items)):
+            if len(waiting) == len(slots):
+                yield oldest()
+            waiting.append((slot, pool.submit(_call, number, _put(slot, item))))
         while waiting:
-            yield waiting.popleft().result()
+            yield oldest()
     except BrokenProcessPool:
         raise UserError("a worker process was killed, perhaps for want of memory") from None
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _start(work: Callable[[Any], Any]) -> None:
-    global _work
-    _work = work
+def _put(slot: mmap.mmap, value: object) -> int | bytes:
+    """Its length in shared memory, or if it does not fit, itself. Pipes are far slower."""
+    data = pickle.dumps(value)
+    if len(data) > len(slot):
+        return data
+    slot[: len(data)] = data
+    return len(data)
+
+
+def _take(slot: mmap.mmap, sent: int | bytes) -> Any:
+    return pickle.loads(memoryview(slot)[:sent] if isinstance(sent, int) else sent)
+
+
+def _start(work: Callable[[Any], Any], slots: list[mmap.mmap]) -> None:
+    global _work, _slots
+    _work, _slots = work, slots
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_leave_with_parent, daemon=True).start()
 
 
-def _call(item: Any) -> Any:
-    return _work(item)
+def _call(number: int, sent: int | bytes) -> int | bytes:
+    return _put(_slots[number], _work(_take(_slots[number], sent)))
 
 
 def _leave_with_parent() -> None:

@@ -14,7 +14,7 @@ from typing import IO, Any
 
 from stages.console import UserError, listed, note, progress_bar
 
-BLOCK_BYTES = 2**20
+BLOCK_BYTES = 2**19
 COMPRESSIONS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh9": bz2, b"\xfd7zXZ": lzma}
 PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zip")
 DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, gzip.BadGzipFile)
@@ -56,7 +56,7 @@ def text_blocks(path: Path) -> Iterator[bytes]:
 def _blocks(path: Path) -> Iterator[bytes]:
     rest = b""
     for chunk in _chunks(path):
-        data = rest + chunk
+        data = rest + chunk  # no copy, where the last chunk ended with a line
         end = data.rfind(b"\n") + 1
         if not end:  # leave the last character, which may be incomplete
             end = len(data) - 1
@@ -80,7 +80,7 @@ def _chunks(path: Path) -> Iterator[bytes]:
             while chunk:
                 yield decoder.decode(chunk).encode() if decoder else chunk
                 bar.update(file.tell() // 10**6 - bar.n if file.seekable() else 0)
-                chunk = stream.read(BLOCK_BYTES)
+                chunk = stream.read(BLOCK_BYTES) + stream.readline(BLOCK_BYTES)
             if decoder:
                 decoder.decode(b"", final=True)
         except UnicodeError:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-import orjson
+import msgspec
 from pydantic import Field, field_validator
 
 from stages.console import UserError
@@ -59,7 +59,7 @@ class Document(NamedTuple):
     year: int | None
 
     def line(self) -> bytes:
-        return orjson.dumps(self._asdict())
+        return msgspec.json.encode(self._asdict())
 
 
 def id_hash(name: str) -> int:
@@ -85,11 +85,10 @@ def data_files(source: Path) -> list[Path]:
 def read_records(
     path: Path, fields: Fields, convert: Callable[[Record], T], rejects: Rejects
 ) -> Iterator[T]:
-    def from_json(record: Any, raw: bytes) -> T:
+    def from_json(record: Any, _raw: bytes) -> T:
         if not isinstance(record, dict):
             raise BadRecord("the record is not an object with fields")
-        is_rounded = isinstance(record.get(fields.id, record.get("id")), float)  # above 64 bits
-        return convert(json.loads(raw) if is_rounded else record)
+        return convert(record)
 
     if plain_name(path).suffix in delimited.SUFFIXES:
         names = ["id", fields.id, *fields.text, fields.labels, fields.year]

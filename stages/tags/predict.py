@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import tee
 from pathlib import Path
 
+import msgspec
 import numpy as np
-import orjson
 
 from stages.console import counted, listed, refuse_flags, say, warn
 from stages.engine.task import Request
@@ -38,7 +38,7 @@ def predict(
             chosen = chosen[np.argsort(-row[chosen], kind="stable")]
             tags = [vocabulary.labels[label] for label in chosen]
             total, empty = total + 1, empty + (not text)
-            yield orjson.dumps(
+            yield msgspec.json.encode(
                 {"id": name, "tags": tags, "scores": [round(float(s), 4) for s in row[chosen]]}
             )
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 
+import msgspec
 import numpy as np
-import orjson
 from pydantic import Field
 
 from stages import params
@@ -55,7 +55,7 @@ def write_corpus(path: Path, settings: Simulate) -> None:
         yield b'{"articles":['
         shown = progress(articles(settings), "simulate", settings.documents, "document")
         for number, article in enumerate(shown, 1):
-            yield orjson.dumps(article) + (b"," if number < settings.documents else b"]}")
+            yield msgspec.json.encode(article) + (b"," if number < settings.documents else b"]}")
 
     write_lines(path, lines())
 

@@ -10,8 +10,8 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
+import msgspec
 import numpy as np
-import orjson
 from numpy.typing import NDArray
 from pydantic import Field
 
@@ -60,7 +60,7 @@ def batches(split: str, label: str) -> Iterator[list[bytes]]:
 
 def _count(settings: Tokenize, lines: list[bytes]) -> tuple[int, Counter[str], NDArray[np.uint32]]:
     """Documents, labels, and each document's distinct terms."""
-    records = list(map(orjson.loads, lines))
+    records = list(map(msgspec.json.decode, lines))
     texts = [""] if settings.encoder else [record["text"] for record in records]
     terms = np.concatenate([_distinct(hashed_terms(text, settings.max_tokens)) for text in texts])
     return len(records), Counter(tag for it in records for tag in set(it["labels"])), terms
@@ -130,7 +130,7 @@ def write_tokens(folder: Path, vocabulary: Vocabulary) -> dict[str, int]:
                 sorted({numbers[name] for name in record["labels"] if name in numbers}),
                 id_hash(record["id"]) % UNITS,
             ).packed(dtype)
-            for record in map(orjson.loads, lines)
+            for record in map(msgspec.json.decode, lines)
         ]
 
     sizes: dict[str, int] = {
@@ -151,7 +151,7 @@ def _describe_test(vocabulary: Vocabulary) -> dict[str, object]:
     digest, tags = hashlib.sha256(json.dumps(sorted(vocabulary.labels)).encode()), 0
     for line in chain.from_iterable(batches("test", "fingerprint")):
         digest.update(line)
-        tags += len(orjson.loads(line)["labels"])
+        tags += len(msgspec.json.decode(line)["labels"])
     return {"fingerprint": digest.hexdigest()[:16], "tags": tags}
 
 

@@ -51,7 +51,7 @@ def _block_size(request, monkeypatch):
 
 
 def read(path, **options):
-    return list(map(json.loads, read_json(path, as_written, **options)))
+    return list(read_json(path, lambda _, raw: json.loads(raw), **options))
 
 
 @given(
