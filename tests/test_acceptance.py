@@ -1,5 +1,7 @@
 """The default pipeline at full size, in a fresh clone of HEAD. Prints the documented figures."""
 
+import gzip
+import json
 import time
 
 import pytest
@@ -8,6 +10,21 @@ from tests.fields import f1_between
 from tests.projects import REPO, STAGES, Project, call, stages_run, stagewise, table
 
 pytestmark = pytest.mark.acceptance
+TAGGERS = {
+    "100 labels": ["tokenize.max_labels=100"],
+    "all labels": ["tokenize.min_label_count=20"],
+    "MiniLM": [
+        "tokenize.max_labels=100",
+        "tokenize.encoder=sentence-transformers/all-MiniLM-L6-v2",
+        "tokenize.max_tokens=192",
+        "amp.dtype=bfloat16",
+        "model.dropout=0.1",
+        "model.backbone_lr=0.1",
+        "train.batch_size=16",
+        "train.max_epochs=2",
+        "train.weight_decay=0.01",
+    ],
+}
 
 
 def show(label, project):
@@ -75,3 +92,20 @@ def test_with_recorded_seeds_the_check_passes_luck_and_fails_a_short_training(tm
 
     assert not passes(f"train.max_steps={project.json('metrics/train.json')['steps'] // 10}")
     assert sum(passes(f"seed={seed}") for seed in range(101, 111)) >= 9
+
+
+@pytest.mark.parametrize(
+    ("name", "least"), [("100 labels", 0.76), ("all labels", 0.6), ("MiniLM", 0.65)]
+)
+def test_a_tagger_learns_mesh_headings(outside, tmp_path, name, least):
+    with gzip.open(outside / "mesh/cohen2006.jsonl.gz") as lines:
+        (tmp_path / "cohen").mkdir()
+        for line in lines:
+            split = {8: "valid", 9: "test"}.get(int(json.loads(line)["pmid"]) % 10, "train")
+            with (tmp_path / f"cohen/{split}.jsonl").open("ab") as stream:
+                stream.write(line)
+    project, started = Project(tmp_path / "project"), time.monotonic()
+    settings = (f"--set={setting}" for setting in TAGGERS[name])
+    stagewise("init", project.root, "--task=tags", "--data", tmp_path / "cohen", *settings)
+    project.dvc("repro")
+    assert show(f"{name}, in {time.monotonic() - started:.0f} s", project)["micro"]["f1"] >= least
