@@ -3,7 +3,7 @@
 import json
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -122,12 +122,15 @@ class Cursor:
         return BadRecord(f"broken JSON: {cause}{place}, near {near!r}")
 
 
-def check_depth(raw: bytes) -> None:
-    # bytes.count takes seven times as long.
-    if len(raw) - len(raw.replace(b"[", b"").replace(b"{", b"")) <= DEEPEST:
-        return
-    level = [json.loads(raw)]
-    for _ in range(DEEPEST):
+def check_depth(raws: Iterable[bytes]) -> None:
+    """Parses only records with that many brackets; bytes.count is too slow to find them."""
+    level = [
+        json.loads(raw)
+        for raw in raws
+        if (raw.rfind(b"{") > 0 or raw.find(b"[") < raw.rfind(b"["))
+        and len(raw) - len(raw.replace(b"[", b"").replace(b"{", b"")) > DEEPEST
+    ]
+    for _ in range(DEEPEST if level else 0):
         inner = (its.values() if isinstance(its, dict) else its for its in level)
         level = [item for items in inner for item in items if isinstance(item, dict | list)]
     if level:

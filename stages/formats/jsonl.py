@@ -106,7 +106,7 @@ def _next_record(cursor: Cursor, layout: Layout) -> tuple[Any, bytes, int]:
     raw = cursor.text[cursor.at + start : cursor.at + end].encode()
     if b"\n" in raw or b"\r" in raw:  # which no string holds unescaped
         raw = LINE_BREAK.sub(b"", raw)
-    check_depth(raw)
+    check_depth([raw])
     if name is not None:
         if not isinstance(record, dict):
             raise BadRecord(f"{name} is no record, unlike the members before it")
@@ -166,15 +166,12 @@ def _whole_lines(convert: Convert[T], block: bytes) -> tuple[list[T], int] | Non
     if block[-1:] not in b"\n":
         return None
     lines = io.BytesIO(block.replace(b"\r", b" ")).readlines()
-    # Checking a record takes half as long as building its values.
-    decode = msgspec.json.Decoder(msgspec.Raw if convert is as_written else Any).decode
-    converted = []
+    raws: list[Any] = [raw for line in lines if (raw := line.strip(b" \t,\n"))]
     try:
-        for line in lines:
-            if raw := line.strip(b" \t,\n"):
-                record = decode(raw)
-                check_depth(raw)
-                converted.append(convert(record, raw))
+        check_depth(raws)
+        if convert is as_written:  # checking takes half as long as building the values
+            deque(map(msgspec.json.Decoder(msgspec.Raw).decode, raws), maxlen=0)
+            return raws, len(lines)
+        return list(map(convert, map(msgspec.json.decode, raws), raws)), len(lines)
     except (ValueError, RecursionError, BadRecord):
         return None
-    return converted, len(lines)
