@@ -29,6 +29,7 @@ stages:
       - stages/formats/hdf5.py
       - stages/formats/json_cursor.py
       - stages/formats/json_layout.py
+      - stages/formats/json_recovery.py
       - stages/formats/jsonl.py
       - stages/formats/modal.py
       - stages/formats/npz.py

@@ -100,6 +100,9 @@ def _rows(
             taken.append(line)
         return line
 
+    def is_plain_row(line: str) -> bool:
+        return separator == "\t" and line.count("\t") + 1 >= width
+
     while True:
         taken.clear()
         reader = csv.reader(
@@ -109,9 +112,11 @@ def _rows(
             cells: list[str] | None = next(reader)
         except StopIteration:
             return
-        except csv.Error:  # much TSV has no quoting, and its quotation marks are only text
+        except csv.Error:
+            cells = None
+        # Much TSV has no quoting. Its quotation marks are only text, and must join no rows.
+        if cells is None or (len(taken) > 1 and all(map(is_plain_row, filter(str.strip, taken)))):
             again.extendleft(reversed(taken[1:]))
-            plain = taken[0].rstrip("\r\n").split("\t")
-            cells = plain if separator == "\t" and len(plain) >= width else None
+            cells = taken[0].rstrip("\r\n").split("\t") if is_plain_row(taken[0]) else None
             del taken[1:]
         yield cells, taken

@@ -19,6 +19,7 @@ NAME = re.compile(
 )
 LIST_OF_RECORDS = re.compile(r"\[\s*\{")
 EMPTY_LIST_ALONE = re.compile(r"\{[^:=]*[:=]\s*\[\s*]\s*}\s*\Z")
+TWO_LINES = re.compile(r".*}\s*\n\{")
 GLANCE = 2**19  # characters from which the layout is judged
 LONGEST_NAME = 2**12
 
@@ -47,6 +48,8 @@ def layouts(cursor: Cursor, key: str | None) -> Iterator[Layout]:
     elif key or (layout := _guess(cursor.text[cursor.at :])) is Layout.LIST:
         yield from _inside(cursor, key.split(".") if key else [])
     else:
+        if layout is Layout.KEYED:
+            note(f"{cursor.path}: read as records keyed by id; if they lie deeper, give their key")
         cursor.take(len(layout.value))
         yield layout
     if cursor.peek():
@@ -65,6 +68,8 @@ def member_name(cursor: Cursor) -> tuple[str, int]:
 
 def _guess(text: str) -> Layout:
     """Of a text that starts with an object. A list is one that this object holds."""
+    if TWO_LINES.match(text):  # even if the first is broken
+        return Layout.SEQUENCE
     with suppress(ValueError, RecursionError):
         if text[DECODER.raw_decode(text)[1] :].strip():
             return Layout.SEQUENCE

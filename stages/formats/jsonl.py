@@ -21,8 +21,9 @@ import msgspec
 from stages.console import warn
 from stages.formats.atomic import atomic_file
 from stages.formats.broken import BadRecord, Rejects, setting_aside
-from stages.formats.json_cursor import MARGIN, Cursor, check_depth
+from stages.formats.json_cursor import Cursor, check_depth
 from stages.formats.json_layout import GAP, Layout, layouts, member_name
+from stages.formats.json_recovery import broken_length
 from stages.formats.parallel import ordered_map
 
 T = TypeVar("T")
@@ -32,8 +33,6 @@ LINES_PER_WRITE = 200
 WAITING_WRITES = 8
 LINE_BREAK = re.compile(rb"[\r\n]\s*")
 AFTER_RECORD = re.compile(r"[ \t]*([\r\n,\]}{]|\Z)")
-FIRST_KEY = re.compile(r'\{\s*"[^"]*"\s*:')
-CLOSING = re.compile(r"\s*(]\s*}?|})\s*\Z")
 
 
 def as_written(_record: Any, raw: bytes) -> bytes:
@@ -90,7 +89,7 @@ def _records(
             converted = convert(record, raw)
         except BadRecord as error:
             rejects.refuse(cursor.path, line := cursor.line, str(error))
-            text = cursor.take(length or _broken_length(cursor, layout))
+            text = cursor.take(length or broken_length(cursor, layout))
             rejects.add(cursor.path, line, str(error), text)
         else:
             cursor.at += length
@@ -115,28 +114,6 @@ def _next_record(cursor: Cursor, layout: Layout) -> tuple[Any, bytes, int]:
             raw = f'{{"{field}":{json.dumps(name)}{"," if record else ""}'.encode() + raw[1:]
             record[field] = name
     return record, raw, end
-
-
-def _broken_length(cursor: Cursor, layout: Layout) -> int:
-    """Up to where the next record starts as this one does."""
-    text, at = cursor.text, cursor.at
-    before = text[max(at - MARGIN, 0) : at].rpartition("\n")[2]
-    if layout is Layout.SEQUENCE and not re.compile(r"\{\s*\n").match(text, at):
-        following = r"[\r\n]"
-    elif not before.strip(", \t"):
-        following = r"\n" + re.escape(before) + ('"' if layout is Layout.KEYED else r"\{")
-    elif layout is Layout.KEYED:
-        following = r'(?<=}),\s*"[^"]*"\s*:\s*\{'
-    else:
-        first_key = FIRST_KEY.match(text, at)
-        following = r",\s*" + re.escape(first_key[0] if first_key else "{")
-    if length := cursor.find(re.compile(following)):
-        return length
-    if cursor.extend():
-        raise cursor.error("a broken record cannot be set aside, because its end cannot be found")
-    closing = CLOSING.search(cursor.text, cursor.at + 1) if layout.value else None
-    is_closed = closing and layout.value in closing[0]
-    return (closing.start() if closing and is_closed else len(cursor.text)) - cursor.at
 
 
 def _whole_blocks(cursor: Cursor, convert: Convert[T]) -> Iterator[list[T]]:

@@ -177,7 +177,11 @@ def main() -> None:
     settings, review = params.load("augment", Augment), read_review()
     if not settings.model:
         say("augment: off")
-    review.save(generate(settings, review.kept, review.struck) if settings.model else {})
+    review.save(
+        generate(settings, review.generated | review.in_file, review.struck)
+        if settings.model
+        else {}
+    )
 
 
 if __name__ == "__main__":

@@ -105,8 +105,10 @@ def document(record: Record, fields: Fields) -> Document:
 
 def id_and_text(record: Record, fields: Fields) -> tuple[str, str]:
     text = "\n".join(filter(None, (_text(record.get(name), name) for name in fields.text)))
-    name = _text(record.get(fields.id), fields.id) or _text(record.get("id"), "id")
-    return f"{id_hash(text):016x}" if NO_ID.fullmatch(name) else name, text
+    for field in (fields.id, "id"):
+        if not NO_ID.fullmatch(name := _text(record.get(field), field)):
+            return name, text
+    return f"{id_hash(text):016x}", text
 
 
 def _text(value: object, field: str) -> str:
@@ -133,8 +135,9 @@ def _labels(value: object, fields: Fields) -> list[str] | None:
 
 
 def _as_list(text: str) -> object:
-    """A list as JSON or pandas spells it in a cell; otherwise the text."""
-    for parse in (json.loads, ast.literal_eval):
+    """A list as JSON, Python or numpy spells it in a cell; otherwise the text."""
+    with_commas = re.sub(r"""(?<=['"])\s+(?=['"])""", ",", text)  # numpy prints none
+    for parse, spelling in ((json.loads, text), (ast.literal_eval, with_commas)):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return list(parse(text))
+            return list(parse(spelling))
     return text

@@ -12,6 +12,7 @@ stages:
       - stages/formats/broken.py
       - stages/formats/json_cursor.py
       - stages/formats/json_layout.py
+      - stages/formats/json_recovery.py
       - stages/formats/jsonl.py
       - stages/formats/parallel.py
       - stages/formats/text.py
@@ -33,6 +34,7 @@ stages:
       - stages/formats/delimited.py
       - stages/formats/json_cursor.py
       - stages/formats/json_layout.py
+      - stages/formats/json_recovery.py
       - stages/formats/jsonl.py
       - stages/formats/parallel.py
       - stages/formats/tables.py
@@ -59,6 +61,7 @@ stages:
       - stages/formats/broken.py
       - stages/formats/json_cursor.py
       - stages/formats/json_layout.py
+      - stages/formats/json_recovery.py
       - stages/formats/jsonl.py
       - stages/formats/parallel.py
       - stages/formats/text.py
@@ -85,6 +88,7 @@ stages:
       - stages/formats/delimited.py
       - stages/formats/json_cursor.py
       - stages/formats/json_layout.py
+      - stages/formats/json_recovery.py
       - stages/formats/jsonl.py
       - stages/formats/parallel.py
       - stages/formats/tables.py

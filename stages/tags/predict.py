@@ -52,14 +52,13 @@ def predict(
 
 
 def _texts(inputs: Sequence[Path], trained: Fields) -> Iterator[tuple[str, str]]:
-    """From the fields that training read, or else from `text`."""
-    plain = trained.model_copy(update={"text": ["text"]})
-    either = trained.model_copy(update={"text": [*trained.text, "text"]})
+    """From the fields that training read, and if one is absent, from `text` too."""
+    either = trained.model_copy(update={"text": list(dict.fromkeys([*trained.text, "text"]))})
 
     def read(record: Record) -> tuple[str, str]:
         if not record.keys() & set(either.text):
             raise BadRecord(f"has none of {listed(either.text)}, only {listed(record, 8)}")
-        return id_and_text(record, trained if record.keys() & set(trained.text) else plain)
+        return id_and_text(record, trained if record.keys() >= set(trained.text) else either)
 
     for path in (path for source in inputs for path in data_files(source)):
         yield from read_records(path, either, read, Rejects())

@@ -19,31 +19,46 @@ FORMAT = Format("stagewise.ledger", 1)
 
 @dataclass(frozen=True)
 class Review:
-    kept: dict[str, bytes]  # by id, as the person left them
+    """Lines by their id, as the person left them."""
+
+    in_file: dict[str, bytes]
+    generated: dict[str, bytes]  # also those that the parameters no longer ask for
     struck: set[str]
 
-    def save(self, lines: dict[str, bytes]) -> None:
-        self._save_ledger([])  # so that no crash can make a record look struck
-        write_lines(GENERATED, lines.values() or [b""])  # DVC warns of an empty file
-        self._save_ledger(lines)
+    def save(self, wanted: dict[str, bytes]) -> None:
+        """Lines that the person added stay, and generated ones that are not wanted are shelved."""
+        ours = self.generated | wanted
+        added = [line for name, line in self.in_file.items() if name not in ours]
+        self._save_ledger([], ours)  # no crash may make a record look struck
+        write_lines(GENERATED, [*wanted.values(), *added] or [b""])  # DVC warns of an empty file
+        self._save_ledger(wanted, {k: v for k, v in self.generated.items() if k not in wanted})
 
-    def _save_ledger(self, written: Iterable[str]) -> None:
-        ledger = {**FORMAT.stamp, "written": list(written), "struck": sorted(self.struck)}
+    def _save_ledger(self, written: Iterable[str], shelved: dict[str, bytes]) -> None:
+        ledger = {
+            **FORMAT.stamp,
+            "written": list(written),
+            "struck": sorted(self.struck),
+            "shelved": {name: line.decode() for name, line in shelved.items()},
+        }
         write_text(LEDGER, json.dumps(ledger, indent=1) + "\n")
 
 
 def read_review() -> Review:
     """What was written and is gone has been struck, unless the whole file is gone."""
-    ledger = _read_ledger(LEDGER)
-    if not GENERATED.exists():
-        return Review({}, set(ledger["struck"]))
-    kept = dict(read_json(GENERATED, _checked)) if GENERATED.read_bytes().strip() else {}
-    return Review(kept, {*ledger["struck"], *ledger["written"]} - kept.keys())
+    ledger, exists = _read_ledger(LEDGER), GENERATED.exists()
+    in_file = (
+        dict(read_json(GENERATED, _checked)) if exists and GENERATED.read_bytes().strip() else {}
+    )
+    ours = {*ledger["written"], *ledger["struck"], *ledger["shelved"]}
+    generated = {name: line.encode() for name, line in ledger["shelved"].items()}
+    generated |= {name: line for name, line in in_file.items() if name in ours}
+    struck = {*ledger["struck"], *(ledger["written"] if exists else ())} - in_file.keys()
+    return Review(in_file, generated, struck)
 
 
 def _read_ledger(path: Path) -> dict[str, Any]:
     if not path.exists():
-        return {"written": [], "struck": []}
+        return {"written": [], "struck": [], "shelved": {}}
     try:
         ledger = dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError):

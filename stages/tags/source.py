@@ -69,11 +69,15 @@ class Convert(Fields, Source):
 
 
 def source_files(settings: Convert) -> dict[Path, Split | None]:
-    """Each with the split that its name gives. Test comes first, so it keeps a repeated id."""
+    """Each with the split that its path names. Test comes first, so it keeps a repeated id."""
     source = Path(settings.source)
     files = data_files(source)
-    matches = {path: SPLIT_NAME.fullmatch(plain_name(path).stem) for path in files}
-    named = {path: SPLIT_OF[match[1]] for path, match in matches.items() if match}
+    named = {
+        path: SPLIT_OF[match[1]]
+        for path in files
+        for name in (*path.relative_to(source).parts[:-1], plain_name(path).stem)
+        if (match := SPLIT_NAME.fullmatch(name.lower()))
+    }
     if not source.is_dir() or "train" not in named.values():
         return dict.fromkeys(files)
     if settings.split == "year":

@@ -54,7 +54,7 @@ def batches(split: str, label: str) -> Iterator[list[bytes]]:
         while lines := stream.readlines(BATCH_BYTES):
             yield lines
             bar.update((stream.tell() >> 20) - bar.n)
-    if split == "train" and (generated := read_review().kept):
+    if split == "train" and (generated := read_review().in_file):
         yield list(generated.values())
 
 

@@ -130,6 +130,21 @@ def test_a_broken_record_is_named_by_its_line_or_set_aside(tmp_path, layout, pla
     assert damage in aside["text"]
 
 
+@pytest.mark.parametrize(
+    "written",
+    [
+        '[{"a":1},{"x":1,"a":oops},{"a":2}]',
+        '[{"a":1},{"a":oops,"in":[{"a":7},{"a":8}]},{"a":2}]',
+        '{"in":[{"a":7}],"a":oops}\n{"a":1}\n{"a":2}',
+    ],
+)
+def test_only_the_broken_record_is_set_aside_whatever_it_holds(tmp_path, written):
+    (tmp_path / "a.json").write_text(written)
+    rejects = Rejects(stream=io.StringIO())
+    assert read(tmp_path / "a.json", rejects=rejects) == [{"a": 1}, {"a": 2}]
+    assert rejects.count == 1
+
+
 def test_a_file_that_is_cut_off_between_records_is_not_taken_for_whole(tmp_path, capsys):
     (tmp_path / "a.json").write_text('{"articles":[\n{"a": 1},\n{"a": 2},\n')
     with pytest.raises(UserError, match="cut off"):

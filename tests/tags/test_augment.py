@@ -65,6 +65,16 @@ def test_the_cap_holds_and_a_higher_one_pays_only_for_the_rest(augment, server, 
     assert len(server.requests) == 5
 
 
+def test_edits_and_added_lines_outlive_any_change_of_parameters(augment, stage, tmp_path):
+    own = {"id": "mine", "text": "Written by hand.", "labels": ["Few"]}
+    edited = [*(it | {"text": "Edited."} for it in augment(tags=["Few"], per_tag=3)), own]
+    (tmp_path / "generated/documents.jsonl").write_text("\n".join(map(json.dumps, edited)))
+    assert augment(tags=["Few"], per_tag=1) == [edited[0], own]
+    stage("augment")
+    assert generated(tmp_path) == [own]
+    assert augment(tags=["Few"], per_tag=3) == edited
+
+
 def test_bad_replies_are_rejected_and_not_bought_again(augment, server, capsys):
     good = json.dumps({"text": "five words are just enough"})
     server.script += [

@@ -83,7 +83,7 @@ def test_a_folder_keeps_its_split_and_test_keeps_a_repeated_id(stage, tmp_path):
     carved = stage("convert", source="own")
     assert [it["id"] for it in carved["test"]] == ["99", "100"]
     assert len(carved["train"]) + len(carved["valid"]) == 99
-    save(tmp_path / "own/validation.json", map(article, [200, 201]))
+    save(tmp_path / "own/validation/part-0.json", map(article, [200, 201]))
     assert [len(its) for its in stage("convert", source="own").values()] == [99, 2, 2]
 
 
@@ -94,7 +94,7 @@ def test_a_folder_keeps_its_split_and_test_keeps_a_repeated_id(stage, tmp_path):
 def test_tables_are_read_as_spreadsheets_save_them(stage, tmp_path, name, delimiter, encoding):
     rows = [
         ["7", '#1 “says”, "so";\r\nand more', "Pneumonia, Viral|Café"],
-        ["8", "b", "['x', 'y']"],
+        ["8", "b", "['x' 'y']"],
         ["9", "c", ""],
     ]
     with (tmp_path / name).open("w", encoding=encoding, newline="") as stream:
@@ -127,6 +127,8 @@ def test_a_stray_quotation_mark_swallows_no_rows(stage, tmp_path):
     assert [json.loads(line)["line"] for line in aside] == [2, 4, 7]
     (tmp_path / "a.tsv").write_text("\n".join(rows[:-1]).replace(",", "\t"))
     assert by_id(stage("convert", source="a.tsv"))["3"]["text"] == '"So" he said'
+    (tmp_path / "a.tsv").write_text("\n".join([*rows[:3], '3,disks of 5",A']).replace(",", "\t"))
+    assert set(by_id(stage("convert", source="a.tsv"))) == set("123")
 
 
 @pytest.mark.parametrize(
