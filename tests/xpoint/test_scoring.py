@@ -5,7 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as sklearn
 
-from stages.xpoint.frame import Grid
+from stages.report.results import CHECKSUM_TOLERANCE
+from stages.xpoint.evaluation import checksums
+from stages.xpoint.frame import Frame, Grid
+from stages.xpoint.labelled import Labelled
 from stages.xpoint.losses import dice_loss, heatmap_loss
 from stages.xpoint.matching import THRESHOLDS, match, tally_by_threshold
 from stages.xpoint.scoring import METRICS, pixel_counts, point_counts
@@ -70,3 +73,16 @@ def test_heatmap_loss_is_zero_for_the_target_itself():
     targets = torch.linspace(0.01, 0.99, 200).reshape(2, 10, 10)
     assert float(heatmap_loss(targets.logit(), targets)[0]) == pytest.approx(0, abs=1e-3)
     assert heatmap_loss(targets.logit() + 1, targets)[0] > 1
+
+
+def test_checksums_ignore_rounding_even_across_a_seam_and_notice_other_data():
+    def sums(field, points):
+        frame = Frame("a", 0, 0.0, GRID, field, field, field.T, field)
+        return checksums(Labelled("run", frame, points))
+
+    field, noise = np.random.default_rng(0).normal(size=(2, *GRID.shape))
+    points = np.array([[1e-6, 7.75], [20.3, 31.0]])
+    same = pytest.approx(sums(field, points), rel=CHECKSUM_TOLERANCE)
+    assert sums(field + 1e-6 * noise, (points - 1e-5) % 40) == same
+    assert sums(field + 0.1 * noise, points) != same
+    assert sums(field, points + 0.5) != same
