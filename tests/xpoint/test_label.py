@@ -143,7 +143,7 @@ def test_noisy_frames_get_a_warning(stage, capsys, share):
 
 def test_records_are_gathered_and_a_broken_json_file_is_passed_over_whole(stage, capsys):
     save_islands(Path("in/f1.npz"))
-    Path("in/a.json").write_text('[{"a": 1}, {"rate": NaN}]')
+    Path("in/a.json").write_text('[{"a": 1}, {"rate": oops}]')
     Path("in/b.json").write_text('[{"b": 1}, {"b": 2}]')
     stage(convert, source="in")
     assert RECORDS.read_text() == '{"b": 1}\n{"b": 2}\n'
