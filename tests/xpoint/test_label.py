@@ -147,4 +147,4 @@ def test_records_are_gathered_and_a_broken_json_file_is_passed_over_whole(stage,
     Path("in/b.json").write_text('[{"b": 1}, {"b": 2}]')
     stage(convert, source="in")
     assert RECORDS.read_text() == '{"b": 1}\n{"b": 2}\n'
-    assert "passed over in/a.json: broken JSON after 1 record" in capsys.readouterr().err
+    assert "passed over in/a.json, line 1: broken JSON" in capsys.readouterr().err
