@@ -2,9 +2,9 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, partial, reduce
 from operator import getitem
 from pathlib import Path
 from typing import Any
@@ -53,13 +53,13 @@ class Pipeline:
 
 
 def read_pipeline(revision: Revision) -> Pipeline:
-    pipeline = revision.mapping(PIPELINE)
+    pipeline, values_of = revision.mapping(PIPELINE), cache(partial(_values, revision))
     entries = revision.mapping(LOCK).get("stages", {}) if LOCK in revision.files else {}
     with understanding(PIPELINE):
         definitions, variables = pipeline["stages"], revision.mapping(PARAMS)
         folders = {name: Path(its.get("wdir", "")) for name, its in definitions.items()}
         for item in pipeline.get("vars", []):
-            variables |= item if isinstance(item, dict) else _values(revision, item)
+            variables |= item if isinstance(item, dict) else values_of(item)
     with understanding(LOCK):
         locked = {
             name: _locked(entry, folders[group])
@@ -71,7 +71,7 @@ def read_pipeline(revision: Revision) -> Pipeline:
         for name, definition in definitions.items():
             try:
                 declared |= {
-                    member: _declared(its, own, folders[name], revision)
+                    member: _declared(its, own, folders[name], values_of)
                     for member, its, own in _members(name, definition, variables)
                 }
             except KeyError:  # a matrix, or a rare kind of variable: as DVC last resolved it
@@ -117,7 +117,9 @@ def _members(name: str, definition: Tree, variables: Tree) -> Iterator[tuple[str
         yield f"{name}@{key}", definition["do"], {**variables, "key": key, "item": item}
 
 
-def _declared(definition: Tree, variables: Tree, folder: Path, revision: Revision) -> Stage:
+def _declared(
+    definition: Tree, variables: Tree, folder: Path, values_of: Callable[[Path], Tree]
+) -> Stage:
     def filled(text: str) -> str:
         return re.sub(r"\$\{(.*?)}", lambda found: _spelled(_variable(found[1], variables)), text)
 
@@ -130,7 +132,7 @@ def _declared(definition: Tree, variables: Tree, folder: Path, revision: Revisio
     values: dict[str, Any] = {}
     for item in definition.get("params", []):
         for file, keys in ({PARAMS.name: [item]} if isinstance(item, str) else item).items():
-            tree = _values(revision, _path(folder, file))
+            tree = values_of(_path(folder, file))
             values |= _chosen(file, tree, keys and list(map(filled, keys)))
     return Stage(
         filled(command) if isinstance(command, str) else list(map(filled, command)),

@@ -152,9 +152,10 @@ def generate(
     lines: dict[str, bytes] = {}
     outcomes: Counter[str] = Counter()
     for name, order in by_name.items():
-        if name not in open_names:
-            outcome = "struck" if name in struck else "accepted"
-            lines |= {} if name in struck else {name: review_kept[name]}
+        if name in struck:
+            outcome = "struck"
+        elif name in review_kept:
+            outcome, lines[name] = "accepted", review_kept[name]
         else:
             outcome, text = judge(replies.get(name), order)
             if text:

@@ -87,7 +87,7 @@ class _Caller:
             raise UserError(f"augment.model needs a key in ${KEY}, or a server in augment.base_url")
         self.endpoint, self.stopped = endpoint, threading.Event()
         self._turn, self._next = threading.Lock(), 0.0
-        # The client retries, backing off or waiting as long as the server asks.
+        # The client retries, backing off or waiting up to two minutes if the server asks.
         self.client = openai.OpenAI(
             api_key=self.key or "none",
             base_url=endpoint.base_url,

@@ -40,7 +40,7 @@ class Sorter:
             return "without text"
         if its.labels is None:
             return "whose tags are null or missing"
-        if its.year is None and (self.years is not None or self.settings.split == "year"):
+        if its.year is None and self.settings.needs_year:
             return "without a year"
         if self.years is not None and its.year not in self.years:
             return "of other years"

@@ -42,7 +42,7 @@ class Tagger(nn.Module):
 
 
 class Mentions(nn.Module):
-    """What it adds to a label that a text has the words of its name. Rare labels gain the most."""
+    """What it adds to a label that a text has the words of its name."""
 
     words: Tensor
     starts: Tensor

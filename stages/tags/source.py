@@ -59,6 +59,10 @@ class Convert(Fields, Source):
         return self
 
     @property
+    def needs_year(self) -> bool:
+        return bool(self.years) or self.split == "year"
+
+    @property
     def kept_years(self) -> range | None:
         first, dash, last = (self.years or "").partition("-")
         return (
@@ -96,10 +100,11 @@ def check_fields(path: Path, settings: Convert) -> None:
     held = list(dict.fromkeys(name for record in records for name in record))
     if not records:
         raise UserError(f"{path}: holds no records that can be read")
-    needs_year = settings.years or settings.split == "year"
-    wanted = {"text": settings.text, "labels": [settings.labels], "year": [settings.year]}
-    for parameter in ("text", "labels", "year")[: 3 if needs_year else 2]:
-        if not set(names := wanted[parameter]) & set(held):
+    wanted = {"text": settings.text, "labels": [settings.labels]}
+    if settings.needs_year:
+        wanted["year"] = [settings.year]
+    for parameter, names in wanted.items():
+        if not set(names) & set(held):
             raise UserError(
                 f"{path}: has no field {' or '.join(names)} (convert.{parameter}), only "
                 f"{listed(held, 12)}{suggest(names[-1], held)}"
