@@ -23,7 +23,7 @@ Inputs = Annotated[
     list[Path], Argument(metavar="INPUT...", help="npz, HDF5 or .gkyl files, or folders of them.")
 ]
 Out = Annotated[Path | None, Option(metavar="FILE", help="Write here, not to standard output.")]
-Plot = Annotated[Path | None, Option(metavar="DIR", help="Draw each frame into this folder.")]
+Plot = Annotated[Path | None, Option(metavar="DIR", help="Draw pictures into this folder.")]
 Key = Annotated[
     str | None, Option(help="Where a JSON object has its records, such as response.docs.")
 ]
@@ -44,7 +44,7 @@ PolyOrder = Annotated[int | None, Option(help="For modal files that state no ord
 @app.command()
 def init(
     folder: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")],
-    task: Annotated[str, Option(metavar="xpoint|tags", help="What to train.")] = "xpoint",
+    task: Annotated[str, Option(metavar="xpoint|tags|particles", help="What to train.")] = "xpoint",
     data: Annotated[
         Path | None, Option(help="Your own data; without it, data is simulated.")
     ] = None,
@@ -62,7 +62,9 @@ def init(
 
 @app.command()
 def convert(
-    source: Annotated[Path, Argument(metavar="SRC", help="JSON records, or what `find` takes.")],
+    source: Annotated[
+        Path, Argument(metavar="SRC", help="JSON records, trajectories, or what `find` takes.")
+    ],
     destination: Annotated[Path, Argument(metavar="DEST", help="A .jsonl or .h5 file.")],
     key: Key = None,
     set_aside: Annotated[
@@ -75,26 +77,19 @@ def convert(
     basis: Basis = None,
     poly_order: PolyOrder = None,
 ) -> None:
-    """Convert JSON to JSON Lines, or frames to one HDF5 store."""
+    """Convert JSON to JSON Lines, or frames or particle trajectories to HDF5."""
     flags = _given(locals())
     _spare_inputs(destination, [source])
     if destination.suffix.lower() == ".jsonl":
         from stages.formats.jsonl import convert_json
 
-        refuse_flags(flags.keys() - {"key"}, "frames", "JSON")
+        refuse_flags(flags.keys() - {"key", "set_aside"}, "JSON")
         _spare_inputs(set_aside, [source])
         if set_aside and set_aside.resolve() == destination.resolve():
             raise UserError(f"--set-aside {set_aside}: is DEST too; name another file")
         written = counted(convert_json(source, destination, key, set_aside), "record")
     elif destination.suffix.lower() in (".h5", ".hdf5"):
-        refuse_flags(
-            flags.keys() & {"key"} | ({"set_aside"} if set_aside else set()), "JSON", "frames"
-        )
-        _require("xpoint")
-        from stages.xpoint.export import export
-        from stages.xpoint.reading import from_flags
-
-        written = export(source, destination, from_flags(flags))
+        written = _to_hdf5(source, destination, flags)
     else:
         raise UserError(f"{destination}: the suffix chooses the format; use .jsonl or .h5")
     say(f"convert: {written} → {destination}")
@@ -126,7 +121,8 @@ def find(
 def predict(
     model: Annotated[Path, Argument(metavar="MODEL", help="Such as models/model.pt.")],
     inputs: Annotated[
-        list[Path], Argument(metavar="INPUT...", help="Frames or documents: files, or folders.")
+        list[Path],
+        Argument(metavar="INPUT...", help="Files or folders, such as it was trained on."),
     ],
     out: Out = None,
     plot: Plot = None,
@@ -139,6 +135,10 @@ def predict(
             "[default: the best on validation]",
         ),
     ] = None,
+    steps: Annotated[
+        int | None, Option(min=1, help="Frames to roll out.  [default: to the trajectory's end]")
+    ] = None,
+    trajectory: Annotated[str | None, Option(metavar="NAME", help="Roll out only this.")] = None,
     key: Key = None,
     pattern: Pattern = None,
     frames: Frames = None,
@@ -147,7 +147,7 @@ def predict(
     basis: Basis = None,
     poly_order: PolyOrder = None,
 ) -> None:
-    """Apply a trained model: X-points in noisy fields, or tags for documents."""
+    """Apply a trained model: X-points in noisy fields, tags for documents, or a rollout."""
     flags = _given(locals())
     _spare_inputs(out, [model, *inputs])
     from stages.engine.devices import choose_devices
@@ -225,12 +225,33 @@ def seeds(
 
 def _given(arguments: dict[str, Any]) -> dict[str, Any]:
     """Those of a command's options that the task interprets, and that were given."""
-    names = "threshold", "key", "pattern", "frames", "periodic", "subcells", "basis", "poly_order"
-    return {name: arguments[name] for name in names if arguments.get(name) is not None}
+    places = "model", "inputs", "source", "destination", "out", "plot"
+    return {name: it for name, it in arguments.items() if name not in places and it is not None}
+
+
+def _to_hdf5(source: Path, destination: Path, flags: dict[str, Any]) -> str:
+    """Returns what was written, in words."""
+    if _has("particles"):
+        from stages.particles.reading import holds_trajectories, read_trajectories
+        from stages.particles.writing import write_hdf5
+
+        if not _has("xpoint") or holds_trajectories(source):
+            refuse_flags(flags, "trajectories")
+            return counted(write_hdf5(destination, read_trajectories(source)), "trajectory")
+    refuse_flags(flags.keys() & {"key", "set_aside"}, "frames")
+    _require("xpoint")
+    from stages.xpoint.export import export
+    from stages.xpoint.reading import from_flags
+
+    return export(source, destination, from_flags(flags))
+
+
+def _has(task: str) -> bool:
+    return Path(__file__).with_name(task).is_dir()
 
 
 def _require(task: str) -> None:
-    if not Path(__file__).with_name(task).is_dir():
+    if not _has(task):
         raise UserError(
             f"this project has no {task} task; run this with stagewise itself, elsewhere"
         )

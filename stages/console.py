@@ -1,6 +1,7 @@
 """What a command says on standard error, and how it ends."""
 
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -40,7 +41,8 @@ def warn(message: str) -> None:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    plural = re.sub(r"(?<=[^aeiou])y$", "ie", noun) + "s"
+    return f"{count:,} {noun if count == 1 else plural}"
 
 
 def listed(names: Iterable[str], most: int = 3) -> str:
@@ -50,9 +52,9 @@ def listed(names: Iterable[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + more
 
 
-def refuse_flags(names: Iterable[str], meant_for: str, given: str) -> None:
+def refuse_flags(names: Iterable[str], given: str) -> None:
     for name in sorted(names):
-        raise UserError(f"--{name.replace('_', '-')} applies to {meant_for}, not to {given}")
+        raise UserError(f"--{name.replace('_', '-')} does not apply to {given}")
 
 
 class _PlainLines:

@@ -53,6 +53,10 @@ def _left_out(name: str) -> str:
     return f"{name.replace('.', '_')}_without"
 
 
+def _rounded(value: float) -> float:
+    return round(value, 5) if abs(value) >= 0.1 else float(f"{value:.5g}")
+
+
 def evaluate(runtime: Runtime, world: World) -> None:
     trained = load_model(MODEL)
     say(f"evaluate: on {world}, in {precision_name(trained.dtype, world.device)}")
@@ -72,7 +76,7 @@ def evaluate(runtime: Runtime, world: World) -> None:
             evaluation.draw(totals, folder)
 
     values = {name: metric.of(totals) for name, metric in evaluation.metrics.items()}
-    metrics = {name: value and round(value, 5) for name, value in values.items()}
+    metrics = {name: value and _rounded(value) for name, value in values.items()}
     timing = {
         "seconds": round(seconds, 1),
         "samples_per_second": round(evaluation.samples / seconds, 1),

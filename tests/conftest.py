@@ -1,5 +1,7 @@
+import fcntl
+import functools
 import os
-import shutil
+import pickle
 import sys
 from pathlib import Path
 
@@ -7,7 +9,8 @@ import pytest
 import torch
 from hypothesis import settings
 
-from tests.projects import TINY, Project, stagewise
+from tests.projects import SMALL, stagewise
+from tests.toy_project import ToyProject
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -53,23 +56,39 @@ def outside():
 
 
 @pytest.fixture(scope="session")
-def imports_folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("imports")
-    (folder / "sitecustomize.py").write_text(RECORD_IMPORTS)
-    return folder
+def trained(tmp_path_factory, worker_id):
+    """By task, a small project after one real `dvc repro`, committed. Tests only read it."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base if worker_id == "master" else base.parent
+
+    def train(task):
+        project, imports = ToyProject(shared / task / "project"), shared / task / "imports"
+        stagewise("init", project.root, "--task", task, *(f"--set={it}" for it in SMALL[task]))
+        imports.mkdir()
+        (imports / "sitecustomize.py").write_text(RECORD_IMPORTS)
+        project.imports = imports
+        project.first_run = project.dvc("repro", env={"PYTHONPATH": str(imports)})
+        project.commit()
+        return project
+
+    @functools.cache
+    def own_copy(task):
+        with (shared / f"{task}.pickle").open("a+b") as record:  # the first worker trains for all
+            fcntl.flock(record, fcntl.LOCK_EX)
+            record.seek(0)
+            if not (saved := record.read()):
+                record.write(saved := pickle.dumps(train(task)))
+        return pickle.loads(saved).copy(tmp_path_factory.mktemp(task) / "project")
+
+    return own_copy
 
 
 @pytest.fixture(scope="session")
-def tiny(tmp_path_factory, imports_folder):
-    """A small project after one real `dvc repro`, committed. Tests only read it."""
-    project = Project(tmp_path_factory.mktemp("tiny") / "project")
-    stagewise("init", project.root, *(f"--set={setting}" for setting in TINY))
-    project.first_run = project.dvc("repro", env={"PYTHONPATH": str(imports_folder)})
-    project.commit()
-    return project
+def tiny(trained):
+    return trained("xpoint")
 
 
 @pytest.fixture
 def project(tiny, tmp_path):
     """A copy of the tiny project, to change."""
-    return Project(Path(shutil.copytree(tiny.root, tmp_path / "project", symlinks=True)))
+    return tiny.copy(tmp_path / "project")

@@ -1,10 +1,12 @@
 """Driving real projects and commands, as a user does."""
 
+import copy
 import csv
 import io
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -24,6 +26,28 @@ TINY = [
     "patchify.max_patches=640",
     "train.max_epochs=4",
 ]
+SMALL = {
+    "xpoint": TINY,
+    "tags": [
+        "simulate.documents=1200",
+        "simulate.labels=12",
+        "simulate.words=30",
+        "model.width=32",
+        "train.lr=0.01",
+    ],
+    "particles": [
+        "simulate.train=12",
+        "simulate.valid=1",
+        "simulate.test=6",
+        "simulate.steps=40",
+        "simulate.cells=8",
+        "model.latent=24",
+        "model.steps=2",
+        "train.batch_size=8",
+        "train.max_epochs=5",
+        "train.lr=0.01",
+    ],
+}
 
 
 def call(*command, cwd=None, env=None, status=0):
@@ -62,6 +86,11 @@ def stages_run(done):
 class Project:
     def __init__(self, root):
         self.root = root
+
+    def copy(self, root):
+        other = copy.copy(self)
+        other.root = shutil.copytree(self.root, root, symlinks=True)
+        return other
 
     def dvc(self, *arguments, **options):
         return call("dvc", *arguments, cwd=self.root, **options)

@@ -93,6 +93,17 @@ def test_with_recorded_seeds_the_check_passes_luck_and_fails_a_short_training(tm
     assert sum(passes(f"seed={seed}") for seed in range(101, 111)) >= 9
 
 
+def test_a_simulator_learns_sand(tmp_path):
+    project = Project(tmp_path / "project")
+    stagewise("init", project.root, "--task=particles")
+    started = time.monotonic()
+    project.dvc("repro")
+    metrics = show(f"sand, in {time.monotonic() - started:.0f} s", project)
+    assert metrics["rollout_mse"] <= metrics["baseline"]["rollout_mse"] / 3
+    project.dvc("exp", "run", "-S", "amp.dtype=bfloat16")
+    assert show("bfloat16", project)["rollout_mse"] <= metrics["baseline"]["rollout_mse"] / 3
+
+
 @pytest.mark.parametrize(
     ("name", "least"), [("100 labels", 0.76), ("all labels", 0.6), ("MiniLM", 0.6)]
 )

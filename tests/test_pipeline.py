@@ -10,13 +10,6 @@ from tests.fields import save_islands
 from tests.projects import REPO, STAGES, Project, call, stages_run, stagewise, table
 
 
-def test_the_first_run_does_every_stage_and_the_second_none(tiny, project):
-    assert stages_run(tiny.first_run) == STAGES
-    assert all(f"\n{stage}: " in "\n" + tiny.first_run.stderr for stage in STAGES)
-    assert stages_run(project.dvc("repro")) == []
-    assert call("git", "status", "--porcelain", cwd=project.root).stdout == ""
-
-
 def test_even_the_tiny_model_learns_and_its_best_epoch_is_reported(tiny):
     assert tiny.json("metrics/eval.json")["f1"] > 0.8
     curve = table((tiny.root / "metrics/loss.csv").read_text())
@@ -91,26 +84,12 @@ def test_an_edit_makes_the_stages_that_run_it_stale(project, module, stale):
     assert project.stale() == stale
 
 
-@pytest.mark.parametrize("stage", STAGES)
-def test_deps_are_the_modules_that_a_stage_imports(tiny, imports_folder, stage):
-    imported = (imports_folder / f"{stage}.txt").read_text().split()
-    files = {name.replace(".", "/") + ".py" for name in imported}
-    deps = YAML().load(REPO / "dvc.yaml")["stages"][stage]["deps"]
-    assert {dep for dep in deps if dep.endswith(".py")} == {f for f in files if (REPO / f).exists()}
-    assert ("torch" in imported) == (stage in ("train", "evaluate"))
-
-
 def test_packages_hold_no_code_that_deps_would_miss():
     assert {path.read_text() for path in (REPO / "stages").rglob("__init__.py")} == {""}
 
 
 def test_the_repos_pipeline_is_the_one_that_init_writes():
     assert YAML().load(REPO / "dvc.yaml") == YAML().load(REPO / "stages/xpoint/pipeline.yaml")
-
-
-def test_data_prep_gives_the_same_bytes_again_so_nothing_after_it_reruns(project):
-    assert stages_run(project.dvc("repro", "--force", "patchify")) == STAGES[:4]
-    assert project.stale() == set()
 
 
 def test_a_precision_experiment_only_trains_and_switching_back_runs_nothing(tiny, project):

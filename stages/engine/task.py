@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, Protocol
 import numpy as np
 from torch import Tensor, nn
 
-from stages.console import UserError
+from stages.console import UserError, refuse_flags
 from stages.engine.scores import Counts, Evaluation, Formula, Ratio
 from stages.params import Section
 
@@ -31,6 +31,10 @@ class Request:
     out: Path | None
     plot: Path | None
     options: Mapping[str, Any]
+
+    def accept(self, what: str, *flags: str) -> None:
+        """Refuse any other flag but --out, as having no meaning for `what`."""
+        refuse_flags({*self.options, *(["plot"] if self.plot else [])} - set(flags), what)
 
 
 class Task(Protocol):

@@ -1,4 +1,4 @@
-"""NumPy's npz and npy files, read a slice at a time and never unpickled."""
+"""NumPy's npz and npy files, read a slice at a time, and without running their pickles."""
 
 import math
 import tokenize
@@ -15,6 +15,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from stages.console import UserError
+from stages.formats.unpickling import read_objects
 
 DAMAGE = (
     zipfile.BadZipFile,
@@ -47,9 +48,19 @@ class StoredArray:
             return self._whole[index]
         return self._read(self.shape[1:], skip=index)
 
+    def load(self) -> Any:
+        """All of it, of which no copy is kept. An object array comes as lists of arrays."""
+        if not self.dtype.hasobject:
+            return self._read(self.shape[::-1]).T if self._fortran else self._read(self.shape)
+        with _explained(self._where):
+            self._stream.seek(self._start)
+            objects = read_objects(self._stream, self._where)
+            self._stream.read()  # to the end, where zip compares its checksum
+        return objects
+
     @cached_property
     def _whole(self) -> NDArray[Any]:
-        return self._read(self.shape[::-1]).T if self._fortran else self._read(self.shape)
+        return self._read(self.shape) if self.dtype.hasobject else self.load()
 
     def _read(self, shape: tuple[int, ...], skip: int = 0) -> NDArray[Any]:
         if self.dtype.hasobject:

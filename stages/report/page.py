@@ -12,6 +12,7 @@ from stages.report.curves import curve_pictures
 from stages.report.markdown import render
 from stages.report.revision import Revision
 
+SHOWN = (".png", ".gif")
 HEAD = """\
 <!doctype html>
 <html lang="en">
@@ -63,7 +64,7 @@ def page(comparison: Comparison) -> str:
 
 
 def _saved_pictures(sides: Sequence[Revision]) -> dict[str, list[bytes | None]]:
-    paths = sorted({path for side in sides for path in side.below(PLOTS) if path.suffix == ".png"})
+    paths = sorted({path for side in sides for path in side.below(PLOTS) if path.suffix in SHOWN})
     return {
         path.relative_to(PLOTS).as_posix(): [
             side.read(path) if path in side.files else None for side in sides
@@ -76,14 +77,15 @@ def _sections(pictures: Mapping[str, Sequence[bytes | None]], names: Sequence[st
     sections = []
     for title, pair in pictures.items():
         figures = "".join(
-            f"<figure><figcaption>{name}</figcaption>{_image(png, escape(title))}</figure>"
-            for name, png in zip(names, pair, strict=True)
+            f"<figure><figcaption>{name}</figcaption>{_image(picture, escape(title))}</figure>"
+            for name, picture in zip(names, pair, strict=True)
         )
         sections.append(f"<h4>{escape(title)}</h4>\n<div class=pair>{figures}</div>")
     return "\n".join(sections)
 
 
-def _image(png: bytes | None, title: str) -> str:
-    if png is None:
+def _image(picture: bytes | None, title: str) -> str:
+    if picture is None:
         return "<p class=absent>This side has none.</p>"
-    return f'<img alt="{title}" src="data:image/png;base64,{b64encode(png).decode()}">'
+    kind = "gif" if picture.startswith(b"GIF") else "png"
+    return f'<img alt="{title}" src="data:image/{kind};base64,{b64encode(picture).decode()}">'

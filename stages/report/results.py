@@ -89,7 +89,8 @@ def _read_units(revision: Revision) -> tuple[list[str], Columns]:
 
 
 def _agree(reported: object, added_up: float | None) -> bool:
-    """eval.json is rounded."""
+    """eval.json has five decimals, or of a small value, five digits."""
     if isinstance(reported, int | float) and added_up is not None:
-        return math.isclose(reported, added_up, rel_tol=1e-5, abs_tol=1e-5)
+        last_place = 1e-5 if reported == round(reported, 5) else 1e-4 * abs(reported)
+        return math.isclose(reported, added_up, rel_tol=1e-5, abs_tol=last_place)
     return reported is None and added_up is None

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from stages.console import counted, listed, refuse_flags, say, warn
+from stages.console import counted, listed, say, warn
 from stages.engine.task import Request
 from stages.formats.broken import BadRecord, Rejects
 from stages.formats.jsonl import write_lines
@@ -22,8 +22,7 @@ from stages.tags.vocabulary import Vocabulary
 def predict(
     model: Tagger, vocabulary: Vocabulary, thresholds: Sequence[float], request: Request
 ) -> None:
-    flags = {*request.options, *(["plot"] if request.plot else [])}
-    refuse_flags(flags - {"threshold", "key"}, "frames", "documents")
+    request.accept("documents", "threshold", "key")
     least = np.array(request.options.get("threshold", thresholds), np.float32)
     fields = Fields(**{**vocabulary.fields, "key": request.options.get("key")})
     named, to_score = tee(_texts(request.inputs, fields))

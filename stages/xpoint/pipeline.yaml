@@ -35,6 +35,7 @@ stages:
       - stages/formats/npz.py
       - stages/formats/parallel.py
       - stages/formats/text.py
+      - stages/formats/unpickling.py
       - stages/formats/versions.py
       - stages/xpoint/boundaries.py
       - stages/xpoint/catalog.py
@@ -65,6 +66,7 @@ stages:
       - stages/formats/hdf5.py
       - stages/formats/npz.py
       - stages/formats/tables.py
+      - stages/formats/unpickling.py
       - stages/formats/versions.py
       - stages/xpoint/finder.py
       - stages/xpoint/frame.py

@@ -2,19 +2,18 @@
 
 import numpy as np
 
-from stages.console import refuse_flags
 from stages.engine.task import Request
 from stages.xpoint.detect import detect
 from stages.xpoint.frame import Array, Frame
-from stages.xpoint.reading import from_flags
+from stages.xpoint.reading import Reading, from_flags
 from stages.xpoint.search import Search, report
 from stages.xpoint.settings import Model
 from stages.xpoint.unet import UNet
 
 
 def predict(model: UNet, settings: Model, threshold: float, request: Request) -> None:
+    request.accept("frames", "plot", "threshold", *Reading.model_fields)
     flags = dict(request.options)
-    refuse_flags(flags.keys() & {"key"}, "JSON", "frames")
     threshold = flags.pop("threshold", threshold)
 
     def locate(frame: Frame) -> dict[str, Array]:

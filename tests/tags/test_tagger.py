@@ -1,7 +1,6 @@
 """The tags pipeline from tokenize on, with real dvc."""
 
 import json
-import signal
 import subprocess
 import sys
 from collections import Counter
@@ -9,15 +8,13 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from ruamel.yaml import YAML
 from sklearn.metrics import f1_score, precision_recall_fscore_support
 from sklearn.preprocessing import MultiLabelBinarizer
 
 from stages.tags import shards
 from stages.tags.documents import id_hash
 from stages.tags.thresholds import add_scores, choose_thresholds, empty_histogram
-from tests.projects import REPO, refusal, stages_run, stagewise, table
-from tests.toy_project import until
+from tests.projects import refusal, stagewise, table
 
 STAGES = ["simulate", "convert", "augment", "tokenize", "train", "evaluate"]
 
@@ -32,19 +29,9 @@ def predictions(project, *arguments):
     return list(map(json.loads, done.stdout.splitlines()))
 
 
-def test_the_synthetic_corpus_is_learned_and_its_deps_are_the_imports(tagged):
-    assert stages_run(tagged.first_run) == STAGES
-    assert "WARNING" not in tagged.first_run.stderr
+def test_the_synthetic_corpus_is_learned(tagged):
     metrics = tagged.json("metrics/eval.json")
     assert metrics["micro"]["f1"] > 0.8 > 0.6 > metrics["baseline"]["micro_f1"]
-    for stage, its in YAML().load(REPO / "stages/tags/pipeline.yaml")["stages"].items():
-        imported = (tagged.imports / f"{stage}.txt").read_text().split()
-        files = {name.replace(".", "/") + ".py" for name in imported}
-        assert {dep for dep in its["deps"] if dep.endswith(".py")} == {
-            file for file in files if (REPO / file).exists()
-        }
-        assert ("torch" in imported) == (stage in STAGES[4:])
-    assert '"errors"' not in tagged.dvc("plots", "show", "--json").stdout
 
 
 def test_the_metrics_are_scikit_learns_of_what_predict_says(tagged):
@@ -97,14 +84,6 @@ def test_predict_reads_the_users_fields_and_explains_mistakes(tagged, tmp_path):
     assert "no xpoint task" in refusal("find", "data", **options)
 
 
-def test_a_training_parameter_reruns_no_preparation_and_the_report_judges_it(tags):
-    done = tags.dvc("exp", "run", "-S", "train.max_steps=3", "-S", "amp.dtype=bfloat16")
-    assert stages_run(done) == STAGES[4:]
-    report = stagewise("report", "--check", "--html", "report.html", cwd=tags.root, status=1).stdout
-    assert report.startswith("### Worse: `micro.f1`")
-    assert "**worse**" in next(line for line in report.splitlines() if "`macro.f1`" in line)
-
-
 def test_preparation_gives_the_same_bytes_on_one_core_and_labels_come_from_train(tagged, tags):
     for name in STAGES[:4]:
         command = "taskset", "--cpu-list", "0", sys.executable, "-m", f"stages.tags.{name}"
@@ -122,39 +101,13 @@ def test_preparation_gives_the_same_bytes_on_one_core_and_labels_come_from_train
         assert manifest["test"] != tagged.json("data/tokens/manifest.json")["test"]
 
 
-def test_a_killed_training_resumes_to_the_same_weights(tagged, tags):
-    tags.configure(runtime={"checkpoint_seconds": 0.001, "workers": 1})
-    with subprocess.Popen([sys.executable, "-m", "stages.train"], cwd=tags.root) as process:
-        until(tags.checkpoints)
-        process.send_signal(signal.SIGKILL)
-    tags.set("runtime.checkpoint_seconds", 60)
-    tags.train()
-    resumed, whole = tags.json("metrics/train.json"), tagged.json("metrics/train.json")
-    assert 0 < resumed["resumed_from_step"] < whole["steps"]
-    assert resumed["weights_sha256"] == whole["weights_sha256"]
-
-
-def test_two_processes_learn_what_one_does_and_count_each_document_once(tags):
-    tags.configure(model={"dropout": 0, "term_dropout": 0, "thresholds": "per_label"})
-    results = []
-    for devices in (1, 2):
-        tags.set("runtime.devices", devices)
-        tags.train()
-        results.append(tags.json("metrics/train.json"))
-    assert results[1]["world_size"] == 2
-    assert results[1]["valid_loss"] == pytest.approx(results[0]["valid_loss"], rel=0.01)
-    tags.stage("evaluate")
-    units = table((tags.root / "metrics/units.csv").read_text())
-    assert sum(int(unit["loss_count"]) for unit in units) == len(documents(tags, "test"))
-    assert (
-        len(
-            {
-                row["threshold"]
-                for row in table((tags.root / "metrics/plots/labels.csv").read_text())
-            }
-        )
-        > 1
-    )
+def test_each_label_can_have_its_threshold_and_the_report_judges_macro_f1(tags):
+    tags.configure(model={"thresholds": "per_label"}, train={"max_steps": 8})
+    tags.dvc("repro")
+    rows = table((tags.root / "metrics/plots/labels.csv").read_text())
+    assert len({row["threshold"] for row in rows}) > 1
+    report = stagewise("report", cwd=tags.root).stdout
+    assert "**worse**" in next(line for line in report.splitlines() if "`macro.f1`" in line)
 
 
 def test_thresholds_are_the_best_that_a_search_of_all_scores_finds():

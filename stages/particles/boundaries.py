@@ -1,0 +1,74 @@
+"""Finding the box that the training trajectories move in."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from stages.console import UserError, note, warn
+from stages.particles.metadata import Metadata, shown
+from stages.particles.source import Convert
+from stages.particles.space import Box
+from stages.particles.trajectory import AXES, Array, Trajectory
+
+MARGIN = 0.05  # of the box: solvers let particles sink a little into a wall
+ABRUPT = 5  # a wrap is this many times as long as the step before it
+
+
+def find_box(train: Iterable[Trajectory], settings: Convert, metadata: Metadata) -> Box:
+    """What the parameters leave open comes from metadata.json, and what that does, from train."""
+    lowest, highest, jumps = _survey(train)
+    dim, spans = len(lowest), highest - lowest
+    bounds = _given(settings.bounds, "bounds", dim)
+    if bounds is None:
+        bounds = metadata.numbers("bounds", dim, 2)
+        if bounds is not None and (bounds[:, 0] >= bounds[:, 1]).any():
+            metadata.distrust("bounds", "each must be [lower, upper]")
+            bounds = None
+    sizes = spans if bounds is None else bounds[:, 1] - bounds[:, 0]
+    wraps = (jumps > spans / 2) & (jumps > (1 - MARGIN) * sizes)
+
+    stated = _given(settings.periodic, "periodic", dim)
+    if stated is None:
+        stated = metadata.numbers("periodic_boundary_conditions", dim)
+    periodic = wraps if stated is None else stated.astype(bool)
+    if stated is None:
+        for axis in np.flatnonzero(wraps):
+            note(f"particles jump across the box in {AXES[axis]}, so it is taken as periodic")
+    for axis in np.flatnonzero((jumps > spans / 2) & ~(periodic & wraps)):
+        warn(
+            f"particles jump by {jumps[axis]:.3g} in {AXES[axis]}, which is no period of the box; "
+            "check convert.periodic and convert.bounds"
+        )
+
+    if bounds is None:
+        lengths = np.where(periodic & wraps, np.maximum(jumps, spans), spans)
+        bounds = np.column_stack([lowest, lowest + np.where(lengths > 0, lengths, spans.max())])
+        note(f"no bounds are given, so they are the data's: {', '.join(map(shown, bounds))}")
+    beyond = np.maximum(bounds[:, 0] - lowest, highest - bounds[:, 1]) > MARGIN * sizes
+    for axis in np.flatnonzero(beyond & ~periodic & (spans > 0)):
+        warn(
+            f"the bounds in {AXES[axis]} are {shown(bounds[axis])}, but particles span "
+            f"{shown([lowest[axis], highest[axis]])}; check convert.bounds and {metadata.path}"
+        )
+    return Box(bounds.tolist(), periodic.tolist())
+
+
+def _given(values: list[Any] | None, key: str, dim: int) -> Array | None:
+    if values is not None and len(values) != dim:
+        raise UserError(f"params.yaml: convert.{key} has {len(values)} axes, and the data {dim}")
+    return None if values is None else np.array(values, float)
+
+
+def _survey(train: Iterable[Trajectory]) -> tuple[Array, Array, Array]:
+    """By axis: the lowest and highest position, and the longest abrupt jump or else 0."""
+    found = []
+    for trajectory in train:
+        frames = trajectory.frames(0, len(trajectory.positions))
+        steps = np.diff(frames, axis=0)
+        changes = abs(np.diff(steps, axis=0))  # at a wrap, the period
+        abrupt = abs(steps[1:]) > ABRUPT * abs(steps[:-1])
+        jumps = np.where(abrupt, changes, 0).max(axis=(0, 1), initial=0)
+        found.append((frames.min(axis=(0, 1)), frames.max(axis=(0, 1)), jumps))
+    lowest, highest, jumps = zip(*found, strict=True)
+    return np.min(lowest, axis=0), np.max(highest, axis=0), np.max(jumps, axis=0)

@@ -1,0 +1,77 @@
+"""Copy each split into chunked HDF5, a trajectory at a time, and describe the scene from train."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+
+from stages import params
+from stages.console import UserError, counted, listed, progress_bar, run, say, warn
+from stages.engine.splits import SPLITS, Split
+from stages.formats.atomic import atomic_folder
+from stages.formats.hdf5 import create_hdf5
+from stages.particles.describe import describe
+from stages.particles.metadata import Metadata
+from stages.particles.paths import METADATA, TRAJECTORIES, store_of
+from stages.particles.source import Convert, source_files, split_trajectories
+from stages.particles.store import FORMAT, Store
+from stages.particles.trajectory import Trajectory
+from stages.particles.writing import DESCRIPTION, add_trajectory
+
+
+def copy_splits(files: Mapping[Split, Path], settings: Convert, folder: Path) -> None:
+    with ExitStack() as stack:
+        stores = {
+            split: stack.enter_context(create_hdf5(store_of(split, folder), FORMAT, DESCRIPTION))
+            for split in SPLITS
+        }
+        bar, first = stack.enter_context(progress_bar("convert", None, "trajectory")), None
+        for split, path, trajectory in split_trajectories(files, settings):
+            where, kind = f"{path}: {trajectory.name}", _kind(trajectory)
+            first = first or (where, kind)
+            if kind != first[1]:
+                raise UserError(f"{where} is {kind}, but {first[0]} is {first[1]}")
+            add_trajectory(stores[split], trajectory)
+            bar.update()
+
+
+def _kind(it: Trajectory) -> str:
+    material = "without" if it.material is None else "with"
+    return f"{it.positions.shape[2]}-D {material} a material property"
+
+
+def check_held_out(stores: Mapping[Split, Store], known_types: list[int]) -> None:
+    seen = dict.fromkeys(stores["train"].digests.values(), "train")
+    for split in SPLITS[1:]:
+        digests = stores[split].digests
+        if again := [name for name, digest in digests.items() if digest in seen]:
+            other = seen[digests[again[0]]]
+            warn(f"{split} repeats {listed(again)} from {other}, so its scores will flatter")
+        seen |= dict.fromkeys(digests.values(), split)
+        if new := {n for it in stores[split] for n in it.types.tolist()} - set(known_types):
+            warn(f"{split} has particles of type {listed(map(str, sorted(new)))}, and train none")
+
+
+def main() -> None:
+    settings = params.load("convert", Convert)
+    files = source_files(Path(settings.source))
+    # DVC would not see a change to a metadata.json that lies beside a single file.
+    metadata = Metadata(Path(settings.source) / METADATA)
+    with atomic_folder(TRAJECTORIES) as folder:
+        copy_splits(files, settings, folder)
+        stores = {split: Store(store_of(split, folder)) for split in SPLITS}
+        scene = describe(stores["train"], settings, metadata)
+        whole = [split for split in files if split != "train" or len(files) == len(SPLITS)]
+        metadata.check_sizes(scene.dim, {it: [*stores[it].steps.values()] for it in sorted(whole)})
+        check_held_out(stores, scene.particle_types)
+        scene.save(folder / METADATA)
+    sizes = ", ".join(f"{len(store.steps):,} {split}" for split, store in stores.items())
+    prescribed = sorted(set(scene.particle_types) & set(scene.prescribed_types))
+    types = counted(len(scene.particle_types), "particle type")
+    say(
+        f"convert: {sizes} trajectories in {scene.dim}-D, with {types}"
+        f"{f', of which {prescribed} prescribed' if prescribed else ''} → {TRAJECTORIES}"
+    )
+
+
+if __name__ == "__main__":
+    run(main)

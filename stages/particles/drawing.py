@@ -1,0 +1,87 @@
+"""Pictures of rollouts: their error against time, and the motion itself."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from PIL import Image
+
+from stages.formats.atomic import atomic_file
+from stages.formats.pictures import save_figure
+from stages.particles.scene import Scene
+from stages.particles.trajectory import AXES, Array, Trajectory
+
+MOST_FRAMES = 50
+MILLISECONDS_A_FRAME = 80
+COLOURS = 32  # which keeps a GIF small enough for git
+
+
+def draw_errors(curves: Mapping[str, Array], path: Path) -> None:
+    figure = Figure(figsize=(6.5, 4), layout="constrained")
+    axes = figure.subplots()
+    for place, (name, errors) in enumerate(curves.items()):
+        axes.plot(np.arange(len(errors)) + 1, errors, "--" if place else "-", label=name)
+    top = max(errors.max() for errors in curves.values()) or 1
+    axes.set_ylim(top * 1e-6, top * 2)
+    axes.set(xlabel="steps predicted", ylabel="mean squared error of position", yscale="log")
+    axes.set_title("Rollouts of the test trajectories")
+    axes.legend(loc="lower right")
+    axes.grid(alpha=0.3)
+    save_figure(figure, path)
+
+
+def save_animation(
+    path: Path, true: Trajectory, predicted: Iterable[Array], steps: range, scene: Scene
+) -> None:
+    """A GIF of the `predicted` frames, which are those of `steps`, beside the truth if it lasts."""
+    titles = ["truth", "prediction"] if steps[-1] < len(true.positions) else ["prediction"]
+    figure = Figure(figsize=(3.6 * len(titles), 3.9), dpi=90, layout="constrained")
+    canvas = FigureCanvasAgg(figure)
+    dots = [
+        _panel(figure.add_subplot(1, len(titles), n, **_projection(scene)), title, true, scene)
+        for n, title in enumerate(titles, 1)
+    ]
+    stride, pictures = -(-len(steps) // MOST_FRAMES), []
+    for step, frame in zip(steps, predicted, strict=True):
+        if (steps[-1] - step) % stride:
+            continue
+        for title, scatter in zip(titles, dots, strict=True):
+            positions = scene.box.wrapped(true.frame(step) if title == "truth" else frame)
+            scatter.set_offsets(positions[:, :2])
+            if scene.dim == 3:
+                scatter.set_3d_properties(positions[:, 2], "z")
+        figure.suptitle(f"{true.name}, step {step}", size="medium", parse_math=False)
+        canvas.draw()
+        figure.set_layout_engine("none")  # so that the axes stand still
+        pictures.append(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"))
+    palette = pictures[0].quantize(COLOURS, Image.Quantize.MAXCOVERAGE)
+    first, *rest = (it.quantize(palette=palette, dither=Image.Dither.NONE) for it in pictures)
+    with atomic_file(path) as draft:
+        first.save(
+            draft, "GIF", save_all=True, append_images=rest, duration=MILLISECONDS_A_FRAME, loop=0
+        )
+
+
+def _projection(scene: Scene) -> dict[str, Any]:
+    return {"projection": "3d"} if scene.dim == 3 else {}
+
+
+def _panel(axes: Any, title: str, true: Trajectory, scene: Scene) -> Any:
+    """Particles are coloured by their height at the start, and black if they are prescribed."""
+    up = int(np.abs(scene.gravity).argmax()) if any(scene.gravity) else scene.dim - 1
+    start, free = true.frame(0), scene.free(true.types)
+    heights = np.ma.masked_array(start[:, up], ~free)
+    size = np.clip(1500 / len(start), 0.5, 40)
+    dots = axes.scatter(*start.T, s=size, c=heights, linewidths=0, plotnonfinite=True)
+    dots.set_cmap(dots.get_cmap().with_extremes(bad="black"))
+    limits = {f"{axis}lim": bounds for axis, bounds in zip(AXES, scene.bounds, strict=False)}
+    axes.set(title=title, **limits, **{f"{axis}label": axis for axis in AXES[: scene.dim]})
+    if scene.dim == 3:
+        axes.view_init(vertical_axis=AXES[up])
+        axes.set_box_aspect(scene.box.upper - scene.box.lower, zoom=0.85)
+    else:
+        axes.set_aspect("equal")
+    return dots

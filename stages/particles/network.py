@@ -1,0 +1,71 @@
+"""Encode, process, decode: a graph network that gives each particle its acceleration."""
+
+import torch
+from torch import Tensor, nn
+
+from stages.particles.graphs import Example, Graph
+from stages.particles.settings import Model
+
+
+def _after_first_layer(settings: Model, outputs: int | None = None) -> nn.Sequential:
+    """The rest of a small network. Without `outputs`, it ends in a normalised latent vector."""
+    size, layers = settings.latent, list[nn.Module]()
+    for width in [size] * (settings.hidden_layers - 1) + [outputs or size]:
+        layers += [nn.ReLU(inplace=True), nn.Linear(size, width)]
+    return nn.Sequential(*layers, *([] if outputs else [nn.LayerNorm(size)]))
+
+
+def _network(inputs: int, settings: Model, outputs: int | None = None) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(inputs, settings.latent), *_after_first_layer(settings, outputs))
+
+
+class Round(nn.Module):
+    """One round of message passing.
+
+    The messages' first layer acts on an edge and both its particles. It is split in three, so that
+    the particles' parts are computed once for each particle and not once for each edge.
+    """
+
+    def __init__(self, settings: Model) -> None:
+        super().__init__()
+        size = settings.latent
+        self.of_edge = nn.Linear(size, size, bias=False)
+        self.of_sender = nn.Linear(size, size, bias=False)
+        self.of_receiver = nn.Linear(size, size)
+        self.message = _after_first_layer(settings)
+        self.update = _network(2 * size, settings)
+
+    def forward(self, nodes: Tensor, edges: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
+        senders, receivers = pairs
+        first = self.of_edge(edges)
+        first += self.of_sender(nodes).index_select(0, senders)
+        first += self.of_receiver(nodes).index_select(0, receivers)
+        messages = self.message(first).float()
+        received = torch.zeros_like(nodes).index_add_(0, receivers, messages)
+        return nodes + self.update(torch.cat([nodes, received], dim=1)), edges + messages
+
+
+class Simulator(nn.Module):
+    """Under AMP only the rounds use 16 bits, so no distance or acceleration is rounded to them."""
+
+    def __init__(self, sizes: tuple[int, int], dim: int, settings: Model) -> None:
+        super().__init__()
+        self.encode_nodes, self.encode_edges = (_network(size, settings) for size in sizes)
+        self.rounds = nn.ModuleList(Round(settings) for _ in range(settings.steps))
+        self.decode = _network(settings.latent, settings, dim)
+
+    def forward(self, graph: Graph) -> Tensor:
+        device = next(self.decode.parameters()).device
+        nodes, edges, pairs = (part.to(device) for part in graph)
+        with torch.autocast(device.type, enabled=False):
+            nodes, edges = self.encode_nodes(nodes), self.encode_edges(edges)
+        for passing in self.rounds:
+            nodes, edges = passing(nodes, edges, pairs)
+        with torch.autocast(device.type, enabled=False):
+            return self.decode(nodes)
+
+
+def squared_error(outputs: Tensor, example: Example) -> tuple[Tensor, int]:
+    """Summed over the particles that are not prescribed, and how many those are."""
+    errors = (outputs - example.targets).square().mean(dim=1)
+    return (errors * example.free).sum(), int(example.free.sum())

@@ -1,0 +1,79 @@
+"""Make the default data: synthetic blocks of sand that fall and collapse, in GNS's npz layout."""
+
+import json
+import math
+from functools import partial
+
+import numpy as np
+from pydantic import Field
+
+from stages import params
+from stages.console import counted, progress, run, say
+from stages.formats.atomic import atomic_folder
+from stages.formats.parallel import ordered_map
+from stages.particles.mpm import Sand
+from stages.particles.paths import METADATA, SIMULATED
+from stages.particles.trajectory import Trajectory
+from stages.particles.writing import write_npz
+
+SAND = 6  # its type in GNS's data sets
+WIDTHS, HEIGHTS, DROPS = (0.15, 0.4), (0.2, 0.5), (0.0, 0.3)  # metres
+FASTEST = 1.0  # sideways, in metres a second
+FRICTION_ANGLES = 20, 40
+RADIUS = 1.8  # in spacings: a particle at rest has eight neighbours
+
+
+class Simulate(params.Section):
+    train: int = Field(100, ge=1, description="Trajectories to train on.")
+    valid: int = Field(6, ge=1, description="Trajectories to validate on.")
+    test: int = Field(20, ge=1, description="Trajectories to test on.")
+    steps: int = Field(100, ge=8, description="Frames of each trajectory.")
+    interval: float = Field(0.008, gt=0, le=1, description="Seconds between frames.")
+    cells: int = Field(
+        16, ge=8, description="Cells along the box of 1 m; each starts with four particles."
+    )
+    seed: int = Field(0, ge=0, description="Seed of the starts.")
+
+
+def collapse(settings: Simulate, stream: int, index: int) -> Trajectory:
+    rng = np.random.default_rng([settings.seed, stream, index])
+    spacing = 0.5 / settings.cells
+    counts = [round(rng.uniform(*span) / spacing) for span in (WIDTHS, HEIGHTS)]
+    corner = rng.uniform(0, 1 - counts[0] * spacing), rng.uniform(*DROPS)
+    lattice = np.indices(counts).reshape(2, -1).T
+    position = corner + spacing * (lattice + rng.uniform(0.35, 0.65, lattice.shape))
+    velocity = np.zeros_like(position) + np.array([rng.uniform(-FASTEST, FASTEST), 0])
+    friction = math.tan(math.radians(rng.uniform(*FRICTION_ANGLES)))
+
+    sand, frames = Sand(position, velocity, friction, settings.cells), [position]
+    while len(frames) < settings.steps:
+        sand.advance(settings.interval)
+        frames.append(sand.position)
+    return Trajectory(
+        f"simulation_trajectory_{index}",
+        np.array(frames, np.float32),
+        np.full(len(position), SAND),
+        np.full(len(position), friction, np.float32),
+    )
+
+
+def main() -> None:
+    settings = params.load("simulate", Simulate)
+    sizes = {"train": settings.train, "valid": settings.valid, "test": settings.test}
+    metadata = {
+        "bounds": [[0, 1], [0, 1]],
+        "dim": 2,
+        "dt": settings.interval,
+        "sequence_length": settings.steps,
+        "default_connectivity_radius": RADIUS * 0.5 / settings.cells,
+    }
+    with atomic_folder(SIMULATED) as folder:
+        for stream, (split, size) in enumerate(sizes.items()):
+            made = ordered_map(partial(collapse, settings, stream), range(size))
+            write_npz(folder / f"{split}.npz", progress(made, "simulate", size, "trajectory"))
+        (folder / METADATA).write_text(json.dumps(metadata, indent=2), encoding="utf-8")
+    say(f"simulate: {counted(sum(sizes.values()), 'synthetic collapse')} of sand → {SIMULATED}")
+
+
+if __name__ == "__main__":
+    run(main)

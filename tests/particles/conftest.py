@@ -1,0 +1,37 @@
+import contextlib
+import json
+
+import pytest
+from ruamel.yaml import YAML
+
+from stages.particles import convert
+
+
+@pytest.fixture(scope="session")
+def collapsed(trained):
+    return trained("particles")
+
+
+@pytest.fixture
+def sand(collapsed, tmp_path):
+    """A copy of it, to change."""
+    return collapsed.copy(tmp_path / "project")
+
+
+@pytest.fixture
+def source(tmp_path):
+    (tmp_path / "source").mkdir()
+    return tmp_path / "source"
+
+
+@pytest.fixture
+def converted(tmp_path, source):
+    """Runs convert on `source` in this process, and gives the scene."""
+
+    def run(**settings):
+        YAML().dump({"convert": {"source": str(source), **settings}}, tmp_path / "params.yaml")
+        with contextlib.chdir(tmp_path):
+            convert.main()
+        return json.loads((tmp_path / "data/trajectories/metadata.json").read_text())
+
+    return run

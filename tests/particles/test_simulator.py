@@ -1,0 +1,98 @@
+"""The particles pipeline with real dvc, and `predict`."""
+
+import json
+from xml.etree import ElementTree
+
+import meshio
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.particles.layouts import load_as_gns_does, load_npz, save_hdf5, save_npz
+from tests.projects import Project, refusal, stages_run, stagewise
+
+TEST = "data/simulated/test.npz"
+
+
+def predict(project, *arguments, run=stagewise):
+    return run("predict", "models/model.pt", *arguments, cwd=project.root)
+
+
+def test_the_metrics_are_those_of_what_predict_writes(collapsed, tmp_path):
+    predict(collapsed, TEST, "--out", tmp_path / "rollout.npz")
+    true, said = (
+        np.concatenate([x for x, *_ in load_npz(path)], axis=1).astype(float)
+        for path in (collapsed.root / TEST, tmp_path / "rollout.npz")
+    )
+    metrics = collapsed.json("metrics/eval.json")
+    assert np.array_equal(said[:6], true[:6])
+    assert metrics["rollout_mse"] == pytest.approx(np.square(said - true)[6:].mean(), rel=1e-3)
+    time = np.arange(1, 35)[:, None, None]
+    fall = true[5] + (true[5] - true[4]) * time + [0, -9.81 * 0.008**2] * time * (time + 1) / 2
+    still, fallen = (np.square(it - true[6:]).mean() for it in (true[5], fall.clip(0, 1)))
+    assert metrics["baseline"] == pytest.approx(
+        {"still_mse": still, "free_fall_mse": fallen, "rollout_mse": min(still, fallen)}, rel=0.01
+    )
+    assert metrics["rollout_mse"] < metrics["baseline"]["rollout_mse"]
+    assert Image.open(collapsed.root / "metrics/plots/rollout.gif").n_frames == 34
+
+    windows = [
+        (x[n : n + 7], *rest) for x, *rest in load_npz(collapsed.root / TEST) for n in range(34)
+    ]
+    save_npz(tmp_path / "windows.npz", windows)
+    predict(collapsed, tmp_path / "windows.npz", "--out", tmp_path / "steps.npz")
+    steps = zip(windows, load_npz(tmp_path / "steps.npz"), strict=True)
+    errors = np.concatenate([a[0][6] - b[0][6] for a, b in steps])
+    assert metrics["one_step_mse"] == pytest.approx(np.square(errors).mean(), rel=1e-3)
+
+
+def test_predict_writes_each_format_from_the_first_frames_alone(collapsed, tmp_path):
+    x, types, material = load_npz(collapsed.root / TEST)[0]
+    np.savez(tmp_path / "a.npz", positions=x[:6], particle_type=types, material_property=material)
+    common = tmp_path / "a.npz", "--steps", 4, "--out"
+    predict(collapsed, *common, tmp_path / "out.h5", "--plot", tmp_path / "plots")
+    predict(collapsed, *common, tmp_path / "out.pvd")
+    ((rolled, *_),) = load_as_gns_does(tmp_path / "out.h5")
+    assert np.allclose(rolled, x[:10], atol=0.01)
+    listed = ElementTree.parse(tmp_path / "out.pvd").iter("DataSet")
+    frames = [meshio.read(tmp_path / it.get("file")).points[:, :2] for it in listed]
+    assert np.array_equal(frames, rolled)
+    assert Image.open(tmp_path / "plots/trajectory_0.gif").n_frames == 4
+    name = "simulation_trajectory_2"
+    predict(collapsed, TEST, "--trajectory", name, "--steps", 3, "--out", tmp_path / "out.gif")
+    assert Image.open(tmp_path / "out.gif").n_frames == 3
+
+
+def test_predict_explains_mistakes(collapsed, tmp_path):
+    x, types, material = load_npz(collapsed.root / TEST)[0]
+    for parts, message in (
+        ((x[:6], types, material), "say how far with --steps"),
+        ((x, types), "has no material property"),
+    ):
+        save_npz(tmp_path / "a.npz", [parts])
+        assert message in predict(
+            collapsed, tmp_path / "a.npz", "--out", tmp_path / "b.h5", run=refusal
+        )
+    assert "needs --out" in predict(collapsed, TEST, run=refusal)
+    assert not (tmp_path / "b.h5").exists()
+
+
+def test_hdf5_in_another_order_trains_to_the_same_weights_as_npz(collapsed, sand, source):
+    for split in ("train", "valid", "test"):
+        save_hdf5(source / f"{split}.h5", load_npz(sand.root / f"data/simulated/{split}.npz")[::-1])
+    (source / "metadata.json").write_text(json.dumps(sand.json("data/simulated/metadata.json")))
+    sand.set("convert.source", str(source))
+    assert stages_run(sand.dvc("repro", "train")) == ["convert", "train"]
+    trained = (project.json("metrics/train.json") for project in (collapsed, sand))
+    assert len({it["weights_sha256"] for it in trained}) == 1
+
+
+def test_lennard_jones_trains_and_evaluates_untouched(outside, tmp_path):
+    project = Project(tmp_path / "project")
+    options = "--task=particles", "--set=train.max_steps=60"
+    stagewise("init", project.root, "--data", outside / "lennard-jones", *options)
+    done = project.dvc("repro")
+    assert stages_run(done) == ["convert", "train", "evaluate"]
+    metrics = project.json("metrics/eval.json")
+    assert 0 < metrics["one_step_mse"] < metrics["rollout_mse"] < 2.5**2  # half the period
+    stagewise("report", "--check", cwd=project.root)

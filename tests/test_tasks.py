@@ -1,0 +1,111 @@
+"""The contract that every task keeps, on a small project of each, with real dvc."""
+
+import signal
+import subprocess
+import sys
+
+import pytest
+from ruamel.yaml import YAML
+
+from tests.projects import REPO, SMALL, stages_run, stagewise, table
+from tests.toy_project import until
+
+SHARED = ["train", "evaluate"]
+# Dropout knows the rank, and batch normalisation sees only its own rank's samples.
+WITHOUT_DROPOUT = {"tags": {"dropout": 0, "term_dropout": 0}}
+BETWEEN_RANKS = {"xpoint": 0.3}
+
+
+@pytest.fixture(params=SMALL)
+def task(request):
+    return request.param
+
+
+@pytest.fixture
+def first(trained, task):
+    return trained(task)
+
+
+@pytest.fixture
+def project(first, tmp_path):
+    return first.copy(tmp_path / "project")
+
+
+def stages_of(project):
+    return YAML().load(project.root / "dvc.yaml")["stages"]
+
+
+def rows(project, name):
+    return table((project.root / "metrics" / name).read_text())
+
+
+def test_no_task_is_left_out():
+    assert {path.parent.name for path in REPO.glob("stages/*/pipeline.yaml")} <= SMALL.keys()
+
+
+def test_the_first_run_does_every_stage_and_the_second_none(project):
+    assert stages_run(project.first_run) == list(stages_of(project))
+    assert all(f"\n{stage}: " in "\n" + project.first_run.stderr for stage in stages_of(project))
+    assert "WARNING" not in project.first_run.stderr
+    assert stages_run(project.dvc("repro")) == []
+    assert '"errors"' not in project.dvc("plots", "show", "--json").stdout
+    assert project.git("status", "--porcelain") == ""
+
+
+def test_deps_are_the_modules_that_a_stage_imports(first):
+    for stage, its in stages_of(first).items():
+        imported = (first.imports / f"{stage}.txt").read_text().split()
+        files = {name.replace(".", "/") + ".py" for name in imported}
+        deps = {dep for dep in its["deps"] if dep.endswith(".py")}
+        assert deps == {file for file in files if (first.root / file).exists()}, stage
+        assert ("torch" in imported) == (stage in SHARED)
+
+
+def test_preparation_gives_the_same_bytes_again_so_nothing_after_it_reruns(project):
+    preparation = list(stages_of(project))[: -len(SHARED)]
+    assert stages_run(project.dvc("repro", "--force", preparation[-1])) == preparation
+    assert project.stale() == set()
+
+
+def test_a_short_run_in_bfloat16_reruns_no_preparation_and_the_report_fails_it(project):
+    settings = "amp.dtype=bfloat16", "train.max_steps=2", "train.lr=1e-5"
+    assert stages_run(project.dvc("exp", "run", *(f"-S{it}" for it in settings))) == SHARED
+    assert project.json("metrics/train.json")["precision"] == "bfloat16"
+    done = stagewise("report", "--check", "--html", "report.html", cwd=project.root, status=None)
+    main, judged = project.json("metrics/schema.json")["main"], len(rows(project, "units.csv")) >= 5
+    assert done.stdout.startswith(f"### {'Worse' if judged else 'Cannot tell'}: `{main}`")
+    assert done.returncode == judged
+    page = (project.root / "report.html").read_text()
+    assert all(path.name in page for path in project.root.glob("metrics/plots/*.[pg][ni][gf]"))
+
+
+def test_a_killed_training_resumes_to_the_same_weights(first, project):
+    project.configure(runtime={"checkpoint_seconds": 0.001, "workers": 1})
+    with subprocess.Popen([sys.executable, "-m", "stages.train"], cwd=project.root) as process:
+        until(project.checkpoints)
+        process.send_signal(signal.SIGKILL)
+    project.set("runtime.checkpoint_seconds", 60)
+    project.train()
+    resumed, whole = project.json("metrics/train.json"), first.json("metrics/train.json")
+    assert 0 < resumed["resumed_from_step"] < whole["steps"]
+    assert resumed["weights_sha256"] == whole["weights_sha256"]
+
+
+def test_two_processes_learn_what_one_does_and_count_each_unit_once(task, first, project):
+    project.configure(model=WITHOUT_DROPOUT.get(task, {}), train={"max_steps": 5})
+    losses = []
+    for devices in (1, 2):
+        project.set("runtime.devices", devices)
+        project.train()
+        trained = project.json("metrics/train.json")
+        assert trained["world_size"] == devices
+        losses.append(
+            [*(float(it["loss"]) for it in rows(project, "steps.csv")), trained["valid_loss"]]
+        )
+    assert losses[1] == pytest.approx(losses[0], rel=BETWEEN_RANKS.get(task, 1e-3))
+    project.stage("evaluate")
+    counted, once = (
+        [(row["unit"], row["loss_count"]) for row in rows(it, "units.csv")]
+        for it in (project, first)
+    )
+    assert counted == once
