@@ -44,6 +44,7 @@ bench: setup
 	.venv/bin/dvc repro patchify
 	.venv/bin/python benchmarks/precision.py
 	.venv/bin/python -m benchmarks.tags_scale
+	.venv/bin/python -m benchmarks.table_scale
 	.venv/bin/python -m benchmarks.particles_scale
 	test -z "$$STAGEWISE_TEST_DATA" || \
 		.venv/bin/python -m benchmarks.json_lines "$$STAGEWISE_TEST_DATA/mesh/cohen2006.jsonl.gz"

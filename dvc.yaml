@@ -145,6 +145,7 @@ stages:
       - stages/engine/world.py
       - stages/formats/atomic.py
       - stages/formats/hdf5.py
+      - stages/formats/parallel.py
       - stages/formats/pictures.py
       - stages/formats/tables.py
       - stages/formats/versions.py
@@ -199,6 +200,7 @@ stages:
       - stages/engine/world.py
       - stages/formats/atomic.py
       - stages/formats/hdf5.py
+      - stages/formats/parallel.py
       - stages/formats/pictures.py
       - stages/formats/tables.py
       - stages/formats/versions.py

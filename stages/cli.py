@@ -44,7 +44,9 @@ PolyOrder = Annotated[int | None, Option(help="For modal files that state no ord
 @app.command()
 def init(
     folder: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")],
-    task: Annotated[str, Option(metavar="xpoint|tags|particles", help="What to train.")] = "xpoint",
+    task: Annotated[
+        str, Option(metavar="xpoint|tags|particles|table", help="What to train.")
+    ] = "xpoint",
     data: Annotated[
         Path | None, Option(help="Your own data; without it, data is simulated.")
     ] = None,
@@ -147,7 +149,7 @@ def predict(
     basis: Basis = None,
     poly_order: PolyOrder = None,
 ) -> None:
-    """Apply a trained model: X-points in noisy fields, tags for documents, or a rollout."""
+    """Apply a trained model to frames, documents, particles or a table, by its task."""
     flags = _given(locals())
     _spare_inputs(out, [model, *inputs])
     from stages.engine.devices import choose_devices

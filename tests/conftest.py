@@ -9,6 +9,7 @@ import pytest
 import torch
 from hypothesis import settings
 
+from tests.guide import follow_guide
 from tests.projects import SMALL, stagewise
 from tests.toy_project import ToyProject
 
@@ -63,7 +64,10 @@ def trained(tmp_path_factory, worker_id):
 
     def train(task):
         project, imports = ToyProject(shared / task / "project"), shared / task / "imports"
-        stagewise("init", project.root, "--task", task, *(f"--set={it}" for it in SMALL[task]))
+        if task == "guide":
+            follow_guide(project.root)
+        else:
+            stagewise("init", project.root, "--task", task, *(f"--set={it}" for it in SMALL[task]))
         imports.mkdir()
         (imports / "sitecustomize.py").write_text(RECORD_IMPORTS)
         project.imports = imports

@@ -35,6 +35,7 @@ SMALL = {
         "model.width=32",
         "train.lr=0.01",
     ],
+    "table": ["simulate.rows=2000", "model.width=32", "train.max_epochs=12", "train.lr=0.01"],
     "particles": [
         "simulate.train=12",
         "simulate.valid=1",

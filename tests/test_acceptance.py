@@ -4,7 +4,14 @@ import gzip
 import json
 import time
 
+import numpy as np
+import pandas as pd
 import pytest
+from sklearn import datasets
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from tests.fields import f1_between
 from tests.projects import REPO, STAGES, Project, call, stages_run, stagewise, table
@@ -119,3 +126,38 @@ def test_a_tagger_learns_mesh_headings(outside, tmp_path, name, least):
     stagewise("init", project.root, "--task=tags", "--data", tmp_path / "cohen", *settings)
     project.dvc("repro")
     assert show(f"{name}, in {time.monotonic() - started:.0f} s", project)["micro"]["f1"] >= least
+
+
+@pytest.mark.parametrize("name", ["breast_cancer", "digits", "diabetes"])
+def test_the_table_model_keeps_up_with_scikit_learn(tmp_path, name):
+    frame = getattr(datasets, f"load_{name}")(as_frame=True).frame
+    frame.to_csv(tmp_path / "table.csv", index=False)
+    metric, linear, trees = (
+        "accuracy",
+        LogisticRegression(max_iter=1000),
+        HistGradientBoostingClassifier(),
+    )
+    if name == "diabetes":
+        metric, linear, trees = "r2", RidgeCV(), HistGradientBoostingRegressor()
+    scores, seconds = [], []
+    for seed in range(5):
+        project = Project(tmp_path / str(seed))
+        options = "--task=table", f"--set=convert.seed={seed}"
+        stagewise("init", project.root, "--data", tmp_path / "table.csv", *options)
+        started = time.monotonic()
+        project.dvc("repro")
+        seconds.append(time.monotonic() - started)
+        splits = pd.read_csv(project.root / "data/rows/splits.csv").split
+        train, test = (
+            (it.drop(columns="target"), it.target)
+            for it in (frame[splits == "train"], frame[splits == "test"])
+        )
+        rivals = (
+            it.fit(*train).score(*test) for it in (make_pipeline(StandardScaler(), linear), trees)
+        )
+        scores.append([project.json("metrics/eval.json")[metric], *rivals])
+    ours, *theirs = np.mean(scores, axis=0)
+    print(
+        f"\n{name}: {metric} {ours:.4f}; linear and trees {np.round(theirs, 4)}; {max(seconds):.0f} s"
+    )
+    assert ours >= max(theirs) - 0.02

@@ -7,16 +7,17 @@ import sys
 import pytest
 from ruamel.yaml import YAML
 
+from tests.guide import FILES
 from tests.projects import REPO, SMALL, stages_run, stagewise, table
 from tests.toy_project import until
 
 SHARED = ["train", "evaluate"]
 # Dropout knows the rank, and batch normalisation sees only its own rank's samples.
-WITHOUT_DROPOUT = {"tags": {"dropout": 0, "term_dropout": 0}}
+WITHOUT_DROPOUT = {"tags": {"dropout": 0, "term_dropout": 0}, "table": {"dropout": 0}}
 BETWEEN_RANKS = {"xpoint": 0.3}
 
 
-@pytest.fixture(params=SMALL)
+@pytest.fixture(params=[*SMALL, "guide"])
 def task(request):
     return request.param
 
@@ -43,6 +44,17 @@ def test_no_task_is_left_out():
     assert {path.parent.name for path in REPO.glob("stages/*/pipeline.yaml")} <= SMALL.keys()
 
 
+def test_the_guides_task_is_short_touches_nothing_else_and_learns(trained):
+    assert sum(FILES[name].count("\n") for name in FILES if name.endswith(".py")) < 80
+    assert {name.rpartition("/")[0] or name for name in FILES} == {
+        "stages/ring",
+        "dvc.yaml",
+        "params.yaml",
+    }
+    metrics = trained("guide").json("metrics/eval.json")
+    assert metrics["mae"] < metrics["baseline"]["mae"] / 3
+
+
 def test_the_first_run_does_every_stage_and_the_second_none(project):
     assert stages_run(project.first_run) == list(stages_of(project))
     assert all(f"\n{stage}: " in "\n" + project.first_run.stderr for stage in stages_of(project))
@@ -52,6 +64,7 @@ def test_the_first_run_does_every_stage_and_the_second_none(project):
     assert project.git("status", "--porcelain") == ""
 
 
+@pytest.mark.parametrize("task", SMALL)
 def test_deps_are_the_modules_that_a_stage_imports(first):
     for stage, its in stages_of(first).items():
         imported = (first.imports / f"{stage}.txt").read_text().split()

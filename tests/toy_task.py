@@ -18,6 +18,7 @@ from torch import nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from stages.engine.scores import LOSS, Evaluation, Ratio
+from stages.engine.task import Task
 from stages.params import Section
 
 RANK = os.environ.get("RANK", "0")
@@ -75,19 +76,12 @@ class Shape(Section):
     test_units: int = 5
 
 
-class Toy:
+class Toy(Task):
     Settings = Shape
     sources = ("toy/task.py",)
-    valid_metrics = {}  # noqa: RUF012
-
-    def __init__(self, settings, facts):
-        self.settings, self.facts = settings, facts
 
     def dataset(self, split):
         return Curve(int(Path("samples.txt").read_text()) if split == "train" else 31)
-
-    def collate(self, samples):
-        return [torch.tensor(np.array(column)) for column in zip(*samples, strict=True)]
 
     def build_model(self):
         # Normalising over (batch, 4 channels, 4 places) works for a batch of one too.
@@ -103,10 +97,6 @@ class Toy:
             report("pids", [os.getpid(), torch.get_num_threads()])
             time.sleep(float(os.environ.get("TOY_PAUSE", 0)))
         return (weights * (model(x)[:, 0].float() - y).square()).sum(), weights.sum().item()
-
-    def validate(self, model, batch):
-        total, count = self.loss(model, batch)
-        return {"loss_sum": total.item(), "loss_count": count}
 
     def calibrate(self, model):
         self.facts["calibrated"] = True

@@ -7,12 +7,9 @@ import torch
 
 from stages.console import UserError, counted
 from stages.engine.runtime import Runtime
+from stages.formats.parallel import cores
 
 PROCESSES_PER_CORE = 2
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def choose_devices(runtime: Runtime, launched: int | None = None) -> list[torch.device]:
@@ -62,7 +59,7 @@ def _kind(accelerator: str) -> str:
 
 def _existing(kind: str) -> int:
     if kind == "cpu":
-        return usable_cores()
+        return cores()
     if kind == "cuda":
         return torch.cuda.device_count()
     if kind == "mps":

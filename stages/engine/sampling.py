@@ -67,11 +67,13 @@ def _fixed_choice(available: int, samples: int) -> np.ndarray:
 
 
 @dataclass
-class _Batches(Dataset[Any]):
+class Batches(Dataset[Any]):
     samples: Samples
     collate: Callable[[list[Any]], Any]
 
     def __getitem__(self, draw: Draw) -> tuple[Any, bool]:
+        if hasattr(self.samples, "batch"):
+            return self.samples.batch(draw.indices), draw.counts
         rngs = (np.random.default_rng([*draw.stream, index]) for index in draw.indices)
         return self.collate(list(map(self.samples.sample, draw.indices, rngs))), draw.counts
 
@@ -80,7 +82,7 @@ def loader(
     samples: Samples, collate: Callable[[list[Any]], Any], draws: Iterable[Draw], workers: int
 ) -> DataLoader[Any]:
     """Pairs of a batch and whether it counts."""
-    batches = _Batches(samples, collate)
+    batches = Batches(samples, collate)
     return DataLoader(
         batches, None, sampler=draws, num_workers=workers, worker_init_fn=ignore_stops
     )

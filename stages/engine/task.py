@@ -1,26 +1,40 @@
 """What a task gives the engine. `task: name` finds the class `TASK` in stages/name/task.py."""
 
 import importlib
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from torch import Tensor, nn
+from torch.utils.data import default_collate
 
 from stages.console import UserError, refuse_flags
 from stages.engine.scores import Counts, Evaluation, Formula, Ratio
+from stages.engine.splits import Split
 from stages.params import Section
 
 PACKAGE = Path(__file__).parents[1]
 
 
-class Samples(Protocol):
+class Singly(Protocol):
     def __len__(self) -> int: ...
 
     def sample(self, index: int, rng: np.random.Generator) -> Any:
-        """One sample. Whatever is random about it must come from `rng`."""
+        """One sample, for the task's `collate`. Whatever is random must come from `rng`."""
+
+
+class InBatches(Protocol):
+    """Faster, for small samples with nothing random about them."""
+
+    def __len__(self) -> int: ...
+
+    def batch(self, indices: Sequence[int]) -> Any: ...
+
+
+Samples = Singly | InBatches
 
 
 @dataclass(frozen=True)
@@ -37,7 +51,7 @@ class Request:
         refuse_flags({*self.options, *(["plot"] if self.plot else [])} - set(flags), what)
 
 
-class Task(Protocol):
+class Task(ABC):
     """The engine owns the order of samples, seeds, precision, devices, stopping and logging.
 
     It calls `validate`, `calibrate`, `evaluation` and `predict` with the model on its device, in
@@ -48,37 +62,43 @@ class Task(Protocol):
     Settings: ClassVar[type[Section]]
     """The `model` section of params.yaml."""
 
-    sources: ClassVar[Sequence[str]]
+    sources: ClassVar[Sequence[str]] = ()
     """The files below stages/ that give the weights their meaning."""
 
-    valid_metrics: ClassVar[Mapping[str, Ratio | Formula]]
+    valid_metrics: Mapping[str, Ratio | Formula] = {}
     """What can be monitored beside `valid_loss`, from the counts that `validate` returns."""
 
-    settings: Any
-    facts: dict[str, Any]
-    """Plain values taken from the data, such as thresholds. The model file keeps them."""
+    def __init__(self, settings: Any, facts: dict[str, Any]) -> None:
+        """The model file keeps `facts`: plain values taken from the data. A new model has none."""
+        self.settings, self.facts = settings, facts
 
-    def __init__(self, settings: Any, facts: dict[str, Any]) -> None: ...
+    @abstractmethod
+    def dataset(self, split: Split) -> Samples: ...
 
-    def dataset(self, split: Literal["train", "valid"]) -> Samples: ...
+    def collate(self, samples: list[Any]) -> Any:
+        return default_collate(samples)
 
-    def collate(self, samples: list[Any]) -> Any: ...
-
+    @abstractmethod
     def build_model(self) -> nn.Module:
         """It may have `rate_factors`: shares of train.lr, by how the weights' names begin."""
 
-    def loss(self, model: nn.Module, batch: Any) -> tuple[Tensor, float]:
+    @abstractmethod
+    def loss(self, model: Any, batch: Any) -> tuple[Tensor, float]:
         """A sum and what it is to be divided by, so that batches of any size add up."""
 
-    def validate(self, model: nn.Module, batch: Any) -> Counts:
-        """The loss as `loss_sum` and `loss_count`, and the counts for `valid_metrics`."""
+    def validate(self, model: Any, batch: Any) -> Counts:
+        """The loss as `loss_sum` and `loss_count`, and the counts for any other metrics."""
+        total, count = self.loss(model, batch)
+        return {"loss_sum": total.item(), "loss_count": count}
 
-    def calibrate(self, model: nn.Module) -> None:
+    def calibrate(self, model: Any) -> None:  # noqa: B027
         """Add to `facts` what is chosen on validation data once the weights are final."""
 
-    def evaluation(self, model: nn.Module) -> Evaluation: ...
+    @abstractmethod
+    def evaluation(self, model: Any) -> Evaluation: ...
 
-    def predict(self, model: nn.Module, request: Request) -> None: ...
+    def predict(self, model: Any, request: Request) -> None:
+        raise UserError(f"the task of this model, {type(self).__name__}, has no predict method")
 
 
 def find_task(name: str, where: object) -> type[Task]:

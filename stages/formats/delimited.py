@@ -2,6 +2,7 @@
 
 import csv
 import io
+import unicodedata
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from itertools import chain, islice
@@ -16,25 +17,25 @@ from stages.formats.text import text_blocks
 T = TypeVar("T")
 SUFFIXES = (".csv", ".tsv", ".tab")
 SEPARATORS = "\t,;|"
+BAD_QUOTES = "a quotation mark is not closed, or not doubled within a cell"
 
 
 def read_rows(
     path: Path, names: Collection[str], convert: Callable[[dict[str, str]], T], rejects: Rejects
 ) -> Iterator[T]:
     """Below the line that has the most of `names`, which it may case or space otherwise."""
-    csv.field_size_limit(LONGEST_RECORD)
-    lines = _lines(path)
+    lines = text_lines(path)
     first = list(islice(lines, HEADER_WITHIN_LINES))
     line, separator, header = _header(path, first, names)
     columns = _columns(header, names)
     for name in {name for name in names if columns.count(name) > 1}:
         raise UserError(f"{path}, line {line}: there are two columns named {name}")
     needed = max(place for place, name in enumerate(columns, 1) if name)
-    for cells, taken in _rows(chain(first[line:], lines), separator, needed):
+    for cells, taken in split_rows(chain(first[line:], lines), separator, needed):
         start, line = line + 1, line + len(taken)
         try:
             if cells is None:
-                raise BadRecord("a quotation mark is not closed, or not doubled within a cell")
+                raise BadRecord(BAD_QUOTES)
             if not "".join(cells).strip() or cells == header:
                 continue
             if len(cells) < needed or "".join(cells[len(columns) :]).strip():
@@ -46,7 +47,8 @@ def read_rows(
             yield converted
 
 
-def _lines(path: Path) -> Iterator[str]:
+def text_lines(path: Path) -> Iterator[str]:
+    csv.field_size_limit(LONGEST_RECORD)  # for whoever splits them
     rest = ""
     for block in text_blocks(path):
         lines = io.StringIO(rest + block.decode(), newline="").readlines()
@@ -80,15 +82,17 @@ def _header(path: Path, lines: list[str], names: Collection[str]) -> tuple[int, 
     return best
 
 
-def _columns(header: list[str], names: Collection[str]) -> list[str]:
-    def letters(name: str) -> str:
-        return "".join(filter(str.isalnum, name.casefold()))
+def letters(name: str) -> str:
+    """A column's name without its case, spacing and punctuation."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFC", name).casefold()))
 
+
+def _columns(header: list[str], names: Collection[str]) -> list[str]:
     spelled = {letters(name): name for name in names}
     return [spelled.get(letters(cell), cell.strip()) for cell in header]
 
 
-def _rows(
+def split_rows(
     lines: Iterator[str], separator: str, width: int
 ) -> Iterator[tuple[list[str] | None, list[str]]]:
     """Each row's cells, or None if it is broken, and its lines."""

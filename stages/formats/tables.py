@@ -5,7 +5,9 @@ import csv
 import io
 import math
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -96,9 +98,16 @@ def _decode(data: bytes) -> str:
         return data.decode("cp1252", errors="replace")
 
 
-def save_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Text that looks like a formula gets an apostrophe, and NaN or infinity a blank."""
-    with atomic_file(path) as draft, draft.open("w", encoding="utf-8", newline="") as stream:
+def save_table(path: Path | None, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Without a path, to standard output.
+
+    Text that looks like a formula gets an apostrophe, and NaN or infinity a blank.
+    """
+    with ExitStack() as stack:
+        stream: IO[str] = sys.stdout
+        if path:
+            draft = stack.enter_context(atomic_file(path))
+            stream = stack.enter_context(draft.open("w", encoding="utf-8", newline=""))
         plain, quoting = (
             csv.writer(stream, lineterminator="\n", quoting=rule)
             for rule in (csv.QUOTE_MINIMAL, csv.QUOTE_ALL)

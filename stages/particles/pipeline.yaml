@@ -79,6 +79,7 @@ stages:
       - stages/engine/sampling.py
       - stages/engine/scores.py
       - stages/engine/signals.py
+      - stages/engine/splits.py
       - stages/engine/steering.py
       - stages/engine/task.py
       - stages/engine/trainer.py
@@ -86,6 +87,7 @@ stages:
       - stages/engine/world.py
       - stages/formats/atomic.py
       - stages/formats/hdf5.py
+      - stages/formats/parallel.py
       - stages/formats/pictures.py
       - stages/formats/tables.py
       - stages/formats/versions.py
@@ -124,10 +126,12 @@ stages:
       - stages/engine/runtime.py
       - stages/engine/scores.py
       - stages/engine/signals.py
+      - stages/engine/splits.py
       - stages/engine/task.py
       - stages/engine/world.py
       - stages/formats/atomic.py
       - stages/formats/hdf5.py
+      - stages/formats/parallel.py
       - stages/formats/pictures.py
       - stages/formats/tables.py
       - stages/formats/versions.py

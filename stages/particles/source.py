@@ -9,12 +9,18 @@ from pydantic import Field, model_validator
 
 from stages import params
 from stages.console import UserError, listed, note
-from stages.engine.splits import SPLITS, Split, fewest_steps, split_in_time, split_units
+from stages.engine.splits import (
+    SPLIT_NAMES,
+    SPLITS,
+    Split,
+    fewest_steps,
+    split_in_time,
+    split_units,
+)
 from stages.particles.paths import SIMULATED
 from stages.particles.reading import SUFFIXES, read_trajectories
 from stages.particles.trajectory import Trajectory
 
-NAMES = {"train": ["train"], "valid": ["valid", "val", "validation", "dev"], "test": ["test"]}
 GAP = 10  # steps left out between blocks of time
 
 
@@ -60,7 +66,7 @@ def source_files(source: Path) -> dict[Split, Path]:
     files.sort(key=lambda path: (SUFFIXES.index(path.suffix.lower()), path.name))
     chosen: dict[Split, Path] = {}
     for path in (path for path in files if not path.name.startswith(".")):
-        split = next((it for it in SPLITS if path.stem.lower() in NAMES[it]), None)
+        split = SPLIT_NAMES.get(path.stem.lower())
         if split and split not in chosen:
             chosen[split] = path
         else:

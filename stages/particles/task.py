@@ -2,12 +2,12 @@
 
 from dataclasses import asdict
 from functools import cached_property
-from typing import Any, ClassVar, Literal
 
 from torch import Tensor
 
-from stages.engine.scores import Counts, Evaluation
-from stages.engine.task import Request
+from stages.engine.scores import Evaluation
+from stages.engine.splits import Split
+from stages.engine.task import Request, Task
 from stages.particles.graphs import Example, Features, collate
 from stages.particles.network import Simulator, squared_error
 from stages.particles.paths import METADATA, TRAJECTORIES, store_of
@@ -17,14 +17,9 @@ from stages.particles.store import Store
 from stages.particles.windows import Windows
 
 
-class Particles:
+class Particles(Task):
     Settings = Model
     sources = ("particles/graphs.py", "particles/network.py")
-    valid_metrics: ClassVar[dict[str, Any]] = {}
-    collate = staticmethod(collate)
-
-    def __init__(self, settings: Model, facts: dict[str, Any]) -> None:
-        self.settings, self.facts = settings, facts
 
     @cached_property
     def features(self) -> Features:
@@ -32,21 +27,17 @@ class Particles:
             self.facts["scene"] = asdict(read_scene(TRAJECTORIES / METADATA))
         return Features(Scene(**self.facts["scene"]), self.settings)
 
-    def dataset(self, split: Literal["train", "valid"]) -> Windows:
+    def dataset(self, split: Split) -> Windows:
         return Windows(Store(store_of(split)), self.features)
+
+    def collate(self, samples: list[Example]) -> Example:
+        return collate(samples)
 
     def build_model(self) -> Simulator:
         return Simulator(self.features.sizes, self.features.scene.dim, self.settings)
 
     def loss(self, model: Simulator, batch: Example) -> tuple[Tensor, float]:
         return squared_error(model(batch.graph), batch)
-
-    def validate(self, model: Simulator, batch: Example) -> Counts:
-        total, count = self.loss(model, batch)
-        return {"loss_sum": total.item(), "loss_count": count}
-
-    def calibrate(self, model: Simulator) -> None:
-        """Nothing is chosen on validation but the epoch."""
 
     def evaluation(self, model: Simulator) -> Evaluation:
         from stages.particles.evaluation import ParticlesEvaluation

@@ -72,5 +72,5 @@ def render(sections: Mapping[str, Section]) -> str:
 def _inline(value: Any) -> str:
     yaml, stream = YAML(typ="safe", pure=True), io.StringIO()
     yaml.default_flow_style, yaml.width = True, 2**20
-    yaml.dump([value], stream)
-    return stream.getvalue().strip()[1:-1]
+    yaml.dump({"key": value}, stream)
+    return stream.getvalue().strip().removeprefix("{key: ").removesuffix("}")

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from stages import params
 from stages.console import UserError, counted, note, run, say
-from stages.engine.splits import SPLITS, Split, split_units
+from stages.engine.splits import SPLITS, Split, id_hash, split_at, split_units
 from stages.formats.atomic import atomic_folder, write_text
 from stages.formats.broken import Rejects, setting_aside
 from stages.formats.jsonl import write_lines
 from stages.formats.versions import Format
-from stages.tags.documents import Fields, Record, document, id_hash, read_records
+from stages.tags.documents import Fields, Record, document, read_records
 from stages.tags.paths import DOCUMENTS, FIELDS, documents_of
 from stages.tags.repeats import Seen
 from stages.tags.source import HINT, Convert, check_fields, source_files
@@ -55,7 +55,7 @@ class Sorter:
             return "test" if year >= test_from else "valid" if year >= valid_from else "train"
         if self.own in ("valid", "test"):
             return self.own
-        return "test" if draw < self.test else "valid" if draw < self.test + self.valid else "train"
+        return split_at(draw, self.valid, self.test)
 
 
 def outcomes(

@@ -1,7 +1,6 @@
 """Documents, from the records of the user's JSON or CSV files."""
 
 import ast
-import hashlib
 import json
 import re
 from collections.abc import Callable, Iterator
@@ -13,6 +12,7 @@ import msgspec
 from pydantic import Field, field_validator
 
 from stages.console import UserError
+from stages.engine.splits import id_hash
 from stages.formats import delimited
 from stages.formats.broken import BadRecord, Rejects
 from stages.formats.json_layout import LINE_SUFFIXES
@@ -60,10 +60,6 @@ class Document(NamedTuple):
 
     def line(self) -> bytes:
         return msgspec.json.encode(self._asdict())
-
-
-def id_hash(name: str) -> int:
-    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:8])
 
 
 def data_files(source: Path) -> list[Path]:

@@ -85,16 +85,13 @@ stages:
       - stages/engine/splits.py
       - stages/formats/atomic.py
       - stages/formats/broken.py
-      - stages/formats/delimited.py
       - stages/formats/json_cursor.py
       - stages/formats/json_layout.py
       - stages/formats/json_recovery.py
       - stages/formats/jsonl.py
       - stages/formats/parallel.py
-      - stages/formats/tables.py
       - stages/formats/text.py
       - stages/formats/versions.py
-      - stages/tags/documents.py
       - stages/tags/paths.py
       - stages/tags/pretrained.py
       - stages/tags/review.py
@@ -132,12 +129,14 @@ stages:
       - stages/engine/sampling.py
       - stages/engine/scores.py
       - stages/engine/signals.py
+      - stages/engine/splits.py
       - stages/engine/steering.py
       - stages/engine/task.py
       - stages/engine/trainer.py
       - stages/engine/validation.py
       - stages/engine/world.py
       - stages/formats/atomic.py
+      - stages/formats/parallel.py
       - stages/formats/pictures.py
       - stages/formats/tables.py
       - stages/formats/versions.py
@@ -175,9 +174,11 @@ stages:
       - stages/engine/runtime.py
       - stages/engine/scores.py
       - stages/engine/signals.py
+      - stages/engine/splits.py
       - stages/engine/task.py
       - stages/engine/world.py
       - stages/formats/atomic.py
+      - stages/formats/parallel.py
       - stages/formats/pictures.py
       - stages/formats/tables.py
       - stages/formats/versions.py

@@ -1,14 +1,16 @@
 """Tagging documents, as the engine sees it."""
 
+from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from stages.console import progress
-from stages.engine.scores import Counts, Evaluation, Formula
-from stages.engine.task import Request
+from stages.engine.scores import Counts, Evaluation, Formula, Ratio
+from stages.engine.splits import Split
+from stages.engine.task import Request, Task
 from stages.tags.batches import Batch, collate, tagged
 from stages.tags.models import BagOfTerms, LabelAttention, Tagger, scores, squared_hinge
 from stages.tags.paths import TOKENS
@@ -23,15 +25,16 @@ class Documents(Shards):
         return self[index]
 
 
-class Tags:
+class Tags(Task):
     Settings = Model
     sources = ("tags/terms.py", "tags/batches.py", "tags/models.py")
-    valid_metrics: ClassVar = {  # micro, at the best threshold
+    valid_metrics: Mapping[str, Ratio | Formula] = {  # micro, at the best threshold
         "valid_f1": Formula(lambda counts: float(f1_by_step(counts["scores"]).max()), "higher")
     }
 
     def __init__(self, settings: Model, facts: dict[str, Any]) -> None:
-        self.settings, self.facts, self.is_new = settings, facts, not facts
+        super().__init__(settings, facts)
+        self.is_new = not facts
 
     @cached_property
     def manifest(self) -> dict[str, Any]:
@@ -43,7 +46,7 @@ class Tags:
             self.facts["vocabulary"] = self.manifest["vocabulary"]
         return Vocabulary(**self.facts["vocabulary"])
 
-    def dataset(self, split: Literal["train", "valid", "test"]) -> Documents:
+    def dataset(self, split: Split) -> Documents:
         return Documents(TOKENS, split, self.manifest["sizes"][split], self.manifest["dtype"])
 
     def collate(self, samples: list[Tokenized]) -> Batch:

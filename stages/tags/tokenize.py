@@ -17,10 +17,9 @@ from pydantic import Field
 
 from stages import params
 from stages.console import UserError, counted, progress_bar, run, say
-from stages.engine.splits import SPLITS
+from stages.engine.splits import SPLITS, id_hash
 from stages.formats.atomic import atomic_folder, write_text
 from stages.formats.parallel import ordered_map
-from stages.tags.documents import id_hash
 from stages.tags.paths import FIELDS, TOKENS, documents_of
 from stages.tags.pretrained import describe_encoder
 from stages.tags.review import read_review

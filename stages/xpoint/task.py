@@ -1,15 +1,15 @@
 """The X-point task: a U-Net that marks X-points, learned from clean and noisy patches."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from stages.engine.scores import Counts, Evaluation
-from stages.engine.task import Request
+from stages.engine.scores import Counts, Evaluation, Formula, Ratio
+from stages.engine.splits import Split
+from stages.engine.task import Request, Task
 from stages.xpoint.augment import SYMMETRIES, noise_level, transformed, with_noise
 from stages.xpoint.detect import detect
 from stages.xpoint.features import noisy_field
@@ -45,19 +45,15 @@ class PatchSamples:
         return features, target(points, Grid(features[0].shape), settings)
 
 
-class XPoints:
+class XPoints(Task):
     Settings = Model
     sources = ("xpoint/features.py", "xpoint/cues.py", "xpoint/unet.py", "xpoint/targets.py")
-    valid_metrics: ClassVar = {"valid_f1": share("", 2, "false_alarms", "misses")}
+    valid_metrics: Mapping[str, Ratio | Formula] = {
+        "valid_f1": share("", 2, "false_alarms", "misses")
+    }
 
-    def __init__(self, settings: Model, facts: dict[str, Any]) -> None:
-        self.settings, self.facts = settings, facts
-
-    def dataset(self, split: Literal["train", "valid"]) -> PatchSamples:
+    def dataset(self, split: Split) -> PatchSamples:
         return PatchSamples(PatchStore(PATCHES, split), self.settings)
-
-    def collate(self, samples: list[tuple[Array, Array]]) -> list[Tensor]:
-        return [torch.from_numpy(np.stack(column)) for column in zip(*samples, strict=True)]
 
     def build_model(self) -> UNet:
         return UNet(self.settings.width, self.settings.depth, self.settings.dropout)

@@ -11,8 +11,9 @@ import pytest
 import torch
 
 from stages.console import UserError
-from stages.engine.devices import choose_devices, usable_cores
+from stages.engine.devices import choose_devices
 from stages.engine.runtime import Runtime
+from stages.formats.parallel import cores
 from tests.projects import table
 from tests.toy_project import LOOPBACK, STEPS, STEPS_PER_EPOCH, read_reports
 
@@ -37,7 +38,7 @@ def test_processes_and_accumulation_see_the_same_samples_and_gradients(toy, tmp_
             rf"train: toy on {processes} devices? \(cpu, \d+ threads?\), in float32\n", log
         )
         threads = [lines[0][1] for lines in read_reports(reports, "pids")]
-        assert sum(threads) <= max(usable_cores(), processes)
+        assert sum(threads) <= max(cores(), processes)
         steps = [{} for _ in range(2 * STEPS_PER_EPOCH)]
         for rank in read_reports(reports, "samples"):
             for number, samples in enumerate(rank):

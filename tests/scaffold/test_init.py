@@ -50,7 +50,7 @@ def test_init_needs_no_git_identity(tmp_path):
         ("new --set train.batchsize=4", "did you mean train.batch_size?"),
         ("new --set train.lr=-1", "train.lr cannot be -1"),
         ("new --set train.lr", "expected KEY=VALUE"),
-        ("new --task nonsense", "no such task, only particles, tags, xpoint"),
+        ("new --task nonsense", "no such task, only particles, table, tags, xpoint"),
         ("new --data missing", "missing: no such file"),
         ("new --data empty", "empty: holds no frames"),
         ("new --data frames --set simulate.runs=3", "simulate.runs is not a parameter"),

@@ -11,8 +11,8 @@ import torch
 from sklearn.metrics import f1_score, precision_recall_fscore_support
 from sklearn.preprocessing import MultiLabelBinarizer
 
+from stages.engine.splits import id_hash
 from stages.tags import shards
-from stages.tags.documents import id_hash
 from stages.tags.thresholds import add_scores, choose_thresholds, empty_histogram
 from tests.projects import refusal, stagewise, table
 

@@ -1,0 +1,72 @@
+"""The test of a task whose `validate` already counts all that its metrics need."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from lightning_utilities.core.apply_func import apply_to_collection
+from torch import Tensor, nn
+
+from stages.console import UserError
+from stages.engine.sampling import FIXED, Batches, Draw
+from stages.engine.scores import LOSS, Counts, Evaluation, Formula, Ratio, add_up
+from stages.engine.task import Task
+
+BLOCKS = 20
+
+
+class SampleEvaluation(Evaluation):
+    """The first of `metrics` is the main one.
+
+    `units` has the indices of each group of test samples that is independent of the others. By
+    default those are blocks of consecutive samples.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        model: nn.Module,
+        metrics: Mapping[str, Ratio | Formula],
+        units: Mapping[str, Sequence[int]] | None = None,
+        batch_size: int = 64,
+    ) -> None:
+        test = task.dataset("test")
+        if not len(test):
+            raise UserError("there are no test samples")
+        blocks = np.array_split(np.arange(len(test)), min(BLOCKS, len(test)))
+        self.members = units or {f"block_{n:02}": it.tolist() for n, it in enumerate(blocks)}
+        self.task, self.model, self.batch_size = task, model, batch_size
+        self.test, self.samples, self.units = (
+            Batches(test, task.collate),
+            len(test),
+            [*self.members],
+        )
+        self.metrics, self.chosen = {**metrics, "loss": LOSS}, {}
+        self.headline = list(self.metrics)[:3]
+
+    @cached_property
+    def fingerprint(self) -> str:  # type: ignore[override]
+        digest = hashlib.sha256()
+        for batch in (batch for unit in self.units for batch in self._batches(unit)):
+            apply_to_collection(batch, Tensor, lambda it: digest.update(it.numpy().tobytes()))
+        return digest.hexdigest()
+
+    def score(self, unit: str) -> Counts:
+        device, totals = next(self.model.parameters()).device, list[Counts]()
+        for batch in self._batches(unit):
+            counts = self.task.validate(
+                self.model, apply_to_collection(batch, Tensor, Tensor.to, device)
+            )
+            totals = [add_up([*totals, counts])]
+        return totals[0]
+
+    def draw(self, totals: Counts, folder: Path) -> None:
+        """A subclass may draw something."""
+
+    def _batches(self, unit: str) -> Iterator[Any]:
+        members = self.members[unit]
+        for start in range(0, len(members), self.batch_size):
+            yield self.test[Draw((FIXED,), list(members[start : start + self.batch_size]))][0]

@@ -1,0 +1,83 @@
+"""Text cells as numbers, dates or categories. What cannot be read becomes NaN."""
+
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+
+from stages.table.source import Kind
+
+# As a category, `none` or `-` can mean something.
+NO_VALUE = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?")
+NO_NUMBER = ("none", "missing", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "#div/0!", "#value!")
+STYLES = {"number": ("point", "comma"), "date": ("day_first", "month_first")}
+
+SPACERS = (
+    "[ '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{THIN SPACE}\N{NARROW NO-BREAK SPACE}]"
+)
+CURRENCY = f"{SPACERS}?[$€£¥₹]{SPACERS}?"
+DIGITS = r"[-+]?(\d+|[1-9]\d{{0,2}}({group}\d{{2,3}})*{group}\d{{3}})?({mark}\d*)?([eE][-+]?\d+)?"
+SHORT_DATE = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d)\b"
+MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+LONG_DATE = rf"(?i).*(\d[a-z]*[- ]{MONTH}|{MONTH}\.? \d\d?[a-z]*),?[- ]\d\d.*"
+YEAR_FIRST = r"\d{4}[-/.]\d\d?([-/.]\d\d?([T ].*)?)?"
+
+
+def present(cells: pd.Series, kind: Kind, also_missing: Collection[str]) -> pd.Series:
+    """Those that are not missing."""
+    marks = [*NO_VALUE, *(NO_NUMBER if kind in STYLES else ()), *map(str.lower, also_missing)]
+    return cells[~cells.str.lower().isin(marks)]
+
+
+def parse(cells: pd.Series, kind: Kind, style: str) -> pd.Series:
+    """Numbers, or dates as days since 1970."""
+    return _numbers(cells, style) if kind == "number" else _days(cells, style)
+
+
+def labels(cells: pd.Series) -> pd.Series:
+    """Categories in one spelling: `New  York` is `new york`, and `2.0` is `2`."""
+    codes, distinct = cells.factorize()
+    plain = distinct.str.normalize("NFC").str.casefold().str.split().str.join(" ")
+    plain = plain.astype("str").str.replace(r"^(-?\d+)[.,]00?$", r"\1", regex=True)
+    return pd.Series(plain[codes], cells.index, name=cells.name)
+
+
+def _numbers(cells: pd.Series, style: str) -> pd.Series:
+    mark, group = (".", ",") if style == "point" else (",", ".")
+    if style == "point":
+        try:  # the usual case, and ten times as fast
+            return _finite(cells)
+        except ValueError:
+            pass
+    text = cells.str.replace("[\N{MINUS SIGN}\N{EN DASH}]", "-", regex=True)
+    text = text.str.replace(CURRENCY, "", regex=True)
+    text = text.str.replace(r"^\((.+)\)$|^([\d.,]+)-$", r"-\1\2", regex=True)  # as accountants do
+    percent = text.str.endswith("%")
+    text = text.str.replace(f"{SPACERS}?%$", "", regex=True)
+    shape = DIGITS.format(mark=f"[{mark}]", group=f"([{group}]|{SPACERS})")
+    fits = text.str.fullmatch(shape) & text.str.match(r"[-+]?[.,]?\d")
+    text = text[fits].str.replace(f"[{group}]|{SPACERS}", "", regex=True).str.replace(",", ".")
+    return _finite(text).reindex(cells.index) / np.where(percent, 100, 1)
+
+
+def _finite(text: pd.Series) -> pd.Series:
+    values = text.astype("float64[pyarrow]").astype(float)
+    return values.where(np.isfinite(values))
+
+
+def _days(cells: pd.Series, style: str) -> pd.Series:
+    codes, distinct = cells.factorize()
+    text = pd.Series(distinct)
+    text = text.str.replace(
+        SHORT_DATE, r"\3-\2-\1" if style == "day_first" else r"\3-\1-\2", regex=True
+    )
+    for years, century in (("[7-9]", "19"), ("[0-6]", "20")):
+        text = text.mask(text.str.match(years + r"\d-\d\d?-\d"), century + text)
+    ordered = text.str.fullmatch(YEAR_FIRST)
+    times = pd.to_datetime(text.where(ordered), format="ISO8601", errors="coerce", utc=True)
+    days = (times - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
+    # One by one, which is slow: with a month's name, or with AM or PM.
+    rest = days.isna() & (text.str.fullmatch(LONG_DATE) | ordered & text.str.contains("(?i)[ap]m"))
+    times = pd.to_datetime(text[rest], format="mixed", errors="coerce", utc=True)
+    days[rest] = (times - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
+    return pd.Series(days.to_numpy(float)[codes], cells.index, name=cells.name)

@@ -1,0 +1,97 @@
+"""Each column of the user's table with its type, and the values that decide the split."""
+
+import pandas as pd
+
+from stages.console import UserError, counted, listed, note
+from stages.engine.splits import SPLIT_NAMES
+from stages.table import splitting
+from stages.table.cells import present
+from stages.table.encoding import Column
+from stages.table.kinds import guess_kind
+from stages.table.source import Convert, Kind
+from stages.table.splitting import Codes
+from stages.table.styles import settle_styles
+from stages.table.table import Table, find_column
+
+
+def wanted_columns(settings: Convert) -> dict[str, str]:
+    """Each that a parameter names, with that parameter."""
+    named = {
+        getattr(settings, key): f"convert.{key}" for key in ("target", "group", "time", "split")
+    }
+    return {name: key for name, key in named.items() if name} | {
+        name: "convert.types" for name in settings.types if name not in named
+    }
+
+
+class Columns:
+    """Rows without a target are dropped from the table."""
+
+    def __init__(self, table: Table, settings: Convert) -> None:
+        self.table, self.settings, missing = table, settings, settings.missing
+        self._found = {
+            name: find_column(table.path, table.columns, name, key)
+            for name, key in wanted_columns(settings).items()
+        }
+        self.target = self._found[settings.target]
+        given = {self._found[name]: kind for name, kind in settings.types.items()}
+        self.kinds: dict[str, Kind] = {}
+        self.reasons: dict[str, str] = {}
+        for name in sorted(table.columns, key=self.target.__ne__):
+            if name in given:
+                kind, reason = given[name], "convert.types"
+            elif name in (self._found.get(it or "") for it in (settings.group, settings.split)):
+                kind, reason = "ignored", "it decides the split"
+            else:
+                kind, reason = guess_kind(table[name], missing, name == self.target)
+            self.kinds[name], self.reasons[name] = kind, reason
+            if name == self.target:
+                self._drop_unlabelled(kind, reason)
+        stated = {"number": settings.decimal, "date": settings.dates}
+        stated = {kind: style for kind, style in stated.items() if style != "auto"}
+        self.styles = settle_styles(table, self.kinds, missing, stated, {})
+
+    def _drop_unlabelled(self, kind: Kind, reason: str) -> None:
+        table, cells = self.table, self.table[self.target]
+        if kind not in ("number", "category"):
+            raise UserError(
+                f"{table.path}: the target {self.target} must be a number or a category, but it "
+                f"is {'a date' if kind == 'date' else f'{kind} ({reason})'}"
+            )
+        absent = ~cells.index.isin(present(cells, kind, self.settings.missing).index)
+        if absent.all():
+            raise UserError(f"{table.path}: no row has a {self.target}")
+        if absent.any():
+            places = listed(map(str, cells.index[absent]))
+            rows = counted(int(absent.sum()), "row")
+            note(f"{table.path}: left out {rows} with no {self.target}: {table.place} {places}")
+            table.drop(absent)
+
+    def unfitted(self, name: str, kind: Kind | None = None) -> Column:
+        return Column(name, kind or self.kinds[name], self.styles.get(name, ""))
+
+    def values(self, name: str, kind: Kind | None = None) -> pd.Series:
+        return self.unfitted(name, kind).values(self.table[name], self.settings.missing)
+
+    def split(self, target: pd.Series) -> tuple[Codes, Codes]:
+        """Each row's split and unit."""
+        settings = self.settings
+        if not (key := settings.group or settings.time or settings.split):
+            return splitting.stratified(target, settings)
+        name = self._found[key]
+        if settings.time and self.kinds[name] not in ("number", "date"):
+            raise UserError(
+                f"{self.table.path}: {name} (convert.time) must be a date or a number; say which "
+                "in convert.types"
+            )
+        values = self.values(name, None if settings.time else "category")
+        unusable = ~values.isin(SPLIT_NAMES) if settings.split else values.isna() | values.eq("")
+        if unusable.any():
+            row, needed = unusable.idxmax(), "train, valid or test" if settings.split else "a value"
+            raise UserError(
+                f"{self.table.where(row)}: {name} is {self.table[name][row]!r}, and the split "
+                f"needs {needed}"
+            )
+        if settings.split:
+            return splitting.as_named(values, target, settings)
+        return (splitting.by_time if settings.time else splitting.by_group)(values, settings)

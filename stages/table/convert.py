@@ -1,0 +1,106 @@
+"""Type the columns, split the rows, and store them as the numbers that the model takes."""
+
+import hashlib
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stages import params
+from stages.console import UserError, counted, progress, run, say
+from stages.engine.splits import SPLITS
+from stages.formats.atomic import atomic_folder
+from stages.formats.tables import save_table
+from stages.table.columns import Columns, wanted_columns
+from stages.table.encoding import Column, encode, fitted
+from stages.table.paths import ROWS
+from stages.table.rows import write_manifest, write_rows
+from stages.table.source import Convert
+from stages.table.splitting import TEST, TRAIN, undersampled
+from stages.table.table import Table, open_table
+from stages.table.target import fit_target
+
+UNUSED = len(SPLITS)  # the split of a row that undersampling leaves out
+
+
+def fit_features(columns: Columns, train: NDArray[np.bool_]) -> list[Column]:
+    """Prints the type of every column."""
+    features, lines, kinds = [], [], columns.kinds
+    width = min(max(map(len, kinds)), 40)
+    for name in progress(columns.table.columns, "columns", len(kinds), "column"):
+        kind, remarks = kinds[name], [columns.reasons[name]]
+        if name == columns.target:
+            remarks.insert(0, f"the target, to {'regress' if kind == 'number' else 'classify'}")
+        elif kind != "ignored":
+            values = columns.values(name)
+            if column := fitted(
+                columns.unfitted(name), values[train], columns.settings.max_categories
+            ):
+                features.append(column)
+                gaps = int((values.isna() | values.eq("")).sum())
+                remarks.append(
+                    counted(len(column.categories), "value") if column.categories else ""
+                )
+                remarks.append(f"{gaps:,} missing" if gaps else "")
+            else:
+                kind, remarks = "ignored", ["the same in all of train"]
+        lines.append(f"  {name:{width}}  {kind:8}  {'; '.join(filter(None, remarks))}")
+    say("\n".join(line.rstrip() for line in lines))
+    if not features:
+        raise UserError(f"{columns.table.path}: no column is left to learn from; see convert.types")
+    return features
+
+
+def convert(table: Table, settings: Convert, folder: Path) -> list[int]:
+    """Returns the size of each split."""
+    columns = Columns(table, settings)
+    cells, values = table[columns.target], columns.values(columns.target)
+    splits, units = columns.split(values)
+    for empty in set(range(len(SPLITS))) - set(splits.tolist()):
+        raise UserError(f"{table.path}: of {counted(len(table), 'row')}, {SPLITS[empty]} gets none")
+    train = splits == TRAIN
+    features = fit_features(columns, train)
+    target, answers = fit_target(table.path, cells, values, train)
+    if settings.balance:
+        if "classes" not in target:
+            raise UserError(
+                f"params.yaml: convert.balance needs classes, and {cells.name} is a number"
+            )
+        kept = undersampled(answers[train], settings.balance, settings.seed)
+        splits[train] = np.where(kept, TRAIN, UNUSED)
+
+    sizes = np.bincount(splits)[:UNUSED].tolist()
+    inputs = (encode(chunk, features, settings.missing) for chunk in table.chunks())
+    write_rows(folder, inputs, splits, answers, units)
+    # Of the test's rows and answers alone, so that a report can judge a change of features.
+    tested = np.flatnonzero(splits == TEST)
+    fingerprint = hashlib.sha256(repr([tested.tolist(), values.iloc[tested].tolist()]).encode())
+    write_manifest(
+        folder,
+        target=target,
+        columns=list(map(asdict, features)),
+        missing=settings.missing,
+        numbers=sum(column.numbers for column in features),
+        categories=[len(column.categories) for column in features if column.categories],
+        fingerprint=fingerprint.hexdigest(),
+    )
+    names = np.array([*SPLITS, "unused"], object)[splits]
+    save_table(folder / "splits.csv", [table.place, "split"], zip(cells.index, names, strict=True))
+    return sizes
+
+
+def main() -> None:
+    settings = params.load("convert", Convert)
+    source = Path(settings.source)
+    with (
+        open_table(source, wanted_columns(settings), settings.sheet) as table,
+        atomic_folder(ROWS) as folder,
+    ):
+        sizes = convert(table, settings, folder)
+    shown = ", ".join(f"{size:,} {split}" for split, size in zip(SPLITS, sizes, strict=True))
+    say(f"convert: {shown} rows → {ROWS}")
+
+
+if __name__ == "__main__":
+    run(main)

@@ -1,0 +1,69 @@
+"""The model on the test rows, beside the constant baseline."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from stages.engine.sample_evaluation import SampleEvaluation
+from stages.engine.scores import Counts
+from stages.formats.pictures import save_figure
+from stages.table.network import ResidualMLP
+
+if TYPE_CHECKING:
+    from stages.table.task import Tables
+
+BATCH = 4096
+MOST_CLASSES = 20  # in the picture
+
+
+class TableEvaluation(SampleEvaluation):
+    def __init__(self, task: "Tables", model: ResidualMLP) -> None:
+        self.rows, self.target = task.dataset("test"), task.facts["target"]
+        places = np.array_split(np.arange(len(self.rows)), len(self.rows) // BATCH + 1)
+        unit_of = np.concatenate([self.rows.read(it.tolist())[:, -1].astype(int) for it in places])
+        units = {f"part_{n:02}": np.flatnonzero(unit_of == n).tolist() for n in np.unique(unit_of)}
+        own, baseline = task.scoring.metrics(""), task.scoring.metrics("baseline_")
+        metrics = own | {f"baseline.{name}": it for name, it in baseline.items()}
+        super().__init__(task, model, metrics, units, BATCH)
+        self.headline = [*own, f"baseline.{next(iter(own))}"]
+        self.fingerprint = task.facts["fingerprint"]
+
+    def draw(self, totals: Counts, folder: Path) -> None:
+        figure = Figure(figsize=(6, 5.5), layout="constrained")
+        axes, classified = figure.subplots(), "classes" in self.target
+        if classified:
+            self._confusion(axes, totals["confusion"])
+        else:
+            self._scatter(axes)
+        axes.set_title(f"{self.target['name']} in the test rows", parse_math=False)
+        save_figure(figure, folder / ("confusion.png" if classified else "predictions.png"))
+
+    def _confusion(self, axes: Axes, counts: NDArray[np.int64]) -> None:
+        shown = np.sort(np.argsort(-counts.sum(axis=1), kind="stable")[:MOST_CLASSES])
+        shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+        axes.imshow(shares[np.ix_(shown, shown)], cmap="Blues", vmin=0, vmax=1)
+        for (row, column), count in np.ndenumerate(counts[np.ix_(shown, shown)]):
+            colour = "white" if shares[shown[row], shown[column]] > 0.6 else "black"
+            size = min(12, 120 / len(shown))
+            axes.text(column, row, f"{count or ''}", ha="center", va="center", c=colour, size=size)
+        names = [self.target["classes"][code][:24] for code in shown]
+        slant = 90 if max(map(len, names)) * len(names) > 50 else 0
+        axes.set_xticks(range(len(names)), names, rotation=slant, parse_math=False)
+        axes.set_yticks(range(len(names)), names, parse_math=False)
+        some = f" (the {len(shown)} most frequent of {len(counts)})" * (len(shown) < len(counts))
+        axes.set(xlabel="predicted", ylabel=f"true{some}")
+
+    def _scatter(self, axes: Axes) -> None:
+        inputs, answers = self.rows.batch(range(0, len(self.rows), len(self.rows) // BATCH + 1))
+        outputs = self.model(inputs.to(next(self.model.parameters()).device))[:, 0].cpu()
+        true, said = (
+            it.double() * self.target["scale"] + self.target["mean"] for it in (answers, outputs)
+        )
+        axes.scatter(true, said, 18 if len(true) < 500 else 5, alpha=0.5, lw=0)
+        axes.axline((self.target["mean"],) * 2, slope=1, color="0.5", lw=1)
+        axes.set(xlabel="true", ylabel="predicted")
+        axes.grid(alpha=0.3)
