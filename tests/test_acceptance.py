@@ -157,7 +157,5 @@ def test_the_table_model_keeps_up_with_scikit_learn(tmp_path, name):
         )
         scores.append([project.json("metrics/eval.json")[metric], *rivals])
     ours, *theirs = np.mean(scores, axis=0)
-    print(
-        f"\n{name}: {metric} {ours:.4f}; linear and trees {np.round(theirs, 4)}; {max(seconds):.0f} s"
-    )
+    print(f"\n{name}: {ours:.4f}; linear and trees {np.round(theirs, 4)}; {max(seconds):.0f} s")
     assert ours >= max(theirs) - 0.02

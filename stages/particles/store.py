@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from stages.particles.trajectory import Trajectory
 
 FORMAT = Format("stagewise.trajectories", 1)
 KEPT_OPEN = 128
+INDEX_BYTES = 2**18  # of HDF5's cache of where things are, which takes ten times that in memory
 
 
 class Store:
@@ -42,15 +42,26 @@ class Store:
 
 
 class _Opened:
-    """One process's handle. Opening a trajectory costs more than reading a few of its frames."""
+    """One process's handle, whose memory does not grow with the file."""
 
     def __init__(self, path: Path) -> None:
-        self.process = os.getpid()
+        self.process, self.kept = os.getpid(), dict[str, Trajectory]()
         self.file = h5py.File(path, rdcc_nbytes=0)  # or each open trajectory would cache megabytes
-        self.trajectory = lru_cache(KEPT_OPEN)(partial(_trajectory, self.file))
+        index = self.file.id.get_mdc_config()
+        index.min_size = index.initial_size = index.max_size = INDEX_BYTES
+        index.set_initial_size = True
+        self.file.id.set_mdc_config(index)
 
+    def trajectory(self, name: str) -> Trajectory:
+        """Opening one costs more than reading a few of its frames, so the first few stay open.
 
-def _trajectory(file: h5py.File, name: str) -> Trajectory:
-    group = file[name]
-    material = group["material_property"][()] if group.attrs["has_material"] else None
-    return Trajectory(name, group["positions"], group["particle_type"][()], material)
+        Replacing them would gain nothing, as they are read in no order, and would fragment memory.
+        """
+        if name in self.kept:
+            return self.kept[name]
+        group = self.file[name]
+        material = group["material_property"][()] if group.attrs["has_material"] else None
+        opened = Trajectory(name, group["positions"], group["particle_type"][()], material)
+        if len(self.kept) < KEPT_OPEN:
+            self.kept[name] = opened
+        return opened

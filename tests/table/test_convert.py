@@ -154,7 +154,7 @@ def test_a_column_can_name_the_split(converted):
     splits = converted(named, split="part").splits
     assert ((splits == "test") == (named.part == "TEST")).all()
     assert (splits == "valid").sum() == pytest.approx(0.15 * 134, abs=1)
-    with pytest.raises(UserError, match="line 2: plan is .* needs train, valid or test"):
+    with pytest.raises(UserError, match=r"line 2: plan is .* needs train, valid or test"):
         converted(PEOPLE, split="plan")
 
 
