@@ -52,6 +52,11 @@ def listed(names: Iterable[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + more
 
 
+def in_natural_order(name: str) -> tuple[str, str]:
+    """A key that sorts `run_2` before `run_10`."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), name), name
+
+
 def refuse_flags(names: Iterable[str], given: str) -> None:
     for name in sorted(names):
         raise UserError(f"--{name.replace('_', '-')} does not apply to {given}")

@@ -105,6 +105,8 @@ def save_table(path: Path | None, columns: Sequence[str], rows: Iterable[Sequenc
     """
     with ExitStack() as stack:
         stream: IO[str] = sys.stdout
+        if not path and isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8")
         if path:
             draft = stack.enter_context(atomic_file(path))
             stream = stack.enter_context(draft.open("w", encoding="utf-8", newline=""))

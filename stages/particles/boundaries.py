@@ -12,12 +12,13 @@ from stages.particles.space import Box
 from stages.particles.trajectory import AXES, Array, Trajectory
 
 MARGIN = 0.05  # of the box: solvers let particles sink a little into a wall
+FAR = 0.5  # of the box
 ABRUPT = 5  # a wrap is this many times as long as the step before it
 
 
 def find_box(train: Iterable[Trajectory], settings: Convert, metadata: Metadata) -> Box:
     """What the parameters leave open comes from metadata.json, and what that does, from train."""
-    lowest, highest, jumps = _survey(train)
+    lowest, highest, jumps, jolts = _survey(train)
     dim, spans = len(lowest), highest - lowest
     bounds = _given(settings.bounds, "bounds", dim)
     if bounds is None:
@@ -30,12 +31,13 @@ def find_box(train: Iterable[Trajectory], settings: Convert, metadata: Metadata)
 
     stated = _given(settings.periodic, "periodic", dim)
     if stated is None:
-        stated = metadata.numbers("periodic_boundary_conditions", dim)
+        stated = metadata.periodic(dim)
     periodic = wraps if stated is None else stated.astype(bool)
     if stated is None:
         for axis in np.flatnonzero(wraps):
             note(f"particles jump across the box in {AXES[axis]}, so it is taken as periodic")
-    for axis in np.flatnonzero((jumps > spans / 2) & ~(periodic & wraps)):
+    fits = wraps & ((bounds is None) | (abs(jumps - sizes) <= 2 * jolts + 1e-5 * sizes))
+    for axis in np.flatnonzero((jumps > spans / 2) & ~(periodic & fits)):
         warn(
             f"particles jump by {jumps[axis]:.3g} in {AXES[axis]}, which is no period of the box; "
             "check convert.periodic and convert.bounds"
@@ -60,15 +62,32 @@ def _given(values: list[Any] | None, key: str, dim: int) -> Array | None:
     return None if values is None else np.array(values, float)
 
 
-def _survey(train: Iterable[Trajectory]) -> tuple[Array, Array, Array]:
-    """By axis: the lowest and highest position, and the longest abrupt jump or else 0."""
+def check_inside(where: object, trajectories: Iterable[Trajectory], box: Box) -> None:
+    """Warns of the first that cannot belong in train's box."""
+    size = (box.upper - box.lower).max()
+    for it in trajectories:
+        frames = it.frames(0, len(it.positions))
+        if (box.to_walls(frames.reshape(-1, frames.shape[2])) < -FAR * size).any():
+            cause = "lie far outside"
+        elif (abs(box.velocities(frames)) > size / 2).any():
+            cause = "jump across"
+        else:
+            continue
+        warn(f"{where}: in {it.name}, particles {cause} the box; check its units and the bounds")
+        return
+
+
+def _survey(train: Iterable[Trajectory]) -> tuple[Array, Array, Array, Array]:
+    """By axis: the lowest and highest position, the longest abrupt jump or else 0, and the largest
+    acceleration that is far smaller than that, which is how well it tells a period."""
     found = []
     for trajectory in train:
         frames = trajectory.frames(0, len(trajectory.positions))
         steps = np.diff(frames, axis=0)
         changes = abs(np.diff(steps, axis=0))  # at a wrap, the period
         abrupt = abs(steps[1:]) > ABRUPT * abs(steps[:-1])
-        jumps = np.where(abrupt, changes, 0).max(axis=(0, 1), initial=0)
-        found.append((frames.min(axis=(0, 1)), frames.max(axis=(0, 1)), jumps))
-    lowest, highest, jumps = zip(*found, strict=True)
-    return np.min(lowest, axis=0), np.max(highest, axis=0), np.max(jumps, axis=0)
+        jumps = changes.max(axis=(0, 1), where=abrupt, initial=0)
+        jolts = changes.max(axis=(0, 1), where=changes < jumps / 2, initial=0)
+        found.append((frames.min(axis=(0, 1)), frames.max(axis=(0, 1)), jumps, jolts))
+    lowest, highest, jumps, jolts = np.swapaxes(found, 0, 1)
+    return lowest.min(axis=0), highest.max(axis=0), jumps.max(axis=0), jolts.max(axis=0)

@@ -9,9 +9,11 @@ from stages.console import UserError, counted, listed, progress_bar, run, say, w
 from stages.engine.splits import SPLITS, Split
 from stages.formats.atomic import atomic_folder
 from stages.formats.hdf5 import create_hdf5
+from stages.particles.boundaries import check_inside
 from stages.particles.describe import describe
 from stages.particles.metadata import Metadata
 from stages.particles.paths import METADATA, TRAJECTORIES, store_of
+from stages.particles.scene import Scene
 from stages.particles.source import Convert, source_files, split_trajectories
 from stages.particles.store import FORMAT, Store
 from stages.particles.trajectory import Trajectory
@@ -39,15 +41,18 @@ def _kind(it: Trajectory) -> str:
     return f"{it.positions.shape[2]}-D {material} a material property"
 
 
-def check_held_out(stores: Mapping[Split, Store], known_types: list[int]) -> None:
+def check_held_out(stores: Mapping[Split, Store], scene: Scene) -> None:
     seen = dict.fromkeys(stores["train"].digests.values(), "train")
     for split in SPLITS[1:]:
         digests = stores[split].digests
         if again := [name for name, digest in digests.items() if digest in seen]:
             other = seen[digests[again[0]]]
             warn(f"{split} repeats {listed(again)} from {other}, so its scores will flatter")
+        check_inside(split, stores[split], scene.box)
         seen |= dict.fromkeys(digests.values(), split)
-        if new := {n for it in stores[split] for n in it.types.tolist()} - set(known_types):
+        if new := {n for it in stores[split] for n in it.types.tolist()} - set(
+            scene.particle_types
+        ):
             warn(f"{split} has particles of type {listed(map(str, sorted(new)))}, and train none")
 
 
@@ -62,7 +67,7 @@ def main() -> None:
         scene = describe(stores["train"], settings, metadata)
         whole = [split for split in files if split != "train" or len(files) == len(SPLITS)]
         metadata.check_sizes(scene.dim, {it: [*stores[it].steps.values()] for it in sorted(whole)})
-        check_held_out(stores, scene.particle_types)
+        check_held_out(stores, scene)
         scene.save(folder / METADATA)
     sizes = ", ".join(f"{len(store.steps):,} {split}" for split, store in stores.items())
     prescribed = sorted(set(scene.particle_types) & set(scene.prescribed_types))

@@ -19,9 +19,11 @@ USUAL_NEIGHBOURS = 1, 100
 
 
 def describe(train: Store, settings: Convert, metadata: Metadata) -> Scene:
+    if max(train.steps.values()) < 3:
+        raise UserError(f"{settings.source}: no trajectory of train has the 3 frames of one step")
     box, prescribed = find_box(train, settings, metadata), settings.prescribed
     if prescribed is None:
-        prescribed = [1, 2] if metadata.is_lagrangebench else [3]
+        prescribed = [-1, 1, 2] if metadata.is_lagrangebench else [3]
 
     free, every, material, steady = Motion(), Motion(), Moments(), list[Array]()
     types, materials = set[int](), set[float]()

@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from PIL import Image
 
@@ -16,7 +18,8 @@ from stages.particles.trajectory import AXES, Array, Trajectory
 
 MOST_FRAMES = 50
 MILLISECONDS_A_FRAME = 80
-COLOURS = 32  # which keeps a GIF small enough for git
+MARGIN = 0.015  # of the box, so that the frame hides no particle on a wall
+COLOURS = 96  # which keeps a GIF small enough for git
 
 
 def draw_errors(curves: Mapping[str, Array], path: Path) -> None:
@@ -73,15 +76,20 @@ def _panel(axes: Any, title: str, true: Trajectory, scene: Scene) -> Any:
     """Particles are coloured by their height at the start, and black if they are prescribed."""
     up = int(np.abs(scene.gravity).argmax()) if any(scene.gravity) else scene.dim - 1
     start, free = true.frame(0), scene.free(true.types)
-    heights = np.ma.masked_array(start[:, up], ~free)
-    size = np.clip(1500 / len(start), 0.5, 40)
-    dots = axes.scatter(*start.T, s=size, c=heights, linewidths=0, plotnonfinite=True)
-    dots.set_cmap(dots.get_cmap().with_extremes(bad="black"))
-    limits = {f"{axis}lim": bounds for axis, bounds in zip(AXES, scene.bounds, strict=False)}
-    axes.set(title=title, **limits, **{f"{axis}label": axis for axis in AXES[: scene.dim]})
+    colours = colormaps["viridis"](Normalize()(start[:, up]))
+    colours[~free] = 0, 0, 0, 1
+    size = np.clip(1500 / len(start), 1.5, 40)
+    dots = axes.scatter(*start.T, s=size, c=colours, linewidths=0)
+    lower, upper = scene.box.lower, scene.box.upper
+    margin = MARGIN * (upper - lower).max()
+    for axis, low, high in zip(AXES, lower - margin, upper + margin, strict=False):
+        axes.set(**{f"{axis}lim": (low, high), f"{axis}label": axis})
+    axes.set_title(title)
     if scene.dim == 3:
         axes.view_init(vertical_axis=AXES[up])
-        axes.set_box_aspect(scene.box.upper - scene.box.lower, zoom=0.85)
+        axes.set_box_aspect(upper - lower, zoom=0.85)
+        axes.locator_params(nbins=2)
+        axes.tick_params(labelsize=7, pad=0)
     else:
         axes.set_aspect("equal")
     return dots

@@ -31,6 +31,12 @@ class Metadata:
             for parts in ((rollout, top, train), (train, top, rollout))
         )
 
+    def periodic(self, dim: int) -> Array | None:
+        key = "periodic_boundary_conditions"
+        if isinstance(self.values.get(key), list):
+            del self.values[key][dim:]  # LagrangeBench lists three axes in 2-D too
+        return self.numbers(key, dim)
+
     @property
     def is_lagrangebench(self) -> bool:
         return "sequence_length_train" in self.values

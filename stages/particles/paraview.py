@@ -34,4 +34,4 @@ def write_series(path: Path, trajectories: Iterable[Trajectory]) -> None:
                 place = {"timestep": str(step), "part": str(part), "file": f"{folder.name}/{name}"}
                 ElementTree.SubElement(listing, "DataSet", place)
     ElementTree.indent(root)
-    write_text(path.with_suffix(".pvd"), ElementTree.tostring(root, "unicode") + "\n")
+    write_text(path, ElementTree.tostring(root, "unicode") + "\n")

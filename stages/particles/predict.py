@@ -22,7 +22,7 @@ from stages.particles.writing import write_hdf5, write_npz
 WRITERS = {
     ".npz": write_npz,
     **dict.fromkeys(hdf5.SUFFIXES, write_hdf5),
-    **dict.fromkeys((".pvd", ".vtu"), write_series),
+    ".pvd": write_series,
 }
 FORMATS = ".npz, .h5, .gif, or .pvd for ParaView"
 
@@ -30,6 +30,8 @@ FORMATS = ".npz, .h5, .gif, or .pvd for ParaView"
 def predict(model: Simulator, features: Features, request: Request) -> None:
     request.accept("particles", "plot", "steps", "trajectory")
     out, given = request.out, features.history + 1
+    if out and out.suffix.lower() == ".vtu":  # a series of them is opened by its list
+        out = out.with_suffix(".pvd")
     suffix = out.suffix.lower() if out else None
     if not out and not request.plot:
         raise UserError(f"a rollout needs --out FILE ({FORMATS}), or --plot DIR")

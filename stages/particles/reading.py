@@ -1,6 +1,5 @@
 """The trajectories in a file of GNS or LagrangeBench, each read when it is asked for."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -9,7 +8,7 @@ from typing import Any
 
 import h5py
 
-from stages.console import UserError, listed
+from stages.console import UserError, in_natural_order, listed
 from stages.formats import hdf5
 from stages.formats.npz import StoredArray, open_npz
 from stages.particles.store import FORMAT
@@ -27,7 +26,7 @@ def read_trajectories(path: Path, only: str | None = None) -> Iterator[Trajector
     with _opened(path) as loaders:
         if not loaders:
             raise UserError(f"{path}: holds no trajectories")
-        names = sorted(loaders, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))
+        names = sorted(loaders, key=in_natural_order)
         if only is not None and only not in names:
             raise UserError(f"{path}: has no trajectory {only!r}, only {listed(names)}")
         stored_names = {name: name.replace("/", "_").lstrip(".") or "_" for name in names}

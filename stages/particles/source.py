@@ -13,7 +13,6 @@ from stages.engine.splits import (
     SPLIT_NAMES,
     SPLITS,
     Split,
-    fewest_steps,
     split_in_time,
     split_units,
 )
@@ -22,6 +21,7 @@ from stages.particles.reading import SUFFIXES, read_trajectories
 from stages.particles.trajectory import Trajectory
 
 GAP = 10  # steps left out between blocks of time
+SHORTEST = 12  # such block
 
 
 class Convert(params.Section):
@@ -45,7 +45,7 @@ class Convert(params.Section):
     )
     prescribed: list[int] | None = Field(
         None,
-        description="Types whose motion is given; null is [3], or for LagrangeBench [1, 2].",
+        description="Types whose motion is given; null is [3], or for LagrangeBench [-1, 1, 2].",
     )
 
     @model_validator(mode="after")
@@ -101,12 +101,26 @@ def _divided(
     note(f"{path}: gives {' and '.join(missing)} too, by {'time' if by_time else 'trajectory'}")
     splits = {} if by_time else split_units(units, settings.valid, settings.test)
     for it in read_trajectories(path):
-        if not by_time:
+        if by_time:
+            yield from _blocks(path, it, settings, missing)
+        else:
             split = splits[digests[it.name]]
             yield split if split in missing else "train", it
-            continue
-        if (steps := len(it.positions)) < fewest_steps(GAP):
-            raise UserError(f"{path}: {it.name} has {steps} steps, too few to split in time")
-        for split, block in split_in_time(steps, settings.valid, settings.test, GAP).items():
-            name, frames = f"{it.name}_from_{block.start}", it.positions[block.start : block.stop]
-            yield split if split in missing else "train", replace(it, name=name, positions=frames)
+
+
+def _blocks(
+    path: Path, it: Trajectory, settings: Convert, missing: list[Split]
+) -> Iterator[tuple[Split, Trajectory]]:
+    if (used := len(it.positions) - 2 * GAP) < len(SPLITS) * SHORTEST:
+        raise UserError(
+            f"{path}: {it.name} has {len(it.positions)} steps, too few to split in time"
+        )
+    valid, last = (
+        max(getattr(settings, split), SHORTEST / used) for split in ("valid", missing[-1])
+    )
+    blocks = split_in_time(len(it.positions), valid, last, GAP)
+    if len(missing) == 1:
+        blocks = {"train": range(blocks["valid"].stop), missing[0]: blocks["test"]}
+    for split, block in blocks.items():
+        name, frames = f"{it.name}_from_{block.start}", it.positions[block.start : block.stop]
+        yield split, replace(it, name=name, positions=frames)

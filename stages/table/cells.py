@@ -1,5 +1,6 @@
 """Text cells as numbers, dates or categories. What cannot be read becomes NaN."""
 
+import re
 from collections.abc import Collection
 
 import numpy as np
@@ -9,13 +10,16 @@ from stages.table.source import Kind
 
 # As a category, `none` or `-` can mean something.
 NO_VALUE = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?")
-NO_NUMBER = ("none", "missing", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "#div/0!", "#value!")
+NO_NUMBER = (
+    *("none", "missing", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "#div/0!", "#value!"),
+    *("#num!", "#ref!", "inf", "-inf", "infinity", "-infinity"),
+)
 STYLES = {"number": ("point", "comma"), "date": ("day_first", "month_first")}
 
 SPACERS = (
     "[ '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{THIN SPACE}\N{NARROW NO-BREAK SPACE}]"
 )
-CURRENCY = f"{SPACERS}?[$€£¥₹]{SPACERS}?"
+CURRENCY = "[$€£¥₹]"
 DIGITS = r"[-+]?(\d+|[1-9]\d{{0,2}}({group}\d{{2,3}})*{group}\d{{3}})?({mark}\d*)?([eE][-+]?\d+)?"
 SHORT_DATE = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d)\b"
 MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -25,8 +29,10 @@ YEAR_FIRST = r"\d{4}[-/.]\d\d?([-/.]\d\d?([T ].*)?)?"
 
 def present(cells: pd.Series, kind: Kind, also_missing: Collection[str]) -> pd.Series:
     """Those that are not missing."""
-    marks = [*NO_VALUE, *(NO_NUMBER if kind in STYLES else ()), *map(str.lower, also_missing)]
-    return cells[~cells.str.lower().isin(marks)]
+    absent = cells.str.lower().isin([*NO_VALUE, *(NO_NUMBER if kind in STYLES else ())])
+    if also_missing:
+        absent |= labels(cells).isin(labels(pd.Series(list(also_missing), dtype="str")))
+    return cells[~absent]
 
 
 def parse(cells: pd.Series, kind: Kind, style: str) -> pd.Series:
@@ -35,10 +41,10 @@ def parse(cells: pd.Series, kind: Kind, style: str) -> pd.Series:
 
 
 def labels(cells: pd.Series) -> pd.Series:
-    """Categories in one spelling: `New  York` is `new york`, and `2.0` is `2`."""
+    """Categories in one spelling: `New  York` is `new york`, `2.0` is `2`, and `Yes.` is `yes`."""
     codes, distinct = cells.factorize()
-    plain = distinct.str.normalize("NFC").str.casefold().str.split().str.join(" ")
-    plain = plain.astype("str").str.replace(r"^(-?\d+)[.,]00?$", r"\1", regex=True)
+    plain = distinct.str.normalize("NFKC").str.casefold().str.split().str.join(" ")
+    plain = plain.astype("str").str.replace(r"^(-?\d+)[.,]00?$|(\w)\.$", r"\1\2", regex=True)
     return pd.Series(plain[codes], cells.index, name=cells.name)
 
 
@@ -50,7 +56,9 @@ def _numbers(cells: pd.Series, style: str) -> pd.Series:
         except ValueError:
             pass
     text = cells.str.replace("[\N{MINUS SIGN}\N{EN DASH}]", "-", regex=True)
-    text = text.str.replace(CURRENCY, "", regex=True)
+    for priced in text[text.str.contains(CURRENCY)].iloc[:1]:  # another currency stays unread
+        sign = re.findall(CURRENCY, priced)[0]
+        text = text.str.replace(f"{SPACERS}?[{sign}]{SPACERS}?", "", regex=True)
     text = text.str.replace(r"^\((.+)\)$|^([\d.,]+)-$", r"-\1\2", regex=True)  # as accountants do
     percent = text.str.endswith("%")
     text = text.str.replace(f"{SPACERS}?%$", "", regex=True)
@@ -73,6 +81,8 @@ def _days(cells: pd.Series, style: str) -> pd.Series:
     )
     for years, century in (("[7-9]", "19"), ("[0-6]", "20")):
         text = text.mask(text.str.match(years + r"\d-\d\d?-\d"), century + text)
+        short_year = rf"^(\d\d?[- ][A-Za-z]+[- ])({years}\d)( |$)"
+        text = text.str.replace(short_year, rf"\g<1>{century}\2\3", regex=True)
     ordered = text.str.fullmatch(YEAR_FIRST)
     times = pd.to_datetime(text.where(ordered), format="ISO8601", errors="coerce", utc=True)
     days = (times - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)

@@ -13,6 +13,21 @@ from stages.table.splitting import Codes
 from stages.table.styles import settle_styles
 from stages.table.table import Table, find_column
 
+TOTALS = r"(?i)(grand |sub ?)?(totals?|sum|summe|gesamt|mean|average)\b"
+LAST_ROWS = 5
+FIRST_COLUMNS = 3
+
+
+def _drop_totals(table: Table) -> None:
+    """A spreadsheet's last rows may sum up the others."""
+    for name in table.columns[:FIRST_COLUMNS] if table.place != "record" else ():
+        cells = table[name]
+        totals = cells.str.match(TOTALS)
+        if totals.any() and not totals.iloc[:-LAST_ROWS].any() and len(cells) > 2 * LAST_ROWS:
+            for row, label in cells[totals].items():
+                note(f"{table.where(row)}: passed over, as {label!r} sums up other rows")
+            table.drop(totals)
+
 
 def wanted_columns(settings: Convert) -> dict[str, str]:
     """Each that a parameter names, with that parameter."""
@@ -25,7 +40,7 @@ def wanted_columns(settings: Convert) -> dict[str, str]:
 
 
 class Columns:
-    """Rows without a target are dropped from the table."""
+    """Totals and rows without a target are dropped from the table."""
 
     def __init__(self, table: Table, settings: Convert) -> None:
         self.table, self.settings, missing = table, settings, settings.missing
@@ -33,6 +48,7 @@ class Columns:
             name: find_column(table.path, table.columns, name, key)
             for name, key in wanted_columns(settings).items()
         }
+        _drop_totals(table)
         self.target = self._found[settings.target]
         given = {self._found[name]: kind for name, kind in settings.types.items()}
         self.kinds: dict[str, Kind] = {}
@@ -49,7 +65,7 @@ class Columns:
                 self._drop_unlabelled(kind, reason)
         stated = {"number": settings.decimal, "date": settings.dates}
         stated = {kind: style for kind, style in stated.items() if style != "auto"}
-        self.styles = settle_styles(table, self.kinds, missing, stated, {})
+        self.styles = settle_styles(table, self.kinds, missing, stated)
 
     def _drop_unlabelled(self, kind: Kind, reason: str) -> None:
         table, cells = self.table, self.table[self.target]

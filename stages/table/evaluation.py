@@ -50,7 +50,8 @@ class TableEvaluation(SampleEvaluation):
             colour = "white" if shares[shown[row], shown[column]] > 0.6 else "black"
             size = min(12, 120 / len(shown))
             axes.text(column, row, f"{count or ''}", ha="center", va="center", c=colour, size=size)
-        names = [self.target["classes"][code][:24] for code in shown]
+        names = [self.target["classes"][code] for code in shown]
+        names = [name if len(name) <= 28 else f"{name[:10]}…{name[-17:]}" for name in names]
         slant = 90 if max(map(len, names)) * len(names) > 50 else 0
         axes.set_xticks(range(len(names)), names, rotation=slant, parse_math=False)
         axes.set_yticks(range(len(names)), names, parse_math=False)

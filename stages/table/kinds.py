@@ -11,7 +11,8 @@ from stages.table.source import Kind
 
 GLANCE = 2000  # cells, from all through the column
 FEW = 20  # distinct values
-ID_NAME = re.compile(r"(?i:(^|[^a-z])(id|uuid|index)(_level_\d+__)?$|^unnamed)|[a-z]I[dD]$")
+ODD = 3  # distinct texts among numbers that still look like mistakes
+ID_NAME = re.compile(r"(?i:(^|[^a-z])(id|uuid)$|^_*index(_level_\d+__)?$|^unnamed)|[a-z]I[dD]$")
 
 
 def guess_kind(cells: pd.Series, missing: Collection[str], is_target: bool) -> tuple[Kind, str]:
@@ -24,7 +25,8 @@ def guess_kind(cells: pd.Series, missing: Collection[str], is_target: bool) -> t
     few = distinct <= min(FEW, len(filled) / 4)
     unique = distinct == len(filled) > 1 and not is_target
 
-    if _share(glance, "number") > (0.95 if few else 0.5):
+    odd = _unread(glance, "number")
+    if len(odd) < len(glance) * (0.05 if few else 0.5 if odd.nunique() <= ODD else 0.1):
         if not glance.str.fullmatch(r"[-+]?\d+([.,]00?)?").all():
             return "number", ""
         if is_target:
@@ -33,17 +35,16 @@ def guess_kind(cells: pd.Series, missing: Collection[str], is_target: bool) -> t
             return "ignored", "an id"
         if not named_id and not glance.str.match(r"0\d\d").any():
             return "number", ""
-    elif _share(glance, "date") > 0.5:
+    elif len(_unread(glance, "date")) < len(glance) * 0.1:
         return "date", ""
     if not is_target and (unique or labels(filled).nunique() > max(FEW, len(filled) / 2)):
         return "ignored", "an id, or free text"
     return "category", ""
 
 
-def _share(cells: pd.Series, kind: Kind) -> float:
-    """That can be read in some style."""
-    read = [parse(cells, kind, style).notna() for style in STYLES[kind]]
-    return float(np.any(read, axis=0).mean()) if len(cells) else 0.0
+def _unread(cells: pd.Series, kind: Kind) -> pd.Series:
+    """Those that no style reads."""
+    return cells[np.all([parse(cells, kind, style).isna() for style in STYLES[kind]], axis=0)]
 
 
 def _counts_up(whole: pd.Series) -> bool:

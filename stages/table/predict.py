@@ -58,10 +58,8 @@ def predict(model: ResidualMLP, facts: Mapping[str, Any], request: Request) -> N
 def _columns_of(table: Table, trained: list[Column], missing: list[str]) -> list[Column]:
     """As this table names them and writes their numbers and dates."""
     named = {find_column(table.path, table.columns, it.name, NEEDED_AS): it for it in trained}
-    kinds, fallbacks = (
-        {name: getattr(it, key) for name, it in named.items()} for key in ("kind", "style")
-    )
-    styles = settle_styles(table, kinds, missing, {}, fallbacks)
+    kinds = {name: it.kind for name, it in named.items()}
+    styles = settle_styles(table, kinds, missing, {}, {n: it.style for n, it in named.items()})
     return [replace(it, name=name, style=styles.get(name, "")) for name, it in named.items()]
 
 

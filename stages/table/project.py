@@ -16,7 +16,7 @@ DEFAULTS = {
     "train.batch_size": 128,
     "train.max_epochs": 60,
     "train.max_steps": 20_000,
-    "train.lr": 0.003,
+    "train.lr": 0.001,
     "train.early_stopping_patience": 20,
 }
 HEADLINE = ("accuracy", "macro_f1", "rmse", "r2", "loss")  # that `make experiments` shows

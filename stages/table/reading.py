@@ -45,14 +45,14 @@ def read_cells(path: Path, wanted: Collection[str], sheet: str | None = None) ->
     if suffix in (".parquet", ".pq"):
         return _parquet(path)
     if plain_name(path).suffix in (".jsonl", ".ndjson", ".json"):
-        return _records(path)
+        return _records(path, wanted)
     return _delimited(path, wanted)
 
 
 def _delimited(path: Path, wanted: Collection[str]) -> Cells:
     lines = delimited.text_lines(path)
     first = list(islice(lines, HEADER_WITHIN_LINES))
-    if not "".join(first).strip() or "\0" in "".join(first):
+    if not "".join(first).strip() or "\0" in first[0]:
         raise UserError(f"{path}: is empty, or is not text")
     tries = [
         (
@@ -107,8 +107,9 @@ def _parquet(path: Path) -> Cells:
     def chunks() -> Iterator[pd.DataFrame]:
         done = 0
         for batch in file.iter_batches(CHUNK_CELLS // max(len(names), 1) + 1):
-            frame = _text(batch.to_pandas(ignore_metadata=True, integer_object_nulls=True))
-            yield frame.set_axis(names, axis=1).set_axis(frame.index + done + 1)
+            plain = [pa.nulls(len(it)) if "binary" in str(it.type) else it for it in batch]
+            frame = _text(pa.table(plain, names).to_pandas(integer_object_nulls=True))
+            yield frame.set_axis(frame.index + done + 1)
             done += len(frame)
 
     def explained(items: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
@@ -126,11 +127,15 @@ def _parquet(path: Path) -> Cells:
     return Cells(names, explained(chunks()), "row")
 
 
-def _records(path: Path) -> Cells:
+def _records(path: Path, wanted: Collection[str]) -> Cells:
     def cell(value: object) -> str:
         return "" if value is None else value if isinstance(value, str) else json.dumps(value)
 
     keys = list(dict.fromkeys(chain.from_iterable(read_json(path, lambda it, _: [*it]))))
+    absent = [name for name in wanted if letters(name) not in map(letters, keys)]
+    if 0 < len(absent) < len(wanted):  # JSON may write a missing cell by leaving out its key
+        warn(f"{path}: no record has {listed(absent)}, which is taken as missing")
+        keys += absent
     rows = read_json(path, lambda record, _: [cell(record.get(key)) for key in keys])
     names = _names(path, keys)
     return Cells(names, _chunked(enumerate(rows, 1), names), "record")
@@ -149,14 +154,14 @@ def _below(
     place: str,
     separator: str | None = None,
 ) -> Cells:
-    """Without empty rows, remarks and the header's repeats."""
+    """Without blank lines, remarks and the header's repeats."""
     names, width = _names(path, header), len(header)
     named = max((n for n, cell in enumerate(header, 1) if cell.strip()), default=0)
 
     def data() -> Iterator[tuple[int, list[str]]]:
         remarks, short = [], []
         for number, cells in rows:
-            if not "".join(cells).strip() or cells == header:
+            if cells == header or (len(cells) < max(named, 2) and not "".join(cells).strip()):
                 continue
             if len(cells) < named and (cells[0].startswith("#") or len(cells) == 1):
                 remarks.append(str(number))

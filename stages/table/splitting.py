@@ -44,11 +44,16 @@ def by_group(groups: pd.Series, settings: Convert) -> tuple[Codes, Codes]:
 
 
 def by_time(times: pd.Series, settings: Convert) -> tuple[Codes, Codes]:
-    """Rows of one time stay together. The shares count the distinct times."""
+    """Rows of one time stay together."""
     codes, distinct = _distinct(times, settings)
-    blocks = split_in_time(len(distinct), settings.valid, settings.test, gap=0)
-    valid, test = blocks["valid"], blocks["test"]
-    return np.digitize(codes, [valid.start, test.start]), (codes - test.start) * UNITS // len(test)
+    blocks, ordered = (
+        split_in_time(len(codes), settings.valid, settings.test, gap=0),
+        np.sort(codes),
+    )
+    # The first time of each, which leaves at least one to the splits before it.
+    test = max(ordered[blocks["test"].start], 2)
+    valid = np.clip(ordered[blocks["valid"].start], 1, test - 1)
+    return np.digitize(codes, [valid, test]), (codes - test) * UNITS // (len(distinct) - test)
 
 
 def as_named(names: pd.Series, target: pd.Series, settings: Convert) -> tuple[Codes, Codes]:

@@ -4,12 +4,13 @@ from collections.abc import Collection, Mapping
 
 import pandas as pd
 
-from stages.console import UserError
+from stages.console import UserError, note
 from stages.table.cells import STYLES, parse, present
 from stages.table.source import Kind
 from stages.table.table import Table
 
 PARAMETERS = {"number": "convert.decimal", "date": "convert.dates"}
+REMEDY = "mend it, list it in convert.missing, or give the column another type in convert.types"
 
 
 def settle_styles(
@@ -17,45 +18,57 @@ def settle_styles(
     kinds: Mapping[str, Kind],
     missing: Collection[str],
     stated: Mapping[str, str],
-    fallbacks: Mapping[str, str],
+    trained: Mapping[str, str] | None = None,
 ) -> dict[str, str]:
     """For each column of numbers or dates, every cell of which must then be readable.
 
     A style that is `stated` for its kind holds. Otherwise the column's cells decide, then the other
-    columns, and then its fallback. If none of those does and it makes no difference, it is "".
+    columns, and then its style in training. If none does and it makes no difference, it is "".
     """
     styles: dict[str, str] = {}
     doubts, shown = {}, {kind: set[str]() for kind in STYLES}
+    remedy = "mend it, or leave it empty" if trained else REMEDY
     for name, kind in ((name, kind) for name, kind in kinds.items() if kind in STYLES):
         cells = present(table[name], kind, missing)
-        read = _readings(table, cells, kind, [stated[kind]] if kind in stated else STYLES[kind])
+        tried = [stated[kind]] if kind in stated else STYLES[kind]
+        read = _readings(table, cells, kind, tried, remedy)
         first, *second = read.values()
+        styles[name] = "" if second else min(read)
         if not second:
-            shown[kind].add(styles.setdefault(name, *read))
+            shown[kind].add(styles[name])
         elif (differ := first != second[0]).any():
             doubts[name] = differ.idxmax(), cells[differ.idxmax()]
-        else:
-            styles[name] = ""
-    for name, kind in kinds.items():
-        if kind in STYLES and not styles.get(name):
-            # Only in a text file does one program write all the numbers.
-            others = shown[kind] if table.separator or kind == "date" else set()
-            styles[name] = min(others) if len(others) == 1 else fallbacks.get(name, "")
-    for name, (row, cell) in doubts.items():
-        kind = kinds[name]
-        if "." in cell and (kind == "date" or table.separator != ";"):
-            typed = kind == "number" and not table.separator
-            styles[name] = STYLES[kind][0] if typed else styles[name] or STYLES[kind][0]
-        if not styles[name]:
-            raise UserError(
-                f"{table.where(row)}: {name} is {cell!r}, which can be read in two ways; set "
-                f"{PARAMETERS[kind]} to {' or '.join(STYLES[kind])}"
-            )
+    if not table.separator:  # only in a text file does one program write all the numbers
+        shown["number"].clear()
+    for name in (name for name, style in styles.items() if not style):
+        kind, before = kinds[name], (trained or {}).get(name, "")
+        if len(shown[kind]) == 1:
+            (styles[name],) = shown[kind]
+        elif name in doubts:
+            styles[name] = _by_custom(table, name, kind, *doubts[name], before, bool(trained))
     return styles
 
 
+def _by_custom(
+    table: Table, name: str, kind: Kind, row: object, cell: str, before: str, predicting: bool
+) -> str:
+    """For a column that reads in two ways, in a table that does not show which."""
+    doubt, usual = f"{table.where(row)}: {name} is {cell!r}", STYLES[kind][0]
+    dotted = "." in cell and (kind == "date" or table.separator != ";")
+    if dotted and (kind == "date" or table.separator in (",", None) or before in ("", usual)):
+        return usual
+    if before:
+        note(f"{doubt}, which is read as in training: {before.replace('_', ' ')}")
+        return before
+    remedy = f"set {PARAMETERS[kind]} to {' or '.join(STYLES[kind])}"
+    plain = "dates as 2024-02-01, and numbers with a point and no separated thousands"
+    raise UserError(
+        f"{doubt}, which can be read in two ways; {f'write {plain}' if predicting else remedy}"
+    )
+
+
 def _readings(
-    table: Table, cells: pd.Series, kind: Kind, styles: Collection[str]
+    table: Table, cells: pd.Series, kind: Kind, styles: Collection[str], remedy: str
 ) -> dict[str, pd.Series]:
     """In each style that reads every cell."""
     # A few cells rule most wrong styles out, at no cost.
@@ -63,9 +76,8 @@ def _readings(
     read = {style: parse(cells, kind, style) for style in likely}
     if whole := {style: values for style, values in read.items() if values.notna().all()}:
         return whole
-    unread = min((values.isna() for values in read.values()), key=pd.Series.sum)
+    row = min((values.isna() for values in read.values()), key=pd.Series.sum).idxmax()
     raise UserError(
-        f"{table.where(unread.idxmax())}: {cells.name} is {cells[unread.idxmax()]!r}, which is no "
-        f"{kind} like the others; mend it, list it in convert.missing, or give the column another "
-        "type in convert.types"
+        f"{table.where(row)}: {cells.name} is {cells[row]!r}, which is no {kind} like the others; "
+        f"{remedy}"
     )

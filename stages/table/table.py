@@ -10,12 +10,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as parquet
 
-from stages.console import UserError, listed, note
+from stages.console import UserError, listed
 from stages.formats.delimited import letters
 from stages.params import suggest
 from stages.table.reading import CHUNK_CELLS, Cells, read_cells
-
-TOTALS = r"(?i)(grand |sub ?)?(totals?|sum|summe|gesamt|mean|average):?"
 
 
 class Table:
@@ -75,21 +73,11 @@ def open_table(path: Path, wanted: dict[str, str], sheet: str | None = None) -> 
         places = []
         with parquet.ParquetWriter(copy, schema) as writer:
             for chunk in cells.chunks:
-                stripped = [pa.array(column.str.strip()) for _, column in chunk.items()]
+                stripped = [
+                    pa.array(column.str.strip().str.strip("\0")) for _, column in chunk.items()
+                ]
                 writer.write(pa.table(stripped, schema=schema))
                 places.append(chunk.index.to_numpy())
         if not places:
             raise UserError(f"{path}: has no rows below its header")
-        table = Table(path, cells, parquet.ParquetFile(copy), pd.Index(np.concatenate(places)))
-        if cells.place != "record":
-            _drop_totals(table)
-        yield table
-
-
-def _drop_totals(table: Table) -> None:
-    """A spreadsheet's last rows may sum up the others."""
-    first = table[table.columns[0]]
-    totals = first.str.fullmatch(TOTALS)
-    if 0 < totals.sum() <= min(3, len(first) / 4) and totals.iloc[-totals.sum() :].all():
-        note(f"{table.where(totals.idxmax())}: {first[totals.idxmax()]!r} is taken as no data")
-        table.drop(totals)
+        yield Table(path, cells, parquet.ParquetFile(copy), pd.Index(np.concatenate(places)))

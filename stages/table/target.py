@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from stages.console import UserError, counted, listed, warn
+from stages.console import UserError, counted, in_natural_order, listed, say, warn
 
 MOST_CLASSES = 1000
 
@@ -24,7 +24,8 @@ def fit_target(
         mean, scale = float(values[train].mean()), float(values[train].std(ddof=0))
         return {"name": name, "mean": mean, "scale": scale}, ((values - mean) / scale).to_numpy()
 
-    codes, keys = values.factorize(sort=True)
+    keys = sorted(values.unique(), key=in_natural_order)
+    codes = pd.Index(keys).get_indexer(values)
     if len(keys) > min(MOST_CLASSES, max(len(values) / 2, 2)):
         raise UserError(
             f"{where}: {name} has {counted(len(keys), 'different value')} in {len(values):,} rows, "
@@ -36,5 +37,7 @@ def fit_target(
     counts = np.bincount(codes[train], minlength=len(keys))
     if absent := [classes[code] for code in np.flatnonzero(counts == 0)]:
         warn(f"{where}: train has no row whose {name} is {listed(absent)}")
+    sizes = (f"{label} ({count:,})" for label, count in zip(classes, counts, strict=True))
+    say(f"convert: {len(classes):,} classes, with their rows in train: {listed(sizes, 12)}")
     shares = np.maximum(counts, 0.5) / np.maximum(counts, 0.5).sum()  # for a finite log loss
     return {"name": name, "classes": classes, "shares": shares.tolist()}, codes

@@ -137,7 +137,11 @@ def test_metadata_is_used_where_it_fits_and_doubted_where_not(source, converted,
     scene = converted()
     assert scene["gravity"] == pytest.approx(GRAVITY)
     true = {key: scene[key] for key in ("dim", "vel_mean", "vel_std", "sequence_length")}
-    true |= {"bounds": [[0, 1], [0, 1]], "default_connectivity_radius": 0.1}
+    true |= {
+        "periodic_boundary_conditions": [False] * 3,
+        "bounds": [[0, 1], [0, 1]],
+        "default_connectivity_radius": 0.1,
+    }
 
     def said(metadata):
         (source / "metadata.json").write_text(json.dumps(metadata))
@@ -182,8 +186,9 @@ def test_lennard_jones_is_measured_across_its_periodic_sides_with_or_without_met
     for key, order in (("vel_std", 1), ("acc_std", 2)):
         assert scene[key] == pytest.approx(np.diff(unwrapped, order, axis=0).std(axis=(0, 1)))
         assert guessed[key] == pytest.approx(scene[key], rel=0.05)
-    converted(periodic=[False] * 3)
-    assert "which is no period of the box" in capsys.readouterr().err
+    for wrong in ({"periodic": [False] * 3}, {"bounds": [[0, 5.1]] * 3}):
+        converted(**wrong)
+        assert "which is no period of the box" in capsys.readouterr().err
 
 
 def test_missing_splits_come_from_train_and_never_overlap(tmp_path, source, converted, capsys):
@@ -198,10 +203,13 @@ def test_missing_splits_come_from_train_and_never_overlap(tmp_path, source, conv
     assert (len(valid), len(test)) == (1, 2)
     save_hdf5(tmp_path / "one.h5", [thrown(0, steps=120)])
     assert stored(source=str(tmp_path / "one.h5")) == [
-        {"00000_from_0": 80},
-        {"00000_from_90": 10},
-        {"00000_from_110": 10},
+        {"00000_from_0": 76},
+        {"00000_from_86": 12},
+        {"00000_from_108": 12},
     ]
+    fill(source, train=[thrown(0, steps=120)], valid=None, test=[(100 * RUNS[1][0], 5, 1)])
+    assert stored()[:2] == [{"run_0_from_0": 98}, {"run_0_from_108": 12}]
+    assert "test: in run_0, particles lie far outside" in capsys.readouterr().err
     fill(source, test=RUNS[:1])
     converted()
     assert "test repeats run_0 from train" in capsys.readouterr().err

@@ -7,9 +7,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from stages.engine.precision import computing
 from stages.engine.sampling import Draw, loader
+from stages.particles.drawing import save_animation
 from stages.particles.graphs import Features, collate
 from stages.particles.network import Simulator, squared_error
 from stages.particles.rollout import falling, roll_out, simulated
@@ -123,6 +125,13 @@ def test_sixteen_bits_round_no_position_or_distance(model, dtype):
     with computing(dtype, torch.device("cpu")):
         model(graph).sum().backward()
     assert list(map(seen.get, watched)) == [*3 * [torch.float32], getattr(torch, dtype)]
+
+
+def test_a_rollout_in_three_dimensions_is_drawn_with_its_prescribed_particles(tmp_path):
+    true = replace(RUNS[0], positions=RUNS[0].positions[..., [0, 0, 1]])
+    scene = replace(SCENE, dim=3, bounds=[[0, 1]] * 3, periodic_boundary_conditions=[False] * 3)
+    save_animation(tmp_path / "a.gif", true, true.positions[6:9], range(6, 9), scene)
+    assert Image.open(tmp_path / "a.gif").n_frames == 3
 
 
 def test_the_baseline_falls_freely_until_the_floor():

@@ -39,7 +39,15 @@ def test_a_number_is_read_in_the_styles_that_fit_it(text, point, comma):
 def test_a_date_is_the_same_day_however_it_is_written(day):
     days = (day - date(1970, 1, 1)).days
     for style, forms in {
-        "day_first": ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%-d/%-m/%y", "%d %b %Y", "%B %-d, %Y"],
+        "day_first": [
+            "%Y-%m-%d",
+            "%Y/%m/%d",
+            "%d.%m.%Y",
+            "%-d/%-m/%y",
+            "%d %b %Y",
+            "%d-%b-%y",
+            "%B %-d, %Y",
+        ],
         "month_first": ["%m/%d/%Y", "%-m/%-d/%Y 12:00 AM", "%Y-%m-%dT02:00:00+02:00"],
     }.items():
         assert [one(day.strftime(form), "date", style) for form in forms] == len(forms) * [days]

@@ -20,8 +20,19 @@ def sheets(path):
 def untidy(path):
     frame = PEOPLE.assign(plan=" " + PEOPLE.plan.str.upper()).rename(columns={"target": " Target"})
     header, *lines = frame.to_csv(index=False, na_rep="N/A").splitlines()
-    total = "Total,,,,1,2,3"
-    lines = ["Customers, 2024", "", header, *lines[:9], ",,,,,,", "", *lines[9:], total, "By us"]
+    total = ",Total of all,,,1,2,3"
+    lines = [
+        "Customers, 2024",
+        "",
+        header,
+        *lines[:9],
+        ",,,,,,",
+        "",
+        *lines[9:],
+        total,
+        "Us,,,,,,",
+        "2024",
+    ]
     path.write_text("\r\n".join(lines), encoding="utf-8-sig")
 
 
@@ -60,16 +71,18 @@ def test_each_columns_type_is_printed_and_can_be_overridden(converted, capsys):
         rooms=np.resize(["1", "2", "3+"], 200),
         remark=[f"said {n}" for n in count],
         country="here",
+        ticket=[f"PC {n}" if n % 4 == 0 else str(7 * n) for n in count],
+        price_index=count * 17 % 151,
         blank="",
     )
 
     def types(**settings):
         converted(frame, **settings)
-        return dict(line.split()[:2] for line in capsys.readouterr().err.splitlines()[:-1])
+        return dict(line.split()[:2] for line in capsys.readouterr().err.splitlines()[:-2])
 
     expected = {
-        **dict.fromkeys(["id", "remark", "country", "blank"], "ignored"),
-        **dict.fromkeys(["age", "bill", "calls", "year"], "number"),
+        **dict.fromkeys(["id", "remark", "country", "blank", "ticket"], "ignored"),
+        **dict.fromkeys(["age", "bill", "calls", "year", "price_index"], "number"),
         **dict.fromkeys(["plan", "zip", "shop_id", "rooms", "target"], "category"),
         "joined": "date",
     }
@@ -126,6 +139,20 @@ def test_what_is_ambiguous_or_broken_is_named_with_its_remedy(converted, text, m
         converted(text)
     if remedy:
         assert "x" in converted(text, **remedy).columns
+
+
+def test_a_listed_mark_is_missing_however_it_is_written(converted):
+    assert converted(PEOPLE.fillna(-999.0), missing=[-999]).columns == converted(PEOPLE).columns
+
+
+def test_a_split_by_time_counts_rows_and_sorts_classes_as_numbers(converted):
+    frame = PEOPLE.assign(
+        day=np.minimum(np.arange(200), 100) // 50 * 50, target=np.arange(200) % 12
+    )
+    frame.loc[100:, "day"] = np.arange(100, 200)
+    done = converted(frame, time="day")
+    assert [len(rows) for rows in done.rows.values()] == [140, 30, 30]
+    assert done.manifest["target"]["classes"] == list(map(str, range(12)))
 
 
 def test_the_split_is_stratified_and_appended_rows_move_few_across(converted):
