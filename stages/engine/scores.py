@@ -35,7 +35,12 @@ class Formula:
     better: Literal["higher", "lower"]
 
 
-LOSS = Ratio({"loss_sum": 1}, {"loss_count": 1}, "lower")
+def mean_of(count: str, better: Literal["higher", "lower"]) -> Ratio:
+    """A sum over the same things that the loss counts."""
+    return Ratio({count: 1}, {"loss_count": 1}, better)
+
+
+LOSS = mean_of("loss_sum", "lower")
 
 
 class Evaluation(Protocol):

@@ -37,12 +37,8 @@ def split_at(draw: float, valid: float, test: float) -> Split:
     return "test" if draw < test else "valid" if draw < test + valid else "train"
 
 
-def fewest_steps(gap: int) -> int:
-    return len(SPLITS) + 2 * gap
-
-
 def split_in_time(count: int, valid: float, test: float, gap: int) -> dict[Split, range]:
-    """Consecutive blocks of `count` steps, at least `fewest_steps`, with `gap` unused between."""
+    """Consecutive blocks of `count` steps with `gap` unused between, which must leave three."""
     blocks, start = {}, 0
     for split, size in _sizes(count - 2 * gap, valid, test).items():
         blocks[split] = range(start, start + size)

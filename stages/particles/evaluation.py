@@ -8,7 +8,7 @@ import numpy as np
 
 from stages import params
 from stages.console import UserError, note
-from stages.engine.scores import LOSS, Counts, Evaluation, Formula, Ratio
+from stages.engine.scores import LOSS, Counts, Evaluation, Formula, Ratio, mean_of
 from stages.particles.drawing import draw_errors, save_animation
 from stages.particles.graphs import Features
 from stages.particles.metadata import shown
@@ -22,19 +22,15 @@ from stages.particles.windows import long_enough
 RIVALS = {"rollout": "model", "still": "standing still", "fall": "free fall"}
 
 
-def _mean(name: str) -> Ratio:
-    return Ratio({f"{name}_sum": 1}, {"loss_count": 1}, "lower")
-
-
 METRICS: dict[str, Ratio | Formula] = {
-    "rollout_mse": _mean("rollout"),
-    "one_step_mse": _mean("one_step"),
+    "rollout_mse": mean_of("rollout_sum", "lower"),
+    "one_step_mse": mean_of("one_step_sum", "lower"),
     "loss": LOSS,
     "baseline.rollout_mse": Formula(
         lambda it: float(min(it["still_sum"], it["fall_sum"]) / max(it["loss_count"], 1)), "lower"
     ),
-    "baseline.still_mse": _mean("still"),
-    "baseline.free_fall_mse": _mean("fall"),
+    "baseline.still_mse": mean_of("still_sum", "lower"),
+    "baseline.free_fall_mse": mean_of("fall_sum", "lower"),
 }
 
 

@@ -67,7 +67,4 @@ def _answers(outputs: Tensor, target: Mapping[str, Any]) -> list[list[Any]]:
     if "classes" not in target:
         return (outputs * target["scale"] + target["mean"]).tolist()
     best, chances = outputs.argmax(dim=1).tolist(), outputs.softmax(dim=1).tolist()
-    return [
-        [target["classes"][code], *(f"{chance:.6g}" for chance in row)]
-        for code, row in zip(best, chances, strict=True)
-    ]
+    return [[target["classes"][code], *row] for code, row in zip(best, chances, strict=True)]

@@ -10,11 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from stages.engine.scores import Counts, Formula, Ratio
-
-
-def _mean(count: str, better: Any) -> Ratio:
-    return Ratio({count: 1}, {"loss_count": 1}, better)
+from stages.engine.scores import Counts, Formula, Ratio, mean_of
 
 
 class Classes:
@@ -31,9 +27,9 @@ class Classes:
 
     def metrics(self, prefix: str) -> dict[str, Ratio | Formula]:
         return {
-            "accuracy": _mean(f"{prefix}right", "higher"),
+            "accuracy": mean_of(f"{prefix}right", "higher"),
             "macro_f1": Formula(partial(_macro_f1, f"{prefix}confusion"), "higher"),
-            "log_loss": _mean(f"{prefix}loss_sum", "lower"),
+            "log_loss": mean_of(f"{prefix}loss_sum", "lower"),
         }
 
 
@@ -72,6 +68,6 @@ class Numbers:
 
         return {
             "rmse": Formula(rmse, "lower"),
-            "mae": _mean(f"{prefix}absolute", "lower"),
+            "mae": mean_of(f"{prefix}absolute", "lower"),
             "r2": Formula(r2, "higher"),
         }

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from stages.engine.scores import LOSS, Counts, Formula, Ratio
+from stages.engine.scores import LOSS, Counts, Formula, Ratio, mean_of
 
 Whole = NDArray[np.int64]
 
@@ -52,10 +52,7 @@ METRICS: dict[str, Ratio | Formula] = {
     "micro.recall": Ratio({"hits": 1}, {"true": 1}, "higher"),
     **{f"macro.{name}": _averaged("by_label", name, weighted=False) for name in MEASURES},
     **{f"weighted.{name}": _averaged("by_label", name, weighted=True) for name in MEASURES},
-    **{
-        f"samples.{name}": Ratio({f"{name}_sum": 1}, {"loss_count": 1}, "higher")
-        for name in MEASURES
-    },
+    **{f"samples.{name}": mean_of(f"{name}_sum", "higher") for name in MEASURES},
     "loss": LOSS,
     "baseline.micro_f1": Ratio(
         {"baseline_hits": 2}, {"baseline_predicted": 1, "true": 1}, "higher"

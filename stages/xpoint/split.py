@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from stages.console import UserError, counted, listed
-from stages.engine.splits import SPLITS, Split, fewest_steps, split_in_time, split_units
+from stages.engine.splits import SPLITS, Split, split_in_time, split_units
 from stages.params import Section
 from stages.xpoint.reading import frame_range
 
@@ -69,10 +69,10 @@ def split_frames(runs: Runs, settings: Splitting) -> dict[Split, list[Unit]]:
 def _in_time(runs: Runs, settings: Splitting) -> dict[Split, Runs]:
     chosen: dict[Split, Runs] = {split: {} for split in SPLITS}
     for run, frames in runs.items():
-        if len(frames) < fewest_steps(settings.gap):
+        if len(frames) < (fewest := len(SPLITS) + 2 * settings.gap):
             raise UserError(
                 f"{run}: too few frames to split: it has {len(frames)}, and train, valid and test "
-                f"with patchify.gap {settings.gap} between them take {fewest_steps(settings.gap)}; "
+                f"with patchify.gap {settings.gap} between them take {fewest}; "
                 "add frames, bring three runs or more, or lower the gap"
             )
         blocks = split_in_time(len(frames), settings.valid_share, settings.test_share, settings.gap)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stages.engine.splits import SPLITS, fewest_steps, split_in_time, split_units
+from stages.engine.splits import SPLITS, split_in_time, split_units
 
 SHARES = st.floats(0.001, 0.49)
 
@@ -25,7 +25,7 @@ def test_added_units_move_nothing_across_and_shares_hold():
 
 @given(st.integers(0, 200), st.integers(0, 5), SHARES, SHARES)
 def test_blocks_of_time_are_in_order_with_the_gap_between(extra, gap, valid, test):
-    count = fewest_steps(gap) + extra
+    count = 3 + 2 * gap + extra
     train, valid, test = split_in_time(count, valid, test, gap).values()
     assert (train[0], test[-1]) == (0, count - 1)
     assert valid[0] - train[-1] == test[0] - valid[-1] == gap + 1
