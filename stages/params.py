@@ -76,7 +76,9 @@ def parse_yaml(text: str | bytes, where: str) -> Any:
     try:
         return YAML(typ="safe", pure=True).load(text)
     except MarkedYAMLError as error:
-        raise UserError(f"{where}, line {error.problem_mark.line + 1}: {error.problem}") from None
+        pasted = "\N{NO-BREAK SPACE}".encode() in (text.encode() if isinstance(text, str) else text)
+        cause = f"{error.problem}{'; look for a no-break space nearby' if pasted else ''}"
+        raise UserError(f"{where}, line {error.problem_mark.line + 1}: {cause}") from None
     except YAMLError as error:
         raise UserError(f"{where}: {str(error).splitlines()[0]}") from None
 

@@ -9,7 +9,7 @@ from stages.params import Section
 
 
 def _seconds(value: object) -> object:
-    if not isinstance(value, str):
+    if not isinstance(value, str) or re.fullmatch(r"[\d.]+", value):
         return value
     if not (match := re.fullmatch(r"(?:(\d+)[-:])?(\d+):(\d\d):(\d\d)", value.strip())):
         raise ValueError("give seconds, HH:MM:SS or D-HH:MM:SS")

@@ -96,3 +96,11 @@ def test_a_commit_that_a_hook_refuses_keeps_the_project(tmp_path):
     (tmp_path / ".git/hooks/pre-commit").chmod(0o755)
     assert "not today" in stagewise("init", ".", cwd=tmp_path).stderr
     assert (tmp_path / ".github/workflows/report.yml").is_file()
+
+
+def test_a_mapping_of_one_key_and_quoted_seconds_are_written_as_given(tmp_path):
+    settings = "convert.types={age: category}", "runtime.checkpoint_seconds='30'"
+    stagewise("init", tmp_path / "a", "--task=table", *(f"--set={it}" for it in settings))
+    written = YAML().load(tmp_path / "a/params.yaml")
+    assert written["convert"]["types"] == {"age": "category"}
+    assert written["runtime"]["checkpoint_seconds"] == 30
