@@ -64,7 +64,9 @@ class Training(LightningModule):
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         step, batches = self.record.step, self.options.accumulate_grad_batches
         within = batch_idx % batches
-        torch.manual_seed(dropout_seed(self.seed, step * batches + within, self.world.rank))
+        # For a GPU that is not in use, torch.manual_seed spends milliseconds on saving a traceback.
+        generators = torch.default_generator if self.device.type == "cpu" else torch
+        generators.manual_seed(dropout_seed(self.seed, step * batches + within, self.world.rank))
         if within == 0:
             self._total, self._count = 0.0, 0.0
             self._buffers_before = [buffer.clone() for buffer in self.model.buffers()]
