@@ -39,11 +39,8 @@ class SampleEvaluation(Evaluation):
         blocks = np.array_split(np.arange(len(test)), min(BLOCKS, len(test)))
         self.members = units or {f"block_{n:02}": it.tolist() for n, it in enumerate(blocks)}
         self.task, self.model, self.batch_size = task, model, batch_size
-        self.test, self.samples, self.units = (
-            Batches(test, task.collate),
-            len(test),
-            [*self.members],
-        )
+        self.test = Batches(test, task.collate)
+        self.samples, self.units = len(test), list(self.members)
         self.metrics, self.chosen = {**metrics, "loss": LOSS}, {}
         self.headline = list(self.metrics)[:3]
 
@@ -57,10 +54,8 @@ class SampleEvaluation(Evaluation):
     def score(self, unit: str) -> Counts:
         device, totals = next(self.model.parameters()).device, list[Counts]()
         for batch in self._batches(unit):
-            counts = self.task.validate(
-                self.model, apply_to_collection(batch, Tensor, Tensor.to, device)
-            )
-            totals = [add_up([*totals, counts])]
+            moved = apply_to_collection(batch, Tensor, Tensor.to, device)
+            totals = [add_up([*totals, self.task.validate(self.model, moved)])]
         return totals[0]
 
     def draw(self, totals: Counts, folder: Path) -> None:

@@ -60,7 +60,7 @@ def save_animation(
         canvas.draw()
         figure.set_layout_engine("none")  # so that the axes stand still
         pictures.append(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"))
-    palette = pictures[0].quantize(COLOURS, Image.Quantize.MAXCOVERAGE)
+    palette = pictures[0].quantize(COLOURS, Image.Quantize.FASTOCTREE)
     first, *rest = (it.quantize(palette=palette, dither=Image.Dither.NONE) for it in pictures)
     with atomic_file(path) as draft:
         first.save(
@@ -76,7 +76,7 @@ def _panel(axes: Any, title: str, true: Trajectory, scene: Scene) -> Any:
     """Particles are coloured by their height at the start, and black if they are prescribed."""
     up = int(np.abs(scene.gravity).argmax()) if any(scene.gravity) else scene.dim - 1
     start, free = true.frame(0), scene.free(true.types)
-    colours = colormaps["viridis"](Normalize()(start[:, up]))
+    colours = colormaps["viridis"](0.25 + 0.75 * Normalize()(start[:, up]))  # none near black
     colours[~free] = 0, 0, 0, 1
     size = np.clip(1500 / len(start), 1.5, 40)
     dots = axes.scatter(*start.T, s=size, c=colours, linewidths=0)
