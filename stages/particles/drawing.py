@@ -88,6 +88,7 @@ def _panel(axes: Any, title: str, true: Trajectory, scene: Scene) -> Any:
     if scene.dim == 3:
         axes.view_init(vertical_axis=AXES[up])
         axes.set_box_aspect(upper - lower, zoom=0.85)
+        dots.set_depthshade(False)  # so that a particle keeps its colour
         axes.locator_params(nbins=2)
         axes.tick_params(labelsize=7, pad=0)
     else:
