@@ -16,12 +16,10 @@ from stages.particles.network import Simulator, squared_error
 from stages.particles.rollout import falling, simulated
 from stages.particles.settings import Evaluate
 from stages.particles.store import Store
-from stages.particles.trajectory import Array, Trajectory
+from stages.particles.trajectory import Array
 from stages.particles.windows import long_enough
 
 RIVALS = {"rollout": "model", "still": "standing still", "fall": "free fall"}
-
-
 METRICS: dict[str, Ratio | Formula] = {
     "rollout_mse": mean_of("rollout_sum", "lower"),
     "one_step_mse": mean_of("one_step_sum", "lower"),
@@ -67,9 +65,8 @@ class ParticlesEvaluation(Evaluation):
             falling(first, self.scene, self.gravity, steps),
         )
         errors, one_step = np.zeros((self.longest, len(RIVALS))), np.zeros(3)
-        for step, (frames, guesses) in enumerate(
-            zip(true.windows(given + 1), rollouts, strict=True)
-        ):
+        windows = true.windows(given + 1)
+        for step, (frames, guesses) in enumerate(zip(windows, rollouts, strict=True)):
             errors[step] = [error(box.shortest(guess - frames[-1])) for guess in guesses]
             example = self.features.example(frames, true, rng=None)
             outputs = self.model(example.graph).cpu()
@@ -90,7 +87,7 @@ class ParticlesEvaluation(Evaluation):
     def draw(self, totals: Counts, folder: Path) -> None:
         means = totals["errors_by_step"] / np.maximum(totals["particles_by_step"], 1)[:, None]
         draw_errors(dict(zip(RIVALS.values(), means.T, strict=True)), folder / "error.png")
-        true: Trajectory = self.test[self.units[0]]
+        true = self.test[self.units[0]]
         predicted = simulated(self.model, self.features, true, len(true.positions) - self.given)
         steps = range(self.given, len(true.positions))
         save_animation(folder / "rollout.gif", true, predicted, steps, self.scene)

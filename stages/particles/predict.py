@@ -41,10 +41,9 @@ def predict(model: Simulator, features: Features, request: Request) -> None:
 
     def rollouts() -> Iterator[Trajectory]:
         for where, true in _starts(request):
-            if names and suffix == ".gif":
+            if names and suffix == ".gif" and not request.plot:
                 note(f"{out} shows {names[0]}; --trajectory chooses another, and --plot draws all")
-                if not request.plot:
-                    return
+                return
             _check_fit(where, true, features.scene)
             steps = _steps(where, true, features, request.options.get("steps"))
             frames = progress(simulated(model, features, true, steps), true.name, steps, "step")

@@ -27,21 +27,18 @@ UNUSED = len(SPLITS)  # the split of a row that undersampling leaves out
 def fit_features(columns: Columns, train: NDArray[np.bool_]) -> list[Column]:
     """Prints the type of every column."""
     features, lines, kinds = [], [], columns.kinds
-    width = min(max(map(len, kinds)), 40)
+    width, most = min(max(map(len, kinds)), 40), columns.settings.max_categories
     for name in progress(columns.table.columns, "columns", len(kinds), "column"):
         kind, remarks = kinds[name], [columns.reasons[name]]
         if name == columns.target:
             remarks.insert(0, f"the target, to {'regress' if kind == 'number' else 'classify'}")
         elif kind != "ignored":
             values = columns.values(name)
-            if column := fitted(
-                columns.unfitted(name), values[train], columns.settings.max_categories
-            ):
+            if column := fitted(columns.unfitted(name), values[train], most):
                 features.append(column)
+                if column.categories:
+                    remarks.append(counted(len(column.categories), "value"))
                 gaps = int((values.isna() | values.eq("")).sum())
-                remarks.append(
-                    counted(len(column.categories), "value") if column.categories else ""
-                )
                 remarks.append(f"{gaps:,} missing" if gaps else "")
             else:
                 kind, remarks = "ignored", ["the same in all of train"]

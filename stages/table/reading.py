@@ -55,20 +55,16 @@ def _delimited(path: Path, wanted: Collection[str]) -> Cells:
     if not "".join(first).strip() or "\0" in first[0]:
         raise UserError(f"{path}: is empty, or is not text")
     tries = [
-        (
-            number,
-            mark,
-            next(csv.reader([line.strip("\r\n")], delimiter=mark, skipinitialspace=True), []),
-        )
+        (number, mark, cells)
         for number, line in enumerate(first, 1)
         for mark in delimited.SEPARATORS
+        for cells in csv.reader([line.strip("\r\n")], delimiter=mark, skipinitialspace=True)
     ]
     line, separator, header = max(tries, key=lambda it: _likeness(it[2], wanted))
 
     def rows(line: int) -> Iterator[tuple[int, list[str]]]:
-        for cells, taken in delimited.split_rows(
-            chain(first[line:], lines), separator, len(header)
-        ):
+        rest = chain(first[line:], lines)
+        for cells, taken in delimited.split_rows(rest, separator, len(header)):
             if cells is None:
                 raise UserError(f"{path}, line {line + 1:,}: {delimited.BAD_QUOTES}")
             yield line + 1, cells
@@ -96,7 +92,8 @@ def _workbook(path: Path, wanted: Collection[str], sheet: str | None) -> Cells:
     }
     if not headers:
         raise UserError(f"{path}: is empty")
-    name = max(headers, key=lambda it: min(_likeness(headers[it][1], wanted), (1, 2)))
+    likeness = {name: _likeness(header, wanted) for name, (_, header) in headers.items()}
+    name = max(headers, key=lambda it: (likeness[it][0], likeness[it][1] > 1))  # the first such
     if len(headers) > 1:
         note(f"{path}: the sheet {name!r} is read, and no other")
     row, header = headers[name]

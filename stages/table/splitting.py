@@ -46,10 +46,8 @@ def by_group(groups: pd.Series, settings: Convert) -> tuple[Codes, Codes]:
 def by_time(times: pd.Series, settings: Convert) -> tuple[Codes, Codes]:
     """Rows of one time stay together."""
     codes, distinct = _distinct(times, settings)
-    blocks, ordered = (
-        split_in_time(len(codes), settings.valid, settings.test, gap=0),
-        np.sort(codes),
-    )
+    blocks = split_in_time(len(codes), settings.valid, settings.test, gap=0)
+    ordered = np.sort(codes)
     # The first time of each, which leaves at least one to the splits before it.
     test = max(ordered[blocks["test"].start], 2)
     valid = np.clip(ordered[blocks["valid"].start], 1, test - 1)
