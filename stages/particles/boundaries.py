@@ -66,7 +66,7 @@ def check_inside(where: object, trajectories: Iterable[Trajectory], box: Box) ->
     """Warns of the first that cannot belong in train's box."""
     size = (box.upper - box.lower).max()
     for it in trajectories:
-        frames = it.frames(0, len(it.positions))
+        frames = it.frames()
         if (box.to_walls(frames.reshape(-1, frames.shape[2])) < -FAR * size).any():
             cause = "lie far outside"
         elif (abs(box.velocities(frames)) > size / 2).any():
@@ -82,7 +82,7 @@ def _survey(train: Iterable[Trajectory]) -> tuple[Array, Array, Array, Array]:
     acceleration that is far smaller than that, which is how well it tells a period."""
     found = []
     for trajectory in train:
-        frames = trajectory.frames(0, len(trajectory.positions))
+        frames = trajectory.frames()
         steps = np.diff(frames, axis=0)
         changes = abs(np.diff(steps, axis=0))  # at a wrap, the period
         abrupt = abs(steps[1:]) > ABRUPT * abs(steps[:-1])

@@ -50,9 +50,8 @@ def check_held_out(stores: Mapping[Split, Store], scene: Scene) -> None:
             warn(f"{split} repeats {listed(again)} from {other}, so its scores will flatter")
         check_inside(split, stores[split], scene.box)
         seen |= dict.fromkeys(digests.values(), split)
-        if new := {n for it in stores[split] for n in it.types.tolist()} - set(
-            scene.particle_types
-        ):
+        types = {n for it in stores[split] for n in it.types.tolist()}
+        if new := types - set(scene.particle_types):
             warn(f"{split} has particles of type {listed(map(str, sorted(new)))}, and train none")
 
 

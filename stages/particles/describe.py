@@ -1,7 +1,5 @@
 """The scene of a data set, from its training trajectories, its parameters and its metadata."""
 
-from itertools import islice
-
 import numpy as np
 
 from stages.console import UserError, note, progress, warn
@@ -28,7 +26,7 @@ def describe(train: Store, settings: Convert, metadata: Metadata) -> Scene:
     free, every, material, steady = Motion(), Motion(), Moments(), list[Array]()
     types, materials = set[int](), set[float]()
     for it in progress(train, "statistics", len(train.steps), "trajectory"):
-        velocities = box.velocities(it.frames(0, len(it.positions)))
+        velocities = box.velocities(it.frames())
         own = velocities[:, ~np.isin(it.types, prescribed)]
         every.add(velocities)
         free.add(own)
@@ -68,7 +66,7 @@ def describe(train: Store, settings: Convert, metadata: Metadata) -> Scene:
 
 
 def _radius(train: Store, box: Box, settings: Convert, metadata: Metadata) -> float:
-    frames = statistics.sampled_frames(list(islice(train, statistics.TRAJECTORIES_SAMPLED)))
+    frames = statistics.sampled_frames(train)
     given = settings.radius or metadata.positive("default_connectivity_radius")
     proposed = statistics.propose_radius(frames, box) or float((box.upper - box.lower).max())
     radius = given or proposed

@@ -58,7 +58,8 @@ class Metadata:
         value = self.numbers(key)
         if value is not None and value <= 0:
             self.distrust(key, "it must be positive")
-        return float(value) if value is not None and value > 0 else None
+            return None
+        return None if value is None else float(value)
 
     def distrust(self, key: str, cause: str) -> None:
         warn(f"{self.path}: {key} is {json.dumps(self.values[key])}, but {cause}; it is not used")

@@ -1,7 +1,8 @@
 """Measuring the training trajectories: their motion, their spacing, and gravity."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ NEIGHBOURS = {2: 10, 3: 20}  # that a proposed radius gives, by the number of ax
 FRAMES_SAMPLED = 4  # of each trajectory
 TRAJECTORIES_SAMPLED = 50
 STEADY = 0.01  # the most that an acceleration in free fall changes in a step
+STEADY_SAMPLED = 1000  # of each trajectory
 FALLING = 0.2  # the share of steady accelerations that must agree to be called gravity
 
 
@@ -47,10 +49,10 @@ class Motion:
         self.acceleration.add(np.diff(velocities, axis=0))
 
 
-def sampled_frames(trajectories: Sequence[Trajectory]) -> list[Array]:
+def sampled_frames(trajectories: Iterable[Trajectory]) -> list[Array]:
     return [
         it.frame(step)
-        for it in trajectories[:TRAJECTORIES_SAMPLED]
+        for it in islice(trajectories, TRAJECTORIES_SAMPLED)
         for step in np.linspace(0, len(it.positions) - 1, FRAMES_SAMPLED, dtype=int)
     ]
 
@@ -70,14 +72,14 @@ def mean_neighbours(frames: Sequence[Array], box: Box, radius: float) -> float:
     return float(pairs / sum(map(len, frames)) - 1)
 
 
-def steady_accelerations(velocities: Array, most: int = 1000) -> Array:
+def steady_accelerations(velocities: Array) -> Array:
     """[sample, axis] of those that stay the same for three steps, and are not nearly zero."""
     accelerations = np.diff(velocities, axis=0)
     sizes = np.linalg.norm(accelerations, axis=-1)
     same = np.linalg.norm(np.diff(accelerations, axis=0), axis=-1) < STEADY * sizes[1:]
     large = sizes[2:] > STEADY * sizes.max(initial=0)
     found = accelerations[2:][same[1:] & same[:-1] & large]
-    return found[:: len(found) // most + 1]
+    return found[:: len(found) // STEADY_SAMPLED + 1]
 
 
 def find_gravity(steady: Array) -> Array:

@@ -21,7 +21,7 @@ class Trajectory:
     types: NDArray[np.int64]  # [particle]
     material: NDArray[np.floating] | None  # [particle]
 
-    def frames(self, start: int, stop: int) -> Array:
+    def frames(self, start: int = 0, stop: int | None = None) -> Array:
         return np.asarray(self.positions[start:stop], np.float64)
 
     def frame(self, step: int) -> Array:

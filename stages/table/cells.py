@@ -84,10 +84,13 @@ def _days(cells: pd.Series, style: str) -> pd.Series:
         short_year = rf"^(\d\d?[- ][A-Za-z]+[- ])({years}\d)( |$)"
         text = text.str.replace(short_year, rf"\g<1>{century}\2\3", regex=True)
     ordered = text.str.fullmatch(YEAR_FIRST)
-    times = pd.to_datetime(text.where(ordered), format="ISO8601", errors="coerce", utc=True)
-    days = (times - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
+    days = _since_1970(text.where(ordered), "ISO8601")
     # One by one, which is slow: with a month's name, or with AM or PM.
     rest = days.isna() & (text.str.fullmatch(LONG_DATE) | ordered & text.str.contains("(?i)[ap]m"))
-    times = pd.to_datetime(text[rest], format="mixed", errors="coerce", utc=True)
-    days[rest] = (times - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
+    days[rest] = _since_1970(text[rest], "mixed")
     return pd.Series(days.to_numpy(float)[codes], cells.index, name=cells.name)
+
+
+def _since_1970(text: pd.Series, form: str) -> pd.Series:
+    times = pd.to_datetime(text, format=form, errors="coerce", utc=True)
+    return (times - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)

@@ -13,12 +13,6 @@ def collapsed(trained):
 
 
 @pytest.fixture
-def sand(collapsed, tmp_path):
-    """A copy of it, to change."""
-    return collapsed.copy(tmp_path / "project")
-
-
-@pytest.fixture
 def source(tmp_path):
     (tmp_path / "source").mkdir()
     return tmp_path / "source"

@@ -77,7 +77,8 @@ def test_predict_explains_mistakes(collapsed, tmp_path):
     assert not (tmp_path / "b.h5").exists()
 
 
-def test_hdf5_in_another_order_trains_to_the_same_weights_as_npz(collapsed, sand, source):
+def test_hdf5_in_another_order_trains_to_the_same_weights_as_npz(collapsed, source, tmp_path):
+    sand = collapsed.copy(tmp_path / "project")
     for split in ("train", "valid", "test"):
         save_hdf5(source / f"{split}.h5", load_npz(sand.root / f"data/simulated/{split}.npz")[::-1])
     (source / "metadata.json").write_text(json.dumps(sand.json("data/simulated/metadata.json")))
