@@ -63,14 +63,14 @@ patchify:
   valid: []
   # As train; name valid and test, or neither.
   test: []
-  # Side of a square patch, in cells.
-  size: 32
+  # Side of a square patch, in cells; null is 64, or what fits.
+  size: null
   # Cells between one possible patch and the next.
   stride: 4
   # Most training patches to keep; validation gets a tenth as many.
-  max_patches: 10000
+  max_patches: 7200
   # Empty patches kept per patch with an X-point; null does not balance.
-  empty_ratio: 1.0
+  empty_ratio: 0.25
   # Seed of the choice of patches. It moves no split.
   seed: 0
 
@@ -81,26 +81,35 @@ model:
   depth: 3
   # Share of the coarsest channels dropped.
   dropout: 0.05
+  # Width in cells of the filter that takes noise off B ahead of the network; 0 is a plain Gaussian
+  # of 1.5 cells.
+  denoising: 4.0
+  # Show the network the cells that B winds around, where it is quiet.
+  winding: true
   # Gaussians with cross-entropy, or squares with per-sample Dice loss.
   target: heatmap
   # Width of a Gaussian, in cells.
-  heatmap_sigma: 1.5
+  heatmap_sigma: 1.0
   # Side of a square, in cells.
   mask_size: 9
   # Augment with the eight flips and turns, and with the sign of ψ.
   symmetries: true
-  # Strongest white noise on B in training, as a share of B's rms.
-  noise: 0.25
+  # Strongest noise on B in training, as a share of B's rms.
+  noise: 0.4
   # Share of the samples that get noise.
-  noisy_share: 0.5
+  noisy_share: 0.7
+  # Share of the noisy samples whose noise is not white.
+  correlated_share: 0.25
+  # Their noise is smoothed by a Gaussian up to this wide, in cells.
+  noise_length: 1.5
 
 train:
   # Samples in a batch, over all devices together.
-  batch_size: 16
+  batch_size: 8
   # Batches that make one step.
   accumulate_grad_batches: 1
   # Most passes over the training samples.
-  max_epochs: 5
+  max_epochs: 3
   # Early stopping waits for this many.
   min_epochs: 1
   # Most steps; null sets no limit.
@@ -110,7 +119,7 @@ train:
   # Epochs between validations.
   check_val_every_n_epoch: 1
   # AdamW's learning rate, at its peak.
-  lr: 0.006
+  lr: 0.01
   # Replace lr by the learning-rate finder's.
   auto_lr_find: false
   # AdamW's decay, on matrices and kernels.
@@ -157,8 +166,10 @@ train:
 evaluate:
   # Cells within which a point counts as found.
   radius: 5.0
-  # White noise on B for the `noisy` metrics, as a share of B's rms.
+  # Noise on B for the `noisy` metrics, as a share of B's rms.
   noise: 0.15
+  # Width of the Gaussian that smooths it, in cells; 0 is white.
+  noise_length: 0.0
 
 runtime:
   # The kind of device; auto is cuda if there is a GPU, and else cpu.

@@ -7,11 +7,10 @@ import sys
 from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
-from tempfile import TemporaryDirectory
 
-from benchmarks.measuring import measure
+from benchmarks.measuring import ROUNDS, measure, scratch
 
-GIGABYTE, ROUNDS = 10**9, 3
+GIGABYTE = 10**9
 IJSON = """
 import ijson, json, sys
 with open(sys.argv[1], "rb") as source, open(sys.argv[2], "w") as out:
@@ -54,8 +53,8 @@ def compare(label: str, folder: Path, discard: bool) -> None:
 
 
 def main() -> None:
-    with TemporaryDirectory() as name:
-        folder, sample = Path(name), Path(sys.argv[1])
+    with scratch() as folder:
+        sample = Path(sys.argv[1])
         write_articles(folder / "a.json", sample, ",\n")
         compare("allMeSH's layout", folder, discard=False)
         compare("the same, with the output discarded", folder, discard=True)

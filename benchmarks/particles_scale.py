@@ -1,19 +1,14 @@
 """Training with ten times the trajectories, and with ten times the particles."""
 
-import json
-import sys
 from pathlib import Path
-from statistics import median
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.measuring import measure
+from benchmarks.measuring import ROUNDS, middle, new_project, scratch, stage, trained
 from stages.particles.trajectory import Trajectory
 from stages.particles.writing import write_npz
 
 STEPS = 50
-ROUNDS = 3
 
 
 def drifting(index: int, particles: int) -> Trajectory:
@@ -29,37 +24,30 @@ def project(folder: Path, trajectories: int, particles: int, steps: int) -> Path
     for number, (split, count) in enumerate({"train": trajectories, "valid": 1, "test": 1}.items()):
         made = (drifting(3 * index + number, particles) for index in range(count))
         write_npz(source / f"{split}.npz", made)
-    settings = (
-        "convert.radius=1.7",
-        "train.batch_size=2",
-        f"train.max_steps={steps}",
-        "train.trainer_kwargs={limit_val_batches: 1}",
-        "runtime.progress=false",
-    )
-    init = "init", "project", "--task=particles", "--data", source
-    measure([sys.executable, "-m", "stages", *init, *(f"--set={it}" for it in settings)], folder)
-    measure([sys.executable, "-m", "stages.particles.convert"], folder / "project")
+    settings = {
+        "convert.source": source,
+        "convert.radius": 1.7,
+        "train.batch_size": 2,
+        "train.max_steps": steps,
+        "train.trainer_kwargs": {"limit_val_batches": 1},
+    }
+    stage(new_project(folder / "project", "particles", settings), "particles.convert")
     return folder / "project"
 
 
-def trained(root: Path) -> dict[str, float]:
-    measure([sys.executable, "-m", "stages.train"], root)
-    return json.loads((root / "metrics/train.json").read_bytes())
-
-
 def main() -> None:
-    with TemporaryDirectory() as name:
+    with scratch() as folder:
         few, many = (
-            trained(project(Path(name, f"{count} runs"), count, 1000, 500))["peak_memory_mb"]
+            trained(project(folder / f"{count} runs", count, 1000, 500))["peak_memory_mb"]
             for count in (100, 1000)
         )
         print(f"100 → 1,000 trajectories: {few} → {many} MB, {many / few - 1:+.1%}")
-        small, large = (project(Path(name, str(count)), 3, count, 30) for count in (1000, 10_000))
-        ratio = median(
+        small, large = (project(folder / str(count), 3, count, 30) for count in (1000, 10_000))
+        ratios = [
             trained(small)["samples_per_second"] / trained(large)["samples_per_second"]
             for _ in range(ROUNDS)
-        )
-        print(f"1,000 → 10,000 particles: a step takes {ratio:.1f} times as long")
+        ]
+        print(f"1,000 → 10,000 particles: a step takes {middle(ratios, '.1f')} times as long")
 
 
 if __name__ == "__main__":

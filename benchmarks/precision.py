@@ -1,34 +1,28 @@
-"""Training time in each dtype over float32's, on this project's patches and parameters."""
+"""The default X-point training in each dtype: its time and peak memory over float32's."""
 
-from dataclasses import replace
-from statistics import median
+import torch
 
-from stages.console import run
-from stages.engine.devices import choose_devices
-from stages.engine.fit import fit
+from benchmarks.measuring import ROUNDS, change, default_project, middle, scratch, trained
 from stages.engine.precision import precision_name
-from stages.engine.run import load_run
-from stages.engine.world import World
 
 DTYPES = ("float32", "bfloat16", "float16")
-ROUNDS = 3  # taking turns spreads the machine's noise over all three
-STEPS = 200
+SHORT = {"train.max_steps": 150, "train.trainer_kwargs": {"limit_val_batches": 1}}
 
 
 def main() -> None:
-    job = load_run()
-    job = replace(job, options=job.options.model_copy(update={"max_steps": STEPS}))
-    world = World(choose_devices(job.runtime)[:1])
-    rounds = [
-        {dtype: fit(replace(job, dtype=dtype), world).samples_per_second for dtype in DTYPES}
-        for _ in range(ROUNDS)
-    ]
-    for dtype in DTYPES:
-        rate = median(rates[dtype] for rates in rounds)
-        ratio = median(rates["float32"] / rates[dtype] for rates in rounds)
-        name = precision_name(dtype, world.device)
-        print(f"{name:30} {rate:6.0f} samples/s  {ratio:.2f} × float32's time")
+    runs: dict[str, list[dict[str, float]]] = {dtype: [] for dtype in DTYPES}
+    with scratch() as folder:
+        root = default_project(folder / "project", "xpoint")
+        for dtype in DTYPES * ROUNDS:
+            change(root, {**SHORT, "amp.dtype": dtype})
+            runs[dtype].append(trained(root))
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    for dtype, own in runs.items():
+        pairs = zip(runs["float32"], own, strict=True)
+        times = [base["samples_per_second"] / run["samples_per_second"] for base, run in pairs]
+        memory = middle([run["peak_memory_mb"] for run in own], ".0f")
+        print(f"{precision_name(dtype, device)}: {middle(times)} × float32's time, {memory} MB")
 
 
 if __name__ == "__main__":
-    run(main)
+    main()

@@ -2,35 +2,27 @@
 
 import sys
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from benchmarks.measuring import Cost, measure
+from benchmarks.measuring import PREPARATION, Cost, measure, new_project, scratch, stage
 
-PREPARATION = ("tags.convert", "tags.augment", "tags.tokenize")
-STAGES = ("tags.simulate", *PREPARATION, "train", "evaluate")
-SETTINGS = ("simulate.labels=30000", "train.max_steps=50", "runtime.progress=false")
+STAGES = (*(f"tags.{name}" for name in PREPARATION["tags"]), "train", "evaluate")
 
 
-def costs(documents: int, folder: Path) -> dict[str, Cost]:
-    sets = [f"--set={it}" for it in (f"simulate.documents={documents}", *SETTINGS)]
-    measure([sys.executable, "-m", "stages", "init", folder, "--task=tags", *sets], folder.parent)
-    return {stage: measure([sys.executable, "-m", f"stages.{stage}"], folder) for stage in STAGES}
+def costs(root: Path, documents: int) -> dict[str, Cost]:
+    settings = {"simulate.documents": documents, "simulate.labels": 30_000, "train.max_steps": 50}
+    new_project(root, "tags", settings)
+    return {name: stage(root, name) for name in STAGES}
 
 
 def main() -> None:
-    with TemporaryDirectory() as name:
-        few, many = (costs(count, Path(name, str(count))) for count in (100_000, 1_000_000))
-        for stage in STAGES:
-            time, memory = (
-                large / small for small, large in zip(few[stage], many[stage], strict=True)
-            )
-            print(f"{stage}: {few[stage]} → {many[stage]}: time ×{time:.1f}, memory ×{memory:.2f}")
-        for stage in ("tags.convert", "tags.tokenize"):
-            command = "taskset", "--cpu-list", "0", sys.executable, "-m", f"stages.{stage}"
-            alone = measure(command, Path(name, "1000000"))
-            print(
-                f"{stage}: {alone.seconds / many[stage].seconds:.2f} times as fast as on one core"
-            )
+    with scratch() as folder:
+        few, many = (costs(folder / str(count), count) for count in (100_000, 1_000_000))
+        for name in STAGES:
+            print(f"{name}: {few[name]} → {many[name]}")
+        for name in ("tags.convert", "tags.tokenize"):
+            command = "taskset", "--cpu-list", "0", sys.executable, "-m", f"stages.{name}"
+            alone = measure(command, folder / "1000000")
+            print(f"{name}: {alone.seconds / many[name].seconds:.2f} times as fast as on one core")
 
 
 if __name__ == "__main__":

@@ -137,6 +137,10 @@ def predict(
             "[default: the best on validation]",
         ),
     ] = None,
+    zoom: Annotated[
+        float | None,
+        Option(min=0.01, max=8, help="Resample frames by this factor, to the model's resolution."),
+    ] = None,
     steps: Annotated[
         int | None, Option(min=1, help="Frames to roll out.  [default: to the trajectory's end]")
     ] = None,

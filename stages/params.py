@@ -2,7 +2,9 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,6 +16,7 @@ from stages.console import UserError
 
 PARAMS = Path("params.yaml")
 PIPELINE = Path("dvc.yaml")
+VARIABLE = re.compile(r"\$\{(.*?)}")
 
 
 class Section(BaseModel):
@@ -81,6 +84,11 @@ def parse_yaml(text: str | bytes, where: str) -> Any:
         raise UserError(f"{where}, line {error.problem_mark.line + 1}: {cause}") from None
     except YAMLError as error:
         raise UserError(f"{where}: {str(error).splitlines()[0]}") from None
+
+
+def variable(name: str, values: Mapping[str, Any]) -> Any:
+    """What `${name}` stands for in dvc.yaml."""
+    return reduce(getitem, name.strip().split("."), values)
 
 
 def check(section: type[S], values: object, where: str = "", name: str = "") -> S:

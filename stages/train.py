@@ -3,6 +3,7 @@
 from stages import params
 from stages.console import run, say
 from stages.engine.launch import on_every_rank
+from stages.engine.memory import keep_freed_memory
 from stages.engine.options import Amp, Train
 from stages.engine.precision import precision_name
 from stages.engine.runtime import Runtime
@@ -16,6 +17,7 @@ def train(world: World) -> None:
     from stages.engine.results import save_results
     from stages.engine.run import load_run
 
+    keep_freed_memory()
     job = load_run()
     say(f"train: {job.task_name} on {world}, in {precision_name(job.dtype, world.device)}")
     if world.rank > 0:

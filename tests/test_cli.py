@@ -1,13 +1,17 @@
 import json
+import re
 import sys
 
 import h5py
 import numpy as np
 import pytest
 import torch
+from scipy.signal import resample
 
 from tests.fields import f1_between, save_islands
-from tests.projects import call, refusal, stagewise, table
+from tests.projects import REPO, call, refusal, stagewise, table
+
+RELEASED = REPO / "tests/released"  # by stagewise 0.2.0
 
 
 def test_find_writes_only_the_table_to_standard_output(tmp_path):
@@ -113,6 +117,30 @@ def test_predict_agrees_with_find_and_its_threshold_trades_recall_for_precision(
     threshold = tiny.json("metrics/eval.json")["threshold"]
     assert len(eager) > len(usual)
     assert usual == [row for row in eager if float(row["score"]) >= threshold]
+
+
+def test_predict_warns_of_another_resolution_and_zoom_mends_it(tiny, tmp_path):
+    with np.load(tiny.root / "data/simulated/run_000/frame_1.npz") as frame:
+        fine = {n: resample(resample(frame[n], 320, axis=0), 320, axis=1) for n in ("bx", "by")}
+    np.savez(tmp_path / "fine.npz", **fine)
+    arguments = "predict", tiny.root / "models/model.pt", tmp_path / "fine.npz"
+    advised = re.search(r"try --zoom ([\d.]+)", stagewise(*arguments).stderr)[1]
+    assert float(advised) == pytest.approx(0.25, rel=0.4)
+    done = stagewise(*arguments, "--zoom", advised)
+    assert "--zoom" not in done.stderr
+    true = table(stagewise("find", tmp_path / "fine.npz").stdout)
+    assert f1_between(table(done.stdout), true, 320, radius=6) > 0.8
+    assert "leaves too little" in refusal(*arguments, "--zoom", "0.01")
+
+
+def test_a_model_of_an_earlier_release_finds_what_it_found(tmp_path):
+    save_islands(tmp_path / "a.npz")
+    rows = table(stagewise("predict", RELEASED / "xpoint.pt", tmp_path / "a.npz").stdout)
+    then = table((RELEASED / "xpoint.csv").read_text())
+    assert len(rows) == len(then) == 2
+    for column in ("i", "j", "score"):
+        now, before = ([float(row[column]) for row in its] for its in (rows, then))
+        assert now == pytest.approx(before, abs=2e-3)
 
 
 def test_predict_uses_the_projects_own_model_and_says_when_it_was_edited(project):

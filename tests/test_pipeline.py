@@ -14,7 +14,7 @@ def test_even_the_tiny_model_learns_and_its_best_epoch_is_reported(tiny):
     assert tiny.json("metrics/eval.json")["f1"] > 0.8
     curve = table((tiny.root / "metrics/loss.csv").read_text())
     trained = tiny.json("metrics/train.json")
-    assert trained["steps"] == int(curve[-1]["step"]) == 4 * 640 / 16
+    assert trained["steps"] == int(curve[-1]["step"]) == 4 * 640 / 8
     assert trained["valid_loss"] == pytest.approx(min(float(r["valid_loss"]) for r in curve), 1e-4)
 
 

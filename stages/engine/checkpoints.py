@@ -7,13 +7,10 @@ import io
 import json
 import os
 import pickle
-import re
 import time
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import reduce
-from operator import getitem
 from pathlib import Path
 from typing import IO, Any
 
@@ -44,9 +41,7 @@ def _dependencies() -> Iterator[Path]:
     values = params.read()
     stages = params.parse_yaml(params.PIPELINE.read_bytes(), str(params.PIPELINE))["stages"]
     for dep in stages.get(os.environ.get("DVC_STAGE"), stages["train"])["deps"]:
-        path = Path(
-            re.sub(r"\$\{(.*?)}", lambda m: str(reduce(getitem, m[1].split("."), values)), dep)
-        )
+        path = Path(params.VARIABLE.sub(lambda found: str(params.variable(found[1], values)), dep))
         below = (file for file in path.rglob("[!.]*") if "__pycache__" not in file.parts)
         yield from sorted(filter(Path.is_file, below)) if path.is_dir() else [path]
 

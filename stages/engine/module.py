@@ -52,8 +52,10 @@ class Training(LightningModule):
                     "weight_decay": 0.0,
                 },
             ]
-        # Not fused: Lightning refuses to clip a fused optimizer's gradients in 16 bits.
-        optimizer = torch.optim.AdamW(groups, weight_decay=self.options.weight_decay, foreach=True)
+        fused = self.device.type in ("cpu", "cuda")
+        optimizer = torch.optim.AdamW(groups, weight_decay=self.options.weight_decay, fused=fused)
+        # Left to unscale float16 gradients itself, it would do so too late for clipping.
+        optimizer._step_supports_amp_scaling = False
         if self.optimizer_state:
             optimizer.load_state_dict(self.optimizer_state)
         return optimizer

@@ -3,15 +3,13 @@
 import copy
 import json
 import math
-import resource
-import sys
 from pathlib import Path
 
-import torch
 from torch import nn
 
 from stages.console import counted, say
 from stages.engine.fit import Fitted
+from stages.engine.memory import peak_memory_mb
 from stages.engine.metric_files import EPOCHS, STEPS, TRAINING
 from stages.engine.model_file import MODEL, Trained, save_model, weights_sha256
 from stages.engine.precision import inferring
@@ -47,7 +45,7 @@ def save_results(run: Run, world: World, fitted: Fitted, top_k_folder: Path) -> 
         **scores,
         "lr": record.lr,
         "samples_per_second": round(fitted.samples_per_second, 1),
-        "peak_memory_mb": _peak_memory_mb(world.device),
+        "peak_memory_mb": peak_memory_mb(world.device),
         "precision": run.dtype,
         "world_size": world.size,
         "weights_sha256": weights_sha256(fitted.model),
@@ -64,10 +62,3 @@ def save_results(run: Run, world: World, fitted: Fitted, top_k_folder: Path) -> 
         f"kept epoch {kept['epoch']} of {last['epoch']}, "
         f"with valid_loss {kept['valid_loss']:.4g} → {MODEL}"
     )
-
-
-def _peak_memory_mb(device: torch.device) -> int:
-    if device.type == "cuda":
-        return round(torch.cuda.max_memory_allocated() / 2**20)
-    unit = 1 if sys.platform == "darwin" else 1024
-    return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**20)

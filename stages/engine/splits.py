@@ -16,6 +16,12 @@ SPLIT_NAMES: Mapping[str, Split] = {
 MANY_UNITS = 30
 
 
+def check_shares(valid: float, test: float) -> None:
+    """For a section's validator."""
+    if valid + test >= 1:
+        raise ValueError("the shares for validation and test leave nothing to train on")
+
+
 def split_units(ids: Sequence[str], valid: float, test: float) -> dict[str, Split]:
     """Split three units or more by shares.
 

@@ -34,6 +34,13 @@ PROFILERS = {
     "advanced": profilers.AdvancedProfiler,
     "pytorch": profilers.PyTorchProfiler,
 }
+DDP: dict[str, Any] = {
+    # Plain DDP regroups its gradients after the first step, which a resume would repeat at another
+    # step and so round differently.
+    "find_unused_parameters": True,
+    # Rank 0's buffers are the model's. The others need them only to validate, and get them then.
+    "forward_sync_buffers": False,
+}
 IN_THE_PLAN = ("limit_train_batches", "limit_val_batches")
 SET_ELSEWHERE = {
     **{name: f"train.{name}" for name in Train.model_fields},
@@ -108,9 +115,7 @@ def build_trainer(options: Train, dtype: str, world: World, callbacks: list[Call
             accelerator="tpu" if kind == "xla" else kind,
             devices=len(world.devices) if kind == "cpu" else [d.index for d in world.devices],
             num_nodes=world.nodes,
-            # Plain DDP regroups its gradients after the first step, which a resume would repeat
-            # at another step and so round differently.
-            strategy=DDPStrategy(find_unused_parameters=True) if world.size > 1 else "auto",
+            strategy=DDPStrategy(**DDP) if world.size > 1 else "auto",
             plugins=[_AlreadyStarted(world), *precision],
             max_epochs=1,
             accumulate_grad_batches=options.accumulate_grad_batches,

@@ -11,12 +11,12 @@ from typing import TypeVar
 
 from stages.console import UserError, listed
 from stages.formats.broken import LONGEST_RECORD, BadRecord, Rejects
-from stages.formats.tables import HEADER_WITHIN_LINES
 from stages.formats.text import text_blocks
 
 T = TypeVar("T")
 SUFFIXES = (".csv", ".tsv", ".tab")
 SEPARATORS = "\t,;|"
+HEADER_WITHIN_LINES = 50
 BAD_QUOTES = "a quotation mark is not closed, or not doubled within a cell"
 
 
@@ -59,18 +59,18 @@ def text_lines(path: Path) -> Iterator[str]:
     yield from filter(None, [rest])
 
 
-def _header(path: Path, lines: list[str], names: Collection[str]) -> tuple[int, str, list[str]]:
-    """Its line's number, its separator and its cells."""
-    splits = [
-        (
-            number,
-            separator,
-            next(csv.reader([line], delimiter=separator, skipinitialspace=True), []),
-        )
+def header_candidates(lines: list[str]) -> list[tuple[int, str, list[str]]]:
+    """Each line as each separator splits it: its number, the separator and its cells."""
+    return [
+        (number, mark, cells)
         for number, line in enumerate(lines, 1)
-        for separator in SEPARATORS
+        for mark in SEPARATORS
+        for cells in csv.reader([line.strip("\r\n")], delimiter=mark, skipinitialspace=True)
     ]
-    if not splits:
+
+
+def _header(path: Path, lines: list[str], names: Collection[str]) -> tuple[int, str, list[str]]:
+    if not (splits := header_candidates(lines)):
         raise UserError(f"{path}: is empty")
     best = max(splits, key=lambda split: len({*_columns(split[2], names)} & {*names}))
     if not {*_columns(best[2], names)} & {*names}:

@@ -8,7 +8,7 @@ import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from itertools import chain, cycle, islice
 from typing import Any, TypeVar
@@ -18,6 +18,7 @@ from stages.console import UserError
 A = TypeVar("A")
 B = TypeVar("B")
 SLOT_BYTES = 8 * 2**20
+MOST_THREADS = 4  # more would wait for the interpreter, or for the disk
 
 # In a worker:
 _work: Callable[[Any], Any]
@@ -27,6 +28,27 @@ _slots: list[mmap.mmap]
 def cores() -> int:
     """Those that this process may use, as taskset or SLURM leave them."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def threaded_map(
+    work: Callable[[A], B], items: Iterable[A], most: int = MOST_THREADS
+) -> Generator[B, None, None]:
+    """For work on large arrays, which numpy does outside the interpreter's lock."""
+    threads = min(cores(), most, MOST_THREADS)
+    if threads < 2:
+        yield from map(work, items)
+        return
+    pool = ThreadPoolExecutor(threads)
+    waiting: deque[Future[B]] = deque()
+    try:
+        for item in items:
+            waiting.append(pool.submit(work, item))
+            if len(waiting) > threads:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def ordered_map(work: Callable[[A], B], items: Iterable[A]) -> Generator[B, None, None]:

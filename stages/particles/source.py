@@ -13,6 +13,7 @@ from stages.engine.splits import (
     SPLIT_NAMES,
     SPLITS,
     Split,
+    check_shares,
     split_in_time,
     split_units,
 )
@@ -50,8 +51,7 @@ class Convert(params.Section):
 
     @model_validator(mode="after")
     def _leaves_room(self) -> Self:
-        if self.valid + self.test >= 1:
-            raise ValueError("valid and test leave nothing to train on")
+        check_shares(self.valid, self.test)
         if any(lower >= upper for lower, upper in self.bounds or ()):
             raise ValueError("each of the bounds must be [lower, upper]")
         return self

@@ -1,16 +1,14 @@
 """dvc.yaml beside dvc.lock. DVC itself would need the data to say anything of them."""
 
 import posixpath
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache, partial, reduce
-from operator import getitem
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from stages.engine.metric_files import METRICS
-from stages.params import PARAMS, PIPELINE
+from stages.params import PARAMS, PIPELINE, VARIABLE, variable
 from stages.report.revision import Corrupt, Revision, flat, understanding
 
 LOCK = Path("dvc.lock")
@@ -109,7 +107,7 @@ def _members(name: str, definition: Tree, variables: Tree) -> Iterator[tuple[str
         yield name, definition, variables
         return
     if isinstance(items, str):
-        items = _variable(items.strip("${}"), variables)
+        items = variable(items.strip("${}"), variables)
     if isinstance(items, list):
         numbered = any(isinstance(item, dict | list) for item in items)
         items = dict(enumerate(items)) if numbered else {_spelled(item): item for item in items}
@@ -121,7 +119,7 @@ def _declared(
     definition: Tree, variables: Tree, folder: Path, values_of: Callable[[Path], Tree]
 ) -> Stage:
     def filled(text: str) -> str:
-        return re.sub(r"\$\{(.*?)}", lambda found: _spelled(_variable(found[1], variables)), text)
+        return VARIABLE.sub(lambda found: _spelled(variable(found[1], variables)), text)
 
     def paths(*keys: str) -> dict[Path, Hashed]:
         items = (item for key in keys for item in definition.get(key, []))
@@ -140,10 +138,6 @@ def _declared(
         paths("deps"),
         paths("outs", "metrics", "plots"),
     )
-
-
-def _variable(name: str, variables: Tree) -> Any:
-    return reduce(getitem, name.strip().split("."), variables)
 
 
 def _spelled(value: object) -> str:

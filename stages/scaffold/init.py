@@ -48,19 +48,24 @@ def init_project(folder: Path, task: str, data: Path | None, assignments: Sequen
     if own_data:
         kinds.pop("simulate", None)
     sections = params_file.fill(kinds, description.DEFAULTS | values)
-    if own_data:
-        description.check_data(sections)
+    ignored = description.check_data(sections) if own_data else None
+    link = getattr(description, "DATA_LINK", None)
+    if linked := own_data and link and Path(values["convert.source"]).is_dir():
+        sections["convert"] = sections["convert"].model_copy(update={"source": str(link)})
 
     files = _template(task, place, [*description.HEADLINE, *filter(None, kinds)]) | {
         "params.yaml": params_file.render(sections),
         "dvc.yaml": _pipeline(task, simulated=not own_data),
         "requirements.txt": pinned_requirements(),
     }
+    files[".dvcignore"] += ignored or ""
     left_out = shutil.ignore_patterns("__pycache__", "scaffold", *(set(tasks) - {task}))
     with _undone_on_failure(folder, place.workflow):
         shutil.copytree(PACKAGE, folder / "stages", ignore=left_out, copy_function=shutil.copyfile)
         for name, text in files.items():
             write_text(place.workflow if name == WORKFLOW else folder / name, text)
+        if linked:
+            (folder / str(link)).symlink_to(values["convert.source"])
         commit_project(place, ["Start a stagewise project", _command(task, data, assignments)])
     say(f"init: a project for the {task} task → {folder}. Next:\n")
     say(f"  cd {shlex.quote(str(folder))}\n  dvc repro    # or `make`, for a venv of its own")

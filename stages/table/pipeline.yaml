@@ -63,6 +63,7 @@ stages:
       - stages/engine/fit.py
       - stages/engine/launch.py
       - stages/engine/lr_find.py
+      - stages/engine/memory.py
       - stages/engine/metric_files.py
       - stages/engine/model_file.py
       - stages/engine/module.py

@@ -1,6 +1,5 @@
 """A table file as chunks of text cells, each indexed by its place in the file."""
 
-import csv
 import json
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -15,9 +14,8 @@ import pyarrow.parquet as parquet
 
 from stages.console import UserError, counted, listed, note, warn
 from stages.formats import delimited
-from stages.formats.delimited import letters
+from stages.formats.delimited import HEADER_WITHIN_LINES, letters
 from stages.formats.jsonl import read_json
-from stages.formats.tables import HEADER_WITHIN_LINES
 from stages.formats.text import plain_name
 
 CHUNK_CELLS = 500_000
@@ -54,12 +52,7 @@ def _delimited(path: Path, wanted: Collection[str]) -> Cells:
     first = list(islice(lines, HEADER_WITHIN_LINES))
     if not "".join(first).strip() or "\0" in first[0]:
         raise UserError(f"{path}: is empty, or is not text")
-    tries = [
-        (number, mark, cells)
-        for number, line in enumerate(first, 1)
-        for mark in delimited.SEPARATORS
-        for cells in csv.reader([line.strip("\r\n")], delimiter=mark, skipinitialspace=True)
-    ]
+    tries = delimited.header_candidates(first)
     line, separator, header = max(tries, key=lambda it: _likeness(it[2], wanted))
 
     def rows(line: int) -> Iterator[tuple[int, list[str]]]:

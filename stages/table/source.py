@@ -4,6 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from stages.engine.splits import check_shares
 from stages.params import Section
 from stages.table.paths import SIMULATED
 
@@ -51,8 +52,7 @@ class Convert(Section):
 
     @model_validator(mode="after")
     def _splits_in_one_way(self) -> Self:
-        if self.valid + self.test >= 1:
-            raise ValueError("valid and test leave nothing to train on")
+        check_shares(self.valid, self.test)
         if sum(map(bool, (self.group, self.time, self.split))) > 1:
             raise ValueError("give only one of group, time and split")
         return self

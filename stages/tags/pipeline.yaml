@@ -37,7 +37,6 @@ stages:
       - stages/formats/json_recovery.py
       - stages/formats/jsonl.py
       - stages/formats/parallel.py
-      - stages/formats/tables.py
       - stages/formats/text.py
       - stages/formats/versions.py
       - stages/tags/convert.py
@@ -84,6 +83,7 @@ stages:
       - stages/params.py
       - stages/engine/splits.py
       - stages/formats/atomic.py
+      - stages/formats/binary.py
       - stages/formats/broken.py
       - stages/formats/json_cursor.py
       - stages/formats/json_layout.py
@@ -116,6 +116,7 @@ stages:
       - stages/engine/fit.py
       - stages/engine/launch.py
       - stages/engine/lr_find.py
+      - stages/engine/memory.py
       - stages/engine/metric_files.py
       - stages/engine/model_file.py
       - stages/engine/module.py
@@ -136,6 +137,7 @@ stages:
       - stages/engine/validation.py
       - stages/engine/world.py
       - stages/formats/atomic.py
+      - stages/formats/binary.py
       - stages/formats/parallel.py
       - stages/formats/pictures.py
       - stages/formats/tables.py
@@ -178,6 +180,7 @@ stages:
       - stages/engine/task.py
       - stages/engine/world.py
       - stages/formats/atomic.py
+      - stages/formats/binary.py
       - stages/formats/parallel.py
       - stages/formats/pictures.py
       - stages/formats/tables.py

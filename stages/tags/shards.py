@@ -5,7 +5,6 @@ of labels, their numbers, and its tokens. `train-00000.idx` holds their byte off
 length, as uint64. All is little-endian.
 """
 
-import os
 from collections.abc import Iterable, Sequence
 from itertools import count, islice
 from pathlib import Path
@@ -14,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stages.console import UserError
+from stages.formats.binary import read_at
 
 PER_SHARD = 200_000
 
@@ -55,19 +54,11 @@ class Shards:
     def __getitem__(self, index: int) -> Tokenized:
         shard, place = divmod(index, PER_SHARD)
         path = _path(self.folder, self.split, shard)
-        start, end = np.frombuffer(_read(path.with_suffix(".idx"), 8 * place, 16), "<u8").tolist()
-        numbers = np.frombuffer(_read(path, start, end - start), self.dtype).astype(np.int64)
+        start, end = np.frombuffer(read_at(path.with_suffix(".idx"), 8 * place, 16), "<u8").tolist()
+        numbers = np.frombuffer(read_at(path, start, end - start), self.dtype).astype(np.int64)
         labels, tokens = np.split(numbers[2:], [numbers[1]])
         return Tokenized(tokens, labels, int(numbers[0]))
 
 
 def _path(folder: Path, split: str, shard: int) -> Path:
     return folder / f"{split}-{shard:05}.bin"
-
-
-def _read(path: Path, offset: int, size: int) -> bytes:
-    with path.open("rb", buffering=0) as stream:
-        data = os.pread(stream.fileno(), size, offset)
-    if len(data) < size:
-        raise UserError(f"{path}: is cut off; `dvc checkout --force` restores it")
-    return data

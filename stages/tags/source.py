@@ -1,7 +1,6 @@
 """The convert stage's parameters, and a quick look at whether the source fits them."""
 
 import re
-from collections.abc import Mapping
 from contextlib import redirect_stderr
 from io import StringIO
 from itertools import islice
@@ -11,15 +10,14 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from stages.console import UserError, listed, note, warn
-from stages.engine.splits import Split
+from stages.engine.splits import SPLIT_NAMES, SPLITS, Split, check_shares
 from stages.formats.broken import Rejects
 from stages.formats.text import plain_name
 from stages.params import Section, suggest
 from stages.tags.documents import Fields, data_files, read_records
 from stages.tags.paths import SIMULATED
 
-SPLIT_NAME = re.compile(r"(?:.*[-_.])?(train|val|dev|test)(?:ing|id|idation)?(?:[-_.]?\d.*)?")
-SPLIT_OF: Mapping[str, Split] = {"test": "test", "val": "valid", "dev": "valid", "train": "train"}
+SPLIT_NAME = re.compile(rf"(?:.*[-_.])?({'|'.join(SPLIT_NAMES)})(?:[-_.]?\d.*)?")
 REFORMATTED = re.compile(r"\d+[.,]0|\d[.,]\d+E\+\d+|\d{1,3}([,.\s]\d{3}){2,}|[\uff10-\uff19]+")
 HINT = "convert.set_aside: true sets such records aside"
 GLANCE = 1000  # records
@@ -50,8 +48,7 @@ class Convert(Fields, Source):
 
     @model_validator(mode="after")
     def _agrees_with_itself(self) -> Self:
-        if self.valid + self.test >= 1:
-            raise ValueError("valid and test leave nothing to train on")
+        check_shares(self.valid, self.test)
         if self.split == "hash" and (self.valid_from or self.test_from):
             raise ValueError("valid_from and test_from need `split: year`")
         if self.split == "year" and not 0 < (self.valid_from or 0) < (self.test_from or 0):
@@ -77,7 +74,7 @@ def source_files(settings: Convert) -> dict[Path, Split | None]:
     source = Path(settings.source)
     files = data_files(source)
     named = {
-        path: SPLIT_OF[match[1]]
+        path: SPLIT_NAMES[match[1]]
         for path in files
         for name in (*path.relative_to(source).parts[:-1], plain_name(path).stem)
         if (match := SPLIT_NAME.fullmatch(name.lower()))
@@ -88,8 +85,7 @@ def source_files(settings: Convert) -> dict[Path, Split | None]:
         raise UserError(f"{source}: its files name the split, so convert.split cannot be year")
     if others := [path.name for path in files if path not in named]:
         note(f"{source}: passed over {listed(others)}, which name no split")
-    order = list(SPLIT_OF.values())
-    return dict(sorted(named.items(), key=lambda item: order.index(item[1])))
+    return dict(sorted(named.items(), key=lambda item: -SPLITS.index(item[1])))
 
 
 def check_fields(path: Path, settings: Convert) -> None:

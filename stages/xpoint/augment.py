@@ -1,42 +1,62 @@
 """Changes to a patch that leave its X-points X-points: symmetries and noise."""
 
-from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
-from stages.xpoint.features import with_current
+from stages.xpoint.features import unit_noise, with_current
 from stages.xpoint.frame import Array, Grid
 from stages.xpoint.patches import Patch
+from stages.xpoint.settings import Model
 
 SYMMETRIES = 16
 WEAKEST_NOISE = 0.2  # as a share of the strongest
+NOISE_LENGTHS = 4  # evenly spaced, up to the longest
+NOISE_PLACES = 384  # along each axis of a sheet of noise
 
 
 def transformed(features: Array, points: Array, symmetry: int) -> tuple[Array, Array]:
     """The (Bx, By, Jz) and X-points that ψ has after one of the symmetries; 0 changes nothing."""
-    bx, by, jz = features
     mirror_x, mirror_y, swap, negate = (symmetry >> bit & 1 for bit in range(4))
-    last = np.subtract(bx.shape, 1)
+    (bx, by, jz), points = features, points.copy()
     # B is ψ's gradient turned by a right angle, so mirroring x keeps Bx and negates By.
     if mirror_x:
-        bx, by, jz = bx[::-1], -by[::-1], jz[::-1]
+        bx, by, jz, points[:, 0] = bx[::-1], -by[::-1], jz[::-1], len(bx) - 1 - points[:, 0]
     if mirror_y:
         bx, by, jz = -bx[:, ::-1], by[:, ::-1], jz[:, ::-1]
-    points = np.where([mirror_x, mirror_y], last - points, points)
+        points[:, 1] = bx.shape[1] - 1 - points[:, 1]
     if swap:
         bx, by, jz, points = -by.T, -bx.T, jz.T, points[:, ::-1]
-    return np.stack([bx, by, jz]) * (-1 if negate else 1), points
+    stacked = np.array([bx, by, jz])
+    return -stacked if negate else stacked, points
 
 
-def with_noise(patch: Patch, share: float, rng: np.random.Generator) -> Patch:
-    """White noise on B, and the Jz that goes with it."""
-    # A rim of one cell gives the patch's edge the same central differences as a whole frame has.
-    _, nx, ny = patch.features.shape
-    noise = rng.standard_normal((2, nx + 2, ny + 2), dtype=np.float32)
-    noise *= (share * patch.noise_scales)[:, None, None]
-    added = with_current(noise, Grid((nx + 2, ny + 2), periodic=(True, True)))
-    return replace(patch, features=patch.features + added[:, 1:-1, 1:-1])
+def with_noise(patch: Patch, share: float, length: float, rng: np.random.Generator) -> Patch:
+    """Noise on B, and the Jz that goes with it."""
+    size = patch.features.shape[1]
+    i, j = rng.integers(NOISE_PLACES, size=2).tolist()
+    on_bx, on_by = _noise_sheet(size, length)[..., i : i + size, j : j + size]
+    scales = share * patch.noise_scales
+    features = patch.features + np.float32(scales[0]) * on_bx + np.float32(scales[1]) * on_by
+    return Patch(features, patch.points, patch.noise_scales)
 
 
-def noise_level(strongest: float, rng: np.random.Generator) -> float:
-    return strongest * rng.uniform(WEAKEST_NOISE, 1)
+@lru_cache(maxsize=2 * NOISE_LENGTHS)
+def _noise_sheet(size: int, length: float) -> Array:
+    """The features of noise on Bx alone and on By alone, as (2, 3, side, side).
+
+    Cutting from it at a random place takes a tenth of the time of drawing new noise.
+    """
+    grid = Grid((size + NOISE_PLACES,) * 2, periodic=(True, True))
+    noise = unit_noise(grid.shape, length, np.random.default_rng(0))
+    return np.stack(
+        [with_current(noise * it, grid) for it in np.eye(2, dtype="f4")[..., None, None]]
+    )
+
+
+def drawn_noise(settings: Model, rng: np.random.Generator) -> tuple[float, float]:
+    """The strength and the length of one sample's noise."""
+    strength = settings.noise * rng.uniform(WEAKEST_NOISE, 1)
+    if rng.random() >= settings.correlated_share:
+        return strength, 0
+    return strength, settings.noise_length * (1 + int(rng.integers(NOISE_LENGTHS))) / NOISE_LENGTHS

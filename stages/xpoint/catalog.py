@@ -118,8 +118,8 @@ def _entries(
 ) -> list[Entry]:
     """The frames of one folder. Without `passed_over`, the user named the file: it must be one."""
     named = passed_over is None
-    candidates = [path for path in paths if named or _may_hold_frames(path)]
-    others = [path for path in set(paths) - set(candidates) if not _is_companion(path)]
+    candidates = [path for path in paths if named or may_hold_frames(path)]
+    others = [path for path in set(paths) - set(candidates) if not is_companion(path)]
     numbered = number_names([path.stem for path in candidates])
     entries, stacked = [], 0
     for path in candidates:
@@ -153,14 +153,14 @@ def _number_the_rest(entries: list[Entry]) -> list[Entry]:
     return [replace(e, number=next(numbers)) if e.number < 0 else e for e in entries]
 
 
-def _may_hold_frames(path: Path) -> bool:
+def may_hold_frames(path: Path) -> bool:
     """By the name alone, so that a run's huge species files are never opened."""
     if cached := CACHE_FILE.fullmatch(path.name):
         return cached[2] == "psi"
     return bool(FIELD_FILE.fullmatch(path.name)) or path.suffix.lower() in (".npz", *hdf5.SUFFIXES)
 
 
-def _is_companion(path: Path) -> bool:
+def is_companion(path: Path) -> bool:
     """Files that are read along with the frames."""
     cached = CACHE_FILE.fullmatch(path.name)
     return path.with_name(f"{cached[1]}_psi.npy").exists() if cached else path.suffix == ".json"
@@ -169,7 +169,7 @@ def _is_companion(path: Path) -> bool:
 def _open(path: Path, options: Reading) -> FieldFile:
     if path.suffix.lower() == ".gkyl":
         return gkeyll_file(path, options)
-    if not _may_hold_frames(path):
+    if not may_hold_frames(path):
         raise NoFieldError(f"{path}: is not a kind of file that holds frames; use {READABLE}")
     if is_store(path):
         raise NoFieldError(f"{path}: is a store made from other frames")

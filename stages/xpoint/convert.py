@@ -15,7 +15,8 @@ from stages.xpoint.catalog import folders
 from stages.xpoint.paths import FRAMES, RECORDS, SIMULATED
 from stages.xpoint.reading import Reading
 from stages.xpoint.runs import each_frame, open_runs
-from stages.xpoint.store import write_store
+from stages.xpoint.store import FrameStore, write_store
+from stages.xpoint.watching import check_watched
 
 
 class Source(params.Section):
@@ -59,6 +60,8 @@ def main() -> None:
     with atomic_file(RECORDS) as draft:
         records = jsonl.write_lines(draft, records_below(source))
         stored = convert_frames(source, FRAMES, settings)
+    with FrameStore(FRAMES) as store:
+        check_watched(source, (file for it in store.runs.values() for file in it.files.values()))
     say(f"convert: {stored} → {FRAMES}; {counted(records, 'record')} → {RECORDS}")
 
 

@@ -8,27 +8,56 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-CHANNELS = 13
+from stages.xpoint import denoising
+from stages.xpoint.settings import Model
+
 SMOOTHING = 1.5  # sigma, in cells
 SMOOTHING_REACH = 4
-REACH = SMOOTHING_REACH + 1
 WEAK_FIELD = 0.02  # in units of the frame's rms, like the next
 QUIET = 0.03  # the noise at which unsmoothed cues have faded to half
 NEAR = 1.5  # cells
 
 
-def with_cues(features: Tensor) -> Tensor:
-    """(batch, 3, nx, ny) to (batch, CHANNELS, nx, ny).
+def reach(settings: Model) -> int:
+    return max(SMOOTHING_REACH, denoising.reach(settings.denoising)) + 1
+
+
+def channels(settings: Model) -> int:
+    return 13 + settings.winding
+
+
+def with_cues(features: Tensor, settings: Model) -> Tensor:
+    """(batch, 3, nx, ny) to (batch, channels, nx, ny).
 
     The cues come twice: from the smoothed field, and from the field as it is. The second set tells
     close nulls apart, and fades out where noise would fill it with false ones.
     """
     field, current = features[:, :2], features[:, 2:]
     ripple = field.diff(n=2, dim=-1).diff(n=2, dim=-2) / 6  # leaves white noise its variance
-    roughness = _extended(ripple.square().mean(1, keepdim=True), 1)
-    smooth, variance = _smoothed(torch.cat([field, roughness], 1)).split(2, dim=1)
-    trust = 1 / (1 + variance / QUIET**2)
-    return torch.cat([field, 3 * current, _null_cues(smooth), trust * _null_cues(field)], 1)
+    noise = ripple.square().mean(1, keepdim=True)
+    if settings.denoising:
+        smooth = denoising.denoised(field, settings.denoising)
+        noise = torch.maximum(noise, _divergence(field).square())  # shows smooth noise too
+    else:
+        smooth = _smoothed(field)
+    trust = 1 / (1 + _smoothed(_extended(noise, 1)) / QUIET**2)
+    sharp = [_null_cues(field), *([_turns(field)] if settings.winding else [])]
+    return torch.cat([field, 3 * current, _null_cues(smooth), *(trust * it for it in sharp)], 1)
+
+
+def _divergence(field: Tensor) -> Tensor:
+    """Without the outermost cells."""
+    bx, by = field.split(1, dim=1)
+    return (bx[..., 2:, 1:-1] - bx[..., :-2, 1:-1] + by[..., 1:-1, 2:] - by[..., 1:-1, :-2]) / 2
+
+
+def _turns(field: Tensor) -> Tensor:
+    """How often B turns along the rim of each cell: −1 around an X-point, 1 around an O-point."""
+    wide = functional.pad(field, (0, 1, 0, 1), mode="replicate")
+    angle = torch.atan2(wide[:, 1:], wide[:, :1]) / (2 * torch.pi)
+    # Along an edge B turns by less than half, so the rest of a difference is the angle's own jump.
+    along_x, along_y = (angle.diff(dim=axis).round() for axis in (-2, -1))
+    return along_x.diff(dim=-1) - along_y.diff(dim=-2)
 
 
 def _null_cues(field: Tensor) -> Tensor:

@@ -10,7 +10,6 @@ from scipy.special import expit
 
 from stages.xpoint.features import features
 from stages.xpoint.frame import Array, Grid
-from stages.xpoint.settings import Model
 from stages.xpoint.targets import peaks
 from stages.xpoint.unet import UNet
 
@@ -27,9 +26,9 @@ class Detection:
         return self.candidates[self.scores >= threshold]
 
 
-def detect(model: UNet, settings: Model, bx: Array, by: Array, grid: Grid) -> Detection:
+def detect(model: UNet, bx: Array, by: Array, grid: Grid) -> Detection:
     logits = tiled_logits(model, features(bx, by, grid), grid)
-    return Detection(logits, *peaks(expit(logits), grid, settings))
+    return Detection(logits, *peaks(expit(logits), grid, model.settings))
 
 
 def tiled_logits(model: UNet, inputs: Array, grid: Grid, tile: int = TILE) -> Array:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from stages import params
 from stages.console import warn
 from stages.engine.scores import Counts, Evaluation, add_up
 from stages.xpoint import plots, scoring
@@ -18,7 +18,6 @@ from stages.xpoint.labelled import Labelled, LabelledSplit
 from stages.xpoint.losses import LOSSES
 from stages.xpoint.matching import f1, named, tally, tally_by_threshold
 from stages.xpoint.points import Labels
-from stages.xpoint.settings import Model
 from stages.xpoint.targets import target
 from stages.xpoint.unet import UNet
 
@@ -28,9 +27,9 @@ class XPointEvaluation(Evaluation):
     headline = ("f1", "noisy.f1", "noisy.finder_f1")
     checksums = ("field_checksum", "label_checksum")
 
-    def __init__(self, model: UNet, settings: Model, threshold: float) -> None:
-        self.model, self.settings, self.threshold = model, settings, threshold
-        self.options = params.load("evaluate", scoring.Evaluate)
+    def __init__(self, model: UNet, threshold: float, options: scoring.Evaluate) -> None:
+        self.model, self.settings, self.threshold = model, model.settings, threshold
+        self.options = options
         self.test = LabelledSplit("test")
         self.units, self.samples = list(self.test.units), len(self.test.labels)
         self.fingerprint = fingerprint(self.test.labels)
@@ -49,7 +48,7 @@ class XPointEvaluation(Evaluation):
         frame, fields = case.frame, self._fields(case)
         panels = {}
         for prefix, (bx, by) in fields.items():
-            points = detect(self.model, self.settings, bx, by, frame.grid).points(self.threshold)
+            points = detect(self.model, bx, by, frame.grid).points(self.threshold)
             panels[f"Network, {titles[prefix]}"] = fields[prefix], points
         baseline = scoring.smoothed_finder(bx, by, frame.grid, self.smoothing)
         panels[f"Smoothed finder, {titles['noisy_']}"] = fields["noisy_"], baseline
@@ -57,17 +56,17 @@ class XPointEvaluation(Evaluation):
 
     def _fields(self, case: Labelled) -> dict[str, Array]:
         """B as (2, nx, ny), by the prefix of its counts."""
-        bx, by = case.frame.bx, case.frame.by
+        bx, by, options = case.frame.bx, case.frame.by, self.options
         return {
             "": np.stack([bx, by]),
-            "noisy_": noisy_field(bx, by, self.options.noise, case.rng()),
+            "noisy_": noisy_field(bx, by, options.noise, case.rng(), options.noise_length),
         }
 
     def _score_frame(self, case: Labelled) -> Counts:
         grid, true, radius = case.frame.grid, case.points, self.options.radius
         counts: dict[str, object] = {"frames": 1, **checksums(case)}
         for prefix, (bx, by) in self._fields(case).items():
-            found = detect(self.model, self.settings, bx, by, grid)
+            found = detect(self.model, bx, by, grid)
             points = found.points(self.threshold)
             baseline = scoring.smoothed_finder(bx, by, grid, self.smoothing if prefix else 0)
             counts |= scoring.point_counts(prefix, points, true, grid, radius)
@@ -84,13 +83,13 @@ class XPointEvaluation(Evaluation):
         return {"loss_sum": float(total), "loss_count": count}
 
     def _best_smoothing(self) -> float:
-        tallies = np.zeros((len(scoring.SMOOTHINGS), 3), dtype=int)
-        for case in LabelledSplit("valid").frames():
+        def tallies(case: Labelled) -> NDArray[np.int_]:
             (bx, by), grid = self._fields(case)["noisy_"], case.frame.grid
-            for row, sigma in zip(tallies, scoring.SMOOTHINGS, strict=True):
-                found = scoring.smoothed_finder(bx, by, grid, sigma)
-                row += tally(found, case.points, grid, self.options.radius)
-        return float(scoring.SMOOTHINGS[f1(tallies).argmax()])
+            found = (scoring.smoothed_finder(bx, by, grid, sigma) for sigma in scoring.SMOOTHINGS)
+            return np.array([tally(it, case.points, grid, self.options.radius) for it in found])
+
+        totals = np.sum(list(LabelledSplit("valid").map(tallies)), axis=0)
+        return float(scoring.SMOOTHINGS[f1(totals).argmax()])
 
 
 def checksums(case: Labelled) -> dict[str, float]:

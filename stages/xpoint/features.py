@@ -4,6 +4,7 @@
 """
 
 import numpy as np
+from scipy.ndimage import gaussian_filter
 
 from stages.xpoint.frame import Array, Grid
 from stages.xpoint.physics import current, rms
@@ -19,8 +20,10 @@ def component_weights(grid: Grid) -> Array:
 
 def features(bx: Array, by: Array, grid: Grid) -> Array:
     """(3, nx, ny) float32: B on square cells of side 1, scaled to an rms of 1, and its Jz."""
-    field = np.stack([bx, by]) * component_weights(grid)[:, None, None]
-    field = (field / (rms(field) or 1)).astype(np.float32)
+    weights = component_weights(grid)
+    strength = np.hypot(*(weights * (rms(bx), rms(by)))) / np.sqrt(2)
+    field = np.stack([bx, by], dtype=np.float32)
+    field *= (weights / (strength or 1))[:, None, None]
     return with_current(field, Grid(grid.shape, periodic=grid.periodic))
 
 
@@ -30,11 +33,21 @@ def with_current(field: Array, cells: Grid) -> Array:
 
 def noise_scales(bx: Array, by: Array, grid: Grid) -> Array:
     """The size in `features` of noise on Bx and on By that is as strong as B."""
-    weights = component_weights(grid)
-    return np.abs(weights) * rms(bx, by) / (rms(bx * weights[0], by * weights[1]) or 1)
+    weights, sizes = component_weights(grid), (rms(bx), rms(by))
+    return np.abs(weights) * np.hypot(*sizes) / (np.hypot(*(weights * sizes)) or 1)
 
 
-def noisy_field(bx: Array, by: Array, share: float, rng: np.random.Generator) -> Array:
-    """B as (2, nx, ny) with white noise whose rms is `share` of its own."""
-    noise = rng.standard_normal((2, *bx.shape), dtype=np.float32)
-    return np.stack([bx, by]) + np.float32(share * rms(bx, by)) * noise
+def noisy_field(
+    bx: Array, by: Array, share: float, rng: np.random.Generator, length: float = 0
+) -> Array:
+    """B as (2, nx, ny) with noise whose rms is `share` of its own."""
+    return np.stack([bx, by]) + np.float32(share * rms(bx, by)) * unit_noise(bx.shape, length, rng)
+
+
+def unit_noise(shape: tuple[int, ...], length: float, rng: np.random.Generator) -> Array:
+    """(2, *shape) of rms 1: white, or smoothed by a Gaussian whose sigma is `length` cells."""
+    noise = rng.standard_normal((2, *shape), dtype=np.float32)
+    if length:
+        noise = gaussian_filter(noise, length, mode="wrap", axes=(1, 2))
+        noise /= noise.std()
+    return noise

@@ -1,5 +1,6 @@
 """The classical finder: nulls of the bilinear interpolant of B, classed by the Jacobian there."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,12 +9,14 @@ from scipy.spatial import KDTree
 
 from stages.console import warn
 from stages.xpoint.frame import Array, Frame, Grid
-from stages.xpoint.physics import noise_share
+from stages.xpoint.physics import largest, noise_share
 
 ROUNDING = 1e-13  # below this share of the strongest field, a value is zero
 NOISY = 0.02  # as a share of the rms of B
 SAME_PLACE = 1e-7  # in cells
 PARALLEL = 1e-5  # sine of the angle below which the lines Bx = 0 and By = 0 do not cross
+
+Indices = NDArray[np.intp]
 
 
 @dataclass
@@ -24,7 +27,7 @@ class Finder:
     warned: bool = False
 
     def __call__(self, frame: Frame) -> dict[str, Array]:
-        if not self.warned and (noise := noise_share(frame.bx, frame.by)) > NOISY:
+        if (noise := noise_share(frame.bx, frame.by)) > NOISY and not self.warned:
             self.warned = True
             warn(f"{frame.file}: B has about {noise:.0%} noise, and so false nulls; {self.advice}")
         return find_nulls(frame.bx, frame.by, frame.grid)
@@ -35,35 +38,49 @@ def find_nulls(bx: Array, by: Array, grid: Grid) -> dict[str, Array]:
 
     Lines and regions of zero field have none.
     """
-    field = np.stack([bx, by])
-    strongest = max(float(field.max()), -float(field.min()))
+    strongest = max(largest(bx), largest(by))
     if strongest == 0:
         return {"X": np.empty((0, 2)), "O": np.empty((0, 2))}
-    field[np.abs(field) < ROUNDING * strongest] = 0
-    field = np.pad(field, [(0, 0), *((0, int(wraps)) for wraps in grid.periodic)], mode="wrap")
+    zero = ROUNDING * strongest
 
-    i, j = np.nonzero(_may_vanish(field[0]) & _may_vanish(field[1]))
-    corners = np.stack([field[:, i + di, j + dj] for di in (0, 1) for dj in (0, 1)])
+    def field_at(i: Indices, j: Indices) -> Array:
+        """B as (2, *i.shape), wrapped at the ends."""
+        flat = i % grid.shape[0] * grid.shape[1] + j % grid.shape[1]
+        values = np.stack([bx.take(flat), by.take(flat)])
+        return values * (np.abs(values) > zero)
+
+    # Few cells see Bx change its sign, and By is looked at only in those.
+    bx, by = np.ascontiguousarray(bx), np.ascontiguousarray(by)
+    i, j = _cells_of_mixed_signs(bx, zero, grid)
+    corners = field_at(i + np.c_[[0, 0, 1, 1]], j + np.c_[[0, 1, 0, 1]]).swapaxes(0, 1)
+    mixed = np.ptp(np.sign(corners[:, 1]), axis=0) > 0
+    i, j, corners = i[mixed], j[mixed], corners[..., mixed]
     cell, within, jacobians = _solve_cells(corners.astype(float) / strongest)
     places = grid.wrap(np.column_stack([i, j])[cell] + within)
     places, jacobians = _merge_shared(places, jacobians, grid)
 
     determinant = np.linalg.det(jacobians)
     crossing = np.abs(determinant) > PARALLEL * np.linalg.norm(jacobians, axis=2).prod(axis=1)
-    isolated = crossing & ~_borders_zero_field(places, field, grid)
+    isolated = crossing & ~_borders_zero_field(places, field_at, grid)
     saddle = determinant * np.sign(grid.spacing).prod() < 0
     return {"X": places[isolated & saddle], "O": places[isolated & ~saddle]}
 
 
-def _may_vanish(component: Array) -> NDArray[np.bool_]:
-    """The cells whose corners are not all positive, all negative or all zero."""
-    signs = np.sign(component).astype(np.int8)
-    total = signs[:-1] + signs[1:]
-    nonzero = signs[:-1] | signs[1:]
-    return (np.abs(total[:, :-1] + total[:, 1:]) < 4) & ((nonzero[:, :-1] | nonzero[:, 1:]) != 0)
+def _cells_of_mixed_signs(component: Array, zero: float, grid: Grid) -> tuple[Indices, Indices]:
+    """Those whose corners are not all positive, all negative or all zero."""
+    signs = (component > zero).view(np.int8)
+    signs -= component < -zero
+    signs = np.pad(signs, [(0, int(wraps)) for wraps in grid.periodic], mode="wrap")
+    width, flat = signs.shape[1], signs.ravel()  # numpy is fastest on one long row
+    count = len(flat) - width - 1
+    mixed = flat[:count] != flat[1:][:count]
+    for step in (width, width + 1):
+        mixed |= flat[:count] != flat[step:][:count]
+    mixed[width - 1 :: width] = False
+    return np.divmod(np.flatnonzero(mixed), width)
 
 
-def _solve_cells(corners: Array) -> tuple[NDArray[np.intp], Array, Array]:
+def _solve_cells(corners: Array) -> tuple[Indices, Array, Array]:
     """The nulls of B = a + b·u + c·v + d·u·v on unit squares, from corners (4, 2, cells).
 
     Returns each null's cell, its (u, v), and its Jacobian as [component, direction].
@@ -103,7 +120,9 @@ def _merge_shared(places: Array, jacobians: Array, grid: Grid) -> tuple[Array, A
     return places[kept], summed[kept]
 
 
-def _borders_zero_field(places: Array, field: Array, grid: Grid) -> NDArray[np.bool_]:
+def _borders_zero_field(
+    places: Array, field_at: Callable[[Indices, Indices], Array], grid: Grid
+) -> NDArray[np.bool_]:
     """Which nulls lie on a sample of zero field that has another beside it."""
     nodes = np.round(places)
     on_node = np.abs(places - nodes).max(axis=1) <= SAME_PLACE
@@ -111,5 +130,5 @@ def _borders_zero_field(places: Array, field: Array, grid: Grid) -> NDArray[np.b
     neighbours = grid.wrap(nodes[:, None] + around).astype(int)
     within = (neighbours >= 0) & (neighbours < grid.shape)
     i, j = np.moveaxis(neighbours * within, -1, 0)
-    zero = within.all(axis=-1) & (field[:, i, j] == 0).all(axis=0)
+    zero = within.all(axis=-1) & (field_at(i, j) == 0).all(axis=0)
     return on_node & zero.any(axis=1)

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 Array = NDArray[np.floating]
 Periodic = tuple[bool, bool]
 
+CELLS_AT_ONCE = 2**22  # in the frames that are worked on side by side: about half a gigabyte
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -43,6 +45,15 @@ class Grid:
         """`end - start` in cells, the short way round where the domain is periodic."""
         direct = end - start
         return direct - np.round(direct / self.shape) * self.shape * self.periodic
+
+    @property
+    def frames_at_once(self) -> int:
+        return CELLS_AT_ONCE // (self.shape[0] * self.shape[1])
+
+    @property
+    def filter_modes(self) -> list[str]:
+        """What lies beyond the ends, as scipy.ndimage names it."""
+        return ["wrap" if periodic else "nearest" for periodic in self.periodic]
 
     @property
     def boxsize(self) -> Array:

@@ -10,10 +10,11 @@ from stages.console import UserError, counted, listed, note, progress, run, say
 from stages.formats.atomic import atomic_folder
 from stages.formats.tables import save_table
 from stages.xpoint.finder import Finder
+from stages.xpoint.frame import Array, Frame
 from stages.xpoint.own_points import OwnPoints, read_own_points
 from stages.xpoint.paths import FRAMES, LABELS, OWN_POINTS
 from stages.xpoint.points import COLUMNS, point_rows
-from stages.xpoint.store import FrameStore
+from stages.xpoint.store import FrameStore, Key
 
 
 class Label(params.Section):
@@ -35,11 +36,12 @@ def label(store: FrameStore, own: OwnPoints | None, folder: Path) -> tuple[int, 
 
     finder = Finder("train on clean frames, or bring your own points")
 
+    def locate(key: Key, frame: Frame) -> tuple[str, Frame, dict[str, Array]]:
+        return key[0], frame, own[key] if own else finder(frame)
+
     def rows() -> Iterator[list[object]]:
-        for name, number in progress(keys, "label", len(keys)):
-            frame = store.frame(name, number)
-            points = own[name, number] if own else finder(frame)
-            tally.append((name, frame.file, number, len(points["X"]), len(points["O"])))
+        for name, frame, points in progress(store.map_frames(locate, keys), "label", len(keys)):
+            tally.append((name, frame.file, frame.number, len(points["X"]), len(points["O"])))
             for kind, indices in points.items():
                 yield from point_rows(frame, kind, indices)
 

@@ -1,8 +1,9 @@
 """Whole frames of a split, with their X-points."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,7 +12,9 @@ from stages.xpoint.frame import Array, Frame
 from stages.xpoint.paths import FRAMES, LABELS, SPLIT
 from stages.xpoint.points import read_labels
 from stages.xpoint.split import read_split
-from stages.xpoint.store import FrameStore
+from stages.xpoint.store import FrameStore, Key
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,15 @@ class LabelledSplit:
         labels = read_labels(LABELS)
         keys = [(unit.run, number) for unit in self.units.values() for number in unit.frames]
         self.labels = {key: labels[key] for key in keys}
+
+    def map(self, work: Callable[[Labelled], T]) -> Iterator[T]:
+        """Over every frame, on all cores."""
+
+        def on_frame(key: Key, frame: Frame) -> T:
+            return work(Labelled(key[0], frame, self.labels[key]))
+
+        with FrameStore(FRAMES) as store:
+            yield from store.map_frames(on_frame, self.labels)
 
     def frames(self, only: str | None = None) -> Iterator[Labelled]:
         """Of every unit, or of the one named."""

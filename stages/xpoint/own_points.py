@@ -11,15 +11,14 @@ import numpy as np
 
 from stages.console import UserError, counted, listed, note
 from stages.formats.npz import open_npy
-from stages.formats.tables import Row, read_table
 from stages.xpoint.frame import Array, Grid
-from stages.xpoint.store import FrameStore
+from stages.xpoint.point_tables import Row, read_table
+from stages.xpoint.store import FrameStore, Key
 
 CACHED_POINTS = re.compile(r"(\d+)_xpts\.npy")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat")
 HEADER = "the columns i and j, or x and y"
 
-Key = tuple[str, int]  # run and frame number
 OwnPoints = dict[Key, dict[str, Array]]  # indices (n, 2) by kind
 
 

@@ -12,21 +12,26 @@ from stages.engine.splits import SPLITS, Split
 from stages.formats.atomic import write_text
 from stages.formats.hdf5 import create_hdf5
 from stages.xpoint.features import features, noise_scales
+from stages.xpoint.frame import Array, Frame
 from stages.xpoint.patches import DESCRIPTION, FORMAT, Patch, write_patches
 from stages.xpoint.paths import FRAMES, LABELS, PATCHES, SPLIT
-from stages.xpoint.points import Labels, read_labels
+from stages.xpoint.points import read_labels
 from stages.xpoint.split import Runs, Splitting, Unit, split_as_json, split_frames
-from stages.xpoint.store import FrameStore
+from stages.xpoint.store import FrameStore, Key
 from stages.xpoint.windows import Indices, Windows, lay_windows
 
 VALID_PER_TRAIN = 0.1
-SMALLEST_PATCH = 8
+SMALLEST_PATCH, USUAL_PATCH = 8, 64
 
-Lattices = dict[tuple[str, int], Windows]  # by run and frame number
+Lattices = dict[Key, Windows]
 
 
 class Patchify(Splitting):
-    size: int = Field(32, ge=SMALLEST_PATCH, description="Side of a square patch, in cells.")
+    size: int | None = Field(
+        32,
+        ge=SMALLEST_PATCH,
+        description=f"Side of a square patch, in cells; null is {USUAL_PATCH}, or what fits.",
+    )
     stride: int = Field(4, ge=1, description="Cells between one possible patch and the next.")
     max_patches: int = Field(
         10_000, ge=2, description="Most training patches to keep; validation gets a tenth as many."
@@ -62,28 +67,18 @@ def counts_to_keep(available: Counts, most: int, empty_ratio: float | None) -> C
     return Counts(occupied, wanted)
 
 
-def lay_lattices(
-    store: FrameStore,
-    labels: Labels,
-    units: list[Unit],
-    settings: Patchify,
-    rng: np.random.Generator,
-) -> Lattices:
-    lattices = {}
-    for unit in units:
-        stored = store.runs[unit.run]
-        if (side := min(stored.grid.shape)) < settings.size:
-            raise UserError(
-                f"{stored.files[unit.frames[0]]}: the frame ({stored.grid}) is smaller than a "
-                f"patch of {settings.size}×{settings.size}; "
-                + (f"set patchify.size to {side}" if side >= SMALLEST_PATCH else "leave it out")
-            )
-        for number in unit.frames:
-            points = labels[unit.run, number]
-            lattices[unit.run, number] = lay_windows(
-                stored.grid, points, settings.size, settings.stride, rng
-            )
-    return lattices
+def patch_size(store: FrameStore, units: list[Unit], wanted: int | None) -> int:
+    unit = min(units, key=lambda it: min(store.runs[it.run].grid.shape))
+    stored = store.runs[unit.run]
+    side = min(stored.grid.shape)
+    size = wanted or min(max(side, SMALLEST_PATCH), USUAL_PATCH)
+    if side < size:
+        raise UserError(
+            f"{stored.files[unit.frames[0]]}: the frame ({stored.grid}) is smaller than a "
+            f"patch of {size}×{size}; "
+            + (f"set patchify.size to {side}" if side >= SMALLEST_PATCH else "leave it out")
+        )
+    return size
 
 
 def count_windows(lattices: Lattices) -> Indices:
@@ -95,23 +90,30 @@ def count_windows(lattices: Lattices) -> Indices:
 def draw_patches(
     store: FrameStore, lattices: Lattices, kept: Counts, rng: np.random.Generator
 ) -> Iterator[Patch]:
-    """A uniform draw from each kind of window, holding one frame at a time."""
+    """A uniform draw from each kind of window, holding a few frames at a time."""
     quotas = [
         rng.multivariate_hypergeometric(available, total)
         for available, total in zip(
             count_windows(lattices), (kept.occupied, kept.empty), strict=True
         )
     ]
+    chosen: dict[Key, list[int]] = {}
     for (key, windows), quota in zip(lattices.items(), np.transpose(quotas), strict=True):
-        if not quota.any():
-            continue
-        frame = store.frame(*key)
-        values = features(frame.bx, frame.by, frame.grid)
-        scales = noise_scales(frame.bx, frame.by, frame.grid)
-        occupied = windows.occupied()
-        for mask, count in zip((occupied, ~occupied), quota, strict=True):
-            for window in rng.choice(np.flatnonzero(mask), count, replace=False):
-                yield Patch(*windows.cut(values, window), scales)
+        if quota.any():
+            occupied = windows.occupied()
+            chosen[key] = [
+                window
+                for mask, count in zip((occupied, ~occupied), quota, strict=True)
+                for window in rng.choice(np.flatnonzero(mask), count, replace=False)
+            ]
+
+    def prepare(key: Key, frame: Frame) -> tuple[Key, Array, Array]:
+        field = frame.bx, frame.by, frame.grid
+        return key, features(*field), noise_scales(*field)
+
+    for key, values, scales in store.map_frames(prepare, chosen):
+        for window in chosen[key]:
+            yield Patch(*lattices[key].cut(values, window), scales)
 
 
 def main() -> None:
@@ -129,8 +131,13 @@ def main() -> None:
     }
     outcome = {}
     with FrameStore(FRAMES) as store, create_hdf5(PATCHES, FORMAT, DESCRIPTION) as file:
+        size = patch_size(store, units["train"] + units["valid"], settings.size)
         for split, (most, empty_ratio) in limits.items():
-            lattices = lay_lattices(store, labels, units[split], settings, rng)
+            keys = ((unit.run, number) for unit in units[split] for number in unit.frames)
+            lattices = {
+                key: lay_windows(store.runs[key[0]].grid, labels[key], size, settings.stride, rng)
+                for key in keys
+            }
             available = Counts(*count_windows(lattices).sum(axis=1).tolist())
             if not available.occupied:
                 raise UserError(
@@ -140,7 +147,7 @@ def main() -> None:
             kept = counts_to_keep(available, most, empty_ratio)
             total = kept.occupied + kept.empty
             patches = progress(draw_patches(store, lattices, kept, rng), split, total, "patch")
-            write_patches(file.create_group(split), patches, total, settings.size)
+            write_patches(file.create_group(split), patches, total, size)
             outcome[split] = f"{available} → {kept}"
         write_text(SPLIT, split_as_json(units))
 

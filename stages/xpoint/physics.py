@@ -47,25 +47,33 @@ def flux_from_field(bx: Array, by: Array, grid: Grid) -> Array:
     streaks. Its normal equations are a Poisson problem, which Fourier modes solve along a periodic
     axis and cosines between walls.
     """
-    source, ramp, eigenvalues = np.zeros(grid.shape), np.zeros(grid.shape), np.zeros(grid.shape)
-    for axis, slope in enumerate([-by, bx]):
-        size, step = grid.shape[axis], grid.spacing[axis]
-        rows = np.moveaxis(np.asarray(slope, dtype=float), axis, 0)
-        links = (rows + np.roll(rows, -1, axis=0)) / 2  # the slope from each sample to the next
-        if grid.periodic[axis]:
-            ramp += np.expand_dims(links.mean() * step * np.arange(size), 1 - axis)
-        else:
-            links[-1] = 0
-        source += np.moveaxis(links - np.roll(links, 1, axis=0), 0, axis) / step
-        angles = np.pi * np.arange(size) / size * (2 if grid.periodic[axis] else 1)
-        eigenvalues += np.expand_dims((2 * np.cos(angles) - 2) / step**2, 1 - axis)
-    eigenvalues[0, 0] = np.inf
+    source, ramps, eigenvalues = np.zeros(grid.shape), [], []
+    for axis, (component, sign) in enumerate([(by, -1), (bx, 1)]):
+        size, step, wraps = grid.shape[axis], grid.spacing[axis], grid.periodic[axis]
+        slope, rows = np.moveaxis(component, axis, 0), np.moveaxis(source, axis, 0)
+        # Between two samples, the slope is their mean. None leads through a wall.
+        before, after = (slope[-1], slope[0]) if wraps else (-slope[0], -slope[-1])
+        rows[1:-1] += (slope[2:] - slope[:-2]) * (sign / 2 / step)
+        rows[[0, -1]] += np.array([slope[1] - before, after - slope[-2]]) * (sign / 2 / step)
+        ramps.append(wraps * sign * slope.mean(dtype=float) * step * np.arange(size))
+        angles = np.pi * np.arange(size) / size * (2 if wraps else 1)
+        eigenvalues.append((2 * np.cos(angles) - 2) / step**2)
 
     walled = [axis for axis in (0, 1) if not grid.periodic[axis]]
     periodic = [axis for axis in (0, 1) if grid.periodic[axis]]
-    modes = fft.fftn(fft.dctn(source, axes=walled), axes=periodic) / eigenvalues
-    psi = fft.idctn(fft.ifftn(modes, axes=periodic).real, axes=walled) + ramp
-    return psi - psi.mean()
+    modes = fft.dctn(source, axes=walled, overwrite_x=True)
+    if periodic:
+        modes = fft.rfftn(modes, axes=periodic)
+    divisors = np.add.outer(eigenvalues[0][: len(modes)], eigenvalues[1][: modes.shape[1]])
+    divisors[0, 0] = np.inf
+    modes /= divisors
+    if periodic:
+        sizes = [grid.shape[axis] for axis in periodic]
+        modes = fft.irfftn(modes, sizes, axes=periodic, overwrite_x=True)
+    psi = fft.idctn(modes, axes=walled, overwrite_x=True)
+    psi += ramps[0][:, None] - ramps[0].mean()
+    psi += ramps[1] - ramps[1].mean()
+    return psi
 
 
 def noise_share(bx: Array, by: Array) -> float:
@@ -74,8 +82,14 @@ def noise_share(bx: Array, by: Array) -> float:
     Second differences along both axes leave little of a smooth field and six times the noise. Their
     median ignores current sheets, and is 0.6745 of a normal distribution's deviation.
     """
-    ripple = np.diff(np.diff(np.stack([bx, by]), 2, axis=1), 2, axis=2)
-    return float(np.median(np.abs(ripple[:, ::3, ::3]))) / 6 / 0.6745 / (rms(bx, by) or 1)
+    rows = np.stack([part[:-2:3] - 2 * part[1:-1:3] + part[2::3] for part in (bx, by)])
+    ripple = rows[..., :-2:3] - 2 * rows[..., 1:-1:3] + rows[..., 2::3]
+    return float(np.median(np.abs(ripple))) / 6 / 0.6745 / (rms(bx, by) or 1)
+
+
+def largest(values: Array) -> float:
+    """The greatest magnitude."""
+    return max(float(values.max()), -float(values.min()))
 
 
 def rms(*components: Array) -> float:

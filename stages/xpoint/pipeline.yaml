@@ -9,6 +9,7 @@ stages:
       - stages/console.py
       - stages/params.py
       - stages/formats/atomic.py
+      - stages/formats/parallel.py
       - stages/xpoint/frame.py
       - stages/xpoint/mhd.py
       - stages/xpoint/paths.py
@@ -50,6 +51,7 @@ stages:
       - stages/xpoint/reading.py
       - stages/xpoint/runs.py
       - stages/xpoint/store.py
+      - stages/xpoint/watching.py
     outs:
       - data/frames.h5
       - data/records.jsonl
@@ -63,9 +65,13 @@ stages:
       - stages/console.py
       - stages/params.py
       - stages/formats/atomic.py
+      - stages/formats/broken.py
+      - stages/formats/delimited.py
       - stages/formats/hdf5.py
       - stages/formats/npz.py
+      - stages/formats/parallel.py
       - stages/formats/tables.py
+      - stages/formats/text.py
       - stages/formats/unpickling.py
       - stages/formats/versions.py
       - stages/xpoint/finder.py
@@ -74,6 +80,7 @@ stages:
       - stages/xpoint/own_points.py
       - stages/xpoint/paths.py
       - stages/xpoint/physics.py
+      - stages/xpoint/point_tables.py
       - stages/xpoint/points.py
       - stages/xpoint/store.py
     outs:
@@ -89,7 +96,9 @@ stages:
       - stages/params.py
       - stages/engine/splits.py
       - stages/formats/atomic.py
+      - stages/formats/binary.py
       - stages/formats/hdf5.py
+      - stages/formats/parallel.py
       - stages/formats/tables.py
       - stages/formats/versions.py
       - stages/xpoint/features.py
@@ -124,6 +133,7 @@ stages:
       - stages/engine/fit.py
       - stages/engine/launch.py
       - stages/engine/lr_find.py
+      - stages/engine/memory.py
       - stages/engine/metric_files.py
       - stages/engine/model_file.py
       - stages/engine/module.py
@@ -144,6 +154,7 @@ stages:
       - stages/engine/validation.py
       - stages/engine/world.py
       - stages/formats/atomic.py
+      - stages/formats/binary.py
       - stages/formats/hdf5.py
       - stages/formats/parallel.py
       - stages/formats/pictures.py
@@ -151,6 +162,7 @@ stages:
       - stages/formats/versions.py
       - stages/xpoint/augment.py
       - stages/xpoint/cues.py
+      - stages/xpoint/denoising.py
       - stages/xpoint/detect.py
       - stages/xpoint/features.py
       - stages/xpoint/frame.py
@@ -162,6 +174,7 @@ stages:
       - stages/xpoint/physics.py
       - stages/xpoint/points.py
       - stages/xpoint/reading.py
+      - stages/xpoint/resolution.py
       - stages/xpoint/settings.py
       - stages/xpoint/split.py
       - stages/xpoint/store.py
@@ -199,6 +212,7 @@ stages:
       - stages/engine/task.py
       - stages/engine/world.py
       - stages/formats/atomic.py
+      - stages/formats/binary.py
       - stages/formats/hdf5.py
       - stages/formats/parallel.py
       - stages/formats/pictures.py
@@ -206,6 +220,7 @@ stages:
       - stages/formats/versions.py
       - stages/xpoint/augment.py
       - stages/xpoint/cues.py
+      - stages/xpoint/denoising.py
       - stages/xpoint/detect.py
       - stages/xpoint/drawing.py
       - stages/xpoint/evaluation.py
@@ -221,6 +236,7 @@ stages:
       - stages/xpoint/plots.py
       - stages/xpoint/points.py
       - stages/xpoint/reading.py
+      - stages/xpoint/resolution.py
       - stages/xpoint/scoring.py
       - stages/xpoint/settings.py
       - stages/xpoint/split.py

@@ -1,25 +1,63 @@
 """A trained network's X-points in new files."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 
+from stages.console import UserError, warn
 from stages.engine.task import Request
 from stages.xpoint.detect import detect
-from stages.xpoint.frame import Array, Frame
+from stages.xpoint.frame import Array, Frame, Grid
+from stages.xpoint.raw import SMALLEST_SIDE
 from stages.xpoint.reading import Reading, from_flags
+from stages.xpoint.resolution import correlation_length, zoomed
 from stages.xpoint.search import Search, report
-from stages.xpoint.settings import Model
 from stages.xpoint.unet import UNet
 
+FAMILIAR = 0.55, 2.2  # a field's correlation length over that of the training data
 
-def predict(model: UNet, settings: Model, threshold: float, request: Request) -> None:
-    request.accept("frames", "plot", "threshold", *Reading.model_fields)
+
+@dataclass
+class Network:
+    """Points in frame after frame, with a warning at the first of an unfamiliar resolution."""
+
+    model: UNet
+    threshold: float
+    zoom: float
+    trained_length: float | None  # None once it has warned, and in a model that does not say
+
+    def __call__(self, frame: Frame) -> dict[str, Array]:
+        bx, by, grid = frame.bx, frame.by, frame.grid
+        if self.zoom != 1:
+            if round(min(grid.shape) * self.zoom) < SMALLEST_SIDE:
+                raise UserError(f"{frame.file}: --zoom {self.zoom:g} leaves too little of {grid}")
+            bx, by, grid = zoomed(bx, by, grid, self.zoom)
+        self._check_resolution(frame.file, bx, by, grid)
+        found = detect(self.model, bx, by, grid)
+        places = frame.grid.wrap(frame.grid.indices(grid.coordinates(found.candidates)))
+        places = places.clip(0, np.subtract(frame.grid.shape, np.logical_not(grid.periodic)))
+        scored = np.column_stack([places, np.floor(found.scores * 1e4) / 1e4])
+        return {"X": scored[found.scores >= self.threshold]}
+
+    def _check_resolution(self, file: str, bx: Array, by: Array, grid: Grid) -> None:
+        if not self.trained_length:
+            return
+        ratio = correlation_length(bx, by, grid) / self.trained_length
+        if ratio < FAMILIAR[0] or ratio > FAMILIAR[1]:
+            self.trained_length = None
+            risk = "noise may give false points" if ratio > 1 else "close points may be missed"
+            warn(
+                f"{file}: B's structures span {ratio:.2g} times as many cells as in training, so "
+                f"{risk}; try --zoom {self.zoom / ratio:.2g}, or train on such frames"
+            )
+
+
+def predict(model: UNet, facts: Mapping[str, Any], request: Request) -> None:
+    request.accept("frames", "plot", "threshold", "zoom", *Reading.model_fields)
     flags = dict(request.options)
-    threshold = flags.pop("threshold", threshold)
-
-    def locate(frame: Frame) -> dict[str, Array]:
-        found = detect(model, settings, frame.bx, frame.by, frame.grid)
-        scored = np.column_stack([found.candidates, np.floor(found.scores * 1e4) / 1e4])
-        return {"X": scored[found.scores >= threshold]}
-
+    threshold, zoom = flags.pop("threshold", facts["threshold"]), flags.pop("zoom", 1)
+    network = Network(model, threshold, zoom, facts.get("correlation_length"))
     search = Search(request.inputs, from_flags(flags), request.out, request.plot)
-    report("predict", search, locate, extras=["score"])
+    report("predict", search, network, extras=["score"])

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from stages.console import UserError, listed, progress, say, warn
+from stages.formats.parallel import threaded_map
 from stages.xpoint import physics
 from stages.xpoint.boundaries import settle_grid
 from stages.xpoint.catalog import Entry, catalog, is_chosen, nothing_chosen
@@ -51,15 +52,20 @@ def _read_run(entries: list[Entry], base: Path, periodic: str) -> Iterator[Frame
     # A first frame may be too plain to show its walls, so the middle and last have a say.
     places = sorted({0, len(entries) // 2, len(entries) - 1})
     probes = dict(zip(places, _read([entries[place] for place in places]), strict=True))
-    others = _read([entry for place, entry in enumerate(entries) if place not in probes])
+    others = _read([entry for place, entry in enumerate(entries) if place not in places])
     grids: dict[Grid, Grid] = {}
-    for place, entry in enumerate(entries):
-        raw = probes[place] if place in probes else next(others)
-        if raw.grid not in grids:
-            alike = [probe for probe in probes.values() if probe.grid == raw.grid]
-            grids[raw.grid] = settle_grid(alike or [raw], periodic)
-            _warn_if_transposed(entry.path, raw)
-        yield _complete(entry, base, raw, grids[raw.grid])
+
+    def settled() -> Iterator[tuple[Entry, RawFrame, Grid]]:
+        for place, entry in enumerate(entries):
+            raw = probes.pop(place) if place in places else next(others)
+            if raw.grid not in grids:
+                alike = [probe for probe in probes.values() if probe.grid == raw.grid]
+                grids[raw.grid] = settle_grid([raw, *alike], periodic)
+                _warn_if_transposed(entry.path, raw)
+            yield entry, raw, grids[raw.grid]
+
+    at_once = probes[0].grid.frames_at_once
+    yield from threaded_map(lambda parts: _complete(base, *parts), settled(), at_once)
 
 
 def _read(entries: list[Entry]) -> Iterator[RawFrame]:
@@ -67,7 +73,7 @@ def _read(entries: list[Entry]) -> Iterator[RawFrame]:
         yield from file.read([entry.position for entry in together])
 
 
-def _complete(entry: Entry, base: Path, raw: RawFrame, grid: Grid) -> Frame:
+def _complete(base: Path, entry: Entry, raw: RawFrame, grid: Grid) -> Frame:
     """Derive whichever of ψ, B and Jz the file lacks."""
     fields = {name: values[: grid.shape[0], : grid.shape[1]] for name, values in raw.fields.items()}
     if "bx" not in fields:
@@ -77,10 +83,10 @@ def _complete(entry: Entry, base: Path, raw: RawFrame, grid: Grid) -> Frame:
     if "jz" not in fields:
         fields["jz"] = physics.current(fields["bx"], fields["by"], grid)
     limits = np.finfo(np.float32)
-    for name, values in fields.items():
-        largest = np.abs(values).max()
-        vanishes = name == "bx" and 0 < max(largest, np.abs(fields["by"]).max()) < limits.tiny * 1e6
-        if largest > limits.max or vanishes:
+    largest = {name: physics.largest(values) for name, values in fields.items()}
+    for name in fields:
+        vanishes = name == "bx" and 0 < max(largest["bx"], largest["by"]) < float(limits.tiny) * 1e6
+        if largest[name] > float(limits.max) or vanishes:
             raise UserError(f"{entry.path}: {name} is out of float32's range; use other units")
     single = {name: values.astype(np.float32) for name, values in fields.items()}
     file = Path(os.path.relpath(entry.path, base)).as_posix()

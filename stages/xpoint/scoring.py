@@ -18,7 +18,10 @@ SMOOTHINGS = (0, 0.5, 0.75, 1, 1.25, 1.5, 1.75, 2, 2.5, 3, 4, 5, 6, 8, 11, 16)  
 class Evaluate(Section):
     radius: float = Field(RADIUS, gt=0, description="Cells within which a point counts as found.")
     noise: float = Field(
-        0.15, ge=0, description="White noise on B for the `noisy` metrics, as a share of B's rms."
+        0.15, ge=0, description="Noise on B for the `noisy` metrics, as a share of B's rms."
+    )
+    noise_length: float = Field(
+        0, ge=0, le=8, description="Width of the Gaussian that smooths it, in cells; 0 is white."
     )
 
 
@@ -55,6 +58,5 @@ def pixel_counts(found: Array, true: Array, grid: Grid) -> Counts:
 
 def smoothed_finder(bx: Array, by: Array, grid: Grid, sigma: float) -> Array:
     """The baseline: the classical finder's X-points after Gaussian smoothing."""
-    modes = ["wrap" if periodic else "nearest" for periodic in grid.periodic]
-    bx, by = (gaussian_filter(component, sigma, mode=modes) for component in (bx, by))
+    bx, by = (gaussian_filter(component, sigma, mode=grid.filter_modes) for component in (bx, by))
     return find_nulls(bx, by, grid)["X"]

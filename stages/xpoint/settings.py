@@ -11,6 +11,16 @@ class Model(Section):
     width: int = Field(8, ge=1, description="Channels at full resolution; each level doubles them.")
     depth: int = Field(3, ge=1, le=6, description="Levels of the U-Net, the coarsest included.")
     dropout: float = Field(0.05, ge=0, lt=1, description="Share of the coarsest channels dropped.")
+    denoising: float = Field(
+        0,
+        ge=0,
+        le=32,
+        description="Width in cells of the filter that takes noise off B ahead of the network; "
+        "0 is a plain Gaussian of 1.5 cells.",
+    )
+    winding: bool = Field(
+        False, description="Show the network the cells that B winds around, where it is quiet."
+    )
     target: Literal["heatmap", "mask"] = Field(
         "heatmap", description="Gaussians with cross-entropy, or squares with per-sample Dice loss."
     )
@@ -20,6 +30,15 @@ class Model(Section):
         True, description="Augment with the eight flips and turns, and with the sign of ψ."
     )
     noise: float = Field(
-        0.25, ge=0, description="Strongest white noise on B in training, as a share of B's rms."
+        0.25, ge=0, description="Strongest noise on B in training, as a share of B's rms."
     )
     noisy_share: float = Field(0.5, ge=0, le=1, description="Share of the samples that get noise.")
+    correlated_share: float = Field(
+        0, ge=0, le=1, description="Share of the noisy samples whose noise is not white."
+    )
+    noise_length: float = Field(
+        1.5,
+        gt=0,
+        le=8,
+        description="Their noise is smoothed by a Gaussian up to this wide, in cells.",
+    )

@@ -1,8 +1,6 @@
 """Make the default data: short runs of synthetic, decaying MHD turbulence."""
 
 import json
-import os
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,11 +10,11 @@ from pydantic import Field, model_validator
 from stages import params
 from stages.console import counted, progress, run, say
 from stages.formats.atomic import atomic_folder
+from stages.formats.parallel import threaded_map
 from stages.xpoint.mhd import Solver
 from stages.xpoint.paths import SIMULATED
 
 EDDY_SPREAD = 0.3
-MOST_THREADS = 4  # the solver's small transforms leave more threads waiting for the interpreter
 
 
 class Simulate(params.Section):
@@ -69,12 +67,8 @@ def simulate_run(settings: Simulate, index: int, folder: Path) -> list[dict[str,
 
 
 def simulate(settings: Simulate, folder: Path) -> None:
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS))
-    try:
-        runs = pool.map(lambda index: simulate_run(settings, index, folder), range(settings.runs))
-        records = [r for done in progress(runs, "simulate", settings.runs, "run") for r in done]
-    finally:
-        pool.shutdown(cancel_futures=True)
+    runs = threaded_map(lambda index: simulate_run(settings, index, folder), range(settings.runs))
+    records = [r for done in progress(runs, "simulate", settings.runs, "run") for r in done]
     (folder / "records.json").write_text(json.dumps(records, indent=1), encoding="utf-8")
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from stages.console import UserError, counted, listed
-from stages.engine.splits import SPLITS, Split, split_in_time, split_units
+from stages.engine.splits import SPLITS, Split, check_shares, split_in_time, split_units
 from stages.params import Section
 from stages.xpoint.reading import frame_range
 
@@ -32,8 +32,7 @@ class Splitting(Section):
 
     @model_validator(mode="after")
     def _leaves_no_split_empty(self) -> Self:
-        if self.valid_share + self.test_share >= 1:
-            raise ValueError("valid_share and test_share leave nothing to train on")
+        check_shares(self.valid_share, self.test_share)
         if (self.train or self.valid or self.test) and not (self.valid and self.test):
             raise ValueError("to name the split yourself, name both valid and test")
         return self

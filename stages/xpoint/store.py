@@ -1,16 +1,17 @@
 """The frame store: every run's ψ, B and Jz in one chunked HDF5 file (see docs/formats.md)."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 import h5py
 import numpy as np
 
 from stages.console import UserError, warn
 from stages.formats import hdf5
+from stages.formats.parallel import threaded_map
 from stages.formats.versions import Format
 from stages.xpoint.frame import Frame, Grid, periodic_axes, periodic_name
 
@@ -25,6 +26,9 @@ FIELDS = {
     "jz": "current density, -laplacian(psi)",
 }
 CHUNK = 256
+
+Key = tuple[str, int]  # a run and a frame number
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,11 @@ class FrameStore:
             fields = {name: stored.group[name][row] for name in FIELDS}
             time = float(stored.group["time"][row])
         return Frame(stored.files[number], number, time, stored.grid, **fields)
+
+    def map_frames(self, work: Callable[[Key, Frame], T], keys: Iterable[Key]) -> Iterator[T]:
+        """In order, on all cores."""
+        at_once = min(stored.grid.frames_at_once for stored in self.runs.values())
+        return threaded_map(lambda key: work(key, self.frame(*key)), keys, at_once)
 
     def __enter__(self) -> Self:
         return self

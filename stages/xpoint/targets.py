@@ -44,7 +44,7 @@ def peaks(picture: Array, grid: Grid, settings: Model) -> tuple[Array, Array]:
     The picture is first matched with one point's target. Where noise leaves the network unsure of
     a point's place it spreads the same heat wider, and the match gathers that up again.
     """
-    modes = ["wrap" if periodic else "nearest" for periodic in grid.periodic]
+    modes = grid.filter_modes
     if settings.target == "mask":
         boxed = ndimage.uniform_filter(picture, settings.mask_size, mode=modes)
         matched = ndimage.gaussian_filter(boxed, MASK_BLUR, mode=modes)

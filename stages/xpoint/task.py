@@ -7,10 +7,11 @@ import numpy as np
 from torch import Tensor
 from torch.nn.functional import pad
 
+from stages import params
 from stages.engine.scores import Counts, Evaluation, Formula, Ratio
 from stages.engine.splits import Split
 from stages.engine.task import Request, Task
-from stages.xpoint.augment import SYMMETRIES, noise_level, transformed, with_noise
+from stages.xpoint.augment import SYMMETRIES, drawn_noise, transformed, with_noise
 from stages.xpoint.detect import detect
 from stages.xpoint.features import noisy_field
 from stages.xpoint.frame import Array, Grid
@@ -19,6 +20,7 @@ from stages.xpoint.losses import LOSSES
 from stages.xpoint.matching import RADIUS, THRESHOLDS, f1, named, share, tally, tally_by_threshold
 from stages.xpoint.patches import PatchStore
 from stages.xpoint.paths import PATCHES
+from stages.xpoint.resolution import correlation_length
 from stages.xpoint.settings import Model
 from stages.xpoint.targets import peaks, target
 from stages.xpoint.unet import UNet
@@ -39,7 +41,7 @@ class PatchSamples:
         """Features (3, size, size), and the target from the clean field's X-points."""
         patch, settings = self.patches[index], self.settings
         if rng.random() < settings.noisy_share:
-            patch = with_noise(patch, noise_level(settings.noise, rng), rng)
+            patch = with_noise(patch, *drawn_noise(settings, rng), rng)
         symmetry = int(rng.integers(SYMMETRIES)) if settings.symmetries else 0
         features, points = transformed(patch.features, patch.points, symmetry)
         return features, target(points, Grid(features[0].shape), settings)
@@ -47,7 +49,13 @@ class PatchSamples:
 
 class XPoints(Task):
     Settings = Model
-    sources = ("xpoint/features.py", "xpoint/cues.py", "xpoint/unet.py", "xpoint/targets.py")
+    sources = (
+        "xpoint/features.py",
+        "xpoint/cues.py",
+        "xpoint/denoising.py",
+        "xpoint/unet.py",
+        "xpoint/targets.py",
+    )
     valid_metrics: Mapping[str, Ratio | Formula] = {
         "valid_f1": share("", 2, "false_alarms", "misses")
     }
@@ -56,7 +64,7 @@ class XPoints(Task):
         return PatchSamples(PatchStore(PATCHES, split), self.settings)
 
     def build_model(self) -> UNet:
-        return UNet(self.settings.width, self.settings.depth, self.settings.dropout)
+        return UNet(self.settings)
 
     def loss(self, model: UNet, batch: list[Tensor]) -> tuple[Tensor, float]:
         features, targets = batch
@@ -77,28 +85,33 @@ class XPoints(Task):
     def calibrate(self, model: UNet) -> None:
         """One threshold for clean and noisy fields, since `predict` is not told which it has."""
         settings, tallies = self.settings, np.zeros((2, len(THRESHOLDS), 3), dtype=int)
+        lengths = []
         for case in LabelledSplit("valid").frames():
             frame, rng = case.frame, case.rng()
-            levels = 0, noise_level(settings.noise, rng)
-            fields = [noisy_field(frame.bx, frame.by, level, rng) for level in levels]
+            lengths.append(correlation_length(frame.bx, frame.by, frame.grid))
+            level, length = drawn_noise(settings, rng)
+            fields = [noisy_field(frame.bx, frame.by, it, rng, length) for it in (0, level)]
             for row, (bx, by) in zip(tallies, fields, strict=True):
-                found = detect(model, settings, bx, by, frame.grid)
+                found = detect(model, bx, by, frame.grid)
                 row += tally_by_threshold(
                     found.candidates, found.scores, case.points, frame.grid, RADIUS
                 )
         quality = np.dot([1 - settings.noisy_share, settings.noisy_share], f1(tallies))
         best = THRESHOLDS[quality == quality.max()]
         self.facts["threshold"] = float(best[len(best) // 2])
+        self.facts["correlation_length"] = round(float(np.nanmedian(lengths)), 2)
 
     def evaluation(self, model: UNet) -> Evaluation:
         from stages.xpoint.evaluation import XPointEvaluation
+        from stages.xpoint.scoring import Evaluate
 
-        return XPointEvaluation(model, self.settings, self.facts["threshold"])
+        options = params.load("evaluate", Evaluate)
+        return XPointEvaluation(model, self.facts["threshold"], options)
 
     def predict(self, model: UNet, request: Request) -> None:
         from stages.xpoint.predict import predict
 
-        predict(model, self.settings, self.facts["threshold"], request)
+        predict(model, self.facts, request)
 
 
 TASK = XPoints

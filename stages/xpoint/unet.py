@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from stages.xpoint import cues
+from stages.xpoint.settings import Model
 
 RARE = -5.0  # the logit that the output starts at, as few cells are near an X-point
 
@@ -35,13 +36,14 @@ class UNet(nn.Module):
     from an output cell that it affects.
     """
 
-    def __init__(self, width: int, depth: int, dropout: float) -> None:
+    def __init__(self, settings: Model) -> None:
         super().__init__()
+        self.settings, width, depth = settings, settings.width, settings.depth
         widths = [width * 2**level for level in range(depth)]
         self.down = nn.ModuleList(
-            ResidualBlock(*pair) for pair in pairwise([cues.CHANNELS, *widths])
+            ResidualBlock(*pair) for pair in pairwise([cues.channels(settings), *widths])
         )
-        self.dropout = nn.Dropout2d(dropout)
+        self.dropout = nn.Dropout2d(settings.dropout)
         self.narrow = nn.ModuleList(nn.Conv2d(2 * w, w, 1) for w in widths[-2::-1])
         self.up = nn.ModuleList(ResidualBlock(w, w) for w in widths[-2::-1])
         self.head = nn.Conv2d(width, 1, 1)
@@ -50,13 +52,15 @@ class UNet(nn.Module):
 
         self.stride = 2 ** (depth - 1)
         # Two cells per block at its level's scale, down and up, and the play that pooling has.
-        self.reach = cues.REACH + 2 * (2 * self.stride - 1) + 3 * (self.stride - 1)
+        self.reach = cues.reach(settings) + 2 * (2 * self.stride - 1) + 3 * (self.stride - 1)
 
     def forward(self, features: Tensor) -> Tensor:
         # The cues divide by small numbers, and 16-bit logits would flatten a peak into ties.
         float32 = torch.autocast(features.device.type, enabled=False)
         with float32:
-            x = cues.with_cues(features).contiguous(memory_format=torch.channels_last)
+            x = cues.with_cues(features, self.settings).contiguous(
+                memory_format=torch.channels_last
+            )
         skips = []
         for level, block in enumerate(self.down):
             x = block(functional.max_pool2d(x, 2, ceil_mode=True) if level else x)

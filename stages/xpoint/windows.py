@@ -1,6 +1,7 @@
 """Where patches can be cut from a frame, and cutting them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,12 +34,16 @@ class Windows:
         """The features in one window, and the X-points in and around it as indices into it."""
         row, column = divmod(window, len(self.starts[1]))
         corner = np.array([self.starts[0][row], self.starts[1][column]])
-        i, j = (corner[:, None] + np.arange(self.size)) % np.array(self.grid.shape)[:, None]
-        # On a small periodic frame, several images of one point may be near.
-        shifts = np.unique(np.mgrid[-1:3, -1:3].reshape(2, -1).T * self.grid.boxsize, axis=0)
-        points = (self.points + shifts[:, None] - corner).reshape(-1, 2)
+        i, j = corner[:, None] + np.arange(self.size)
+        points = self._images - corner
         near = ((points >= -MARGIN) & (points < self.size + MARGIN)).all(axis=1)
-        return features[:, i[:, None], j], points[near]
+        return features.take(i, 1, mode="wrap").take(j, 2, mode="wrap"), points[near]
+
+    @cached_property
+    def _images(self) -> Array:
+        """The points with their periodic images: on a small frame, several may be near a window."""
+        shifts = np.unique(np.mgrid[-1:3, -1:3].reshape(2, -1).T * self.grid.boxsize, axis=0)
+        return (self.points + shifts[:, None]).reshape(-1, 2)
 
 
 def lay_windows(

@@ -3,6 +3,7 @@ import torch
 from torch import nn
 
 from stages.engine import precision
+from stages.xpoint.settings import Model
 from stages.xpoint.unet import UNet
 
 CPU = torch.device("cpu")
@@ -12,7 +13,7 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
 def test_the_unets_activations_have_the_dtype(dtype, device):
-    model, seen = UNet(4, 3, 0.1).to(device), set()
+    model, seen = UNet(Model(width=4, denoising=3.5, winding=True)).to(device), set()
     for layer in model.modules():
         if isinstance(layer, nn.Conv2d | nn.BatchNorm2d | nn.ReLU) and layer is not model.head:
             layer.register_forward_hook(lambda _layer, _inputs, output: seen.add(output.dtype))

@@ -1,8 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from stages.xpoint.augment import SYMMETRIES, transformed, with_noise
-from stages.xpoint.features import features, noise_scales, noisy_field
+from stages.xpoint.features import features, noise_scales, noisy_field, unit_noise
 from stages.xpoint.finder import find_nulls
 from stages.xpoint.frame import Grid
 from stages.xpoint.patches import Patch
@@ -31,18 +33,28 @@ def test_the_symmetries_equal_deriving_all_from_the_transformed_psi():
     assert sorted(matched) == list(range(16))
 
 
-def test_noise_in_training_is_the_noise_of_evaluation():
-    grid, rng = box(256, 128), np.random.default_rng(0)
+@pytest.mark.parametrize("length", [0, 1])
+def test_noise_in_training_is_the_noise_of_evaluation(length):
+    grid, rng = replace(box(256, 256), spacing=(1, 2)), np.random.default_rng(0)
     bx, by = field_from_flux(random_flux(grid.shape, seed=2), grid)
-    noisy = noisy_field(bx, by, 0.05, rng)
+    noisy = noisy_field(bx, by, 0.05, rng, length)
     assert rms(noisy - [bx, by]) / rms(bx, by) == pytest.approx(0.05, rel=0.02)
 
     clean = features(bx, by, grid)
-    patch = with_noise(Patch(clean, np.empty((0, 2)), noise_scales(bx, by, grid)), 0.05, rng)
+    patch = with_noise(
+        Patch(clean, np.empty((0, 2)), noise_scales(bx, by, grid)), 0.05, length, rng
+    )
     ours, theirs = (
         np.std(v - clean, axis=(1, 2)) for v in (patch.features, features(*noisy, grid))
     )
     np.testing.assert_allclose(ours, theirs, rtol=0.03)
+
+
+def test_correlated_noise_has_the_correlation_of_its_gaussian():
+    noise = unit_noise((300, 300), 1.5, np.random.default_rng(0))
+    for lag in (1, 3):
+        expected = np.exp(-(lag**2) / (4 * 1.5**2))
+        assert np.mean(noise * np.roll(noise, lag, axis=1)) == pytest.approx(expected, abs=0.03)
 
 
 def test_noise_reaches_its_share_of_the_samples_and_never_the_targets():

@@ -11,9 +11,10 @@ from stages.xpoint.unet import UNet
 RNG = np.random.default_rng(0)
 
 
-def network(depth=3):
+def network(depth=3, denoising=4):
     torch.manual_seed(0)
-    return UNet(4, depth, dropout=0.1).eval().requires_grad_(False)
+    settings = Model(width=4, depth=depth, denoising=denoising, winding=bool(denoising))
+    return UNet(settings).eval().requires_grad_(False)
 
 
 @pytest.mark.parametrize("shape", [(4, 5), (33, 150), (131, 97)])
@@ -37,7 +38,7 @@ def test_a_periodic_frame_has_no_edge():
 
 @pytest.mark.parametrize("depth", [1, 2, 3, 4])
 def test_no_cell_acts_beyond_the_networks_reach(depth):
-    model, farthest = network(depth), 0
+    model, farthest = network(depth, denoising=0), 0
     for row in range(96, 96 + model.stride):
         inputs = torch.zeros(1, 3, 200, 16)
         inputs[0, :, row] = torch.nan  # which spreads whatever the weights are

@@ -1,0 +1,78 @@
+"""A run's folder on a scratch disk, as real DVC sees it."""
+
+import shutil
+
+import h5py
+import pytest
+
+from tests.fields import save_islands
+from tests.projects import REPO, Project, call, stages_run, stagewise
+
+HUGE = 2**40  # a sparse file that would take DVC hours to hash
+
+
+def huge(path):
+    with path.open("wb") as stream:
+        stream.truncate(HUGE)
+
+
+@pytest.fixture
+def scratch(tmp_path):
+    folder = tmp_path / "scratch" / "run 1"
+    for number in (1, 2):
+        save_islands(folder / f"fields/frame_{number}.npz")
+        with h5py.File(folder / f"particles_{number}.h5", "w") as file:
+            file["weight"] = [1.0, 2.0]
+    huge(folder / "gem-elc_1.gkyl")
+    huge(folder / "fields/core")
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def linked(scratch, tmp_path):
+    stagewise("init", tmp_path / "project", "--data", scratch)
+    return Project(tmp_path / "project")
+
+
+def test_only_a_change_to_the_fields_reruns_anything(linked, scratch):
+    assert "DVC" not in linked.dvc("repro", "convert").stderr
+    (scratch / "slurm-7.out").write_text("step 100")
+    (scratch / "fields/run.log").write_text("step 100")
+    shutil.copy(scratch / "particles_1.h5", scratch / "particles_10.h5")
+    assert stages_run(linked.dvc("repro", "convert")) == []
+    save_islands(scratch / "fields/frame_3.npz")
+    done = linked.dvc("repro", "convert")
+    assert stages_run(done) == ["convert"]
+    assert "3 frames of 1 run" in done.stderr
+
+
+def test_an_experiment_in_a_copy_follows_the_link_and_shares_a_cache_on_scratch(linked, tmp_path):
+    linked.dvc("cache", "dir", "--local", tmp_path / "scratch/cache")
+    linked.dvc("config", "--local", "cache.type", "reflink,hardlink,symlink")
+    assert stages_run(linked.dvc("exp", "run", "--temp", "label")) == ["convert", "label"]
+    assert stages_run(linked.dvc("repro", "label")) == []
+    frames = linked.root / "data/frames.h5"
+    assert any(frames.samefile(path) for path in (tmp_path / "scratch/cache").rglob("*"))
+    linked.set("convert.frames", "2")
+    assert "1 frame of 1 run" in linked.dvc("repro", "convert").stderr
+
+
+def test_convert_says_what_dvc_hashes_in_vain_or_cannot_see(linked, scratch, tmp_path):
+    save_islands(tmp_path / "elsewhere/frame_1.npz")
+    (scratch / "second").symlink_to(tmp_path / "elsewhere")
+    with (linked.root / ".dvcignore").open("a") as rules:
+        rules.write("frame_2.npz\n")
+    said = linked.stage("xpoint.convert").stderr
+    assert "a change to data/source/fields/frame_2.npz, which .dvcignore hides" in said
+    assert "a change in data/source/second;" in said
+    linked.set("convert.source", str(scratch))
+    assert "DVC also hashes 4 files of 2199.0 GB" in linked.stage("xpoint.convert").stderr
+
+
+def test_git_takes_a_link_to_data_and_never_the_data(linked):
+    assert "data/source" in linked.git("ls-files").split()
+    save_islands(linked.root / "data/source_b/frame_1.npz")
+    save_islands(linked.root / "data/source.npz")
+    assert call("git", "status", "--porcelain", cwd=linked.root).stdout == ""
+    assert (linked.root / ".dvcignore").read_text().startswith((REPO / ".dvcignore").read_text())
