@@ -11,7 +11,6 @@ from pathlib import Path
 import torch
 
 from benchmarks.measuring import (
-    PREPARATION,
     ROUNDS,
     change,
     default_project,
@@ -22,8 +21,9 @@ from benchmarks.measuring import (
 from stages.engine.run import load_run
 from stages.engine.sampling import Batches, Draw
 
-EPOCHS = {"table": 20}  # whole ones, so that validation has its usual share
-BARE_SECONDS = 10
+# Epochs, and the share of training and of validation in each: validation keeps its usual weight.
+LENGTHS = {"xpoint": (1, 0.4), "tags": (2, 1.0), "particles": (1, 0.2), "table": (20, 1.0)}
+BARE_SECONDS = 8
 BATCHES = 16  # a task's batches may differ in size, so the loop stays on each in turn
 
 
@@ -51,9 +51,11 @@ def bare_rate(root: Path) -> float:
 
 def main() -> None:
     with scratch() as folder:
-        for task in sys.argv[1:] or PREPARATION:
+        for task in sys.argv[1:] or LENGTHS:
             root = default_project(folder / task, task)
-            change(root, {"train.max_epochs": EPOCHS.get(task, 1)})
+            epochs, share = LENGTHS[task]
+            limits = {"limit_train_batches": share, "limit_val_batches": share}
+            change(root, {"train.max_epochs": epochs, "train.trainer_kwargs": limits})
             rates = [(trained(root)["samples_per_second"], bare_rate(root)) for _ in range(ROUNDS)]
             shares = middle([ours / bare for ours, bare in rates], ".0%")
             print(f"{task}: {rates[-1][0]:,.0f} samples/s, {shares} of a bare loop", flush=True)

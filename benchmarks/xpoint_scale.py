@@ -1,6 +1,6 @@
 """The X-point pipeline on one run of 150 frames of 1024².
 
-The frames are the default synthetic turbulence on a finer grid, where X-points lie about 200 cells
+The frames are synthetic turbulence with few eddies, whose X-points lie some hundred cells
 apart. It takes 7 GB of temporary disk.
 """
 
@@ -17,11 +17,21 @@ from stages.xpoint.mhd import Solver
 SIZE, FEW, MANY = 1024, 15, 150
 PREPARATION = "convert", "label", "patchify"
 SOLVER = Solver(128, 0.008)
+TRAININGS: dict[str, dict[str, object]] = {  # each changes the one before
+    "not balanced": {"patchify.empty_ratio": None},
+    "balanced": {"patchify.empty_ratio": 0.25},
+    "balanced, with a wider filter": {
+        "patchify.size": 128,
+        "patchify.max_patches": 2400,
+        "model.denoising": 12,
+        "model.heatmap_sigma": 2,
+    },
+}
 
 
 def write_run(folder: Path) -> None:
     folder.mkdir()
-    state = SOLVER.turbulence(np.random.default_rng(0), 6.2)
+    state = SOLVER.turbulence(np.random.default_rng(0), 3)
     for number in range(MANY):
         state = SOLVER.advance(state, 0.01)
         bx, by = SOLVER.vectors(state, SIZE)[0].astype(np.float32)
@@ -41,16 +51,14 @@ def prepare(root: Path) -> None:
         print(f"data/{name}: {(root / 'data' / name).stat().st_size / 1e9:.2f} GB", flush=True)
 
 
-def balance(root: Path) -> None:
-    """Short trainings, on patches as they come and on balanced ones."""
+def learn(root: Path) -> None:
     change(root, {"train.max_steps": 300, "patchify.test_share": 0.1, "patchify.valid_share": 0.05})
-    for ratio in (None, 0.25):
-        change(root, {"patchify.empty_ratio": ratio})
+    for name, settings in TRAININGS.items():
+        change(root, settings)
         subprocess.run([sys.executable, "-m", "stages.xpoint.patchify"], cwd=root, check=True)
-        for name in ("train", "evaluate"):
-            stage(root, name)
-        metrics = json.loads((root / "metrics/eval.json").read_bytes())
-        print(f"empty_ratio {ratio}: {metrics}", flush=True)
+        for module in ("train", "evaluate"):
+            stage(root, module)
+        print(f"{name}: {json.loads((root / 'metrics/eval.json').read_bytes())}", flush=True)
 
 
 def main() -> None:
@@ -58,7 +66,7 @@ def main() -> None:
         write_run(folder / "run")
         root = new_project(folder / "project", "xpoint", {"convert.source": folder / "run"})
         prepare(root)
-        balance(root)
+        learn(root)
 
 
 if __name__ == "__main__":

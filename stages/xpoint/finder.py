@@ -15,6 +15,7 @@ ROUNDING = 1e-13  # below this share of the strongest field, a value is zero
 NOISY = 0.02  # as a share of the rms of B
 SAME_PLACE = 1e-7  # in cells
 PARALLEL = 1e-5  # sine of the angle below which the lines Bx = 0 and By = 0 do not cross
+STRIP_CELLS = 100_000
 
 Indices = NDArray[np.intp]
 
@@ -45,16 +46,12 @@ def find_nulls(bx: Array, by: Array, grid: Grid) -> dict[str, Array]:
 
     def field_at(i: Indices, j: Indices) -> Array:
         """B as (2, *i.shape), wrapped at the ends."""
-        flat = i % grid.shape[0] * grid.shape[1] + j % grid.shape[1]
-        values = np.stack([bx.take(flat), by.take(flat)])
+        at = i % grid.shape[0], j % grid.shape[1]
+        values = np.stack([bx[at], by[at]])
         return values * (np.abs(values) > zero)
 
-    # Few cells see Bx change its sign, and By is looked at only in those.
-    bx, by = np.ascontiguousarray(bx), np.ascontiguousarray(by)
-    i, j = _cells_of_mixed_signs(bx, zero, grid)
+    i, j = _candidate_cells(bx, by, zero, grid)
     corners = field_at(i + np.c_[[0, 0, 1, 1]], j + np.c_[[0, 1, 0, 1]]).swapaxes(0, 1)
-    mixed = np.ptp(np.sign(corners[:, 1]), axis=0) > 0
-    i, j, corners = i[mixed], j[mixed], corners[..., mixed]
     cell, within, jacobians = _solve_cells(corners.astype(float) / strongest)
     places = grid.wrap(np.column_stack([i, j])[cell] + within)
     places, jacobians = _merge_shared(places, jacobians, grid)
@@ -66,18 +63,31 @@ def find_nulls(bx: Array, by: Array, grid: Grid) -> dict[str, Array]:
     return {"X": places[isolated & saddle], "O": places[isolated & ~saddle]}
 
 
-def _cells_of_mixed_signs(component: Array, zero: float, grid: Grid) -> tuple[Indices, Indices]:
-    """Those whose corners are not all positive, all negative or all zero."""
-    signs = (component > zero).view(np.int8)
-    signs -= component < -zero
-    signs = np.pad(signs, [(0, int(wraps)) for wraps in grid.periodic], mode="wrap")
-    width, flat = signs.shape[1], signs.ravel()  # numpy is fastest on one long row
-    count = len(flat) - width - 1
-    mixed = flat[:count] != flat[1:][:count]
-    for step in (width, width + 1):
-        mixed |= flat[:count] != flat[step:][:count]
+def _candidate_cells(bx: Array, by: Array, zero: float, grid: Grid) -> tuple[Indices, Indices]:
+    """The few in which both components may vanish. Strip by strip, to stay in the CPU's cache."""
+    rows, width = grid.shape[0] - (not grid.periodic[0]), grid.shape[1] + grid.periodic[1]
+    height, cells = max(1, STRIP_CELLS // width), []
+    for start in range(0, rows, height):
+        stop = min(start + height, rows) + 1
+        strip = slice(start, stop) if stop <= len(bx) else np.arange(start, stop) % len(bx)
+        both = _may_vanish(bx[strip], zero, width) & _may_vanish(by[strip], zero, width)
+        cells.append(start * width + np.flatnonzero(both))
+    return np.divmod(np.concatenate(cells), width)
+
+
+def _may_vanish(values: Array, zero: float, width: int) -> NDArray[np.bool_]:
+    """Flat: the cells whose corners are not all positive, all negative or all zero.
+
+    A `width` of one more than that of `values` repeats their first column.
+    """
+    signs, columns = np.empty((len(values), width), np.int8), values.shape[1]
+    np.subtract((values > zero).view(np.int8), (values < -zero).view(np.int8), signs[:, :columns])
+    signs[:, columns:] = signs[:, :1]
+    flat = signs.ravel()
+    corner = flat[: -width - 1]
+    mixed = (corner != flat[1:-width]) | (corner != flat[width:-1]) | (corner != flat[width + 1 :])
     mixed[width - 1 :: width] = False
-    return np.divmod(np.flatnonzero(mixed), width)
+    return mixed
 
 
 def _solve_cells(corners: Array) -> tuple[Indices, Array, Array]:

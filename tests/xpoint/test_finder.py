@@ -130,3 +130,14 @@ def test_tokamaks(outside):
     plasma = [row for row in mast if 0.5 < float(row["x"]) < 1.2]
     assert_same_places(places(plasma, "O"), [(0.945, 0)], within=0.001)
     assert_same_places(places(plasma, "X"), [(0.699, 1.101), (0.699, -1.101)], within=0.001)
+
+
+@pytest.mark.parametrize("periodic", [(True, True), (False, True), (True, False)])
+def test_no_null_is_lost_or_doubled_between_two_strips(monkeypatch, periodic):
+    bx, by = np.random.default_rng(0).standard_normal((2, 21, 30))
+    grid = Grid((21, 30), periodic=periodic)
+    whole = find_nulls(bx, by, grid)
+    monkeypatch.setattr("stages.xpoint.finder.STRIP_CELLS", 100)
+    for kind, points in find_nulls(bx, by, grid).items():
+        assert len(points) > 50
+        np.testing.assert_array_equal(points, whole[kind])
