@@ -5,7 +5,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 PYTEST = OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 SHOWN = f1|noisy.f1|loss|amp|simulate|convert|label|patchify|model|train|evaluate
 
-.PHONY: repro setup experiments test test-install lint acceptance bench
+.PHONY: repro setup experiments test test-install lint acceptance bench docs
 
 repro: setup
 	@test -e .git || { echo "DVC needs git: run 'git init && git add -A && git commit -m Start'"; exit 2; }
@@ -40,11 +40,13 @@ acceptance: setup
 	.venv/bin/pytest -m acceptance -s tests/test_acceptance.py tests/test_install.py
 	$(PYTEST) -m acceptance tests/engine
 
+docs: setup
+	.venv/bin/python -m stages.scaffold.reference > docs/parameters.md
+
+# All take over an hour. For some: make bench BENCHMARKS="finder startup"
+BENCHMARKS = finder startup recipe training_rate precision processes xpoint_scale prediction noise \
+	tags_scale table_scale particles_scale json_lines
+
 bench: setup
-	.venv/bin/dvc repro patchify
-	.venv/bin/python benchmarks/precision.py
-	.venv/bin/python -m benchmarks.tags_scale
-	.venv/bin/python -m benchmarks.table_scale
-	.venv/bin/python -m benchmarks.particles_scale
-	test -z "$$STAGEWISE_TEST_DATA" || \
-		.venv/bin/python -m benchmarks.json_lines "$$STAGEWISE_TEST_DATA/mesh/cohen2006.jsonl.gz"
+	$(if $(filter prediction noise,$(BENCHMARKS)),.venv/bin/dvc repro train)
+	for name in $(BENCHMARKS); do echo "== $$name"; .venv/bin/python -m benchmarks.$$name || exit; done

@@ -1,4 +1,4 @@
-"""`stagewise convert` against ijson's C back end with json.dumps, on 1 GB of the given records."""
+"""`stagewise convert` against ijson's C back end with json.dumps, on 1 GB of PubMed records."""
 
 import gzip
 import json
@@ -53,8 +53,11 @@ def compare(label: str, folder: Path, discard: bool) -> None:
 
 
 def main() -> None:
+    if not (outside := os.environ.get("STAGEWISE_TEST_DATA")):
+        print("skipped: it needs STAGEWISE_TEST_DATA")
+        return
+    sample = Path(outside, "mesh/cohen2006.jsonl.gz")
     with scratch() as folder:
-        sample = Path(sys.argv[1])
         write_articles(folder / "a.json", sample, ",\n")
         compare("allMeSH's layout", folder, discard=False)
         compare("the same, with the output discarded", folder, discard=True)

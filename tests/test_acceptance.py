@@ -50,10 +50,18 @@ def default(tmp_path_factory):
 
 
 def test_the_network_is_accurate_and_beats_the_finder_on_noise(default):
-    assert default.metrics["f1"] >= 0.95
-    assert default.metrics["noisy"]["f1"] > default.metrics["noisy"]["finder_f1"]
+    assert default.metrics["f1"] >= 0.98
+    assert default.metrics["noisy"]["f1"] >= default.metrics["noisy"]["finder_f1"] + 0.02
     assert len(table((default.root / "metrics/units.csv").read_text())) >= 10
     assert stages_run(default.dvc("repro")) == []
+
+
+def test_the_lead_grows_with_the_noise(default):
+    changes = "-S", "evaluate.noise=0.3", "-S", "evaluate.radius=2"
+    assert stages_run(default.dvc("exp", "run", *changes)) == ["evaluate"]
+    noisy = show("30% noise, within 2 cells", default)["noisy"]
+    default.git("checkout", "params.yaml")
+    assert noisy["f1"] >= noisy["finder_f1"] + 0.08
 
 
 def test_the_default_model_carries_over_to_gkeyll(default, outside):

@@ -24,7 +24,7 @@ def atomic_file(path: Path) -> Iterator[Path]:
         except OSError as error:
             raise UserError(f"{path}: cannot be written ({error.strerror})") from None
         yield draft
-        draft.replace(path.resolve())
+        draft.replace(_target(path))
     finally:
         draft.unlink(missing_ok=True)
 
@@ -48,8 +48,14 @@ def write_text(path: Path, text: str) -> None:
         draft.write_text(text, encoding="utf-8", newline="\n")
 
 
+def _target(path: Path) -> Path:
+    """A link is written through, unless it leads into DVC's cache, whose files must not change."""
+    target = path.resolve()
+    return path.parent.resolve() / path.name if target.match("files/md5/??/*") else target
+
+
 def _beside(path: Path) -> Path:
     """A rename is atomic only within one file system."""
-    target = path.resolve()
+    target = _target(path)
     target.parent.mkdir(parents=True, exist_ok=True)
     return target.with_name(f".{target.name}.{os.getpid()}.partial")

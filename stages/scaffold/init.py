@@ -25,8 +25,12 @@ TEMPLATE = PACKAGE / "scaffold" / "template"
 WORKFLOW = ".github/workflows/report.yml"
 
 
+def known_tasks() -> list[str]:
+    return sorted(path.parent.name for path in PACKAGE.glob("*/pipeline.yaml"))
+
+
 def init_project(folder: Path, task: str, data: Path | None, assignments: Sequence[str]) -> None:
-    tasks = sorted(path.parent.name for path in PACKAGE.glob("*/pipeline.yaml"))
+    tasks = known_tasks()
     if task not in tasks:
         raise UserError(f"--task {task}: there is no such task, only {', '.join(tasks)}")
     if folder.exists() and not _is_empty(folder):

@@ -64,12 +64,12 @@ def render(sections: Mapping[str, Section]) -> str:
             lines += textwrap.wrap(
                 description, WIDTH, initial_indent=comment, subsequent_indent=comment
             )
-            lines.append(f"{indent}{key}: {_inline(value)}")
+            lines.append(f"{indent}{key}: {inline(value)}")
         blocks.append("\n".join(lines) + "\n")
     return "\n".join([HEADER, *blocks])
 
 
-def _inline(value: Any) -> str:
+def inline(value: Any) -> str:
     yaml, stream = YAML(typ="safe", pure=True), io.StringIO()
     yaml.default_flow_style, yaml.width = True, 2**20
     yaml.dump({"key": value}, stream)

@@ -49,12 +49,15 @@ def test_only_a_change_to_the_fields_reruns_anything(linked, scratch):
 
 def test_an_experiment_in_a_copy_follows_the_link_and_shares_a_cache_on_scratch(linked, tmp_path):
     linked.dvc("cache", "dir", "--local", tmp_path / "scratch/cache")
-    linked.dvc("config", "--local", "cache.type", "reflink,hardlink,symlink")
+    linked.dvc("config", "--local", "cache.type", "symlink")
     assert stages_run(linked.dvc("exp", "run", "--temp", "label")) == ["convert", "label"]
     assert stages_run(linked.dvc("repro", "label")) == []
     frames = linked.root / "data/frames.h5"
-    assert any(frames.samefile(path) for path in (tmp_path / "scratch/cache").rglob("*"))
+    cached, contents = frames.resolve(), frames.read_bytes()
+    assert cached.is_relative_to(tmp_path / "scratch/cache")
     linked.set("convert.frames", "2")
+    linked.stage("xpoint.convert")  # without DVC, which would first remove the link
+    assert cached.read_bytes() == contents != frames.read_bytes()
     assert "1 frame of 1 run" in linked.dvc("repro", "convert").stderr
 
 

@@ -1,0 +1,62 @@
+"""The manual against the code."""
+
+import importlib
+import re
+import shlex
+
+import pytest
+from ruamel.yaml import YAML
+
+from benchmarks.recipe import RECON_CLASSIFIER
+from stages.console import UserError
+from stages.scaffold.init import known_tasks
+from stages.scaffold.params_file import all_sections, fill, parse_assignments
+from stages.scaffold.reference import reference
+from tests.projects import REPO
+
+PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def settings_in(page):
+    """Those of each command and of each piece of params.yaml."""
+    for block in blocks(page, "sh"):
+        for line in block.replace("\\\n", "").splitlines():
+            if re.search(r" (-S|--set) ", line):
+                words = shlex.split(line, comments=True)
+                flags = (n for n, word in enumerate(words) if word in ("-S", "--set"))
+                yield parse_assignments([words[n + 1] for n in flags])
+    for block in blocks(page, "yaml") if page.name != "adding-a-task.md" else ():
+        sections = YAML(typ="safe").load(block).items()
+        yield {f"{name}.{key}": it for name, own in sections for key, it in own.items()}
+
+
+def fits(task, values):
+    try:
+        fill(all_sections(importlib.import_module(f"stages.{task}.project").SECTIONS), values)
+    except UserError:
+        return False
+    return True
+
+
+def test_the_parameters_page_is_fresh():
+    assert (REPO / "docs/parameters.md").read_text() == reference(), "run `make docs`"
+
+
+def test_every_setting_in_the_docs_is_valid():
+    everything = [values for page in PAGES for values in settings_in(page)]
+    assert RECON_CLASSIFIER in everything
+    assert [it for it in everything if not any(fits(task, it) for task in known_tasks())] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", it).replace(" ", "-") for it in headings]
