@@ -2,14 +2,13 @@
 
 import math
 import platform
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import torch
 from lightning.pytorch import Trainer
 from torch import nn
-from torch.utils.data import DataLoader
 
 from stages.console import UserError, note, say
 from stages.engine.checkpoints import Checkpoints
@@ -18,7 +17,7 @@ from stages.engine.module import Training
 from stages.engine.plan import Plan, plan_training, validation_samples
 from stages.engine.record import Record, Row
 from stages.engine.run import Run
-from stages.engine.sampling import TrainingDraws, fixed_draws, loader
+from stages.engine.sampling import Drawn, TrainingDraws, fixed_draws, loader
 from stages.engine.steering import Steering
 from stages.engine.task import Samples
 from stages.engine.trainer import build_trainer, check_trainer_kwargs, run_trainer
@@ -78,7 +77,7 @@ def fit(run: Run, world: World, checkpoints: Checkpoints | None = None) -> Fitte
     return Fitted(model, record, kept, plan.samples_seen(record.step) / record.seconds, start)
 
 
-def _valid_batches(run: Run, plan: Plan, train: Samples, world: World) -> DataLoader[Any]:
+def _valid_batches(run: Run, plan: Plan, train: Samples, world: World) -> Iterable[Drawn]:
     options = run.options
     samples = train if options.overfit_batches else run.task.dataset("valid")
     count = plan.samples if options.overfit_batches else validation_samples(options, len(samples))

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from stages.engine.options import Train
 from stages.engine.record import Record
-from stages.engine.sampling import dropout_seed
+from stages.engine.sampling import Drawn, dropout_seed
 from stages.engine.task import Task
 from stages.engine.world import World
 
@@ -60,6 +60,10 @@ class Training(LightningModule):
             optimizer.load_state_dict(self.optimizer_state)
         return optimizer
 
+    def on_train_start(self) -> None:
+        # Walking the modules for them at every step would slow a small model by a twentieth.
+        self._weights, self._own_buffers = list(self.parameters()), list(self.buffers())
+
     def rate(self, step: int) -> float:
         return self.record.lr * self.rate_factor(step)
 
@@ -71,11 +75,11 @@ class Training(LightningModule):
         generators.manual_seed(dropout_seed(self.seed, step * batches + within, self.world.rank))
         if within == 0:
             self._total, self._count = 0.0, 0.0
-            self._buffers_before = [buffer.clone() for buffer in self.model.buffers()]
+            self._buffers_before = [buffer.clone() for buffer in self._own_buffers]
             for group in self.trainer.optimizers[0].param_groups:
                 group["lr"] = self.rate(step) * group.get("factor", 1.0)
 
-    def training_step(self, drawn: tuple[Any, bool]) -> Tensor:
+    def training_step(self, drawn: Drawn) -> Tensor:
         batch, counts = drawn
         total, count = (part * counts for part in self.task.loss(self._forward[0], batch))
         assert isinstance(total, Tensor)
@@ -97,10 +101,10 @@ class Training(LightningModule):
         if not math.isfinite(total):  # leave no trace of this step
             record.bad_steps += 1
             optimizer.zero_grad()
-            for buffer, before in zip(self.model.buffers(), self._buffers_before, strict=True):
+            for buffer, before in zip(self._own_buffers, self._buffers_before, strict=True):
                 buffer.copy_(before)
             return
-        gradients = [weight.grad for weight in self.model.parameters() if weight.grad is not None]
+        gradients = [weight.grad for weight in self._weights if weight.grad is not None]
         if count and count != record.last_count:
             for gradient in gradients:
                 gradient.mul_(record.last_count / count)

@@ -1,5 +1,6 @@
 """Which samples make up a step, and how each is augmented: a function of the seed and the step."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,9 @@ from stages.engine.task import Samples
 from stages.engine.world import World
 
 ORDER, AUGMENTATION, DROPOUT, FIXED = range(4)  # independent streams from one seed
+BURST_SECONDS = 0.02
+
+Drawn = tuple[Any, bool]  # a batch, and whether it counts
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,9 @@ class TrainingDraws:
         return (AUGMENTATION, self.seed, epoch), order[: self.plan.samples]
 
 
+Draws = TrainingDraws | list[Draw]
+
+
 def fixed_draws(available: int, samples: int, batch_size: int, world: World) -> list[Draw]:
     """This rank's batches for validation: the same for every epoch and seed, and none twice."""
     order = _fixed_choice(available, samples).tolist()
@@ -71,18 +78,39 @@ class Batches(Dataset[Any]):
     samples: Samples
     collate: Callable[[list[Any]], Any]
 
-    def __getitem__(self, draw: Draw) -> tuple[Any, bool]:
+    def __getitem__(self, draw: Draw) -> Drawn:
         if hasattr(self.samples, "batch"):
             return self.samples.batch(draw.indices), draw.counts
         rngs = (np.random.default_rng([*draw.stream, index]) for index in draw.indices)
         return self.collate(list(map(self.samples.sample, draw.indices, rngs))), draw.counts
 
 
+@dataclass(frozen=True)
+class Bursts:
+    """Several batches made in a row, which is faster: each step empties the processor's caches."""
+
+    batches: Batches
+    draws: Draws
+
+    def __len__(self) -> int:
+        return len(self.draws)
+
+    def __iter__(self) -> Iterator[Drawn]:
+        ready, started = [], time.monotonic()
+        for draw in self.draws:
+            ready.append(self.batches[draw])
+            if time.monotonic() - started > BURST_SECONDS:
+                yield from ready
+                ready, started = [], time.monotonic()
+        yield from ready
+
+
 def loader(
-    samples: Samples, collate: Callable[[list[Any]], Any], draws: Iterable[Draw], workers: int
-) -> DataLoader[Any]:
-    """Pairs of a batch and whether it counts."""
+    samples: Samples, collate: Callable[[list[Any]], Any], draws: Draws, workers: int
+) -> Iterable[Drawn]:
     batches = Batches(samples, collate)
+    if not workers:
+        return Bursts(batches, draws)
     return DataLoader(
         batches, None, sampler=draws, num_workers=workers, worker_init_fn=ignore_stops
     )

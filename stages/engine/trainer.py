@@ -8,6 +8,7 @@ import inspect
 import logging
 import signal
 import warnings
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -20,11 +21,11 @@ from lightning.pytorch import Callback, LightningModule, Trainer, profilers
 from lightning.pytorch.plugins import MixedPrecision
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.exceptions import SIGTERMException
-from torch.utils.data import DataLoader
 
 from stages.console import UserError
 from stages.engine.options import Train
 from stages.engine.precision import computing
+from stages.engine.sampling import Drawn
 from stages.engine.world import World
 from stages.params import suggest
 
@@ -134,7 +135,7 @@ def build_trainer(options: Train, dtype: str, world: World, callbacks: list[Call
         raise UserError(f"params.yaml: train.trainer_kwargs: {error}") from None
 
 
-def run_trainer(trainer: Trainer, training: LightningModule, batches: DataLoader[Any]) -> None:
+def run_trainer(trainer: Trainer, training: LightningModule, batches: Iterable[Drawn]) -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", category=PossibleUserWarning)
         warnings.filterwarnings("ignore", message=".*LeafSpec.*")

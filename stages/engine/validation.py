@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
 
 from lightning.fabric.utilities.apply_func import move_data_to_device
 from torch import nn
@@ -12,6 +11,7 @@ from stages.console import UserError
 from stages.engine.options import Train
 from stages.engine.precision import inferring
 from stages.engine.record import Monitor
+from stages.engine.sampling import Drawn
 from stages.engine.scores import LOSS, Formula, Ratio
 from stages.engine.task import Task
 from stages.engine.world import World
@@ -36,7 +36,7 @@ def monitor(task: Task, options: Train, key: str) -> Monitor | None:
 def validate(
     task: Task,
     model: nn.Module,
-    batches: Iterable[tuple[Any, bool]],
+    batches: Iterable[Drawn],
     dtype: str,
     world: World,
     interrupted: Callable[[], object],

@@ -46,18 +46,20 @@ class Shards:
     """It reads rather than maps the files, so that memory stays that of a batch."""
 
     def __init__(self, folder: Path, split: str, length: int, dtype: str) -> None:
-        self.folder, self.split, self.length, self.dtype = folder, split, length, dtype
+        self.length, self.dtype = length, dtype
+        paths = (_path(folder, split, shard) for shard in range(length // PER_SHARD + 1))
+        self._files = [(path, path.with_suffix(".idx")) for path in paths]
 
     def __len__(self) -> int:
         return self.length
 
     def __getitem__(self, index: int) -> Tokenized:
         shard, place = divmod(index, PER_SHARD)
-        path = _path(self.folder, self.split, shard)
-        start, end = np.frombuffer(read_at(path.with_suffix(".idx"), 8 * place, 16), "<u8").tolist()
+        path, offsets = self._files[shard]
+        start, end = np.frombuffer(read_at(offsets, 8 * place, 16), "<u8").tolist()
         numbers = np.frombuffer(read_at(path, start, end - start), self.dtype).astype(np.int64)
-        labels, tokens = np.split(numbers[2:], [numbers[1]])
-        return Tokenized(tokens, labels, int(numbers[0]))
+        unit, labels = numbers[:2].tolist()
+        return Tokenized(numbers[2 + labels :], numbers[2 : 2 + labels], unit)
 
 
 def _path(folder: Path, split: str, shard: int) -> Path:

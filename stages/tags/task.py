@@ -1,6 +1,7 @@
 """Tagging documents, as the engine sees it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -15,14 +16,21 @@ from stages.tags.batches import Batch, collate, tagged
 from stages.tags.models import BagOfTerms, LabelAttention, Tagger, scores, squared_hinge
 from stages.tags.paths import TOKENS
 from stages.tags.settings import Model
-from stages.tags.shards import Shards, Tokenized
+from stages.tags.shards import Shards
 from stages.tags.thresholds import add_scores, choose_thresholds, empty_histogram, f1_by_step
 from stages.tags.vocabulary import Vocabulary, read_manifest
 
 
-class Documents(Shards):
-    def sample(self, index: int, _rng: np.random.Generator) -> Tokenized:
-        return self[index]
+@dataclass(frozen=True)
+class Batches:
+    shards: Shards
+    vocabulary: Vocabulary
+
+    def __len__(self) -> int:
+        return len(self.shards)
+
+    def batch(self, indices: Sequence[int]) -> Batch:
+        return collate([self.shards[index] for index in indices], self.vocabulary)
 
 
 class Tags(Task):
@@ -46,11 +54,11 @@ class Tags(Task):
             self.facts["vocabulary"] = self.manifest["vocabulary"]
         return Vocabulary(**self.facts["vocabulary"])
 
-    def dataset(self, split: Split) -> Documents:
-        return Documents(TOKENS, split, self.manifest["sizes"][split], self.manifest["dtype"])
+    def documents(self, split: Split) -> Shards:
+        return Shards(TOKENS, split, self.manifest["sizes"][split], self.manifest["dtype"])
 
-    def collate(self, samples: list[Tokenized]) -> Batch:
-        return collate(samples, self.vocabulary)
+    def dataset(self, split: Split) -> Batches:
+        return Batches(self.documents(split), self.vocabulary)
 
     def build_model(self) -> Tagger:
         if self.vocabulary.encoder:
@@ -69,7 +77,7 @@ class Tags(Task):
         }
 
     def calibrate(self, model: Tagger) -> None:
-        valid, histogram = self.dataset("valid"), empty_histogram(len(self.vocabulary.labels))
+        valid, histogram = self.documents("valid"), empty_histogram(len(self.vocabulary.labels))
         places = progress(range(len(valid)), "thresholds", len(valid), "document")
         for _, scored, true in tagged(model, self.vocabulary, map(valid.__getitem__, places)):
             add_scores(histogram, scored, true)
@@ -84,7 +92,7 @@ class Tags(Task):
         from stages.tags.evaluation import TagsEvaluation
 
         return TagsEvaluation(
-            model, self.vocabulary, self.facts, self.dataset("test"), self.manifest["test"]
+            model, self.vocabulary, self.facts, self.documents("test"), self.manifest["test"]
         )
 
     def predict(self, model: Tagger, request: Request) -> None:

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from stages.engine.model_file import MODEL, load_model
+from stages.tags.batches import collate
 from stages.tags.shards import Tokenized
 from tests.projects import stagewise
 
@@ -45,7 +46,7 @@ def test_an_encoder_learns_and_its_model_file_needs_nothing_else(tags, encoder, 
 
     trained = load_model(tags.root / MODEL)
     texts = [Tokenized(torch.arange(5, end).numpy()) for end in (9, 30)]
-    alone, padded = (trained.task.collate(texts[:count]) for count in (1, 2))
+    alone, padded = (collate(texts[:count], trained.task.vocabulary) for count in (1, 2))
     assert (alone.tokens.shape, padded.tokens.shape) == ((1, 4), (2, 25))
     model = trained.model.eval()
     assert torch.allclose(model(*alone[:2])[0], model(*padded[:2])[0], atol=1e-5)
