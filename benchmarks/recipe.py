@@ -26,6 +26,7 @@ from stages.xpoint.unet import UNet
 
 GOAL = 0.9
 FRAMES = 12
+FIRST, GROWTH = 10, 1.15  # of the number of steps
 PATIENCE = 25  # the baseline may take this many times as long as the default
 RECON_CLASSIFIER = {
     "model.width": 32,
@@ -58,8 +59,8 @@ def attempt(root: Path, steps: int) -> tuple[float, float]:
     return fitted.record.seconds, float(f1(np.sum(tallies, axis=0)).max())
 
 
-def attempts(root: Path, name: str, first: int) -> Iterator[tuple[float, float]]:
-    for steps in (first * 2**doubling for doubling in count()):
+def attempts(root: Path, name: str) -> Iterator[tuple[float, float]]:
+    for steps in (round(FIRST * GROWTH**rung) for rung in count()):
         seconds, score = attempt(root, steps)
         print(f"{name}: F1 {score:.3f} after {steps} steps, {seconds:.1f} s", flush=True)
         yield seconds, score
@@ -71,15 +72,16 @@ def main() -> None:
     with scratch() as folder:
         root = default_project(folder / "project", "xpoint")
         attempt(root, 5)  # so that neither pays for the first use of a kernel
-        ours = next(seconds for seconds, score in attempts(root, "default", 12) if score >= GOAL)
+        ours = next(seconds for seconds, score in attempts(root, "default") if score >= GOAL)
         change(root, RECON_CLASSIFIER)
+        attempt(root, 2)
         short_of_it = 0.0
-        for seconds, score in attempts(root, "reconClassifier's", 12):
+        for seconds, score in attempts(root, "reconClassifier's"):
             short_of_it = seconds if score < GOAL else short_of_it
             if score >= GOAL or seconds > PATIENCE * ours:
                 break
-    reached = f", and at most {seconds / ours:.0f}" if score >= GOAL else ""
-    print(f"the default gets there at least {short_of_it / ours:.0f} times sooner{reached}")
+    reached = f", and at most {seconds / ours:.1f}" if score >= GOAL else ""
+    print(f"the default gets there at least {short_of_it / ours:.1f} times sooner{reached}")
 
 
 if __name__ == "__main__":

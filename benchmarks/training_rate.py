@@ -1,64 +1,90 @@
 """Each task's train stage, against a bare torch loop on the same model with one batch in memory.
 
-The stage also reads, augments, clips, logs and validates. Both use the fused AdamW.
+The stage also reads, augments, clips, logs, validates and saves. Its limit is Lightning with
+nothing of that but the clipping. All three use the fused AdamW.
 """
 
 import contextlib
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor
 
-from benchmarks.measuring import (
-    ROUNDS,
-    change,
-    default_project,
-    middle,
-    scratch,
-    trained,
-)
-from stages.engine.run import load_run
+from benchmarks.measuring import ROUNDS, change, default_project, middle, scratch, trained
+from stages.engine.run import Run, load_run
 from stages.engine.sampling import Batches, Draw
+from stages.engine.trainer import build_trainer, run_trainer
+from stages.engine.world import World
 
-# Epochs, and the share of training and of validation in each: validation keeps its usual weight.
-LENGTHS = {"xpoint": (1, 0.4), "tags": (2, 1.0), "particles": (1, 0.2), "table": (20, 1.0)}
-BARE_SECONDS = 8
-BATCHES = 16  # a task's batches may differ in size, so the loop stays on each in turn
+# The share of one epoch, for training and validation alike. Null is the whole default training.
+SHARES = {"xpoint": 0.5, "tags": None, "particles": 0.3, "table": None}
+LOOP_SECONDS = 4
+BATCHES = 16  # a task's batches may differ in size, so a loop stays on each in turn
 
 
-def bare_rate(root: Path) -> float:
+class Bare(LightningModule):
+    def __init__(self, job: Run) -> None:
+        super().__init__()
+        self.job, self.model = job, job.new_model()
+
+    def configure_optimizers(self) -> torch.optim.AdamW:
+        return torch.optim.AdamW(self.parameters(), fused=True)
+
+    def training_step(self, batch: Any) -> Tensor:
+        total, count = self.job.task.loss(self.model, batch)
+        return total / count
+
+    def in_torch(self, batches: list[Any]) -> None:
+        optimizer = self.configure_optimizers()
+        for batch in batches:
+            optimizer.zero_grad()
+            self.training_step(batch).backward()
+            optimizer.step()
+
+    def in_lightning(self, batches: list[Any]) -> None:
+        trainer = build_trainer(self.job.options, "float32", World([torch.device("cpu")]), [])
+        run_trainer(trainer, self, iter(batches))
+
+
+def loop_rates(root: Path) -> list[float]:
+    """Samples per second, in torch alone and in Lightning."""
     with contextlib.chdir(root):
         job = load_run()
-        model, samples = job.new_model(), job.task.dataset("train")
+        bare, samples = Bare(job), job.task.dataset("train")
         order = torch.randperm(len(samples))[: BATCHES * job.options.batch_size].view(BATCHES, -1)
         batches = [Batches(samples, job.task.collate)[Draw((0,), it)][0] for it in order.tolist()]
-    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
 
-    def seconds(steps_each: int) -> float:
+    def seconds(loop: Callable[[list[Any]], None], steps_each: int) -> float:
         started = time.perf_counter()
-        for batch in batches:
-            for _ in range(steps_each):
-                total, count = job.task.loss(model, batch)
-                optimizer.zero_grad()
-                (total / count).backward()
-                optimizer.step()
+        loop([batch for batch in batches for _ in range(steps_each)])
         return time.perf_counter() - started
 
-    steps_each = 1 + int(BARE_SECONDS / seconds(1))
-    return order.numel() * steps_each / seconds(steps_each)
+    steps_each = 1 + int(LOOP_SECONDS / min(seconds(bare.in_torch, 1) for _ in range(2)))
+    loops = bare.in_torch, bare.in_lightning
+    return [order.numel() * steps_each / seconds(loop, steps_each) for loop in loops]
 
 
 def main() -> None:
     with scratch() as folder:
-        for task in sys.argv[1:] or LENGTHS:
+        for task in sys.argv[1:] or SHARES:
             root = default_project(folder / task, task)
-            epochs, share = LENGTHS[task]
-            limits = {"limit_train_batches": share, "limit_val_batches": share}
-            change(root, {"train.max_epochs": epochs, "train.trainer_kwargs": limits})
-            rates = [(trained(root)["samples_per_second"], bare_rate(root)) for _ in range(ROUNDS)]
-            shares = middle([ours / bare for ours, bare in rates], ".0%")
-            print(f"{task}: {rates[-1][0]:,.0f} samples/s, {shares} of a bare loop", flush=True)
+            change(root, {"runtime.accelerator": "cpu"})
+            if share := SHARES[task]:
+                limits = {"limit_train_batches": share, "limit_val_batches": share}
+                change(root, {"train.max_epochs": 1, "train.trainer_kwargs": limits})
+            rates = [
+                (trained(root)["samples_per_second"], *loop_rates(root)) for _ in range(ROUNDS)
+            ]
+            ours = middle([stage / bare for stage, bare, _ in rates], ".0%")
+            limit = middle([lightning / bare for _, bare, lightning in rates], ".0%")
+            print(
+                f"{task}: {rates[-1][0]:,.0f}/s, {ours} of a bare loop; limit {limit}", flush=True
+            )
 
 
 if __name__ == "__main__":
