@@ -35,9 +35,9 @@ def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
         key, equals, text = assignment.partition("=")
         if not equals:
             raise UserError(f"--set {assignment}: expected KEY=VALUE, such as train.lr=0.001")
-        # To YAML, a leading star is an alias; here it starts a pattern.
-        is_pattern = text.startswith("*")
-        values[key.strip()] = text if is_pattern else params.parse_yaml(text, f"--set {key}")
+        # To YAML, a star starts an alias and a bar a block; here, a pattern and a separator.
+        is_plain = text.startswith("*") or text == "|"
+        values[key.strip()] = text if is_plain else params.parse_yaml(text, f"--set {key}")
     return values
 
 
