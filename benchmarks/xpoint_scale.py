@@ -52,7 +52,8 @@ def prepare(root: Path) -> None:
 
 
 def learn(root: Path) -> None:
-    change(root, {"train.max_steps": 300, "patchify.test_share": 0.1, "patchify.valid_share": 0.05})
+    change(root, {"patchify.test_share": 0.1, "patchify.valid_share": 0.05})
+    subprocess.run([sys.executable, "-m", "stages.xpoint.label"], cwd=root, check=True)
     for name, settings in TRAININGS.items():
         change(root, settings)
         subprocess.run([sys.executable, "-m", "stages.xpoint.patchify"], cwd=root, check=True)

@@ -2,6 +2,8 @@
 
 import importlib.util
 import os
+import sys
+from contextlib import suppress
 
 import torch
 
@@ -47,6 +49,16 @@ def share_threads(processes: int) -> None:
     if processes > 1 and "OMP_NUM_THREADS" not in os.environ:
         allotted = int(os.environ.get("SLURM_CPUS_PER_TASK", 0))
         torch.set_num_threads(allotted or max(1, torch.get_num_threads() // processes))
+
+
+def spare_the_main_thread() -> None:
+    """Keep threads that start after this from interrupting one that computes.
+
+    With every core busy, gloo's threads otherwise cost a small model a tenth of its speed.
+    """
+    if sys.platform == "linux":
+        with suppress(OSError):  # a sandbox may forbid it
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _kind(accelerator: str) -> str:

@@ -14,7 +14,7 @@ from torch import distributed, nn
 
 from stages import console
 from stages.console import UserError, counted
-from stages.engine.devices import choose_devices, share_threads
+from stages.engine.devices import choose_devices, share_threads, spare_the_main_thread
 from stages.engine.runtime import Runtime
 
 T = TypeVar("T")
@@ -94,6 +94,8 @@ def joined(runtime: Runtime) -> Iterator[World]:
     share_threads(here)
     if world.device.type == "cuda":
         torch.cuda.set_device(world.device)
+    else:
+        spare_the_main_thread()
     backend = "cpu:gloo,cuda:nccl" if world.device.type == "cuda" else "gloo"
     try:
         # While it waits for the others, no Python handler would get to run.
