@@ -44,7 +44,8 @@ def default(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("default") / "clone")
     call("git", "clone", REPO, project.root)
     started = time.monotonic()
-    assert stages_run(project.dvc("repro")) == STAGES
+    # Where the model comes out as it was committed, evaluate would not run unforced.
+    assert stages_run(project.dvc("repro", "--force")) == STAGES
     project.metrics = show(f"dvc repro took {time.monotonic() - started:.0f} s", project)
     return project
 
