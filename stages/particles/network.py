@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from stages.particles.graphs import Example, Graph
 from stages.particles.settings import Model
@@ -59,10 +60,31 @@ class Simulator(nn.Module):
         nodes, edges, pairs = (part.to(device) for part in graph)
         with torch.autocast(device.type, enabled=False):
             nodes, edges = self.encode_nodes(nodes), self.encode_edges(edges)
+        if torch.is_autocast_enabled("cpu"):
+            nodes, edges, pairs = _padded(nodes, edges, pairs)
         for passing in self.rounds:
             nodes, edges = passing(nodes, edges, pairs)
         with torch.autocast(device.type, enabled=False):
-            return self.decode(nodes)
+            return self.decode(nodes[: len(graph.nodes)])
+
+
+def _padded(nodes: Tensor, edges: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """With spare particles, and spare edges among those, so that graphs come in few sizes.
+
+    A CPU compiles and keeps a 16-bit kernel for each size, which doubles the time and the memory.
+    """
+    spare_nodes, spare_edges = (_shortfall(len(rows)) for rows in (nodes, edges))
+    return (
+        pad(nodes, (0, 0, 0, spare_nodes)),
+        pad(edges, (0, 0, 0, spare_edges)),
+        pad(pairs, (0, spare_edges), value=len(nodes)),
+    )
+
+
+def _shortfall(count: int) -> int:
+    """To the next size above it, of eight sizes for each doubling."""
+    step = 1 << max(count.bit_length() - 4, 0)
+    return step - count % step
 
 
 def squared_error(outputs: Tensor, example: Example) -> tuple[Tensor, int]:

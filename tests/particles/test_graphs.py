@@ -127,6 +127,17 @@ def test_sixteen_bits_round_no_position_or_distance(model, dtype):
     assert list(map(seen.get, watched)) == [*3 * [torch.float32], getattr(torch, dtype)]
 
 
+def test_sixteen_bits_meet_few_sizes_of_graph_and_give_the_same_answer(model):
+    runs = [Trajectory("run", *thrown(0, particles=count)) for count in range(1, 65, 3)]
+    graphs = [FEATURES.graph(run.frames(0, 6), run) for run in runs]
+    exact, sizes = torch.cat([model(graph) for graph in graphs]), set()
+    model.rounds[0].of_sender.register_forward_hook(lambda _, rows, out: sizes.add(len(out)))
+    with computing("float16", torch.device("cpu")):
+        rounded = torch.cat([model(graph) for graph in graphs])
+    assert torch.allclose(rounded, exact, atol=5e-3)
+    assert {size for size in sizes if size > 32} <= set(range(36, 73, 4))
+
+
 def test_a_rollout_in_three_dimensions_is_drawn_with_its_prescribed_particles(tmp_path):
     true = replace(RUNS[0], positions=RUNS[0].positions[..., [0, 0, 1]])
     scene = replace(SCENE, dim=3, bounds=[[0, 1]] * 3, periodic_boundary_conditions=[False] * 3)
