@@ -28,7 +28,10 @@ def test_a_project_records_its_versions_and_explains_its_parameters(tiny):
     assert not any("+" in pin or pin.startswith("pytest") for pin in pins)
     described = tomllib.loads((tiny.root / "pyproject.toml").read_text())
     assert described["tool"]["stagewise"]["version"] == metadata.version("stagewise")
-    assert "or what fits.\n  size: 24\n" in (tiny.root / "params.yaml").read_text()
+    assert (
+        "# Side of a square patch, in cells; null is 64, or what fits.\n  size: 24\n"
+        in (tiny.root / "params.yaml").read_text()
+    )
     assert tiny.dvc("config", "core.analytics").stdout.strip() == "false"
 
 
