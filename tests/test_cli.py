@@ -11,7 +11,7 @@ from scipy.signal import resample
 from tests.fields import f1_between, save_islands
 from tests.projects import REPO, call, refusal, stagewise, table
 
-RELEASED = REPO / "tests/released"  # by stagewise 0.2.0
+RELEASED = REPO / "tests/released/0.2.0"
 
 
 def test_find_writes_only_the_table_to_standard_output(tmp_path):
