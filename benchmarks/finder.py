@@ -9,9 +9,9 @@ from time import perf_counter
 import numpy as np
 
 from benchmarks.measuring import ROUNDS, middle
-from stages.xpoint.finder import find_nulls
-from stages.xpoint.frame import Array, Grid
-from stages.xpoint.mhd import Solver
+from stages.xpoint.field.frame import Array, Grid
+from stages.xpoint.labels.finder import find_nulls
+from stages.xpoint.synthetic.mhd import Solver
 
 SIZE = 1024
 

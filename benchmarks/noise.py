@@ -12,19 +12,19 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
-from stages.engine.model_file import MODEL, load_model
-from stages.formats.parallel import threaded_map
+from stages.engine.outputs.model_file import MODEL, load_model
+from stages.formats.files.parallel import threaded_map
 from stages.formats.pictures import save_figure
-from stages.xpoint.denoising import denoised
-from stages.xpoint.detect import detect
-from stages.xpoint.features import noisy_field, unit_noise
-from stages.xpoint.finder import find_nulls
-from stages.xpoint.frame import Array, Grid
-from stages.xpoint.labelled import Labelled, LabelledSplit
-from stages.xpoint.matching import f1, tally
-from stages.xpoint.physics import rms
-from stages.xpoint.scoring import smoothed_finder
-from stages.xpoint.unet import UNet
+from stages.xpoint.dataset.features import noisy_field, unit_noise
+from stages.xpoint.dataset.labelled import Labelled, LabelledSplit
+from stages.xpoint.field.frame import Array, Grid
+from stages.xpoint.field.physics import rms
+from stages.xpoint.labels.finder import find_nulls
+from stages.xpoint.model.denoising import denoised
+from stages.xpoint.model.detect import detect
+from stages.xpoint.model.matching import f1, tally
+from stages.xpoint.model.unet import UNet
+from stages.xpoint.scoring.metrics import smoothed_finder
 
 PICTURE = Path("docs/noise.png")
 LEVELS = 0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4

@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measuring import ROUNDS, STAGEWISE, measure, middle, scratch
-from stages.engine.model_file import MODEL
-from stages.xpoint.features import noisy_field
-from stages.xpoint.finder import find_nulls
-from stages.xpoint.frame import Grid
-from stages.xpoint.matching import tally
-from stages.xpoint.mhd import Solver, State
+from stages.engine.outputs.model_file import MODEL
+from stages.xpoint.dataset.features import noisy_field
+from stages.xpoint.field.frame import Grid
+from stages.xpoint.labels.finder import find_nulls
+from stages.xpoint.model.matching import tally
+from stages.xpoint.synthetic.mhd import Solver, State
 
 SIZE = 1024
 SOLVER = Solver(128, 0.008)

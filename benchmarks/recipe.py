@@ -13,16 +13,16 @@ import numpy as np
 
 from benchmarks.measuring import change, default_project, scratch
 from stages import console
-from stages.engine.devices import choose_devices
-from stages.engine.fit import fit
-from stages.engine.memory import keep_freed_memory
-from stages.engine.precision import inferring
-from stages.engine.run import load_run
-from stages.engine.world import World
-from stages.xpoint.detect import detect
-from stages.xpoint.labelled import LabelledSplit
-from stages.xpoint.matching import RADIUS, f1, tally_by_threshold
-from stages.xpoint.unet import UNet
+from stages.engine.distributed.precision import inferring
+from stages.engine.distributed.runtime import choose_devices
+from stages.engine.distributed.world import World
+from stages.engine.training.fit import fit
+from stages.engine.training.job import load_job
+from stages.engine.training.memory import keep_freed_memory
+from stages.xpoint.dataset.labelled import LabelledSplit
+from stages.xpoint.model.detect import detect
+from stages.xpoint.model.matching import RADIUS, f1, tally_by_threshold
+from stages.xpoint.model.unet import UNet
 
 GOAL = 0.9
 FRAMES = 12
@@ -44,7 +44,7 @@ def attempt(root: Path, steps: int) -> tuple[float, float]:
     """The seconds of training, and the F1."""
     change(root, {"train.max_steps": steps, "train.trainer_kwargs": {"limit_val_batches": 1}})
     with contextlib.chdir(root):
-        job = load_run()
+        job = load_job()
         world = World(choose_devices(job.runtime)[:1])
         fitted, tallies = fit(job, world), []
         model = fitted.model

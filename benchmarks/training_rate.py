@@ -16,10 +16,10 @@ from lightning.pytorch import LightningModule
 from torch import Tensor
 
 from benchmarks.measuring import ROUNDS, change, default_project, middle, scratch, trained
-from stages.engine.run import Run, load_run
-from stages.engine.sampling import Batches, Draw
-from stages.engine.trainer import build_trainer, run_trainer
-from stages.engine.world import World
+from stages.engine.distributed.world import World
+from stages.engine.training.job import load_job
+from stages.engine.training.sampling import Batches, Draw
+from stages.engine.training.trainer import build_trainer, run_trainer
 
 # The share of one epoch, for training and validation alike. Null is the whole default training.
 SHARES = {"xpoint": 0.5, "tags": None, "particles": 0.3, "table": None}
@@ -54,7 +54,7 @@ class Bare(LightningModule):
 def loop_rates(root: Path) -> list[float]:
     """Samples per second, in torch alone and in Lightning."""
     with contextlib.chdir(root):
-        job = load_run()
+        job = load_job()
         bare, samples = Bare(job), job.task.dataset("train")
         order = torch.randperm(len(samples))[: BATCHES * job.options.batch_size].view(BATCHES, -1)
         batches = [Batches(samples, job.task.collate)[Draw((0,), it)][0] for it in order.tolist()]

@@ -1,0 +1,1 @@
+import stages.startup  # noqa: F401

@@ -1,15 +1,19 @@
 """What a command says on standard error, and how it ends."""
 
+import atexit
+import importlib
 import os
 import re
 import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import Any, NoReturn, TypeVar
 
 from tqdm import tqdm
+
+from stages.startup import check_imports
 
 T = TypeVar("T")
 
@@ -20,6 +24,25 @@ quiet = False  # on every rank but the first, which speaks for them; errors are 
 
 class UserError(Exception):
     """A mistake that the user can mend. The message names the place, the cause and the way out."""
+
+
+@contextmanager
+def explaining(where: object, cause: str, *errors: type[Exception]) -> Iterator[None]:
+    """Turn a library's `errors` into a UserError that names the file and the cause."""
+    try:
+        yield
+    except errors as error:
+        if isinstance(error, UserError):
+            raise
+        raise UserError(f"{where}: {cause} ({error})") from None
+
+
+def import_extra(package: str, user: object) -> Any:
+    """Import a package that is not installed by default, or say that `user` needs it."""
+    try:
+        return importlib.import_module(package)
+    except ImportError:
+        raise UserError(f"{user} needs the {package} package: pip install {package}") from None
 
 
 def say(message: str) -> None:
@@ -46,20 +69,19 @@ def counted(count: int, noun: str) -> str:
 
 
 def listed(names: Iterable[str], most: int = 3) -> str:
-    """`a, b, c and 4 more`."""
+    """Join names as in `a, b, c and 4 more`."""
     names = list(names)
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
 
 
-def in_natural_order(name: str) -> tuple[str, str]:
-    """A key that sorts `run_2` before `run_10`."""
-    return re.sub(r"\d+", lambda number: number[0].zfill(20), name), name
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def refuse_flags(names: Iterable[str], given: str) -> None:
     for name in sorted(names):
-        raise UserError(f"--{name.replace('_', '-')} does not apply to {given}")
+        raise UserError(f"{flag(name)} does not apply to {given}")
 
 
 class _PlainLines:
@@ -74,24 +96,12 @@ class _PlainLines:
 def progress_bar(
     label: str, total: int | None, unit: str, shown: bool = True, initial: int = 0
 ) -> "tqdm[NoReturn]":
-    """A bar on a terminal, and a plain line now and then anywhere else."""
-    plain: dict[str, Any] = {
-        "file": _PlainLines(),
-        "mininterval": SECONDS_BETWEEN_LINES,
-        "maxinterval": 4 * SECONDS_BETWEEN_LINES,
-        "delay": SECONDS_BETWEEN_LINES,
-        "ncols": 0,
-    }
-    style = {"dynamic_ncols": True} if sys.stderr.isatty() else plain
-    return tqdm(
-        desc=label,
-        total=total,
-        unit=unit,
-        leave=False,
-        disable=quiet or not shown,
-        initial=initial,
-        **style,
-    )
+    """Show a bar on a terminal, and a plain line now and then anywhere else."""
+    every = SECONDS_BETWEEN_LINES
+    plain = {"file": _PlainLines(), "mininterval": every, "maxinterval": 4 * every, "delay": every}
+    style: Any = {"dynamic_ncols": True} if sys.stderr.isatty() else {**plain, "ncols": 0}
+    style |= {"leave": False, "disable": quiet or not shown}
+    return tqdm(desc=label, total=total, unit=unit, initial=initial, **style)
 
 
 def progress(items: Iterable[T], label: str, total: int, unit: str = "frame") -> Iterator[T]:
@@ -121,6 +131,7 @@ def run(main: Callable[[], object]) -> None:
 
 
 def _fail(message: str) -> NoReturn:
+    atexit.unregister(check_imports)  # explaining a mistake may import what the stage does not
     _write(f"error: {message}")
     sys.exit(2)
 

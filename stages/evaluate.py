@@ -9,19 +9,19 @@ import numpy as np
 
 from stages import params
 from stages.console import counted, progress, run, say
-from stages.engine.launch import on_every_rank
-from stages.engine.metric_files import METRICS, PLOTS, SCHEMA, SCHEMA_FORMAT, UNITS
-from stages.engine.model_file import MODEL, load_model
-from stages.engine.precision import inferring, precision_name
-from stages.engine.runtime import Runtime
+from stages.engine.distributed.launch import on_every_rank
+from stages.engine.distributed.precision import inferring, precision_name
+from stages.engine.distributed.runtime import Runtime
+from stages.engine.distributed.world import World
+from stages.engine.outputs.metric_files import METRICS, PLOTS, SCHEMA, SCHEMA_FORMAT, UNITS
+from stages.engine.outputs.model_file import MODEL, load_model
 from stages.engine.scores import Counts, Evaluation, Formula, Ratio, add_up, nested
-from stages.engine.world import World
-from stages.formats.atomic import atomic_folder, write_text
-from stages.formats.tables import save_table
+from stages.formats.files.atomic import atomic_folder, write_text
+from stages.formats.files.tables import save_table
 
 
 def schema(evaluation: Evaluation, totals: Counts) -> dict[str, object]:
-    """How the columns of units.csv give the metrics."""
+    """Describe how the columns of units.csv give the metrics."""
 
     def reducer(name: str, metric: Ratio | Formula) -> dict[str, object]:
         if isinstance(metric, Ratio):
@@ -30,7 +30,6 @@ def schema(evaluation: Evaluation, totals: Counts) -> dict[str, object]:
         return {"reducer": "left_out", "column": column, "value": value, "better": metric.better}
 
     return {
-        **SCHEMA_FORMAT.stamp,
         "main": evaluation.headline[0],
         "fingerprint": evaluation.fingerprint,
         "checksums": list(evaluation.checksums),
@@ -40,7 +39,7 @@ def schema(evaluation: Evaluation, totals: Counts) -> dict[str, object]:
 
 
 def unit_row(evaluation: Evaluation, own: Counts, totals: Counts) -> dict[str, object]:
-    """A unit's plain counts, and what each formula would give without the unit."""
+    """Gather a unit's plain counts, and what each formula would give without the unit."""
     rest = {name: total - own[name] for name, total in totals.items()}
     formulas = {name: it for name, it in evaluation.metrics.items() if isinstance(it, Formula)}
     return {
@@ -77,17 +76,15 @@ def evaluate(runtime: Runtime, world: World) -> None:
 
     values = {name: metric.of(totals) for name, metric in evaluation.metrics.items()}
     metrics = {name: value and _rounded(value) for name, value in values.items()}
-    timing = {
-        "seconds": round(seconds, 1),
-        "samples_per_second": round(evaluation.samples / seconds, 1),
-    }
+    rate = evaluation.samples / seconds
+    timing = {"seconds": round(seconds, 1), "samples_per_second": round(rate, 1)}
     debug = {"debug": trained.debug} if trained.debug else {}
     rows = [
         {"unit": unit, **unit_row(evaluation, its, totals)}
         for unit, its in zip(units, counts, strict=True)
     ]
     save_table(UNITS, list(rows[0]), (list(row.values()) for row in rows))
-    write_text(SCHEMA, json.dumps(schema(evaluation, totals), indent=2) + "\n")
+    SCHEMA_FORMAT.write_json(SCHEMA, schema(evaluation, totals), indent=2)
     write_text(
         METRICS,
         json.dumps(nested({**metrics, **evaluation.chosen, **timing, **debug}), indent=2) + "\n",

@@ -2,21 +2,19 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Mapping
-from functools import reduce
-from operator import getitem
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from stages.console import UserError
+from stages.pipeline.dvc_yaml import PARAMS, PIPELINE, VARIABLE, stages_around
+from stages.pipeline.released import released_defaults
+from stages.pipeline.values import parse_yaml
 
-PARAMS = Path("params.yaml")
-PIPELINE = Path("dvc.yaml")
-VARIABLE = re.compile(r"\$\{(.*?)}")
+DEFAULT_TASK = "xpoint"
+VERSION = 2  # of params.yaml; a file that states none is of version 1
 
 
 class Section(BaseModel):
@@ -40,7 +38,14 @@ class Section(BaseModel):
 class Project(Section):
     """The keys that stand outside any section."""
 
-    task: str = Field("xpoint", description="The task: stages/NAME/task.py.")
+    format_version: int = Field(
+        VERSION,
+        ge=1,
+        le=VERSION,
+        description="With 2, a key that you delete keeps the value that `init` wrote. Without "
+        "this line, it has the value that it had in stagewise 0.3.0.",
+    )
+    task: str = Field(DEFAULT_TASK, description="The task to train: that of stages/NAME/task.py.")
     seed: int = Field(
         0, ge=0, lt=2**32, description="Seed of training. Data preparation has seeds of its own."
     )
@@ -49,9 +54,17 @@ class Project(Section):
 S = TypeVar("S", bound=Section)
 
 
-def load(name: str, section: type[S]) -> S:
-    """One section of params.yaml. Keys that it leaves out take their defaults."""
-    return check(section, read().get(name), f"{PARAMS}: ", name)
+def load(name: str, section: type[S], defaults: Mapping[str, Any] | None = None) -> S:
+    """Load one section of params.yaml. `defaults` are a task's own, in place of the class's."""
+    values = read()
+    given = {} if values.get(name) is None else values[name]
+    if isinstance(given, dict):
+        for key in (key for key in given if key not in section.model_fields):
+            _refuse_if_misplaced(f"{name}.{key}", values["task"])
+        if values["format_version"] == 1:
+            given = released_defaults(values["task"], name, section.model_fields) | given
+        given = {**(defaults or {}), **given}
+    return check(section, given, f"{PARAMS}: ", name)
 
 
 def load_project() -> Project:
@@ -60,56 +73,81 @@ def load_project() -> Project:
 
 
 def read() -> dict[str, Any]:
-    """All of params.yaml, its values unchecked."""
+    """Read all of params.yaml. Only the keys at its top level are checked."""
     if not PARAMS.is_file():
         raise UserError(f"{PARAMS} is not here; run stages from the root of a project")
     values = parse_yaml(PARAMS.read_bytes(), str(PARAMS))
     if not isinstance(values, dict):
         raise UserError(f"{PARAMS}: expected sections of `key: value` lines")
+    values = {"format_version": 1, **values, "task": str(values.get("task", DEFAULT_TASK))}
+    if (version := values["format_version"]) not in range(1, VERSION + 1):
+        raise UserError(
+            f"{PARAMS}: format_version is {version!r}, and this stagewise reads 1 to {VERSION}; "
+            "mend it, or upgrade stagewise"
+        )
     if PIPELINE.is_file():
-        # Any word of dvc.yaml will do, so that people can add stages and variables of their own.
-        known = {"runtime", *re.findall(r"[\w-]+", PIPELINE.read_text(encoding="utf-8"))}
-        for key in values.keys() - known:
-            raise UserError(f"{PARAMS}: {key} is not used in {PIPELINE}{suggest(str(key), known)}")
+        _refuse_unused(values)
     return values
 
 
-def parse_yaml(text: str | bytes, where: str) -> Any:
-    """By YAML 1.2 rules, as DVC reads it: `3e-05` is a number and `no` is text."""
+def _refuse_unused(values: Mapping[str, Any]) -> None:
+    """Refuse a top-level key that no stage has among its `params` or takes as a variable."""
+    text, stages = PIPELINE.read_text(encoding="utf-8"), stages_around(Path.cwd())[1].values()
+    names = [*VARIABLE.findall(text), *(name for stage in stages for name in stage.params)]
+    used = {"runtime", *Project.model_fields, *(re.split(r"[.\[]", name)[0] for name in names)}
+    # In version 1, a section of the user's own need only be mentioned.
+    mentioned = re.findall(r"[\w-]+", text) if values["format_version"] == 1 else []
+    for key, value in values.items():
+        if key not in used and value != {} and not (isinstance(value, dict) and key in mentioned):
+            _refuse_if_misplaced(str(key), values["task"])
+            raise UserError(f"{PARAMS}: {key} is not used in {PIPELINE}{suggest(str(key), used)}")
+
+
+def _refuse_if_misplaced(key: str, task: str) -> None:
+    """Call this only for a key that is wrong anyway: it imports every stage of the task."""
+    from stages.engine.description import all_sections, dotted_keys
+
+    sections = all_sections(task)
+    places = [
+        f"under `{name.partition('.')[0]}:`, as {name}" if "." in name else "at the top level"
+        for name in namesakes(key, [*sections, *dotted_keys(sections)])
+    ]
+    if places and key not in sections:
+        raise UserError(f"{PARAMS}: {key} is in the wrong place; put it {', or '.join(places)}")
+
+
+def namesakes(key: str, known: Iterable[str]) -> list[str]:
+    """List the dotted keys that end as `key` does."""
+    return [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2]]
+
+
+def check(
+    section: type[S],
+    values: object,
+    where: str = "",
+    name: str = "",
+    spell: Callable[[str], str] = str,
+) -> S:
+    """Make a section of `values`. An error starts with `where`, and calls a key `name.key`."""
     try:
-        return YAML(typ="safe", pure=True).load(text)
-    except MarkedYAMLError as error:
-        pasted = "\N{NO-BREAK SPACE}".encode() in (text.encode() if isinstance(text, str) else text)
-        cause = f"{error.problem}{'; look for a no-break space nearby' if pasted else ''}"
-        raise UserError(f"{where}, line {error.problem_mark.line + 1}: {cause}") from None
-    except YAMLError as error:
-        raise UserError(f"{where}: {str(error).splitlines()[0]}") from None
-
-
-def variable(name: str, values: Mapping[str, Any]) -> Any:
-    """What `${name}` stands for in dvc.yaml."""
-    return reduce(getitem, name.strip().split("."), values)
-
-
-def check(section: type[S], values: object, where: str = "", name: str = "") -> S:
-    """`values` as a section; an error starts with `where` and calls the keys `name.key`."""
-    try:
-        return section.model_validate({} if values is None else values)
+        return section.model_validate(values)
     except ValidationError as error:
         problem = error.errors()[0]
     prefix = f"{name}." if name else ""
     cause = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     if not problem["loc"]:
-        malformed = problem["type"] == "model_type"
-        raise UserError(f"{where}{name}: {'expected `key: value` lines' if malformed else cause}")
-    key = f"{prefix}{problem['loc'][0]}"
+        cause = "expected `key: value` lines" if problem["type"] == "model_type" else cause
+        raise UserError(f"{where}{name}: {cause}".removeprefix(": "))
+    key = spell(f"{prefix}{problem['loc'][0]}")
     if problem["type"] in ("extra_forbidden", "invalid_key"):
         hint = suggest(str(problem["loc"][0]), section.model_fields, prefix)
         raise UserError(f"{where}{key} is not a parameter{hint}")
+    if problem["type"] == "missing" and len(problem["loc"]) == 1:
+        raise UserError(f"{where}{key} must be given")
     raise UserError(f"{where}{key} cannot be {problem['input']!r}: {cause}")
 
 
 def suggest(word: str, known: Iterable[str], prefix: str = "") -> str:
-    """`; did you mean …?` if something known is close to `word`."""
+    """Return `; did you mean …?` if something known is close to `word`."""
     nearest = difflib.get_close_matches(word.lower(), sorted(known), n=1, cutoff=0.5)
     return f"; did you mean {prefix}{nearest[0]}?" if nearest else ""

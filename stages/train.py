@@ -1,24 +1,22 @@
 """Train the task's model, and save it with all that `predict` needs."""
 
-from stages import params
+from functools import partial
+
 from stages.console import run, say
-from stages.engine.launch import on_every_rank
-from stages.engine.memory import keep_freed_memory
-from stages.engine.options import Amp, Train
-from stages.engine.precision import precision_name
-from stages.engine.runtime import Runtime
-from stages.engine.world import World
+from stages.engine.distributed.launch import on_every_rank
+from stages.engine.distributed.precision import precision_name
+from stages.engine.distributed.world import World
+from stages.engine.training.checkpoints import claimed, experiment_folder
+from stages.engine.training.job import Job, load_job
+from stages.engine.training.memory import keep_freed_memory
 
 
-def train(world: World) -> None:
+def train(job: Job, world: World) -> None:
     # Lightning takes seconds to import, and a process that only starts the ranks needs none of it.
-    from stages.engine.checkpoints import claimed, experiment_folder
-    from stages.engine.fit import fit
-    from stages.engine.results import save_results
-    from stages.engine.run import load_run
+    from stages.engine.training.fit import fit
+    from stages.engine.training.results import save_results
 
     keep_freed_memory()
-    job = load_run()
     say(f"train: {job.task_name} on {world}, in {precision_name(job.dtype, world.device)}")
     if world.rank > 0:
         fit(job, world)
@@ -29,9 +27,8 @@ def train(world: World) -> None:
 
 
 def main() -> None:
-    params.load("train", Train)  # so that a mistake is told once, and before the ranks start
-    params.load("amp", Amp)
-    on_every_rank("stages.train", params.load("runtime", Runtime), train)
+    job = load_job()  # before the ranks start, so that a mistake is told once
+    on_every_rank("stages.train", job.runtime, partial(train, job))
 
 
 if __name__ == "__main__":

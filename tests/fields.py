@@ -7,9 +7,9 @@ import msgpack
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from stages.xpoint.frame import Grid
-from stages.xpoint.reading import Reading
-from stages.xpoint.runs import open_runs
+from stages.xpoint.field.frame import Grid
+from stages.xpoint.ingest.options import Reading
+from stages.xpoint.ingest.runs import open_runs
 
 
 def mesh(grid):

@@ -144,10 +144,10 @@ def test_a_model_of_an_earlier_release_finds_what_it_found(tmp_path):
 
 
 def test_predict_uses_the_projects_own_model_and_says_when_it_was_edited(project):
-    source = project.root / "stages/xpoint/unet.py"
+    source = project.root / "stages/xpoint/model/unet.py"
     source.write_text(source.read_text().replace("return logits[:, 0]", "return logits[:, 0] - 99"))
     done = stagewise("predict", "models/model.pt", "data/simulated/run_000", cwd=project.root)
-    assert "stages/xpoint/unet.py changed since this model was trained" in done.stderr
+    assert "stages/xpoint/model/unet.py changed since this model was trained" in done.stderr
     assert table(done.stdout) == []
 
 

@@ -6,12 +6,12 @@ import shlex
 
 import pytest
 from ruamel.yaml import YAML
+from stages.scaffold.reference import reference
 
 from benchmarks.recipe import RECON_CLASSIFIER
 from stages.console import UserError
 from stages.scaffold.init import known_tasks
 from stages.scaffold.params_file import all_sections, fill, parse_assignments
-from stages.scaffold.reference import reference
 from tests.projects import REPO
 
 PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]

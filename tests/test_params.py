@@ -5,7 +5,7 @@ from ruamel.yaml import YAML
 
 from stages import params
 from stages.console import UserError
-from stages.engine.options import Train
+from stages.engine.training.options import Train
 from stages.scaffold.params_file import TOP, all_sections
 from stages.xpoint.project import SECTIONS
 from tests.projects import REPO

@@ -68,13 +68,13 @@ def test_a_section_makes_its_own_stage_stale(project, key, value, stale):
 @pytest.mark.parametrize(
     ("module", "stale"),
     [
-        ("xpoint/mhd.py", {"simulate"}),
-        ("xpoint/read_gkeyll.py", {"convert"}),
-        ("xpoint/finder.py", {"label", "evaluate"}),  # the finder is the baseline too
+        ("xpoint/synthetic/mhd.py", {"simulate"}),
+        ("xpoint/ingest/read_gkeyll.py", {"convert"}),
+        ("xpoint/labels/finder.py", {"label", "evaluate"}),  # the finder is the baseline too
         ("xpoint/patchify.py", {"patchify"}),
-        ("engine/fit.py", {"train"}),
-        ("xpoint/unet.py", {"train", "evaluate"}),
-        ("xpoint/plots.py", {"evaluate"}),
+        ("engine/training/fit.py", {"train"}),
+        ("xpoint/model/unet.py", {"train", "evaluate"}),
+        ("xpoint/scoring/plots.py", {"evaluate"}),
         ("cli.py", set()),
     ],
 )

@@ -11,15 +11,14 @@ from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor, nn
 
 from stages.console import UserError
-from stages.engine.sampling import FIXED, Batches, Draw
 from stages.engine.scores import LOSS, Counts, Evaluation, Formula, Ratio, add_up
+from stages.engine.splits import TEST_UNITS
 from stages.engine.task import Task
-
-BLOCKS = 20
+from stages.engine.training.sampling import FIXED, Batches, Draw
 
 
 class SampleEvaluation(Evaluation):
-    """The first of `metrics` is the main one.
+    """A test that adds up `validate` over the test samples. The first metric is the main one.
 
     `units` has the indices of each group of test samples that is independent of the others. By
     default those are blocks of consecutive samples.
@@ -36,7 +35,7 @@ class SampleEvaluation(Evaluation):
         test = task.dataset("test")
         if not len(test):
             raise UserError("there are no test samples")
-        blocks = np.array_split(np.arange(len(test)), min(BLOCKS, len(test)))
+        blocks = np.array_split(np.arange(len(test)), min(TEST_UNITS, len(test)))
         self.members = units or {f"block_{n:02}": it.tolist() for n, it in enumerate(blocks)}
         self.task, self.model, self.batch_size = task, model, batch_size
         self.test = Batches(test, task.collate)
@@ -55,13 +54,16 @@ class SampleEvaluation(Evaluation):
         device, totals = next(self.model.parameters()).device, list[Counts]()
         for batch in self._batches(unit):
             moved = apply_to_collection(batch, Tensor, Tensor.to, device)
-            totals = [add_up([*totals, self.task.validate(self.model, moved)])]
+            totals = [add_up([*totals, self.count_batch(moved)])]
         return totals[0]
 
+    def count_batch(self, batch: Any) -> Counts:
+        return self.task.validate(self.model, batch)
+
     def draw(self, totals: Counts, folder: Path) -> None:
-        """A subclass may draw something."""
+        """Draw nothing. A subclass may put pictures into `folder`."""
 
     def _batches(self, unit: str) -> Iterator[Any]:
         members = self.members[unit]
         for start in range(0, len(members), self.batch_size):
-            yield self.test[Draw((FIXED,), list(members[start : start + self.batch_size]))][0]
+            yield self.test.batch(Draw((FIXED,), list(members[start : start + self.batch_size])))

@@ -19,11 +19,8 @@ class Ratio:
     better: Literal["higher", "lower"]
 
     def of(self, counts: Counts) -> float | None:
-        """None where there was nothing to count."""
-        above, below = (
-            sum(weight * counts[name] for name, weight in terms.items())
-            for terms in (self.numerator, self.denominator)
-        )
+        """Compute the ratio, or return None where there was nothing to count."""
+        above, below = weighted_sum(self.numerator, counts), weighted_sum(self.denominator, counts)
         return float(above / below) if below else None
 
 
@@ -35,8 +32,12 @@ class Formula:
     better: Literal["higher", "lower"]
 
 
+def weighted_sum(weights: Mapping[str, float], counts: Counts) -> Any:
+    return sum(weight * counts[name] for name, weight in weights.items())
+
+
 def mean_of(count: str, better: Literal["higher", "lower"]) -> Ratio:
-    """A sum over the same things that the loss counts."""
+    """Make the metric that divides a sum by the number of things that the loss counts."""
     return Ratio({count: 1}, {"loss_count": 1}, better)
 
 
@@ -74,7 +75,7 @@ def add_up(counts: Sequence[Counts]) -> Counts:
 
 
 def nested(values: Mapping[str, Any]) -> dict[str, Any]:
-    """`{"noisy.f1": 1}` as `{"noisy": {"f1": 1}}`, which DVC shows under the first name."""
+    """Turn `{"noisy.f1": 1}` into `{"noisy": {"f1": 1}}`, which DVC shows by the first name."""
     tree: dict[str, Any] = {}
     for name, value in values.items():
         *groups, leaf = name.split(".")

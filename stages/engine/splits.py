@@ -2,7 +2,11 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import ClassVar, Literal, Self
+
+from pydantic import model_validator
+
+from stages.params import Section
 
 Split = Literal["train", "valid", "test"]
 SPLITS: tuple[Split, ...] = ("train", "valid", "test")
@@ -14,12 +18,19 @@ SPLIT_NAMES: Mapping[str, Split] = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 MANY_UNITS = 30
+TEST_UNITS = 20  # into which a test split without units of its own is cut, for a report's intervals
 
 
-def check_shares(valid: float, test: float) -> None:
-    """For a section's validator."""
-    if valid + test >= 1:
-        raise ValueError("the shares for validation and test leave nothing to train on")
+class Shares(Section):
+    """A section with the shares of the data that go to validation and to the test."""
+
+    share_keys: ClassVar[tuple[str, str]] = "valid", "test"
+
+    @model_validator(mode="after")
+    def _leave_some_for_training(self) -> Self:
+        if sum(getattr(self, key) for key in self.share_keys) >= 1:
+            raise ValueError("the shares for validation and test leave nothing to train on")
+        return self
 
 
 def split_units(ids: Sequence[str], valid: float, test: float) -> dict[str, Split]:
@@ -39,12 +50,12 @@ def split_units(ids: Sequence[str], valid: float, test: float) -> dict[str, Spli
 
 
 def split_at(draw: float, valid: float, test: float) -> Split:
-    """For a number that is uniform between 0 and 1."""
+    """Choose a split from a number that is uniform between 0 and 1."""
     return "test" if draw < test else "valid" if draw < test + valid else "train"
 
 
 def split_in_time(count: int, valid: float, test: float, gap: int) -> dict[Split, range]:
-    """Consecutive blocks of `count` steps with `gap` unused between, which must leave three."""
+    """Cut `count` steps into three blocks in a row, with `gap` unused steps between them."""
     blocks, start = {}, 0
     for split, size in _sizes(count - 2 * gap, valid, test).items():
         blocks[split] = range(start, start + size)
@@ -53,12 +64,12 @@ def split_in_time(count: int, valid: float, test: float, gap: int) -> dict[Split
 
 
 def _sizes(count: int, valid: float, test: float) -> dict[Split, int]:
-    """As near the shares as they can be with none empty."""
+    """Size the splits as near to the shares as they can be with none empty."""
     tested = min(max(1, round(count * test)), count - 2)
     validated = min(max(1, round(count * valid)), count - tested - 1)
     return {"train": count - tested - validated, "valid": validated, "test": tested}
 
 
 def id_hash(name: str) -> int:
-    """Of 64 bits, and the same on every machine."""
+    """Hash a name to 64 bits that are the same on every machine."""
     return int.from_bytes(hashlib.sha256(name.encode()).digest()[:8])

@@ -19,22 +19,22 @@ from stages.params import Section
 PACKAGE = Path(__file__).parents[1]
 
 
-class Singly(Protocol):
+class BySample(Protocol):
     def __len__(self) -> int: ...
 
     def sample(self, index: int, rng: np.random.Generator) -> Any:
-        """One sample, for the task's `collate`. Whatever is random must come from `rng`."""
+        """Make one sample for the task's `collate`. Whatever is random must come from `rng`."""
 
 
-class InBatches(Protocol):
-    """Faster, for small samples with nothing random about them."""
+class ByBatch(Protocol):
+    """A dataset that reads whole batches, which is faster for small samples that are not random."""
 
     def __len__(self) -> int: ...
 
     def batch(self, indices: Sequence[int]) -> Any: ...
 
 
-Samples = Singly | InBatches
+Samples = BySample | ByBatch
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Request:
 
 
 class Task(ABC):
-    """The engine owns the order of samples, seeds, precision, devices, stopping and logging.
+    """Data, a model and a loss. The engine owns order, seeds, precision, devices and stopping.
 
     It calls `validate`, `calibrate`, `evaluation` and `predict` with the model on its device, in
     evaluation mode and at the precision it was trained in. Import what only the last two need
@@ -62,6 +62,9 @@ class Task(ABC):
     Settings: ClassVar[type[Section]]
     """The `model` section of params.yaml."""
 
+    train_defaults: ClassVar[Mapping[str, Any]] = {}
+    """The task's own defaults for the `train` section, in place of the trainer's."""
+
     sources: ClassVar[Sequence[str]] = ()
     """The files below stages/ that give the weights their meaning."""
 
@@ -69,7 +72,7 @@ class Task(ABC):
     """What can be monitored beside `valid_loss`, from the counts that `validate` returns."""
 
     def __init__(self, settings: Any, facts: dict[str, Any]) -> None:
-        """The model file keeps `facts`: plain values taken from the data. A new model has none."""
+        """Keep `facts`, the plain values from the data that a saved model brings along."""
         self.settings, self.facts = settings, facts
 
     @abstractmethod
@@ -80,14 +83,14 @@ class Task(ABC):
 
     @abstractmethod
     def build_model(self) -> nn.Module:
-        """It may have `rate_factors`: shares of train.lr, by how the weights' names begin."""
+        """Build the model. Its `rate_factors` may give shares of train.lr by weights' prefixes."""
 
     @abstractmethod
     def loss(self, model: Any, batch: Any) -> tuple[Tensor, float]:
-        """A sum and what it is to be divided by, so that batches of any size add up."""
+        """Return a sum and what it is to be divided by, so that batches of any size add up."""
 
     def validate(self, model: Any, batch: Any) -> Counts:
-        """The loss as `loss_sum` and `loss_count`, and the counts for any other metrics."""
+        """Return the loss as `loss_sum` and `loss_count`, and the counts for any other metrics."""
         total, count = self.loss(model, batch)
         return {"loss_sum": total.item(), "loss_count": count}
 
@@ -102,7 +105,7 @@ class Task(ABC):
 
 
 def find_task(name: str, where: object) -> type[Task]:
-    """`where` is the file that names the task."""
+    """Import a task's class. `where` is the file that names the task, for the error."""
     known = sorted(path.parent.name for path in PACKAGE.glob("*/task.py"))
     known.remove("engine")
     if name not in known:

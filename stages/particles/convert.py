@@ -7,32 +7,27 @@ from pathlib import Path
 from stages import params
 from stages.console import UserError, counted, listed, progress_bar, run, say, warn
 from stages.engine.splits import SPLITS, Split
-from stages.formats.atomic import atomic_folder
-from stages.formats.hdf5 import create_hdf5
-from stages.particles.boundaries import check_inside
-from stages.particles.describe import describe
-from stages.particles.metadata import Metadata
-from stages.particles.paths import METADATA, TRAJECTORIES, store_of
-from stages.particles.scene import Scene
-from stages.particles.source import Convert, source_files, split_trajectories
-from stages.particles.store import FORMAT, Store
-from stages.particles.trajectory import Trajectory
-from stages.particles.writing import DESCRIPTION, add_trajectory
+from stages.formats.files.atomic import atomic_folder
+from stages.particles.dataset import store
+from stages.particles.dataset.scene import Scene
+from stages.particles.dataset.store import METADATA, TRAJECTORIES, Store, store_of
+from stages.particles.dataset.trajectory import Trajectory
+from stages.particles.ingest.boundaries import check_inside
+from stages.particles.ingest.describe import describe
+from stages.particles.ingest.metadata import Metadata
+from stages.particles.ingest.source import Convert, source_files, split_trajectories
 
 
 def copy_splits(files: Mapping[Split, Path], settings: Convert, folder: Path) -> None:
     with ExitStack() as stack:
-        stores = {
-            split: stack.enter_context(create_hdf5(store_of(split, folder), FORMAT, DESCRIPTION))
-            for split in SPLITS
-        }
+        stores = {it: stack.enter_context(store.create(store_of(it, folder))) for it in SPLITS}
         bar, first = stack.enter_context(progress_bar("convert", None, "trajectory")), None
         for split, path, trajectory in split_trajectories(files, settings):
             where, kind = f"{path}: {trajectory.name}", _kind(trajectory)
             first = first or (where, kind)
             if kind != first[1]:
                 raise UserError(f"{where} is {kind}, but {first[0]} is {first[1]}")
-            add_trajectory(stores[split], trajectory)
+            store.add_trajectory(stores[split], trajectory)
             bar.update()
 
 
@@ -68,7 +63,7 @@ def main() -> None:
         metadata.check_sizes(scene.dim, {it: [*stores[it].steps.values()] for it in sorted(whole)})
         check_held_out(stores, scene)
         scene.save(folder / METADATA)
-    sizes = ", ".join(f"{len(store.steps):,} {split}" for split, store in stores.items())
+    sizes = ", ".join(f"{len(it.steps):,} {split}" for split, it in stores.items())
     prescribed = sorted(set(scene.particle_types) & set(scene.prescribed_types))
     types = counted(len(scene.particle_types), "particle type")
     say(

@@ -1,6 +1,5 @@
-# Each stage depends on the modules that it imports and no others, so an edit reruns only what it
-# can change. Files that git tracks stand under metrics or plots: under outs, `cache: false` would
-# switch off the stage's run cache.
+# A stage depends on the folders that it imports from, and warns if it imports from any other. Files
+# that git tracks stand under metrics or plots: under outs, they would switch off the run cache.
 stages:
   simulate:
     cmd: python -m stages.particles.simulate
@@ -8,18 +7,13 @@ stages:
     deps:
       - stages/console.py
       - stages/params.py
-      - stages/formats/atomic.py
-      - stages/formats/hdf5.py
-      - stages/formats/parallel.py
-      - stages/formats/versions.py
-      - stages/particles/mpm.py
-      - stages/particles/paths.py
+      - stages/pipeline
+      - stages/formats/files
+      - stages/formats/arrays
       - stages/particles/simulate.py
-      - stages/particles/store.py
-      - stages/particles/trajectory.py
-      - stages/particles/writing.py
-    outs:
-      - data/simulated
+      - stages/particles/dataset
+      - stages/particles/synthetic
+    outs: [data/simulated]
 
   convert:
     cmd: python -m stages.particles.convert
@@ -28,27 +22,14 @@ stages:
       - ${convert.source}
       - stages/console.py
       - stages/params.py
+      - stages/pipeline
+      - stages/formats/files
+      - stages/formats/arrays
       - stages/engine/splits.py
-      - stages/formats/atomic.py
-      - stages/formats/hdf5.py
-      - stages/formats/npz.py
-      - stages/formats/unpickling.py
-      - stages/formats/versions.py
-      - stages/particles/boundaries.py
       - stages/particles/convert.py
-      - stages/particles/describe.py
-      - stages/particles/metadata.py
-      - stages/particles/paths.py
-      - stages/particles/reading.py
-      - stages/particles/scene.py
-      - stages/particles/source.py
-      - stages/particles/space.py
-      - stages/particles/statistics.py
-      - stages/particles/store.py
-      - stages/particles/trajectory.py
-      - stages/particles/writing.py
-    outs:
-      - data/trajectories
+      - stages/particles/dataset
+      - stages/particles/ingest
+    outs: [data/trajectories]
 
   train:
     cmd: python -m stages.train
@@ -60,50 +41,20 @@ stages:
       - ${train.init_from}
       - stages/console.py
       - stages/params.py
-      - stages/train.py
-      - stages/engine/checkpoints.py
-      - stages/engine/devices.py
-      - stages/engine/fit.py
-      - stages/engine/launch.py
-      - stages/engine/lr_find.py
-      - stages/engine/memory.py
-      - stages/engine/metric_files.py
-      - stages/engine/model_file.py
-      - stages/engine/module.py
-      - stages/engine/options.py
-      - stages/engine/plan.py
-      - stages/engine/precision.py
-      - stages/engine/record.py
-      - stages/engine/results.py
-      - stages/engine/run.py
-      - stages/engine/runtime.py
-      - stages/engine/sampling.py
+      - stages/pipeline
+      - stages/formats/files
+      - stages/formats/arrays
       - stages/engine/scores.py
-      - stages/engine/signals.py
       - stages/engine/splits.py
-      - stages/engine/steering.py
       - stages/engine/task.py
-      - stages/engine/trainer.py
-      - stages/engine/validation.py
-      - stages/engine/world.py
-      - stages/formats/atomic.py
-      - stages/formats/hdf5.py
-      - stages/formats/parallel.py
-      - stages/formats/pictures.py
-      - stages/formats/tables.py
-      - stages/formats/versions.py
-      - stages/particles/graphs.py
-      - stages/particles/network.py
-      - stages/particles/paths.py
-      - stages/particles/scene.py
-      - stages/particles/settings.py
-      - stages/particles/space.py
-      - stages/particles/store.py
+      - stages/engine/distributed
+      - stages/engine/outputs
+      - stages/engine/training
+      - stages/train.py
       - stages/particles/task.py
-      - stages/particles/trajectory.py
-      - stages/particles/windows.py
-    outs:
-      - models/model.pt
+      - stages/particles/dataset
+      - stages/particles/model
+    outs: [models/model.pt]
     metrics:
       - metrics/train.json: {cache: false}
     plots:
@@ -117,39 +68,21 @@ stages:
       - data/trajectories/test.h5
       - models/model.pt
       - stages/console.py
-      - stages/evaluate.py
       - stages/params.py
-      - stages/engine/devices.py
-      - stages/engine/launch.py
-      - stages/engine/metric_files.py
-      - stages/engine/model_file.py
-      - stages/engine/precision.py
-      - stages/engine/runtime.py
+      - stages/pipeline
+      - stages/formats/files
+      - stages/formats/arrays
+      - stages/formats/pictures.py
       - stages/engine/scores.py
-      - stages/engine/signals.py
       - stages/engine/splits.py
       - stages/engine/task.py
-      - stages/engine/world.py
-      - stages/formats/atomic.py
-      - stages/formats/hdf5.py
-      - stages/formats/parallel.py
-      - stages/formats/pictures.py
-      - stages/formats/tables.py
-      - stages/formats/versions.py
-      - stages/particles/drawing.py
-      - stages/particles/evaluation.py
-      - stages/particles/graphs.py
-      - stages/particles/metadata.py
-      - stages/particles/network.py
-      - stages/particles/paths.py
-      - stages/particles/rollout.py
-      - stages/particles/scene.py
-      - stages/particles/settings.py
-      - stages/particles/space.py
-      - stages/particles/store.py
+      - stages/engine/distributed
+      - stages/engine/outputs
+      - stages/evaluate.py
       - stages/particles/task.py
-      - stages/particles/trajectory.py
-      - stages/particles/windows.py
+      - stages/particles/dataset
+      - stages/particles/model
+      - stages/particles/scoring
     metrics:
       - metrics/eval.json: {cache: false}
       - metrics/schema.json: {cache: false}
@@ -158,12 +91,5 @@ stages:
       - metrics/plots: {cache: false}
 
 plots:
-  - Loss:
-      x: step
-      y:
-        metrics/loss.csv: [train_loss, valid_loss]
-      y_label: loss
-  - Loss by step:
-      x: step
-      y:
-        metrics/steps.csv: loss
+  - Loss: {x: step, y: {metrics/loss.csv: [train_loss, valid_loss]}, y_label: loss}
+  - Loss by step: {x: step, y: {metrics/steps.csv: loss}}

@@ -1,26 +1,54 @@
-"""What `stagewise init` needs to know of this task, beside pipeline.yaml."""
+"""What the commands know of the particles task."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
+from stages.console import counted
+from stages.engine.description import Converter, Description, Sections
 from stages.params import Section
-from stages.particles.reading import read_trajectories
-from stages.particles.settings import Evaluate, Model
-from stages.particles.simulate import Simulate
-from stages.particles.source import Convert, source_files
-
-SECTIONS: dict[str, type[Section]] = {
-    "simulate": Simulate,
-    "convert": Convert,
-    "model": Model,
-    "evaluate": Evaluate,
-}
-DEFAULTS = {"train.batch_size": 4, "train.max_epochs": 3, "train.lr": 0.003}
-HEADLINE = ("rollout_mse", "one_step_mse", "loss")  # the metrics that `make experiments` shows
-PATH_PARAMETERS = ("convert.source", "train.init_from")
 
 
-def check_data(sections: Mapping[str, Any]) -> None:
-    """Fail now, and not at the first `dvc repro`, if the user's data holds no trajectories."""
-    next(read_trajectories(source_files(Path(sections["convert"].source))["train"]))
+class PredictFlags(Section):
+    steps: int | None = Field(
+        None, ge=1, description="The frames to roll out, by default up to the trajectory's end."
+    )
+    trajectory: str | None = Field(None, description="Roll out only the trajectory of this name.")
+
+
+def recognises(source: Path) -> bool:
+    from stages.particles.ingest.readers import holds_trajectories
+
+    return holds_trajectories(source)
+
+
+def convert(source: Path, destination: Path, _flags: object) -> str:
+    from stages.particles.dataset.store import write_hdf5
+    from stages.particles.ingest.readers import read_trajectories
+
+    return counted(write_hdf5(destination, read_trajectories(source)), "trajectory")
+
+
+def sections() -> Sections:
+    from stages.particles.ingest.source import Convert
+    from stages.particles.scoring.evaluation import Evaluate
+    from stages.particles.simulate import Simulate
+
+    return {"simulate": Simulate, "convert": Convert, "evaluate": Evaluate}
+
+
+def check_data(settings: Any) -> None:
+    """Fail if the user's data holds no trajectories."""
+    from stages.particles.ingest import readers, source
+
+    next(readers.read_trajectories(source.source_files(Path(settings.source))["train"]))
+
+
+DESCRIPTION = Description(
+    predict=PredictFlags,
+    convert=Converter("trajectories", convert, recognises=recognises),
+    sections=sections,
+    check_data=check_data,
+    headline=("rollout_mse", "one_step_mse", "loss"),
+)

@@ -9,12 +9,11 @@ from pydantic import Field
 
 from stages import params
 from stages.console import counted, progress, run, say
-from stages.formats.atomic import atomic_folder
-from stages.formats.parallel import ordered_map
-from stages.particles.mpm import Sand
-from stages.particles.paths import METADATA, SIMULATED
-from stages.particles.trajectory import Trajectory
-from stages.particles.writing import write_npz
+from stages.formats.files.atomic import atomic_folder
+from stages.formats.files.parallel import ordered_map
+from stages.particles.dataset.store import METADATA, SIMULATED, write_npz
+from stages.particles.dataset.trajectory import Trajectory
+from stages.particles.synthetic.mpm import Sand
 
 SAND = 6  # its type in GNS's data sets
 WIDTHS, HEIGHTS, DROPS = (0.15, 0.4), (0.2, 0.5), (0.0, 0.3)  # metres
@@ -32,7 +31,7 @@ class Simulate(params.Section):
     cells: int = Field(
         16, ge=8, description="Cells along the box of 1 m; each starts with four particles."
     )
-    seed: int = Field(0, ge=0, description="Seed of the starts.")
+    seed: int = Field(0, ge=0, description="Seed of the initial conditions.")
 
 
 def collapse(settings: Simulate, stream: int, index: int) -> Trajectory:
@@ -49,12 +48,8 @@ def collapse(settings: Simulate, stream: int, index: int) -> Trajectory:
     while len(frames) < settings.steps:
         sand.advance(settings.interval)
         frames.append(sand.position)
-    return Trajectory(
-        f"simulation_trajectory_{index}",
-        np.array(frames, np.float32),
-        np.full(len(position), SAND),
-        np.full(len(position), friction, np.float32),
-    )
+    types, material = np.full(len(position), SAND), np.full(len(position), friction, np.float32)
+    return Trajectory(f"simulation_trajectory_{index}", np.array(frames, "f4"), types, material)
 
 
 def main() -> None:

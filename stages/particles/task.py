@@ -1,25 +1,25 @@
 """Learned particle simulation, as the engine sees it."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
 from functools import cached_property
+from typing import Any, ClassVar
 
 from torch import Tensor
 
 from stages.engine.scores import Evaluation
 from stages.engine.splits import Split
 from stages.engine.task import Request, Task
-from stages.particles.graphs import Example, Features, collate
-from stages.particles.network import Simulator, squared_error
-from stages.particles.paths import METADATA, TRAJECTORIES, store_of
-from stages.particles.scene import Scene, read_scene
-from stages.particles.settings import Model
-from stages.particles.store import Store
-from stages.particles.windows import Windows
+from stages.particles.dataset.scene import Scene, read_scene
+from stages.particles.dataset.store import METADATA, TRAJECTORIES, Store, store_of
+from stages.particles.model.graphs import Example, Features, Model, Windows, collate
+from stages.particles.model.network import Simulator, squared_error
 
 
 class Particles(Task):
     Settings = Model
-    sources = ("particles/graphs.py", "particles/network.py")
+    train_defaults: ClassVar[Mapping[str, Any]] = {"batch_size": 4, "max_epochs": 3, "lr": 0.003}
+    sources = ("particles/model/graphs.py", "particles/model/network.py")
 
     @cached_property
     def features(self) -> Features:
@@ -40,12 +40,12 @@ class Particles(Task):
         return squared_error(model(batch.graph), batch)
 
     def evaluation(self, model: Simulator) -> Evaluation:
-        from stages.particles.evaluation import ParticlesEvaluation
+        from stages.particles.scoring.evaluation import ParticlesEvaluation
 
         return ParticlesEvaluation(model, self.features, Store(store_of("test")))
 
     def predict(self, model: Simulator, request: Request) -> None:
-        from stages.particles.predict import predict
+        from stages.particles.commands.predict import predict
 
         predict(model, self.features, request)
 

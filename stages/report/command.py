@@ -4,11 +4,11 @@ import sys
 from pathlib import Path
 
 from stages.console import say
-from stages.formats.atomic import write_text
+from stages.formats.files.atomic import write_text
 from stages.report.comparison import Comparison
-from stages.report.markdown import render, verdict
-from stages.report.revision import committed, require_project, working_tree
-from stages.report.side import read_side
+from stages.report.rendering.markdown import render, verdict
+from stages.report.sides.revision import committed, require_project, working_tree
+from stages.report.sides.side import read_side
 
 
 def report(base: str, head: str | None, html: Path | None, check: bool) -> None:
@@ -22,7 +22,7 @@ def report(base: str, head: str | None, html: Path | None, check: bool) -> None:
 
 def publish(comparison: Comparison, html: Path | None) -> None:
     if html:
-        from stages.report.page import page  # matplotlib takes a second to import
+        from stages.report.rendering.page import page  # matplotlib takes a second to import
 
         write_text(html, page(comparison))
         say(f"report: page → {html}")

@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import Literal
 
 from stages.report.intervals import half_width, jackknife
-from stages.report.results import Results
-from stages.report.side import Side
-from stages.report.spread import Spread, luck
+from stages.report.sides.results import Results
+from stages.report.sides.side import Side
+from stages.report.sides.spread import Spread, seed_variances
 
 ROUNDING = 1e-6  # of a metric's size: a difference below it is none, however consistent
 Verdict = Literal["better", "worse", "no clear change", "cannot tell", "not paired"]
@@ -44,13 +44,13 @@ class Comparison:
 
     @cached_property
     def spreads(self) -> list[Spread]:
-        """The distinct records of the luck of training."""
+        """The distinct records of the variance between seeds."""
         before, after = self.base.spread, self.head.spread
         return [it for it in ([after] if before == after else [before, after]) if it]
 
     @cached_property
     def changes(self) -> list[Change]:
-        """The main metric's comes first."""
+        """The change in each metric, with the main metric's first."""
         before, after = self.base.results, self.head.results
         if not after:
             return []
@@ -61,7 +61,7 @@ class Comparison:
 
     @property
     def passes(self) -> bool:
-        """What is wrong with the base is not the head's to answer for."""
+        """Whether the check passes. The head need not answer for what is wrong with the base."""
         return not self.head.fault and self.changes[0].verdict != "worse"
 
     def _change(self, name: str, base: Results, head: Results) -> Change:
@@ -73,7 +73,8 @@ class Comparison:
             return Change(name, before, after, "worse" if lost else "cannot tell")
         if not (of_data := jackknife(reducer, base.counts, head.counts)):
             return Change(name, before, after, "cannot tell")
-        reach = half_width([of_data, *luck(name, [] if self.same_weights else self.spreads)])
+        of_seeds = seed_variances(name, [] if self.same_weights else self.spreads)
+        reach = half_width([of_data, *of_seeds])
         difference = after - before
         verdict: Verdict = "no clear change"
         if abs(difference) > max(reach, ROUNDING * abs(before)):

@@ -1,4 +1,4 @@
-"""How sure a difference is: a paired jackknife over test units, and the luck of training."""
+"""How sure a difference is: a paired jackknife over test units, and the variance between seeds."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from stages.report.reducers import Columns, Reducer, without_each
+from stages.report.sides.results import Columns, Reducer, without_each
 
 FEWEST_GROUPS = 5
 LEVEL = 0.95
@@ -18,7 +18,7 @@ class Variance(NamedTuple):
 
 
 def jackknife(reducer: Reducer, before: Columns, after: Columns) -> Variance | None:
-    """Of the metric's difference between two sides. None if too few units count towards it."""
+    """Estimate the variance of a metric's difference; None if too few units count towards it."""
     values = without_each(reducer, before, after)
     if (groups := values.shape[1]) < FEWEST_GROUPS or not np.isfinite(values).all():
         return None
@@ -26,7 +26,7 @@ def jackknife(reducer: Reducer, before: Columns, after: Columns) -> Variance | N
 
 
 def half_width(variances: Sequence[Variance]) -> float:
-    """Of the interval for a sum of independent errors, by Welch and Satterthwaite."""
+    """Compute half the interval for a sum of independent errors, by Welch and Satterthwaite."""
     total = sum(part.value for part in variances)
     if not total:
         return 0.0

@@ -8,7 +8,7 @@ LONGEST = 80  # characters
 
 
 def code(value: object) -> str:
-    """A code span: the one place where GitHub makes no link, mention, emoji or formula."""
+    """Make a code span: the one place where GitHub makes no link, mention, emoji or formula."""
     text = value if isinstance(value, str) and value.strip() else json.dumps(value, default=str)
     text = "".join(char if char.isprintable() else "\N{REPLACEMENT CHARACTER}" for char in text)
     if len(text) > LONGEST:
@@ -19,7 +19,7 @@ def code(value: object) -> str:
 
 
 def table(rows: Sequence[Sequence[str]], right: Iterable[int]) -> str:
-    """With the first row as its header, and padded to be read in a terminal too."""
+    """Make a table with the first row as its header, padded to be read in a terminal too."""
     cells, right = [[cell.replace("|", "\\|") for cell in row] for row in rows], set(right)
     widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * (w - 1) + (":" if n in right else "-") for n, w in enumerate(widths)])

@@ -11,19 +11,18 @@ from tempfile import TemporaryDirectory
 from uuid import uuid4
 
 from stages.console import UserError, run, say
-from stages.engine.metric_files import METRICS
-from stages.formats.git import ask_git, git
-from stages.params import PIPELINE
+from stages.engine.outputs.metric_files import METRICS
+from stages.formats.programs import ask_git, dvc, git
+from stages.pipeline.dvc_yaml import PIPELINE
 from stages.report.command import enforce, publish
 from stages.report.comparison import Comparison
-from stages.report.dvc_calls import dvc
-from stages.report.markdown import render
-from stages.report.revision import HERE, committed, require_project, working_tree
-from stages.report.side import Fault, Side, read_side
+from stages.report.rendering.markdown import render
+from stages.report.sides.revision import HERE, committed, require_project, working_tree
+from stages.report.sides.side import Fault, Side, read_side
 
 
 def fork_point(branch: str) -> str:
-    """Where HEAD left the branch, so that what others merged since is not held against it."""
+    """Find where HEAD left the branch, so that what others merged since is not held against it."""
     remote = "origin" in git(HERE, "remote").split()
     target = f"refs/remotes/origin/{branch}" if remote else branch
     shallow = git(HERE, "rev-parse", "--is-shallow-repository") == "true"
@@ -37,7 +36,7 @@ def fork_point(branch: str) -> str:
 
 @contextmanager
 def reproduced(commit: str, side: Side) -> Iterator[Side | None]:
-    """The side as this machine runs it, in a checkout that shares the project's DVC cache."""
+    """Run a side on this machine, in a checkout that shares the project's DVC cache."""
     if PIPELINE not in side.revision.files:
         yield None
         return
@@ -82,7 +81,7 @@ def comparing(branch: str, reproduce: bool) -> Iterator[Comparison]:
 
 
 def _tell_github(report: str) -> None:
-    """For the job's summary, and for the job that comments."""
+    """Hand the report to the job's summary, and to the job that comments."""
     end = uuid4().hex
     texts = {"GITHUB_STEP_SUMMARY": report, "GITHUB_OUTPUT": f"report<<{end}\n{report}{end}\n"}
     for variable, text in texts.items():

@@ -4,13 +4,13 @@ from pathlib import Path
 
 from stages import params
 from stages.console import UserError, say
-from stages.formats.git import git, has_identity
-from stages.report.dvc_calls import dvc
+from stages.formats.programs import dvc, git, has_identity
+from stages.pipeline.dvc_yaml import overlap
 from stages.report.markup import code, table
-from stages.report.pipeline import Pipeline, overlap, read_pipeline
-from stages.report.results import Results, read_results
-from stages.report.revision import HERE, Corrupt, committed, require_project, working_tree
-from stages.report.spread import SEEDS, Spread, save_spread
+from stages.report.sides.locked import Pipeline, read_pipeline
+from stages.report.sides.results import Results, read_results
+from stages.report.sides.revision import HERE, Corrupt, committed, require_project, working_tree
+from stages.report.sides.spread import SEEDS, Spread, save_spread
 
 
 def measure_spread(count: int) -> None:
@@ -45,7 +45,7 @@ def measure_spread(count: int) -> None:
 
 
 def _train(seed: int, copies: list[str]) -> Results:
-    """In a temporary copy, so that the workspace keeps its own model and metrics."""
+    """Train in a temporary copy, so that the workspace keeps its own model and metrics."""
     name = f"spread-seed-{seed}"
     # DVC's --force would replace an earlier experiment too, but rerun every stage.
     start = git(HERE, "rev-parse", "HEAD")
@@ -60,14 +60,10 @@ def _train(seed: int, copies: list[str]) -> Results:
 
 
 def _unknown_to_git(pipeline: Pipeline) -> list[Path]:
-    """Inputs inside the project that a temporary copy would lack."""
+    """List the inputs inside the project that a temporary copy would lack."""
     stages = pipeline.declared.values()
     made = [out for stage in stages for out in stage.outs]
-    inputs = {
-        dep
-        for stage in stages
-        for dep in stage.deps
-        if not any(overlap(dep, out) for out in made) and not Path(f"{dep}.dvc").exists()
-    }
+    given = {dep for it in stages for dep in it.deps if not any(overlap(dep, out) for out in made)}
+    inputs = [dep for dep in given if not Path(f"{dep}.dvc").exists()]
     untracked = git(HERE, "ls-files", "-z", "--others", "--directory").split("\0")[:-1]
     return [path for path in map(Path, untracked) if any(overlap(path, dep) for dep in inputs)]

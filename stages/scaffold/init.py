@@ -1,6 +1,5 @@
 """`stagewise init`: a self-contained project with its own copy of the code."""
 
-import importlib
 import io
 import json
 import os
@@ -15,12 +14,12 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from stages.console import UserError, say
-from stages.formats.atomic import write_text
+from stages.engine.description import PACKAGE, all_sections, describe
+from stages.formats.files.atomic import write_text
 from stages.scaffold import params_file
 from stages.scaffold.pins import own_version, pinned_requirements
 from stages.scaffold.repository import Place, commit_project, place_of
 
-PACKAGE = Path(__file__).parents[1]
 TEMPLATE = PACKAGE / "scaffold" / "template"
 WORKFLOW = ".github/workflows/report.yml"
 
@@ -38,28 +37,28 @@ def init_project(folder: Path, task: str, data: Path | None, assignments: Sequen
     place = place_of(folder)
     if place.workflow.exists():
         raise UserError(f"{place.workflow}: exists already; move it, or choose another folder")
-    description = importlib.import_module(f"stages.{task}.project")
+    description = describe(task)
 
     values = params_file.parse_assignments(assignments)
-    if values.setdefault("task", task) != task:
+    if values.get("task", task) != task:
         raise UserError("--set task: choose the task with --task")
     if data:
         values["convert.source"] = data
-    for key in values.keys() & set(description.PATH_PARAMETERS):
+    for key in values.keys() & set(description.path_parameters):
         values[key] = _input_path(Path(str(values[key])), folder)
     own_data = "convert.source" in values
-    kinds = params_file.all_sections(description.SECTIONS)
+    kinds = all_sections(task)
     if own_data:
         kinds.pop("simulate", None)
-    sections = params_file.fill(kinds, description.DEFAULTS | values)
-    ignored = description.check_data(sections) if own_data else None
-    link = getattr(description, "DATA_LINK", None)
+    sections = params_file.fill(task, kinds, values)
+    ignored = own_data and description.check_data(sections["convert"])
+    link = description.data_link
     if linked := own_data and link and Path(values["convert.source"]).is_dir():
         sections["convert"] = sections["convert"].model_copy(update={"source": str(link)})
 
-    files = _template(task, place, [*description.HEADLINE, *filter(None, kinds)]) | {
+    files = _template(task, place, [*description.headline, *filter(None, kinds)]) | {
         "params.yaml": params_file.render(sections),
-        "dvc.yaml": _pipeline(task, simulated=not own_data),
+        "dvc.yaml": pipeline_text(task, simulated=not own_data),
         "requirements.txt": pinned_requirements(),
     }
     files[".dvcignore"] += ignored or ""
@@ -76,7 +75,7 @@ def init_project(folder: Path, task: str, data: Path | None, assignments: Sequen
 
 
 def _input_path(path: Path, folder: Path) -> str:
-    """Absolute, because queued experiments run in a copy of the project somewhere else."""
+    """Make the path absolute, because queued experiments run in a copy somewhere else."""
     if not path.exists():
         raise UserError(f"{path}: no such file or folder")
     if folder.resolve().is_relative_to(path.resolve()):
@@ -85,7 +84,7 @@ def _input_path(path: Path, folder: Path) -> str:
 
 
 def _template(task: str, place: Place, columns: Sequence[str]) -> dict[str, str]:
-    """It holds all that `dvc init` would write, with analytics switched off.
+    """Fill in the template, which has all that `dvc init` would write, with analytics off.
 
     Packaging tools drop hidden files, so their templates are named `dot-…`.
     """
@@ -108,9 +107,10 @@ def _template(task: str, place: Place, columns: Sequence[str]) -> dict[str, str]
     }
 
 
-def _pipeline(task: str, simulated: bool) -> str:
+def pipeline_text(task: str, simulated: bool) -> str:
     yaml, stream = YAML(), io.StringIO()
     yaml.indent(sequence=4, offset=2)
+    yaml.width = 100
     pipeline = yaml.load(PACKAGE / task / "pipeline.yaml")
     if not simulated:
         pipeline["stages"].pop("simulate", None)
@@ -119,7 +119,7 @@ def _pipeline(task: str, simulated: bool) -> str:
 
 
 def _command(task: str, data: Path | None, assignments: Sequence[str]) -> str:
-    """For the first commit's message, where an upgrade finds it."""
+    """Spell the command out for the first commit's message, where an upgrade finds it."""
     source = ["--data", os.path.abspath(data)] if data else []
     settings = (word for assignment in assignments for word in ("--set", assignment))
     return shlex.join(["stagewise", "init", "DIR", "--task", task, *source, *settings])

@@ -9,24 +9,17 @@ from ruamel.yaml import YAML
 
 from stages import params
 from stages.console import UserError
-from stages.engine.options import Amp, Train
-from stages.engine.runtime import Runtime
-from stages.params import Project, Section
+from stages.engine.description import TOP, Sections, dotted_keys
+from stages.engine.task import find_task
+from stages.params import Section
+from stages.pipeline.values import parse_yaml
 
-TOP = ""  # the name of the section whose keys stand at the top level
 WIDTH = 100
 HEADER = """\
 # Edit a value and run `dvc repro`, or try one with `dvc exp run -S train.lr=0.001`.
 # A section reruns the stage of its name and what follows from it; seed, amp and model rerun train,
 # and runtime reruns nothing.
 """
-
-
-def all_sections(own: Mapping[str, type[Section]]) -> dict[str, type[Section]]:
-    """A task's sections among the shared ones, in the order of the pipeline."""
-    before = {name: section for name, section in own.items() if name != "evaluate"}
-    after = {name: section for name, section in own.items() if name == "evaluate"}
-    return {TOP: Project, "amp": Amp, **before, "train": Train, **after, "runtime": Runtime}
 
 
 def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
@@ -37,22 +30,23 @@ def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
             raise UserError(f"--set {assignment}: expected KEY=VALUE, such as train.lr=0.001")
         # To YAML, a star starts an alias and a bar a block; here, a pattern and a separator.
         is_plain = text.startswith("*") or text == "|"
-        values[key.strip()] = text if is_plain else params.parse_yaml(text, f"--set {key}")
+        values[key.strip()] = text if is_plain else parse_yaml(text, f"--set {key}")
     return values
 
 
-def fill(sections: Mapping[str, type[Section]], values: Mapping[str, Any]) -> dict[str, Section]:
-    """Checked sections, from their defaults and `values` by dotted key."""
-    known = [f"{n}.{key}".lstrip(".") for n, kind in sections.items() for key in kind.model_fields]
+def fill(task: str, sections: Sections, values: Mapping[str, Any]) -> dict[str, Section]:
+    """Make checked sections from the task's defaults and from `values`, which go by dotted key."""
+    known = dotted_keys(sections)
     grouped: dict[str, dict[str, Any]] = {name: {} for name in sections}
+    grouped[TOP]["task"], grouped["train"] = task, {**find_task(task, "--task").train_defaults}
     for dotted, value in values.items():
         if dotted not in known:
-            raise UserError(f"--set {dotted} is not a parameter{params.suggest(dotted, known)}")
+            meant = " or ".join(params.namesakes(dotted, known))
+            hint = f"; did you mean {meant}?" if meant else params.suggest(dotted, known)
+            raise UserError(f"--set {dotted} is not a parameter{hint}")
         name, _, key = dotted.rpartition(".")
         grouped[name][key] = value
-    return {
-        name: params.check(sections[name], own, "--set ", name) for name, own in grouped.items()
-    }
+    return {name: params.check(sections[name], it, "--set ", name) for name, it in grouped.items()}
 
 
 def render(sections: Mapping[str, Section]) -> str:
@@ -61,9 +55,7 @@ def render(sections: Mapping[str, Section]) -> str:
         lines, indent = ([f"{name}:"], "  ") if name != TOP else ([], "")
         for key, value in section.model_dump(mode="json").items():
             comment, description = f"{indent}# ", type(section).model_fields[key].description or ""
-            lines += textwrap.wrap(
-                description, WIDTH, initial_indent=comment, subsequent_indent=comment
-            )
+            lines += [comment + line for line in textwrap.wrap(description, WIDTH - len(comment))]
             lines.append(f"{indent}{key}: {inline(value)}")
         blocks.append("\n".join(lines) + "\n")
     return "\n".join([HEADER, *blocks])

@@ -18,7 +18,7 @@ def own_version() -> str:
 
 
 def pinned_requirements() -> str:
-    """Packages for one platform alone are left to pip, so that the list installs on any."""
+    """Pin what is installed. Packages for one platform are left to pip, so the list suits any."""
     pins: dict[str, str] = {}
     waiting = [Requirement("stagewise")]
     while waiting:

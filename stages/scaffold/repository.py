@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stages.console import note
-from stages.formats.git import GitError, ask_git, git, has_identity
+from stages.formats.programs import GitError, ask_git, git, has_identity
 
 STAND_IN = "-c", "user.name=stagewise", "-c", "user.email=stagewise@localhost"
 
@@ -18,13 +18,13 @@ class Place:
 
     @property
     def workflow(self) -> Path:
-        """GitHub looks for workflows at the root alone."""
+        """The path of the project's workflow, which GitHub looks for at the root alone."""
         name = "-".join(["report", *re.findall(r"\w+", self.folder.as_posix())])
         return self.root / ".github" / "workflows" / f"{name}.yml"
 
 
 def place_of(folder: Path) -> Place:
-    """A repository that ignores the folder could not track its metrics, so it does not count."""
+    """Find the repository around the folder. One that ignores it could not track its metrics."""
     folder = folder.resolve()
     nearest = next(path for path in (folder, *folder.parents) if path.is_dir())
     root = ask_git(nearest, "rev-parse", "--show-toplevel")
@@ -34,7 +34,7 @@ def place_of(folder: Path) -> Place:
 
 
 def commit_project(place: Place, paragraphs: Sequence[str]) -> None:
-    """Whatever else is changed or staged in the repository stays so."""
+    """Commit the project alone. Whatever else is changed or staged in the repository stays so."""
     root = place.root
     if not (root / ".git").exists():
         git(root, "init", "--quiet", "--initial-branch=main")

@@ -10,22 +10,20 @@ from numpy.typing import NDArray
 from stages import params
 from stages.console import UserError, counted, progress, run, say
 from stages.engine.splits import SPLITS
-from stages.formats.atomic import atomic_folder
-from stages.formats.tables import save_table
-from stages.table.columns import Columns, wanted_columns
-from stages.table.encoding import Column, encode, fitted
-from stages.table.paths import ROWS
-from stages.table.rows import write_manifest, write_rows
-from stages.table.source import Convert
-from stages.table.splitting import TEST, TRAIN, undersampled
-from stages.table.table import Table, open_table
-from stages.table.target import fit_target
+from stages.formats.files.atomic import atomic_folder
+from stages.formats.files.tables import save_table
+from stages.table.dataset.rows import FORMAT, MANIFEST, ROWS, write_rows
+from stages.table.ingest.columns import Columns, wanted_columns
+from stages.table.ingest.encoding import Column, encode, fit_target, fitted
+from stages.table.ingest.options import Convert
+from stages.table.ingest.splitting import TEST, TRAIN, undersampled
+from stages.table.ingest.table import Table, open_table
 
 UNUSED = len(SPLITS)  # the split of a row that undersampling leaves out
 
 
 def fit_features(columns: Columns, train: NDArray[np.bool_]) -> list[Column]:
-    """Prints the type of every column."""
+    """Fit the encoding of each column to train, and print the type of every column."""
     features, lines, kinds = [], [], columns.kinds
     width, most = min(max(map(len, kinds)), 40), columns.settings.max_categories
     for name in progress(columns.table.columns, "columns", len(kinds), "column"):
@@ -50,7 +48,7 @@ def fit_features(columns: Columns, train: NDArray[np.bool_]) -> list[Column]:
 
 
 def convert(table: Table, settings: Convert, folder: Path) -> list[int]:
-    """Returns the size of each split."""
+    """Write the table's encoded rows into `folder`, and return the size of each split."""
     columns = Columns(table, settings)
     cells, values = table[columns.target], columns.values(columns.target)
     splits, units = columns.split(values)
@@ -61,9 +59,7 @@ def convert(table: Table, settings: Convert, folder: Path) -> list[int]:
     target, answers = fit_target(table.path, cells, values, train)
     if settings.balance:
         if "classes" not in target:
-            raise UserError(
-                f"params.yaml: convert.balance needs classes, and {cells.name} is a number"
-            )
+            raise UserError(f"params.yaml: convert.balance needs classes; {cells.name} is a number")
         kept = undersampled(answers[train], settings.balance, settings.seed)
         splits[train] = np.where(kept, TRAIN, UNUSED)
 
@@ -73,15 +69,15 @@ def convert(table: Table, settings: Convert, folder: Path) -> list[int]:
     # Of the test's rows and answers alone, so that a report can judge a change of features.
     tested = np.flatnonzero(splits == TEST)
     fingerprint = hashlib.sha256(repr([tested.tolist(), values.iloc[tested].tolist()]).encode())
-    write_manifest(
-        folder,
-        target=target,
-        columns=list(map(asdict, features)),
-        missing=settings.missing,
-        numbers=sum(column.numbers for column in features),
-        categories=[len(column.categories) for column in features if column.categories],
-        fingerprint=fingerprint.hexdigest(),
-    )
+    manifest = {
+        "target": target,
+        "columns": list(map(asdict, features)),
+        "missing": settings.missing,
+        "numbers": sum(column.numbers for column in features),
+        "categories": [len(column.categories) for column in features if column.categories],
+        "fingerprint": fingerprint.hexdigest(),
+    }
+    FORMAT.write_json(folder / MANIFEST, manifest)
     names = np.array([*SPLITS, "unused"], object)[splits]
     save_table(folder / "splits.csv", [table.place, "split"], zip(cells.index, names, strict=True))
     return sizes

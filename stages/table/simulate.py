@@ -6,8 +6,8 @@ from pydantic import Field
 
 from stages import params
 from stages.console import counted, run, say
-from stages.formats.atomic import atomic_file
-from stages.table.paths import SIMULATED
+from stages.formats.files.atomic import atomic_file
+from stages.table.dataset.rows import SIMULATED
 
 PLANS = {"basic": 0.8, "family": -0.6, "premium": -0.2}  # what each adds to the odds of leaving
 

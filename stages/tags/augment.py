@@ -14,11 +14,11 @@ from pydantic import Field, model_validator
 
 from stages import params
 from stages.console import UserError, counted, listed, run, say, warn
-from stages.formats.jsonl import read_json
-from stages.formats.text import text_blocks
-from stages.tags.chat import Endpoint, Replies, Reply
-from stages.tags.paths import GENERATED, documents_of
-from stages.tags.review import read_review
+from stages.formats.json.records import read_json
+from stages.formats.text.decoding import text_blocks
+from stages.tags.corpus.paths import GENERATED, documents_of
+from stages.tags.corpus.review import read_review
+from stages.tags.generation.chat import Endpoint, Replies, Reply
 
 PLACEHOLDERS = {"tag", "tags", "examples"}
 POOL = 20  # real documents of a tag, which its prompts take in turn
@@ -31,9 +31,11 @@ APOLOGY = re.compile(r"\W*(I.m sorry|I am sorry|Sorry,|I can.?t |I cannot|I.m un
 class Augment(Endpoint):
     tags: list[str] = Field([], description="Tags to write per_tag new documents for.")
     per_tag: int = Field(10, ge=1, description="New documents for each of those tags.")
-    min_examples: int = Field(0, ge=0, description="Top up every tag with fewer documents to this.")
+    min_examples: int = Field(0, ge=0, description="Top every tag up to this many documents.")
     prompt: str = Field(
-        "prompt.txt", min_length=1, description="A file with $tag, $tags and $examples."
+        "prompt.txt",
+        min_length=1,
+        description="The file with the prompt, which may use $tag, $tags and $examples.",
     )
     examples: int = Field(2, ge=1, le=POOL, description="Real training documents in a prompt.")
     max_calls: int = Field(
@@ -51,7 +53,7 @@ class Augment(Endpoint):
 
 @dataclass(frozen=True)
 class Order:
-    """For one new document. It gets all tags of the first example, as a real one would have."""
+    """A request for one document. It gets all tags of the first example, as a real one would."""
 
     tag: str
     repeat: int
@@ -64,7 +66,7 @@ class Order:
 
 
 def read_template(path: Path) -> Template:
-    template = Template(b"".join(text_blocks(path)).decode().replace("\r\n", "\n"))
+    template = Template("".join(text_blocks(path)).replace("\r\n", "\n"))
     used = set(template.get_identifiers())
     if not used or used - PLACEHOLDERS:
         held = listed(f"${name}" for name in sorted(used - PLACEHOLDERS)) or "no placeholder"
@@ -73,7 +75,7 @@ def read_template(path: Path) -> Template:
 
 
 def shortfalls(settings: Augment) -> dict[str, int]:
-    """How many documents each tag is to get, the rarest first."""
+    """Count how many documents each tag is to get, the rarest first."""
     per_document = read_json(documents_of("train"), lambda record, _: record["labels"])
     counts: Counter[str] = Counter(tag for tags in per_document for tag in tags)
     for tag in (tag for tag in settings.tags if tag not in counts):
@@ -112,7 +114,7 @@ def orders(settings: Augment) -> list[Order]:
 
 
 def judge(reply: Reply | None, order: Order) -> tuple[str, str]:
-    """The outcome, and the text if that is "accepted"."""
+    """Judge a reply, and return the outcome, with the text if that is "accepted"."""
     if reply is None:
         return "not a chat completion", ""
     content = str(reply["content"])
@@ -137,7 +139,7 @@ def judge(reply: Reply | None, order: Order) -> tuple[str, str]:
 def generate(
     settings: Augment, review_kept: Mapping[str, bytes], struck: set[str]
 ) -> dict[str, bytes]:
-    """The lines of the file, by id."""
+    """Fetch the replies that are lacking, and return the lines of the file by their id."""
     template, replies = read_template(Path(settings.prompt)), Replies(settings)
     by_name = {replies.name(it.prompt(template), it.repeat): it for it in orders(settings)}
     open_names = [name for name in by_name if name not in review_kept and name not in struck]
@@ -178,11 +180,8 @@ def main() -> None:
     settings, review = params.load("augment", Augment), read_review()
     if not settings.model:
         say("augment: off")
-    review.save(
-        generate(settings, review.generated | review.in_file, review.struck)
-        if settings.model
-        else {}
-    )
+    kept = review.generated | review.in_file
+    review.save(generate(settings, kept, review.struck) if settings.model else {})
 
 
 if __name__ == "__main__":

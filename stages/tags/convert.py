@@ -10,14 +10,14 @@ from pathlib import Path
 from stages import params
 from stages.console import UserError, counted, note, run, say
 from stages.engine.splits import SPLITS, Split, id_hash, split_at, split_units
-from stages.formats.atomic import atomic_folder, write_text
-from stages.formats.broken import Rejects, setting_aside
-from stages.formats.jsonl import write_lines
-from stages.formats.versions import Format
-from stages.tags.documents import Fields, Record, document, read_records
-from stages.tags.paths import DOCUMENTS, FIELDS, documents_of
-from stages.tags.repeats import Seen
-from stages.tags.source import HINT, Convert, check_fields, source_files
+from stages.formats.files.atomic import atomic_folder
+from stages.formats.files.versions import Format
+from stages.formats.json.records import write_lines
+from stages.formats.text.broken import Rejects, setting_aside
+from stages.tags.corpus.paths import DOCUMENTS, FIELDS, documents_of
+from stages.tags.ingest.documents import Fields, Record, document, read_records
+from stages.tags.ingest.repeats import Seen
+from stages.tags.ingest.source import HINT, Convert, check_fields, source_files
 
 FORMAT = Format("stagewise.documents", 1)
 SET_ASIDE = "set_aside.jsonl"
@@ -66,7 +66,7 @@ def outcomes(
 
 
 def write_splits(folder: Path, decided: Iterable[Outcome]) -> Counter[str]:
-    """Returns how many went to each split, and how many were left out for each reason."""
+    """Write the splits, and count those that went to each and those left out for each reason."""
     counts: Counter[str] = Counter()
     seen, decided = Seen(), iter(decided)
     with ExitStack() as stack:
@@ -90,12 +90,8 @@ def deal_out(folder: Path, settings: Convert) -> dict[str, int]:
     lines = [line for it in SPLITS for line in documents_of(it, folder).read_bytes().splitlines()]
     by_id = {json.loads(line)["id"]: line for line in lines}
     dealt = split_units(list(by_id), settings.valid, settings.test)
-    return {
-        split: write_lines(
-            documents_of(split, folder), (by_id[name] for name in dealt if dealt[name] == split)
-        )
-        for split in SPLITS
-    }
+    own = {split: [by_id[name] for name in dealt if dealt[name] == split] for split in SPLITS}
+    return {split: write_lines(documents_of(split, folder), own[split]) for split in SPLITS}
 
 
 def main() -> None:
@@ -117,7 +113,7 @@ def main() -> None:
         if not all(sizes.values()):
             raise UserError(f"{settings.source}: a split is empty: it gives {shown}")
         fields = settings.model_dump(include=set(Fields.model_fields))
-        write_text(folder / FIELDS.name, json.dumps({**FORMAT.stamp, "fields": fields}) + "\n")
+        FORMAT.write_json(folder / FIELDS.name, {"fields": fields}, None)
     say(f"convert: {counted(sum(sizes.values()), 'document')} ({shown}) → {DOCUMENTS}")
 
 

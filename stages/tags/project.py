@@ -1,36 +1,49 @@
-"""What `stagewise init` needs to know of this task, beside pipeline.yaml."""
+"""What the commands know of the tags task."""
 
-from collections.abc import Mapping
 from typing import Any
 
+from pydantic import Field
+
+from stages.engine.description import Description, Sections
 from stages.params import Section
-from stages.tags.augment import Augment
-from stages.tags.settings import Model
-from stages.tags.simulate import Simulate
-from stages.tags.source import Convert, check_fields, source_files
-from stages.tags.tokenize import Tokenize
-
-SECTIONS: dict[str, type[Section]] = {
-    "simulate": Simulate,
-    "convert": Convert,
-    "augment": Augment,
-    "tokenize": Tokenize,
-    "model": Model,
-}
-DEFAULTS = {
-    "train.batch_size": 64,
-    "train.max_epochs": 8,
-    "train.lr": 0.002,
-    # The loss turns up again epochs before F1 stops rising.
-    "train.early_stopping": "valid_f1",
-    "train.checkpoints": "valid_f1",
-    "train.weight_decay": 0.2,
-}
-HEADLINE = ("micro.f1", "macro.f1", "loss")  # the metrics that `make experiments` shows
-PATH_PARAMETERS = ("convert.source", "augment.prompt", "train.init_from")
 
 
-def check_data(sections: Mapping[str, Any]) -> None:
-    """Fail now, and not at the first `dvc repro`, if the user's data lacks the fields."""
-    for path in source_files(sections["convert"]):
-        check_fields(path, sections["convert"])
+class PredictFlags(Section):
+    threshold: float | None = Field(
+        None,
+        ge=0,
+        le=1,
+        description="The lowest score of a tag to report.",
+    )
+    key: str | None = Field(
+        None, description="Where a JSON object has its records, such as response.docs."
+    )
+
+
+def sections() -> Sections:
+    from stages.tags import augment, simulate, tokenize
+    from stages.tags.ingest.source import Convert
+
+    return {
+        "simulate": simulate.Simulate,
+        "convert": Convert,
+        "augment": augment.Augment,
+        "tokenize": tokenize.Tokenize,
+    }
+
+
+def check_data(settings: Any) -> None:
+    """Fail if the user's records lack the fields that the parameters name."""
+    from stages.tags.ingest.source import check_fields, source_files
+
+    for path in source_files(settings):
+        check_fields(path, settings)
+
+
+DESCRIPTION = Description(
+    predict=PredictFlags,
+    sections=sections,
+    check_data=check_data,
+    headline=("micro.f1", "macro.f1", "loss"),
+    path_parameters=("convert.source", "augment.prompt", "train.init_from"),
+)

@@ -10,8 +10,8 @@ from pydantic import Field
 
 from stages import params
 from stages.console import counted, progress, run, say
-from stages.formats.jsonl import write_lines
-from stages.tags.paths import SIMULATED
+from stages.formats.json.records import write_lines
+from stages.tags.corpus.paths import SIMULATED
 
 SYLLABLES = [consonant + vowel for consonant in "bdfgklmnprstvz" for vowel in "aeiou"]
 COMMON_WORDS = 20_000
@@ -21,7 +21,7 @@ TITLE_WORDS = 8
 
 class Simulate(params.Section):
     documents: int = Field(3000, ge=3, description="Synthetic documents to write.")
-    labels: int = Field(40, ge=1, le=50_000, description="Tags; a few are common and most rare.")
+    labels: int = Field(40, ge=1, le=50_000, description="Number of tags; most of them are rare.")
     words: int = Field(120, ge=20, description="Words in a document, on average.")
     seed: int = Field(0, ge=0, description="Seed of the corpus.")
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor
@@ -12,13 +12,13 @@ from stages.console import progress
 from stages.engine.scores import Counts, Evaluation, Formula, Ratio
 from stages.engine.splits import Split
 from stages.engine.task import Request, Task
-from stages.tags.batches import Batch, collate, tagged
-from stages.tags.models import BagOfTerms, LabelAttention, Tagger, scores, squared_hinge
-from stages.tags.paths import TOKENS
-from stages.tags.settings import Model
-from stages.tags.shards import Shards
-from stages.tags.thresholds import add_scores, choose_thresholds, empty_histogram, f1_by_step
-from stages.tags.vocabulary import Vocabulary, read_manifest
+from stages.tags.corpus.paths import TOKENS
+from stages.tags.dataset.shards import Shards
+from stages.tags.dataset.vocabulary import FORMAT, MANIFEST, Vocabulary
+from stages.tags.model import taggers
+from stages.tags.model.batches import Batch, collate, tagged
+from stages.tags.model.taggers import Model, Tagger, scores, squared_hinge
+from stages.tags.model.thresholds import add_scores, choose_thresholds, empty_histogram, f1_by_step
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,16 @@ class Batches:
 
 class Tags(Task):
     Settings = Model
-    sources = ("tags/terms.py", "tags/batches.py", "tags/models.py")
+    train_defaults: ClassVar[Mapping[str, Any]] = {
+        "batch_size": 64,
+        "max_epochs": 8,
+        "lr": 0.002,
+        "weight_decay": 0.2,
+        # The loss turns up again epochs before F1 stops rising.
+        "early_stopping": "valid_f1",
+        "checkpoints": "valid_f1",
+    }
+    sources = ("tags/dataset/vocabulary.py", "tags/model/batches.py", "tags/model/taggers.py")
     valid_metrics: Mapping[str, Ratio | Formula] = {  # micro, at the best threshold
         "valid_f1": Formula(lambda counts: float(f1_by_step(counts["scores"]).max()), "higher")
     }
@@ -46,7 +55,7 @@ class Tags(Task):
 
     @cached_property
     def manifest(self) -> dict[str, Any]:
-        return read_manifest(TOKENS)
+        return FORMAT.read_json(TOKENS / MANIFEST)
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -62,8 +71,8 @@ class Tags(Task):
 
     def build_model(self) -> Tagger:
         if self.vocabulary.encoder:
-            return LabelAttention(self.vocabulary, self.settings, pretrained=self.is_new)
-        return BagOfTerms(self.vocabulary, self.settings)
+            return taggers.LabelAttention(self.vocabulary, self.settings, pretrained=self.is_new)
+        return taggers.BagOfTerms(self.vocabulary, self.settings)
 
     def loss(self, model: Tagger, batch: Batch) -> tuple[Tensor, float]:
         return squared_hinge(model(batch.tokens, batch.counts), batch.targets), len(batch.tokens)
@@ -89,14 +98,13 @@ class Tags(Task):
         self.facts["baseline_labels"] = int(f1.argmax()) + 1
 
     def evaluation(self, model: Tagger) -> Evaluation:
-        from stages.tags.evaluation import TagsEvaluation
+        from stages.tags.scoring.evaluation import TagsEvaluation
 
-        return TagsEvaluation(
-            model, self.vocabulary, self.facts, self.documents("test"), self.manifest["test"]
-        )
+        test = self.documents("test")
+        return TagsEvaluation(self, model, self.vocabulary, test, self.manifest["test"])
 
     def predict(self, model: Tagger, request: Request) -> None:
-        from stages.tags.predict import predict
+        from stages.tags.commands.predict import predict
 
         predict(model, self.vocabulary, self.facts["thresholds"], request)
 

@@ -9,6 +9,7 @@ from dataclasses import asdict
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -17,22 +18,20 @@ from pydantic import Field
 
 from stages import params
 from stages.console import UserError, counted, progress_bar, run, say
-from stages.engine.splits import SPLITS, id_hash
-from stages.formats.atomic import atomic_folder, write_text
-from stages.formats.parallel import ordered_map
-from stages.tags.paths import FIELDS, TOKENS, documents_of
-from stages.tags.pretrained import describe_encoder
-from stages.tags.review import read_review
-from stages.tags.shards import Tokenized, write_shards
-from stages.tags.terms import BUCKETS, hashed_terms
-from stages.tags.vocabulary import FORMAT, MANIFEST, Vocabulary
+from stages.engine.splits import SPLITS, TEST_UNITS, id_hash
+from stages.formats.files.atomic import atomic_folder
+from stages.formats.files.parallel import ordered_map
+from stages.tags.corpus.paths import FIELDS, TOKENS, documents_of
+from stages.tags.corpus.review import read_review
+from stages.tags.dataset.pretrained import describe_encoder
+from stages.tags.dataset.shards import Tokenized, write_shards
+from stages.tags.dataset.vocabulary import BUCKETS, FORMAT, MANIFEST, Vocabulary, hashed_terms
 
-UNITS = 20  # hash buckets of test documents, for the report's intervals
 BATCH_BYTES = 2**20
 
 
 class Tokenize(params.Section):
-    max_labels: int | None = Field(None, ge=1, description="Keep only the most frequent labels.")
+    max_labels: int | None = Field(None, ge=1, description="Keep only this many frequent labels.")
     min_label_count: int = Field(1, ge=1, description="Training documents that a label needs.")
     max_tokens: int = Field(
         512, ge=8, description="A text is cut after this many words, or an encoder's tokens."
@@ -47,7 +46,7 @@ class Tokenize(params.Section):
 
 
 def batches(split: str, label: str) -> Iterator[list[bytes]]:
-    """Of lines. Generated documents go to train alone."""
+    """Yield a split's lines in batches. Generated documents go to train alone."""
     path = documents_of(split)
     with path.open("rb") as stream, progress_bar(label, path.stat().st_size >> 20, "MB") as bar:
         while lines := stream.readlines(BATCH_BYTES):
@@ -58,7 +57,7 @@ def batches(split: str, label: str) -> Iterator[list[bytes]]:
 
 
 def _count(settings: Tokenize, lines: list[bytes]) -> tuple[int, Counter[str], NDArray[np.uint32]]:
-    """Documents, labels, and each document's distinct terms."""
+    """Count the documents and their labels, and list each document's distinct terms."""
     records = list(map(msgspec.json.decode, lines))
     texts = [""] if settings.encoder else [record["text"] for record in records]
     terms = np.concatenate([_distinct(hashed_terms(text, settings.max_tokens)) for text in texts])
@@ -66,7 +65,7 @@ def _count(settings: Tokenize, lines: list[bytes]) -> tuple[int, Counter[str], N
 
 
 def _distinct(values: NDArray[np.uint32]) -> NDArray[np.uint32]:
-    """np.unique takes several times as long on so few."""
+    """Drop repeats, which np.unique takes several times as long to do on so few."""
     values.sort()
     return np.concatenate([values[:1], values[1:][values[1:] != values[:-1]]])
 
@@ -107,7 +106,7 @@ def choose_vocabulary(settings: Tokenize) -> Vocabulary:
 
 
 def _most_frequent(counts: NDArray[np.uint32], settings: Tokenize) -> NDArray[np.intp]:
-    """Sorted. It raises the bar first, because sorting every bucket would take 200 MB."""
+    """Pick the most frequent terms. Raising the bar first spares 200 MB for sorting all buckets."""
     least = settings.min_term_count
     while np.count_nonzero(counts >= 2 * least) > settings.max_terms:
         least *= 2
@@ -117,36 +116,30 @@ def _most_frequent(counts: NDArray[np.uint32], settings: Tokenize) -> NDArray[np
 
 
 def write_tokens(folder: Path, vocabulary: Vocabulary) -> dict[str, int]:
-    """Returns each split's number of documents."""
+    """Write the shards and their manifest, and return each split's number of documents."""
     numbers = {name: number for number, name in enumerate(vocabulary.labels)}
     tokenizer = vocabulary.tokenizer
     dtype = "<u2" if max(tokenizer.size, len(numbers)) < 2**16 else "<u4"
 
-    def pack(lines: list[bytes]) -> list[bytes]:
-        return [
-            Tokenized(
-                tokenizer(record["text"]),
-                sorted({numbers[name] for name in record["labels"] if name in numbers}),
-                id_hash(record["id"]) % UNITS,
-            ).packed(dtype)
-            for record in map(msgspec.json.decode, lines)
-        ]
+    def pack_one(record: dict[str, Any]) -> bytes:
+        labels = sorted({numbers[name] for name in record["labels"] if name in numbers})
+        unit = id_hash(record["id"]) % TEST_UNITS
+        return Tokenized(tokenizer(record["text"]), labels, unit).packed(dtype)
 
-    sizes: dict[str, int] = {
-        split: write_shards(
-            folder,
-            split,
-            chain.from_iterable(ordered_map(pack, batches(split, f"tokenize {split}"))),
-        )
-        for split in SPLITS
-    }
-    manifest = {**FORMAT.stamp, "dtype": dtype, "sizes": sizes, "test": _describe_test(vocabulary)}
-    write_text(folder / MANIFEST, json.dumps({**manifest, "vocabulary": asdict(vocabulary)}) + "\n")
+    def pack(lines: list[bytes]) -> list[bytes]:
+        return [pack_one(msgspec.json.decode(line)) for line in lines]
+
+    sizes: dict[str, int] = {}
+    for split in SPLITS:
+        packed = ordered_map(pack, batches(split, f"tokenize {split}"))
+        sizes[split] = write_shards(folder, split, chain.from_iterable(packed))
+    manifest = {"dtype": dtype, "sizes": sizes, "test": _describe_test(vocabulary)}
+    FORMAT.write_json(folder / MANIFEST, {**manifest, "vocabulary": asdict(vocabulary)}, None)
     return sizes
 
 
 def _describe_test(vocabulary: Vocabulary) -> dict[str, object]:
-    """Scores on other labels are not comparable, so the labels are part of the fingerprint."""
+    """Fingerprint the test, with the labels, as scores on other labels are not comparable."""
     digest, tags = hashlib.sha256(json.dumps(sorted(vocabulary.labels)).encode()), 0
     for line in chain.from_iterable(batches("test", "fingerprint")):
         digest.update(line)

@@ -8,29 +8,31 @@ from pydantic import Field
 
 from stages import params
 from stages.console import UserError, counted, note, run, say
-from stages.formats import jsonl
-from stages.formats.atomic import atomic_file
-from stages.formats.json_cursor import Cursor
-from stages.xpoint.catalog import folders
-from stages.xpoint.paths import FRAMES, RECORDS, SIMULATED
-from stages.xpoint.reading import Reading
-from stages.xpoint.runs import each_frame, open_runs
-from stages.xpoint.store import FrameStore, write_store
-from stages.xpoint.watching import check_watched
+from stages.formats.files.atomic import atomic_file
+from stages.formats.json.cursor import Cursor
+from stages.formats.json.records import as_written, read_json, write_lines
+from stages.xpoint.field.paths import FRAMES, RECORDS, SIMULATED
+from stages.xpoint.field.store import FrameStore, write_store
+from stages.xpoint.ingest.catalog import folders
+from stages.xpoint.ingest.options import Reading
+from stages.xpoint.ingest.runs import each_frame, open_runs
+from stages.xpoint.ingest.watching import check_watched
 
 
 class Source(params.Section):
     source: str = Field(
-        SIMULATED.as_posix(), min_length=1, description="A file or a folder; a sub-folder is a run."
+        SIMULATED.as_posix(),
+        min_length=1,
+        description="A file, or a folder whose sub-folders are runs.",
     )
 
 
 class Convert(Reading, Source):
-    """Pydantic lists the last base's fields first."""
+    """The `convert` section. Pydantic lists the last base's fields first."""
 
 
 def convert_frames(source: Path, store: Path, options: Reading) -> str:
-    """Returns what was stored, in words."""
+    """Store the source's frames, and return what was stored, in words."""
     runs = open_runs([source], options)
     write_store(store, each_frame(runs, "convert"))
     return f"{counted(sum(run.count for run in runs), 'frame')} of {counted(len(runs), 'run')}"
@@ -48,17 +50,17 @@ def records_below(source: Path) -> Iterator[bytes]:
 
 
 def _listed_records(path: Path) -> Iterator[bytes]:
-    """Any other JSON beside a simulation holds its settings, not records."""
+    """Read a JSON list of records. Any other JSON beside a simulation holds its settings."""
     if Cursor(path).peek() != "[":
         raise UserError(f"{path}: expected a JSON list of records, [{{…}}, {{…}}]")
-    return jsonl.read_json(path, jsonl.as_written)
+    return read_json(path, as_written)
 
 
 def main() -> None:
     settings = params.load("convert", Convert)
     source = Path(settings.source)
     with atomic_file(RECORDS) as draft:
-        records = jsonl.write_lines(draft, records_below(source))
+        records = write_lines(draft, records_below(source))
         stored = convert_frames(source, FRAMES, settings)
     with FrameStore(FRAMES) as store:
         check_watched(source, (file for it in store.runs.values() for file in it.files.values()))

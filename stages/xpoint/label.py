@@ -7,14 +7,14 @@ from pydantic import Field
 
 from stages import params
 from stages.console import UserError, counted, listed, note, progress, run, say
-from stages.formats.atomic import atomic_folder
-from stages.formats.tables import save_table
-from stages.xpoint.finder import Finder
-from stages.xpoint.frame import Array, Frame
-from stages.xpoint.own_points import OwnPoints, read_own_points
-from stages.xpoint.paths import FRAMES, LABELS, OWN_POINTS
-from stages.xpoint.points import COLUMNS, point_rows
-from stages.xpoint.store import FrameStore, Key
+from stages.formats.files.atomic import atomic_folder
+from stages.formats.files.tables import save_table
+from stages.xpoint.field.frame import Array, Frame
+from stages.xpoint.field.paths import FRAMES, LABELS, OWN_POINTS
+from stages.xpoint.field.points import COLUMNS, point_rows
+from stages.xpoint.field.store import FrameStore, Key
+from stages.xpoint.labels.finder import Finder
+from stages.xpoint.labels.own_points import OwnPoints, read_own_points
 
 
 class Label(params.Section):

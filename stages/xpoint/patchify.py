@@ -9,16 +9,23 @@ from pydantic import Field
 from stages import params
 from stages.console import UserError, counted, listed, note, progress, run, say
 from stages.engine.splits import SPLITS, Split
-from stages.formats.atomic import write_text
-from stages.formats.hdf5 import create_hdf5
-from stages.xpoint.features import features, noise_scales
-from stages.xpoint.frame import Array, Frame
-from stages.xpoint.patches import DESCRIPTION, FORMAT, Patch, write_patches
-from stages.xpoint.paths import FRAMES, LABELS, PATCHES, SPLIT
-from stages.xpoint.points import read_labels
-from stages.xpoint.split import Runs, Splitting, Unit, split_as_json, split_frames
-from stages.xpoint.store import FrameStore, Key
-from stages.xpoint.windows import Indices, Windows, lay_windows
+from stages.formats.arrays.hdf5 import create_hdf5
+from stages.formats.files.atomic import write_text
+from stages.xpoint.dataset.features import features, noise_scales
+from stages.xpoint.dataset.patches import (
+    DESCRIPTION,
+    FORMAT,
+    Indices,
+    Patch,
+    Windows,
+    lay_windows,
+    write_patches,
+)
+from stages.xpoint.dataset.split import Runs, Splitting, Unit, split_as_json, split_frames
+from stages.xpoint.field.frame import Array, Frame
+from stages.xpoint.field.paths import FRAMES, LABELS, PATCHES, SPLIT
+from stages.xpoint.field.points import read_labels
+from stages.xpoint.field.store import FrameStore, Key
 
 VALID_PER_TRAIN = 0.1
 SMALLEST_PATCH, USUAL_PATCH = 8, 64
@@ -28,16 +35,16 @@ Lattices = dict[Key, Windows]
 
 class Patchify(Splitting):
     size: int | None = Field(
-        32,
+        None,
         ge=SMALLEST_PATCH,
         description=f"Side of a square patch, in cells; null is {USUAL_PATCH}, or what fits.",
     )
     stride: int = Field(4, ge=1, description="Cells between one possible patch and the next.")
     max_patches: int = Field(
-        10_000, ge=2, description="Most training patches to keep; validation gets a tenth as many."
+        7200, ge=2, description="Most training patches to keep; validation gets a tenth as many."
     )
     empty_ratio: float | None = Field(
-        1.0,
+        0.25,
         ge=0,
         description="Empty patches kept per patch with an X-point; null does not balance.",
     )
@@ -54,7 +61,7 @@ class Counts:
 
 
 def counts_to_keep(available: Counts, most: int, empty_ratio: float | None) -> Counts:
-    """Up to `most` patches, in the set ratio or else in the one they come in."""
+    """Choose up to `most` patches, in the set ratio or else in the one they come in."""
     ratio = available.empty / available.occupied if empty_ratio is None else empty_ratio
     occupied = min(available.occupied, max(1, int(most / (1 + ratio))))
     wanted = min(round(occupied * ratio), most - occupied)
@@ -82,7 +89,7 @@ def patch_size(store: FrameStore, units: list[Unit], wanted: int | None) -> int:
 
 
 def count_windows(lattices: Lattices) -> Indices:
-    """(2, frames): each frame's windows with an X-point, and without."""
+    """Count each frame's windows with an X-point and without, as (2, frames)."""
     masks = (windows.occupied() for windows in lattices.values())
     return np.transpose([(mask.sum(), (~mask).sum()) for mask in masks])
 
@@ -90,13 +97,9 @@ def count_windows(lattices: Lattices) -> Indices:
 def draw_patches(
     store: FrameStore, lattices: Lattices, kept: Counts, rng: np.random.Generator
 ) -> Iterator[Patch]:
-    """A uniform draw from each kind of window, holding a few frames at a time."""
-    quotas = [
-        rng.multivariate_hypergeometric(available, total)
-        for available, total in zip(
-            count_windows(lattices), (kept.occupied, kept.empty), strict=True
-        )
-    ]
+    """Draw uniformly from each kind of window, holding a few frames at a time."""
+    kinds = zip(count_windows(lattices), (kept.occupied, kept.empty), strict=True)
+    quotas = [rng.multivariate_hypergeometric(available, total) for available, total in kinds]
     chosen: dict[Key, list[int]] = {}
     for (key, windows), quota in zip(lattices.items(), np.transpose(quotas), strict=True):
         if quota.any():

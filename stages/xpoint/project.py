@@ -1,56 +1,74 @@
-"""What `stagewise init` needs to know of this task, beside pipeline.yaml."""
+"""What the commands know of the X-point task."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from stages.params import Section
-from stages.xpoint import watching
-from stages.xpoint.catalog import catalog
-from stages.xpoint.convert import Convert
-from stages.xpoint.label import Label
-from stages.xpoint.patchify import Patchify
-from stages.xpoint.runs import open_runs
-from stages.xpoint.scoring import Evaluate
-from stages.xpoint.settings import Model
-from stages.xpoint.simulate import Simulate
+from pydantic import Field
 
-SECTIONS: dict[str, type[Section]] = {
-    "simulate": Simulate,
-    "convert": Convert,
-    "label": Label,
-    "patchify": Patchify,
-    "model": Model,
-    "evaluate": Evaluate,
-}
-# The classes' own defaults stay what a params.yaml or a model file without these keys means.
-DEFAULTS = {
-    "patchify.size": None,
-    "patchify.max_patches": 7200,
-    "patchify.empty_ratio": 0.25,
-    "model.denoising": 4,
-    "model.winding": True,
-    "model.heatmap_sigma": 1,
-    "model.noise": 0.4,
-    "model.noisy_share": 0.7,
-    "model.correlated_share": 0.25,
-    "train.batch_size": 8,
-    "train.max_epochs": 3,
-    "train.lr": 0.01,
-}
-HEADLINE = ("f1", "noisy.f1", "loss")  # the metrics that `make experiments` shows
-PATH_PARAMETERS = ("convert.source", "label.points", "train.init_from")
-DATA_LINK = watching.LINK  # through which a folder of the user's is read
+from stages.engine.description import Command, Converter, Description, Sections
+from stages.xpoint.field.paths import LINK
+from stages.xpoint.ingest.options import Reading
 
 
-def check_data(sections: Mapping[str, Any]) -> str:
-    """Fail now, and not at the first `dvc repro`, if the user's data has no frames.
+class PredictFlags(Reading):
+    threshold: float | None = Field(
+        None,
+        ge=0,
+        le=1,
+        description="The lowest score to report: higher for precision, lower for recall. By "
+        "default it is the best on validation.",
+    )
+    zoom: float = Field(
+        1, ge=0.01, le=8, description="Resample frames by this factor, to the model's resolution."
+    )
 
-    Returns lines for .dvcignore.
-    """
-    source = Path(sections["convert"].source)
-    if not source.is_dir():
-        open_runs([source], sections["convert"])
-        return ""
-    runs = catalog([source], sections["convert"])
-    return watching.other_series(source, [entry.path for _, run in runs for entry in run])
+
+def find(inputs: list[Path], out: Path | None, plot: Path | None, flags: Reading) -> None:
+    """List the X- and O-points of clean npz, HDF5 or .gkyl frames."""
+    from stages.xpoint.commands.search import search
+    from stages.xpoint.ingest.runs import open_runs
+    from stages.xpoint.labels.finder import Finder
+
+    search(open_runs(inputs, flags), Finder("`stagewise predict` copes with noise"), out, plot)
+
+
+def convert(source: Path, destination: Path, flags: Reading) -> str:
+    from stages.xpoint.commands.export import export
+
+    return export(source, destination, flags)
+
+
+def sections() -> Sections:
+    from stages.xpoint import convert, label, patchify, simulate
+    from stages.xpoint.scoring.metrics import Evaluate
+
+    return {
+        "simulate": simulate.Simulate,
+        "convert": convert.Convert,
+        "label": label.Label,
+        "patchify": patchify.Patchify,
+        "evaluate": Evaluate,
+    }
+
+
+def check_data(settings: Any) -> str | None:
+    """Fail if the user's data has no frames, and have DVC ignore its other files."""
+    from stages.xpoint.ingest import catalog, runs, watching
+
+    if not (source := Path(settings.source)).is_dir():
+        runs.open_runs([source], settings)
+        return None
+    found = catalog.catalog([source], settings)
+    return watching.other_series(source, [entry.path for _, run in found for entry in run])
+
+
+DESCRIPTION = Description(
+    predict=PredictFlags,
+    convert=Converter("frames", convert, Reading),
+    commands=[Command(find, Reading)],
+    sections=sections,
+    check_data=check_data,
+    headline=("f1", "noisy.f1", "loss"),
+    path_parameters=("convert.source", "label.points", "train.init_from"),
+    data_link=LINK,
+)

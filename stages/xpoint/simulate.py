@@ -9,10 +9,10 @@ from pydantic import Field, model_validator
 
 from stages import params
 from stages.console import counted, progress, run, say
-from stages.formats.atomic import atomic_folder
-from stages.formats.parallel import threaded_map
-from stages.xpoint.mhd import Solver
-from stages.xpoint.paths import SIMULATED
+from stages.formats.files.atomic import atomic_folder
+from stages.formats.files.parallel import threaded_map
+from stages.xpoint.field.paths import SIMULATED
+from stages.xpoint.synthetic.mhd import Solver
 
 EDDY_SPREAD = 0.3
 
@@ -20,16 +20,14 @@ EDDY_SPREAD = 0.3
 class Simulate(params.Section):
     runs: int = Field(60, ge=1, description="Independent runs, each from its own random start.")
     frames: int = Field(4, ge=1, description="Frames saved from each run.")
-    interval: float = Field(
-        0.2, gt=0, description="Time between frames; the box takes 2π to cross."
-    )
+    interval: float = Field(0.2, gt=0, description="Time between frames, in Alfvén units.")
     modes: int = Field(128, ge=16, description="Side of the grid that the equations are solved on.")
     size: int = Field(256, ge=16, description="Side of the saved frames, in cells.")
     wavenumber: float = Field(
         6.2, ge=1, description="Eddies across the box at the start; runs vary by 30% around it."
     )
     diffusivity: float = Field(0.008, ge=0, description="Resistivity and viscosity.")
-    seed: int = Field(0, ge=0, description="Seed of the starts.")
+    seed: int = Field(0, ge=0, description="Seed of the initial conditions.")
 
     @model_validator(mode="after")
     def _saves_every_mode(self) -> Self:
@@ -53,16 +51,9 @@ def simulate_run(settings: Simulate, index: int, folder: Path) -> list[dict[str,
         file, time = f"{name}/frame_{number}.npz", round(number * settings.interval, 12)
         bx, by = field.astype(np.float32)
         np.savez(folder / file, bx=bx, by=by, x=axis, y=axis, time=time)
-        records.append(
-            {
-                "file": file,
-                "run": name,
-                "frame": number,
-                "time": time,
-                "magnetic_energy": round(float(np.square(field).mean()), 6),
-                "kinetic_energy": round(float(np.square(flow).mean()), 6),
-            }
-        )
+        magnetic, kinetic = (round(float(np.square(it).mean()), 6) for it in (field, flow))
+        record = {"file": file, "run": name, "frame": number, "time": time}
+        records.append({**record, "magnetic_energy": magnetic, "kinetic_energy": kinetic})
     return records
 
 

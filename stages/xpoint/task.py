@@ -2,28 +2,29 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor
 from torch.nn.functional import pad
 
 from stages import params
-from stages.engine.scores import Counts, Evaluation, Formula, Ratio
+from stages.engine.scores import Counts, Evaluation, Ratio
 from stages.engine.splits import Split
 from stages.engine.task import Request, Task
-from stages.xpoint.augment import SYMMETRIES, drawn_noise, transformed, with_noise
-from stages.xpoint.detect import detect
-from stages.xpoint.features import noisy_field
-from stages.xpoint.frame import Array, Grid
-from stages.xpoint.labelled import LabelledSplit
-from stages.xpoint.losses import LOSSES
-from stages.xpoint.matching import RADIUS, THRESHOLDS, f1, named, share, tally, tally_by_threshold
-from stages.xpoint.patches import PatchStore
-from stages.xpoint.paths import PATCHES
-from stages.xpoint.resolution import correlation_length
-from stages.xpoint.settings import Model
-from stages.xpoint.targets import peaks, target
-from stages.xpoint.unet import UNet
+from stages.xpoint.dataset.features import noisy_field
+from stages.xpoint.dataset.labelled import LabelledSplit
+from stages.xpoint.dataset.patches import PatchStore
+from stages.xpoint.field.frame import Array, Grid
+from stages.xpoint.field.paths import PATCHES
+from stages.xpoint.model import matching
+from stages.xpoint.model.augment import SYMMETRIES, drawn_noise, transformed, with_noise
+from stages.xpoint.model.detect import detect
+from stages.xpoint.model.matching import RADIUS, THRESHOLDS, f1, tally, tally_by_threshold
+from stages.xpoint.model.resolution import correlation_length
+from stages.xpoint.model.settings import Model
+from stages.xpoint.model.targets import LOSSES, peaks, target
+from stages.xpoint.model.unet import UNet
 
 VALID_THRESHOLD = 0.5
 GUTTER = 16  # cells between patches, so that no peak or match spans two
@@ -38,7 +39,7 @@ class PatchSamples:
         return len(self.patches)
 
     def sample(self, index: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Features (3, size, size), and the target from the clean field's X-points."""
+        """Return features (3, size, size), and the target from the clean field's X-points."""
         patch, settings = self.patches[index], self.settings
         if rng.random() < settings.noisy_share:
             patch = with_noise(patch, *drawn_noise(settings, rng), rng)
@@ -49,15 +50,16 @@ class PatchSamples:
 
 class XPoints(Task):
     Settings = Model
+    train_defaults: ClassVar[Mapping[str, Any]] = {"batch_size": 8, "max_epochs": 3, "lr": 0.01}
     sources = (
-        "xpoint/features.py",
-        "xpoint/cues.py",
-        "xpoint/denoising.py",
-        "xpoint/unet.py",
-        "xpoint/targets.py",
+        "xpoint/dataset/features.py",
+        "xpoint/model/cues.py",
+        "xpoint/model/denoising.py",
+        "xpoint/model/unet.py",
+        "xpoint/model/targets.py",
     )
-    valid_metrics: Mapping[str, Ratio | Formula] = {
-        "valid_f1": share("", 2, "false_alarms", "misses")
+    valid_metrics: Mapping[str, Ratio] = {
+        "valid_f1": matching.share("", 2, "false_alarms", "misses")
     }
 
     def dataset(self, split: Split) -> PatchSamples:
@@ -79,11 +81,11 @@ class XPoints(Task):
             strip = pad(pictures, (0, 0, 0, GUTTER)).flatten(0, 1).cpu().numpy()
             candidates, scores = peaks(strip, Grid(strip.shape), self.settings)
             points.append(candidates[scores >= VALID_THRESHOLD])
-        outcomes = named("", tally(points[0], points[1], Grid(strip.shape), RADIUS))
+        outcomes = matching.named("", tally(points[0], points[1], Grid(strip.shape), RADIUS))
         return {"loss_sum": total.item(), "loss_count": count, **outcomes}
 
     def calibrate(self, model: UNet) -> None:
-        """One threshold for clean and noisy fields, since `predict` is not told which it has."""
+        """Choose one threshold for clean and noisy fields, which `predict` cannot tell apart."""
         settings, tallies = self.settings, np.zeros((2, len(THRESHOLDS), 3), dtype=int)
         lengths = []
         for case in LabelledSplit("valid").frames():
@@ -93,23 +95,22 @@ class XPoints(Task):
             fields = [noisy_field(frame.bx, frame.by, it, rng, length) for it in (0, level)]
             for row, (bx, by) in zip(tallies, fields, strict=True):
                 found = detect(model, bx, by, frame.grid)
-                row += tally_by_threshold(
-                    found.candidates, found.scores, case.points, frame.grid, RADIUS
-                )
+                scored = found.candidates, found.scores
+                row += tally_by_threshold(*scored, case.points, frame.grid, RADIUS)
         quality = np.dot([1 - settings.noisy_share, settings.noisy_share], f1(tallies))
         best = THRESHOLDS[quality == quality.max()]
         self.facts["threshold"] = float(best[len(best) // 2])
         self.facts["correlation_length"] = round(float(np.nanmedian(lengths)), 2)
 
     def evaluation(self, model: UNet) -> Evaluation:
-        from stages.xpoint.evaluation import XPointEvaluation
-        from stages.xpoint.scoring import Evaluate
+        from stages.xpoint.scoring.evaluation import XPointEvaluation
+        from stages.xpoint.scoring.metrics import Evaluate
 
         options = params.load("evaluate", Evaluate)
         return XPointEvaluation(model, self.facts["threshold"], options)
 
     def predict(self, model: UNet, request: Request) -> None:
-        from stages.xpoint.predict import predict
+        from stages.xpoint.commands.predict import predict
 
         predict(model, self.facts, request)
 

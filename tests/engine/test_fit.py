@@ -13,16 +13,14 @@ from torch import nn
 
 from stages import params
 from stages.console import UserError
-from stages.engine.checkpoints import Checkpoints
-from stages.engine.devices import choose_devices
-from stages.engine.fit import fit
-from stages.engine.lr_find import find_rate
-from stages.engine.model_file import weights_sha256
-from stages.engine.options import Train
-from stages.engine.run import Run
-from stages.engine.runtime import Runtime
+from stages.engine.distributed.runtime import Runtime, choose_devices
+from stages.engine.distributed.world import World
+from stages.engine.outputs.model_file import weights_sha256
 from stages.engine.scores import Ratio
-from stages.engine.world import World
+from stages.engine.training.checkpoints import Checkpoints
+from stages.engine.training.fit import fit
+from stages.engine.training.options import Train
+from stages.engine.training.sweep import find_rate
 
 SLOPES = np.array([2.0, -1.0], dtype=np.float32)
 STEPS_PER_EPOCH = 7

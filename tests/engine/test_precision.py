@@ -2,9 +2,9 @@ import pytest
 import torch
 from torch import nn
 
-from stages.engine import precision
-from stages.xpoint.settings import Model
-from stages.xpoint.unet import UNet
+from stages.engine.distributed import precision
+from stages.xpoint.model.settings import Model
+from stages.xpoint.model.unet import UNet
 
 CPU = torch.device("cpu")
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]

@@ -11,9 +11,8 @@ import pytest
 import torch
 
 from stages.console import UserError
-from stages.engine.devices import choose_devices
-from stages.engine.runtime import Runtime
-from stages.formats.parallel import cores
+from stages.engine.distributed.runtime import Runtime, choose_devices
+from stages.formats.files.parallel import cores
 from tests.projects import table
 from tests.toy_project import LOOPBACK, STEPS, STEPS_PER_EPOCH, read_reports
 

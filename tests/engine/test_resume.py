@@ -12,7 +12,7 @@ from itertools import product
 import pytest
 
 from stages.console import UserError
-from stages.engine.checkpoints import claimed
+from stages.engine.training.checkpoints import claimed
 from tests.projects import call
 from tests.toy_project import STEPS, until
 
@@ -149,12 +149,12 @@ def test_another_experiments_state_is_never_resumed(toy):
     toy.train("train:5:SIGTERM:0")
     (folder,) = {path.parent for path in toy.checkpoints()}
     script = (
-        "from stages.engine.checkpoints import experiment_folder as f\n"
-        "from stages.engine.run import load_run\n"
+        "from stages.engine.training.checkpoints import experiment_folder as f\n"
+        "from stages.engine.training.job import load_job\n"
         "from pathlib import Path\n"
         "def edit(name, old, new):\n"
         "    text = Path(name).read_text(); Path(name).write_text(text.replace(old, new))\n"
-        "    print(f('checkpoints', load_run().identity()).name); Path(name).write_text(text)\n"
+        "    print(f('checkpoints', load_job().identity()).name); Path(name).write_text(text)\n"
         "edit('params.yaml', 'seconds: 0.001', 'seconds: 9')\n"
         "edit('params.yaml', 'seed: 0', 'seed: 1'); edit('params.yaml', 'lr: 0.03', 'lr: 0.02')\n"
         "edit('params.yaml', 'float32', 'float16'); edit('params.yaml', 'true', 'false')\n"
@@ -166,7 +166,7 @@ def test_another_experiments_state_is_never_resumed(toy):
 
 
 def test_a_second_run_of_one_experiment_waits_and_gives_up(toy, monkeypatch):
-    monkeypatch.setattr("stages.engine.checkpoints.LOCK_SECONDS", 0.3)
+    monkeypatch.setattr("stages.engine.training.checkpoints.LOCK_SECONDS", 0.3)
     with toy.training(*STAGE) as first:
         folder = toy.checkpoints()[0].parent
         with pytest.raises(UserError, match="already training there"), claimed(folder):

@@ -1,6 +1,6 @@
 import pytest
 
-from stages.formats.atomic import atomic_folder, write_text
+from stages.formats.files.atomic import atomic_folder, write_text
 
 
 def test_a_folder_is_replaced_whole_or_left_as_it_was(tmp_path):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from stages.console import UserError
-from stages.formats import modal
-from stages.formats.gkyl import read_gkyl
+from stages.xpoint.ingest import modal
+from stages.xpoint.ingest.gkyl import read_gkyl
 from tests.fields import gkyl_bytes
 
 VALUES = np.arange(4 * 6 * 3.0).reshape(4, 6, 3)

@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stages.console import UserError
-from stages.formats import json_layout, text
-from stages.formats.broken import Rejects
-from stages.formats.jsonl import as_written, convert_json, read_json
+from stages.formats.json import layout as json_layout
+from stages.formats.json.records import as_written, convert_json, read_json
+from stages.formats.text import decoding as text
+from stages.formats.text.broken import Rejects
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.text() | st.floats(-1e300, 1e300)
 VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner))
@@ -68,7 +69,7 @@ def test_any_values_keep_their_order_across_any_seams(
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(text, "BLOCK_BYTES", size)
         patch.setattr(json_layout, "GLANCE", 1)
-        patch.setattr("stages.formats.parallel.cores", lambda: 1)
+        patch.setattr("stages.formats.files.parallel.cores", lambda: 1)
         assert convert_json(path, path.with_suffix(".jsonl"), None, None) == len(records)
     assert list(map(json.loads, path.with_suffix(".jsonl").read_bytes().splitlines())) == records
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from stages.console import UserError
-from stages.formats.npz import open_npz
+from stages.formats.arrays.npz import open_npz
 
 STACK = np.arange(60.0).reshape(3, 4, 5)
 

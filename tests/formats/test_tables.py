@@ -3,7 +3,7 @@ import csv
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stages.formats.tables import save_table, saved_rows
+from stages.formats.files.tables import save_table, saved_rows
 
 
 @given(st.lists(st.text("=+-@'\" \t\r\n,a1.é"), min_size=1, max_size=4))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from stages.console import UserError
-from stages.formats.unpickling import read_objects
+from stages.formats.arrays.unpickling import read_objects
 
 ARRAYS = [
     np.arange(24, dtype="<f4").reshape(2, 3, 4),

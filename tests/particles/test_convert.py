@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 
 from stages.console import UserError
-from stages.particles.reading import read_trajectories
-from stages.particles.store import Store
-from stages.particles.writing import write_hdf5
+from stages.particles.dataset.store import Store, write_hdf5
+from stages.particles.ingest.readers import read_trajectories
 from tests.particles.layouts import (
     GRAVITY,
     load_as_gns_does,

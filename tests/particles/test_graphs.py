@@ -9,19 +9,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from stages.engine.precision import computing
-from stages.engine.sampling import Draw, loader
-from stages.particles.drawing import save_animation
-from stages.particles.graphs import Features, collate
-from stages.particles.network import Simulator, squared_error
-from stages.particles.rollout import falling, roll_out, simulated
-from stages.particles.scene import Scene, read_scene
-from stages.particles.settings import Model
-from stages.particles.space import Box
-from stages.particles.store import Store
-from stages.particles.trajectory import Trajectory
-from stages.particles.windows import Windows
-from stages.particles.writing import write_hdf5
+from stages.engine.distributed.precision import computing
+from stages.engine.training.sampling import Draw, loader
+from stages.particles.dataset.scene import Box, Scene, read_scene
+from stages.particles.dataset.store import Store, write_hdf5
+from stages.particles.dataset.trajectory import Trajectory
+from stages.particles.model.graphs import Features, Model, Windows, collate
+from stages.particles.model.network import Simulator, squared_error
+from stages.particles.model.rollout import falling, roll_out, simulated
+from stages.particles.scoring.drawing import save_animation
 from tests.particles.layouts import GRAVITY, thrown
 
 SCENE = Scene(

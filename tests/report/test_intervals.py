@@ -4,7 +4,7 @@ from scipy import stats
 
 from stages.engine.scores import Ratio
 from stages.report.intervals import Variance, half_width, jackknife
-from stages.report.spread import Spread, luck
+from stages.report.sides.spread import Spread, seed_variances
 
 F1 = Ratio({"hits": 2}, {"hits": 2, "false_alarms": 1, "misses": 1}, "higher")
 MEAN = Ratio({"sum": 1}, {"count": 1}, "lower")
@@ -48,7 +48,7 @@ def test_with_five_recorded_seeds_it_covers_the_luck_of_training_too():
         spread = Spread(range(5), {"mean": rng.normal(size=5).tolist()}, {})
         error, of_data = total(MEAN, after) - total(MEAN, before), jackknife(MEAN, before, after)
         plain += abs(error) <= half_width([of_data])
-        widened += abs(error) <= half_width([of_data, *luck("mean", [spread])])
+        widened += abs(error) <= half_width([of_data, *seed_variances("mean", [spread])])
     assert plain / REPLICATES < 0.6
     assert 0.93 <= widened / REPLICATES <= 0.97
 

@@ -43,7 +43,7 @@ def test_a_change_is_judged_in_each_metrics_own_direction(quiz, change, verdict,
     ((key, value),) = change.items()
     assert re.search(f"Parameters changed: `{key}` `.+` → `{value}`.\n", report)
     assert "Stages whose results changed: `evaluate`.\n" in report
-    assert "not the luck of training" in report
+    assert "not the variance between seeds" in report
     assert "Not judged: `seconds`" in report
     assert stagewise("report", cwd=quiz.root).stdout == report.replace("`main`", "`HEAD`")
 

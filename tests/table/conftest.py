@@ -6,7 +6,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from stages.table import convert
-from stages.table.rows import Rows
+from stages.table.dataset.rows import Rows
 from tests.projects import table
 
 

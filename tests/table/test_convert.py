@@ -5,7 +5,9 @@ import pandas as pd
 import pytest
 
 from stages.console import UserError
-from stages.table import reading, rows, table
+from stages.table.dataset import rows
+from stages.table.ingest import readers as reading
+from stages.table.ingest import table
 from stages.table.simulate import Simulate, customers
 
 PEOPLE = customers(Simulate(rows=200)).replace({"family": "famille à trois"})

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from stages.console import UserError
-from stages.tags.repeats import Seen
+from stages.tags.ingest.repeats import Seen
 
 
 def article(number, **changes):

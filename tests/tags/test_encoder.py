@@ -7,9 +7,9 @@ import shutil
 import pytest
 import torch
 
-from stages.engine.model_file import MODEL, load_model
-from stages.tags.batches import collate
-from stages.tags.shards import Tokenized
+from stages.engine.outputs.model_file import MODEL, load_model
+from stages.tags.dataset.shards import Tokenized
+from stages.tags.model.batches import collate
 from tests.projects import stagewise
 
 
@@ -53,9 +53,9 @@ def test_an_encoder_learns_and_its_model_file_needs_nothing_else(tags, encoder, 
 
 
 def test_only_the_chosen_part_of_the_backbone_moves_and_at_its_own_rate(tags, encoder):
-    from stages.engine.fit import fit
-    from stages.engine.run import load_run
-    from stages.engine.world import World
+    from stages.engine.distributed.world import World
+    from stages.engine.training.fit import fit
+    from stages.engine.training.job import load_job
 
     tags.configure(train={"fast_dev_run": True, "weight_decay": 0}, model={"backbone_lr": 0.1})
     for backbone, moving in {
@@ -65,7 +65,7 @@ def test_only_the_chosen_part_of_the_backbone_moves_and_at_its_own_rate(tags, en
     }.items():
         tags.set("model.backbone", backbone)
         with contextlib.chdir(tags.root):
-            after = fit(load_run(), World([torch.device("cpu")])).model.backbone.state_dict()
+            after = fit(load_job(), World([torch.device("cpu")])).model.backbone.state_dict()
         steps = {
             name: (after[name] - weight).abs().max().item() for name, weight in encoder.items()
         }

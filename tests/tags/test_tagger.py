@@ -12,8 +12,8 @@ from sklearn.metrics import f1_score, precision_recall_fscore_support
 from sklearn.preprocessing import MultiLabelBinarizer
 
 from stages.engine.splits import id_hash
-from stages.tags import shards
-from stages.tags.thresholds import add_scores, choose_thresholds, empty_histogram
+from stages.tags.dataset import shards
+from stages.tags.model.thresholds import add_scores, choose_thresholds, empty_histogram
 from tests.projects import refusal, stagewise, table
 
 STAGES = ["simulate", "convert", "augment", "tokenize", "train", "evaluate"]

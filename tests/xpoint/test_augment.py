@@ -3,13 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from stages.xpoint.augment import SYMMETRIES, transformed, with_noise
-from stages.xpoint.features import features, noise_scales, noisy_field, unit_noise
-from stages.xpoint.finder import find_nulls
-from stages.xpoint.frame import Grid
-from stages.xpoint.patches import Patch
-from stages.xpoint.physics import field_from_flux, rms
-from stages.xpoint.settings import Model
+from stages.xpoint.dataset.features import features, noise_scales, noisy_field, unit_noise
+from stages.xpoint.dataset.patches import Patch
+from stages.xpoint.field.frame import Grid
+from stages.xpoint.field.physics import field_from_flux, rms
+from stages.xpoint.labels.finder import find_nulls
+from stages.xpoint.model.augment import SYMMETRIES, transformed, with_noise
+from stages.xpoint.model.settings import Model
 from stages.xpoint.task import PatchSamples
 from tests.fields import box, random_flux
 

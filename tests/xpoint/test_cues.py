@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 import torch
 
-from stages.xpoint.cues import with_cues
-from stages.xpoint.denoising import denoised, reach
-from stages.xpoint.features import features, noisy_field
-from stages.xpoint.finder import find_nulls
-from stages.xpoint.frame import Grid
-from stages.xpoint.physics import field_from_flux
-from stages.xpoint.settings import Model
+from stages.xpoint.dataset.features import features, noisy_field
+from stages.xpoint.field.frame import Grid
+from stages.xpoint.field.physics import field_from_flux
+from stages.xpoint.labels.finder import find_nulls
+from stages.xpoint.model.cues import with_cues
+from stages.xpoint.model.denoising import denoised, reach
+from stages.xpoint.model.settings import Model
 from tests.fields import random_flux
 
 GRID = Grid((96, 96), periodic=(True, True))

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import torch
 
-from stages.xpoint.detect import tiled_logits
-from stages.xpoint.frame import Grid
-from stages.xpoint.settings import Model
-from stages.xpoint.targets import peaks, target
-from stages.xpoint.unet import UNet
+from stages.xpoint.field.frame import Grid
+from stages.xpoint.model.detect import tiled_logits
+from stages.xpoint.model.settings import Model
+from stages.xpoint.model.targets import peaks, target
+from stages.xpoint.model.unet import UNet
 
 RNG = np.random.default_rng(0)
 

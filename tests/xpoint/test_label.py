@@ -6,9 +6,9 @@ import pytest
 
 from stages.console import UserError
 from stages.xpoint import convert, label
-from stages.xpoint.features import noisy_field
-from stages.xpoint.paths import LABELS, RECORDS
-from stages.xpoint.points import read_labels
+from stages.xpoint.dataset.features import noisy_field
+from stages.xpoint.field.paths import LABELS, RECORDS
+from stages.xpoint.field.points import read_labels
 from tests.fields import box, islands, mesh, save_cache, save_islands
 from tests.projects import stagewise, table
 

@@ -3,8 +3,8 @@ import json
 import numpy as np
 import pytest
 
-from stages.xpoint.mhd import Solver
 from stages.xpoint.simulate import Simulate, simulate
+from stages.xpoint.synthetic.mhd import Solver
 from tests.fields import box, mesh
 
 

@@ -6,11 +6,11 @@ import pytest
 
 from stages.console import UserError
 from stages.xpoint import convert, label, patchify
-from stages.xpoint.finder import find_nulls
-from stages.xpoint.frame import Grid
-from stages.xpoint.patches import PatchStore
-from stages.xpoint.paths import PATCHES, SPLIT
-from stages.xpoint.split import Splitting, split_frames
+from stages.xpoint.dataset.patches import PatchStore
+from stages.xpoint.dataset.split import Splitting, split_frames
+from stages.xpoint.field.frame import Grid
+from stages.xpoint.field.paths import PATCHES, SPLIT
+from stages.xpoint.labels.finder import find_nulls
 from tests.fields import random_flux
 
 SIZE = 16

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from stages.xpoint import physics
-from stages.xpoint.frame import Grid, periodic_axes
+from stages.xpoint.field import physics
+from stages.xpoint.field.frame import Grid, periodic_axes
 from tests.fields import mesh
 
 

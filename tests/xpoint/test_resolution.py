@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from stages.xpoint.features import noisy_field
-from stages.xpoint.frame import Grid
-from stages.xpoint.resolution import correlation_length, zoomed
+from stages.xpoint.dataset.features import noisy_field
+from stages.xpoint.field.frame import Grid
+from stages.xpoint.model.resolution import correlation_length, zoomed
 from tests.fields import box, islands, mesh
 
 

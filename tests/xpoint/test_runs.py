@@ -8,9 +8,9 @@ import pytest
 
 from stages.console import UserError
 from stages.xpoint.convert import convert_frames
-from stages.xpoint.reading import Reading
-from stages.xpoint.runs import open_runs
-from stages.xpoint.store import FrameStore
+from stages.xpoint.field.store import FrameStore
+from stages.xpoint.ingest.options import Reading
+from stages.xpoint.ingest.runs import open_runs
 from tests.fields import box, gkyl_bytes, islands, mesh, only_frame, read, save_cache, save_islands
 
 FIELD = islands(box())

@@ -5,13 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as sklearn
 
-from stages.report.results import CHECKSUM_TOLERANCE
-from stages.xpoint.evaluation import checksums
-from stages.xpoint.frame import Frame, Grid
-from stages.xpoint.labelled import Labelled
-from stages.xpoint.losses import dice_loss, heatmap_loss
-from stages.xpoint.matching import THRESHOLDS, match, tally_by_threshold
-from stages.xpoint.scoring import METRICS, pixel_counts, point_counts
+from stages.report.sides.results import CHECKSUM_TOLERANCE
+from stages.xpoint.dataset.labelled import Labelled
+from stages.xpoint.field.frame import Frame, Grid
+from stages.xpoint.model.matching import THRESHOLDS, match, tally_by_threshold
+from stages.xpoint.model.targets import dice_loss, heatmap_loss
+from stages.xpoint.scoring.evaluation import checksums
+from stages.xpoint.scoring.metrics import METRICS, pixel_counts, point_counts
 from tests.fields import hits
 
 GRID = Grid((40, 40), periodic=(True, True))

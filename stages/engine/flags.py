@@ -1,0 +1,63 @@
+"""Command-line flags from the classes that tasks declare them in."""
+
+from collections.abc import Callable, Mapping
+from inspect import Parameter, Signature, signature
+from types import UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+from typer import Option
+
+from stages.console import UserError, flag, refuse_flags
+from stages.params import S, Section, check
+
+
+def with_flags(
+    command: Callable[..., None], declared: Mapping[str, type[Section]]
+) -> Callable[..., None]:
+    """Give a command that ends in `**flags` those of every task. It gets only the ones given.
+
+    The flags under the empty name are accepted, and left out of the help.
+    """
+    *own, _ = signature(command).parameters.values()
+    fields: dict[str, dict[str, FieldInfo]] = {}
+    for task, kind in declared.items():
+        for name, field in kind.model_fields.items():
+            if name in ("help", *(it.name for it in own)):
+                raise UserError(f"stages/{task}/project.py: {flag(name)} is taken; rename it")
+            fields.setdefault(name, {})[task] = field
+
+    def run(**given: Any) -> None:
+        command(**{name: it for name, it in given.items() if it is not None or name not in fields})
+
+    run.__doc__ = command.__doc__
+    vars(run)["__signature__"] = Signature([*own, *map(_parameter, fields, fields.values())])
+    return run
+
+
+def parse_flags(kind: type[S], given: Mapping[str, Any], what: str) -> S:
+    """Check the given flags, and refuse any that has no meaning for `what`."""
+    refuse_flags(given.keys() - kind.model_fields.keys(), what)
+    return check(kind, given, spell=flag)
+
+
+def _parameter(name: str, fields: Mapping[str, FieldInfo]) -> Parameter:
+    """Declare a flag to typer. If tasks disagree on its type, it is text that they convert."""
+    kinds = {_without_none(field.annotation) for field in fields.values()}
+    kind = next(iter(kinds)) if len(kinds) == 1 else str
+    choices = [str(word) for it in kinds if get_origin(it) is Literal for word in get_args(it)]
+    typed = list[str] if get_origin(kind) is list else kind if kind in (int, float, bool) else str
+    lines = []
+    for task, field in ((task, field) for task, field in fields.items() if task):
+        default = "" if field.is_required() or not field.default else f" [default: {field.default}]"
+        lines.append(f"{field.description or ''} ({task}){default}")
+    metavar = "|".join(dict.fromkeys(choices)) or None
+    option = Option(metavar=metavar, help=" ".join(lines), hidden=not lines, show_default=False)
+    annotation = Annotated[typed, option]  # type: ignore[valid-type]
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def _without_none(annotation: Any) -> Any:
+    kinds = [it for it in get_args(annotation) if it is not type(None)]
+    is_union = get_origin(annotation) in (Union, UnionType)
+    return kinds[0] if is_union and len(kinds) == 1 else annotation

@@ -1,0 +1,88 @@
+"""The model file: weights and all that `predict` needs, as plain values and tensors."""
+
+import hashlib
+import pickle
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from stages import params
+from stages.console import UserError, warn
+from stages.engine.task import PACKAGE, Task, find_task
+from stages.formats.files.atomic import atomic_file
+from stages.formats.files.versions import Format
+from stages.pipeline.released import released_defaults
+
+FORMAT = Format("stagewise.model", 1)
+MODEL = Path("models/model.pt")
+
+
+@dataclass(frozen=True)
+class Trained:
+    task_name: str
+    task: Task
+    model: nn.Module
+    dtype: str
+    debug: str | None  # the options that made its training a debugging run
+
+
+def save_model(path: Path, trained: Trained) -> None:
+    contents = {
+        **FORMAT.stamp,
+        "task": trained.task_name,
+        "settings": trained.task.settings.model_dump(mode="json"),
+        "facts": trained.task.facts,
+        "dtype": trained.dtype,
+        "debug": trained.debug,
+        "sources": _source_hashes(trained.task),
+        "weights": {name: value.cpu() for name, value in trained.model.state_dict().items()},
+    }
+    # Given a name, torch would write the draft's name into the file.
+    with atomic_file(path) as draft, draft.open("wb") as stream:
+        torch.save(contents, stream)
+
+
+def load_model(path: Path) -> Trained:
+    contents = _read(path)
+    kind = find_task(contents["task"], path)
+    absent = released_defaults(contents["task"], "model", kind.Settings.model_fields)
+    settings = params.check(kind.Settings, absent | contents["settings"], f"{path}: ", "model")
+    task = kind(settings, contents["facts"])
+    now = _source_hashes(task)
+    changed = ", ".join(f"stages/{n}" for n in now if now[n] != contents["sources"].get(n))
+    model = task.build_model()
+    try:
+        model.load_state_dict(contents["weights"])
+    except RuntimeError:
+        raise UserError(
+            f"{path}: its weights do not fit the model in {changed or 'stages/'}; run this from "
+            "the root of the project that trained it, at the commit that trained it"
+        ) from None
+    if changed:
+        warn(f"{path}: {changed} changed since this model was trained; results may be off")
+    return Trained(contents["task"], task, model, contents["dtype"], contents.get("debug"))
+
+
+def weights_sha256(model: nn.Module) -> str:
+    digest = hashlib.sha256()
+    for name, value in model.state_dict().items():
+        digest.update(name.encode() + value.cpu().numpy().tobytes())
+    return digest.hexdigest()
+
+
+def _read(path: Path) -> dict[str, Any]:
+    with path.open("rb") as stream:
+        try:
+            contents = torch.load(stream, map_location="cpu", weights_only=True)
+        except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError, OSError):
+            raise UserError(f"{path}: is damaged, or not a {FORMAT.name} file") from None
+    FORMAT.require(contents if isinstance(contents, dict) else {}, path)
+    return dict(contents)
+
+
+def _source_hashes(task: Task) -> dict[str, str]:
+    texts = {name: (PACKAGE / name).read_text(encoding="utf-8") for name in task.sources}
+    return {name: hashlib.sha256(text.encode()).hexdigest() for name, text in texts.items()}

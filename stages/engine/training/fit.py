@@ -1,0 +1,116 @@
+"""Training a task's model, from the start or from where it was interrupted."""
+
+import math
+import platform
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import nn
+
+from stages.console import UserError, note, say, warn
+from stages.engine.distributed.world import World
+from stages.engine.task import Samples
+from stages.engine.training.checkpoints import Checkpoints
+from stages.engine.training.controller import Controller
+from stages.engine.training.job import Job
+from stages.engine.training.plan import Plan, plan_training, validation_samples
+from stages.engine.training.record import Record, Row
+from stages.engine.training.sampling import Drawn, TrainingDraws, fixed_draws, loader
+from stages.engine.training.step import Training
+from stages.engine.training.sweep import find_rate
+from stages.engine.training.trainer import build_trainer, check_trainer_kwargs, run_trainer
+
+
+@dataclass(frozen=True)
+class Fitted:
+    model: nn.Module
+    record: Record
+    kept: Row  # of the epoch whose weights the model has
+    samples_per_second: float
+    resumed_from_step: int
+
+
+def fit(job: Job, world: World, checkpoints: Checkpoints | None = None) -> Fitted:
+    """Train to the end, or save a checkpoint and exit. Only rank 0 has `checkpoints`."""
+    task, options = job.task, job.options
+    check_trainer_kwargs(options)
+    samples = task.dataset("train")
+    plan, model = plan_training(options, len(samples)), job.new_model()
+    state = world.from_first(checkpoints.latest() if checkpoints else None)
+    record = Record(**state["record"]) if state else Record(options.lr)
+    valid, start = _valid_batches(job, plan, samples, world), record.step
+    controller = Controller(job, plan, world, model, record, valid, partial(_save, checkpoints))
+    training = Training(job, model, world, record, controller.rate, controller.after_step)
+    if state:
+        model.load_state_dict(state["weights"])
+        training.scaler.load_state_dict(state["scaler"])
+        training.optimizer_state = state["optimizer"]
+        _announce_resume(start, state["hardware"], job, world)
+    elif options.auto_lr_find:
+        record.lr = find_rate(job, world).suggestion
+
+    controller.validate_if_due()
+    if not controller.finished():
+        draws = TrainingDraws(plan, len(samples), job.seed, world, start)
+        steps = loader(samples, task.collate, draws, job.runtime.workers)
+        run_trainer(build_trainer(options, world, [controller]), training, steps)
+    if controller.exit_status:
+        raise SystemExit(controller.exit_status)
+    if not record.steps or record.steps[-1]["step"] < record.step:  # it resumed at its very end
+        controller.add_step_row()
+    if record.step <= plan.warmup_steps:
+        warn(
+            f"training ended at step {record.step:,}, within the warm-up of {plan.warmup_steps:,} "
+            "steps, so the rate never reached train.lr; lower train.max_epochs, or set "
+            "train.max_steps, to what the run has time for"
+        )
+    kept = _keep(model, record, options.load_best)
+    return Fitted(model, record, kept, plan.samples_seen(record.step) / record.seconds, start)
+
+
+def _valid_batches(job: Job, plan: Plan, train: Samples, world: World) -> Iterable[list[Drawn]]:
+    options = job.options
+    samples = train if options.overfit_batches else job.task.dataset("valid")
+    count = plan.samples if options.overfit_batches else validation_samples(options, len(samples))
+    draws = fixed_draws(len(samples), count, options.batch_size, world)
+    return loader(samples, job.task.collate, draws, job.runtime.workers)
+
+
+def _keep(model: nn.Module, record: Record, load_best: bool) -> Row:
+    kept = record.epochs[-1]
+    if load_best and record.best:
+        kept, weights = record.best[0]
+        model.load_state_dict(weights)
+    if not math.isfinite(kept["valid_loss"]):
+        raise UserError(
+            f"training diverged: valid_loss is not finite at step {kept['step']}; lower train.lr"
+        )
+    return kept
+
+
+def _save(checkpoints: Checkpoints | None, training: Training) -> None:
+    if checkpoints and all(weight.isfinite().all() for weight in training.model.parameters()):
+        state = {
+            "record": vars(training.record),
+            "weights": training.model.state_dict(),
+            "optimizer": training.trainer.optimizers[0].state_dict(),
+            "scaler": training.scaler.state_dict(),
+            "hardware": _hardware(training.world),
+        }
+        checkpoints.save(training.record.step, state)
+
+
+def _hardware(world: World) -> str:
+    """Describe what rounding depends on."""
+    processor = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
+    return f"{world}, {processor}, torch {torch.__version__}"
+
+
+def _announce_resume(step: int, before: str, job: Job, world: World) -> None:
+    say(f"train: resuming from step {step:,}")
+    if before != _hardware(world):
+        note(f"the resume cannot be exact: it ran on {before}, and now on {_hardware(world)}")
+    elif world.device.type != "cpu" and not job.options.deterministic:
+        note("the resume cannot be exact on this device without train.deterministic")

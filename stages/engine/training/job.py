@@ -1,0 +1,61 @@
+"""A training job: all that one training needs, gathered from params.yaml."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from stages import params
+from stages.console import UserError
+from stages.engine.distributed.runtime import Runtime
+from stages.engine.outputs.model_file import load_model
+from stages.engine.task import Task, find_task
+from stages.engine.training.options import NO_START, Amp, Train
+
+
+@dataclass(frozen=True)
+class Job:
+    task_name: str
+    task: Task
+    options: Train
+    runtime: Runtime
+    dtype: str = "float32"
+    seed: int = 0
+
+    def identity(self) -> dict[str, Any]:
+        """Gather the parameters that the result depends on."""
+        sections = {"model": self.task.settings, "train": self.options}
+        plain = {name: section.model_dump(mode="json") for name, section in sections.items()}
+        return {"task": self.task_name, "seed": self.seed, "dtype": self.dtype, **plain}
+
+    def new_model(self) -> nn.Module:
+        torch.manual_seed(self.seed)
+        model = self.task.build_model()
+        if start := _start(Path(self.options.init_from)):
+            try:
+                model.load_state_dict(load_model(start).model.state_dict())
+            except RuntimeError:
+                raise UserError(
+                    f"{start}: its weights do not fit this model (train.init_from); give the "
+                    "`model` section the sizes, and the data the labels, that it was trained with"
+                ) from None
+        return model
+
+
+def load_job() -> Job:
+    project = params.load_project()
+    kind = find_task(project.task, "params.yaml")
+    task = kind(params.load("model", kind.Settings), {})
+    options = params.load("train", Train, kind.train_defaults)
+    runtime = params.load("runtime", Runtime)
+    return Job(project.task, task, options, runtime, params.load("amp", Amp).dtype, project.seed)
+
+
+def _start(path: Path) -> Path | None:
+    if path != NO_START:
+        return path
+    if files := sorted(path.glob("[!.]*")):
+        raise UserError(f"{path}: must stay empty; name {files[0]} in train.init_from instead")
+    return None

@@ -1,0 +1,63 @@
+"""What a finished training leaves: the model, its metrics and its curves."""
+
+import copy
+import json
+import math
+from pathlib import Path
+
+from torch import nn
+
+from stages.console import counted, say
+from stages.engine.distributed.precision import inferring
+from stages.engine.distributed.world import World
+from stages.engine.outputs.metric_files import EPOCHS, STEPS, TRAINING
+from stages.engine.outputs.model_file import MODEL, Trained, save_model, weights_sha256
+from stages.engine.training.fit import Fitted
+from stages.engine.training.job import Job
+from stages.engine.training.memory import peak_memory_mb
+from stages.engine.training.trainer import PROFILES
+from stages.engine.training.validation import valid_metrics
+from stages.formats.files.atomic import write_text
+from stages.formats.files.tables import save_table
+
+
+def save_results(job: Job, world: World, fitted: Fitted, top_k_folder: Path) -> None:
+    def save(path: Path, model: nn.Module) -> None:
+        with inferring(model, job.dtype, world.device):
+            job.task.calibrate(model)
+        save_model(path, Trained(job.task_name, job.task, model, job.dtype, job.options.debug))
+
+    record, kept, last = fitted.record, fitted.kept, fitted.record.epochs[-1]
+    if job.options.checkpoints_save_top_k > 1:
+        other = copy.deepcopy(fitted.model)
+        for row, weights in record.best:
+            other.load_state_dict(weights)
+            save(top_k_folder / f"epoch_{row['epoch']}.pt", other)
+        say(f"train: the best {counted(len(record.best), 'epoch')} → {top_k_folder}")
+    save(MODEL, fitted.model)
+
+    names = valid_metrics(job.task)
+    scores = {name: round(kept[name], 6) if math.isfinite(kept[name]) else None for name in names}
+    metrics = {
+        "steps": last["step"],
+        "epochs": last["epoch"],
+        **scores,
+        "lr": record.lr,
+        "samples_per_second": round(fitted.samples_per_second, 1),
+        "peak_memory_mb": peak_memory_mb(world.device),
+        "precision": job.dtype,
+        "world_size": world.size,
+        "weights_sha256": weights_sha256(fitted.model),
+        "resumed_from_step": fitted.resumed_from_step,
+        **({"debug": job.options.debug} if job.options.debug else {}),
+    }
+    for path, rows in ((EPOCHS, record.epochs), (STEPS, record.steps)):
+        save_table(path, list(rows[0]), (list(row.values()) for row in rows))
+    write_text(TRAINING, json.dumps(metrics, indent=2) + "\n")
+    if job.options.profiler:
+        say(f"train: profile → {PROFILES}")
+    say(
+        f"train: {counted(last['step'], 'step')} at {fitted.samples_per_second:,.0f} samples/s; "
+        f"kept epoch {kept['epoch']} of {last['epoch']}, "
+        f"with valid_loss {kept['valid_loss']:.4g} → {MODEL}"
+    )

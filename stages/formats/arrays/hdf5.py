@@ -1,0 +1,50 @@
+"""Opening HDF5 files with errors that name them, and writing them whole."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from stages.console import explaining
+from stages.formats.files.atomic import atomic_file
+from stages.formats.files.versions import Format
+
+SUFFIXES = (".h5", ".hdf5", ".hdf")
+
+
+def open_hdf5(path: Path, expected: Format | None = None) -> h5py.File:
+    path.open("rb").close()  # h5py's own errors for a missing or forbidden file are unreadable
+    with explained(path):
+        file = h5py.File(path, "r")
+    if expected:
+        expected.require(file.attrs, path)
+    return file
+
+
+def explained(path: Path) -> AbstractContextManager[None]:
+    """Name the file in any error of a block that reads from it."""
+    return explaining(path, "cannot be read as HDF5", OSError, RuntimeError)
+
+
+def datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
+    """List every dataset in the file, by its path."""
+    names: list[str] = []
+    file.visit_links(names.append)
+    return {name: item for name in names if isinstance(item := file.get(name), h5py.Dataset)}
+
+
+def is_written(dataset: h5py.Dataset) -> bool:
+    """Tell whether all of it was written. HDF5 reads the rest, as after a crash, as zeros."""
+    if dataset.chunks:
+        counts = np.ceil(np.divide(dataset.shape, dataset.chunks))
+        return dataset.id.get_num_chunks() >= counts.prod()
+    return dataset.is_virtual or dataset.id.get_storage_size() > 0
+
+
+@contextmanager
+def create_hdf5(path: Path, kind: Format, description: str) -> Iterator[h5py.File]:
+    with atomic_file(path) as draft, h5py.File(draft, "w") as file:
+        file.attrs.update(kind.stamp, description=description)
+        yield file

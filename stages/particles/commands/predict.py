@@ -1,0 +1,96 @@
+"""Rollouts from the first frames of new trajectories."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from stages.console import UserError, counted, listed, note, progress, say, warn
+from stages.engine.task import Request
+from stages.formats.arrays import hdf5
+from stages.particles.commands.paraview import write_series
+from stages.particles.dataset.scene import Scene
+from stages.particles.dataset.store import write_hdf5, write_npz
+from stages.particles.dataset.trajectory import Trajectory
+from stages.particles.ingest.readers import read_trajectories
+from stages.particles.model.graphs import Features
+from stages.particles.model.network import Simulator
+from stages.particles.model.rollout import simulated
+from stages.particles.project import PredictFlags
+from stages.particles.scoring.drawing import save_animation
+
+WRITERS = {".npz": write_npz, **dict.fromkeys(hdf5.SUFFIXES, write_hdf5), ".pvd": write_series}
+FORMATS = ".npz, .h5, .gif, or .pvd for ParaView"
+
+
+def predict(model: Simulator, features: Features, request: Request) -> None:
+    flags = PredictFlags(**request.options)
+    out, given = request.out, features.history + 1
+    if out and out.suffix.lower() == ".vtu":  # a series of them is opened by its list
+        out = out.with_suffix(".pvd")
+    suffix = out.suffix.lower() if out else None
+    if not out and not request.plot:
+        raise UserError(f"a rollout needs --out FILE ({FORMATS}), or --plot DIR")
+    if suffix not in (None, ".gif", *WRITERS):
+        raise UserError(f"{out}: the suffix chooses the format; use {FORMATS}")
+    names: list[str] = []
+
+    def rollouts() -> Iterator[Trajectory]:
+        for where, true in _starts(request.inputs, flags.trajectory):
+            if names and suffix == ".gif" and not request.plot:
+                note(f"{out} shows {names[0]}; --trajectory chooses another, and --plot draws all")
+                return
+            _check_fit(where, true, features.scene)
+            steps = _steps(where, true, features, flags.steps)
+            frames = progress(simulated(model, features, true, steps), true.name, steps, "step")
+            positions = np.empty((given + steps, *true.positions.shape[1:]), true.positions.dtype)
+            for step, frame in enumerate(chain(true.positions[:given], frames)):
+                positions[step] = frame
+            pictures = [out] if out and suffix == ".gif" and not names else []
+            for path in pictures + ([request.plot / f"{true.name}.gif"] if request.plot else []):
+                shown = range(given, len(positions))
+                save_animation(path, true, positions[given:], shown, features.scene)
+            names.append(true.name)
+            yield replace(true, positions=positions)
+
+    if out and suffix in WRITERS:
+        WRITERS[suffix](out, rollouts())
+    else:
+        for _ in rollouts():
+            pass
+    places = " and ".join(str(it) for it in (out, request.plot) if it)
+    say(f"predict: {counted(len(names), 'rollout')} from {given} frames → {places}")
+
+
+def _starts(inputs: Sequence[Path], only: str | None) -> Iterator[tuple[str, Trajectory]]:
+    several = len(inputs) > 1
+    for number, path in enumerate(inputs):
+        if path.is_dir():
+            raise UserError(f"{path}: is a folder; name a file in it, such as test.npz")
+        for it in read_trajectories(path, only):
+            name = f"{number}_{path.stem}_{it.name}" if several else it.name
+            yield f"{path}: {it.name}", replace(it, name=name)
+
+
+def _check_fit(where: str, start: Trajectory, scene: Scene) -> None:
+    if (dim := start.positions.shape[2]) != scene.dim:
+        raise UserError(f"{where}: is {dim}-D, and the model is {scene.dim}-D")
+    if scene.material_std and start.material is None:
+        raise UserError(f"{where}: has no material property, and the model needs one")
+    if new := set(start.types.tolist()) - set(scene.particle_types):
+        warn(f"{where}: the model never saw particles of type {listed(map(str, sorted(new)))}")
+    if (scene.box.to_walls(start.frame(0)) < -scene.default_connectivity_radius).any():
+        warn(f"{where}: some particles start outside the model's walls, {scene.bounds}")
+
+
+def _steps(where: str, start: Trajectory, features: Features, asked: int | None) -> int:
+    given, held = features.history + 1, len(start.positions)
+    if held < given:
+        raise UserError(f"{where}: has {counted(held, 'frame')}, and the model starts from {given}")
+    if asked is None and held == given:
+        raise UserError(f"{where}: has only the first {given} frames; say how far with --steps")
+    if asked and given + asked > held and not features.scene.free(start.types).all():
+        note(f"{where}: prescribed particles stand still after its {held} frames")
+    return asked or held - given

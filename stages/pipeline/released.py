@@ -1,0 +1,33 @@
+"""What an absent key meant in stagewise 0.3.0, wherever that is not what it means today.
+
+It holds for a params.yaml without `format_version`, and for the settings in any model file. When
+a default changes, or a new key changes what a model does, add what held before. Remove nothing.
+"""
+
+from collections.abc import Container
+from typing import Any
+
+TRAINER = {  # which then had one set of defaults for all tasks
+    "batch_size": 16,
+    "max_epochs": 5,
+    "max_steps": None,
+    "lr": 0.006,
+    "weight_decay": 0.01,
+    "early_stopping": "valid_loss",
+    "early_stopping_patience": 3,
+    "checkpoints": "valid_loss",
+}
+ABSENT: dict[str, dict[str, dict[str, Any]]] = {  # by task, section and key
+    **{task: {"train": TRAINER} for task in ("particles", "table", "tags")},
+    "xpoint": {
+        "patchify": {"size": 32, "max_patches": 10_000, "empty_ratio": 1.0},
+        "model": {"denoising": 0, "winding": False, "heatmap_sigma": 1.5}
+        | {"noise": 0.25, "noisy_share": 0.5, "correlated_share": 0},
+        "train": TRAINER,
+    },
+}
+
+
+def released_defaults(task: str, section: str, keys: Container[str]) -> dict[str, Any]:
+    """Look up a section, for those of its keys that a project's own code still has."""
+    return {key: it for key, it in ABSENT.get(task, {}).get(section, {}).items() if key in keys}

@@ -1,0 +1,97 @@
+"""A comparison as one HTML page, with both sides' curves, that needs no network or script."""
+
+import csv
+import io
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
+from html import escape
+from pathlib import Path
+
+import numpy as np
+from markdown_it import MarkdownIt
+from matplotlib.figure import Figure
+
+from stages.engine.outputs.metric_files import EPOCHS, PLOTS, STEPS
+from stages.formats.files.tables import saved_rows
+from stages.report.comparison import Comparison
+from stages.report.rendering.markdown import render
+from stages.report.sides.results import Columns
+from stages.report.sides.revision import Corrupt, Revision
+
+SHOWN = (".png", ".gif")
+HEAD = Path(__file__).with_name("head.html").read_text(encoding="utf-8")
+GREY = "#b5b5b5"
+
+
+def page(comparison: Comparison) -> str:
+    sides = comparison.base.revision, comparison.head.revision
+    names = [escape(side.name) for side in sides]
+    converter = MarkdownIt("commonmark", {"html": False}).enable("table")
+    curves = _sections(curve_pictures(*sides), names)
+    title, text = f"<title>{' → '.join(names)}</title>", converter.render(render(comparison))
+    curves = curves and f"<p class=absent>In the curves, grey is the other side.</p>\n{curves}"
+    pictures = _sections(_saved_pictures(sides), names)
+    return "\n".join([HEAD + title, text, pictures, curves, "</html>\n"])
+
+
+def _saved_pictures(sides: Sequence[Revision]) -> dict[str, list[bytes | None]]:
+    paths = sorted({path for side in sides for path in side.below(PLOTS) if path.suffix in SHOWN})
+    pairs = {it: [side.read(it) if it in side.files else None for side in sides] for it in paths}
+    return {path.relative_to(PLOTS).as_posix(): pair for path, pair in pairs.items()}
+
+
+def _sections(pictures: Mapping[str, Sequence[bytes | None]], names: Sequence[str]) -> str:
+    sections = []
+    for title, pair in pictures.items():
+        figures = "".join(
+            f"<figure><figcaption>{name}</figcaption>{_image(picture, escape(title))}</figure>"
+            for name, picture in zip(names, pair, strict=True)
+        )
+        sections.append(f"<h4>{escape(title)}</h4>\n<div class=pair>{figures}</div>")
+    return "\n".join(sections)
+
+
+def _image(picture: bytes | None, title: str) -> str:
+    if picture is None:
+        return "<p class=absent>This side has none.</p>"
+    kind = "gif" if picture.startswith(b"GIF") else "png"
+    return f'<img alt="{title}" src="data:image/{kind};base64,{b64encode(picture).decode()}">'
+
+
+def curve_pictures(base: Revision, head: Revision) -> dict[str, list[bytes | None]]:
+    """Draw each side's curves over the other's: by title, a PNG for each side that has it."""
+    pictures = {}
+    for path, every in ((EPOCHS, "epoch"), (STEPS, "step")):
+        sides = _columns(base, path), _columns(head, path)
+        for name in {**sides[1], **sides[0]}:
+            if name.endswith("loss") or name.startswith("valid_"):
+                pictures[f"{name} by {every}"] = [
+                    _draw(name, sides, own) if name in sides[own] else None for own in (0, 1)
+                ]
+    return pictures
+
+
+def _columns(revision: Revision, path: Path) -> Columns:
+    try:
+        rows = list(saved_rows(io.StringIO(revision.read(path).decode(), newline="")))
+        names = ["step", *rows[0]]
+        return {name: np.array([float(row[name] or "nan") for row in rows]) for name in names}
+    except (Corrupt, ValueError, LookupError, csv.Error):
+        return {}
+
+
+def _draw(name: str, sides: tuple[Columns, Columns], own: int) -> bytes:
+    figure = Figure(figsize=(5, 2.6), layout="constrained")
+    axes = figure.subplots()
+    for columns, colour in ((sides[1 - own], GREY), (sides[own], f"C{own}")):
+        if name in columns:
+            marker = "o" if len(columns[name]) <= 30 else ""
+            axes.plot(columns["step"], columns[name], color=colour, marker=marker, markersize=4)
+    low, high = axes.dataLim.intervaly
+    if low > 0 and high > 20 * low:
+        axes.set_yscale("log")
+    axes.set_xlabel("step")
+    axes.set_ylabel(name, parse_math=False)
+    axes.grid(alpha=0.3)
+    figure.savefig(stream := io.BytesIO(), format="png", dpi=150)
+    return stream.getvalue()

@@ -1,0 +1,141 @@
+"""One side's metrics, made anew from the counts in units.csv and checked against eval.json."""
+
+import csv
+import io
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stages.console import UserError
+from stages.engine.outputs.metric_files import METRICS, SCHEMA, SCHEMA_FORMAT, TRAINING, UNITS
+from stages.engine.scores import Counts, Ratio, weighted_sum
+from stages.formats.files.tables import saved_rows
+from stages.pipeline.values import flat
+from stages.report.markup import code
+from stages.report.sides.revision import Corrupt, Revision, understanding
+
+Columns = Mapping[str, NDArray[np.float64]]
+CHECKSUM_TOLERANCE = 1e-5
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """A metric whose value is given, with a column of what it would be without each unit."""
+
+    column: str
+    better: Literal["higher", "lower"]
+    value: float = field(compare=False)
+
+    def of(self, _totals: Counts) -> float:
+        return self.value
+
+
+Reducer = Ratio | LeftOut
+
+
+def read_reducer(entry: Mapping[str, Any]) -> Reducer:
+    if entry["better"] not in ("higher", "lower"):
+        raise ValueError
+    if entry["reducer"] == "left_out":
+        return LeftOut(entry["column"], entry["better"], float(entry["value"]))
+    if entry["reducer"] != "ratio":
+        raise UserError(f"{SCHEMA}: the reducer {entry['reducer']!r} is unknown; upgrade stagewise")
+    above, below = (
+        {name: float(weight) for name, weight in entry[part].items()}
+        for part in ("numerator", "denominator")
+    )
+    return Ratio(above, below, entry["better"])
+
+
+def columns_of(reducer: Reducer) -> list[str]:
+    if isinstance(reducer, LeftOut):
+        return [reducer.column]
+    return [*reducer.numerator, *reducer.denominator]
+
+
+def without_each(reducer: Reducer, *sides: Columns) -> NDArray[np.float64]:
+    """Compute as [side, unit] the metric without each unit that counts towards it on any side."""
+    if isinstance(reducer, LeftOut):
+        return np.array([counts[reducer.column] for counts in sides])
+    parts = reducer.numerator, reducer.denominator
+    terms = np.array(
+        [[weighted_sum(it, side) for it in parts] for side in sides]
+    )  # [side, 2, unit]
+    terms = terms[..., terms.any(axis=(0, 1))]
+    rest = terms.sum(axis=-1, keepdims=True) - terms
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return rest[:, 0] / rest[:, 1]
+
+
+@dataclass(frozen=True)
+class Results:
+    main: str
+    metrics: Mapping[str, Reducer]
+    units: Sequence[str]  # sorted
+    counts: Columns  # [unit]
+    fingerprint: str
+    checksums: Sequence[str]
+    others: Mapping[str, Any]  # the rest of eval.json: timings and chosen settings
+    training: Mapping[str, Any]
+
+    def value(self, name: str) -> float | None:
+        totals = {column: counts.sum() for column, counts in self.counts.items()}
+        return self.metrics[name].of(totals) if name in self.metrics else None
+
+    def same_test_data(self, other: "Results") -> bool:
+        if self.units != other.units:
+            return False
+        if shared := set(self.checksums) & set(other.checksums):
+            pairs = ((self.counts[name], other.counts[name]) for name in shared)
+            return all(np.allclose(*pair, rtol=CHECKSUM_TOLERANCE, atol=0) for pair in pairs)
+        return self.fingerprint == other.fingerprint
+
+
+def read_results(revision: Revision) -> Results:
+    schema, reported = revision.mapping(SCHEMA), flat(revision.mapping(METRICS))
+    units, counts = _read_units(revision)
+    with understanding(SCHEMA):
+        if not SCHEMA_FORMAT.matches(schema):
+            raise Corrupt(SCHEMA, "is not a schema")
+        SCHEMA_FORMAT.require(schema, SCHEMA)
+        metrics = {str(entry["name"]): read_reducer(entry) for entry in schema["metrics"]}
+        metrics = {schema["main"]: metrics[schema["main"]], **metrics}
+        checksums = list(schema.get("checksums", []))
+        used = [name for it in metrics.values() for name in columns_of(it)]
+        for column in {*used, *checksums} - counts.keys():
+            raise Corrupt(UNITS, f"has no column {code(column)}")
+        others = {name: value for name, value in reported.items() if name not in metrics}
+        training = flat(revision.mapping(TRAINING)) if TRAINING in revision.files else {}
+        main, fingerprint = schema["main"], schema["fingerprint"]
+        results = Results(main, metrics, units, counts, fingerprint, checksums, others, training)
+    for name in metrics:
+        if name not in reported or not _agree(reported[name], results.value(name)):
+            raise Corrupt(METRICS, f"does not have the {code(name)} that the units add up to")
+    return results
+
+
+def _read_units(revision: Revision) -> tuple[list[str], Columns]:
+    try:
+        stream = io.StringIO(revision.read(UNITS).decode("utf-8-sig"), newline="")
+        rows = sorted(saved_rows(stream), key=lambda row: row["unit"])
+        units = [row.pop("unit") for row in rows]
+        counts = {name: np.array([float(row[name]) for row in rows]) for name in rows[0]}
+    except (ValueError, LookupError, csv.Error):
+        raise Corrupt(UNITS, "is not a row of numbers for each unit") from None
+    if len(set(units)) < len(units):
+        raise Corrupt(UNITS, "has a unit twice")
+    if not all(np.isfinite(column).all() for column in counts.values()):
+        raise Corrupt(UNITS, "has counts that are not finite")
+    return units, counts
+
+
+def _agree(reported: object, added_up: float | None) -> bool:
+    """Compare with eval.json, which has five decimals, or of a small value, five digits."""
+    if isinstance(reported, int | float) and added_up is not None:
+        last_place = 1e-5 if reported == round(reported, 5) else 1e-4 * abs(reported)
+        return math.isclose(reported, added_up, rel_tol=1e-5, abs_tol=last_place)
+    return reported is None and added_up is None

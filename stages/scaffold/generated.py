@@ -1,0 +1,78 @@
+"""Write the repository's generated files anew: `python -m stages.scaffold.generated`."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from stages.engine.description import TOP, Sections, all_sections
+from stages.engine.task import find_task
+from stages.formats.files.atomic import write_text
+from stages.params import DEFAULT_TASK
+from stages.pipeline.released import ABSENT
+from stages.scaffold.init import known_tasks, pipeline_text
+from stages.scaffold.params_file import inline
+
+SHARED = (TOP, "amp", "train", "runtime")
+INTRODUCTION = """\
+# Parameters
+
+This page lists every key of params.yaml. `make generated` writes it from the parameter classes.
+
+A section reruns the stage of its name and what follows from it. `seed`, `amp` and `model` rerun
+train, and `runtime` reruns nothing. The default is what `stagewise init` writes, and what a key
+means if you delete it. A task may have its own defaults for `train`, which stand under that task.
+
+A params.yaml from stagewise 0.3.0 has no `format_version`. There an absent key keeps the meaning
+that it had, which stands under each task where it differs. DVC does not watch that line, so if
+you add it to a file that lacks such keys, run `dvc repro --force`.
+"""
+HEAD = "| key | default | allowed | meaning |\n|---|---|---|---|"
+BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
+KINDS = {"boolean": "true, false", "string": "text", "array": "list", "object": "mapping"}
+
+
+def generated() -> dict[str, str]:
+    task = DEFAULT_TASK
+    origin = f"# `make generated` writes this from stages/{task}/pipeline.yaml, so edit it there.\n"
+    return {"dvc.yaml": origin + pipeline_text(task, simulated=True), "docs/parameters.md": page()}
+
+
+def page() -> str:
+    shared = {name: all_sections(DEFAULT_TASK)[name] for name in SHARED}
+    blocks = [INTRODUCTION, "## Every task\n", *_tables(shared)]
+    for task in known_tasks():
+        own = {name: kind for name, kind in all_sections(task).items() if name not in SHARED}
+        trainer = _settings({"train": find_task(task, "").train_defaults})
+        blocks += [f"## {task}\n", *_tables(own), f"Its defaults for the trainer are {trainer}.\n"]
+        if task in ABSENT:
+            blocks.append(f"Without `format_version`, these hold: {_settings(ABSENT[task])}.\n")
+    return "\n".join(blocks)
+
+
+def _settings(sections: Mapping[str, Mapping[str, Any]]) -> str:
+    pairs = ((f"{name}.{key}", it) for name, own in sections.items() for key, it in own.items())
+    return ", ".join(f"`{key}: {inline(value)}`" for key, value in pairs)
+
+
+def _tables(sections: Sections) -> Iterator[str]:
+    for name, section in sections.items():
+        rows = [HEAD]
+        for key, schema in section.model_json_schema()["properties"].items():
+            dotted, default = f"{name}.{key}".lstrip("."), inline(schema["default"])
+            cells = f"`{dotted}`", f"`{default}`", _allowed(schema), schema["description"]
+            rows.append("| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |")
+        yield "\n".join(rows) + "\n"
+
+
+def _allowed(schema: Mapping[str, Any]) -> str:
+    if "anyOf" in schema:
+        return "; ".join(map(_allowed, schema["anyOf"]))
+    if "enum" in schema:
+        return ", ".join(schema["enum"])
+    bounds = ", ".join(f"{sign} {schema[key]:,}" for key, sign in BOUNDS.items() if key in schema)
+    return f"{KINDS.get(schema['type'], schema['type'])} {bounds}".strip()
+
+
+if __name__ == "__main__":
+    for name, text in generated().items():
+        write_text(Path(name), text)

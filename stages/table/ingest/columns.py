@@ -1,0 +1,156 @@
+"""Each column of the user's table with its type, and the values that decide the split."""
+
+import re
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+
+from stages.console import UserError, counted, listed, note
+from stages.engine.splits import SPLIT_NAMES
+from stages.table.ingest import splitting
+from stages.table.ingest.cells import STYLES, labels, parse, present
+from stages.table.ingest.encoding import Column
+from stages.table.ingest.options import Convert, Kind
+from stages.table.ingest.splitting import Codes
+from stages.table.ingest.styles import settle_styles
+from stages.table.ingest.table import Table, find_column
+
+GLANCE = 2000  # cells, from all through the column
+FEW = 20  # distinct values
+ODD = 3  # distinct texts among numbers that still look like mistakes
+ID_NAME = re.compile(r"(?i:(^|[^a-z])(id|uuid)$|^_*index(_level_\d+__)?$|^unnamed)|[a-z]I[dD]$")
+TOTALS = r"(?i)(grand |sub ?)?(totals?|sum|summe|gesamt|mean|average)\b"
+LAST_ROWS = 5
+FIRST_COLUMNS = 3
+
+
+def guess_kind(cells: pd.Series, missing: Collection[str], is_target: bool) -> tuple[Kind, str]:
+    """Guess what a column holds, and give the reason where it is not plain."""
+    filled = present(cells, "number", missing)
+    distinct, named_id = filled.nunique(), bool(ID_NAME.search(str(cells.name)))
+    if present(cells, "category", missing).empty:
+        return "ignored", "empty"
+    glance = filled.iloc[:: len(filled) // GLANCE + 1]
+    few = distinct <= min(FEW, len(filled) / 4)
+    unique = distinct == len(filled) > 1 and not is_target
+
+    odd = _unread(glance, "number")
+    if len(odd) < len(glance) * (0.05 if few else 0.5 if odd.nunique() <= ODD else 0.1):
+        if not glance.str.fullmatch(r"[-+]?\d+([.,]00?)?").all():
+            return "number", ""
+        if is_target:
+            return ("category", "a few whole numbers") if few else ("number", "")
+        if unique and (named_id or _counts_up(filled)):
+            return "ignored", "an id"
+        if not named_id and not glance.str.match(r"0\d\d").any():
+            return "number", ""
+    elif len(_unread(glance, "date")) < len(glance) * 0.1:
+        return "date", ""
+    if not is_target and (unique or labels(filled).nunique() > max(FEW, len(filled) / 2)):
+        return "ignored", "an id, or free text"
+    return "category", ""
+
+
+def _unread(cells: pd.Series, kind: Kind) -> pd.Series:
+    """Keep the cells that no style reads."""
+    return cells[np.all([parse(cells, kind, style).isna() for style in STYLES[kind]], axis=0)]
+
+
+def _counts_up(whole: pd.Series) -> bool:
+    """Tell whether the values count from 0 or 1 as row numbers do, and not as years do."""
+    values = parse(whole, "number", "point")
+    return bool(len(values) > FEW and values.min() in (0, 1) and values.max() < 1.1 * len(values))
+
+
+def _drop_totals(table: Table) -> None:
+    """Drop a spreadsheet's last rows where they sum up the others."""
+    for name in table.columns[:FIRST_COLUMNS] if table.place != "record" else ():
+        cells = table[name]
+        totals = cells.str.match(TOTALS)
+        if totals.any() and not totals.iloc[:-LAST_ROWS].any() and len(cells) > 2 * LAST_ROWS:
+            for row, label in cells[totals].items():
+                note(f"{table.where(row)}: passed over, as {label!r} sums up other rows")
+            table.drop(totals)
+
+
+def wanted_columns(settings: Convert) -> dict[str, str]:
+    """Map each column that a parameter names to that parameter."""
+    named = {getattr(settings, it): f"convert.{it}" for it in ("target", "group", "time", "split")}
+    return {name: key for name, key in named.items() if name} | {
+        name: "convert.types" for name in settings.types if name not in named
+    }
+
+
+class Columns:
+    """A table's columns with their types. It drops totals, and rows without a target."""
+
+    def __init__(self, table: Table, settings: Convert) -> None:
+        self.table, self.settings, missing = table, settings, settings.missing
+        self._found = {
+            name: find_column(table.path, table.columns, name, key)
+            for name, key in wanted_columns(settings).items()
+        }
+        _drop_totals(table)
+        self.target = self._found[settings.target]
+        given = {self._found[name]: kind for name, kind in settings.types.items()}
+        self.kinds: dict[str, Kind] = {}
+        self.reasons: dict[str, str] = {}
+        for name in sorted(table.columns, key=self.target.__ne__):
+            if name in given:
+                kind, reason = given[name], "convert.types"
+            elif name in (self._found.get(it or "") for it in (settings.group, settings.split)):
+                kind, reason = "ignored", "it decides the split"
+            else:
+                kind, reason = guess_kind(table[name], missing, name == self.target)
+            self.kinds[name], self.reasons[name] = kind, reason
+            if name == self.target:
+                self._drop_unlabelled(kind, reason)
+        stated = {"number": settings.decimal, "date": settings.dates}
+        stated = {kind: style for kind, style in stated.items() if style != "auto"}
+        self.styles = settle_styles(table, self.kinds, missing, stated)
+
+    def _drop_unlabelled(self, kind: Kind, reason: str) -> None:
+        table, cells = self.table, self.table[self.target]
+        if kind not in ("number", "category"):
+            raise UserError(
+                f"{table.path}: the target {self.target} must be a number or a category, but it "
+                f"is {'a date' if kind == 'date' else f'{kind} ({reason})'}"
+            )
+        absent = ~cells.index.isin(present(cells, kind, self.settings.missing).index)
+        if absent.all():
+            raise UserError(f"{table.path}: no row has a {self.target}")
+        if absent.any():
+            places = listed(map(str, cells.index[absent]))
+            rows = counted(int(absent.sum()), "row")
+            note(f"{table.path}: left out {rows} with no {self.target}: {table.place} {places}")
+            table.drop(absent)
+
+    def unfitted(self, name: str, kind: Kind | None = None) -> Column:
+        return Column(name, kind or self.kinds[name], self.styles.get(name, ""))
+
+    def values(self, name: str, kind: Kind | None = None) -> pd.Series:
+        return self.unfitted(name, kind).values(self.table[name], self.settings.missing)
+
+    def split(self, target: pd.Series) -> tuple[Codes, Codes]:
+        """Decide each row's split and unit."""
+        settings = self.settings
+        if not (key := settings.group or settings.time or settings.split):
+            return splitting.stratified(target, settings)
+        name = self._found[key]
+        if settings.time and self.kinds[name] not in ("number", "date"):
+            raise UserError(
+                f"{self.table.path}: {name} (convert.time) must be a date or a number; say which "
+                "in convert.types"
+            )
+        values = self.values(name, None if settings.time else "category")
+        unusable = ~values.isin(SPLIT_NAMES) if settings.split else values.isna() | values.eq("")
+        if unusable.any():
+            row, needed = unusable.idxmax(), "train, valid or test" if settings.split else "a value"
+            raise UserError(
+                f"{self.table.where(row)}: {name} is {self.table[name][row]!r}, and the split "
+                f"needs {needed}"
+            )
+        if settings.split:
+            return splitting.as_named(values, target, settings)
+        return (splitting.by_time if settings.time else splitting.by_group)(values, settings)

@@ -1,0 +1,57 @@
+"""The `convert` section."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from stages.engine.splits import Shares
+from stages.table.dataset.rows import SIMULATED
+
+Kind = Literal["number", "category", "date", "ignored"]
+
+
+class Convert(Shares):
+    source: str = Field(
+        SIMULATED.as_posix(),
+        min_length=1,
+        description="A CSV, TSV, Parquet, JSON Lines or xlsx file.",
+    )
+    target: str = Field(
+        "target",
+        min_length=1,
+        description="The column to predict: a category is classified, and a number regressed.",
+    )
+    types: dict[str, Kind] = Field(
+        {},
+        description="Overrides by column, such as {zip: category}: number, category, date or "
+        "ignored.",
+    )
+    sheet: str | None = Field(None, description="The xlsx sheet; null is the first that fits.")
+    missing: list[str] = Field([], description="More ways to write a missing value, such as -999.")
+    decimal: Literal["auto", "point", "comma"] = Field(
+        "auto", description="The decimal mark in use."
+    )
+    dates: Literal["auto", "day_first", "month_first"] = Field(
+        "auto",
+        description="Whether 01/02/2024 has its day or its month first; auto looks at the data.",
+    )
+    max_categories: int = Field(
+        1000, ge=1, description="Categories that a column keeps; rarer ones count as unseen."
+    )
+    valid: float = Field(0.15, gt=0, lt=1, description="Share of the rows for validation.")
+    test: float = Field(0.15, gt=0, lt=1, description="Share of the rows for the test.")
+    group: str | None = Field(
+        None, description="Split by this column, such as a patient, so that none is in two splits."
+    )
+    time: str | None = Field(None, description="Split by this column, with the latest as the test.")
+    split: str | None = Field(None, description="A column that says train, valid or test.")
+    balance: float | None = Field(
+        None, ge=1, description="Undersample train: no class keeps over this many times the rarest."
+    )
+    seed: int = Field(0, ge=0, description="Seed of the stratified split and of undersampling.")
+
+    @model_validator(mode="after")
+    def _splits_in_one_way(self) -> Self:
+        if sum(map(bool, (self.group, self.time, self.split))) > 1:
+            raise ValueError("give only one of group, time and split")
+        return self

@@ -1,0 +1,86 @@
+"""Which split each row is in, and within test, which unit. Splits are coded by place in SPLITS."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from stages.console import UserError, counted
+from stages.engine.splits import (
+    SPLIT_NAMES,
+    SPLITS,
+    TEST_UNITS,
+    id_hash,
+    split_in_time,
+    split_units,
+)
+from stages.table.ingest.options import Convert
+
+Codes = NDArray[np.int64]
+TRAIN, VALID, TEST = range(3)
+RANGES = 10  # of a target that is a number, to stratify by
+
+
+def stratified(target: pd.Series, settings: Convert) -> tuple[Codes, Codes]:
+    """Deal each class, or each range of a number, out by the shares.
+
+    A row's random key follows from its place, so that appended rows move few others across.
+    """
+    keys = pd.Series(np.random.default_rng(settings.seed).random(len(target)), target.index)
+    if target.dtype == float:
+        target = target.rank(pct=True, method="min").mul(min(RANGES, len(target) // 20)) // 1.0001
+    strata = keys.groupby(target)
+    # Counted from the top, so that a class's first row trains.
+    place = strata.rank(ascending=False, method="first")
+    draws = 1 - (place - 0.5) / strata.transform("size")
+    cases = [place == 1, draws < settings.test, draws < settings.test + settings.valid]
+    splits = np.select(cases, [TRAIN, TEST, VALID], TRAIN)
+    return splits, _anyhow(len(target))
+
+
+def by_group(groups: pd.Series, settings: Convert) -> tuple[Codes, Codes]:
+    codes, names = _distinct(groups, settings)
+    split_of = split_units(names, settings.valid, settings.test)
+    tested = sorted((name for name in names if split_of[name] == "test"), key=id_hash)
+    unit_of = {name: place % TEST_UNITS for place, name in enumerate(tested)}
+    splits, units = np.array([(SPLITS.index(split_of[n]), unit_of.get(n, 0)) for n in names]).T
+    return splits[codes], units[codes]
+
+
+def by_time(times: pd.Series, settings: Convert) -> tuple[Codes, Codes]:
+    """Split with the latest rows as the test. Rows of one time stay together."""
+    codes, distinct = _distinct(times, settings)
+    blocks = split_in_time(len(codes), settings.valid, settings.test, gap=0)
+    ordered = np.sort(codes)
+    # The first time of each, which leaves at least one to the splits before it.
+    test = max(ordered[blocks["test"].start], 2)
+    valid = np.clip(ordered[blocks["valid"].start], 1, test - 1)
+    return np.digitize(codes, [valid, test]), (codes - test) * TEST_UNITS // (len(distinct) - test)
+
+
+def as_named(names: pd.Series, target: pd.Series, settings: Convert) -> tuple[Codes, Codes]:
+    """Split as a column says. Valid or test is taken from train, if no row names it."""
+    splits = names.map({name: SPLITS.index(it) for name, it in SPLIT_NAMES.items()}).to_numpy(int)
+    splits, train = splits.copy(), splits == TRAIN
+    dealt = stratified(target[train], settings)[0]
+    splits[train] = np.where(np.isin(dealt, splits), TRAIN, dealt)
+    return splits, _anyhow(len(names))
+
+
+def undersampled(classes: Codes, ratio: float, seed: int) -> NDArray[np.bool_]:
+    """Mark the rows to keep, so that no class has more than `ratio` times the rarest."""
+    keys = pd.Series(np.random.default_rng([seed, 1]).random(len(classes))).groupby(classes)
+    return (keys.rank(method="first") <= ratio * keys.size().min()).to_numpy()
+
+
+def _anyhow(rows: int) -> Codes:
+    return np.arange(rows) % TEST_UNITS
+
+
+def _distinct(values: pd.Series, settings: Convert) -> tuple[Codes, list[str]]:
+    codes, distinct = values.factorize(sort=True)
+    if len(distinct) < len(SPLITS):
+        raise UserError(
+            f"{settings.source}: {values.name} has {counted(len(distinct), 'value')}, too few to "
+            "split by"
+        )
+    return codes, distinct.tolist()

@@ -1,0 +1,74 @@
+"""The loss and the metrics of classes and of numbers, from counts that add up."""
+
+import math
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from stages.engine.scores import Counts, Formula, Ratio, mean_of
+
+
+class Classes:
+    def __init__(self, target: Mapping[str, Any]) -> None:
+        self.outputs, self.constant = len(target["classes"]), torch.tensor(target["shares"]).log()
+
+    def loss(self, outputs: Tensor, answers: Tensor) -> Tensor:
+        return cross_entropy(outputs, answers.long(), reduction="sum")
+
+    def count(self, outputs: Tensor, answers: Tensor) -> Counts:
+        pairs = answers.long() * self.outputs + outputs.argmax(dim=1)
+        confusion = np.bincount(pairs.numpy(), minlength=self.outputs**2).reshape(self.outputs, -1)
+        return {"right": int(confusion.trace()), "confusion": confusion}  # [true, predicted]
+
+    def metrics(self, prefix: str) -> dict[str, Ratio | Formula]:
+        return {
+            "accuracy": mean_of(f"{prefix}right", "higher"),
+            "macro_f1": Formula(partial(_macro_f1, f"{prefix}confusion"), "higher"),
+            "log_loss": mean_of(f"{prefix}loss_sum", "lower"),
+        }
+
+
+def _macro_f1(key: str, counts: Counts) -> float:
+    """Average F1 over the classes that occur or are predicted, as scikit-learn does."""
+    confusion = counts[key]
+    sizes = confusion.sum(axis=0) + confusion.sum(axis=1)
+    per_class = 2 * confusion.diagonal() / np.maximum(sizes, 1)
+    return float(per_class.sum() / max((sizes > 0).sum(), 1))
+
+
+class Numbers:
+    """The objective of a regression. Outputs and answers are scaled, so train's mean is 0."""
+
+    def __init__(self, target: Mapping[str, Any]) -> None:
+        self.outputs, self.constant, self.scale = 1, torch.zeros(1), target["scale"]
+
+    def loss(self, outputs: Tensor, answers: Tensor) -> Tensor:
+        return (outputs[:, 0] - answers).square().sum()
+
+    def count(self, outputs: Tensor, answers: Tensor) -> Counts:
+        errors = (outputs[:, 0] - answers).double()
+        return {"absolute": errors.abs().sum().item() * self.scale, "bias": errors.sum().item()}
+
+    def metrics(self, prefix: str) -> dict[str, Ratio | Formula]:
+        def rmse(it: Counts) -> float:
+            mean = max(it[f"{prefix}loss_sum"], 0) / max(it["loss_count"], 1)
+            return math.sqrt(mean) * self.scale
+
+        def r2(it: Counts) -> float:
+            # The baseline's errors are the answers, negated.
+            spread = it["baseline_loss_sum"] - it["baseline_bias"] ** 2 / max(it["loss_count"], 1)
+            return float(1 - it[f"{prefix}loss_sum"] / spread) if spread > 1e-9 else 0.0
+
+        return {
+            "rmse": Formula(rmse, "lower"),
+            "mae": mean_of(f"{prefix}absolute", "lower"),
+            "r2": Formula(r2, "higher"),
+        }
+
+
+Objective = Classes | Numbers

@@ -1,0 +1,117 @@
+"""The convert stage's parameters, and a quick look at whether the source fits them."""
+
+import re
+from contextlib import redirect_stderr
+from io import StringIO
+from itertools import islice
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from stages.console import UserError, listed, note, warn
+from stages.engine.splits import SPLIT_NAMES, SPLITS, Shares, Split
+from stages.formats.text.broken import Rejects
+from stages.formats.text.decoding import plain_name
+from stages.params import suggest
+from stages.tags.corpus.paths import SIMULATED
+from stages.tags.ingest.documents import Fields, data_files, read_records
+
+SPLIT_NAME = re.compile(rf"(?:.*[-_.])?({'|'.join(SPLIT_NAMES)})(?:[-_.]?\d.*)?")
+REFORMATTED = re.compile(r"\d+[.,]0|\d[.,]\d+E\+\d+|\d{1,3}([,.\s]\d{3}){2,}|[\uff10-\uff19]+")
+HINT = "convert.set_aside: true sets such records aside"
+GLANCE = 1000  # records
+
+
+class Source(Shares):
+    source: str = Field(
+        SIMULATED.as_posix(),
+        min_length=1,
+        description="A JSON, CSV or TSV file, or a folder of them. Files named train, valid and "
+        "test keep that split.",
+    )
+
+
+class Convert(Fields, Source):
+    set_aside: bool = Field(False, description="Put broken records in a file, instead of stopping.")
+    years: str | None = Field(
+        None,
+        pattern=r"^(\d{4}|\d{4}-|-\d{4}|\d{4}-\d{4})$",
+        description="Keep only these years, such as 2016-2020 or 2016-.",
+    )
+    tags: list[str] = Field([], description="If any, keep only documents with one of these tags.")
+    split: Literal["hash", "year"] = Field(
+        "hash", description="Split by the id's hash, or by year."
+    )
+    valid: float = Field(0.1, gt=0, lt=1, description="Share for validation, in a split by hash.")
+    test: float = Field(0.1, gt=0, lt=1, description="Share for testing, in a split by hash.")
+    valid_from: int | None = Field(None, description="First year of validation, if split by year.")
+    test_from: int | None = Field(None, description="First year of testing, if split by year.")
+
+    @model_validator(mode="after")
+    def _agrees_with_itself(self) -> Self:
+        if self.split == "hash" and (self.valid_from or self.test_from):
+            raise ValueError("valid_from and test_from need `split: year`")
+        if self.split == "year" and not 0 < (self.valid_from or 0) < (self.test_from or 0):
+            raise ValueError("`split: year` needs valid_from, and a later test_from")
+        return self
+
+    @property
+    def needs_year(self) -> bool:
+        return bool(self.years) or self.split == "year"
+
+    @property
+    def kept_years(self) -> range | None:
+        first, dash, last = (self.years or "").partition("-")
+        years = range(int(first or 0), int((last if dash else first) or 9999) + 1)
+        return years if self.years else None
+
+
+def source_files(settings: Convert) -> dict[Path, Split | None]:
+    """List the files with the splits that they name. Test is first, so it keeps a repeated id."""
+    source = Path(settings.source)
+    files = data_files(source)
+    named = {
+        path: SPLIT_NAMES[match[1]]
+        for path in files
+        for name in (*path.relative_to(source).parts[:-1], plain_name(path).stem)
+        if (match := SPLIT_NAME.fullmatch(name.lower()))
+    }
+    if not source.is_dir() or "train" not in named.values():
+        return dict.fromkeys(files)
+    if settings.split == "year":
+        raise UserError(f"{source}: its files name the split, so convert.split cannot be year")
+    if others := [path.name for path in files if path not in named]:
+        note(f"{source}: passed over {listed(others)}, which name no split")
+    return dict(sorted(named.items(), key=lambda item: -SPLITS.index(item[1])))
+
+
+def check_fields(path: Path, settings: Convert) -> None:
+    """Look at the first records, so that a wrong name fails at once and not after the file."""
+    rejects = Rejects(HINT, StringIO() if settings.set_aside else None)
+    with redirect_stderr(StringIO()):  # the full reading will say it
+        records = list(islice(read_records(path, settings, dict, rejects), GLANCE))
+    held = list(dict.fromkeys(name for record in records for name in record))
+    if not records:
+        raise UserError(f"{path}: holds no records that can be read")
+    wanted = {"text": settings.text, "labels": [settings.labels]}
+    if settings.needs_year:
+        wanted["year"] = [settings.year]
+    for parameter, names in wanted.items():
+        if not set(names) & set(held):
+            raise UserError(
+                f"{path}: has no field {' or '.join(names)} (convert.{parameter}), only "
+                f"{listed(held, 12)}{suggest(names[-1], held)}"
+            )
+    for name in (name for name in settings.text if name not in held):
+        warn(f"{path}: its first records have no {name} (convert.text){suggest(name, held)}")
+    if not {settings.id, "id"} & set(held):
+        note(f"{path}: has no field {settings.id} (convert.id), so the text's hash is the id")
+    ids = (it for record in records if isinstance(it := record.get(settings.id), str))
+    if odd := next(filter(REFORMATTED.fullmatch, ids), None):
+        warn(f"{path}: ids are taken as text, and {odd!r} looks like a reformatted number")
+    cells = [it for record in records if isinstance(it := record.get(settings.labels), str)]
+    cells = [cell for cell in cells if not cell.startswith("[")]
+    if cells and not any(settings.separator in cell for cell in cells):
+        for other in (it for it in "|;," if sum(it in cell for cell in cells) > len(cells) / 5):
+            warn(f"{path}: if {other!r} separates its tags, set convert.separator to that")

@@ -1,0 +1,137 @@
+"""Two taggers, from tokens and their counts [text, place] to margins [text, label]."""
+
+import hashlib
+import json
+from itertools import chain
+from typing import Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn.functional import dropout, embedding_bag, gelu, normalize
+
+from stages.params import Section
+from stages.tags.dataset.pretrained import transformers_for
+from stages.tags.dataset.vocabulary import WORD, Vocabulary
+
+
+class Model(Section):
+    width: int = Field(256, ge=1, description="For the bag: the size of a term's vector.")
+    term_dropout: float = Field(
+        0.2, ge=0, lt=1, description="For the bag: the share of terms hidden in training."
+    )
+    dropout: float = Field(0.3, ge=0, lt=1, description="Dropout before the labels are scored.")
+    backbone: Literal["trained", "frozen", "bias"] = Field(
+        "trained", description="For an encoder: train all of it, none of it, or only its biases."
+    )
+    backbone_lr: float = Field(
+        0.03, gt=0, description="For an encoder: its learning rate as a share of train.lr."
+    )
+    thresholds: Literal["one", "per_label"] = Field(
+        "one",
+        description="Tune on validation one threshold for the best micro F1, or one per label.",
+    )
+
+
+def squared_hinge(margins: Tensor, targets: Tensor) -> Tensor:
+    """Sum the squared hinge loss. It lets go of what is already right, and so overfits less."""
+    return (1 + torch.where(targets, -margins.float(), margins.float())).relu().square().sum()
+
+
+def scores(margins: Tensor) -> Tensor:
+    """Turn margins into probabilities: the loss is least at a margin of 2p − 1."""
+    return ((margins.float() + 1) / 2).clamp(0, 1)
+
+
+class Tagger(nn.Module):
+    def __init__(self, vocabulary: Vocabulary, width: int) -> None:
+        super().__init__()
+        self.output = nn.Linear(width, len(vocabulary.labels))
+        self.output.bias.data = 2 * torch.tensor(vocabulary.label_counts) / vocabulary.documents - 1
+        meaning = json.dumps([vocabulary.labels, vocabulary.terms]).encode()
+        self.meaning = torch.tensor(list(hashlib.sha256(meaning).digest()))
+
+    def get_extra_state(self) -> Tensor:
+        return self.meaning
+
+    def set_extra_state(self, state: Tensor) -> None:
+        """Refuse weights of the right size for other labels, as train.init_from may bring."""
+        if not torch.equal(state.cpu(), self.meaning):
+            raise RuntimeError("the weights are for another vocabulary")
+
+
+class Mentions(nn.Module):
+    """A bonus for each label whose name has words that the text has too."""
+
+    words: Tensor
+    starts: Tensor
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        self.kinds = vocabulary.tokenizer.size
+        names = [  # an unknown word is 0, which no text has
+            [int(vocabulary.tokenizer(word).sum()) for word in WORD.findall(label)] or [0]
+            for label in vocabulary.labels
+        ]
+        lengths = torch.tensor(list(map(len, names)))
+        self.register_buffer("words", torch.tensor(list(chain(*names))), persistent=False)
+        self.register_buffer("starts", lengths.cumsum(0) - lengths, persistent=False)
+        self.shared = nn.Parameter(torch.zeros(2))  # for part of a name, and for the whole
+        self.own = nn.Parameter(torch.zeros(len(names)))
+
+    def forward(self, tokens: Tensor, present: Tensor) -> Tensor:
+        has = torch.zeros(self.kinds, len(tokens), device=tokens.device)
+        has.scatter_(0, tokens.T, present.T.float())
+        share = embedding_bag(self.words, has, self.starts, mode="mean").T
+        return self.shared[0] * share + (self.shared[1] + self.own) * (share > 0.99)
+
+
+class BagOfTerms(Tagger):
+    """Term vectors, pooled twice: their TF-IDF sum finds topics, and their maximum keywords."""
+
+    rarity: Tensor
+
+    def __init__(self, vocabulary: Vocabulary, settings: Model) -> None:
+        super().__init__(vocabulary, 2 * settings.width)
+        self.settings, self.mentions = settings, Mentions(vocabulary)
+        counts = torch.tensor([vocabulary.documents, *vocabulary.term_counts])
+        self.register_buffer("rarity", 1 + (vocabulary.documents / counts).log())
+        self.vectors = nn.Parameter(0.002 * torch.randn(len(counts), settings.width))
+
+    def forward(self, tokens: Tensor, counts: Tensor) -> Tensor:
+        present = dropout(counts, self.settings.term_dropout, self.training) > 0
+        weights = normalize(present * (1 + counts.clamp(min=1).log()) * self.rarity[tokens])
+        lengths = present.sum(dim=1)
+        bags = tokens[present], self.vectors, lengths.cumsum(0) - lengths
+        topics = embedding_bag(*bags, mode="sum", per_sample_weights=weights[present])
+        keywords = embedding_bag(*bags, mode="max")
+        pooled = gelu(torch.cat([topics, 3 * keywords], dim=1))
+        margins = self.output(dropout(pooled, self.settings.dropout, self.training))
+        return margins + self.mentions(tokens, present)
+
+
+class LabelAttention(Tagger):
+    """An encoder, whose tokens each label weighs with a query of its own."""
+
+    def __init__(self, vocabulary: Vocabulary, settings: Model, pretrained: bool) -> None:
+        assert vocabulary.encoder
+        with transformers_for(name := vocabulary.encoder["name"]) as transformers:
+            config = transformers.AutoConfig.for_model(**json.loads(vocabulary.encoder["config"]))
+            options = {"dtype": torch.float32, "trust_remote_code": False}
+            if pretrained:
+                backbone = transformers.AutoModel.from_pretrained(name, **options)
+            else:
+                backbone = transformers.AutoModel.from_config(config, **options)
+        super().__init__(vocabulary, config.hidden_size)
+        for part, weight in backbone.named_parameters():
+            is_bias = settings.backbone == "bias" and part.endswith("bias")
+            weight.requires_grad_(settings.backbone == "trained" or is_bias)
+        self.backbone, self.dropout = backbone, nn.Dropout(settings.dropout)
+        self.queries = nn.Linear(config.hidden_size, len(vocabulary.labels), bias=False)
+        self.rate_factors = {"backbone.": settings.backbone_lr}
+
+    def forward(self, tokens: Tensor, counts: Tensor) -> Tensor:
+        states = self.backbone(input_ids=tokens, attention_mask=counts.long()).last_hidden_state
+        states = self.dropout(states)
+        attention = self.queries(states).masked_fill(counts[..., None] == 0, -torch.inf).softmax(1)
+        return (attention * self.output(states)).sum(dim=1)

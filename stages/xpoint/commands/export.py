@@ -1,0 +1,31 @@
+"""`stagewise convert` to HDF5: frames to a store, and any other Gkeyll array as it is."""
+
+from pathlib import Path
+
+from stages.formats.arrays.hdf5 import create_hdf5
+from stages.formats.files.versions import Format
+from stages.xpoint.convert import convert_frames
+from stages.xpoint.ingest.gkyl import read_gkyl
+from stages.xpoint.ingest.options import Reading
+from stages.xpoint.ingest.raw import NoFieldError, size_name
+from stages.xpoint.ingest.read_gkeyll import sampled
+
+FORMAT = Format("stagewise.array", 1)
+DESCRIPTION = "values is [cells along each axis..., component], at the coordinates axis_N."
+
+
+def export(source: Path, destination: Path, options: Reading) -> str:
+    """Write the source as HDF5, and return what was written, in words."""
+    try:
+        return convert_frames(source, destination, options)
+    except NoFieldError:
+        if source.suffix.lower() != ".gkyl":
+            raise
+    array = sampled(source, read_gkyl(source), options)
+    with create_hdf5(destination, FORMAT, DESCRIPTION) as file:
+        file.create_dataset("values", data=array.values, chunks=True)
+        for axis in range(array.values.ndim - 1):
+            file[f"axis_{axis}"] = array.centres(axis)
+        plain = {k: v for k, v in array.metadata.items() if isinstance(v, int | float | str)}
+        file["values"].attrs.update(plain, lower=array.lower, upper=array.upper)
+    return f"an array of {size_name(array.values.shape)} that is no magnetic field"

@@ -1,0 +1,132 @@
+"""The frame store: every run's ψ, B and Jz in one chunked HDF5 file (see docs/formats.md)."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Self, TypeVar
+
+import h5py
+import numpy as np
+
+from stages.console import UserError, warn
+from stages.formats.arrays import hdf5
+from stages.formats.files.parallel import threaded_map
+from stages.formats.files.versions import Format
+from stages.xpoint.field.frame import Frame, Grid, periodic_axes, periodic_name
+
+FORMAT = Format("stagewise.frames", 1)
+DESCRIPTION = (
+    "A group per run under /runs. Fields are indexed [frame, x, y], in the source's units."
+)
+FIELDS = {
+    "psi": "flux function",
+    "bx": "magnetic field, d(psi)/dy",
+    "by": "magnetic field, -d(psi)/dx",
+    "jz": "current density, -laplacian(psi)",
+}
+CHUNK = 256
+
+Key = tuple[str, int]  # a run and a frame number
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    grid: Grid
+    files: dict[int, str]  # by frame number, in order
+    group: h5py.Group
+
+
+class FrameStore:
+    def __init__(self, path: Path) -> None:
+        self._path, self._file = path, hdf5.open_hdf5(path, FORMAT)
+        self.runs = {group.attrs["name"]: _stored(group) for group in self._file["runs"].values()}
+
+    def frame(self, run: str, number: int) -> Frame:
+        stored = self.runs[run]
+        row = list(stored.files).index(number)
+        with hdf5.explained(self._path):
+            fields = {name: stored.group[name][row] for name in FIELDS}
+            time = float(stored.group["time"][row])
+        return Frame(stored.files[number], number, time, stored.grid, **fields)
+
+    def map_frames(self, work: Callable[[Key, Frame], T], keys: Iterable[Key]) -> Iterator[T]:
+        """Do `work` on these frames, in order and on all cores."""
+        at_once = min(stored.grid.frames_at_once for stored in self.runs.values())
+        return threaded_map(lambda key: work(key, self.frame(*key)), keys, at_once)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self._file.close()
+
+
+def is_store(path: Path) -> bool:
+    if path.suffix.lower() not in hdf5.SUFFIXES or not path.is_file():
+        return False
+    with hdf5.open_hdf5(path) as file:
+        return FORMAT.matches(file.attrs)
+
+
+def write_store(path: Path, frames: Iterable[tuple[str, Frame]]) -> None:
+    """Store (run, frame) pairs, a run after another."""
+    with hdf5.create_hdf5(path, FORMAT, DESCRIPTION) as file:
+        for index, (run, pairs) in enumerate(groupby(frames, key=lambda pair: pair[0])):
+            _, frame = next(pairs)
+            group = _create_run(file.create_group(f"runs/{index:06}"), run, frame.grid)
+            _append(group, frame)
+            for _, following in pairs:
+                _require_continues(frame, following)
+                _append(group, frame := following)
+
+
+def _append(group: h5py.Group, frame: Frame) -> None:
+    row = {name: getattr(frame, name) for name in (*FIELDS, "time", "file")}
+    for name, value in {**row, "frame": frame.number}.items():
+        group[name].resize(len(group[name]) + 1, axis=0)
+        group[name][-1] = value
+
+
+def _create_run(group: h5py.Group, name: str, grid: Grid) -> h5py.Group:
+    group.attrs.update(
+        name=name, origin=grid.origin, spacing=grid.spacing, periodic=periodic_name(grid.periodic)
+    )
+    for column, dtype in {"frame": "i8", "time": "f8", "file": h5py.string_dtype()}.items():
+        group.create_dataset(column, (0,), dtype, maxshape=(None,), chunks=(64,))
+    group["x"], group["y"] = grid.axis(0), grid.axis(1)
+    # Equal chunks waste no space at the edges.
+    chunks = (1, *(-(-size // -(-size // CHUNK)) for size in grid.shape))
+    for field, meaning in FIELDS.items():
+        dataset = group.create_dataset(
+            field, (0, *grid.shape), "f4", maxshape=(None, *grid.shape), chunks=chunks
+        )
+        dataset.attrs["description"] = meaning
+        for dimension, scale in zip(dataset.dims, ("frame", "x", "y"), strict=True):
+            dimension.label = scale
+    return group
+
+
+def _stored(group: h5py.Group) -> StoredRun:
+    (x0, y0), (dx, dy) = group.attrs["origin"].tolist(), group.attrs["spacing"].tolist()
+    grid = Grid(group["psi"].shape[1:], (x0, y0), (dx, dy), periodic_axes(group.attrs["periodic"]))
+    files = dict(zip(group["frame"][()].tolist(), group["file"].asstr()[()], strict=True))
+    return StoredRun(grid, files, group)
+
+
+def _require_continues(before: Frame, frame: Frame) -> None:
+    way_out = "put each run in a sub-folder of its own, or choose files by a pattern"
+    if frame.time < before.time:
+        warn(f"{frame.file}: time runs backwards after {before.file}; to part two runs, {way_out}")
+    if frame.number == before.number:
+        raise UserError(f"{frame.file}: is frame {frame.number}, as is {before.file}; {way_out}")
+    same = frame.grid.shape == before.grid.shape and all(
+        np.allclose(frame.grid.axis(n), before.grid.axis(n), 0, abs(frame.grid.spacing[n]) / 100)
+        for n in (0, 1)
+    )
+    if not same:
+        raise UserError(
+            f"{frame.file}: its grid ({frame.grid}) is not that of {before.file} ({before.grid}); "
+            f"{way_out}"
+        )

@@ -1,0 +1,240 @@
+"""What users made with a release keeps working. pin.py made the files, with commit 48329f0."""
+
+import contextlib
+import importlib
+import json
+import re
+import shutil
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from ruamel.yaml import YAML
+
+from stages.particles.dataset.scene import read_scene
+from stages.particles.dataset.store import Store
+from stages.report.sides.results import read_results
+from stages.report.sides.revision import Revision, flat
+from stages.tags.corpus.review import read_review
+from stages.xpoint.dataset.patches import PatchStore
+from stages.xpoint.field.store import FrameStore
+from tests.fields import gkyl_bytes, save_islands
+from tests.projects import Project, stages_run, stagewise, table
+from tests.released.pin import FILES
+
+RELEASE = Path(__file__).with_name("0.3.0")
+INTERFACE = json.loads((RELEASE / "interface.json").read_text())
+STABLE_NAMES = {
+    "stages.engine.task": ["Task", "Request"],
+    "stages.engine.scores": ["Evaluation", "Ratio", "Formula", "mean_of"],
+    "stages.engine.sample_evaluation": ["SampleEvaluation"],
+    "stages.params": ["Section"],
+    "stages.console": ["say"],
+}
+TIMINGS = ("seconds", "samples_per_second", "peak_memory_mb")
+# As the guide's table of options had it, with a flag that `predict` had for any task.
+GUIDES_PREDICT = """
+def predict(self, model, request):
+    request.accept("signals", "threshold")
+    print(request.options["threshold"] * 2, request.inputs[0].name, request.out, request.plot)
+
+Ring.predict = predict
+"""
+
+
+def upgraded(name, task, tmp_path):
+    """A project of today's, with the files that its user had."""
+    stagewise("init", tmp_path / "project", "--task", task)
+    return Project(shutil.copytree(RELEASE / name, tmp_path / "project", dirs_exist_ok=True))
+
+
+def weights(root):
+    return torch.load(root / "models/model.pt", weights_only=True)["weights"]
+
+
+def numbers(root, name):
+    values = flat(json.loads((root / "metrics" / name).read_text()))
+    return {key: it for key, it in values.items() if key not in TIMINGS}
+
+
+def assert_same_predictions(now, then):
+    if then.suffix == ".h5":
+        with h5py.File(now) as ours, h5py.File(then) as theirs:
+            assert ours.keys() == theirs.keys()
+            for name, group in theirs.items():
+                assert dict(group.attrs).keys() <= dict(ours[name].attrs).keys()
+                for key, values in group.items():
+                    np.testing.assert_allclose(ours[name][key], values, atol=1e-5)
+        return
+    ours, theirs = (
+        pd.read_csv(path)
+        if then.suffix == ".csv"
+        else pd.read_json(path, lines=True).explode(["tags", "scores"]).infer_objects()
+        for path in (now, then)
+    )
+    assert len(theirs)
+    pd.testing.assert_frame_equal(ours.iloc[:, : theirs.shape[1]], theirs, atol=2e-3)
+
+
+@pytest.mark.parametrize("task", FILES)
+def test_a_released_model_predicts_what_it_predicted(task, tmp_path):
+    given, name, _ = FILES[task]
+    flags = ["--threshold", "0.01"] if task == "xpoint" else []
+    arguments = "models/model.pt", given, "--out", tmp_path / name, *flags
+    stagewise("predict", *arguments, cwd=RELEASE / task)
+    assert_same_predictions(tmp_path / name, RELEASE / task / name)
+
+
+def test_a_model_from_before_some_of_its_settings_finds_what_it_found(tmp_path):
+    folder = RELEASE.with_name("0.2.0")
+    save_islands(tmp_path / "a.npz")
+    rows = table(stagewise("predict", folder / "xpoint.pt", tmp_path / "a.npz").stdout)
+    then = table((folder / "xpoint.csv").read_text())
+    assert len(rows) == len(then) == 2
+    for column in ("i", "j", "score"):
+        now, before = ([float(row[column]) for row in its] for its in (rows, then))
+        assert now == pytest.approx(before, abs=2e-3)
+
+
+@pytest.mark.parametrize("task", FILES)
+def test_released_stores_and_a_released_model_give_the_released_metrics(task, tmp_path):
+    project = upgraded(task, task, tmp_path)
+    shutil.rmtree(project.root / "metrics")
+    project.run_here("evaluate")
+    now, then = (numbers(root, "eval.json") for root in (project.root, RELEASE / task))
+    assert {key: now[key] for key in then} == pytest.approx(then, rel=1e-3, abs=1e-6)
+
+
+@pytest.mark.parametrize("task", FILES)
+def test_a_released_checkpoint_resumes_to_the_released_weights(task, tmp_path):
+    project = upgraded(task, task, tmp_path)
+    (checkpoint,) = project.root.glob("*.ckpt")
+    (project.root / "models/model.pt").unlink()
+    shutil.copy(checkpoint, project.checkpoint_folder())
+    project.run_here("train")
+    now, then = (numbers(root, "train.json") for root in (project.root, RELEASE / task))
+    assert 0 < now["resumed_from_step"] == int(checkpoint.stem[5:]) < then["steps"] == now["steps"]
+    assert now.keys() >= then.keys()
+    torch.testing.assert_close(weights(project.root), weights(RELEASE / task), atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize("task", FILES)
+def test_a_released_params_file_prepares_the_same_data_by_the_same_commands(task, tmp_path):
+    stagewise("init", tmp_path / "project", "--task", task)
+    project = Project(tmp_path / "project")
+    shutil.copy(RELEASE / task / "params.yaml", project.root)
+    stages = YAML().load(project.root / "dvc.yaml")["stages"]
+    for name, command in json.loads((RELEASE / task / "stages.json").read_text()).items():
+        assert stages[name]["cmd"] == command
+        project.run_here(command.removeprefix("python -m stages."))
+    now, then = (numbers(root, "train.json") for root in (project.root, RELEASE / task))
+    assert (now["steps"], now["lr"]) == (then["steps"], then["lr"])
+    schemas = (
+        json.loads((root / "metrics/schema.json").read_text())
+        for root in (project.root, RELEASE / task)
+    )
+    assert task == "particles" or len({schema["fingerprint"] for schema in schemas}) == 1
+
+
+def test_released_stores_open_whole():
+    folder = RELEASE / "xpoint/data"
+    with FrameStore(folder / "frames.h5") as store:
+        assert list(store.runs) == ["run_000", "run_001", "run_002"]
+        with np.load(folder / "simulated/run_000/frame_1.npz") as source:
+            assert np.array_equal(store.frame("run_000", 1).bx, source["bx"])
+    with h5py.File(folder / "patches.h5") as file:
+        patches = PatchStore(folder / "patches.h5", "train")
+        assert np.array_equal(
+            [it.features for it in map(patches.__getitem__, range(len(patches)))],
+            file["train/features"],
+        )
+    folder = RELEASE / "particles/data"
+    assert read_scene(folder / "trajectories/metadata.json").dt == 0.008
+    with np.load(folder / "simulated/test.npz", allow_pickle=True) as source:
+        (stored,) = Store(folder / "trajectories/test.h5")
+        assert np.array_equal(stored.positions, source[stored.name][0])
+
+
+def test_released_documents_tokenize_to_the_released_tokens(tmp_path):
+    project = upgraded("tags", "tags", tmp_path)
+    shutil.rmtree(project.root / "data/tokens")
+    project.run_here("tags.tokenize")
+    for path in (RELEASE / "tags/data/tokens").glob("*-*"):
+        assert (project.root / "data/tokens" / path.name).read_bytes() == path.read_bytes()
+
+
+def test_released_replies_are_not_bought_again_and_a_struck_one_stays_out(tmp_path):
+    project = upgraded("augmented", "tags", tmp_path)
+    shutil.copytree(RELEASE / "tags/data/documents", project.root / "data/documents")
+    written = project.root / "generated/documents.jsonl"
+    project.set("augment.base_url", None)  # so that a call is an error, for want of a key
+    project.run_here("tags.augment")
+    assert written.read_bytes() == (RELEASE / "augmented/generated/documents.jsonl").read_bytes()
+    with contextlib.chdir(project.root):
+        assert len(read_review().struck) == 1
+    shutil.rmtree(written.parent)
+    project.run_here("tags.augment")
+    assert len(written.read_text().splitlines()) == 3
+
+
+def test_an_array_is_still_written_as_it_was(tmp_path):
+    (tmp_path / "a.gkyl").write_bytes(gkyl_bytes(np.arange(72.0).reshape(4, 6, 3), upper=[2, 3]))
+    stagewise("convert", tmp_path / "a.gkyl", tmp_path / "array.h5")
+    with h5py.File(tmp_path / "array.h5") as now, h5py.File(RELEASE / "array.h5") as then:
+        assert dict(now.attrs) == dict(then.attrs)
+        assert all(np.array_equal(now[name], then[name]) for name in then)
+
+
+@pytest.mark.parametrize("task", FILES)
+def test_released_metrics_add_up_as_they_did(task):
+    root = RELEASE / task
+    files = {path.relative_to(root): path.read_bytes for path in root.glob("metrics/*")}
+    results = read_results(Revision("released", files, ()))
+    assert results.value(results.main) == pytest.approx(
+        numbers(root, "eval.json")[results.main], rel=1e-3
+    )
+
+
+def test_the_report_judges_released_metrics_as_it_did(tmp_path):
+    project = upgraded("guide", "table", tmp_path)
+    project.commit()
+    shutil.copytree(RELEASE / "guide_slower", project.root, dirs_exist_ok=True)
+    now, then = stagewise("report", cwd=project.root).stdout, (RELEASE / "report.md").read_text()
+    assert "corrupt" not in now
+    assert re.findall(r"\|.*", now) == re.findall(r"\|.*", then) != []
+
+
+@pytest.mark.slow
+def test_the_guides_task_runs_as_its_user_wrote_it(tmp_path):
+    project = upgraded("guide", "table", tmp_path)
+    with (project.root / "stages/ring/task.py").open("a") as source:
+        source.write(GUIDES_PREDICT)
+    done = project.dvc("repro")
+    assert stages_run(done) == ["simulate", "train", "evaluate"]
+    assert "warning" not in done.stderr
+    now, then = (numbers(root, "eval.json") for root in (project.root, RELEASE / "guide"))
+    assert now == pytest.approx(then, rel=0.02)
+    assert "No clear change" in (project.commit() or project.check())
+    arguments = "predict", RELEASE / "guide/models/model.pt", "data/test.npy"
+    assert project.stagewise(*arguments, "--threshold", "0.25").stdout == "0.5 test.npy None None\n"
+    refused = project.stagewise(*arguments, "--zoom", "2", status=2)
+    assert "--zoom does not apply to signals" in refused.stderr
+
+
+@pytest.mark.parametrize("command", INTERFACE["flags"])
+def test_every_released_command_has_its_flags(command):
+    shown = set(re.findall(r"^  (--[\w-]+)", stagewise(command, "--help").stdout, re.MULTILINE))
+    assert {"--help", *INTERFACE["flags"][command]} <= shown
+
+
+def test_the_pull_request_script_has_its_flags():
+    shown = Project(Path()).stage("report.pull_request", "--help").stdout
+    assert all(flag in shown for flag in ("--base", "--reproduce", "--html"))
+
+
+@pytest.mark.parametrize("module", STABLE_NAMES)
+def test_the_stable_names_are_where_they_were(module):
+    assert set(STABLE_NAMES[module]) <= set(vars(importlib.import_module(module)))
