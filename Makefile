@@ -1,11 +1,10 @@
 PYTHON ?= python3
 # DVC runs its stages with whichever python is first on PATH.
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
-# Tests run side by side, where more threads would only contend.
-PYTEST = OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
+PYTEST = .venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 SHOWN = f1|noisy.f1|loss|amp|simulate|convert|label|patchify|model|train|evaluate
 
-.PHONY: repro setup experiments test test-install lint acceptance bench docs
+.PHONY: repro setup experiments test test-slow test-install lint acceptance bench generated docs
 
 repro: setup
 	@test -e .git || { echo "DVC needs git: run 'git init && git add -A && git commit -m Start'"; exit 2; }
@@ -27,6 +26,9 @@ setup: .venv/installed
 test: setup
 	$(PYTEST)
 
+test-slow: setup
+	$(PYTEST) -m 'slow and not acceptance'
+
 test-install: setup
 	.venv/bin/pytest -m install
 
@@ -40,11 +42,12 @@ acceptance: setup
 	.venv/bin/pytest -m acceptance -s tests/test_acceptance.py tests/test_install.py
 	$(PYTEST) -m acceptance tests/engine
 
-docs: setup
-	.venv/bin/python -m stages.scaffold.reference > docs/parameters.md
+# dvc.yaml and docs/parameters.md.
+generated docs: setup
+	.venv/bin/python -m stages.scaffold.generated
 
 # All take over an hour. For some: make bench BENCHMARKS="finder startup"
-BENCHMARKS = finder startup recipe training_rate precision processes xpoint_scale prediction noise \
+BENCHMARKS = finder startup training_rate contention precision processes xpoint_scale prediction noise \
 	tags_scale table_scale particles_scale json_lines
 
 bench: setup

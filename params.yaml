@@ -2,7 +2,10 @@
 # A section reruns the stage of its name and what follows from it; seed, amp and model rerun train,
 # and runtime reruns nothing.
 
-# The task: stages/NAME/task.py.
+# With 2, a key that you delete keeps the value that `init` wrote. Without this line, it has the
+# value that it had in stagewise 0.3.0.
+format_version: 2
+# The task to train: that of stages/NAME/task.py.
 task: xpoint
 # Seed of training. Data preparation has seeds of its own.
 seed: 0
@@ -16,7 +19,7 @@ simulate:
   runs: 60
   # Frames saved from each run.
   frames: 4
-  # Time between frames; the box takes 2π to cross.
+  # Time between frames, in Alfvén units.
   interval: 0.2
   # Side of the grid that the equations are solved on.
   modes: 128
@@ -26,11 +29,11 @@ simulate:
   wavenumber: 6.2
   # Resistivity and viscosity.
   diffusivity: 0.008
-  # Seed of the starts.
+  # Seed of the initial conditions.
   seed: 0
 
 convert:
-  # A file or a folder; a sub-folder is a run.
+  # A file, or a folder whose sub-folders are runs.
   source: data/simulated
   # Read only files whose name, or path below the source, matches this.
   pattern: '*'
@@ -57,11 +60,12 @@ patchify:
   test_share: 0.2
   # Frames left unused between two splits of one run.
   gap: 1
-  # Name the split yourself: runs, frames or both, as [run_1*, 2-10, run_7:5-].
+  # The runs or frames to train on, such as [run_1*, 2-10, run_7:5-]. By default they are all that
+  # valid and test leave.
   train: []
-  # As train, which defaults to all that is left.
+  # The runs or frames for validation, written like patchify.train.
   valid: []
-  # As train; name valid and test, or neither.
+  # The runs or frames for the test. Name both valid and test, or neither.
   test: []
   # Side of a square patch, in cells; null is 64, or what fits.
   size: null
@@ -86,11 +90,11 @@ model:
   denoising: 4.0
   # Show the network the cells that B winds around, where it is quiet.
   winding: true
-  # Gaussians with cross-entropy, or squares with per-sample Dice loss.
+  # Learn Gaussians by cross-entropy, or squares by per-sample Dice loss.
   target: heatmap
-  # Width of a Gaussian, in cells.
+  # Sigma of a target, in cells.
   heatmap_sigma: 1.0
-  # Side of a square, in cells.
+  # Side of a square target, in cells.
   mask_size: 9
   # Augment with the eight flips and turns, and with the sign of ψ.
   symmetries: true
@@ -100,7 +104,7 @@ model:
   noisy_share: 0.7
   # Share of the noisy samples whose noise is not white.
   correlated_share: 0.25
-  # Their noise is smoothed by a Gaussian up to this wide, in cells.
+  # The widest Gaussian that smooths the noise of those samples, in cells.
   noise_length: 1.5
 
 train:
@@ -108,11 +112,11 @@ train:
   batch_size: 8
   # Batches that make one step.
   accumulate_grad_batches: 1
-  # Most passes over the training samples.
+  # The most passes over the training samples.
   max_epochs: 3
-  # Early stopping waits for this many.
+  # Epochs that pass before an early stop.
   min_epochs: 1
-  # Most steps; null sets no limit.
+  # The most steps; null sets no limit.
   max_steps: null
   # Finish after this much training, resumes included: seconds or HH:MM:SS.
   max_time: null
@@ -126,7 +130,7 @@ train:
   weight_decay: 0.01
   # The rate after warm-up; cosine falls to zero at the last step.
   schedule: cosine
-  # Share of the steps in which the rate rises.
+  # Share of the steps that warm the rate up.
   warmup: 0.05
   # Largest norm of the gradient; 0 does not clip.
   gradient_clip_val: 1.0
@@ -136,7 +140,7 @@ train:
   early_stopping_mode: auto
   # Validations to wait for a gain.
   early_stopping_patience: 3
-  # The least gain that counts.
+  # The least change that is a gain.
   early_stopping_min_delta: 0.0
   # The metric that ranks the epochs; null ranks none.
   checkpoints: valid_loss
@@ -152,7 +156,7 @@ train:
   deterministic: false
   # Train through torch.compile.
   compile: false
-  # Log the gradient's norm of this order; -1 is off.
+  # Log this norm of the gradient; -1 is off.
   track_grad_norm: -1.0
   # Write a profile to profiles/: simple, advanced or pytorch.
   profiler: null
@@ -160,7 +164,7 @@ train:
   fast_dev_run: false
   # Train and validate on this many fixed batches, or this share of them.
   overfit_batches: 0.0
-  # Other arguments of Lightning's Trainer.
+  # More arguments of Lightning's Trainer.
   trainer_kwargs: {}
 
 evaluate:
@@ -168,7 +172,7 @@ evaluate:
   radius: 5.0
   # Noise on B for the `noisy` metrics, as a share of B's rms.
   noise: 0.15
-  # Width of the Gaussian that smooths it, in cells; 0 is white.
+  # Sigma in cells that smooths that noise; 0 leaves it white.
   noise_length: 0.0
 
 runtime:
@@ -177,15 +181,15 @@ runtime:
   # Per node: a count, a list of GPU indices, or -1 for all GPUs (one process on a CPU). More than
   # one means DDP.
   devices: -1
-  # Machines; more than one needs a launcher.
+  # Number of machines; several need a launcher.
   num_nodes: 1
   # A command that starts the ranks, such as srun.
   launcher: null
   # Processes per rank that prepare batches.
   workers: 0
-  # Time between checkpoints.
+  # Seconds between checkpoints.
   checkpoint_seconds: 60.0
-  # Where they go, from the project's root.
+  # The folder for checkpoints, from the project's root.
   checkpoints_path: checkpoints
   # Checkpoint and fail this long after train starts, as seconds or HH:MM:SS.
   walltime: null

@@ -1,59 +1,70 @@
-"""The finder on a 1024² frame, against a Python loop that solves for the nulls of every cell."""
+"""The finder on a 1024² frame, against plain vectorised numpy and against reading the frame once.
 
-import math
+The plain version tests every cell's signs at once, and solves only in the cells that pass. It finds
+the same X-points here, but knows nothing of walls, nulls on grid lines or regions without a field.
+"""
+
 import timeit
-from itertools import product
+from collections.abc import Callable
 from statistics import median
-from time import perf_counter
 
 import numpy as np
+from numpy.typing import NDArray
 
 from benchmarks.measuring import ROUNDS, middle
 from stages.xpoint.field.frame import Array, Grid
-from stages.xpoint.labels.finder import find_nulls
+from stages.xpoint.labels.finder import Indices, find_nulls
 from stages.xpoint.synthetic.mhd import Solver
 
 SIZE = 1024
 
 
-def bilinear(values: Array, i: int, j: int) -> tuple[float, float, float, float]:
-    """a, b, c and d of a + b·u + c·v + d·u·v, in a cell of a periodic grid."""
+def changes_sign(values: Array) -> NDArray[np.bool_]:
+    positive = values > 0
+    along_x = np.roll(positive, -1, 0)
+    corners = along_x, np.roll(positive, -1, 1), np.roll(along_x, -1, 1)
+    return (positive != corners[0]) | (positive != corners[1]) | (positive != corners[2])
+
+
+def bilinear(values: Array, i: Indices, j: Indices) -> tuple[Array, Array, Array, Array]:
+    """Return a, b, c and d of a + b·u + c·v + d·u·v, in cells of a periodic grid."""
     right, up = (i + 1) % SIZE, (j + 1) % SIZE
-    a = values[i, j]
+    a = values[i, j].astype(float)
     b, c = values[right, j] - a, values[i, up] - a
     return a, b, c, values[right, up] - a - b - c
 
 
-def x_points_by_loop(bx: Array, by: Array) -> list[tuple[float, float]]:
-    points = []
-    for i, j in product(range(SIZE), range(SIZE)):
-        (a, b, c, d), (e, f, g, h) = bilinear(bx, i, j), bilinear(by, i, j)
-        square, linear, constant = b * h - f * d, a * h - e * d + b * g - f * c, a * g - e * c
-        discriminant = linear**2 - 4 * square * constant
-        if discriminant < 0 or not square:
-            continue
-        for sign in (1, -1):
-            u = (-linear + sign * math.sqrt(discriminant)) / (2 * square)
-            if 0 <= u < 1 and 0 <= (v := -(a + b * u) / (c + d * u)) < 1:
-                is_saddle = (b + d * v) * (g + h * u) < (c + d * u) * (f + h * v)
-                points += [(i + u, j + v)] if is_saddle else []
-    return points
+def plain_x_points(bx: Array, by: Array) -> Array:
+    i, j = np.divmod(np.flatnonzero(changes_sign(bx) & changes_sign(by)), SIZE)
+    (a, b, c, d), (e, f, g, h) = bilinear(bx, i, j), bilinear(by, i, j)
+    square, linear, constant = b * h - f * d, a * h - e * d + b * g - f * c, a * g - e * c
+    with np.errstate(invalid="ignore", divide="ignore"):
+        u = (-linear + np.c_[[1, -1]] * np.sqrt(linear**2 - 4 * square * constant)) / (2 * square)
+        v = -(a + b * u) / (c + d * u)
+    is_saddle = (b + d * v) * (g + h * u) < (c + d * u) * (f + h * v)
+    return np.stack([i + u, j + v], axis=-1)[is_saddle & (u >= 0) & (u < 1) & (v >= 0) & (v < 1)]
+
+
+def seconds(work: Callable[[], object]) -> float:
+    return median(timeit.repeat(work, number=1, repeat=51))
 
 
 def main() -> None:
     solver, grid = Solver(128, 0.008), Grid((SIZE, SIZE), periodic=(True, True))
     state = solver.advance(solver.turbulence(np.random.default_rng(0), 6.2), 0.5)
     bx, by = solver.vectors(state, SIZE)[0].astype(np.float32)
-    ratios = []
-    for _ in range(ROUNDS):
-        started = perf_counter()
-        expected = x_points_by_loop(bx.astype(float), by.astype(float))
-        loop = perf_counter() - started
-        ours = median(timeit.repeat(lambda: find_nulls(bx, by, grid), number=1, repeat=21))
-        ratios.append(loop / ours)
-    np.testing.assert_allclose(find_nulls(bx, by, grid)["X"], sorted(expected), atol=1e-4)
-    print(f"the same {len(expected)} X-points in {ours * 1e3:.1f} ms and in {loop:.1f} s:", end=" ")
-    print(f"{middle(ratios, ',.0f')} times as fast")
+    expected = sorted(plain_x_points(bx, by).tolist())
+    np.testing.assert_allclose(find_nulls(bx, by, grid)["X"], expected, atol=1e-4)
+    opponents: dict[str, Callable[[], object]] = {
+        "plain numpy": lambda: plain_x_points(bx, by),
+        "reading the frame once": lambda: (bx.max(), by.max()),
+    }
+    for name, opponent in opponents.items():
+        times = [
+            (seconds(lambda: find_nulls(bx, by, grid)), seconds(opponent)) for _ in range(ROUNDS)
+        ]
+        ratios = middle([ours / theirs for ours, theirs in times])
+        print(f"{len(expected)} X-points in {times[-1][0] * 1e3:.1f} ms: {ratios} × {name}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,8 @@
-"""`stagewise convert` against ijson's C back end with json.dumps, on 1 GB of PubMed records."""
+"""`stagewise convert` on 1 GB of PubMed records, against msgspec doing the same work.
+
+Both check that each record is JSON, and copy its bytes without building its values. The reference
+knows the layout beforehand, and has the whole file in memory.
+"""
 
 import gzip
 import json
@@ -6,20 +10,20 @@ import os
 import sys
 from itertools import cycle, islice
 from pathlib import Path
-from statistics import median
 
-from benchmarks.measuring import ROUNDS, measure, scratch
+from benchmarks.measuring import ROUNDS, measure, middle, scratch
 
 GIGABYTE = 10**9
-IJSON = """
-import ijson, json, sys
-with open(sys.argv[1], "rb") as source, open(sys.argv[2], "w") as out:
-    for record in ijson.get_backend("yajl2_c").items(source, "articles.item"):
-        out.write(json.dumps(record) + "\\n")
+MSGSPEC = """
+import msgspec, sys
+with open(sys.argv[1], "rb") as source, open(sys.argv[2], "wb", buffering=2**20) as out:
+    for record in msgspec.json.decode(source.read(), type=dict[str, list[msgspec.Raw]])["articles"]:
+        out.write(record)
+        out.write(b"\\n")
 """
 COPY = "import shutil, sys; shutil.copyfile(*sys.argv[1:])"
 COMMANDS = {
-    "ijson": ["-c", IJSON],
+    "msgspec": ["-c", MSGSPEC],
     "stagewise": ["-m", "stages", "convert"],
     "copying": ["-c", COPY],
 }
@@ -48,8 +52,8 @@ def compare(label: str, folder: Path, discard: bool) -> None:
             costs[tool] = measure([sys.executable, *command, "a.json", "a.jsonl"], folder)
             (folder / "a.jsonl").unlink()
         print(f"{label}:", "; ".join(f"{tool} {cost}" for tool, cost in costs.items()))
-        ratios.append(costs["ijson"].seconds / costs["stagewise"].seconds)
-    print(f"{label}: {median(ratios):.1f} times as fast", flush=True)
+        ratios.append(costs["stagewise"].seconds / costs["msgspec"].seconds)
+    print(f"{label}: {middle(ratios)} × msgspec's time", flush=True)
 
 
 def main() -> None:

@@ -1,7 +1,7 @@
 """Each task's train stage, against a bare torch loop on the same model with one batch in memory.
 
 The stage also reads, augments, clips, logs, validates and saves. Its limit is Lightning with
-nothing of that but the clipping. All three use the fused AdamW.
+nothing of that but the clipping. All three use the fused AdamW, and keep freed memory.
 """
 
 import contextlib
@@ -17,7 +17,8 @@ from torch import Tensor
 
 from benchmarks.measuring import ROUNDS, change, default_project, middle, scratch, trained
 from stages.engine.distributed.world import World
-from stages.engine.training.job import load_job
+from stages.engine.training.job import Job, load_job
+from stages.engine.training.memory import keep_freed_memory
 from stages.engine.training.sampling import Batches, Draw
 from stages.engine.training.trainer import build_trainer, run_trainer
 
@@ -28,7 +29,7 @@ BATCHES = 16  # a task's batches may differ in size, so a loop stays on each in 
 
 
 class Bare(LightningModule):
-    def __init__(self, job: Run) -> None:
+    def __init__(self, job: Job) -> None:
         super().__init__()
         self.job, self.model = job, job.new_model()
 
@@ -39,6 +40,9 @@ class Bare(LightningModule):
         total, count = self.job.task.loss(self.model, batch)
         return total / count
 
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        self.clip_gradients(optimizer, self.job.options.gradient_clip_val)
+
     def in_torch(self, batches: list[Any]) -> None:
         optimizer = self.configure_optimizers()
         for batch in batches:
@@ -47,7 +51,7 @@ class Bare(LightningModule):
             optimizer.step()
 
     def in_lightning(self, batches: list[Any]) -> None:
-        trainer = build_trainer(self.job.options, "float32", World([torch.device("cpu")]), [])
+        trainer = build_trainer(self.job.options, World([torch.device("cpu")]), [])
         run_trainer(trainer, self, iter(batches))
 
 
@@ -57,7 +61,9 @@ def loop_rates(root: Path) -> list[float]:
         job = load_job()
         bare, samples = Bare(job), job.task.dataset("train")
         order = torch.randperm(len(samples))[: BATCHES * job.options.batch_size].view(BATCHES, -1)
-        batches = [Batches(samples, job.task.collate)[Draw((0,), it)][0] for it in order.tolist()]
+        batches = [
+            Batches(samples, job.task.collate).batch(Draw((0,), it)) for it in order.tolist()
+        ]
 
     def seconds(loop: Callable[[list[Any]], None], steps_each: int) -> float:
         started = time.perf_counter()
@@ -70,6 +76,7 @@ def loop_rates(root: Path) -> list[float]:
 
 
 def main() -> None:
+    keep_freed_memory()
     with scratch() as folder:
         for task in sys.argv[1:] or SHARES:
             root = default_project(folder / task, task)

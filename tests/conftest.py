@@ -1,20 +1,32 @@
 import fcntl
 import functools
+import importlib
 import os
 import pickle
+import re
+import shutil
 import sys
 from pathlib import Path
 
 import pytest
-import torch
 from hypothesis import settings
 
 from tests.guide import follow_guide
 from tests.projects import SMALL, stagewise
+from tests.quiz import Quiz
 from tests.toy_project import ToyProject
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+# Tests see none of the caller's settings. This comes before any test imports torch or stages.
+CALLERS = (
+    r"GIT_(?!SSL|EXEC).*|(DVC|GITHUB|GOMP|MASTER|OMP|OPENAI|SLURM|TOY)_.*|(LOCAL_)?(RANK|WORLD_SIZE)"
+    r"|STAGEWISE_(STARTER|RENDEZVOUS)|PYTHON(DONTWRITEBYTECODE|WARNINGS)|COLUMNS|EMAIL|MAKE.*"
+)
+for name in filter(re.compile(CALLERS).fullmatch, list(os.environ)):
+    del os.environ[name]
+os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side, where more would only contend
 
 # Each stage lists the modules that it really imported, for comparing with its deps.
 RECORD_IMPORTS = """
@@ -30,8 +42,18 @@ atexit.register(record)
 """
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Training a project of tags or of particles takes too long for `make test`."""
+    for item in items:
+        task = getattr(item, "callspec", None) and item.callspec.params.get("task")
+        by_task = "trained" in item.fixturenames and task in ("tags", "particles", "guide")
+        if by_task or {"tagged", "collapsed"} & set(item.fixturenames):
+            item.add_marker("slow")
+
+
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+    if item.get_closest_marker("gpu") and not importlib.import_module("torch").cuda.is_available():
         pytest.skip("needs a CUDA GPU")
 
 
@@ -41,7 +63,9 @@ def _a_users_environment(tmp_path_factory):
         patch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
         patch.setenv("DVC_NO_ANALYTICS", "1")
         patch.setenv("DVC_SITE_CACHE_DIR", str(tmp_path_factory.mktemp("dvc-site")))
-        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # it would hide __pycache__ trouble
+        for level in ("GLOBAL", "SYSTEM"):
+            patch.setenv(f"DVC_{level}_CONFIG_DIR", str(tmp_path_factory.mktemp("dvc-config")))
+        patch.setenv("GIT_CONFIG_NOSYSTEM", "1")
         config = tmp_path_factory.mktemp("git") / "config"
         config.write_text("[user]\nname = Test\nemail = test@example.invalid\n")
         patch.setenv("GIT_CONFIG_GLOBAL", str(config))
@@ -96,3 +120,13 @@ def tiny(trained):
 def project(tiny, tmp_path):
     """A copy of the tiny project, to change."""
     return tiny.copy(tmp_path / "project")
+
+
+@pytest.fixture(scope="session")
+def _quiz_template(tmp_path_factory):
+    return Quiz.create(tmp_path_factory.mktemp("quiz") / "project")
+
+
+@pytest.fixture
+def quiz(_quiz_template, tmp_path):
+    return Quiz(shutil.copytree(_quiz_template.root, tmp_path / "project"))

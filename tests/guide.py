@@ -5,7 +5,9 @@ import re
 from tests.projects import REPO, stagewise
 
 GUIDE = (REPO / "docs/adding-a-task.md").read_text()
-FILES = dict(re.findall(r"^`(\S+)`\n\n```\w+\n(.*?)^```", GUIDE, re.MULTILINE | re.DOTALL))
+BASICS, FLAGS = GUIDE.split("## Predicting, with flags of your own")
+FILE = re.compile(r"^`(\S+)`\n\n```\w+\n(.*?)^```", re.MULTILINE | re.DOTALL)
+FILES = dict(FILE.findall(BASICS))
 
 
 def follow_guide(root):
@@ -13,3 +15,10 @@ def follow_guide(root):
     (root / "stages/ring").mkdir()
     for name, text in FILES.items():
         (root / name).write_text(text)
+
+
+def add_the_guides_flag(project):
+    ((name, text),) = FILE.findall(FLAGS)
+    (project.root / name).write_text(text)
+    method = re.search(r"^    def predict.*?(?=^```)", FLAGS, re.MULTILINE | re.DOTALL)[0]
+    project.edit("stages/ring/task.py", "    def evaluation", f"{method}\n    def evaluation")

@@ -1,7 +1,9 @@
 """Driving real projects and commands, as a user does."""
 
+import contextlib
 import copy
 import csv
+import importlib
 import io
 import json
 import os
@@ -10,6 +12,8 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from tempfile import TemporaryFile
+from unittest import mock
 
 from ruamel.yaml import YAML
 
@@ -64,8 +68,33 @@ def call(*command, cwd=None, env=None, status=0):
     return done
 
 
+def in_this_process(main, cwd=None, env=None, status=0):
+    """Run a stage or command as `call` would, without the seconds that a new Python takes."""
+    from stages.console import run
+
+    with (
+        TemporaryFile("w+", encoding="utf-8") as out,
+        TemporaryFile("w+", encoding="utf-8") as err,
+        contextlib.chdir(cwd or "."),
+        mock.patch.dict(os.environ, env or {}),
+    ):
+        try:
+            with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+                code = run(main) or 0
+        except SystemExit as ended:
+            code = ended.code or 0
+        done = subprocess.CompletedProcess(
+            main, code, *(it.seek(0) or it.read() for it in (out, err))
+        )
+    assert status in (None, done.returncode), done.stdout + done.stderr
+    return done
+
+
 def stagewise(*arguments, **options):
-    return call(Path(sys.executable).with_name("stagewise"), *arguments, **options)
+    """Run a command in this process, and so with the repository's code, and not a project's."""
+    from stages.cli import dispatch
+
+    return in_this_process(lambda: dispatch(list(map(str, arguments))), **options)
 
 
 def refusal(*arguments, **options):
@@ -99,9 +128,39 @@ class Project:
     def stage(self, module, **options):
         return call(sys.executable, "-m", f"stages.{module}", cwd=self.root, **options)
 
+    def run_here(self, module, **options):
+        """Run a stage in this process, with the repository's code."""
+        main = importlib.import_module(f"stages.{module}").main
+        return in_this_process(main, self.root, **options)
+
+    def stagewise(self, *arguments, **options):
+        """Run the installed command in a new process, where the project's code takes over."""
+        command = Path(sys.executable).with_name("stagewise")
+        return call(command, *arguments, cwd=self.root, **options)
+
+    def check(self, *arguments, status=0):
+        done = stagewise("report", "--check", *arguments, cwd=self.root, status=status)
+        assert "Traceback" not in done.stderr
+        return done.stdout
+
+    def checkpoint_folder(self):
+        from stages.engine.training.checkpoints import experiment_folder
+        from stages.engine.training.job import load_job
+
+        with contextlib.chdir(self.root):
+            return self.root / experiment_folder("checkpoints", load_job().identity())
+
+    def edit(self, name, old, new):
+        text = (self.root / name).read_text()
+        assert old in text
+        (self.root / name).write_text(text.replace(old, new, 1))
+
     def stale(self):
         """The stages whose own inputs changed."""
-        return set(json.loads(self.dvc("status", "--json").stdout))
+        from dvc.repo import Repo
+
+        with contextlib.chdir(self.root), Repo() as repo:
+            return set(repo.status())
 
     def set(self, key, value):
         yaml = YAML()

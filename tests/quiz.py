@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
-from tests.projects import REPO, Project, call, stagewise
+from tests.projects import REPO, Project, call
 
 PARAMS = {
     "seed": 0,
@@ -50,8 +50,3 @@ class Quiz(Project):
         for key, value in values.items():
             self.set(key, value)
         self.dvc("repro")
-
-    def check(self, *arguments, status=0):
-        done = stagewise("report", "--check", *arguments, cwd=self.root, status=status)
-        assert "Traceback" not in done.stderr
-        return done.stdout

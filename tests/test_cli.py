@@ -11,8 +11,6 @@ from scipy.signal import resample
 from tests.fields import f1_between, save_islands
 from tests.projects import REPO, call, refusal, stagewise, table
 
-RELEASED = REPO / "tests/released/0.2.0"
-
 
 def test_find_writes_only_the_table_to_standard_output(tmp_path):
     done = stagewise("find", save_islands(tmp_path / "frame_7.npz", time=2.5))
@@ -95,7 +93,9 @@ def test_gkeyll_arrays_that_are_no_field_convert_and_find_refuses_them(outside, 
         assert file["values"].shape[:2] == (len(file["axis_0"]), len(file["axis_1"]))
 
 
-@pytest.mark.parametrize("arguments", ["--help", "find a.npz --plot p", "convert a.npz a.h5"])
+@pytest.mark.parametrize(
+    "arguments", ["--help", "predict --help", "find a.npz --plot p", "convert a.npz a.h5"]
+)
 def test_light_commands_do_not_import_torch(tmp_path, arguments):
     save_islands(tmp_path / "a.npz")
     done = call(
@@ -133,20 +133,10 @@ def test_predict_warns_of_another_resolution_and_zoom_mends_it(tiny, tmp_path):
     assert "leaves too little" in refusal(*arguments, "--zoom", "0.01")
 
 
-def test_a_model_of_an_earlier_release_finds_what_it_found(tmp_path):
-    save_islands(tmp_path / "a.npz")
-    rows = table(stagewise("predict", RELEASED / "xpoint.pt", tmp_path / "a.npz").stdout)
-    then = table((RELEASED / "xpoint.csv").read_text())
-    assert len(rows) == len(then) == 2
-    for column in ("i", "j", "score"):
-        now, before = ([float(row[column]) for row in its] for its in (rows, then))
-        assert now == pytest.approx(before, abs=2e-3)
-
-
 def test_predict_uses_the_projects_own_model_and_says_when_it_was_edited(project):
     source = project.root / "stages/xpoint/model/unet.py"
     source.write_text(source.read_text().replace("return logits[:, 0]", "return logits[:, 0] - 99"))
-    done = stagewise("predict", "models/model.pt", "data/simulated/run_000", cwd=project.root)
+    done = project.stagewise("predict", "models/model.pt", "data/simulated/run_000")
     assert "stages/xpoint/model/unet.py changed since this model was trained" in done.stderr
     assert table(done.stdout) == []
 
@@ -155,3 +145,15 @@ def test_predict_refuses_a_model_of_a_later_format(tiny, tmp_path):
     contents = torch.load(tiny.root / "models/model.pt", weights_only=True)
     torch.save({**contents, "format_version": 2}, tmp_path / "later.pt")
     assert "upgrade stagewise" in refusal("predict", tmp_path / "later.pt", tiny.root / "data")
+
+
+@pytest.mark.parametrize(("given", "expected"), [(None, "PASSIVE"), ("ACTIVE", "ACTIVE")])
+def test_threads_wait_passively_unless_the_user_says_otherwise(given, expected, monkeypatch):
+    monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
+    env = {"OMP_DISPLAY_ENV": "verbose", **({"OMP_WAIT_POLICY": given} if given else {})}
+    shown = call(
+        sys.executable, "-m", "stages.evaluate", cwd=REPO / "docs", env=env, status=2
+    ).stderr
+    assert re.search(rf"OMP_WAIT_POLICY ?= ?'{expected}'", shown)
+    # GNU's OpenMP calls its default passive too, but then spins 300,000 times before it sleeps.
+    assert "GOMP_SPINCOUNT = '300000'" not in shown

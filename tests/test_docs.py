@@ -1,17 +1,16 @@
 """The manual against the code."""
 
-import importlib
 import re
 import shlex
 
 import pytest
 from ruamel.yaml import YAML
-from stages.scaffold.reference import reference
 
-from benchmarks.recipe import RECON_CLASSIFIER
 from stages.console import UserError
+from stages.engine.description import all_sections
+from stages.scaffold.generated import generated
 from stages.scaffold.init import known_tasks
-from stages.scaffold.params_file import all_sections, fill, parse_assignments
+from stages.scaffold.params_file import fill, parse_assignments
 from tests.projects import REPO
 
 PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]
@@ -36,19 +35,20 @@ def settings_in(page):
 
 def fits(task, values):
     try:
-        fill(all_sections(importlib.import_module(f"stages.{task}.project").SECTIONS), values)
+        fill(task, all_sections(task), values)
     except UserError:
         return False
     return True
 
 
-def test_the_parameters_page_is_fresh():
-    assert (REPO / "docs/parameters.md").read_text() == reference(), "run `make docs`"
+@pytest.mark.parametrize("name", ["dvc.yaml", "docs/parameters.md"])
+def test_a_generated_file_is_fresh(name):
+    assert (REPO / name).read_text() == generated()[name], "run `make generated`"
 
 
 def test_every_setting_in_the_docs_is_valid():
     everything = [values for page in PAGES for values in settings_in(page)]
-    assert RECON_CLASSIFIER in everything
+    assert any(it.get("model.target") == "mask" for it in everything)  # the preset is among them
     assert [it for it in everything if not any(fits(task, it) for task in known_tasks())] == []
 
 

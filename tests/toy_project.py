@@ -28,7 +28,7 @@ PIPELINE = {
     "train": {
         "cmd": "python -m stages.train",
         "params": ["task", "seed", "amp", "model", "train"],
-        "deps": ["samples.txt", "stages/toy/task.py"],
+        "deps": ["samples.txt", "stages"],
         "outs": ["models/model.pt"],
         "metrics": [{"metrics/train.json": {"cache": False}}],
     }

@@ -25,3 +25,4 @@ jobs:
           python-version: "3.11"
       - run: make lint
       - run: make test
+      - run: make test-slow

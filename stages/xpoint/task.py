@@ -20,7 +20,7 @@ from stages.xpoint.field.paths import PATCHES
 from stages.xpoint.model import matching
 from stages.xpoint.model.augment import SYMMETRIES, drawn_noise, transformed, with_noise
 from stages.xpoint.model.detect import detect
-from stages.xpoint.model.matching import RADIUS, THRESHOLDS, f1, tally, tally_by_threshold
+from stages.xpoint.model.matching import RADIUS, THRESHOLDS, named, share
 from stages.xpoint.model.resolution import correlation_length
 from stages.xpoint.model.settings import Model
 from stages.xpoint.model.targets import LOSSES, peaks, target
@@ -58,9 +58,7 @@ class XPoints(Task):
         "xpoint/model/unet.py",
         "xpoint/model/targets.py",
     )
-    valid_metrics: Mapping[str, Ratio] = {
-        "valid_f1": matching.share("", 2, "false_alarms", "misses")
-    }
+    valid_metrics: Mapping[str, Ratio] = {"valid_f1": share("", 2, "false_alarms", "misses")}
 
     def dataset(self, split: Split) -> PatchSamples:
         return PatchSamples(PatchStore(PATCHES, split), self.settings)
@@ -81,7 +79,7 @@ class XPoints(Task):
             strip = pad(pictures, (0, 0, 0, GUTTER)).flatten(0, 1).cpu().numpy()
             candidates, scores = peaks(strip, Grid(strip.shape), self.settings)
             points.append(candidates[scores >= VALID_THRESHOLD])
-        outcomes = matching.named("", tally(points[0], points[1], Grid(strip.shape), RADIUS))
+        outcomes = named("", matching.tally(points[0], points[1], Grid(strip.shape), RADIUS))
         return {"loss_sum": total.item(), "loss_count": count, **outcomes}
 
     def calibrate(self, model: UNet) -> None:
@@ -96,8 +94,8 @@ class XPoints(Task):
             for row, (bx, by) in zip(tallies, fields, strict=True):
                 found = detect(model, bx, by, frame.grid)
                 scored = found.candidates, found.scores
-                row += tally_by_threshold(*scored, case.points, frame.grid, RADIUS)
-        quality = np.dot([1 - settings.noisy_share, settings.noisy_share], f1(tallies))
+                row += matching.tally_by_threshold(*scored, case.points, frame.grid, RADIUS)
+        quality = np.dot([1 - settings.noisy_share, settings.noisy_share], matching.f1(tallies))
         best = THRESHOLDS[quality == quality.max()]
         self.facts["threshold"] = float(best[len(best) // 2])
         self.facts["correlation_length"] = round(float(np.nanmedian(lengths)), 2)

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from stages import params
 from stages.console import UserError
@@ -19,6 +20,7 @@ from stages.engine.outputs.model_file import weights_sha256
 from stages.engine.scores import Ratio
 from stages.engine.training.checkpoints import Checkpoints
 from stages.engine.training.fit import fit
+from stages.engine.training.job import Job
 from stages.engine.training.options import Train
 from stages.engine.training.sweep import find_rate
 
@@ -89,7 +91,7 @@ def slopes(model):
 def prepare(task=None, dtype="float32", seed=0, runtime=None, **options):
     options = params.check(Train, {"batch_size": 8, "lr": 0.1, "max_epochs": 20, **options})
     runtime = Runtime(**{"accelerator": "cpu", **(runtime or {})})
-    return Run("line", task or Fitting(), options, runtime, dtype, seed), World(
+    return Job("line", task or Fitting(), options, runtime, dtype, seed), World(
         choose_devices(runtime)[:1]
     )
 
@@ -259,6 +261,7 @@ def test_deterministic_is_in_force_while_training():
     assert seen == [True, False]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
 @pytest.mark.filterwarnings("ignore:.*script_method:DeprecationWarning")
 def test_compile_trains_through_the_compiler():
@@ -378,3 +381,35 @@ def test_a_run_that_had_stopped_early_trains_no_more_when_resumed(tmp_path):
     assert not task.batches
     assert again.resumed_from_step == 4 * STEPS_PER_EPOCH
     assert weights_sha256(again.model) == weights_sha256(first.model)
+
+
+@pytest.mark.parametrize(
+    "options", [{"max_time": 1e-6}, {"early_stopping_patience": 1, "early_stopping_min_delta": 9}]
+)
+def test_a_run_that_ends_within_its_warm_up_has_a_curve_and_says_so(options, tmp_path, capsys):
+    for _ in range(2):  # the second resumes from the last checkpoint, with nothing left to do
+        fitted = train(Fitting(), Checkpoints(tmp_path), max_epochs=100_000, **options)
+        assert column(fitted, "step", "steps") == [fitted.record.step]
+        assert np.isfinite(column(fitted, "loss", "steps")).all()
+        assert "within the warm-up of 35,000 steps" in capsys.readouterr().err
+    train(max_steps=20)
+    assert "warm-up" not in capsys.readouterr().err
+
+
+def test_a_checkpoint_of_a_finished_run_without_a_curve_gets_one(tmp_path):
+    """Release 0.3.0 left such checkpoints, and failed on them."""
+    options, saved = {"max_epochs": 100_000, "max_time": 1e-6}, Checkpoints(tmp_path)
+    train(Fitting(), saved, **options)
+    state = saved.latest()
+    state["record"] |= {"steps": [], "sums": {"steps": [6.0, 2.0]}}
+    saved.save(1, state)
+    assert column(train(Fitting(), saved, **options), "loss", "steps") == [3]
+
+
+def test_clipping_by_value_bounds_each_part_of_the_gradient():
+    seen, kwargs = [], {"gradient_clip_algorithm": "value"}
+    with register_optimizer_step_pre_hook(
+        lambda optimizer, *_: seen.append(optimizer.param_groups[0]["params"][0].grad.tolist())
+    ):
+        train(gradient_clip_val=2**-10, trainer_kwargs=kwargs, max_steps=1)
+    assert np.abs(seen).ravel().tolist() == [2**-10] * 2

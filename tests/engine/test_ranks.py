@@ -22,6 +22,7 @@ def free_port():
         return server.getsockname()[1]
 
 
+@pytest.mark.slow
 def test_processes_and_accumulation_see_the_same_samples_and_gradients(toy, tmp_path, monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     toy.configure(model={"stochastic": False}, train={"max_epochs": 2, "gradient_clip_val": 0})
@@ -56,6 +57,7 @@ def test_processes_and_accumulation_see_the_same_samples_and_gradients(toy, tmp_
         np.testing.assert_allclose(other[2], losses, rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("units", [5, 2])
 def test_metrics_do_not_depend_on_the_number_of_processes(toy, units):
     toy.configure(model={"test_units": units}, train={"max_steps": 3})
@@ -72,6 +74,7 @@ def test_metrics_do_not_depend_on_the_number_of_processes(toy, units):
     assert results[0][1] == units
 
 
+@pytest.mark.slow
 def test_two_torchrun_nodes_train_and_resume_as_local_processes_do(toy):
     toy.set("runtime.devices", 2)
     toy.train(OMP_NUM_THREADS="1")
@@ -99,6 +102,7 @@ def test_two_torchrun_nodes_train_and_resume_as_local_processes_do(toy):
     assert toy.outcome() == expected
 
 
+@pytest.mark.slow
 def test_dvc_repro_starts_the_ranks_through_a_launcher(toy):
     meeting = f"--master-addr=127.0.0.1 --master-port={free_port()}"
     toy.set("runtime.launcher", f"torchrun --nproc-per-node=2 {meeting}")
@@ -107,6 +111,7 @@ def test_dvc_repro_starts_the_ranks_through_a_launcher(toy):
     assert (metrics["world_size"], metrics["steps"]) == (2, STEPS)
 
 
+@pytest.mark.slow
 def test_the_tasks_of_a_slurm_step_are_ranks(toy):
     step = {"STEP_NUM_TASKS": 2, "STEP_NUM_NODES": 1, "NTASKS": 2, "NTASKS_PER_NODE": 2}
     shared = {**os.environ, **LOOPBACK, "MASTER_PORT": str(free_port())}

@@ -10,11 +10,12 @@ import sys
 from itertools import product
 
 import pytest
+from ruamel.yaml import YAML
 
 from stages.console import UserError
 from stages.engine.training.checkpoints import claimed
 from tests.projects import call
-from tests.toy_project import STEPS, until
+from tests.toy_project import PIPELINE, STEPS, until
 
 DTYPES = ("float32", "bfloat16", "float16")
 SETTINGS = list(product((1, 2), DTYPES, ((1, 0), (2, 1))))
@@ -49,8 +50,12 @@ def assert_resumes_exactly(project, trips, expected, **env):
     ("setting", "trips"),
     [
         ((1, "float32", 1, 0), ["train:13:SIGKILL:0", "save:6:SIGKILL:0"]),
-        ((1, "bfloat16", 3, 2), ["valid:20:SIGTERM:0"]),
-        ((2, "float16", 2, 1), ["train:45:SIGKILL:1", "valid:2:SIGTERM:1"]),
+        pytest.param((1, "bfloat16", 3, 2), ["valid:20:SIGTERM:0"], marks=pytest.mark.slow),
+        pytest.param(
+            (2, "float16", 2, 1),
+            ["train:45:SIGKILL:1", "valid:2:SIGTERM:1"],
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_killed_run_ends_with_the_same_weights_and_curves(toy, setting, trips):
@@ -89,6 +94,7 @@ def test_kills_at_random_moments(toy, uninterrupted, seed):
     print(setting, trips, "resumed from", step)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("whom", "name"),
     [("dvc", "SIGKILL"), ("rank", "SIGUSR1"), ("group", "SIGINT")]
@@ -111,15 +117,20 @@ def test_a_signal_leaves_no_process_and_a_stage_that_is_not_up_to_date(toy, whom
         assert f" at step {step}; run the same command to resume" in dvc.log
 
 
+@pytest.mark.slow
 def test_a_stage_whose_dvc_died_while_it_was_starting_does_not_train(toy):
-    dvc = subprocess.Popen(["dvc", "repro"], cwd=toy.root, start_new_session=True)
+    options = {"start_new_session": True, "stderr": subprocess.PIPE, "text": True}
+    dvc = subprocess.Popen(["dvc", "repro"], cwd=toy.root, **options)
     until(lambda: toy.processes("stages.train"))
     dvc.kill()
-    dvc.wait()
+    assert dvc.communicate(timeout=90)[1] == ""  # it ends with the stage, which did not crash
     toy.await_no_process()
     assert not (toy.root / "models/model.pt").exists()
+    toy.dvc("repro")
+    assert toy.json("metrics/train.json")["steps"] == STEPS
 
 
+@pytest.mark.slow
 def test_a_run_stopped_on_two_processes_finishes_on_one_and_says_it_is_not_exact(toy):
     toy.set("runtime.devices", 2)
     assert toy.train("train:7:SIGTERM:1").returncode == 128 + signal.SIGTERM
@@ -129,6 +140,7 @@ def test_a_run_stopped_on_two_processes_finishes_on_one_and_says_it_is_not_exact
     assert (metrics["resumed_from_step"], metrics["steps"], metrics["world_size"]) == (7, STEPS, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["--temp", pytest.param("--queue", marks=pytest.mark.acceptance)])
 def test_an_experiment_in_a_temporary_copy_resumes(toy, mode):
     def experiment(trip):
@@ -145,6 +157,7 @@ def test_an_experiment_in_a_temporary_copy_resumes(toy, mode):
     assert not toy.checkpoints()
 
 
+@pytest.mark.slow
 def test_another_experiments_state_is_never_resumed(toy):
     toy.train("train:5:SIGTERM:0")
     (folder,) = {path.parent for path in toy.checkpoints()}
@@ -165,6 +178,7 @@ def test_another_experiments_state_is_never_resumed(toy):
     assert len({same, *others}) == 7
 
 
+@pytest.mark.slow
 def test_a_second_run_of_one_experiment_waits_and_gives_up(toy, monkeypatch):
     monkeypatch.setattr("stages.engine.training.checkpoints.LOCK_SECONDS", 0.3)
     with toy.training(*STAGE) as first:
@@ -176,6 +190,7 @@ def test_a_second_run_of_one_experiment_waits_and_gives_up(toy, monkeypatch):
         assert checkpoints.latest()["record"]["step"] >= 1
 
 
+@pytest.mark.slow
 def test_walltime_checkpoints_and_fails(toy):
     toy.configure(runtime={"walltime": "00:00:01", "checkpoint_seconds": 999})
     done = toy.stage("train", env={"TOY_PAUSE": "0.1"}, status=75)
@@ -183,6 +198,7 @@ def test_walltime_checkpoints_and_fails(toy):
     assert len(toy.checkpoints()) == 1
 
 
+@pytest.mark.slow
 def test_a_disk_that_takes_no_more_is_an_error_that_loses_no_checkpoint(toy):
     toy.train("train:8:SIGTERM:0")
     before = {path: path.read_bytes() for path in toy.checkpoints()}
@@ -200,9 +216,19 @@ def test_a_disk_that_takes_no_more_is_an_error_that_loses_no_checkpoint(toy):
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
 
 
+@pytest.mark.slow
 def test_a_checkpoint_folder_that_cannot_be_made_is_an_error_on_every_rank(toy):
     toy.configure(runtime={"checkpoints_path": "samples.txt/below", "devices": 2})
     done = toy.stage("train", status=2)
     assert "samples.txt/below" in done.stderr
     assert "Traceback" not in done.stderr
     toy.await_no_process()
+
+
+@pytest.mark.slow
+def test_a_renamed_train_stage_in_a_foreach_with_variables_resumes(toy):
+    stage = {**PIPELINE["train"], "deps": ["${item}.txt", "${code[0]}"]}
+    stages = {"fit": {"foreach": ["samples"], "do": stage}}
+    YAML().dump({"vars": [{"code": ["stages"]}], "stages": stages}, toy.root / "dvc.yaml")
+    toy.dvc("repro", env={"TOY_TRIP": "train:9:SIGTERM:0"}, status=255)
+    assert "resuming from step 9" in toy.train().stderr

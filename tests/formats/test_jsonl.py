@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from stages.console import UserError
 from stages.formats.json import layout as json_layout
 from stages.formats.json.records import as_written, convert_json, read_json
-from stages.formats.text import decoding as text
+from stages.formats.text import decoding
 from stages.formats.text.broken import Rejects
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.text() | st.floats(-1e300, 1e300)
@@ -46,7 +46,7 @@ LAYOUTS = {
 @pytest.fixture(params=[2**20, 300])
 def _block_size(request, monkeypatch):
     """Small blocks make a small file cross every seam, and go to other cores."""
-    monkeypatch.setattr(text, "BLOCK_BYTES", request.param)
+    monkeypatch.setattr(decoding, "BLOCK", request.param)
     monkeypatch.setattr(json_layout, "GLANCE", request.param)
     monkeypatch.setattr(json_layout, "LONGEST_NAME", 40)
 
@@ -67,7 +67,7 @@ def test_any_values_keep_their_order_across_any_seams(
     path = tmp_path_factory.mktemp("json") / "a.json"
     path.write_text(json.dumps(records, indent=indent, ensure_ascii=False), encoding)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(text, "BLOCK_BYTES", size)
+        patch.setattr(decoding, "BLOCK", size)
         patch.setattr(json_layout, "GLANCE", 1)
         patch.setattr("stages.formats.files.parallel.cores", lambda: 1)
         assert convert_json(path, path.with_suffix(".jsonl"), None, None) == len(records)

@@ -148,6 +148,7 @@ def test_the_baseline_falls_freely_until_the_floor():
     assert not frames[-1, :, 1].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_workers_read_the_windows_of_a_store_that_their_parent_has_open(tmp_path, method):
     write_hdf5(tmp_path / "a.h5", RUNS)
@@ -155,6 +156,6 @@ def test_workers_read_the_windows_of_a_store_that_their_parent_has_open(tmp_path
     assert len(windows) == 3 * 24
     own = [windows.sample(n, None).graph.nodes for n in range(len(windows))]
     assert len({pickle.dumps(it.numpy()) for it in own}) == len(windows)
-    batches = loader(windows, collate, [Draw((0,), [n]) for n in range(len(windows))], workers=2)
+    batches = loader(windows, collate, [[Draw((0,), [n])] for n in range(len(windows))], workers=2)
     batches.multiprocessing_context = method
-    assert all(torch.equal(a, b.graph.nodes) for a, (b, _) in zip(own, batches, strict=True))
+    assert all(torch.equal(a, b.graph.nodes) for a, [(b, _)] in zip(own, batches, strict=True))

@@ -77,6 +77,7 @@ def test_predict_explains_mistakes(collapsed, tmp_path):
     assert not (tmp_path / "b.h5").exists()
 
 
+@pytest.mark.slow
 def test_hdf5_in_another_order_trains_to_the_same_weights_as_npz(collapsed, source, tmp_path):
     sand = collapsed.copy(tmp_path / "project")
     for split in ("train", "valid", "test"):
@@ -88,6 +89,7 @@ def test_hdf5_in_another_order_trains_to_the_same_weights_as_npz(collapsed, sour
     assert len({it["weights_sha256"] for it in trained}) == 1
 
 
+@pytest.mark.slow
 def test_lennard_jones_trains_and_evaluates_untouched(outside, tmp_path):
     project = Project(tmp_path / "project")
     options = "--task=particles", "--set=train.max_steps=60"

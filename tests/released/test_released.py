@@ -5,6 +5,7 @@ import importlib
 import json
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import h5py
@@ -14,16 +15,21 @@ import pytest
 import torch
 from ruamel.yaml import YAML
 
+from stages import params
+from stages.engine.description import TOP, all_sections
+from stages.engine.task import find_task
 from stages.particles.dataset.scene import read_scene
 from stages.particles.dataset.store import Store
+from stages.pipeline.values import flat
 from stages.report.sides.results import read_results
-from stages.report.sides.revision import Revision, flat
+from stages.report.sides.revision import Revision
 from stages.tags.corpus.review import read_review
 from stages.xpoint.dataset.patches import PatchStore
 from stages.xpoint.field.store import FrameStore
 from tests.fields import gkyl_bytes, save_islands
-from tests.projects import Project, stages_run, stagewise, table
+from tests.projects import Project, call, stages_run, stagewise, table
 from tests.released.pin import FILES
+from tests.tags.stand_in import serving
 
 RELEASE = Path(__file__).with_name("0.3.0")
 INTERFACE = json.loads((RELEASE / "interface.json").read_text())
@@ -113,7 +119,8 @@ def test_a_released_checkpoint_resumes_to_the_released_weights(task, tmp_path):
     project = upgraded(task, task, tmp_path)
     (checkpoint,) = project.root.glob("*.ckpt")
     (project.root / "models/model.pt").unlink()
-    shutil.copy(checkpoint, project.checkpoint_folder())
+    (folder := project.checkpoint_folder()).mkdir(parents=True)
+    shutil.copy(checkpoint, folder)
     project.run_here("train")
     now, then = (numbers(root, "train.json") for root in (project.root, RELEASE / task))
     assert 0 < now["resumed_from_step"] == int(checkpoint.stem[5:]) < then["steps"] == now["steps"]
@@ -136,7 +143,20 @@ def test_a_released_params_file_prepares_the_same_data_by_the_same_commands(task
         json.loads((root / "metrics/schema.json").read_text())
         for root in (project.root, RELEASE / task)
     )
+    # The sand's fingerprint hashes floats, whose last digits depend on the processor.
     assert task == "particles" or len({schema["fingerprint"] for schema in schemas}) == 1
+
+
+@pytest.mark.parametrize("task", FILES)
+def test_an_absent_key_of_a_released_params_file_means_what_it_meant(task, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("params.yaml").write_text(f"task: {task}")
+    sections, then = all_sections(task), INTERFACE["absent"][task]
+    assert params.load_project().seed == then[TOP]["seed"]
+    for name in then.keys() - {TOP}:
+        own = find_task(task, "").train_defaults if name == "train" else {}
+        now = params.load(name, sections[name], own).model_dump(mode="json")
+        assert {key: now[key] for key in then[name]} == then[name]
 
 
 def test_released_stores_open_whole():
@@ -170,14 +190,17 @@ def test_released_replies_are_not_bought_again_and_a_struck_one_stays_out(tmp_pa
     project = upgraded("augmented", "tags", tmp_path)
     shutil.copytree(RELEASE / "tags/data/documents", project.root / "data/documents")
     written = project.root / "generated/documents.jsonl"
-    project.set("augment.base_url", None)  # so that a call is an error, for want of a key
-    project.run_here("tags.augment")
-    assert written.read_bytes() == (RELEASE / "augmented/generated/documents.jsonl").read_bytes()
-    with contextlib.chdir(project.root):
-        assert len(read_review().struck) == 1
-    shutil.rmtree(written.parent)
-    project.run_here("tags.augment")
-    assert len(written.read_text().splitlines()) == 3
+    with serving() as server:
+        project.set("augment.base_url", server.url)
+        project.run_here("tags.augment", env={"no_proxy": "127.0.0.1"})
+        assert (
+            written.read_bytes() == (RELEASE / "augmented/generated/documents.jsonl").read_bytes()
+        )
+        with contextlib.chdir(project.root):
+            assert len(read_review().struck) == 1
+        shutil.rmtree(written.parent)
+        project.run_here("tags.augment", env={"no_proxy": "127.0.0.1"})
+    assert (len(written.read_text().splitlines()), server.requests) == (3, [])
 
 
 def test_an_array_is_still_written_as_it_was(tmp_path):
@@ -217,7 +240,8 @@ def test_the_guides_task_runs_as_its_user_wrote_it(tmp_path):
     assert "warning" not in done.stderr
     now, then = (numbers(root, "eval.json") for root in (project.root, RELEASE / "guide"))
     assert now == pytest.approx(then, rel=0.02)
-    assert "No clear change" in (project.commit() or project.check())
+    project.commit()
+    assert project.check().startswith("### No clear change")
     arguments = "predict", RELEASE / "guide/models/model.pt", "data/test.npy"
     assert project.stagewise(*arguments, "--threshold", "0.25").stdout == "0.5 test.npy None None\n"
     refused = project.stagewise(*arguments, "--zoom", "2", status=2)
@@ -231,7 +255,7 @@ def test_every_released_command_has_its_flags(command):
 
 
 def test_the_pull_request_script_has_its_flags():
-    shown = Project(Path()).stage("report.pull_request", "--help").stdout
+    shown = call(sys.executable, "-m", "stages.report.pull_request", "--help").stdout
     assert all(flag in shown for flag in ("--base", "--reproduce", "--html"))
 
 

@@ -48,6 +48,7 @@ def test_a_shallow_clone_without_the_source_is_compared_with_where_it_branched(q
     assert "`train.skill` `0.7` → `0.8`" in report
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], ["--reproduce"]])
 def test_stale_committed_metrics_fail_whether_or_not_it_reproduces(quiz, flags):
     quiz.git("switch", "--create", "feature")
@@ -58,6 +59,7 @@ def test_stale_committed_metrics_fail_whether_or_not_it_reproduces(quiz, flags):
     assert ("**better**" in report) == bool(flags)
 
 
+@pytest.mark.slow
 def test_reproducing_runs_only_changed_stages_twice(quiz):
     quiz.git("switch", "--create", "feature")
     quiz.rerun({"train.skill": 0.5})
@@ -70,6 +72,7 @@ def test_reproducing_runs_only_changed_stages_twice(quiz):
     assert len(clone.git("worktree", "list").splitlines()) == 1
 
 
+@pytest.mark.slow
 def test_a_pull_request_that_cannot_be_reproduced_fails(quiz):
     quiz.git("switch", "--create", "feature")
     (quiz.root / "questions.txt").rename(quiz.root / "data/questions.txt")

@@ -153,8 +153,9 @@ def test_the_page_holds_both_sides_pictures_and_the_report_needs_neither_torch_n
     for name in ("torch", "dvc", "lightning", "h5py"):
         (project.root / f"absent/{name}.py").write_text("raise ImportError")
     (project.root / "metrics/steps.csv").write_text("step,loss\n1,x\n")
-    options = {"cwd": project.root, "env": {"PYTHONPATH": "absent"}}
-    report = stagewise("report", "--html", "report.html", **options).stdout
+    report = project.stagewise(
+        "report", "--html", "report.html", env={"PYTHONPATH": "absent"}
+    ).stdout
     assert len(report.splitlines()) <= 30
     page = Page(project.root / "report.html")
     assert {"frame.png", "valid_loss by epoch", "This side has none."} <= set(page.texts)
@@ -162,6 +163,7 @@ def test_the_page_holds_both_sides_pictures_and_the_report_needs_neither_torch_n
     assert all(link.startswith("data:image/png;base64,iVBOR") for link in page.links)
 
 
+@pytest.mark.slow
 def test_experiments_are_found_by_name_and_mistakes_are_explained(quiz, tmp_path):
     for skill in (0.9, 0.5):
         quiz.dvc("exp", "run", "--temp", "--name", "trial", "-S", f"train.skill={skill}")
@@ -175,6 +177,7 @@ def test_experiments_are_found_by_name_and_mistakes_are_explained(quiz, tmp_path
     assert "First metrics" in stagewise("report", "--head", "main", cwd=tmp_path / "clone").stdout
 
 
+@pytest.mark.slow
 def test_recorded_seeds_excuse_luck_but_not_a_worse_model(quiz):
     quiz.rerun({"train.luck": 0.04, "seed": 20})
     quiz.commit()

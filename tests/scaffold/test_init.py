@@ -8,6 +8,7 @@ from tests.fields import save_islands
 from tests.projects import STAGES, Project, call, refusal, stages_run, stagewise
 
 
+@pytest.mark.slow
 def test_a_project_on_a_gkeyll_folder_trains_and_evaluates(outside, tmp_path):
     project = Project(tmp_path / "my project")
     settings = "--set", "train.max_steps=100", "--set", "train.lr=5e-3"
@@ -48,6 +49,7 @@ def test_init_needs_no_git_identity(tmp_path):
     ("arguments", "message"),
     [
         ("new --set train.batchsize=4", "did you mean train.batch_size?"),
+        ("new --set lr=0.1", "did you mean train.lr?"),
         ("new --set train.lr=-1", "train.lr cannot be -1"),
         ("new --set train.lr", "expected KEY=VALUE"),
         ("new --task nonsense", "no such task, only particles, table, tags, xpoint"),

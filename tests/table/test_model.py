@@ -42,6 +42,7 @@ def test_the_metrics_of_classes_are_scikit_learns(trained):
     assert (project.root / "metrics/plots/confusion.png").exists()
 
 
+@pytest.mark.slow
 def test_the_metrics_of_numbers_are_scikit_learns(trained, tmp_path):
     project = trained("table").copy(tmp_path / "project")
     project.set("convert.target", "bill")

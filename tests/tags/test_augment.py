@@ -129,6 +129,7 @@ def test_mistakes_cost_no_call(augment, server, tmp_path):
     assert server.requests == []
 
 
+@pytest.mark.slow
 def test_what_a_person_strikes_stays_out_and_the_rest_goes_to_train_alone(tagged, tags, server):
     before = tagged.json("data/tokens/manifest.json")
     rare = before["vocabulary"]["labels"][-1]

@@ -12,6 +12,8 @@ from stages.tags.dataset.shards import Tokenized
 from stages.tags.model.batches import collate
 from tests.projects import stagewise
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def encoder(tags, tmp_path):
@@ -30,15 +32,15 @@ def encoder(tags, tmp_path):
     model.save_pretrained(tmp_path / "bert")
     BertTokenizer({word: n for n, word in enumerate(vocabulary)}).save_pretrained(tmp_path / "bert")
     tags.set("tokenize.encoder", str(tmp_path / "bert"))
-    tags.stage("tags.tokenize")
+    tags.run_here("tags.tokenize")
     return model.state_dict()
 
 
 def test_an_encoder_learns_and_its_model_file_needs_nothing_else(tags, encoder, tmp_path):
     tags.configure(model={"backbone_lr": 1})
-    tags.train()
+    tags.run_here("train")
     shutil.rmtree(tmp_path / "bert")
-    tags.stage("evaluate")
+    tags.run_here("evaluate")
     assert tags.json("metrics/eval.json")["micro"]["f1"] > 0.7
     shutil.move(tags.root / "data/documents/test.jsonl", tmp_path)
     shutil.rmtree(tags.root / "data")

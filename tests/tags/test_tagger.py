@@ -81,9 +81,13 @@ def test_predict_reads_the_users_fields_and_explains_mistakes(tagged, tmp_path):
     assert "line 1: has none of" in refusal(
         "predict", "models/model.pt", tmp_path / "other.json", **options
     )
-    assert "no xpoint task" in refusal("find", "data", **options)
+    assert "--zoom does not apply" in refusal(
+        "predict", "models/model.pt", "data", "--zoom=2", **options
+    )
+    assert "no command find" in tagged.stagewise("find", "data", status=2).stderr
 
 
+@pytest.mark.slow
 def test_preparation_gives_the_same_bytes_on_one_core_and_labels_come_from_train(tagged, tags):
     for name in STAGES[:4]:
         command = "taskset", "--cpu-list", "0", sys.executable, "-m", f"stages.tags.{name}"
@@ -95,12 +99,13 @@ def test_preparation_gives_the_same_bytes_on_one_core_and_labels_come_from_train
         {"max_labels": None, "min_label_count": counts.most_common()[4][1]},
     ):
         tags.configure(tokenize=settings)
-        tags.stage("tags.tokenize")
+        tags.run_here("tags.tokenize")
         manifest = tags.json("data/tokens/manifest.json")
         assert manifest["vocabulary"]["labels"] == [label for label, _ in counts.most_common(5)]
         assert manifest["test"] != tagged.json("data/tokens/manifest.json")["test"]
 
 
+@pytest.mark.slow
 def test_each_label_can_have_its_threshold_and_the_report_judges_macro_f1(tags):
     tags.configure(model={"thresholds": "per_label"}, train={"max_steps": 8})
     tags.dvc("repro")

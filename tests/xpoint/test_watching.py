@@ -47,6 +47,7 @@ def test_only_a_change_to_the_fields_reruns_anything(linked, scratch):
     assert "3 frames of 1 run" in done.stderr
 
 
+@pytest.mark.slow
 def test_an_experiment_in_a_copy_follows_the_link_and_shares_a_cache_on_scratch(linked, tmp_path):
     linked.dvc("cache", "dir", "--local", tmp_path / "scratch/cache")
     linked.dvc("config", "--local", "cache.type", "symlink")

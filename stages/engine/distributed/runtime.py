@@ -69,7 +69,8 @@ def choose_devices(runtime: Runtime, launched: int | None = None) -> list[torch.
     kind = _kind(runtime.accelerator)
     existing = _existing(kind)
     if not existing:
-        raise UserError(f"params.yaml: runtime.accelerator is {runtime.accelerator}; none is here")
+        asked = f"params.yaml: runtime.accelerator is {runtime.accelerator}"
+        raise UserError(f"{asked}; there is none here")
     asked = f"params.yaml: runtime.devices is {runtime.devices}"
     if isinstance(runtime.devices, list):
         if kind == "cpu":

@@ -66,10 +66,8 @@ class ParticlesEvaluation(Evaluation):
         def error(difference: Array) -> float:
             return float(np.square(difference[free]).mean(axis=1).sum())
 
-        predicted = simulated(self.model, self.features, true, steps)
-        rollouts = zip(
-            predicted, repeat(first[-1]), falling(first, self.scene, self.gravity, steps)
-        )
+        ours = simulated(self.model, self.features, true, steps)
+        rollouts = zip(ours, repeat(first[-1]), falling(first, self.scene, self.gravity, steps))
         errors, one_step = np.zeros((self.longest, len(PREDICTORS))), np.zeros(3)
         windows = true.windows(given + 1)
         for step, (frames, guesses) in enumerate(zip(windows, rollouts, strict=True)):

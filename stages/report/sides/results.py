@@ -62,9 +62,8 @@ def without_each(reducer: Reducer, *sides: Columns) -> NDArray[np.float64]:
     if isinstance(reducer, LeftOut):
         return np.array([counts[reducer.column] for counts in sides])
     parts = reducer.numerator, reducer.denominator
-    terms = np.array(
-        [[weighted_sum(it, side) for it in parts] for side in sides]
-    )  # [side, 2, unit]
+    # As [side, (numerator, denominator), unit].
+    terms = np.array([[weighted_sum(it, side) for it in parts] for side in sides])
     terms = terms[..., terms.any(axis=(0, 1))]
     rest = terms.sum(axis=-1, keepdims=True) - terms
     with np.errstate(divide="ignore", invalid="ignore"):

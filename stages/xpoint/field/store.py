@@ -120,7 +120,8 @@ def _require_continues(before: Frame, frame: Frame) -> None:
     if frame.time < before.time:
         warn(f"{frame.file}: time runs backwards after {before.file}; to part two runs, {way_out}")
     if frame.number == before.number:
-        raise UserError(f"{frame.file}: is frame {frame.number}, as is {before.file}; {way_out}")
+        twice = f"is frame {frame.number}, and so is {before.file}"
+        raise UserError(f"{frame.file}: {twice}; {way_out}")
     same = frame.grid.shape == before.grid.shape and all(
         np.allclose(frame.grid.axis(n), before.grid.axis(n), 0, abs(frame.grid.spacing[n]) / 100)
         for n in (0, 1)

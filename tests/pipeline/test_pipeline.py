@@ -74,7 +74,11 @@ def test_a_section_makes_its_own_stage_stale(project, key, value, stale):
         ("xpoint/patchify.py", {"patchify"}),
         ("engine/training/fit.py", {"train"}),
         ("xpoint/model/unet.py", {"train", "evaluate"}),
+        ("xpoint/model/a_new_module.py", {"train", "evaluate"}),
         ("xpoint/scoring/plots.py", {"evaluate"}),
+        ("formats/pictures.py", {"evaluate"}),
+        ("xpoint/commands/search.py", set()),
+        ("xpoint/project.py", set()),
         ("cli.py", set()),
     ],
 )
@@ -85,13 +89,15 @@ def test_an_edit_makes_the_stages_that_run_it_stale(project, module, stale):
 
 
 def test_packages_hold_no_code_that_deps_would_miss():
-    assert {path.read_text() for path in (REPO / "stages").rglob("__init__.py")} == {""}
+    assert {path.read_text() for path in REPO.glob("stages/*/**/__init__.py")} == {""}
+    assert (REPO / "stages/__init__.py").read_text() == "import stages.startup  # noqa: F401\n"
 
 
 def test_the_repos_pipeline_is_the_one_that_init_writes():
     assert YAML().load(REPO / "dvc.yaml") == YAML().load(REPO / "stages/xpoint/pipeline.yaml")
 
 
+@pytest.mark.slow
 def test_a_precision_experiment_only_trains_and_switching_back_runs_nothing(tiny, project):
     assert stages_run(project.dvc("exp", "run", "-S", "amp.dtype=bfloat16")) == STAGES[4:]
     before, after = tiny.json("metrics/train.json"), project.json("metrics/train.json")
@@ -104,6 +110,7 @@ def test_a_precision_experiment_only_trains_and_switching_back_runs_nothing(tiny
         assert (project.root / name).read_bytes() == (tiny.root / name).read_bytes()
 
 
+@pytest.mark.slow
 def test_an_experiment_works_as_the_first_command_in_a_fresh_clone(tiny, tmp_path):
     clone = Project(tmp_path / "clone")
     call("git", "clone", tiny.root, clone.root)
@@ -113,12 +120,15 @@ def test_an_experiment_works_as_the_first_command_in_a_fresh_clone(tiny, tmp_pat
     assert clone.json("metrics/schema.json") == tiny.json("metrics/schema.json")
 
 
+@pytest.mark.slow
 def test_masks_with_dice_loss_learn_too(project):
     project.set("model.target", "mask")
-    project.dvc("repro")
+    project.run_here("train")
+    project.run_here("evaluate")
     assert project.json("metrics/eval.json")["f1"] > 0.7
 
 
+@pytest.mark.slow
 def test_nothing_is_simulated_for_the_users_own_data(project, tmp_path):
     save_islands(tmp_path / "own" / "frame_1.npz")
     project.set("convert.source", str(tmp_path / "own"))
@@ -127,6 +137,7 @@ def test_nothing_is_simulated_for_the_users_own_data(project, tmp_path):
     assert list((project.root / "data/simulated").iterdir()) == []
 
 
+@pytest.mark.slow
 def test_training_starts_from_another_model_that_dvc_watches(tiny, project):
     shutil.copy(project.root / "models/model.pt", project.root / "data/start.pt")
     project.set("train.init_from", "data/start.pt")
@@ -141,6 +152,7 @@ def test_training_starts_from_another_model_that_dvc_watches(tiny, project):
     assert project.stale() == {"train"}
 
 
+@pytest.mark.slow
 def test_two_processes_train_the_unet_and_only_the_top_k_stay_behind(tiny, project):
     assert list((tiny.root / "checkpoints").iterdir()) == []
     project.set("runtime.devices", 2)

@@ -3,7 +3,11 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.projects import TINY, Project, call, stages_run, stagewise, table
+
+pytestmark = pytest.mark.slow
 
 
 def experiments(project):

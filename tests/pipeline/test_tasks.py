@@ -4,10 +4,11 @@ import signal
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from ruamel.yaml import YAML
 
-from tests.guide import FILES
+from tests.guide import FILES, add_the_guides_flag
 from tests.projects import REPO, SMALL, stages_run, stagewise, table
 from tests.toy_project import until
 
@@ -44,6 +45,7 @@ def test_no_task_is_left_out():
     assert {path.parent.name for path in REPO.glob("stages/*/pipeline.yaml")} <= SMALL.keys()
 
 
+@pytest.mark.slow
 def test_the_guides_task_is_short_touches_nothing_else_and_learns(trained):
     assert sum(FILES[name].count("\n") for name in FILES if name.endswith(".py")) < 80
     assert {name.rpartition("/")[0] or name for name in FILES} == {
@@ -59,27 +61,57 @@ def test_the_first_run_does_every_stage_and_the_second_none(project):
     assert stages_run(project.first_run) == list(stages_of(project))
     assert all(f"\n{stage}: " in "\n" + project.first_run.stderr for stage in stages_of(project))
     assert "WARNING" not in project.first_run.stderr
+    assert project.json("metrics/uncovered.json")["entries"] == []
     assert stages_run(project.dvc("repro")) == []
     assert '"errors"' not in project.dvc("plots", "show", "--json").stdout
     assert project.git("status", "--porcelain") == ""
 
 
+def dependency_on(file):
+    """The innermost folder of a module, or the module itself where it stands beside subfolders."""
+    return file if any(file.parent.glob("*/__init__.py")) else file.parent
+
+
 @pytest.mark.parametrize("task", SMALL)
-def test_deps_are_the_modules_that_a_stage_imports(first):
+def test_deps_are_the_innermost_folders_that_a_stage_imports_from(first):
     for stage, its in stages_of(first).items():
         imported = (first.imports / f"{stage}.txt").read_text().split()
-        files = {name.replace(".", "/") + ".py" for name in imported}
-        deps = {dep for dep in its["deps"] if dep.endswith(".py")}
-        assert deps == {file for file in files if (first.root / file).exists()}, stage
+        files = {first.root / f"{name.replace('.', '/')}.py" for name in imported} - {
+            first.root / "stages/startup.py"
+        }
+        deps = {first.root / dep for dep in its["deps"] if dep.startswith("stages/")}
+        assert deps == {dependency_on(file) for file in files if file.exists()}, stage
         assert ("torch" in imported) == (stage in SHARED)
 
 
+@pytest.mark.parametrize("task", SMALL)
+def test_editing_a_model_prepares_nothing_and_editing_a_plot_trains_nothing(task, project):
+    for folder, stale in (("scoring", {"evaluate"}), ("model", {"train", "evaluate"})):
+        for path in project.root.glob(f"stages/{task}/{folder}/*.py"):
+            path.write_text(path.read_text() + "# edited\n")
+        assert project.stale() == stale
+
+
+@pytest.mark.slow
+def test_the_guides_task_gets_a_flag_of_its_own(trained, tmp_path):
+    project = trained("guide").copy(tmp_path / "project")
+    add_the_guides_flag(project)
+    assert "--scale" in project.stagewise("predict", "--help").stdout
+    arguments = "predict", "models/model.pt", "data/test.npy"
+    found = np.loadtxt(project.stagewise(*arguments, "--scale", "1000").stdout.splitlines())
+    assert found == pytest.approx(1000 * np.load(project.root / "data/test.npy")[:, -1], rel=0.3)
+    refused = project.stagewise(*arguments, "--scale", "0", status=2)
+    assert "--scale cannot be 0.0: it should be greater than 0" in refused.stderr
+
+
+@pytest.mark.slow
 def test_preparation_gives_the_same_bytes_again_so_nothing_after_it_reruns(project):
     preparation = list(stages_of(project))[: -len(SHARED)]
     assert stages_run(project.dvc("repro", "--force", preparation[-1])) == preparation
     assert project.stale() == set()
 
 
+@pytest.mark.slow
 def test_a_short_run_in_bfloat16_reruns_no_preparation_and_the_report_fails_it(project):
     settings = "amp.dtype=bfloat16", "train.max_steps=2", "train.lr=1e-5"
     assert stages_run(project.dvc("exp", "run", *(f"-S{it}" for it in settings))) == SHARED
@@ -92,24 +124,26 @@ def test_a_short_run_in_bfloat16_reruns_no_preparation_and_the_report_fails_it(p
     assert all(path.name in page for path in project.root.glob("metrics/plots/*.[pg][ni][gf]"))
 
 
+@pytest.mark.slow
 def test_a_killed_training_resumes_to_the_same_weights(first, project):
     project.configure(runtime={"checkpoint_seconds": 0.001, "workers": 1})
     with subprocess.Popen([sys.executable, "-m", "stages.train"], cwd=project.root) as process:
         until(project.checkpoints)
         process.send_signal(signal.SIGKILL)
     project.set("runtime.checkpoint_seconds", 60)
-    project.train()
+    project.run_here("train")
     resumed, whole = project.json("metrics/train.json"), first.json("metrics/train.json")
     assert 0 < resumed["resumed_from_step"] < whole["steps"]
     assert resumed["weights_sha256"] == whole["weights_sha256"]
 
 
+@pytest.mark.slow
 def test_two_processes_learn_what_one_does_and_count_each_unit_once(task, first, project):
     project.configure(model=WITHOUT_DROPOUT.get(task, {}), train={"max_steps": 5})
     losses = []
     for devices in (1, 2):
         project.set("runtime.devices", devices)
-        project.train()
+        project.train() if devices > 1 else project.run_here("train")
         trained = project.json("metrics/train.json")
         assert trained["world_size"] == devices
         losses.append(

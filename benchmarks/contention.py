@@ -1,0 +1,38 @@
+"""X-point training beside as many busy processes as there are cores, against training alone."""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from benchmarks.measuring import ROUNDS, change, default_project, middle, scratch, trained
+from stages.formats.files.parallel import cores
+
+SECONDS = 15  # of each training
+
+
+@contextmanager
+def busy_machine() -> Iterator[None]:
+    with ExitStack() as stack:
+        for _ in range(cores()):
+            process = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while 1: pass"]))
+            stack.callback(process.kill)
+        yield
+
+
+def main() -> None:
+    with scratch() as folder:
+        root = default_project(folder / "project", "xpoint")
+        brief = {"train.max_time": SECONDS, "train.trainer_kwargs": {"limit_val_batches": 1}}
+        change(root, {"runtime.accelerator": "cpu", **brief})
+        shares = []
+        for _ in range(ROUNDS):
+            alone = trained(root)["samples_per_second"]
+            with busy_machine():
+                shares.append(trained(root)["samples_per_second"] / alone)
+        kept = middle(shares, ".0%")
+        print(f"{alone:.0f}/s alone, and {kept} of that beside {cores()} busy processes")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,37 @@
+"""The rules that keep the code easy to enter."""
+
+import re
+from collections import Counter
+
+import pytest
+from ruamel.yaml import YAML
+
+from tests.projects import REPO, SMALL
+
+
+def test_no_folder_has_more_than_15_modules():
+    files = (it for top in ("stages", "tests", "benchmarks") for it in (REPO / top).rglob("*.py"))
+    assert [it for it, count in Counter(file.parent for file in files).items() if count > 15] == []
+
+
+def test_the_default_pipeline_fits_in_140_lines():
+    assert len((REPO / "dvc.yaml").read_text().splitlines()) <= 140
+
+
+@pytest.mark.parametrize("task", SMALL)
+def test_a_tasks_own_modules_are_its_stages(task):
+    data_stages = YAML().load(REPO / f"stages/{task}/pipeline.yaml")["stages"].keys() - {
+        "train",
+        "evaluate",
+    }
+    modules = {path.stem for path in REPO.glob(f"stages/{task}/*.py")}
+    assert modules == {*data_stages, "task", "project", "__init__"}
+
+
+def test_the_shared_code_names_no_task():
+    tasks = "|".join(SMALL)
+    for pattern in ("cli.py", "engine/**/*.py", "report/**/*.py"):
+        for path in (REPO / "stages").glob(pattern):
+            assert not re.search(
+                rf"stages[./]({tasks})\b|\"({tasks})\"\)?[,:]|xpoint", path.read_text()
+            ), path
