@@ -1,22 +1,21 @@
 """Train the task's model, and save it with all that `predict` needs."""
 
-from functools import partial
-
 from stages.console import run, say
 from stages.engine.distributed.launch import on_every_rank
 from stages.engine.distributed.precision import precision_name
 from stages.engine.distributed.world import World
 from stages.engine.training.checkpoints import claimed, experiment_folder
-from stages.engine.training.job import Job, load_job
+from stages.engine.training.job import load_job, load_options
 from stages.engine.training.memory import keep_freed_memory
 
 
-def train(job: Job, world: World) -> None:
+def train(world: World) -> None:
     # Lightning takes seconds to import, and a process that only starts the ranks needs none of it.
     from stages.engine.training.fit import fit
     from stages.engine.training.results import save_results
 
     keep_freed_memory()
+    job = load_job()
     say(f"train: {job.task_name} on {world}, in {precision_name(job.dtype, world.device)}")
     if world.rank > 0:
         fit(job, world)
@@ -27,8 +26,8 @@ def train(job: Job, world: World) -> None:
 
 
 def main() -> None:
-    job = load_job()  # before the ranks start, so that a mistake is told once
-    on_every_rank("stages.train", job.runtime, partial(train, job))
+    _, runtime, _ = load_options()  # before the ranks start, so that a mistake is told once
+    on_every_rank("stages.train", runtime, train)
 
 
 if __name__ == "__main__":

@@ -28,6 +28,13 @@ for name in filter(re.compile(CALLERS).fullmatch, list(os.environ)):
     del os.environ[name]
 os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side, where more would only contend
 
+# The tests start hundreds of short processes, which would spend a fifth of their time on collecting
+# garbage among the objects that importing torch makes.
+SELDOM_COLLECT = """
+import atexit, gc
+gc.set_threshold(200_000)
+atexit.register(gc.freeze)
+"""
 # Each stage lists the modules that it really imported, for comparing with its deps.
 RECORD_IMPORTS = """
 import atexit, pathlib, sys
@@ -61,6 +68,8 @@ def pytest_runtest_setup(item):
 def _a_users_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+        (site := tmp_path_factory.mktemp("site") / "sitecustomize.py").write_text(SELDOM_COLLECT)
+        patch.setenv("PYTHONPATH", str(site.parent), prepend=os.pathsep)
         patch.setenv("DVC_NO_ANALYTICS", "1")
         patch.setenv("DVC_SITE_CACHE_DIR", str(tmp_path_factory.mktemp("dvc-site")))
         for level in ("GLOBAL", "SYSTEM"):
@@ -93,7 +102,7 @@ def trained(tmp_path_factory, worker_id):
         else:
             stagewise("init", project.root, "--task", task, *(f"--set={it}" for it in SMALL[task]))
         imports.mkdir()
-        (imports / "sitecustomize.py").write_text(RECORD_IMPORTS)
+        (imports / "sitecustomize.py").write_text(SELDOM_COLLECT + RECORD_IMPORTS)
         project.imports = imports
         project.first_run = project.dvc("repro", env={"PYTHONPATH": str(imports)})
         project.commit()

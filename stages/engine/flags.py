@@ -43,15 +43,15 @@ def parse_flags(kind: type[S], given: Mapping[str, Any], what: str) -> S:
 
 def _parameter(name: str, fields: Mapping[str, FieldInfo]) -> Parameter:
     """Declare a flag to typer. If tasks disagree on its type, it is text that they convert."""
-    kinds = {_without_none(field.annotation) for field in fields.values()}
-    kind = next(iter(kinds)) if len(kinds) == 1 else str
-    choices = [str(word) for it in kinds if get_origin(it) is Literal for word in get_args(it)]
+    shown = {task: field for task, field in fields.items() if task}
+    kinds = {_without_none(field.annotation) for field in (shown or fields).values()}
+    kind = kinds.pop() if len(kinds) == 1 else str
     typed = list[str] if get_origin(kind) is list else kind if kind in (int, float, bool) else str
     lines = []
-    for task, field in ((task, field) for task, field in fields.items() if task):
+    for task, field in shown.items():
         default = "" if field.is_required() or not field.default else f" [default: {field.default}]"
         lines.append(f"{field.description or ''} ({task}){default}")
-    metavar = "|".join(dict.fromkeys(choices)) or None
+    metavar = "|".join(map(str, get_args(kind))) if get_origin(kind) is Literal else None
     option = Option(metavar=metavar, help=" ".join(lines), hidden=not lines, show_default=False)
     annotation = Annotated[typed, option]  # type: ignore[valid-type]
     return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

@@ -1,5 +1,6 @@
 """The one reader of dvc.yaml. DVC's own needs the data, and is not installed everywhere."""
 
+import json
 import os
 import posixpath
 import re
@@ -43,7 +44,7 @@ def read_stages(load: Load) -> dict[str, Stage]:
     variables = _variables([str(PARAMS), *pipeline.get("vars", [])], Path(), load)
     return {
         name + suffix: _stage(definition.get("do", definition), variables | _named(own), load)
-        for name, definition in pipeline["stages"].items()
+        for name, definition in pipeline.get("stages", {}).items()
         for suffix, own in _members(definition, variables)
     }
 
@@ -55,10 +56,12 @@ def stages_around(folder: Path) -> tuple[Path, dict[str, Stage]]:
         return folder, {}
 
     def load(path: Path) -> Tree:
-        readable = path.suffix in PARAMS_SUFFIXES and (root / path).is_file()
-        return (readable and _parsed((root / path).read_bytes(), str(path))) or {}
+        if path.suffix not in PARAMS_SUFFIXES or not (root / path).is_file():
+            return {}
+        data = (root / path).read_bytes()
+        return (json.loads(data) if path.suffix == ".json" else _parsed(data, str(path))) or {}
 
-    with explaining(PIPELINE, "is no pipeline", AttributeError, LookupError, TypeError):
+    with explaining(PIPELINE, "is no pipeline", AttributeError, LookupError, TypeError, ValueError):
         return root, read_stages(load)
 
 

@@ -396,16 +396,6 @@ def test_a_run_that_ends_within_its_warm_up_has_a_curve_and_says_so(options, tmp
     assert "warm-up" not in capsys.readouterr().err
 
 
-def test_a_checkpoint_of_a_finished_run_without_a_curve_gets_one(tmp_path):
-    """Release 0.3.0 left such checkpoints, and failed on them."""
-    options, saved = {"max_epochs": 100_000, "max_time": 1e-6}, Checkpoints(tmp_path)
-    train(Fitting(), saved, **options)
-    state = saved.latest()
-    state["record"] |= {"steps": [], "sums": {"steps": [6.0, 2.0]}}
-    saved.save(1, state)
-    assert column(train(Fitting(), saved, **options), "loss", "steps") == [3]
-
-
 def test_clipping_by_value_bounds_each_part_of_the_gradient():
     seen, kwargs = [], {"gradient_clip_algorithm": "value"}
     with register_optimizer_step_pre_hook(

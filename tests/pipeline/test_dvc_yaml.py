@@ -13,7 +13,7 @@ from stages.pipeline.dvc_yaml import stages_around
 FILES = {
     "params.yaml": "train: {lr: 1}\nsizes: [3, 4]\nmodels: {a: {file: x}, b: {file: y}}\non: true",
     "more.yaml": "paths: {out: made}\nunused: 1",
-    "sub/own.yaml": "name: inner",
+    "sub/own.json": '{\n\t"name": "inner"\n}',
     "dvc.yaml": """
 vars: [{train: {code: stages}}, "more.yaml:paths"]
 stages:
@@ -36,7 +36,7 @@ stages:
     outs: ["grid/${key}"]
   below:
     wdir: sub
-    vars: [own.yaml]
+    vars: [own.json]
     cmd: c
     deps: ["../x", "${name}"]
 """,

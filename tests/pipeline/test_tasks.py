@@ -41,6 +41,11 @@ def rows(project, name):
     return table((project.root / "metrics" / name).read_text())
 
 
+def train_alone(task, project):
+    """The guide's task is in its project only, and so needs a process of its own."""
+    project.train() if task == "guide" else project.run_here("train")
+
+
 def test_no_task_is_left_out():
     assert {path.parent.name for path in REPO.glob("stages/*/pipeline.yaml")} <= SMALL.keys()
 
@@ -125,13 +130,13 @@ def test_a_short_run_in_bfloat16_reruns_no_preparation_and_the_report_fails_it(p
 
 
 @pytest.mark.slow
-def test_a_killed_training_resumes_to_the_same_weights(first, project):
+def test_a_killed_training_resumes_to_the_same_weights(task, first, project):
     project.configure(runtime={"checkpoint_seconds": 0.001, "workers": 1})
     with subprocess.Popen([sys.executable, "-m", "stages.train"], cwd=project.root) as process:
         until(project.checkpoints)
         process.send_signal(signal.SIGKILL)
     project.set("runtime.checkpoint_seconds", 60)
-    project.run_here("train")
+    train_alone(task, project)
     resumed, whole = project.json("metrics/train.json"), first.json("metrics/train.json")
     assert 0 < resumed["resumed_from_step"] < whole["steps"]
     assert resumed["weights_sha256"] == whole["weights_sha256"]
@@ -143,7 +148,7 @@ def test_two_processes_learn_what_one_does_and_count_each_unit_once(task, first,
     losses = []
     for devices in (1, 2):
         project.set("runtime.devices", devices)
-        project.train() if devices > 1 else project.run_here("train")
+        project.train() if devices > 1 else train_alone(task, project)
         trained = project.json("metrics/train.json")
         assert trained["world_size"] == devices
         losses.append(

@@ -1,4 +1,4 @@
-"""What ends each step: validation, logging, a checkpoint, and the decision to stop."""
+"""What ends each step: logging, validation, a checkpoint, and the decision to stop."""
 
 import math
 import signal
@@ -54,18 +54,17 @@ class Controller(Callback):
     def after_step(self, training: Training) -> bool:
         """Log, validate and save, as far as each is due. Return whether to stop."""
         record = self.record
+        self._log(training)
         self._vote()
         if not self.exit_status and not self.validate_if_due():
             self._vote()
-        finished = self.finished()
-        if record.bad_steps >= (2 if finished else MOST_BAD_STEPS):
+        if record.bad_steps >= (2 if self.finished() else MOST_BAD_STEPS):
             raise UserError(
                 f"training diverged: the loss has not been finite since step "
                 f"{record.step - record.bad_steps + 1}. Lower train.lr, leave float16, or look for "
                 "NaN in the data. The last good checkpoint, if there is one, is kept"
             )
-        self._log(training, finished or record.step % -(-self.plan.steps // STEP_ROWS) == 0)
-        stop = bool(self.exit_status) or finished
+        stop = bool(self.exit_status) or self.finished()
         due = time.monotonic() - self._saved >= self.job.runtime.checkpoint_seconds
         if (due or stop) and not record.bad_steps:
             self._tick()
@@ -128,9 +127,9 @@ class Controller(Callback):
         waited = self.stopper.validations_without_gain(record.epochs, least_gain)
         return waited >= options.early_stopping_patience
 
-    def _log(self, training: Training, adds_row: bool) -> None:
+    def _log(self, training: Training) -> None:
         record = self.record
-        if adds_row:
+        if record.step % math.ceil(self.plan.steps / STEP_ROWS) == 0:
             row = self.add_step_row(training.grad_norm)
             for logger in training.loggers:
                 logger.log_metrics(row, record.step)

@@ -58,7 +58,7 @@ def fit(job: Job, world: World, checkpoints: Checkpoints | None = None) -> Fitte
         run_trainer(build_trainer(options, world, [controller]), training, steps)
     if controller.exit_status:
         raise SystemExit(controller.exit_status)
-    if not record.steps or record.steps[-1]["step"] < record.step:  # it resumed at its very end
+    if not record.steps or record.steps[-1]["step"] < record.step:  # it ended between two rows
         controller.add_step_row()
     if record.step <= plan.warmup_steps:
         warn(

@@ -44,13 +44,18 @@ class Job:
         return model
 
 
+def load_options() -> tuple[Train, Runtime, str]:
+    """Load the `train` section with the task's defaults, `runtime`, and the dtype."""
+    defaults = find_task(params.load_project().task, "params.yaml").train_defaults
+    options, runtime = params.load("train", Train, defaults), params.load("runtime", Runtime)
+    return options, runtime, params.load("amp", Amp).dtype
+
+
 def load_job() -> Job:
     project = params.load_project()
     kind = find_task(project.task, "params.yaml")
     task = kind(params.load("model", kind.Settings), {})
-    options = params.load("train", Train, kind.train_defaults)
-    runtime = params.load("runtime", Runtime)
-    return Job(project.task, task, options, runtime, params.load("amp", Amp).dtype, project.seed)
+    return Job(project.task, task, *load_options(), project.seed)
 
 
 def _start(path: Path) -> Path | None:

@@ -18,15 +18,8 @@ from stages.xpoint.model.detect import Detection, detect
 from stages.xpoint.model.matching import f1, named, tally, tally_by_threshold
 from stages.xpoint.model.targets import LOSSES, target
 from stages.xpoint.model.unet import UNet
-from stages.xpoint.scoring import plots
-from stages.xpoint.scoring.metrics import (
-    METRICS,
-    SMOOTHINGS,
-    Evaluate,
-    pixel_counts,
-    point_counts,
-    smoothed_finder,
-)
+from stages.xpoint.scoring import metrics, plots
+from stages.xpoint.scoring.metrics import METRICS, SMOOTHINGS, Evaluate, smoothed_finder
 
 
 class XPointEvaluation(Evaluation):
@@ -76,12 +69,12 @@ class XPointEvaluation(Evaluation):
             found = detect(self.model, bx, by, grid)
             points = found.points(self.threshold)
             baseline = smoothed_finder(bx, by, grid, self.smoothing if prefix else 0)
-            counts |= point_counts(prefix, points, true, grid, radius)
+            counts |= metrics.point_counts(prefix, points, true, grid, radius)
             counts |= named(f"{prefix}finder_", tally(baseline, true, grid, radius))
             curve = tally_by_threshold(found.candidates, found.scores, true, grid, radius)
             counts[f"{prefix}curve"] = curve
             if not prefix:
-                counts |= {**pixel_counts(points, true, grid), **self._loss(found, case)}
+                counts |= {**metrics.pixel_counts(points, true, grid), **self._loss(found, case)}
         return counts
 
     def _loss(self, found: Detection, case: Labelled) -> Counts:
