@@ -80,11 +80,12 @@ def read() -> dict[str, Any]:
     if not isinstance(values, dict):
         raise UserError(f"{PARAMS}: expected sections of `key: value` lines")
     values = {"format_version": 1, **values, "task": str(values.get("task", DEFAULT_TASK))}
-    if (version := values["format_version"]) not in range(1, VERSION + 1):
+    if (version := str(values["format_version"])) not in map(str, range(1, VERSION + 1)):
         raise UserError(
-            f"{PARAMS}: format_version is {version!r}, and this stagewise reads 1 to {VERSION}; "
+            f"{PARAMS}: format_version is {version}, and this stagewise reads 1 to {VERSION}; "
             "mend it, or upgrade stagewise"
         )
+    values["format_version"] = int(version)
     if PIPELINE.is_file():
         _refuse_unused(values)
     return values

@@ -121,5 +121,5 @@ def test_keys_that_the_users_own_stages_take_are_welcome(load, tmp_path):
     (tmp_path / "dvc.yaml").write_text(
         "stages: {train: {cmd: 'a ${lr} ${sizes[0]}', params: [train, own.a]}, more: {cmd: b}}"
     )
-    assert load("format_version: 2\nlr: 1\nsizes: [1]\nown: {a: 1}\ntrain: {lr: 2}").lr == 2
+    assert load("format_version: '2'\nlr: 1\nsizes: [1]\nown: {a: 1}\ntrain: {lr: 2}").lr == 2
     assert load("more: {a: 1}\ntrain: {lr: 2}").lr == 2  # as release 0.3.0 allowed

@@ -33,6 +33,7 @@ def labelled(stage):
     [
         ("file,kind,i,j\na/f2.npz,X,3.5,7\na/f2.npz,O,1,1\n", "utf-8"),
         ("My points\r\n\r\n File ;I;J\r\nf2;3,5;7\r\n;;\r\n", "utf-8-sig"),
+        ('file, i, j, note\n# one, two, three, four, five\n"f2"  , 3.5, 7, "a" \n', "utf-8"),
         ("run\tframe\ti\tj\na\t2\t3.5\t7\n", "utf-16"),
         ("# frame i j\n2.0e0 3.5 7\n2 3.5 7\n", "utf-8"),
         ("file,i,j,note\nC:\\sims\\a\\f2.npz,3.5,7,größer\n", "cp1252"),

@@ -47,9 +47,7 @@ class Train(Section):
     )
     early_stopping_mode: Mode = Field("auto", description="Which way is better: min, max or auto.")
     early_stopping_patience: int = Field(3, ge=1, description="Validations to wait for a gain.")
-    early_stopping_min_delta: float = Field(
-        0.0, ge=0, description="The least change that is a gain."
-    )
+    early_stopping_min_delta: float = Field(0.0, ge=0, description="The least gain that counts.")
     checkpoints: str | None = Field(
         "valid_loss", description="The metric that ranks the epochs; null ranks none."
     )

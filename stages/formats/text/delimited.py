@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import unicodedata
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -51,9 +52,12 @@ def read_delimited(
         for cells in csv.reader([text], delimiter=mark, skipinitialspace=True)
     )
     line, separator, header = max(candidates, key=lambda it: likeness(it[2]))
+    rest: Iterator[str] = chain(first[line:], lines)
+    if like_numpy:  # typed tables have their columns lined up, also after a closing quotation mark
+        rest = (re.sub(r'(?<=[^"])" +(?=[\t,;|]|\s*$)', '"', text) for text in rest)
 
     def rows(line: int) -> Iterator[tuple[int, list[str], str]]:
-        for cells, taken in _split_rows(chain(first[line:], lines), separator, named_width(header)):
+        for cells, taken in _split_rows(rest, separator, named_width(header)):
             start, line, text = line + 1, line + len(taken), "".join(taken)
             if cells == header or (like_numpy and text.lstrip(' "').startswith("#")):
                 continue

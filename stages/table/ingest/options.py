@@ -28,9 +28,7 @@ class Convert(Shares):
     )
     sheet: str | None = Field(None, description="The xlsx sheet; null is the first that fits.")
     missing: list[str] = Field([], description="More ways to write a missing value, such as -999.")
-    decimal: Literal["auto", "point", "comma"] = Field(
-        "auto", description="The decimal mark in use."
-    )
+    decimal: Literal["auto", "point", "comma"] = Field("auto", description="The decimal mark.")
     dates: Literal["auto", "day_first", "month_first"] = Field(
         "auto",
         description="Whether 01/02/2024 has its day or its month first; auto looks at the data.",

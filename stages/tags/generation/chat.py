@@ -32,7 +32,7 @@ class Endpoint(Section):
     )
     concurrency: int = Field(1, ge=1, le=256, description="The most calls to make at once.")
     requests_per_minute: float | None = Field(
-        None, gt=0, description="Call rate; null is no limit."
+        None, gt=0, description="The most calls in a minute; null sets no limit."
     )
     retries: int = Field(5, ge=0, description="Times to repeat a failed or rate-limited call.")
     timeout: float = Field(300, gt=0, description="Seconds to wait for a reply.")
