@@ -120,10 +120,10 @@ def _whole_blocks(cursor: Cursor, convert: Convert[T]) -> Iterator[list[T]]:
     """Read blocks the fast way, up to the first that needs the cursor."""
     offered: deque[str] = deque()
 
-    def offers() -> Iterator[str]:
+    def offers() -> Iterator[bytes]:
         for block in cursor.blocks():
             offered.append(block)
-            yield block
+            yield block.encode()
 
     # Merely checking records is quicker than sending them to another process and back.
     work, blocks = partial(_whole_lines, convert), offers()
@@ -138,11 +138,11 @@ def _whole_blocks(cursor: Cursor, convert: Convert[T]) -> Iterator[list[T]]:
     cursor.returned.extendleft(reversed(offered))
 
 
-def _whole_lines(convert: Convert[T], block: str) -> tuple[list[T], int] | None:
+def _whole_lines(convert: Convert[T], block: bytes) -> tuple[list[T], int] | None:
     """Return a block's records and its number of lines, or None unless each line is a record."""
-    if block[-1:] not in "\n":
+    if block[-1:] not in b"\n":
         return None
-    lines = io.BytesIO(block.encode().replace(b"\r", b" ")).readlines()
+    lines = io.BytesIO(block.replace(b"\r", b" ")).readlines()
     raws: list[Any] = [raw for line in lines if (raw := line.strip(b" \t,\n"))]
     try:
         check_depth(raws)
