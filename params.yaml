@@ -140,7 +140,7 @@ train:
   early_stopping_mode: auto
   # Validations to wait for a gain.
   early_stopping_patience: 3
-  # The least change that is a gain.
+  # The least gain that counts.
   early_stopping_min_delta: 0.0
   # The metric that ranks the epochs; null ranks none.
   checkpoints: valid_loss
