@@ -1,4 +1,4 @@
-"""X-point training beside as many busy processes as there are cores, against training alone."""
+"""What a busy machine costs X-point training, and what sleeping threads cost it on an idle one."""
 
 import subprocess
 import sys
@@ -25,13 +25,15 @@ def main() -> None:
         root = default_project(folder / "project", "xpoint")
         brief = {"train.max_time": SECONDS, "train.trainer_kwargs": {"limit_val_batches": 1}}
         change(root, {"runtime.accelerator": "cpu", **brief})
-        shares = []
+        shares, gains = [], []
         for _ in range(ROUNDS):
             alone = trained(root)["samples_per_second"]
+            gains.append(trained(root, OMP_WAIT_POLICY="ACTIVE")["samples_per_second"] / alone)
             with busy_machine():
                 shares.append(trained(root)["samples_per_second"] / alone)
         kept = middle(shares, ".0%")
         print(f"{alone:.0f}/s alone, and {kept} of that beside {cores()} busy processes")
+        print(f"alone, threads that spin are {middle(gains)} times as fast")
 
 
 if __name__ == "__main__":
