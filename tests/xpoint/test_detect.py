@@ -8,7 +8,12 @@ from stages.xpoint.model.settings import Model
 from stages.xpoint.model.targets import peaks, target
 from stages.xpoint.model.unet import UNet
 
-RNG = np.random.default_rng(0)
+# Rounding in float32 reaches 6e-5, and a halo that is one cell short leaves a seam of 3e-3.
+ROUNDING = 2e-4
+
+
+def noise(shape):
+    return np.random.default_rng(0).standard_normal((3, *shape), dtype="f4")
 
 
 def network(depth=3, denoising=4):
@@ -20,19 +25,17 @@ def network(depth=3, denoising=4):
 @pytest.mark.parametrize("shape", [(4, 5), (33, 150), (131, 97)])
 @pytest.mark.parametrize("depth", [1, 3])
 def test_tiles_give_what_one_pass_over_the_frame_gives(shape, depth):
-    inputs, model = RNG.standard_normal((3, *shape), dtype="f4"), network(depth)
+    inputs, model = noise(shape), network(depth)
     whole = model(torch.from_numpy(inputs)[None])[0]
-    np.testing.assert_allclose(tiled_logits(model, inputs, Grid(shape), tile=30), whole, atol=1e-5)
+    tiled = tiled_logits(model, inputs, Grid(shape), tile=30)
+    np.testing.assert_allclose(tiled, whole, atol=ROUNDING)
 
 
 def test_a_periodic_frame_has_no_edge():
-    inputs, grid = (
-        RNG.standard_normal((3, 64, 40), dtype="f4"),
-        Grid((64, 40), periodic=(True, False)),
-    )
+    inputs, grid = noise((64, 40)), Grid((64, 40), periodic=(True, False))
     moved = tiled_logits(network(), np.roll(inputs, 20, axis=1), grid)
     np.testing.assert_allclose(
-        moved, np.roll(tiled_logits(network(), inputs, grid), 20, 0), atol=1e-5
+        moved, np.roll(tiled_logits(network(), inputs, grid), 20, 0), atol=ROUNDING
     )
 
 
