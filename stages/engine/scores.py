@@ -6,6 +6,9 @@ from pathlib import Path
 from typing import Any, Literal, Protocol
 
 import numpy as np
+from pydantic import Field
+
+from stages.params import Section
 
 Counts = Mapping[str, Any]  # numbers, which go to units.csv, and arrays, which are only summed
 
@@ -44,6 +47,28 @@ def mean_of(count: str, better: Literal["higher", "lower"]) -> Ratio:
 LOSS = mean_of("loss_sum", "lower")
 
 
+class Judging(Section):
+    """The start of a task's `evaluate` section."""
+
+    main: str | None = Field(None, description="The metric that `report --check` judges.")
+
+
+class Rival(Protocol):
+    """What a capable person would try first, without a network, on the same test units."""
+
+    name: str
+    metrics: Sequence[str]
+    """Those of the evaluation's metrics that `score` has the counts for."""
+
+    settings: Mapping[str, Any]
+    """The parameters that it depends on. A change in them, the data or the code refits it."""
+
+    def fit(self) -> dict[str, Any]:
+        """Fit on train and choose on validation. Returns the choices, as plain values."""
+
+    def score(self, unit: str) -> Counts: ...
+
+
 class Evaluation(Protocol):
     """A model's test, on units that are independent of one another."""
 
@@ -62,8 +87,13 @@ class Evaluation(Protocol):
     Two tests whose checksums agree to five digits are the same, whatever their fingerprints.
     """
 
-    chosen: Mapping[str, float]
-    """Settings picked on validation data, to be shown beside the metrics."""
+    chosen: Mapping[str, Any]
+    """Settings picked on validation data, to be shown beside the metrics.
+
+    The rival's are added under `rival.` before `draw` is called.
+    """
+
+    rival: Rival | None = None
 
     def score(self, unit: str) -> Counts: ...
 

@@ -65,7 +65,7 @@ class Task(ABC):
     train_defaults: ClassVar[Mapping[str, Any]] = {}
     """The task's own defaults for the `train` section, in place of the trainer's."""
 
-    sources: ClassVar[Sequence[str]] = ()
+    sources: Sequence[str] = ()
     """The files below stages/ that give the weights their meaning."""
 
     valid_metrics: Mapping[str, Ratio | Formula] = {}

@@ -20,10 +20,13 @@ TRAINER = {  # which then had one set of defaults for all tasks
 ABSENT: dict[str, dict[str, dict[str, Any]]] = {  # by task, section and key
     **{task: {"train": TRAINER} for task in ("particles", "table", "tags")},
     "xpoint": {
+        "simulate": {"sheets": 0},
         "patchify": {"size": 32, "max_patches": 10_000, "empty_ratio": 1.0},
-        "model": {"denoising": 0, "winding": False, "heatmap_sigma": 1.5}
+        "model": {"target": "heatmap", "dropout": 0.05}
+        | {"denoising": 0, "winding": False, "heatmap_sigma": 1.5}
         | {"noise": 0.25, "noisy_share": 0.5, "correlated_share": 0},
         "train": TRAINER,
+        "evaluate": {"main": "f1"},
     },
 }
 

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from stages.report.intervals import half_width, jackknife
+from stages.engine.outputs.intervals import ROUNDING, half_width, jackknife
 from stages.report.sides.results import Results
 from stages.report.sides.side import Side
 from stages.report.sides.spread import Spread, seed_variances
 
-ROUNDING = 1e-6  # of a metric's size: a difference below it is none, however consistent
 Verdict = Literal["better", "worse", "no clear change", "cannot tell", "not paired"]
 
 

@@ -9,15 +9,16 @@ from stages import params
 from stages.console import UserError, counted, listed, note, progress, run, say
 from stages.formats.files.atomic import atomic_folder
 from stages.formats.files.tables import save_table
-from stages.xpoint.field.frame import Array, Frame
+from stages.xpoint.field.frame import Frame
 from stages.xpoint.field.paths import FRAMES, LABELS, OWN_POINTS
-from stages.xpoint.field.points import COLUMNS, point_rows
+from stages.xpoint.field.points import COLUMNS, Found, point_rows
 from stages.xpoint.field.store import FrameStore, Key
-from stages.xpoint.labels.finder import Finder
+from stages.xpoint.labels.classical import Finder
+from stages.xpoint.labels.options import Finding
 from stages.xpoint.labels.own_points import OwnPoints, read_own_points
 
 
-class Label(params.Section):
+class Source(params.Section):
     points: str = Field(
         OWN_POINTS.as_posix(),
         min_length=1,
@@ -26,7 +27,13 @@ class Label(params.Section):
     )
 
 
-def label(store: FrameStore, own: OwnPoints | None, folder: Path) -> tuple[int, int, int]:
+class Label(Finding, Source):
+    """The `label` section. Pydantic lists the last base's fields first."""
+
+
+def label(
+    store: FrameStore, own: OwnPoints | None, options: Finding, folder: Path
+) -> tuple[int, int, int]:
     """Write points.csv and frames.csv. Returns the numbers of frames, X-points and O-points."""
     keys = [(name, number) for name, stored in store.runs.items() for number in stored.files]
     if own and (skipped := [store.runs[r].files[n] for r, n in keys if (r, n) not in own]):
@@ -34,16 +41,16 @@ def label(store: FrameStore, own: OwnPoints | None, folder: Path) -> tuple[int, 
         keys = [key for key in keys if key in own]
     tally: list[tuple[str, str, int, int, int]] = []
 
-    finder = Finder("train on clean frames, or bring your own points")
+    finder = Finder(options, lambda name, value: f"label.{name}: {value}")
 
-    def locate(key: Key, frame: Frame) -> tuple[str, Frame, dict[str, Array]]:
-        return key[0], frame, own[key] if own else finder(frame)
+    def locate(key: Key, frame: Frame) -> tuple[str, Found]:
+        return key[0], Found(frame, own[key]) if own else finder(frame)
 
     def rows() -> Iterator[list[object]]:
-        for name, frame, points in progress(store.map_frames(locate, keys), "label", len(keys)):
+        for name, (frame, points) in progress(store.map_frames(locate, keys), "label", len(keys)):
             tally.append((name, frame.file, frame.number, len(points["X"]), len(points["O"])))
             for kind, indices in points.items():
-                yield from point_rows(frame, kind, indices)
+                yield from point_rows(frame, kind, indices[:, :2])
 
     save_table(folder / "points.csv", COLUMNS, rows())
     save_table(folder / "frames.csv", ("run", "file", "frame", "x_points", "o_points"), tally)
@@ -51,16 +58,22 @@ def label(store: FrameStore, own: OwnPoints | None, folder: Path) -> tuple[int, 
 
 
 def main() -> None:
-    source = Path(params.load("label", Label).points)
+    settings = params.load("label", Label)
+    source = Path(settings.points)
     with FrameStore(FRAMES) as store, atomic_folder(LABELS) as folder:
         by_finder = source == OWN_POINTS and not any(source.glob("[!.]*"))
+        if not by_finder and (settings.denoise or settings.min_depth):
+            raise UserError(
+                f"params.yaml: label.denoise and label.min_depth set the finder, but the points "
+                f"come from {source}; set them to 0"
+            )
         own = None if by_finder else read_own_points(source, store)
-        frames, x_points, o_points = label(store, own, folder)
+        frames, x_points, o_points = label(store, own, settings, folder)
         origin = "the finder" if by_finder else source
         if not x_points:
             raise UserError(
                 f"{FRAMES}: {origin} has no X-points in its {counted(frames, 'frame')}, so there "
-                "is nothing to learn; check convert.source and convert.frames"
+                "is nothing to learn; check convert.source, convert.frames and label.min_depth"
             )
     say(
         f"label: {counted(x_points, 'X-point')} and {counted(o_points, 'O-point')} "

@@ -15,14 +15,14 @@ from stages.xpoint.dataset.features import features, noise_scales
 from stages.xpoint.dataset.patches import (
     DESCRIPTION,
     FORMAT,
-    Indices,
     Patch,
+    Place,
     Windows,
     lay_windows,
     write_patches,
 )
 from stages.xpoint.dataset.split import Runs, Splitting, Unit, split_as_json, split_frames
-from stages.xpoint.field.frame import Array, Frame
+from stages.xpoint.field.frame import Array, Frame, Indices
 from stages.xpoint.field.paths import FRAMES, LABELS, PATCHES, SPLIT
 from stages.xpoint.field.points import read_labels
 from stages.xpoint.field.store import FrameStore, Key
@@ -96,7 +96,7 @@ def count_windows(lattices: Lattices) -> Indices:
 
 def draw_patches(
     store: FrameStore, lattices: Lattices, kept: Counts, rng: np.random.Generator
-) -> Iterator[Patch]:
+) -> Iterator[tuple[Patch, Place]]:
     """Draw uniformly from each kind of window, holding a few frames at a time."""
     kinds = zip(count_windows(lattices), (kept.occupied, kept.empty), strict=True)
     quotas = [rng.multivariate_hypergeometric(available, total) for available, total in kinds]
@@ -115,8 +115,10 @@ def draw_patches(
         return key, features(*field), noise_scales(*field)
 
     for key, values, scales in store.map_frames(prepare, chosen):
+        windows = lattices[key]
         for window in chosen[key]:
-            yield Patch(*lattices[key].cut(values, window), scales)
+            centre = windows.corner(window) + (windows.size - 1) / 2
+            yield Patch(*windows.cut(values, window), scales), (key, centre)
 
 
 def main() -> None:

@@ -1,13 +1,19 @@
 """What the commands know of the X-point task."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
+from stages.console import flag
 from stages.engine.description import Command, Converter, Description, Sections
 from stages.xpoint.field.paths import LINK
 from stages.xpoint.ingest.options import Reading
+from stages.xpoint.labels.options import Finding
+
+
+class FindFlags(Finding, Reading):
+    """The flags of `find`."""
 
 
 class PredictFlags(Reading):
@@ -19,17 +25,21 @@ class PredictFlags(Reading):
         "default it is the best on validation.",
     )
     zoom: float = Field(
-        1, ge=0.01, le=8, description="Resample frames by this factor, to the model's resolution."
+        1, ge=0.01, le=8, description="Resample frames by this factor, for a heatmap or mask model."
     )
+    kinds: Literal["X", "XO"] = Field("X", description="Report O-points too, with XO.")
+    min_depth: float | None = Finding.model_fields["min_depth"]  # type: ignore[assignment]
 
 
-def find(inputs: list[Path], out: Path | None, plot: Path | None, flags: Reading) -> None:
-    """List the X- and O-points of clean npz, HDF5 or .gkyl frames."""
+def find(inputs: list[Path], out: Path | None, plot: Path | None, flags: FindFlags) -> None:
+    """List the X- and O-points of npz, HDF5 or .gkyl frames."""
     from stages.xpoint.commands.search import search
     from stages.xpoint.ingest.runs import open_runs
-    from stages.xpoint.labels.finder import Finder
+    from stages.xpoint.labels.classical import Finder
 
-    search(open_runs(inputs, flags), Finder("`stagewise predict` copes with noise"), out, plot)
+    finder = Finder(flags, lambda name, value: f"{flag(name)} {value}")
+    extras = [] if flags.min_depth is None else ["depth"]
+    search("find", open_runs(inputs, flags), finder, extras, out, plot)
 
 
 def convert(source: Path, destination: Path, flags: Reading) -> str:
@@ -65,10 +75,10 @@ def check_data(settings: Any) -> str | None:
 DESCRIPTION = Description(
     predict=PredictFlags,
     convert=Converter("frames", convert, Reading),
-    commands=[Command(find, Reading)],
+    commands=[Command(find, FindFlags)],
     sections=sections,
     check_data=check_data,
-    headline=("f1", "noisy.f1", "loss"),
+    headline=("f1", "noisy.f1", "pic.f1", "loss"),
     path_parameters=("convert.source", "label.points", "train.init_from"),
     data_link=LINK,
 )

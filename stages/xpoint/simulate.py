@@ -1,4 +1,4 @@
-"""Make the default data: short runs of synthetic, decaying MHD turbulence."""
+"""Make the default data: short runs of synthetic MHD turbulence and current sheets."""
 
 import json
 from pathlib import Path
@@ -13,12 +13,16 @@ from stages.formats.files.atomic import atomic_folder
 from stages.formats.files.parallel import threaded_map
 from stages.xpoint.field.paths import SIMULATED
 from stages.xpoint.synthetic.mhd import Solver
+from stages.xpoint.synthetic.sheets import sheets
 
 EDDY_SPREAD = 0.3
 
 
 class Simulate(params.Section):
-    runs: int = Field(60, ge=1, description="Independent runs, each from its own random start.")
+    runs: int = Field(60, ge=1, description="Runs of turbulence, each from its own random start.")
+    sheets: int = Field(
+        16, ge=0, description="Runs of current sheets with plasmoids, beside those."
+    )
     frames: int = Field(4, ge=1, description="Frames saved from each run.")
     interval: float = Field(0.2, gt=0, description="Time between frames, in Alfvén units.")
     modes: int = Field(128, ge=16, description="Side of the grid that the equations are solved on.")
@@ -37,12 +41,15 @@ class Simulate(params.Section):
 
 
 def simulate_run(settings: Simulate, index: int, folder: Path) -> list[dict[str, Any]]:
-    """Write one run's frames below `folder`, and return their records."""
-    rng = np.random.default_rng([settings.seed, index])
+    """Write one run's frames below `folder`, and return their records. Sheets come last."""
     solver = Solver(settings.modes, settings.diffusivity)
-    state = solver.turbulence(rng, settings.wavenumber * (1 + EDDY_SPREAD * rng.uniform(-1, 1)))
+    if (sheet := index - settings.runs) < 0:
+        name, rng = f"run_{index:03}", np.random.default_rng([settings.seed, index])
+        state = solver.turbulence(rng, settings.wavenumber * (1 + EDDY_SPREAD * rng.uniform(-1, 1)))
+    else:
+        name = f"sheets_{sheet:03}"
+        state = sheets(solver, np.random.default_rng([settings.seed, sheet, 1]))
     axis = np.linspace(0, 2 * np.pi, settings.size, endpoint=False)
-    name = f"run_{index:03}"
     (folder / name).mkdir()
     records = []
     for number in range(1, settings.frames + 1):
@@ -58,8 +65,9 @@ def simulate_run(settings: Simulate, index: int, folder: Path) -> list[dict[str,
 
 
 def simulate(settings: Simulate, folder: Path) -> None:
-    runs = threaded_map(lambda index: simulate_run(settings, index, folder), range(settings.runs))
-    records = [r for done in progress(runs, "simulate", settings.runs, "run") for r in done]
+    count = settings.runs + settings.sheets
+    runs = threaded_map(lambda index: simulate_run(settings, index, folder), range(count))
+    records = [r for done in progress(runs, "simulate", count, "run") for r in done]
     (folder / "records.json").write_text(json.dumps(records, indent=1), encoding="utf-8")
 
 
@@ -69,7 +77,8 @@ def main() -> None:
     with atomic_folder(SIMULATED) as folder:
         if source.resolve().is_relative_to(SIMULATED.resolve()):
             simulate(settings, folder)
-            summary = f"{counted(settings.runs, 'run')} of {counted(settings.frames, 'frame')}"
+            runs = counted(settings.runs + settings.sheets, "run")
+            summary = f"{runs} of {counted(settings.frames, 'frame')}"
             summary += f", {settings.size}×{settings.size} → {SIMULATED}"
         else:
             summary = f"not needed, as convert.source is {source}"

@@ -1,113 +1,56 @@
-"""The X-point task: a U-Net that marks X-points, learned from clean and noisy patches."""
+"""The X-point task: a U-Net that restores B or marks X-points, learned from noisy patches."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import numpy as np
-from torch import Tensor
-from torch.nn.functional import pad
+from torch import Tensor, nn
 
 from stages import params
 from stages.engine.scores import Counts, Evaluation, Ratio
 from stages.engine.splits import Split
-from stages.engine.task import Request, Task
-from stages.xpoint.dataset.features import noisy_field
-from stages.xpoint.dataset.labelled import LabelledSplit
-from stages.xpoint.dataset.patches import PatchStore
-from stages.xpoint.field.frame import Array, Grid
-from stages.xpoint.field.paths import PATCHES
-from stages.xpoint.model import matching
-from stages.xpoint.model.augment import SYMMETRIES, drawn_noise, transformed, with_noise
-from stages.xpoint.model.detect import detect
-from stages.xpoint.model.matching import RADIUS, THRESHOLDS, named, share
-from stages.xpoint.model.resolution import correlation_length
+from stages.engine.task import Request, Samples, Task
+from stages.xpoint.model import marking
+from stages.xpoint.model.matching import share
 from stages.xpoint.model.settings import Model
-from stages.xpoint.model.targets import LOSSES, peaks, target
-from stages.xpoint.model.unet import UNet
+from stages.xpoint.restoring import method as restoring
 
-VALID_THRESHOLD = 0.5
-GUTTER = 16  # cells between patches, so that no peak or match spans two
-
-
-@dataclass(frozen=True)
-class PatchSamples:
-    patches: PatchStore
-    settings: Model
-
-    def __len__(self) -> int:
-        return len(self.patches)
-
-    def sample(self, index: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Return features (3, size, size), and the target from the clean field's X-points."""
-        patch, settings = self.patches[index], self.settings
-        if rng.random() < settings.noisy_share:
-            patch = with_noise(patch, *drawn_noise(settings, rng), rng)
-        symmetry = int(rng.integers(SYMMETRIES)) if settings.symmetries else 0
-        features, points = transformed(patch.features, patch.points, symmetry)
-        return features, target(points, Grid(features[0].shape), settings)
+MARKING = "dataset/features", "model/cues", "model/denoising", "model/unet", "model/targets"
+RESTORING = "labels/noise_floor", "restoring/inputs", "restoring/network", "restoring/confidence"
 
 
 class XPoints(Task):
     Settings = Model
-    train_defaults: ClassVar[Mapping[str, Any]] = {"batch_size": 8, "max_epochs": 3, "lr": 0.01}
-    sources = (
-        "xpoint/dataset/features.py",
-        "xpoint/model/cues.py",
-        "xpoint/model/denoising.py",
-        "xpoint/model/unet.py",
-        "xpoint/model/targets.py",
-    )
+    train_defaults: ClassVar[Mapping[str, Any]] = {"batch_size": 8, "max_epochs": 4, "lr": 0.003}
     valid_metrics: Mapping[str, Ratio] = {"valid_f1": share("", 2, "false_alarms", "misses")}
 
-    def dataset(self, split: Split) -> PatchSamples:
-        return PatchSamples(PatchStore(PATCHES, split), self.settings)
+    def __init__(self, settings: Model, facts: dict[str, Any]) -> None:
+        super().__init__(settings, facts)
+        restores = settings.target == "field"
+        self.method: Any = restoring if restores else marking  # two modules of the same functions
+        self.sources = [f"xpoint/{name}.py" for name in (RESTORING if restores else MARKING)]
 
-    def build_model(self) -> UNet:
-        return UNet(self.settings)
+    def dataset(self, split: Split) -> Samples:
+        return self.method.dataset(split, self.settings)
 
-    def loss(self, model: UNet, batch: list[Tensor]) -> tuple[Tensor, float]:
-        features, targets = batch
-        return LOSSES[self.settings.target](model(features), targets)
+    def build_model(self) -> nn.Module:
+        return self.method.build_model(self.settings)
 
-    def validate(self, model: UNet, batch: list[Tensor]) -> Counts:
-        features, targets = batch
-        logits = model(features)
-        total, count = LOSSES[self.settings.target](logits, targets)
-        points = []
-        for pictures in (logits.sigmoid(), targets):  # each as one strip of patches
-            strip = pad(pictures, (0, 0, 0, GUTTER)).flatten(0, 1).cpu().numpy()
-            candidates, scores = peaks(strip, Grid(strip.shape), self.settings)
-            points.append(candidates[scores >= VALID_THRESHOLD])
-        outcomes = named("", matching.tally(points[0], points[1], Grid(strip.shape), RADIUS))
-        return {"loss_sum": total.item(), "loss_count": count, **outcomes}
+    def loss(self, model: nn.Module, batch: list[Tensor]) -> tuple[Tensor, float]:
+        return self.method.loss(model, batch, self.settings)
 
-    def calibrate(self, model: UNet) -> None:
-        """Choose one threshold for clean and noisy fields, which `predict` cannot tell apart."""
-        settings, tallies = self.settings, np.zeros((2, len(THRESHOLDS), 3), dtype=int)
-        lengths = []
-        for case in LabelledSplit("valid").frames():
-            frame, rng = case.frame, case.rng()
-            lengths.append(correlation_length(frame.bx, frame.by, frame.grid))
-            level, length = drawn_noise(settings, rng)
-            fields = [noisy_field(frame.bx, frame.by, it, rng, length) for it in (0, level)]
-            for row, (bx, by) in zip(tallies, fields, strict=True):
-                found = detect(model, bx, by, frame.grid)
-                scored = found.candidates, found.scores
-                row += matching.tally_by_threshold(*scored, case.points, frame.grid, RADIUS)
-        quality = np.dot([1 - settings.noisy_share, settings.noisy_share], matching.f1(tallies))
-        best = THRESHOLDS[quality == quality.max()]
-        self.facts["threshold"] = float(best[len(best) // 2])
-        self.facts["correlation_length"] = round(float(np.nanmedian(lengths)), 2)
+    def validate(self, model: nn.Module, batch: list[Tensor]) -> Counts:
+        return self.method.validate(model, batch, self.settings)
 
-    def evaluation(self, model: UNet) -> Evaluation:
+    def calibrate(self, model: nn.Module) -> None:
+        self.facts.update(self.method.calibrate(model, self.settings))
+
+    def evaluation(self, model: Any) -> Evaluation:
         from stages.xpoint.scoring.evaluation import XPointEvaluation
         from stages.xpoint.scoring.metrics import Evaluate
 
-        options = params.load("evaluate", Evaluate)
-        return XPointEvaluation(model, self.facts["threshold"], options)
+        return XPointEvaluation(model, self.facts, params.load("evaluate", Evaluate))
 
-    def predict(self, model: UNet, request: Request) -> None:
+    def predict(self, model: Any, request: Request) -> None:
         from stages.xpoint.commands.predict import predict
 
         predict(model, self.facts, request)

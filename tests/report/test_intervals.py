@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from stages.engine.outputs.intervals import Variance, half_width, jackknife
 from stages.engine.scores import Ratio
-from stages.report.intervals import Variance, half_width, jackknife
 from stages.report.sides.spread import Spread, seed_variances
 
 F1 = Ratio({"hits": 2}, {"hits": 2, "false_alarms": 1, "misses": 1}, "higher")

@@ -12,4 +12,5 @@ METRICS = FOLDER / "eval.json"
 UNITS = FOLDER / "units.csv"
 SCHEMA = FOLDER / "schema.json"
 PLOTS = FOLDER / "plots"
+RIVAL, RIVALS = "rival.", "rival_"  # before the names of its metrics, and of its counts
 SCHEMA_FORMAT = Format("stagewise.schema", 1)

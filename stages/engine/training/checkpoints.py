@@ -2,12 +2,9 @@
 
 import errno
 import fcntl
-import hashlib
 import io
-import json
 import os
 import pickle
-import re
 import time
 import zipfile
 from collections.abc import Iterator
@@ -20,7 +17,7 @@ import torch
 from stages.console import UserError, note, warn
 from stages.formats.files.atomic import atomic_file
 from stages.formats.files.versions import Format
-from stages.pipeline.dvc_yaml import PIPELINE, Stage, running_stage, stages_around
+from stages.pipeline.inputs import inputs_hash, real_project
 
 FORMAT = Format("stagewise.checkpoint", 1)
 KEPT = 2  # so that a damaged one has one before it
@@ -29,32 +26,8 @@ LOCK_SECONDS = 30  # for a run that is just ending
 
 def experiment_folder(checkpoints_path: str, settings: dict[str, Any]) -> Path:
     """Name a folder by a hash of `settings` and of the train stage's data and code."""
-    project, name, stage = _train_stage()
-    digest = hashlib.sha256(json.dumps([settings, name.partition("@")[2]], sort_keys=True).encode())
-    for path in (file for dep in stage.deps for file in _files(project, dep)):
-        with path.open("rb") as stream:
-            digest.update(hashlib.file_digest(stream, "sha256").digest())
-    # Queued and temporary experiments run in a copy that DVC deletes; DVC_ROOT is the real project.
-    root = Path(os.environ.get("DVC_ROOT", ""))
-    return root / Path(os.path.expandvars(checkpoints_path)).expanduser() / digest.hexdigest()[:16]
-
-
-def _train_stage() -> tuple[Path, str, Stage]:
-    """Find the stage that DVC is running or, outside DVC, the first that trains."""
-    project, stages = stages_around(Path.cwd())
-    training = (n for n, it in stages.items() if n == "train" or "stages.train" in str(it.command))
-    if not (name := running_stage() if running_stage() in stages else next(training, None)):
-        raise UserError(f"{PIPELINE}: no stage runs stages.train, to take the deps from")
-    return project, name, stages[name]
-
-
-def _files(project: Path, dep: Path) -> list[Path]:
-    if re.search(r"\$\{|^\w+:/", str(dep)):  # an unknown variable, or a URL
-        warn(f"{PIPELINE}: {dep} cannot be read here; if it changes, delete the checkpoints")
-        return []
-    path = Path(os.path.relpath(project / dep))
-    below = (file for file in path.rglob("[!.]*") if "__pycache__" not in file.parts)
-    return sorted(filter(Path.is_file, below)) if path.is_dir() else [path]
+    folder = Path(os.path.expandvars(checkpoints_path)).expanduser()
+    return real_project() / folder / inputs_hash("train", settings)
 
 
 class Checkpoints:

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from stages import params
 from stages.console import UserError, note
-from stages.engine.scores import LOSS, Counts, Evaluation, Formula, Ratio, mean_of
+from stages.engine.scores import LOSS, Counts, Evaluation, Formula, Judging, Ratio, mean_of
 from stages.particles.dataset.scene import shown
 from stages.particles.dataset.store import Store
 from stages.particles.dataset.trajectory import Array
@@ -31,7 +31,8 @@ METRICS: dict[str, Ratio | Formula] = {
 }
 
 
-class Evaluate(params.Section):
+class Evaluate(Judging):
+    main: str = Field("rollout_mse", description=Judging.model_fields["main"].description)
     gravity: list[float] | None = Field(
         None,
         description="For the baseline: the acceleration per step along each axis, which is g·dt². "

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from stages.console import counted, listed
+from stages.engine.outputs.intervals import FEWEST_GROUPS
+from stages.engine.outputs.standing import standing
 from stages.report.comparison import Change, Comparison
-from stages.report.intervals import FEWEST_GROUPS
 from stages.report.markup import code, table
 from stages.report.sides.results import Results
 from stages.report.sides.staleness import differing
@@ -49,6 +50,8 @@ def _findings(comparison: Comparison) -> Iterator[str]:
             yield f"**The metrics of {side.name} are {side.fault.kind}.** {side.fault.cause}"
         if side.results and (option := side.results.others.get("debug")):
             yield f"{side.name} is a debugging run ({code(option)}), not a full training."
+    if (own := head.results) and (line := standing(own.main, own.metrics, own.counts, code)):
+        yield f"In {head.name}, {line}."
     yield from comparison.remarks
     if not base.results or not head.results:
         return

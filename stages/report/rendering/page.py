@@ -12,10 +12,10 @@ from markdown_it import MarkdownIt
 from matplotlib.figure import Figure
 
 from stages.engine.outputs.metric_files import EPOCHS, PLOTS, STEPS
+from stages.engine.outputs.reducers import Columns
 from stages.formats.files.tables import saved_rows
 from stages.report.comparison import Comparison
 from stages.report.rendering.markdown import render
-from stages.report.sides.results import Columns
 from stages.report.sides.revision import Corrupt, Revision
 
 SHOWN = (".png", ".gif")

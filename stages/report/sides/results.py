@@ -4,70 +4,19 @@ import csv
 import io
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from stages.console import UserError
 from stages.engine.outputs.metric_files import METRICS, SCHEMA, SCHEMA_FORMAT, TRAINING, UNITS
-from stages.engine.scores import Counts, Ratio, weighted_sum
+from stages.engine.outputs.reducers import Columns, Reducer, columns_of, read_reducer
 from stages.formats.files.tables import saved_rows
 from stages.pipeline.values import flat
 from stages.report.markup import code
 from stages.report.sides.revision import Corrupt, Revision, understanding
 
-Columns = Mapping[str, NDArray[np.float64]]
 CHECKSUM_TOLERANCE = 1e-5
-
-
-@dataclass(frozen=True)
-class LeftOut:
-    """A metric whose value is given, with a column of what it would be without each unit."""
-
-    column: str
-    better: Literal["higher", "lower"]
-    value: float = field(compare=False)
-
-    def of(self, _totals: Counts) -> float:
-        return self.value
-
-
-Reducer = Ratio | LeftOut
-
-
-def read_reducer(entry: Mapping[str, Any]) -> Reducer:
-    if entry["better"] not in ("higher", "lower"):
-        raise ValueError
-    if entry["reducer"] == "left_out":
-        return LeftOut(entry["column"], entry["better"], float(entry["value"]))
-    if entry["reducer"] != "ratio":
-        raise UserError(f"{SCHEMA}: the reducer {entry['reducer']!r} is unknown; upgrade stagewise")
-    above, below = (
-        {name: float(weight) for name, weight in entry[part].items()}
-        for part in ("numerator", "denominator")
-    )
-    return Ratio(above, below, entry["better"])
-
-
-def columns_of(reducer: Reducer) -> list[str]:
-    if isinstance(reducer, LeftOut):
-        return [reducer.column]
-    return [*reducer.numerator, *reducer.denominator]
-
-
-def without_each(reducer: Reducer, *sides: Columns) -> NDArray[np.float64]:
-    """Compute as [side, unit] the metric without each unit that counts towards it on any side."""
-    if isinstance(reducer, LeftOut):
-        return np.array([counts[reducer.column] for counts in sides])
-    parts = reducer.numerator, reducer.denominator
-    # As [side, (numerator, denominator), unit].
-    terms = np.array([[weighted_sum(it, side) for it in parts] for side in sides])
-    terms = terms[..., terms.any(axis=(0, 1))]
-    rest = terms.sum(axis=-1, keepdims=True) - terms
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return rest[:, 0] / rest[:, 1]
 
 
 @dataclass(frozen=True)

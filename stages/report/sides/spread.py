@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from stages.engine.outputs.intervals import Variance
 from stages.engine.outputs.metric_files import FOLDER
 from stages.formats.files.versions import Format
-from stages.report.intervals import Variance
 from stages.report.sides.revision import Revision, understanding
 
 SEEDS = FOLDER / "seeds.json"

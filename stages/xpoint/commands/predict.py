@@ -1,35 +1,42 @@
-"""A trained network's X-points in new files."""
+"""A trained network's points in new files."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from stages.console import UserError, warn
+from stages.console import UserError, note, warn
 from stages.engine.task import Request
-from stages.xpoint.commands.search import search
+from stages.formats.arrays.hdf5 import SUFFIXES
+from stages.xpoint.commands.search import Locate, search
 from stages.xpoint.field.frame import Array, Frame, Grid
+from stages.xpoint.field.points import Found
+from stages.xpoint.field.spectrum import analyse
 from stages.xpoint.ingest.raw import SMALLEST_SIDE
 from stages.xpoint.ingest.runs import open_runs
+from stages.xpoint.labels.noise_floor import noise_floor
 from stages.xpoint.model.detect import detect
 from stages.xpoint.model.resolution import correlation_length, zoomed
 from stages.xpoint.model.unet import UNet
 from stages.xpoint.project import PredictFlags
+from stages.xpoint.restoring.method import locate
+from stages.xpoint.restoring.network import Restorer
 
 FAMILIAR = 0.55, 2.2  # a field's correlation length over that of the training data
 
 
 @dataclass
-class Network:
-    """The model as a finder of points, which warns at the first unfamiliar resolution."""
+class Marks:
+    """A heatmap or mask model as a finder of points, which warns at the first unfamiliar resolution."""
 
     model: UNet
-    threshold: float
     zoom: float
     trained_length: float | None  # None once it has warned, and in a model that does not say
 
-    def __call__(self, frame: Frame) -> dict[str, Array]:
+    def __call__(self, frame: Frame) -> Found:
         bx, by, grid = frame.bx, frame.by, frame.grid
         if self.zoom != 1:
             if round(min(grid.shape) * self.zoom) < SMALLEST_SIDE:
@@ -39,13 +46,14 @@ class Network:
         found = detect(self.model, bx, by, grid)
         places = frame.grid.wrap(frame.grid.indices(grid.coordinates(found.candidates)))
         places = places.clip(0, np.subtract(frame.grid.shape, np.logical_not(grid.periodic)))
-        scored = np.column_stack([places, np.floor(found.scores * 1e4) / 1e4])
-        return {"X": scored[found.scores >= self.threshold]}
+        return Found(frame, {"X": np.column_stack([places, found.scores])})
 
     def _check_resolution(self, file: str, bx: Array, by: Array, grid: Grid) -> None:
         if not self.trained_length:
             return
         ratio = correlation_length(bx, by, grid) / self.trained_length
+        if ratio < FAMILIAR[0] and noise_floor(analyse(bx, by, grid)[1]):
+            return  # noise shortens the length, and a finer grid would only enlarge the noise
         if ratio < FAMILIAR[0] or ratio > FAMILIAR[1]:
             self.trained_length = None
             risk = "noise may give false points" if ratio > 1 else "close points may be missed"
@@ -55,8 +63,37 @@ class Network:
             )
 
 
-def predict(model: UNet, facts: Mapping[str, Any], request: Request) -> None:
+def predict(model: UNet | Restorer, facts: Mapping[str, Any], request: Request) -> None:
     flags = PredictFlags(**request.options)
     threshold = facts["threshold"] if flags.threshold is None else flags.threshold
-    network = Network(model, threshold, flags.zoom, facts.get("correlation_length"))
-    search(open_runs(request.inputs, flags), network, request.out, request.plot, scored=True)
+    find: Locate
+    if isinstance(model, UNet):
+        _refuse_what_needs_a_field(flags, request.out, model.settings.target)
+        find = Marks(model, flags.zoom, facts.get("correlation_length"))
+    else:
+        if flags.zoom != 1:
+            note("--zoom is left unused, as this model chooses the resolution itself")
+        find = partial(locate, model, facts, kinds=flags.kinds, min_depth=flags.min_depth)
+
+    def likely(frame: Frame) -> Found:
+        frame, points = find(frame)
+        points = {kind: rows[rows[:, 2] >= threshold] for kind, rows in points.items()}
+        for rows in points.values():
+            rows[:, 2] = np.floor(rows[:, 2] * 1e4) / 1e4
+        return Found(frame, points)
+
+    extras = ["score"] if flags.min_depth is None else ["score", "depth"]
+    search("predict", open_runs(request.inputs, flags), likely, extras, request.out, request.plot)
+
+
+def _refuse_what_needs_a_field(flags: PredictFlags, out: Path | None, target: str) -> None:
+    asked = {
+        "--kinds XO": flags.kinds != "X",
+        "--min-depth": flags.min_depth is not None,
+        f"--out {out}": out and out.suffix.lower() in SUFFIXES,
+    }
+    for flag in filter(asked.get, asked):
+        raise UserError(
+            f"{flag} needs a restored field, and this model only marks X-points (model.target: "
+            f"{target}); train one with model.target: field"
+        )

@@ -1,5 +1,6 @@
 """Whole frames of a split, with their X-points."""
 
+import math
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,10 +12,13 @@ from stages.engine.splits import Split
 from stages.xpoint.dataset.split import read_split
 from stages.xpoint.field.frame import Array, Frame
 from stages.xpoint.field.paths import FRAMES, LABELS, SPLIT
+from stages.xpoint.field.physics import with_field
 from stages.xpoint.field.points import read_labels
 from stages.xpoint.field.store import FrameStore, Key
 
 T = TypeVar("T")
+
+MOST_CELLS = 2**24
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,10 @@ class Labelled:
     def rng(self) -> np.random.Generator:
         """Seed the frame's noise: the same for every model, whatever else is in the split."""
         return np.random.default_rng([zlib.crc32(self.run.encode()), self.frame.number])
+
+    def with_noise(self, noise: Array) -> Frame:
+        """Add (2, nx, ny) to the frame's B."""
+        return with_field(self.frame, np.stack([self.frame.bx, self.frame.by]) + noise)
 
 
 class LabelledSplit:
@@ -43,6 +51,13 @@ class LabelledSplit:
 
         with FrameStore(FRAMES) as store:
             yield from store.map_frames(on_frame, self.labels)
+
+    def sample(self) -> Iterator[Labelled]:
+        """Yield the frames or, if they have over MOST_CELLS, as many as fit, evenly spaced."""
+        with FrameStore(FRAMES) as store:
+            cells = sum(math.prod(store.runs[run].grid.shape) for run, _ in self.labels)
+            for key in list(self.labels)[:: -(-cells // MOST_CELLS)]:
+                yield Labelled(key[0], store.frame(*key), self.labels[key])
 
     def frames(self, only: str | None = None) -> Iterator[Labelled]:
         """Yield the frames of every unit, or of the one named."""

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[np.floating]
+Indices = NDArray[np.intp]
 Periodic = tuple[bool, bool]
 
 CELLS_AT_ONCE = 2**22  # in the frames that are worked on side by side: about half a gigabyte

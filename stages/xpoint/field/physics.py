@@ -1,9 +1,11 @@
 """ψ, B and Jz from one another, to second order, on periodic and walled domains."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import fft
 
-from stages.xpoint.field.frame import Array, Grid
+from stages.xpoint.field.frame import Array, Frame, Grid
 
 
 def derivative(values: Array, grid: Grid, axis: int, jump: float = 0.0) -> Array:
@@ -76,8 +78,15 @@ def flux_from_field(bx: Array, by: Array, grid: Grid) -> Array:
     return psi
 
 
+def with_field(frame: Frame, field: Array) -> Frame:
+    """Give the frame another B, with the ψ and Jz that go with it. ψ keeps its mean."""
+    bx, by = field
+    psi = (flux_from_field(bx, by, frame.grid) + frame.psi.mean(dtype=float)).astype(np.float32)
+    return replace(frame, bx=bx, by=by, psi=psi, jz=current(bx, by, frame.grid).astype(np.float32))
+
+
 def noise_share(bx: Array, by: Array) -> float:
-    """Estimate the white noise on B, as a share of its rms.
+    """Estimate the white noise on B quickly, as a share of its rms. Other noise reads too low.
 
     Second differences along both axes leave little of a smooth field and six times the noise. Their
     median ignores current sheets, and is 0.6745 of a normal distribution's deviation.

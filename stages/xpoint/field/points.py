@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import map_coordinates
@@ -16,7 +17,18 @@ COLUMNS = ("file", "kind", "x", "y", "i", "j", "frame", "time", "psi", "jz")
 Labels = dict[tuple[str, int], Array]  # X-points as indices (n, 2), by run and frame number
 
 
-def point_rows(frame: Frame, kind: str, indices: Array) -> Iterator[list[object]]:
+class Found(NamedTuple):
+    """Points by kind, and the frame that they are nulls of: the given one, or one with less noise.
+
+    Each row has fractional indices, and after them any further columns.
+    """
+
+    frame: Frame
+    points: dict[str, Array]
+
+
+def values_at(frame: Frame, indices: Array) -> tuple[Array, Array]:
+    """Interpolate ψ and Jz at fractional indices (n, 2)."""
     grid = frame.grid
     psi, jz = (
         map_coordinates(values, indices.T, order=1, mode="grid-wrap", output=float)
@@ -24,6 +36,11 @@ def point_rows(frame: Frame, kind: str, indices: Array) -> Iterator[list[object]
     )
     for axis in np.flatnonzero(grid.periodic).tolist():  # across the seam, ψ does not start over
         psi += (indices[:, axis] - grid.shape[axis] + 1).clip(0) * flux_per_period(frame.psi, axis)
+    return psi, jz
+
+
+def point_rows(frame: Frame, kind: str, indices: Array) -> Iterator[list[object]]:
+    grid, (psi, jz) = frame.grid, values_at(frame, indices)
     indices = grid.wrap(indices.round(6))
     # Nine digits of a cell, so that a point at the origin does not come out as 1e-15.
     digits = 9 - math.floor(math.log10(min(map(abs, grid.spacing))))

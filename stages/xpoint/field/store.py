@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 from typing import Self, TypeVar
@@ -13,7 +14,7 @@ from stages.console import UserError, warn
 from stages.formats.arrays import hdf5
 from stages.formats.files.parallel import threaded_map
 from stages.formats.files.versions import Format
-from stages.xpoint.field.frame import Frame, Grid, periodic_axes, periodic_name
+from stages.xpoint.field.frame import Array, Frame, Grid, Indices, periodic_axes, periodic_name
 
 FORMAT = Format("stagewise.frames", 1)
 DESCRIPTION = (
@@ -37,6 +38,10 @@ class StoredRun:
     files: dict[int, str]  # by frame number, in order
     group: h5py.Group
 
+    @cached_property
+    def field(self) -> tuple[h5py.Dataset, h5py.Dataset]:
+        return self.group["bx"], self.group["by"]
+
 
 class FrameStore:
     def __init__(self, path: Path) -> None:
@@ -50,6 +55,14 @@ class FrameStore:
             fields = {name: stored.group[name][row] for name in FIELDS}
             time = float(stored.group["time"][row])
         return Frame(stored.files[number], number, time, stored.grid, **fields)
+
+    def field_at(self, key: Key, i: Indices, j: Indices) -> Array:
+        """Read B in these rows and columns of a frame, as (2, rows, columns)."""
+        stored = self.runs[key[0]]
+        box = list(stored.files).index(key[1]), *(slice(it.min(), it.max() + 1) for it in (i, j))
+        with hdf5.explained(self._path):
+            parts = [dataset[box] for dataset in stored.field]
+        return np.stack([it.take(i - i.min(), 0).take(j - j.min(), 1) for it in parts])
 
     def map_frames(self, work: Callable[[Key, Frame], T], keys: Iterable[Key]) -> Iterator[T]:
         """Do `work` on these frames, in order and on all cores."""

@@ -1,37 +1,18 @@
 """The classical finder: nulls of the bilinear interpolant of B, classed by the Jacobian there."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from stages.console import warn
-from stages.xpoint.field.frame import Array, Frame, Grid
-from stages.xpoint.field.physics import largest, noise_share
+from stages.xpoint.field.frame import Array, Grid, Indices
+from stages.xpoint.field.physics import largest
 
 ROUNDING = 1e-13  # below this share of the strongest field, a value is zero
-NOISY = 0.02  # as a share of the rms of B
 SAME_PLACE = 1e-7  # in cells
 PARALLEL = 1e-5  # sine of the angle below which the lines Bx = 0 and By = 0 do not cross
 STRIP_CELLS = 100_000
-
-Indices = NDArray[np.intp]
-
-
-@dataclass
-class Finder:
-    """`find_nulls` for frame after frame, with a warning at the first that is too noisy for it."""
-
-    advice: str
-    warned: bool = False
-
-    def __call__(self, frame: Frame) -> dict[str, Array]:
-        if (noise := noise_share(frame.bx, frame.by)) > NOISY and not self.warned:
-            self.warned = True
-            warn(f"{frame.file}: B has about {noise:.0%} noise, and so false nulls; {self.advice}")
-        return find_nulls(frame.bx, frame.by, frame.grid)
 
 
 def find_nulls(bx: Array, by: Array, grid: Grid) -> dict[str, Array]:

@@ -31,6 +31,11 @@ def transformed(features: Array, points: Array, symmetry: int) -> tuple[Array, A
     return -stacked if negate else stacked, points
 
 
+def transformed_field(field: Array, symmetry: int) -> tuple[Array, bool]:
+    """Apply a symmetry to B alone, and tell whether it swapped the axes."""
+    return transformed(field[[0, 1, 1]], np.empty((0, 2)), symmetry)[0][:2], bool(symmetry & 4)
+
+
 def with_noise(patch: Patch, share: float, length: float, rng: np.random.Generator) -> Patch:
     """Add noise to B, and to Jz the noise that goes with it."""
     size = patch.features.shape[1]

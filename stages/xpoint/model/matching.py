@@ -36,6 +36,10 @@ def tally(found: Array, true: Array, grid: Grid, radius: float) -> NDArray[np.in
     return np.array([hits, len(found) - hits, len(true) - hits])
 
 
+def is_hit(found: Array, true: Array, grid: Grid, radius: float) -> NDArray[np.bool_]:
+    return np.isin(np.arange(len(found)), match(found, true, grid, radius)[:, 0])
+
+
 def named(prefix: str, tally: NDArray[np.int_]) -> dict[str, int]:
     return {prefix + outcome: int(count) for outcome, count in zip(OUTCOMES, tally, strict=True)}
 
@@ -47,11 +51,16 @@ def share(prefix: str, hits: int, *errors: str) -> Ratio:
 
 
 def tally_by_threshold(
-    found: Array, scores: Array, true: Array, grid: Grid, radius: float
+    found: Array,
+    scores: Array,
+    true: Array,
+    grid: Grid,
+    radius: float,
+    thresholds: Array = THRESHOLDS,
 ) -> NDArray[np.int_]:
-    """Take the `tally` at each of THRESHOLDS, as (thresholds, 3)."""
+    """Take the `tally` at each threshold, as (thresholds, 3)."""
     best_first = found[np.argsort(-scores, kind="stable")]
-    kept = (scores >= THRESHOLDS[:, None]).sum(axis=1)
+    kept = (scores >= thresholds[:, None]).sum(axis=1)
     tallies = {count: tally(best_first[:count], true, grid, radius) for count in set(kept)}
     return np.array([tallies[count] for count in kept])
 

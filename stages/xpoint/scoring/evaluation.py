@@ -1,8 +1,10 @@
-"""The network against the labels on whole test frames, clean and noisy, beside the finder."""
+"""The network against the labels on whole test frames, clean and with two kinds of noise."""
 
 import hashlib
 from collections import deque
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,83 +12,113 @@ from numpy.typing import NDArray
 
 from stages.console import warn
 from stages.engine.scores import Counts, Evaluation, add_up
-from stages.xpoint.dataset.features import noisy_field
 from stages.xpoint.dataset.labelled import Labelled, LabelledSplit
-from stages.xpoint.field.frame import Array
+from stages.xpoint.field.frame import Array, Frame
+from stages.xpoint.field.physics import rms
 from stages.xpoint.field.points import Labels
 from stages.xpoint.model.detect import Detection, detect
 from stages.xpoint.model.matching import f1, named, tally, tally_by_threshold
 from stages.xpoint.model.targets import LOSSES, target
 from stages.xpoint.model.unet import UNet
+from stages.xpoint.restoring.method import locate
+from stages.xpoint.restoring.network import Restorer, weak_field_weights
 from stages.xpoint.scoring import metrics, plots
-from stages.xpoint.scoring.metrics import METRICS, SMOOTHINGS, Evaluate, smoothed_finder
+from stages.xpoint.scoring.metrics import (
+    CLOSE,
+    CONDITIONS,
+    METRICS,
+    SMOOTHINGS,
+    Evaluate,
+    smoothed_finder,
+    with_noise,
+)
+from stages.xpoint.scoring.rival import Choice, FinderRival
 
 
 class XPointEvaluation(Evaluation):
     metrics = METRICS
-    headline = ("f1", "noisy.f1", "noisy.finder_f1")
     checksums = ("field_checksum", "label_checksum")
 
-    def __init__(self, model: UNet, threshold: float, options: Evaluate) -> None:
-        self.model, self.settings, self.threshold = model, model.settings, threshold
-        self.options = options
+    def __init__(self, model: UNet | Restorer, facts: Mapping[str, Any], options: Evaluate) -> None:
+        self.model, self.facts, self.threshold = model, facts, facts["threshold"]
+        self.options, self.headline = options, (options.main, "f1", "noisy.f1", "pic.f1")
         self.test = LabelledSplit("test")
         self.units, self.samples = list(self.test.units), len(self.test.labels)
         self.fingerprint = fingerprint(self.test.labels)
         if not any(map(len, self.test.labels.values())):
             warn("the test split has no X-points, so only false alarms can be counted")
         self.smoothing = self._best_smoothing()
-        self.chosen = {"threshold": threshold, "noisy.finder_sigma": self.smoothing}
+        self.chosen = {"threshold": self.threshold, "noisy.finder_sigma": self.smoothing}
+        self.rival = FinderRival(self.test, options) if options.rival else None
 
     def score(self, unit: str) -> Counts:
         return add_up([self._score_frame(case) for case in self.test.frames(unit)])
 
     def draw(self, totals: Counts, folder: Path) -> None:
-        titles = {"": "clean", "noisy_": f"{self.options.noise:.0%} noise"}
+        share = f"{self.options.noise:.0%}"
+        titles = {"": "clean", "noisy_": f"{share} noise", "pic_": f"{share} synthetic PIC noise"}
         plots.precision_recall(totals, titles, self.threshold, folder)
-        case = deque(self.test.frames(self.units[0]), maxlen=1).pop()  # its latest frame
-        frame, fields = case.frame, self._fields(case)
-        panels = {}
-        for prefix, (bx, by) in fields.items():
-            points = detect(self.model, bx, by, frame.grid).points(self.threshold)
-            panels[f"Network, {titles[prefix]}"] = fields[prefix], points
-        baseline = smoothed_finder(bx, by, frame.grid, self.smoothing)
-        panels[f"Smoothed finder, {titles['noisy_']}"] = fields["noisy_"], baseline
-        plots.outcomes(frame, case.points, panels, self.options.radius, folder / "frame.png")
+        plots.reliability(totals, titles, self.options.radius, folder / "reliability.png")
 
-    def _fields(self, case: Labelled) -> dict[str, Array]:
-        """Return the clean and the noisy B as (2, nx, ny), by the prefix of their counts."""
-        bx, by, options = case.frame.bx, case.frame.by, self.options
-        return {
-            "": np.stack([bx, by]),
-            "noisy_": noisy_field(bx, by, options.noise, case.rng(), options.noise_length),
+        case = deque(self.test.frames(self.units[0]), maxlen=1).pop()  # its latest frame
+        clean, noisy = case.frame, with_noise(case, "pic_", self.options)
+        panels = {
+            f"Network, {titles[prefix]}": (frame, self._detect(frame).points(self.threshold))
+            for prefix, frame in (("", clean), ("pic_", noisy))
         }
+        if self.rival:
+            choice = Choice(self.chosen["rival.pic.denoise"], self.chosen["rival.pic.min_depth"])
+            panels["Best filter and finder, the same noise"] = noisy, choice.points(noisy)
+        plots.outcomes(clean, case.points, panels, self.options.radius, folder / "frame.png")
+
+    def _detect(self, frame: Frame) -> Detection:
+        if isinstance(self.model, UNet):
+            return detect(self.model, frame.bx, frame.by, frame.grid)
+        restored, points = locate(self.model, self.facts, frame, "X", None)
+        return Detection(
+            np.stack([restored.bx, restored.by]), points["X"][:, :2], points["X"][:, 2]
+        )
 
     def _score_frame(self, case: Labelled) -> Counts:
         grid, true, radius = case.frame.grid, case.points, self.options.radius
         counts: dict[str, object] = {"frames": 1, **checksums(case)}
-        for prefix, (bx, by) in self._fields(case).items():
-            found = detect(self.model, bx, by, grid)
-            points = found.points(self.threshold)
-            baseline = smoothed_finder(bx, by, grid, self.smoothing if prefix else 0)
+        detections = {}
+        for prefix in CONDITIONS:
+            frame = with_noise(case, prefix, self.options)
+            found = detections[prefix] = self._detect(frame)
+            points, scored = found.points(self.threshold), (found.candidates, found.scores)
             counts |= metrics.point_counts(prefix, points, true, grid, radius)
-            counts |= named(f"{prefix}finder_", tally(baseline, true, grid, radius))
-            curve = tally_by_threshold(found.candidates, found.scores, true, grid, radius)
-            counts[f"{prefix}curve"] = curve
-            if not prefix:
-                counts |= {**metrics.pixel_counts(points, true, grid), **self._loss(found, case)}
-        return counts
+            counts[f"{prefix}curve"] = tally_by_threshold(*scored, true, grid, radius)
+            if prefix:
+                counts |= named(f"{prefix}close_", tally(points, true, grid, CLOSE))
+                counts[f"{prefix}reliability"] = metrics.reliability(*scored, true, grid, radius)
+            else:
+                counts |= metrics.pixel_counts(points, true, grid)
+            if prefix != "pic_":
+                plain = smoothed_finder(frame.bx, frame.by, grid, self.smoothing if prefix else 0)
+                counts |= named(f"{prefix}finder_", tally(plain, true, grid, radius))
+        return {**counts, **self._loss(detections, case)}
 
-    def _loss(self, found: Detection, case: Labelled) -> Counts:
-        pictures = found.logits, target(case.points, case.frame.grid, self.settings)
-        total, count = LOSSES[self.settings.target](*(torch.from_numpy(p)[None] for p in pictures))
-        return {"loss_sum": float(total), "loss_count": count}
+    def _loss(self, detections: Mapping[str, Detection], case: Labelled) -> Counts:
+        """Take the training loss of marks on the clean frame, or the error of a restored B."""
+        if isinstance(self.model, UNet):
+            settings = self.model.settings
+            pictures = detections[""].picture, target(case.points, case.frame.grid, settings)
+            total, count = LOSSES[settings.target](*(torch.from_numpy(p)[None] for p in pictures))
+            return {"loss_sum": float(total), "loss_count": count}
+        unit = rms(case.frame.bx, case.frame.by) or 1
+        clean = np.stack([case.frame.bx, case.frame.by]) / unit
+        errors = np.hypot(*(detections["noisy_"].picture / unit - clean))
+        weights = weak_field_weights(torch.from_numpy(clean)).numpy()
+        return {"loss_sum": float(np.average(errors, weights=weights)), "loss_count": 1}
 
     def _best_smoothing(self) -> float:
         def tallies(case: Labelled) -> NDArray[np.int_]:
-            (bx, by), grid = self._fields(case)["noisy_"], case.frame.grid
-            found = (smoothed_finder(bx, by, grid, sigma) for sigma in SMOOTHINGS)
-            return np.array([tally(it, case.points, grid, self.options.radius) for it in found])
+            frame = with_noise(case, "noisy_", self.options)
+            found = (smoothed_finder(frame.bx, frame.by, frame.grid, it) for it in SMOOTHINGS)
+            return np.array(
+                [tally(it, case.points, frame.grid, self.options.radius) for it in found]
+            )
 
         totals = np.sum(list(LabelledSplit("valid").map(tallies)), axis=0)
         return float(SMOOTHINGS[f1(totals).argmax()])

@@ -4,24 +4,37 @@ import numpy as np
 from pydantic import Field
 from scipy.ndimage import gaussian_filter
 
-from stages.engine.scores import LOSS, Counts, Ratio
-from stages.params import Section
-from stages.xpoint.field.frame import Array, Grid
+from stages.engine.scores import LOSS, Counts, Judging, Ratio
+from stages.xpoint.dataset.features import noisy_field
+from stages.xpoint.dataset.labelled import Labelled
+from stages.xpoint.dataset.noise import PARTICLE_IN_CELL
+from stages.xpoint.field.frame import Array, Frame, Grid
+from stages.xpoint.field.physics import rms, with_field
 from stages.xpoint.labels.finder import find_nulls
-from stages.xpoint.model.matching import RADIUS, match, named, share
+from stages.xpoint.model.matching import RADIUS, is_hit, match, named, share
 from stages.xpoint.model.targets import masks
 
+CONDITIONS = {"": "", "noisy_": "noisy.", "pic_": "pic."}  # before the counts, and the metrics
+CLOSE = 2.0  # cells
 MASK_SIZE = 9
+SCORE_BINS = 10
 SMOOTHINGS = (0, 0.5, 0.75, 1, 1.25, 1.5, 1.75, 2, 2.5, 3, 4, 5, 6, 8, 11, 16)  # sigma, in cells
 
 
-class Evaluate(Section):
+class Evaluate(Judging):
+    main: str = Field("noisy.f1", description=Judging.model_fields["main"].description)
+    rival: bool = Field(True, description="Score the best classical method beside the model.")
     radius: float = Field(RADIUS, gt=0, description="Cells within which a point counts as found.")
     noise: float = Field(
-        0.15, ge=0, description="Noise on B for the `noisy` metrics, as a share of B's rms."
+        0.15,
+        ge=0,
+        description="Noise on B for the `noisy` and `pic` metrics, as a share of B's rms.",
     )
     noise_length: float = Field(
-        0, ge=0, le=8, description="Sigma in cells that smooths that noise; 0 leaves it white."
+        0,
+        ge=0,
+        le=8,
+        description="Sigma in cells that smooths the `noisy` noise; 0 leaves it white.",
     )
 
 
@@ -31,17 +44,33 @@ def _point_metrics(group: str, prefix: str) -> dict[str, Ratio]:
         f"{group}precision": share(prefix, 1, "false_alarms"),
         f"{group}recall": share(prefix, 1, "misses"),
         f"{group}position_error": Ratio({f"{prefix}distance": 1}, {f"{prefix}hits": 1}, "lower"),
-        f"{group}finder_f1": share(f"{prefix}finder_", 2, "false_alarms", "misses"),
     }
 
 
 METRICS = {
     **_point_metrics("", ""),
+    "finder_f1": share("finder_", 2, "false_alarms", "misses"),
     "pixel_f1": share("pixel_", 2, "false_alarms", "misses"),
     "iou": share("pixel_", 1, "false_alarms", "misses"),
     "loss": LOSS,
     **_point_metrics("noisy.", "noisy_"),
+    "noisy.f1_within_2": share("noisy_close_", 2, "false_alarms", "misses"),
+    "noisy.finder_f1": share("noisy_finder_", 2, "false_alarms", "misses"),
+    **_point_metrics("pic.", "pic_"),
+    "pic.f1_within_2": share("pic_close_", 2, "false_alarms", "misses"),
 }
+
+
+def with_noise(case: Labelled, prefix: str, options: Evaluate) -> Frame:
+    """Give the frame the noise of one of CONDITIONS."""
+    frame, share = case.frame, options.noise
+    if not prefix or not share:
+        return frame
+    if prefix == "noisy_":
+        field = noisy_field(frame.bx, frame.by, share, case.rng(), options.noise_length)
+        return with_field(frame, field)
+    noise = PARTICLE_IN_CELL.draw(frame.grid, case.rng().spawn(1)[0])
+    return case.with_noise(np.float32(share * rms(frame.bx, frame.by) / rms(noise)) * noise)
 
 
 def point_counts(prefix: str, found: Array, true: Array, grid: Grid, radius: float) -> Counts:
@@ -54,6 +83,13 @@ def point_counts(prefix: str, found: Array, true: Array, grid: Grid, radius: flo
 def pixel_counts(found: Array, true: Array, grid: Grid) -> Counts:
     ours, theirs = (masks(points, grid, MASK_SIZE) > 0 for points in (found, true))
     return named("pixel_", np.sum([ours & theirs, ours & ~theirs, ~ours & theirs], axis=(1, 2)))
+
+
+def reliability(found: Array, scores: Array, true: Array, grid: Grid, radius: float) -> Array:
+    """Sum, in bins of the score, the points, their scores and the hits: (3, bins)."""
+    bins = (scores * SCORE_BINS).astype(int).clip(max=SCORE_BINS - 1)
+    summed = np.ones(len(bins)), scores, is_hit(found, true, grid, radius)
+    return np.array([np.bincount(bins, it, SCORE_BINS) for it in summed])
 
 
 def smoothed_finder(bx: Array, by: Array, grid: Grid, sigma: float) -> Array:

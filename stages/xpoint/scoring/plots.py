@@ -8,14 +8,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
+from stages.engine.outputs.metric_files import RIVALS
 from stages.engine.scores import Counts
 from stages.formats.files.tables import save_table
 from stages.formats.pictures import chart, save_figure
 from stages.xpoint.field.frame import Array, Frame, Grid
-from stages.xpoint.field.physics import current
 from stages.xpoint.model.matching import OUTCOMES, THRESHOLDS, match
 
 PANEL_INCHES = 4.6
+COLOURS = "C0", "C1", "C2"
+FEWEST_POINTS = 5  # in a bin of scores, for it to be drawn
 
 
 def field_figure(
@@ -78,13 +80,13 @@ def frame_title(frame: Frame) -> str:
 
 
 def outcomes(
-    frame: Frame, true: Array, panels: dict[str, tuple[Array, Array]], radius: float, path: Path
+    frame: Frame, true: Array, panels: dict[str, tuple[Frame, Array]], radius: float, path: Path
 ) -> None:
-    """Draw hits, misses and false alarms. `panels` has the B and the points, by their title."""
+    """Draw hits, misses and false alarms. `panels` has the frame as seen and the points, by their title."""
     grid = frame.grid
     figure, all_axes = field_figure(grid, len(panels))
-    for axes, (title, ((bx, by), found)) in zip(all_axes, panels.items(), strict=True):
-        draw_field(axes, grid, frame.psi, current(bx, by, grid), colour_range(frame.jz))
+    for axes, (title, (seen, found)) in zip(all_axes, panels.items(), strict=True):
+        draw_field(axes, grid, frame.psi, seen.jz, colour_range(frame.jz))
         ours, theirs = match(found, true, grid, radius).T
         misses, false_alarms = np.delete(true, theirs, axis=0), np.delete(found, ours, axis=0)
         mark(axes, grid, found[ours], "hit", "x", "black")
@@ -104,19 +106,36 @@ def precision_recall(
     columns: dict[str, Array] = {"threshold": THRESHOLDS}
     heading = f"X-points on the test frames; dots: threshold {threshold:g}"
     with chart(folder / "precision_recall.png", (6, 5.4), heading) as axes:
-        for (prefix, title), colour in zip(titles.items(), ("C0", "C1"), strict=True):
+        for (prefix, title), colour in zip(titles.items(), COLOURS, strict=True):
             precision, recall = _precision_and_recall(totals[f"{prefix}curve"])
             columns |= {f"{prefix}precision": precision, f"{prefix}recall": recall}
             axes.plot(recall, precision, color=colour, label=f"network, {title}")
             chosen = np.isclose(THRESHOLDS, threshold)
             axes.plot(recall[chosen], precision[chosen], "o", color=colour)
-            finder = np.array([totals[f"{prefix}finder_{outcome}"] for outcome in OUTCOMES])
-            label = f"{'smoothed ' if prefix else ''}finder, {title}"
-            axes.plot(*_precision_and_recall(finder)[::-1], "*", color=colour, ms=12, label=label)
+            if f"{RIVALS}hits" in totals:
+                rival = np.array([totals[f"{RIVALS}{prefix}{outcome}"] for outcome in OUTCOMES])
+                place, label = _precision_and_recall(rival)[::-1], f"rival, {title}"
+                axes.plot(*place, "*", color=colour, markersize=12, label=label)
         axes.set(xlabel="recall", ylabel="precision")
         axes.legend(loc="lower left")
     rows = np.column_stack(list(columns.values())).tolist()
     save_table(folder / "precision_recall.csv", list(columns), rows)
+
+
+def reliability(totals: Counts, titles: dict[str, str], radius: float, path: Path) -> None:
+    """Draw how many of the points with a score are hits, with one standard error."""
+    with chart(path, (6, 5.4), "Is a score a probability? X-points on the test frames") as axes:
+        axes.plot([0, 1], [0, 1], color="0.6", linestyle="--", label="calibrated")
+        for (prefix, title), colour in zip(titles.items(), COLOURS, strict=True):
+            if (sums := totals.get(f"{prefix}reliability")) is not None:
+                points, scores, hits = sums[:, sums[0] >= FEWEST_POINTS]
+                error = np.sqrt((hits + 1) * (points - hits + 1) / (points + 2) ** 3)
+                label = f"{title}, {sums[0].sum():,.0f} points"
+                axes.errorbar(
+                    scores / points, hits / points, error, fmt="o-", c=colour, label=label
+                )
+        axes.set(xlabel="mean score", ylabel=f"share within {radius:g} cells of a true point")
+        axes.legend(loc="upper left")
 
 
 def _precision_and_recall(tallies: Array) -> tuple[Array, Array]:

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from stages.report.sides.results import Columns, Reducer, without_each
+from stages.engine.outputs.reducers import Columns, Reducer, without_each
 
 FEWEST_GROUPS = 5
 LEVEL = 0.95
+ROUNDING = 1e-6  # of a metric's size: a difference below it is none, however consistent
 
 
 class Variance(NamedTuple):

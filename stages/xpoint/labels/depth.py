@@ -1,0 +1,85 @@
+"""The depth of a null: the flux between it and the one that it would cancel with.
+
+That is the persistence of ψ, whose minima and maxima each end at a saddle. It is measured on the
+samples of ψ, and then handed to the nulls of B that these stand for.
+"""
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from stages.xpoint.field.frame import Array, Frame, Grid
+from stages.xpoint.field.points import values_at
+from stages.xpoint.labels.persistence import Pairs, basin_pairs
+
+NO_MEAN_FIELD = 1e-4  # a jump of ψ below this share of its range is rounding
+DEPTHS = np.array([0, *(1e-4 * 1.5 ** np.arange(18))]).round(5)  # to choose a least one from
+BESIDE = 2.0  # cells
+CHOICES = 4  # of the nearest nulls, for each sample
+
+
+def depths(frame: Frame, points: dict[str, Array]) -> dict[str, Array]:
+    """Measure the finder's points, by kind, as (n, 2): the depth, and its flux in the file's units.
+
+    Depth is a share of the range of ψ. It is 1 for a point that cannot cancel, whose flux is then
+    that of its island, and 0 for one too slight to show in the samples of ψ.
+    """
+    span, grid = float(np.ptp(frame.psi)) or 1.0, frame.grid
+    slopes = -frame.by.mean(dtype=float), frame.bx.mean(dtype=float)
+    jumps = np.multiply(slopes, grid.spacing) * grid.boxsize
+    jumps[np.abs(jumps) < NO_MEAN_FIELD * span] = 0
+    low, high = (basin_pairs(sign * frame.psi, grid.periodic, sign * jumps) for sign in (1, -1))
+    pairs = Pairs(*map(np.concatenate, zip(low, high, strict=True)))
+    sizes = np.column_stack([np.where(pairs.lasting, 1, pairs.heights / span), pairs.heights])
+    sizes[:, 0] = sizes[:, 0].clip(max=1)  # with a mean field, an island may leave the frame
+
+    saddles = pairs.heights > 0
+    if not all(grid.periodic):
+        saddles &= ~pairs.lasting
+        saddles[_deeper_twins(pairs, saddles, grid)] = False
+    extrema = (pairs.heights > 0) | pairs.lasting
+    known = {"X": (pairs.passes[saddles], sizes[saddles])}
+    known["O"] = pairs.bottoms[extrema], sizes[extrema]
+    return {kind: _hand_out(*known[kind], it[:, :2], frame, jumps) for kind, it in points.items()}
+
+
+def deepest_first(frame: Frame, points: dict[str, Array], least: float) -> dict[str, Array]:
+    """Rank the points of at least that depth, and add it as their last column."""
+    ranked = {}
+    for kind, sizes in depths(frame, points).items():
+        order = np.lexsort(-sizes.T[::-1])
+        ranked[kind] = np.column_stack([points[kind], sizes[:, 0]])[order[sizes[order, 0] >= least]]
+    return ranked
+
+
+def _deeper_twins(pairs: Pairs, saddles: Array, grid: Grid) -> Array:
+    """Find the deeper of each two pairs that end at one saddle, as walls allow a low and a high."""
+    reach = np.linalg.norm(grid.offsets(pairs.bottoms, pairs.passes), axis=1)
+    wide = np.flatnonzero(saddles & (reach > 2 * BESIDE))
+    tree = KDTree(pairs.passes[wide], boxsize=grid.boxsize)
+    twins = wide[tree.query_pairs(1.5, output_type="ndarray")]
+    return twins[np.arange(len(twins)), pairs.heights[twins].argmax(axis=1)]
+
+
+def _hand_out(samples: Array, sizes: Array, nulls: Array, frame: Frame, jumps: Array) -> Array:
+    """Give each sample's size to the nearest null that is still free, the deepest first.
+
+    Along a thin sheet the two may lie far apart, so a null also fits if its ψ is about the same.
+    """
+    grid, found = frame.grid, np.zeros((len(nulls), 2))
+    if not len(nulls) or not len(samples):
+        return found
+    choices = range(1, min(CHOICES, len(nulls)) + 1)
+    distance, near = KDTree(nulls, boxsize=grid.boxsize).query(samples, list(choices))
+    across = np.round((nulls[near] - samples[:, None]) / grid.shape) @ jumps
+    gap = values_at(frame, nulls)[0][near] - across - frame.psi[tuple(samples.T)][:, None]
+    outermost = (samples == 0) | (samples == np.subtract(grid.shape, 1))
+    inside = ~(outermost & np.logical_not(grid.periodic)).any(axis=1, keepdims=True)
+    fits = (distance <= BESIDE) | (inside & (np.abs(gap) <= sizes[:, 1:] / 2))
+    owners: dict[int, int] = {}
+    order = np.lexsort(-sizes.T[::-1])
+    for sample, its in zip(order.tolist(), np.where(fits, near, -1)[order].tolist(), strict=True):
+        for null in its:
+            if null >= 0 and owners.setdefault(null, sample) == sample:
+                break
+    found[list(owners)] = sizes[list(owners.values())]
+    return found

@@ -1,0 +1,110 @@
+"""Telling noise from field in a spectrum.
+
+A field's power falls ever more steeply towards short waves. Noise shows as a shelf, where the fall
+eases again, and it is the same in every direction, which a current sheet is not. It may also have
+divergence, which the field has not, and it fills the frame, where the field's short waves do not.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.ndimage import convolve1d
+
+from stages.xpoint.field.frame import Array
+from stages.xpoint.field.spectrum import BANDS, PER_OCTAVE, RINGS, SECTORS, Spectrum
+
+LONGEST_SHELF = 0.5  # rad/cell: on longer waves, a shelf is taken for the field's own
+STEEPEST_SHELF = 3.2  # the power of k that it falls with
+EASING = 0.8  # by which that power must be less than on some longer waves
+STEEPEST_NOISE, KNEE = 2.0, 0.3  # how the noise is taken to go on beneath the field
+MOST_DIVERGENCE = 0.15  # of all power; more is no noise, but a slice of a 3-D field
+EVEN, FAIRLY_EVEN, PATCHY = 0.85, 0.7, 0.08  # a band is all noise, mostly, or not at all
+FAINTEST = 0.002  # as a share of the field's rms; with less noise, a frame is clean
+MOST_UNEQUAL = 4  # the ratio of two sectors' cut-offs
+AREAS = RINGS**2 * np.log(2) / PER_OCTAVE / (4 * np.pi)  # from a ring's power to a variance
+
+
+@dataclass(frozen=True)
+class NoiseFloor:
+    power: Array  # (rings,), of the noise without divergence
+    share: float  # the rms of all the noise, over that of the rest
+    cutoffs: Array  # (SECTORS,), in rad/cell: where the field's power falls below the noise's
+
+
+def noise_floor(spectrum: Spectrum) -> NoiseFloor | None:
+    """Estimate the noise, or return None if none shows."""
+    if not spectrum.power.any():
+        return None
+    power, modes = _pooled(spectrum)
+    sectors, divergent = power[:SECTORS], power[SECTORS]
+    quiet = sectors <= sectors.min(axis=0) * (1.1 + 4 / np.sqrt(modes[:SECTORS]))
+    lowest = (sectors * quiet).sum(axis=0) / quiet.sum(axis=0)
+    variance, of_divergence = sectors.mean(axis=0) @ AREAS, divergent @ AREAS
+
+    falls = _fall(lowest)
+    steepest = np.maximum.accumulate(np.maximum(falls, _fall(sectors.mean(axis=0))))
+    short = RINGS >= LONGEST_SHELF
+    on_shelf = short & (falls < STEEPEST_SHELF) & (falls < steepest - EASING)
+    even = BANDS[np.minimum.accumulate(spectrum.evenness[::-1])[::-1] > EVEN]
+    all_noise = short & (divergent > lowest / 2) & (of_divergence < MOST_DIVERGENCE * variance)
+    all_noise &= spectrum.evenness[-1] > FAIRLY_EVEN  # walls and thin sheets feign divergence
+    if on_shelf.any():
+        first = on_shelf & (np.cumsum(np.diff(on_shelf, prepend=False)) == 1)
+        # Where it is flattest, but rather near the field than far from it.
+        ring = int(np.where(first, falls + np.log2(RINGS) / 3, np.inf).argmin())
+    elif all_noise.any():
+        ring = int(all_noise.argmax())
+    elif len(even):
+        ring = int(np.searchsorted(RINGS, even[0])) - 1
+    else:
+        return None
+
+    if all_noise[ring]:
+        noise = np.where(RINGS < KNEE, divergent[RINGS < KNEE][-1], divergent)
+    else:
+        slope = np.clip(falls[ring] - 0.2, 0, STEEPEST_NOISE)
+        beneath = ((KNEE**2 + RINGS[ring] ** 2) / (KNEE**2 + RINGS**2)) ** (slope / 2)
+        noise = np.where(RINGS[ring] > RINGS, lowest[ring] * beneath, lowest)
+    of_noise = noise @ AREAS + np.minimum(divergent, noise) @ AREAS
+    share = np.sqrt(of_noise / max(variance + of_divergence - of_noise, variance / 100))
+    # The stronger the noise, the more evenly it must fill the shortest band.
+    if share < FAINTEST or spectrum.evenness[-1] < min(PATCHY + 1.5 * share, FAIRLY_EVEN):
+        return None
+    cutoffs = np.array([_cutoff(*row, noise) for row in zip(sectors, modes[:SECTORS], strict=True)])
+    return NoiseFloor(noise, float(share), cutoffs.clip(cutoffs.max() / MOST_UNEQUAL))
+
+
+def _pooled(spectrum: Spectrum) -> tuple[Array, Array]:
+    """Average neighbouring rings as far as they have few modes, and fill in the empty ones."""
+    weights = np.sqrt(spectrum.modes)
+    logs = np.log(np.maximum(spectrum.power, 1e-20 * spectrum.power.max() + 1e-300))
+    near = [convolve1d(it, [1.0, 0, 1.0], mode="constant") for it in (weights * logs, weights)]
+    trust = np.where(weights > 0, 30 / (30 + spectrum.modes), 1) * 0.7
+    trust[:, -1] = 0
+    total = weights + trust * near[1]
+    pooled = (weights * logs + trust * near[0]) / np.maximum(total, 1e-9)
+    for row, known in zip(pooled, total > 0, strict=True):
+        row[:] = np.interp(RINGS, RINGS[known], row[known]) if known.any() else logs.min()
+    pooled[:, np.cumsum(spectrum.modes[SECTORS]) == 0] = logs.min()  # longer than the box
+    return np.exp(pooled), np.maximum(total**2 / (1 + 2 * trust**2), 1)
+
+
+def _fall(power: Array) -> Array:
+    """Measure the power of k that a spectrum falls with, over the octave around each ring."""
+    falls = convolve1d(np.log2(power), [-2.0, -1, 0, 1, 2]) * PER_OCTAVE / 10
+    falls[-2:] = np.log2(power[-3:-1] / power[-1]) * PER_OCTAVE / [2, 1]
+    return falls
+
+
+def _cutoff(power: Array, modes: Array, noise: Array) -> float:
+    """Find where the power falls to twice the noise's, to stay below it for an octave."""
+    excess = np.log(power / noise / 2)
+    peak = int(np.argmax(power * RINGS * (excess > 2 / np.sqrt(modes))))
+    last = peak
+    for ring in np.flatnonzero(excess > 0):
+        if last < ring <= last + PER_OCTAVE:
+            last = int(ring)
+    if last == len(RINGS) - 1 or excess[last] <= 0:
+        return float(RINGS[last])
+    beyond = excess[last] / (excess[last] - excess[last + 1])
+    return float(RINGS[last] * 2 ** (beyond / PER_OCTAVE))

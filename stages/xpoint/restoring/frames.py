@@ -1,0 +1,69 @@
+"""Restoring whole frames of any size."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.fft import next_fast_len
+from scipy.ndimage import map_coordinates
+from torch import Tensor
+
+from stages.xpoint.field.frame import Array, Frame, Grid
+from stages.xpoint.field.physics import with_field
+from stages.xpoint.field.spectrum import Curled, analyse
+from stages.xpoint.field.waves import divergent_part, resampled, resized
+from stages.xpoint.labels.noise_floor import noise_floor
+from stages.xpoint.model.tiling import tiled
+from stages.xpoint.restoring.inputs import coarsening, inputs, square_cell_weights
+from stages.xpoint.restoring.network import Restorer
+
+HALO = 16  # cells around a tile; about as far as a training sample lets the network look
+FEWEST_CELLS = 16
+
+
+@dataclass(frozen=True)
+class Restored:
+    frame: Frame
+    grid: Grid  # the network's
+    error: Array  # of B on that grid, in the file's units, as the network estimates it
+
+    def error_at(self, indices: Array) -> Array:
+        own = self.grid.indices(self.frame.grid.coordinates(indices))
+        return map_coordinates(self.error, own.T, order=1, mode="nearest")
+
+
+def restore(model: Restorer, frame: Frame) -> Restored | None:
+    """Take the noise off the frame, or return None if it shows none."""
+    curled, spectrum = analyse(frame.bx, frame.by, frame.grid)
+    if not (floor := noise_floor(spectrum)):
+        return None
+    curled = _coarsened(curled, coarsening(floor))
+    grid, scale = curled.grid, np.float32(curled.unit)
+    seen = inputs(curled, floor)
+    device = next(model.parameters()).device
+    conditions, error = (
+        torch.tensor(it, device=device)[None] for it in (seen.conditions, seen.error)
+    )
+
+    def both_signs(bands: Tensor) -> Tensor:
+        """Average over the sign of B, which the physics does not depend on."""
+        plus, minus = (model(sign * bands, conditions, error) for sign in (1, -1))
+        return torch.cat([plus[:, :2] - minus[:, :2], plus[:, 2:] + minus[:, 2:]], 1) / 2
+
+    output = tiled(both_signs, seen.bands, grid, device, model.stride, HALO)
+    del seen, curled
+    field = resampled(output[:2] / square_cell_weights(grid), grid, frame.grid)
+    field -= divergent_part(field, frame.grid)
+    field *= scale
+    return Restored(with_field(frame, field), grid, np.exp(output[2]) * scale)
+
+
+def _coarsened(curled: Curled, zoom: float) -> Curled:
+    nx, ny = (
+        min(size, max(FEWEST_CELLS, next_fast_len(round(0.97 * size / zoom / stretch), True)))
+        for size, stretch in zip(curled.grid.shape, curled.stretch, strict=True)
+    )
+    grid = resized(curled.grid, (nx, ny))
+    field = resampled(curled.field, curled.grid, grid) * square_cell_weights(grid)
+    along_x, along_y = np.multiply(curled.stretch, grid.shape) / curled.grid.shape
+    return Curled(field, curled.unit, grid, (along_x, along_y))

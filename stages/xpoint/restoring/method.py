@@ -1,0 +1,115 @@
+"""`model.target: field`: the network restores B, and the finder reads the result."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from stages.engine.scores import Counts
+from stages.engine.splits import Split
+from stages.xpoint.dataset.labelled import Labelled, LabelledSplit
+from stages.xpoint.dataset.patches import PatchStore
+from stages.xpoint.field.frame import Array, Frame, Grid
+from stages.xpoint.field.paths import FRAMES, PATCHES
+from stages.xpoint.field.physics import rms
+from stages.xpoint.field.points import Found
+from stages.xpoint.labels.depth import DEPTHS, depths
+from stages.xpoint.labels.finder import find_nulls
+from stages.xpoint.model import matching
+from stages.xpoint.model.matching import RADIUS, THRESHOLDS
+from stages.xpoint.model.settings import Model
+from stages.xpoint.restoring import confidence
+from stages.xpoint.restoring.frames import restore
+from stages.xpoint.restoring.network import Restorer, restoring_loss
+from stages.xpoint.restoring.samples import FieldSamples, drawn_noise
+
+DRAWS = 2  # of noise on each validation frame, for calibration
+AS_GOOD = 0.001  # in F1: of thresholds this near the best, the lowest is taken
+
+
+def dataset(split: Split, settings: Model) -> FieldSamples:
+    return FieldSamples(PatchStore(PATCHES, split), FRAMES, settings)
+
+
+def build_model(settings: Model) -> Restorer:
+    return Restorer(settings)
+
+
+def loss(model: Restorer, batch: list[Tensor], _settings: Model) -> tuple[Tensor, float]:
+    return _loss(model(*batch[:3]), batch)
+
+
+def _loss(output: Tensor, batch: list[Tensor]) -> tuple[Tensor, float]:
+    bands, _, error, clean = batch
+    return restoring_loss(output, bands[:, :2], error, clean).sum(), len(clean)
+
+
+def validate(model: Restorer, batch: list[Tensor], _settings: Model) -> Counts:
+    output, grid = model(*batch[:3]), Grid(batch[0].shape[2:])  # type: ignore[arg-type]
+    total, count = _loss(output, batch)
+    found, true = (
+        [find_nulls(bx, by, grid)["X"] for bx, by, *_ in fields.cpu().numpy()]
+        for fields in (output, batch[3])
+    )
+    tallies = [matching.tally(*it, grid, confidence.NEAR) for it in zip(found, true, strict=True)]
+    outcomes = matching.named("", np.sum(tallies, axis=0))
+    return {"loss_sum": total.item(), "loss_count": count, **outcomes}
+
+
+def calibrate(model: Restorer, settings: Model) -> dict[str, Any]:
+    """Fit the scores and choose a threshold on noisy validation frames, and a depth on clean."""
+    by_depth, cases = np.zeros((len(DEPTHS), 3), dtype=int), []
+    for case in LabelledSplit("valid").sample():
+        by_depth += _tally_by_depth(case)
+        frame, rng = case.frame, case.rng()
+        for noise, share in [drawn_noise(settings, rng) for _ in range(DRAWS)]:
+            added = np.float32(share * rms(frame.bx, frame.by)) * noise.draw(frame.grid, rng)
+            if restored := restore(model, case.with_noise(added)):
+                nulls = find_nulls(restored.frame.bx, restored.frame.by, frame.grid)["X"]
+                flux = depths(restored.frame, {"X": nulls})["X"][:, 1]
+                judged = case.points, frame.grid, confidence.reach(restored)
+                cases.append((nulls, confidence.evidence(restored, nulls, flux), judged))
+
+    evidences = np.concatenate([np.empty((0, 3)), *(its for _, its, _ in cases)])
+    real = [matching.is_hit(nulls, *judged) for nulls, _, judged in cases]
+    weights = confidence.fit_weights(evidences, np.concatenate([np.empty(0, bool), *real]))
+    tallies = np.zeros((len(THRESHOLDS), 3), dtype=int)
+    for nulls, its, judged in cases:
+        tallies += matching.tally_by_threshold(nulls, confidence.probability(weights, its), *judged)
+    quality = matching.f1(tallies)
+    return {
+        "threshold": float(THRESHOLDS[np.argmax(quality >= quality.max() - AS_GOOD)]),
+        "confidence": weights,
+        "min_depth": float(DEPTHS[matching.f1(by_depth).argmax()]),
+    }
+
+
+def _tally_by_depth(case: Labelled) -> Array:
+    """Find out whether the labels leave out shallow points."""
+    frame = case.frame
+    nulls = find_nulls(frame.bx, frame.by, frame.grid)["X"]
+    depth = depths(frame, {"X": nulls})["X"][:, 0]
+    return matching.tally_by_threshold(nulls, depth, case.points, frame.grid, RADIUS, DEPTHS)
+
+
+def locate(
+    model: Restorer, facts: Mapping[str, Any], frame: Frame, kinds: str, min_depth: float | None
+) -> Found:
+    """Find the points of these kinds, each with its score, and if asked, ranked by its depth."""
+    restored = restore(model, frame)
+    frame = restored.frame if restored else frame
+    nulls = {k: it for k, it in find_nulls(frame.bx, frame.by, frame.grid).items() if k in kinds}
+    least = facts["min_depth"] if min_depth is None else min_depth
+    if not restored and not least and min_depth is None:
+        return Found(frame, {k: np.column_stack([it, np.ones(len(it))]) for k, it in nulls.items()})
+    points = {}
+    for kind, sizes in depths(frame, nulls).items():
+        scores = np.ones(len(sizes))
+        if restored:
+            evidences = confidence.evidence(restored, nulls[kind], sizes[:, 1])
+            scores = confidence.probability(facts["confidence"], evidences)
+        rows = np.column_stack([nulls[kind], scores, sizes[:, 0]])
+        rows = rows if min_depth is None else rows[np.lexsort(-sizes.T[::-1])]
+        points[kind] = rows[rows[:, 3] >= least, : 3 if min_depth is None else 4]
+    return Found(frame, points)

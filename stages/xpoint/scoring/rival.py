@@ -1,0 +1,107 @@
+"""The rival: `find` with the denoising and the least depth that do best on validation frames."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from stages.engine.scores import Counts, add_up
+from stages.formats.files.parallel import threaded_map
+from stages.xpoint.dataset.labelled import Labelled, LabelledSplit
+from stages.xpoint.field.frame import Array, Frame
+from stages.xpoint.field.spectrum import analyse
+from stages.xpoint.labels.denoising import denoised
+from stages.xpoint.labels.depth import DEPTHS, depths
+from stages.xpoint.labels.finder import find_nulls
+from stages.xpoint.labels.noise_floor import noise_floor
+from stages.xpoint.labels.options import Denoise
+from stages.xpoint.model.matching import f1, named, tally, tally_by_threshold
+from stages.xpoint.scoring.metrics import CLOSE, CONDITIONS, Evaluate, with_noise
+
+WIDTHS = (2 ** (np.arange(41) / 5)).round(2)  # cells
+PATIENCE = 2  # widths tried beyond the best, on either side
+
+Case = tuple[Frame, Array]  # a frame as it is given, and its true X-points
+
+
+@dataclass(frozen=True)
+class Choice:
+    denoise: Denoise
+    min_depth: float
+
+    def points(self, frame: Frame) -> Array:
+        frame = denoised(frame, self.denoise)
+        nulls = find_nulls(frame.bx, frame.by, frame.grid)["X"]
+        if not self.min_depth:
+            return nulls
+        return nulls[depths(frame, {"X": nulls})["X"][:, 0] >= self.min_depth]
+
+
+def best_choices(cases: Sequence[Case], radii: Sequence[float]) -> list[Choice]:
+    """Choose for each radius. The widths are tried outwards from that which `auto` would take."""
+
+    def tallies(denoise: Denoise, case: Case) -> Array:
+        frame = denoised(case[0], denoise)
+        nulls = find_nulls(frame.bx, frame.by, frame.grid)["X"]
+        scored = nulls, depths(frame, {"X": nulls})["X"][:, 0], case[1], frame.grid
+        return np.array([tally_by_threshold(*scored, radius, DEPTHS) for radius in radii])
+
+    def quality(denoise: Denoise) -> Array:
+        """Compute F1 as [radius, depth]."""
+        each = threaded_map(partial(tallies, denoise), cases, cases[0][0].grid.frames_at_once)
+        return f1(np.sum(list(each), axis=0))
+
+    tried: dict[Denoise, Array] = {0: quality(0)}
+    if tried[0].max(axis=1).min() < 1:
+        tried["auto"], start = quality("auto"), _nearest_to_auto(frame for frame, _ in cases[:5])
+        rows, wanted = dict[int, Array](), {start}
+        while wanted:
+            rows |= {place: quality(float(WIDTHS[place])) for place in wanted}
+            best = [max(rows, key=lambda it: rows[it][n].max()) for n in range(len(radii))]
+            near = {place + step for place in best for step in range(-PATIENCE, PATIENCE + 1)}
+            wanted = near & set(range(len(WIDTHS))) - rows.keys()
+        tried |= {float(WIDTHS[place]): rows[place] for place in sorted(rows)}
+    winners = [max(tried, key=lambda it: tried[it][n].max()) for n in range(len(radii))]
+    return [Choice(it, float(DEPTHS[tried[it][n].argmax()])) for n, it in enumerate(winners)]
+
+
+def _nearest_to_auto(frames: Iterable[Frame]) -> int:
+    floors = (noise_floor(analyse(it.bx, it.by, it.grid)[1]) for it in frames)
+    widths = [np.pi / floor.cutoffs.mean() if floor else 1 for floor in floors]
+    return int(np.abs(WIDTHS - np.median(widths)).argmin())
+
+
+class FinderRival:
+    name = "find with its best --denoise and --min-depth"
+    metrics: Sequence[str] = (
+        "f1",
+        *(f"{group}{name}" for group in ("noisy.", "pic.") for name in ("f1", "f1_within_2")),
+    )
+
+    def __init__(self, test: LabelledSplit, options: Evaluate) -> None:
+        self.test, self.options = test, options
+        self.settings: Mapping[str, Any] = options.model_dump(exclude={"main"})
+        self.choices: dict[str, list[Choice]] = {}  # by the prefix of the counts, for each radius
+
+    def fit(self) -> dict[str, Any]:
+        valid, chosen = list(LabelledSplit("valid").sample()), dict[str, Any]()
+        for prefix, group in CONDITIONS.items():
+            cases = [(with_noise(case, prefix, self.options), case.points) for case in valid]
+            radii = [self.options.radius, CLOSE] if prefix else [self.options.radius]
+            self.choices[prefix] = best_choices(cases, radii)
+            chosen |= {group + name: it for name, it in vars(self.choices[prefix][0]).items()}
+        return {**chosen, "frames_tuned_on": len(valid)}
+
+    def score(self, unit: str) -> Counts:
+        return add_up([self._score_frame(case) for case in self.test.frames(unit)])
+
+    def _score_frame(self, case: Labelled) -> Counts:
+        counts: dict[str, int] = {}
+        for prefix, choices in self.choices.items():
+            frame = with_noise(case, prefix, self.options)
+            radii = {prefix: self.options.radius, f"{prefix}close_": CLOSE}
+            for (name, radius), choice in zip(radii.items(), choices, strict=False):
+                counts |= named(name, tally(choice.points(frame), case.points, frame.grid, radius))
+        return counts
