@@ -25,7 +25,7 @@ ABSENT: dict[str, dict[str, dict[str, Any]]] = {  # by task, section and key
         "model": {"target": "heatmap", "dropout": 0.05}
         | {"denoising": 0, "winding": False, "heatmap_sigma": 1.5}
         | {"noise": 0.25, "noisy_share": 0.5, "correlated_share": 0},
-        "train": TRAINER,
+        "train": TRAINER | {"optimizer": "adamw"},
         "evaluate": {"main": "f1"},
     },
 }

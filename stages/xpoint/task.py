@@ -20,7 +20,12 @@ RESTORING = "labels/noise_floor", "restoring/inputs", "restoring/network", "rest
 
 class XPoints(Task):
     Settings = Model
-    train_defaults: ClassVar[Mapping[str, Any]] = {"batch_size": 8, "max_epochs": 4, "lr": 0.003}
+    train_defaults: ClassVar[Mapping[str, Any]] = {
+        "batch_size": 8,
+        "max_epochs": 2,
+        "optimizer": "muon",
+        "lr": 0.004,
+    }
     valid_metrics: Mapping[str, Ratio] = {"valid_f1": share("", 2, "false_alarms", "misses")}
 
     def __init__(self, settings: Model, facts: dict[str, Any]) -> None:

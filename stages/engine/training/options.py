@@ -30,9 +30,13 @@ class Train(Section):
     )
     check_val_every_n_epoch: int = Field(1, ge=1, description="Epochs between validations.")
 
-    lr: float = Field(0.006, gt=0, description="AdamW's learning rate, at its peak.")
+    optimizer: Literal["adamw", "muon"] = Field(
+        "adamw",
+        description="With muon, the hidden layers take orthogonal steps, and the rest AdamW's.",
+    )
+    lr: float = Field(0.006, gt=0, description="The learning rate, at its peak.")
     auto_lr_find: bool = Field(False, description="Replace lr by the learning-rate finder's.")
-    weight_decay: float = Field(0.01, ge=0, description="AdamW's decay, on matrices and kernels.")
+    weight_decay: float = Field(0.01, ge=0, description="The decay of matrices and kernels.")
     schedule: Literal["cosine", "constant"] = Field(
         "cosine", description="The rate after warm-up; cosine falls to zero at the last step."
     )

@@ -1,7 +1,7 @@
 """One step of training, from its batches to the decision to stop."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -13,6 +13,7 @@ from torch import nn
 from stages.engine.distributed.precision import computing
 from stages.engine.distributed.world import World
 from stages.engine.training.job import Job
+from stages.engine.training.optimizers import build_optimizer
 from stages.engine.training.record import Record
 from stages.engine.training.sampling import Drawn, seed_dropout
 
@@ -96,20 +97,7 @@ class Training(LightningModule):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         # Walking the modules for these at every step would slow a small model by a twentieth.
         self._weights, self._own_buffers = list(self.parameters()), list(self.buffers())
-        factors: Mapping[str, float] = getattr(self.model, "rate_factors", {})
-        by_factor: dict[float, list[nn.Parameter]] = {}
-        for name, weight in self.model.named_parameters():
-            factor = next((factors[start] for start in factors if name.startswith(start)), 1.0)
-            by_factor.setdefault(factor, []).append(weight)
-        groups: list[dict[str, Any]] = []
-        for factor, weights in by_factor.items():
-            matrices = [weight for weight in weights if weight.ndim > 1]
-            others = [weight for weight in weights if weight.ndim <= 1]
-            groups.append({"params": matrices, "factor": factor})
-            groups.append({"params": others, "factor": factor, "weight_decay": 0.0})
-        decay, fused = self.job.options.weight_decay, self.device.type in ("cpu", "cuda")
-        optimizer = torch.optim.AdamW(groups, weight_decay=decay, fused=fused)
-        optimizer._step_supports_amp_scaling = False  # our step unscales, so that it can clip
+        optimizer = build_optimizer(self.model, self.job.options, self.device)
         if self.optimizer_state:
             optimizer.load_state_dict(self.optimizer_state)
         return optimizer

@@ -30,7 +30,7 @@ FAMILIAR = 0.55, 2.2  # a field's correlation length over that of the training d
 
 @dataclass
 class Marks:
-    """A heatmap or mask model as a finder of points, which warns at the first unfamiliar resolution."""
+    """A heatmap or mask model, which warns at the first unfamiliar resolution."""
 
     model: UNet
     zoom: float

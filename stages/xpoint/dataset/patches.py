@@ -120,8 +120,7 @@ class Windows:
         return np.array([self.starts[0][row], self.starts[1][column]])
 
     def cut(self, features: Array, window: int) -> tuple[Array, Array]:
-        """Cut out a window's features, and the X-points in and around it as indices into it. Its middle "
-        "lies at the indices centre[n] of the frame that run[n] and frame[n] name."""
+        """Cut out a window's features, and the X-points in and around it as indices into it."""
         corner = self.corner(window)
         i, j = corner[:, None] + np.arange(self.size)
         points = self._images - corner

@@ -82,7 +82,7 @@ def frame_title(frame: Frame) -> str:
 def outcomes(
     frame: Frame, true: Array, panels: dict[str, tuple[Frame, Array]], radius: float, path: Path
 ) -> None:
-    """Draw hits, misses and false alarms. `panels` has the frame as seen and the points, by their title."""
+    """Draw hits, misses and false alarms. `panels` has a frame and its points, by title."""
     grid = frame.grid
     figure, all_axes = field_figure(grid, len(panels))
     for axes, (title, (seen, found)) in zip(all_axes, panels.items(), strict=True):
