@@ -90,7 +90,9 @@ stages:
       - stages/xpoint/task.py
       - stages/xpoint/dataset
       - stages/xpoint/field
+      - stages/xpoint/labels
       - stages/xpoint/model
+      - stages/xpoint/restoring
     outs: [models/model.pt]
     metrics:
       - metrics/train.json: {cache: false}
@@ -123,6 +125,7 @@ stages:
       - stages/xpoint/field
       - stages/xpoint/labels
       - stages/xpoint/model
+      - stages/xpoint/restoring
       - stages/xpoint/scoring
     metrics:
       - metrics/eval.json: {cache: false}

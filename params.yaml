@@ -15,8 +15,10 @@ amp:
   dtype: float32
 
 simulate:
-  # Independent runs, each from its own random start.
+  # Runs of turbulence, each from its own random start.
   runs: 60
+  # Runs of current sheets with plasmoids, beside those.
+  sheets: 16
   # Frames saved from each run.
   frames: 4
   # Time between frames, in Alfvén units.
@@ -52,6 +54,11 @@ label:
   # Your own points: a CSV file, a folder of them, or reconClassifier's cache. While the default
   # folder is empty, the finder labels.
   points: data/points
+  # Take noise off B first: auto, or the width in cells of the narrowest structures to keep. 0
+  # leaves B as it is.
+  denoise: 0
+  # Keep only the points with this much flux of their own, as a share of the range of ψ. Try 0.01.
+  min_depth: null
 
 patchify:
   # Share of the data for validation.
@@ -79,33 +86,34 @@ patchify:
   seed: 0
 
 model:
-  # Channels at full resolution; each level doubles them.
+  # Restore B for the finder; or learn the labels, as Gaussians by cross-entropy or as squares by
+  # Dice loss.
+  target: field
+  # Channels for each cell at the finest level.
   width: 8
   # Levels of the U-Net, the coarsest included.
   depth: 3
   # Share of the coarsest channels dropped.
-  dropout: 0.05
-  # Width in cells of the filter that takes noise off B ahead of the network; 0 is a plain Gaussian
-  # of 1.5 cells.
-  denoising: 4.0
-  # Show the network the cells that B winds around, where it is quiet.
-  winding: true
-  # Learn Gaussians by cross-entropy, or squares by per-sample Dice loss.
-  target: heatmap
-  # Sigma of a target, in cells.
-  heatmap_sigma: 1.0
-  # Side of a square target, in cells.
-  mask_size: 9
+  dropout: 0.0
   # Augment with the eight flips and turns, and with the sign of ψ.
   symmetries: true
   # Strongest noise on B in training, as a share of B's rms.
   noise: 0.4
-  # Share of the samples that get noise.
-  noisy_share: 0.7
   # Share of the noisy samples whose noise is not white.
-  correlated_share: 0.25
+  correlated_share: 0.75
   # The widest Gaussian that smooths the noise of those samples, in cells.
   noise_length: 1.5
+  # For heatmap and mask: share of the samples that get noise.
+  noisy_share: 0.7
+  # For heatmap and mask: width in cells of the filter ahead of the network; 0 is a plain Gaussian
+  # of 1.5 cells.
+  denoising: 4.0
+  # For heatmap and mask: show the network the cells that B winds around.
+  winding: true
+  # Sigma of a heatmap, in cells.
+  heatmap_sigma: 1.0
+  # Side of a mask's square, in cells.
+  mask_size: 9
 
 train:
   # Samples in a batch, over all devices together.
@@ -113,7 +121,7 @@ train:
   # Batches that make one step.
   accumulate_grad_batches: 1
   # The most passes over the training samples.
-  max_epochs: 3
+  max_epochs: 2
   # Epochs that pass before an early stop.
   min_epochs: 1
   # The most steps; null sets no limit.
@@ -122,11 +130,13 @@ train:
   max_time: null
   # Epochs between validations.
   check_val_every_n_epoch: 1
-  # AdamW's learning rate, at its peak.
-  lr: 0.01
+  # With muon, the hidden layers take orthogonal steps, and the rest AdamW's.
+  optimizer: muon
+  # The learning rate, at its peak.
+  lr: 0.004
   # Replace lr by the learning-rate finder's.
   auto_lr_find: false
-  # AdamW's decay, on matrices and kernels.
+  # The decay of matrices and kernels.
   weight_decay: 0.01
   # The rate after warm-up; cosine falls to zero at the last step.
   schedule: cosine
@@ -168,11 +178,15 @@ train:
   trainer_kwargs: {}
 
 evaluate:
+  # The metric that `report --check` judges.
+  main: noisy.f1
+  # Score the best classical method beside the model.
+  rival: true
   # Cells within which a point counts as found.
   radius: 5.0
-  # Noise on B for the `noisy` metrics, as a share of B's rms.
+  # Noise on B for the `noisy` and `pic` metrics, as a share of B's rms.
   noise: 0.15
-  # Sigma in cells that smooths that noise; 0 leaves it white.
+  # Sigma in cells that smooths the `noisy` noise; 0 leaves it white.
   noise_length: 0.0
 
 runtime:
@@ -186,7 +200,7 @@ runtime:
   # A command that starts the ranks, such as srun.
   launcher: null
   # Processes per rank that prepare batches.
-  workers: 0
+  workers: 1
   # Seconds between checkpoints.
   checkpoint_seconds: 60.0
   # The folder for checkpoints, from the project's root.

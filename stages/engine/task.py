@@ -65,6 +65,9 @@ class Task(ABC):
     train_defaults: ClassVar[Mapping[str, Any]] = {}
     """The task's own defaults for the `train` section, in place of the trainer's."""
 
+    runtime_defaults: ClassVar[Mapping[str, Any]] = {}
+    """Likewise for `runtime`, such as workers for samples that take long to make."""
+
     sources: Sequence[str] = ()
     """The files below stages/ that give the weights their meaning."""
 

@@ -20,7 +20,7 @@ This page lists every key of params.yaml. `make generated` writes it from the pa
 
 A section reruns the stage of its name and what follows from it. `seed`, `amp` and `model` rerun
 train, and `runtime` reruns nothing. The default is what `stagewise init` writes, and what a key
-means if you delete it. A task may have its own defaults for `train`, which stand under that task.
+means if you delete it. A task may have its own defaults for the trainer, which stand under that task.
 
 A params.yaml from stagewise 0.3.0 has no `format_version`. There an absent key keeps the meaning
 that it had, which stands under each task where it differs. DVC does not watch that line, so if
@@ -42,7 +42,8 @@ def page() -> str:
     blocks = [INTRODUCTION, "## Every task\n", *_tables(shared)]
     for task in known_tasks():
         own = {name: kind for name, kind in all_sections(task).items() if name not in SHARED}
-        trainer = _settings({"train": find_task(task, "").train_defaults})
+        kind = find_task(task, "")
+        trainer = _settings({"train": kind.train_defaults, "runtime": kind.runtime_defaults})
         blocks += [f"## {task}\n", *_tables(own), f"Its defaults for the trainer are {trainer}.\n"]
         if task in ABSENT:
             blocks.append(f"Without `format_version`, these hold: {_settings(ABSENT[task])}.\n")

@@ -38,7 +38,8 @@ def fill(task: str, sections: Sections, values: Mapping[str, Any]) -> dict[str, 
     """Make checked sections from the task's defaults and from `values`, which go by dotted key."""
     known = dotted_keys(sections)
     grouped: dict[str, dict[str, Any]] = {name: {} for name in sections}
-    grouped[TOP]["task"], grouped["train"] = task, {**find_task(task, "--task").train_defaults}
+    grouped[TOP]["task"], kind = task, find_task(task, "--task")
+    grouped |= {"train": {**kind.train_defaults}, "runtime": {**kind.runtime_defaults}}
     for dotted, value in values.items():
         if dotted not in known:
             meant = " or ".join(params.namesakes(dotted, known))

@@ -45,9 +45,10 @@ class Job:
 
 
 def load_options() -> tuple[Train, Runtime, str]:
-    """Load the `train` section with the task's defaults, `runtime`, and the dtype."""
-    defaults = find_task(params.load_project().task, "params.yaml").train_defaults
-    options, runtime = params.load("train", Train, defaults), params.load("runtime", Runtime)
+    """Load `train` and `runtime` with the task's defaults, and the dtype."""
+    task = find_task(params.load_project().task, "params.yaml")
+    options = params.load("train", Train, task.train_defaults)
+    runtime = params.load("runtime", Runtime, task.runtime_defaults)
     return options, runtime, params.load("amp", Amp).dtype
 
 
