@@ -1,122 +1,135 @@
-"""F1 against noise, for models/model.pt and two finders, on this project's test frames.
+"""F1 against noise, for models/model.pt and its rival, on synthetic and on Gkeyll turbulence.
 
-Each finder's width is the best on the validation frames for that noise. The network keeps the one
-threshold that it was saved with. Draws docs/noise.png.
+The rival is tuned for each kind and level of noise and for each radius, on other frames of the same
+source. The network is told nothing. Needs STAGEWISE_TEST_DATA, and draws docs/noise.png.
 """
 
+import os
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from matplotlib.figure import Figure
 
-from stages.engine.outputs.model_file import MODEL, load_model
-from stages.formats.files.parallel import threaded_map
+from stages.engine.outputs.model_file import MODEL, Trained, load_model
+from stages.formats.files.parallel import ordered_map
 from stages.formats.pictures import save_figure
-from stages.xpoint.dataset.features import noisy_field, unit_noise
+from stages.xpoint.dataset.features import unit_noise
 from stages.xpoint.dataset.labelled import Labelled, LabelledSplit
-from stages.xpoint.field.frame import Array, Grid
+from stages.xpoint.field.frame import Array, Frame
 from stages.xpoint.field.physics import rms
+from stages.xpoint.ingest.options import Reading
+from stages.xpoint.ingest.runs import open_runs
 from stages.xpoint.labels.finder import find_nulls
-from stages.xpoint.model.denoising import denoised
-from stages.xpoint.model.detect import detect
 from stages.xpoint.model.matching import f1, tally
-from stages.xpoint.model.unet import UNet
-from stages.xpoint.scoring.metrics import smoothed_finder
+from stages.xpoint.restoring.method import locate
+from stages.xpoint.restoring.network import Restorer
+from stages.xpoint.scoring.rival import Case, best_choices
 
 PICTURE = Path("docs/noise.png")
-LEVELS = 0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4
+LEVELS = 0.02, 0.05, 0.15, 0.3
 RADII = 5, 2
-SIGMAS = 0, 0.75, 1, 1.25, 1.5, 1.75, 2, 2.5, 3, 4
-WIDTHS = 1, 2, 3, 3.5, 4, 5, 6
+GKEYLL_DRAWS = 3  # of noise on each frame, as the run is short
 
-Locate = Callable[[Array, Array, Grid], Array]
-
-
-def with_noise(case: Labelled, level: float, length: float) -> Array:
-    return noisy_field(case.frame.bx, case.frame.by, level, case.rng(), length)
+Fold = tuple[Sequence[Labelled], Sequence[Labelled]]  # to tune the rival on, and to score
 
 
-def without_divergence(case: Labelled, level: float) -> Array:
-    """White noise, less its part along each wave vector: as from a code that keeps ∇·B at 0."""
-    field, shape = np.stack([case.frame.bx, case.frame.by]), case.frame.grid.shape
-    k = np.sin(2 * np.pi * np.stack(np.meshgrid(*map(np.fft.fftfreq, shape), indexing="ij")))
-    modes = np.fft.fft2(unit_noise(shape, 0, case.rng()))
-    noise = np.fft.ifft2(modes - k * (k * modes).sum(0) / np.maximum((k * k).sum(0), 1e-12)).real
-    return (field + level * rms(field) / rms(noise) * noise).astype(np.float32)
+def outside(path: str) -> list[Frame]:
+    (run,) = open_runs([Path(os.environ["STAGEWISE_TEST_DATA"]) / path], Reading())
+    return list(run.frames())
 
 
-NOISES: dict[str, Callable[[Labelled, float], Array]] = {
-    "white": partial(with_noise, length=0),
-    "correlated over 3.5 cells": partial(with_noise, length=1),  # the full width at half height
-    "white, without divergence": without_divergence,
+@cache
+def measured_noise() -> list[Array]:
+    return [np.stack([it.bx, it.by]) / rms(it.bx, it.by) for it in outside("pic/noise")]
+
+
+def real_noise(rng: np.random.Generator) -> Array:
+    """Take one of the frames of pure noise, shifted at random."""
+    noise = measured_noise()[rng.integers(len(measured_noise()))]
+    return np.roll(noise, rng.integers(256, size=2), (1, 2))
+
+
+NOISES: dict[str, Callable[[np.random.Generator], Array]] = {
+    "white": partial(unit_noise, (256, 256), 0),
+    "correlated": partial(unit_noise, (256, 256), 1),
+    "real particle-in-cell": real_noise,
 }
 
 
-def denoised_finder(bx: Array, by: Array, grid: Grid, width: float) -> Array:
-    """The network's own filter, followed by the finder. The frame is periodic."""
-    rim = int(3 * width) + 1
-    wide = np.pad([bx, by], [(0, 0), (rim, rim), (rim, rim)], mode="wrap")
-    bx, by = denoised(torch.from_numpy(wide)[None], width)[0, :, rim:-rim, rim:-rim].numpy()
-    return find_nulls(bx, by, grid)["X"]
+def sources() -> dict[str, list[Fold]]:
+    valid, test = (
+        [case for case in LabelledSplit(split).frames() if case.run.startswith("run_")]
+        for split in ("valid", "test")
+    )
+    frames = [(it, find_nulls(it.bx, it.by, it.grid)["X"]) for it in outside("gkeyll/turbulence")]
+    even, odd = (
+        [Labelled(f"draw {n}", *it) for it in frames[first::2] for n in range(GKEYLL_DRAWS)]
+        for first in (0, 1)
+    )
+    return {"synthetic": [(valid, test)], "Gkeyll": [(even, odd), (odd, even)]}
 
 
-def scores(ways: Sequence[Locate], cases: Sequence[tuple[Labelled, Array]]) -> Array:
-    """F1 as [way, radius]."""
-
-    def tallies(pair: tuple[Labelled, Array]) -> list[list[object]]:
-        (case, (bx, by)), grid = pair, pair[0].frame.grid
-        found = (way(bx, by, grid) for way in ways)
-        return [[tally(it, case.points, grid, radius) for radius in RADII] for it in found]
-
-    return f1(np.array(list(threaded_map(tallies, cases))).sum(axis=0))
+def network(trained: Trained, frame: Frame) -> Array:
+    assert isinstance(trained.model, Restorer)
+    rows = locate(trained.model, trained.task.facts, frame, "X", None).points["X"]
+    return rows[rows[:, 2] >= trained.task.facts["threshold"], :2]
 
 
-def draw(results: Mapping[str, Array], names: Sequence[str]) -> None:
+def scores(trained: Trained, folds: Sequence[Fold], kind: str, level: float) -> Array:
+    """Compute F1 as [(network, rival), radius]."""
+
+    def noisy(case: Labelled) -> Case:
+        strength = np.float32(level * rms(case.frame.bx, case.frame.by))
+        return case.with_noise(strength * NOISES[kind](case.rng())), case.points
+
+    tallies = np.zeros((2, len(RADII), 3), dtype=int)
+    for tuning, test in folds:
+        choices = best_choices(list(map(noisy, tuning)), RADII)
+        for frame, true in map(noisy, test):
+            ours = network(trained, frame)
+            for place, (radius, choice) in enumerate(zip(RADII, choices, strict=True)):
+                both = ours, choice.points(frame)
+                tallies[:, place] += [tally(it, true, frame.grid, radius) for it in both]
+    return f1(tallies)
+
+
+def draw(results: Mapping[tuple[str, str], Array]) -> None:
     figure = Figure((11, 6.5), layout="constrained")
-    panels = figure.subplots(len(RADII), len(results), sharex=True, sharey="row")
-    for row, radius in enumerate(RADII):
-        panels[row, 0].set_ylabel(f"F1 within {radius} cells")
-        for axes, values in zip(panels[row], results.values(), strict=True):
-            for curve, name, style in zip(
-                values[..., row].T, names, ("o-", "s-", "^:"), strict=True
-            ):
-                axes.plot(100 * np.array(LEVELS), curve, style, markersize=4, label=name)
+    panels = figure.subplots(len(RADII), len(NOISES), sharex=True, sharey="row")
+    for (source, kind), values in results.items():
+        colour, column = "C0" if source == "synthetic" else "C1", list(NOISES).index(kind)
+        for row, radius in enumerate(RADII):
+            axes = panels[row, column]
+            for who, (name, style) in enumerate({"network": "o-", "rival": "^:"}.items()):
+                curve, label = values[:, who, row], f"{source}, {name}"
+                axes.plot(100 * np.array(LEVELS), curve, style, c=colour, ms=4, label=label)
             axes.grid(alpha=0.3)
-    for top, bottom, kind in zip(*panels, results, strict=True):
-        top.set_title(kind)
-        bottom.set_xlabel("noise, in % of B's rms")
+            panels[row, 0].set_ylabel(f"F1 within {radius} cells")
+        panels[0, column].set_title(f"{kind} noise")
+        panels[-1, column].set_xlabel("noise, in % of B's rms")
     panels[0, 0].legend()
-    figure.suptitle("X-points in the test frames of synthetic turbulence")
+    figure.suptitle("X-points in turbulence: the network, and the best filter and finder")
     save_figure(figure, PICTURE)
 
 
 def main() -> None:
-    torch.set_num_threads(1)  # the frames run side by side
-    trained = load_model(MODEL)
-    model = trained.model.eval().requires_grad_(False)
-    assert isinstance(model, UNet)
-    threshold = trained.task.facts["threshold"]
-    rivals: dict[str, list[Locate]] = {
-        "network": [lambda *field: detect(model, *field).points(threshold)],
-        "finder after a Gaussian": [partial(smoothed_finder, sigma=it) for it in SIGMAS],
-        "finder after the network's filter": [partial(denoised_finder, width=it) for it in WIDTHS],
-    }
-    splits = [list(LabelledSplit(split).frames()) for split in ("valid", "test")]
-    results = {kind: np.zeros((len(LEVELS), len(rivals), len(RADII))) for kind in NOISES}
-    for kind, noisy in NOISES.items():
-        for level, row in zip(LEVELS, results[kind], strict=True):
-            valid, test = ([(case, noisy(case, level)) for case in split] for split in splits)
-            for own, ways in zip(row, rivals.values(), strict=True):
-                best = scores(ways, valid).argmax(axis=0) if len(ways) > 1 else [0]
-                own[:] = np.broadcast_to(scores([ways[n] for n in best], test), (2, 2)).diagonal()
-            shown = "; ".join(
-                f"{n} {it[0]:.3f}, {it[1]:.3f}" for n, it in zip(rivals, row, strict=True)
-            )
-            print(f"{level:.0%} {kind}, within {RADII} cells: {shown}", flush=True)
-    draw(results, list(rivals))
+    torch.set_num_threads(1)  # the levels run side by side
+    trained, results = load_model(MODEL), {}
+    trained.model.eval().requires_grad_(False)
+    for source, folds in sources().items():
+        for kind in NOISES:
+            rows = list(ordered_map(partial(scores, trained, folds, kind), LEVELS))
+            results[source, kind] = np.array(rows)
+            for level, (ours, theirs) in zip(LEVELS, rows, strict=True):
+                shown = f"network {ours.round(3)}, rival {theirs.round(3)}"
+                print(f"{source}, {level:.0%} {kind}, within {RADII} cells: {shown}", flush=True)
+        leads = np.array([it[:, 0] - it[:, 1] for key, it in results.items() if key[0] == source])
+        strong = leads[:, np.array(LEVELS) >= 0.15].mean(axis=(0, 1))
+        print(f"{source}: least lead {leads[..., 0].min():.3f}; at 15 and 30%, {strong.round(3)}")
+    draw(results)
 
 
 if __name__ == "__main__":
