@@ -61,17 +61,13 @@ def polar(grid: Grid, stretch: Stretch) -> tuple[Array, Array]:
     return PER_OCTAVE * np.log2(k), np.arctan2(ky, kx) * (SECTORS / (np.pi / 2)) - 0.5
 
 
-def curled_part(bx: Array, by: Array, grid: Grid) -> tuple[Curled, Array]:
-    """Part B, at an rms of 1, into that without divergence and the rest."""
+def analyse(bx: Array, by: Array, grid: Grid) -> tuple[Curled, Spectrum]:
+    """Take the divergence off B, and measure the power of both parts, for an rms of 1."""
     unit = rms(bx, by) or 1.0
     field = np.stack([bx, by], dtype=np.float32) / np.float32(unit)
     divergent = divergent_part(field, grid)
     field -= divergent
-    return Curled(field, unit, grid, isotropic_stretch(field, grid)), divergent
-
-
-def analyse(bx: Array, by: Array, grid: Grid) -> tuple[Curled, Spectrum]:
-    curled, divergent = curled_part(bx, by, grid)
+    curled = Curled(field, unit, grid, isotropic_stretch(field, grid))
     rings, sectors = polar(grid, curled.stretch)
     bins = np.rint(sectors).clip(0, SECTORS - 1) * (len(RINGS) + 1)
     bins = (bins + np.rint(rings).clip(max=len(RINGS))).astype(int).ravel()

@@ -1,4 +1,4 @@
-"""The classical way to take noise off B: drop its divergence, and then its short waves.
+"""The classical way to take noise off B: drop the noise's divergence, and the short waves.
 
 The cut is steep, where a Gaussian would also flatten the eddies and so move their nulls.
 """
@@ -12,33 +12,53 @@ from stages.xpoint.field.spectrum import (
     RINGS,
     SECTORS,
     Curled,
+    Spectrum,
+    Stretch,
     analyse,
-    curled_part,
     polar,
 )
-from stages.xpoint.field.waves import from_modes, to_modes
+from stages.xpoint.field.waves import divergent_part, from_modes, to_modes
 from stages.xpoint.labels.noise_floor import noise_floor
 from stages.xpoint.labels.options import Denoise
 
 ORDER = 8  # the power of k that the gain falls with, about as a field's own spectrum does
+STANDS_OUT = 3  # times the noise's power, beside the scatter of few modes
 
 
 def denoised(frame: Frame, width: Denoise) -> Frame:
     """Filter the frame. Waves of twice `width` cells keep half their height; 0 changes nothing."""
-    if width == "auto":
-        curled, spectrum = analyse(frame.bx, frame.by, frame.grid)
-        if not (floor := noise_floor(spectrum)):
-            return frame
+    if not width:
+        return frame
+    curled, spectrum = analyse(frame.bx, frame.by, frame.grid)
+    floor = noise_floor(spectrum)
+    if width != "auto":
+        cutoffs = np.full(SECTORS, np.pi / width)
+    elif floor:
         cutoffs = floor.cutoffs
-    elif width:
-        curled, cutoffs = curled_part(frame.bx, frame.by, frame.grid)[0], cutoffs_of(width)
     else:
         return frame
-    return with_field(frame, low_passed(curled, cutoffs) * np.float32(curled.unit))
+    noise = floor.power if floor else np.interp(cutoffs[0], RINGS, spectrum.power[SECTORS])
+    field = curled.field * np.float32(curled.unit)
+    field += own_divergence(frame, curled.stretch, spectrum, noise)
+    kept, grid = gain(octaves_beyond(curled, cutoffs)), frame.grid
+    return with_field(frame, np.stack([from_modes(to_modes(it, grid) * kept, grid) for it in field]))
 
 
-def cutoffs_of(width: float) -> Array:
-    return np.full(SECTORS, np.pi / width)
+def own_divergence(
+    frame: Frame, stretch: Stretch, spectrum: Spectrum, noise: Array
+) -> Array | float:
+    """Find the part (2, nx, ny) of B with more divergence than noise of that power would have.
+
+    A slice of a 3-D field has such a part, and so has the output of codes that let errors build up.
+    """
+    power, modes = spectrum.power[SECTORS], spectrum.modes[SECTORS]
+    own = power > noise * (STANDS_OUT + 6 / np.sqrt(modes.clip(1)))
+    if not own.any():
+        return 0.0
+    gains, grid = np.append(own * (1 - noise / np.where(own, power, 1)), 0).astype("f4"), frame.grid
+    kept = gains[np.rint(polar(grid, stretch)[0]).clip(max=len(RINGS)).astype(int)]
+    divergent = divergent_part(np.stack([frame.bx, frame.by], dtype=np.float32), grid)
+    return np.stack([from_modes(to_modes(it, grid) * kept, grid) for it in divergent])
 
 
 def octaves_beyond(curled: Curled, cutoffs: Array) -> Array:
@@ -50,8 +70,3 @@ def octaves_beyond(curled: Curled, cutoffs: Array) -> Array:
 
 def gain(octaves: Array) -> Array:
     return 1 / (1 + np.exp2(ORDER * octaves))
-
-
-def low_passed(curled: Curled, cutoffs: Array) -> Array:
-    kept, grid = gain(octaves_beyond(curled, cutoffs)), curled.grid
-    return np.stack([from_modes(to_modes(it, grid) * kept, grid) for it in curled.field])

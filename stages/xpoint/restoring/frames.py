@@ -12,6 +12,7 @@ from stages.xpoint.field.frame import Array, Frame, Grid
 from stages.xpoint.field.physics import with_field
 from stages.xpoint.field.spectrum import Curled, analyse
 from stages.xpoint.field.waves import divergent_part, resampled, resized
+from stages.xpoint.labels.denoising import own_divergence
 from stages.xpoint.labels.noise_floor import noise_floor
 from stages.xpoint.model.tiling import tiled
 from stages.xpoint.restoring.inputs import coarsening, inputs, square_cell_weights
@@ -37,7 +38,7 @@ def restore(model: Restorer, frame: Frame) -> Restored | None:
     curled, spectrum = analyse(frame.bx, frame.by, frame.grid)
     if not (floor := noise_floor(spectrum)):
         return None
-    curled = _coarsened(curled, coarsening(floor))
+    stretch, curled = curled.stretch, _coarsened(curled, coarsening(floor))
     grid, scale = curled.grid, np.float32(curled.unit)
     seen = inputs(curled, floor)
     device = next(model.parameters()).device
@@ -55,6 +56,7 @@ def restore(model: Restorer, frame: Frame) -> Restored | None:
     field = resampled(output[:2] / square_cell_weights(grid), grid, frame.grid)
     field -= divergent_part(field, frame.grid)
     field *= scale
+    field += own_divergence(frame, stretch, spectrum, floor.power)
     return Restored(with_field(frame, field), grid, np.exp(output[2]) * scale)
 
 
