@@ -6,7 +6,7 @@ import numpy as np
 
 from stages.xpoint.field.frame import Array, Grid
 from stages.xpoint.field.physics import rms
-from stages.xpoint.field.waves import divergent_part, from_modes, to_modes, wavenumbers
+from stages.xpoint.field.waves import Modes, divergent_part, from_modes, to_modes, wavenumbers
 
 PER_OCTAVE, OCTAVES = 4, 10
 RINGS = np.pi * 2.0 ** ((np.arange(PER_OCTAVE * OCTAVES) + 0.5) / PER_OCTAVE - OCTAVES)  # rad/cell
@@ -23,12 +23,14 @@ class Spectrum:
     Both are (SECTORS + 1, rings): a row for each sector of the part of B without divergence, and
     one for the rest. `modes` has how many each mean was taken over. `evenness` has,
     for each of BANDS, the median power over the frame by its mean: near 1 for noise, which is
-    everywhere, and far less for thin sheets.
+    everywhere, and far less for thin sheets. `divergence_evenness` is the same for the rest, in the
+    first band.
     """
 
     power: Array
     modes: Array
     evenness: Array
+    divergence_evenness: float
 
 
 @dataclass(frozen=True)
@@ -76,18 +78,18 @@ def analyse(bx: Array, by: Array, grid: Grid) -> tuple[Curled, Spectrum]:
     def summed(values: Array | None = None) -> Array:
         return np.bincount(bins, values, SECTORS * (len(RINGS) + 1)).reshape(SECTORS, -1)[:, :-1]
 
-    rest = sum(summed(np.abs(to_modes(it, grid)).ravel() ** 2) for it in divergent)
+    def evenness(waves: list[Modes], band: float) -> float:
+        gain = np.exp(-((rings - float(PER_OCTAVE * np.log2(band / RINGS[0]))) ** 2) / 2)
+        local = np.ravel(sum(from_modes(it * gain, grid)[::2, ::2] ** 2 for it in waves))
+        return float(np.median(local) / np.log(2) / (local.mean() or 1))
+
+    waves = [to_modes(it, grid) for it in divergent]
     del divergent
+    rest, of_rest = sum(summed(np.abs(it).ravel() ** 2) for it in waves), evenness(waves, BANDS[0])
     waves = [to_modes(it, grid) for it in curled.field]
     by_sector = sum(summed(np.abs(it).ravel() ** 2) for it in waves)
     power, modes = (
         np.vstack([a, np.sum(b, axis=0)]) for a, b in [(by_sector, rest), [summed()] * 2]
     )
     power *= np.prod(grid.shape) * 2 ** (2 - sum(grid.periodic)) / np.maximum(modes, 1)
-
-    evenness = []
-    for band in (PER_OCTAVE * np.log2(BANDS / RINGS[0])).tolist():
-        gain = np.exp(-((rings - band) ** 2) / 2)
-        local = np.ravel(sum(from_modes(it * gain, grid)[::2, ::2] ** 2 for it in waves))
-        evenness.append(np.median(local) / np.log(2) / (local.mean() or 1))
-    return curled, Spectrum(power, modes, np.array(evenness))
+    return curled, Spectrum(power, modes, np.array([evenness(waves, it) for it in BANDS]), of_rest)

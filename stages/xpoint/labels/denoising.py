@@ -18,7 +18,7 @@ from stages.xpoint.field.spectrum import (
     polar,
 )
 from stages.xpoint.field.waves import divergent_part, from_modes, to_modes
-from stages.xpoint.labels.noise_floor import noise_floor
+from stages.xpoint.labels.noise_floor import KNEE, noise_floor
 from stages.xpoint.labels.options import Denoise
 
 ORDER = 8  # the power of k that the gain falls with, about as a field's own spectrum does
@@ -37,11 +37,13 @@ def denoised(frame: Frame, width: Denoise) -> Frame:
         cutoffs = floor.cutoffs
     else:
         return frame
-    noise = floor.power if floor else np.interp(cutoffs[0], RINGS, spectrum.power[SECTORS])
+    noise = floor.power if floor else spectrum.power[SECTORS, RINGS > min(KNEE, cutoffs[0])].max()
     field = curled.field * np.float32(curled.unit)
     field += own_divergence(frame, curled.stretch, spectrum, noise)
     kept, grid = gain(octaves_beyond(curled, cutoffs)), frame.grid
-    return with_field(frame, np.stack([from_modes(to_modes(it, grid) * kept, grid) for it in field]))
+    return with_field(
+        frame, np.stack([from_modes(to_modes(it, grid) * kept, grid) for it in field])
+    )
 
 
 def own_divergence(

@@ -19,6 +19,8 @@ EASING = 0.8  # by which that power must be less than on some longer waves
 STEEPEST_NOISE, KNEE = 2.0, 0.3  # how the noise is taken to go on beneath the field
 MOST_DIVERGENCE = 0.15  # of all power; more is no noise, but a slice of a 3-D field
 EVEN, FAIRLY_EVEN, PATCHY = 0.85, 0.7, 0.08  # a band is all noise, mostly, or not at all
+FAINT, COVERED = 0.015, 0.1  # the limits for noise that shows by its divergence alone
+PROMINENCE = 30  # of a field's peak over smooth noise; with less, the "noise" is a coarse field
 FAINTEST = 0.002  # as a share of the field's rms; with less noise, a frame is clean
 MOST_UNEQUAL = 4  # the ratio of two sectors' cut-offs
 AREAS = RINGS**2 * np.log(2) / PER_OCTAVE / (4 * np.pi)  # from a ring's power to a variance
@@ -37,17 +39,39 @@ def noise_floor(spectrum: Spectrum) -> NoiseFloor | None:
         return None
     power, modes = _pooled(spectrum)
     sectors, divergent = power[:SECTORS], power[SECTORS]
+    total = (sectors.mean(axis=0) + divergent) @ AREAS
+
+    def share(noise: Array) -> float:
+        of_noise = (noise + np.minimum(divergent, noise)) @ AREAS
+        return float(np.sqrt(of_noise / max(total - of_noise, total / 100)))
+
+    # Noise with divergence has as much power without, so that the one measures the other.
+    twin = np.where(RINGS < KNEE, divergent[RINGS < KNEE][-1], divergent)
+    noise = _uncovered(power, modes, spectrum.evenness, twin)
+    # The stronger the noise, the more evenly it must fill the shortest band.
+    if noise is None or spectrum.evenness[-1] < min(PATCHY + 1.5 * share(noise), FAIRLY_EVEN):
+        if not (_is_noise(power, spectrum.divergence_evenness) and FAINT < share(twin) < COVERED):
+            return None
+        noise = twin
+    if share(noise) < FAINTEST:
+        return None
+    cutoffs = np.array([_cutoff(*row, noise) for row in zip(sectors, modes[:SECTORS], strict=True)])
+    return NoiseFloor(noise, share(noise), cutoffs.clip(cutoffs.max() / MOST_UNEQUAL))
+
+
+def _uncovered(power: Array, modes: Array, evenness: Array, twin: Array) -> Array | None:
+    """Estimate the noise's power from the short waves on which it exceeds the field, if any."""
+    sectors, divergent = power[:SECTORS], power[SECTORS]
     quiet = sectors <= sectors.min(axis=0) * (1.1 + 4 / np.sqrt(modes[:SECTORS]))
     lowest = (sectors * quiet).sum(axis=0) / quiet.sum(axis=0)
-    variance, of_divergence = sectors.mean(axis=0) @ AREAS, divergent @ AREAS
-
     falls = _fall(lowest)
     steepest = np.maximum.accumulate(np.maximum(falls, _fall(sectors.mean(axis=0))))
     short = RINGS >= LONGEST_SHELF
     on_shelf = short & (falls < STEEPEST_SHELF) & (falls < steepest - EASING)
-    even = BANDS[np.minimum.accumulate(spectrum.evenness[::-1])[::-1] > EVEN]
-    all_noise = short & (divergent > lowest / 2) & (of_divergence < MOST_DIVERGENCE * variance)
-    all_noise &= spectrum.evenness[-1] > FAIRLY_EVEN  # walls and thin sheets feign divergence
+    even = BANDS[np.minimum.accumulate(evenness[::-1])[::-1] > EVEN]
+    all_noise = short & (divergent > lowest / 2) & (RINGS[-1] > RINGS)
+    all_noise &= divergent @ AREAS < MOST_DIVERGENCE * sectors.mean(axis=0) @ AREAS
+    all_noise &= evenness[-1] > FAIRLY_EVEN  # walls and thin sheets feign divergence
     if on_shelf.any():
         first = on_shelf & (np.cumsum(np.diff(on_shelf, prepend=False)) == 1)
         # Where it is flattest, but rather near the field than far from it.
@@ -59,19 +83,21 @@ def noise_floor(spectrum: Spectrum) -> NoiseFloor | None:
     else:
         return None
 
-    if all_noise[ring]:
-        noise = np.where(RINGS < KNEE, divergent[RINGS < KNEE][-1], divergent)
-    else:
-        slope = np.clip(falls[ring] - 0.2, 0, STEEPEST_NOISE)
-        beneath = ((KNEE**2 + RINGS[ring] ** 2) / (KNEE**2 + RINGS**2)) ** (slope / 2)
-        noise = np.where(RINGS[ring] > RINGS, lowest[ring] * beneath, lowest)
-    of_noise = noise @ AREAS + np.minimum(divergent, noise) @ AREAS
-    share = np.sqrt(of_noise / max(variance + of_divergence - of_noise, variance / 100))
-    # The stronger the noise, the more evenly it must fill the shortest band.
-    if share < FAINTEST or spectrum.evenness[-1] < min(PATCHY + 1.5 * share, FAIRLY_EVEN):
+    if all_noise.any() and divergent[ring] > lowest[ring] / 4:
+        return twin
+    if sectors.mean(axis=0).max() < PROMINENCE * lowest[ring] and falls[-4] > STEEPEST_SHELF:
         return None
-    cutoffs = np.array([_cutoff(*row, noise) for row in zip(sectors, modes[:SECTORS], strict=True)])
-    return NoiseFloor(noise, float(share), cutoffs.clip(cutoffs.max() / MOST_UNEQUAL))
+    slope = np.clip(falls[ring] - 0.2, 0, STEEPEST_NOISE)
+    beneath = ((KNEE**2 + RINGS[ring] ** 2) / (KNEE**2 + RINGS**2)) ** (slope / 2)
+    return np.where(RINGS[ring] > RINGS, lowest[ring] * beneath, lowest)
+
+
+def _is_noise(power: Array, evenness: float) -> bool:
+    """Tell whether the divergence is even, flat, and more than the error of central differences."""
+    ring, divergent = np.searchsorted(RINGS, KNEE) + 1, power[SECTORS]
+    error = power[:SECTORS, ring].mean() * RINGS[ring] ** 4 / 150
+    flat = abs(_fall(divergent)[ring]) < STEEPEST_NOISE
+    return bool(evenness > EVEN and flat and divergent[ring] > error)
 
 
 def _pooled(spectrum: Spectrum) -> tuple[Array, Array]:

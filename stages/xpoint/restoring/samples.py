@@ -135,7 +135,7 @@ def _as_estimated(
     power = share**2 * noise.power(RINGS)
     scatter = np.exp(rng.standard_normal(clean.power.shape) / np.sqrt(clean.modes.clip(2)))
     added = np.outer([1] * SECTORS + [noise.divergence], power) * scatter * (clean.modes > 0)
-    estimate = noise_floor(Spectrum(clean.power + added, clean.modes, np.array([0.0, 0.0, 1.0])))
+    estimate = noise_floor(Spectrum(clean.power + added, clean.modes, np.array([0, 0, 1.0]), 1.0))
     return estimate or NoiseFloor(power + 1e-12, share, np.full(SECTORS, np.pi))
 
 
