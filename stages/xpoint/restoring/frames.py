@@ -20,6 +20,8 @@ from stages.xpoint.restoring.network import Restorer
 
 HALO = 16  # cells around a tile; about as far as a training sample lets the network look
 FEWEST_CELLS = 16
+# The axes to mirror, and the signs that Bx and By then get.
+MIRRORS = ((), (1, 1)), ((2, 3), (1, 1)), ((2,), (1, -1)), ((3,), (1, -1))
 
 
 @dataclass(frozen=True)
@@ -46,12 +48,16 @@ def restore(model: Restorer, frame: Frame) -> Restored | None:
         torch.tensor(it, device=device)[None] for it in (seen.conditions, seen.error)
     )
 
-    def both_signs(bands: Tensor) -> Tensor:
-        """Average over the sign of B, which the physics does not depend on."""
-        plus, minus = (model(sign * bands, conditions, error) for sign in (1, -1))
-        return torch.cat([plus[:, :2] - minus[:, :2], plus[:, 2:] + minus[:, 2:]], 1) / 2
+    def averaged(bands: Tensor) -> Tensor:
+        """Average over mirrorings and the sign of B, which the physics does not depend on."""
+        total = torch.zeros(())
+        for axes, signs in MIRRORS:
+            factors = bands.new_tensor([*signs * 3, 1])[:, None, None]
+            output = model(bands.flip(axes) * factors[:-1], conditions, error)
+            total = total + output.flip(axes) * factors[-3:]
+        return total / len(MIRRORS)
 
-    output = tiled(both_signs, seen.bands, grid, device, model.stride, HALO)
+    output = tiled(averaged, seen.bands, grid, device, model.stride, HALO)
     del seen, curled
     field = resampled(output[:2] / square_cell_weights(grid), grid, frame.grid)
     field -= divergent_part(field, frame.grid)
