@@ -2,7 +2,7 @@ PYTHON ?= python3
 # DVC runs its stages with whichever python is first on PATH.
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 PYTEST = .venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
-SHOWN = f1|noisy.f1|loss|amp|simulate|convert|label|patchify|model|train|evaluate
+SHOWN = f1|noisy.f1|pic.f1|loss|amp|simulate|convert|label|patchify|model|train|evaluate
 
 .PHONY: repro setup experiments test test-slow test-install lint acceptance bench generated docs
 
@@ -46,10 +46,11 @@ acceptance: setup
 generated docs: setup
 	.venv/bin/python -m stages.scaffold.generated
 
-# All take over an hour. For some: make bench BENCHMARKS="finder startup"
-BENCHMARKS = finder startup training_rate contention precision processes xpoint_scale prediction noise \
+# All take over an hour. For some: make bench BENCHMARKS="xpoint.finder startup"
+BENCHMARKS = startup training_rate contention precision processes xpoint.finder xpoint.depth \
+	xpoint.scale xpoint.prediction xpoint.noise xpoint.particle_in_cell \
 	tags_scale table_scale particles_scale json_lines
 
 bench: setup
-	$(if $(filter prediction noise,$(BENCHMARKS)),.venv/bin/dvc repro train)
+	$(if $(filter %prediction %noise %particle_in_cell,$(BENCHMARKS)),.venv/bin/dvc repro train)
 	for name in $(BENCHMARKS); do echo "== $$name"; .venv/bin/python -m benchmarks.$$name || exit; done

@@ -79,7 +79,7 @@ patchify:
   # Cells between one possible patch and the next.
   stride: 4
   # Most training patches to keep; validation gets a tenth as many.
-  max_patches: 7200
+  max_patches: 9000
   # Empty patches kept per patch with an X-point; null does not balance.
   empty_ratio: 0.25
   # Seed of the choice of patches. It moves no split.
@@ -199,6 +199,8 @@ runtime:
   num_nodes: 1
   # A command that starts the ranks, such as srun.
   launcher: null
+  # Threads per rank that compute; null shares out all the cores.
+  threads: 1
   # Processes per rank that prepare batches.
   workers: 1
   # Seconds between checkpoints.

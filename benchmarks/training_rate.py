@@ -16,9 +16,10 @@ from lightning.pytorch import LightningModule
 from torch import Tensor
 
 from benchmarks.measuring import ROUNDS, change, default_project, middle, scratch, trained
+from stages.engine.distributed.memory import keep_freed_memory
 from stages.engine.distributed.world import World
 from stages.engine.training.job import Job, load_job
-from stages.engine.training.memory import keep_freed_memory
+from stages.engine.training.optimizers import build_optimizer
 from stages.engine.training.sampling import Batches, Draw
 from stages.engine.training.trainer import build_trainer, run_trainer
 
@@ -34,7 +35,7 @@ class Bare(LightningModule):
         self.job, self.model = job, job.new_model()
 
     def configure_optimizers(self) -> torch.optim.AdamW:
-        return torch.optim.AdamW(self.parameters(), fused=True)
+        return build_optimizer(self.model, self.job.options, torch.device("cpu"))
 
     def training_step(self, batch: Any) -> Tensor:
         total, count = self.job.task.loss(self.model, batch)

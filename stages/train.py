@@ -2,11 +2,11 @@
 
 from stages.console import run, say
 from stages.engine.distributed.launch import on_every_rank
+from stages.engine.distributed.memory import keep_freed_memory
 from stages.engine.distributed.precision import precision_name
 from stages.engine.distributed.world import World
 from stages.engine.training.checkpoints import claimed, experiment_folder
 from stages.engine.training.job import load_job, load_options
-from stages.engine.training.memory import keep_freed_memory
 
 
 def train(world: World) -> None:

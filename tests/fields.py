@@ -1,5 +1,6 @@
 """Fields with known answers, and writers of the files that users bring."""
 
+import functools
 import struct
 from pathlib import Path
 
@@ -7,9 +8,11 @@ import msgpack
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from stages.xpoint.field.frame import Grid
+from stages.xpoint.field.frame import Frame, Grid
+from stages.xpoint.field.physics import with_field
 from stages.xpoint.ingest.options import Reading
 from stages.xpoint.ingest.runs import open_runs
+from stages.xpoint.synthetic.mhd import Solver
 
 
 def mesh(grid):
@@ -105,3 +108,22 @@ def f1_between(ours, theirs, period, radius):
     files = {row["file"] for row in ours + theirs}
     paired = sum(hits(points(ours, f), points(theirs, f), period, radius) for f in files)
     return 2 * paired / sum(row["kind"] == "X" for row in ours + theirs)
+
+
+def frame_of(field, grid):
+    """A frame of this B, (2, nx, ny)."""
+    empty = np.zeros(grid.shape, "f4")
+    return with_field(Frame("a.npz", 0, 0.0, grid, *[empty] * 4), np.asarray(field, "f4"))
+
+
+@functools.cache
+def turbulence(size=192, seed=0):
+    """B of developed turbulence in a periodic box, with an rms of about 1."""
+    solver = Solver(96, 0.015)
+    state = solver.advance(solver.turbulence(np.random.default_rng(seed), 4.5), 0.4)
+    return solver.vectors(state, size)[0].astype("f4")
+
+
+def with_noise(field, noise, share, seed=0):
+    drawn = noise.draw(Grid(field.shape[1:]), np.random.default_rng(seed))
+    return field + drawn * np.float32(share * np.sqrt((field**2).mean() / (drawn**2).mean()))

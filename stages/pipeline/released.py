@@ -26,7 +26,7 @@ ABSENT: dict[str, dict[str, dict[str, Any]]] = {  # by task, section and key
         | {"denoising": 0, "winding": False, "heatmap_sigma": 1.5}
         | {"noise": 0.25, "noisy_share": 0.5, "correlated_share": 0},
         "train": TRAINER | {"optimizer": "adamw"},
-        "runtime": {"workers": 0},
+        "runtime": {"threads": None, "workers": 0},
         "evaluate": {"main": "f1"},
     },
 }

@@ -20,7 +20,7 @@ This page lists every key of params.yaml. `make generated` writes it from the pa
 
 A section reruns the stage of its name and what follows from it. `seed`, `amp` and `model` rerun
 train, and `runtime` reruns nothing. The default is what `stagewise init` writes, and what a key
-means if you delete it. A task may have its own defaults for the trainer, which stand under that task.
+means if you delete it. A task may have its own defaults for the trainer, listed with it.
 
 A params.yaml from stagewise 0.3.0 has no `format_version`. There an absent key keeps the meaning
 that it had, which stands under each task where it differs. DVC does not watch that line, so if

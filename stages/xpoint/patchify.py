@@ -41,7 +41,7 @@ class Patchify(Splitting):
     )
     stride: int = Field(4, ge=1, description="Cells between one possible patch and the next.")
     max_patches: int = Field(
-        7200, ge=2, description="Most training patches to keep; validation gets a tenth as many."
+        9000, ge=2, description="Most training patches to keep; validation gets a tenth as many."
     )
     empty_ratio: float | None = Field(
         0.25,

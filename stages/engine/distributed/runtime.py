@@ -40,6 +40,9 @@ class Runtime(Section):
     )
     num_nodes: int = Field(1, ge=1, description="Number of machines; several need a launcher.")
     launcher: str | None = Field(None, description="A command that starts the ranks, such as srun.")
+    threads: int | None = Field(
+        None, ge=1, description="Threads per rank that compute; null shares out all the cores."
+    )
     workers: int = Field(0, ge=0, description="Processes per rank that prepare batches.")
     checkpoint_seconds: Duration = Field(60, description="Seconds between checkpoints.")
     checkpoints_path: str = Field(
@@ -91,9 +94,11 @@ def choose_devices(runtime: Runtime, launched: int | None = None) -> list[torch.
     return [torch.device(kind, index) for index in indices]
 
 
-def share_threads(processes: int) -> None:
+def share_threads(runtime: Runtime, processes: int) -> None:
     """Divide the cores among this node's processes, unless the user or launcher has."""
-    if processes > 1 and "OMP_NUM_THREADS" not in os.environ:
+    if runtime.threads:
+        torch.set_num_threads(runtime.threads)
+    elif processes > 1 and "OMP_NUM_THREADS" not in os.environ:
         allotted = int(os.environ.get("SLURM_CPUS_PER_TASK", 0))
         torch.set_num_threads(allotted or max(1, torch.get_num_threads() // processes))
 

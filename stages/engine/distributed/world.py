@@ -84,6 +84,7 @@ class World:
 def joined(runtime: Runtime) -> Iterator[World]:
     size = int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
     if size == 1:
+        share_threads(runtime, 1)
         yield World(choose_devices(runtime, launched=1))
         return
     here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
@@ -95,7 +96,7 @@ def joined(runtime: Runtime) -> Iterator[World]:
             f"{size} processes, {here} on this node"
         )
     console.quiet = rank > 0
-    share_threads(here)
+    share_threads(runtime, here)
     if world.device.type == "cuda":
         torch.cuda.set_device(world.device)
     else:

@@ -8,13 +8,13 @@ from pathlib import Path
 from torch import nn
 
 from stages.console import counted, say
+from stages.engine.distributed.memory import peak_memory_mb
 from stages.engine.distributed.precision import inferring
 from stages.engine.distributed.world import World
 from stages.engine.outputs.metric_files import EPOCHS, STEPS, TRAINING
 from stages.engine.outputs.model_file import MODEL, Trained, save_model, weights_sha256
 from stages.engine.training.fit import Fitted
 from stages.engine.training.job import Job
-from stages.engine.training.memory import peak_memory_mb
 from stages.engine.training.trainer import PROFILES
 from stages.engine.training.validation import valid_metrics
 from stages.formats.files.atomic import write_text

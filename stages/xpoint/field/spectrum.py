@@ -1,8 +1,10 @@
 """The power of B by wavenumber and direction, in few enough numbers to store with a patch."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stages.xpoint.field.frame import Array, Grid
 from stages.xpoint.field.physics import rms
@@ -52,7 +54,7 @@ def isotropic_stretch(field: Array, grid: Grid) -> Stretch:
     (dx, dy), (bx, by) = np.abs(grid.spacing), (float(part.std()) for part in field)
     if not bx or not by:
         return 1.0, 1.0
-    ratio = float(np.clip(by * dx / (bx * dy), *sorted((1, dx / dy))))
+    ratio = float(np.median([by * dx / (bx * dy), 1, dx / dy]))
     return max(1, 1 / ratio), max(1, ratio)
 
 
@@ -75,7 +77,7 @@ def analyse(bx: Array, by: Array, grid: Grid) -> tuple[Curled, Spectrum]:
     bins = (bins + np.rint(rings).clip(max=len(RINGS))).astype(int).ravel()
     bins[0] = len(RINGS)  # the mean field is left out, with the waves beyond the last ring
 
-    def summed(values: Array | None = None) -> Array:
+    def summed(values: Array | None = None) -> NDArray[Any]:
         return np.bincount(bins, values, SECTORS * (len(RINGS) + 1)).reshape(SECTORS, -1)[:, :-1]
 
     def evenness(waves: list[Modes], band: float) -> float:

@@ -37,7 +37,7 @@ def denoised(frame: Frame, width: Denoise) -> Frame:
         cutoffs = floor.cutoffs
     else:
         return frame
-    noise = floor.power if floor else spectrum.power[SECTORS, RINGS > min(KNEE, cutoffs[0])].max()
+    noise = floor.power if floor else spectrum.power[SECTORS, min(KNEE, cutoffs[0]) < RINGS].max()
     field = curled.field * np.float32(curled.unit)
     field += own_divergence(frame, curled.stretch, spectrum, noise)
     kept, grid = gain(octaves_beyond(curled, cutoffs)), frame.grid

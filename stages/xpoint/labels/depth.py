@@ -5,9 +5,10 @@ samples of ψ, and then handed to the nulls of B that these stand for.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from stages.xpoint.field.frame import Array, Frame, Grid
+from stages.xpoint.field.frame import Array, Frame, Grid, Indices
 from stages.xpoint.field.points import values_at
 from stages.xpoint.labels.persistence import Pairs, basin_pairs
 
@@ -28,7 +29,7 @@ def depths(frame: Frame, points: dict[str, Array]) -> dict[str, Array]:
     jumps = np.multiply(slopes, grid.spacing) * grid.boxsize
     jumps[np.abs(jumps) < NO_MEAN_FIELD * span] = 0
     low, high = (basin_pairs(sign * frame.psi, grid.periodic, sign * jumps) for sign in (1, -1))
-    pairs = Pairs(*map(np.concatenate, zip(low, high, strict=True)))
+    pairs = Pairs._make(map(np.concatenate, zip(low, high, strict=True)))
     sizes = np.column_stack([np.where(pairs.lasting, 1, pairs.heights / span), pairs.heights])
     sizes[:, 0] = sizes[:, 0].clip(max=1)  # with a mean field, an island may leave the frame
 
@@ -51,16 +52,16 @@ def deepest_first(frame: Frame, points: dict[str, Array], least: float) -> dict[
     return ranked
 
 
-def _deeper_twins(pairs: Pairs, saddles: Array, grid: Grid) -> Array:
+def _deeper_twins(pairs: Pairs, saddles: NDArray[np.bool_], grid: Grid) -> Indices:
     """Find the deeper of each two pairs that end at one saddle, as walls allow a low and a high."""
-    reach = np.linalg.norm(grid.offsets(pairs.bottoms, pairs.passes), axis=1)
+    reach = np.linalg.norm(grid.offsets(pairs.bottoms * 1.0, pairs.passes * 1.0), axis=1)
     wide = np.flatnonzero(saddles & (reach > 2 * BESIDE))
     tree = KDTree(pairs.passes[wide], boxsize=grid.boxsize)
     twins = wide[tree.query_pairs(1.5, output_type="ndarray")]
     return twins[np.arange(len(twins)), pairs.heights[twins].argmax(axis=1)]
 
 
-def _hand_out(samples: Array, sizes: Array, nulls: Array, frame: Frame, jumps: Array) -> Array:
+def _hand_out(samples: Indices, sizes: Array, nulls: Array, frame: Frame, jumps: Array) -> Array:
     """Give each sample's size to the nearest null that is still free, the deepest first.
 
     Along a thin sheet the two may lie far apart, so a null also fits if its ψ is about the same.

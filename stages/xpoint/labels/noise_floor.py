@@ -19,7 +19,7 @@ EASING = 0.8  # by which that power must be less than on some longer waves
 STEEPEST_NOISE, KNEE = 2.0, 0.3  # how the noise is taken to go on beneath the field
 MOST_DIVERGENCE = 0.15  # of all power; more is no noise, but a slice of a 3-D field
 EVEN, FAIRLY_EVEN, PATCHY = 0.85, 0.7, 0.08  # a band is all noise, mostly, or not at all
-FAINT, COVERED = 0.015, 0.1  # the limits for noise that shows by its divergence alone
+FAINT, COVERED = 0.012, 0.1  # the limits for noise that shows by its divergence alone
 PROMINENCE = 30  # of a field's peak over smooth noise; with less, the "noise" is a coarse field
 FAINTEST = 0.002  # as a share of the field's rms; with less noise, a frame is clean
 MOST_UNEQUAL = 4  # the ratio of two sectors' cut-offs
@@ -48,14 +48,17 @@ def noise_floor(spectrum: Spectrum) -> NoiseFloor | None:
     # Noise with divergence has as much power without, so that the one measures the other.
     twin = np.where(RINGS < KNEE, divergent[RINGS < KNEE][-1], divergent)
     noise = _uncovered(power, modes, spectrum.evenness, twin)
-    # The stronger the noise, the more evenly it must fill the shortest band.
-    if noise is None or spectrum.evenness[-1] < min(PATCHY + 1.5 * share(noise), FAIRLY_EVEN):
+    if noise is None or spectrum.evenness[-1] < _least_evenness(share(noise)):
         if not (_is_noise(power, spectrum.divergence_evenness) and FAINT < share(twin) < COVERED):
             return None
         noise = twin
     if share(noise) < FAINTEST:
         return None
-    cutoffs = np.array([_cutoff(*row, noise) for row in zip(sectors, modes[:SECTORS], strict=True)])
+    # Where the shortest waves are all noise, a sector that stays above it has more of it, as one
+    # does in oblong cells.
+    excess = (sectors / noise)[:, -4:].min(axis=1)
+    levels = np.where((spectrum.evenness[-1] > EVEN) & (excess > 2), excess, 1)
+    cutoffs = np.array([_cutoff(sectors[n], modes[n], it * noise) for n, it in enumerate(levels)])
     return NoiseFloor(noise, share(noise), cutoffs.clip(cutoffs.max() / MOST_UNEQUAL))
 
 
@@ -90,6 +93,15 @@ def _uncovered(power: Array, modes: Array, evenness: Array, twin: Array) -> Arra
     slope = np.clip(falls[ring] - 0.2, 0, STEEPEST_NOISE)
     beneath = ((KNEE**2 + RINGS[ring] ** 2) / (KNEE**2 + RINGS**2)) ** (slope / 2)
     return np.where(RINGS[ring] > RINGS, lowest[ring] * beneath, lowest)
+
+
+def _least_evenness(share: float) -> float:
+    """Say how evenly noise fills the shortest band: the more so, the stronger it is.
+
+    Faint noise may leave that band to thin sheets. But so does a code's own error, which lies along
+    them; so the very faintest must be even.
+    """
+    return FAIRLY_EVEN if share < FAINT else min(PATCHY + 1.5 * share, FAIRLY_EVEN)
 
 
 def _is_noise(power: Array, evenness: float) -> bool:

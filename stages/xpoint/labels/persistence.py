@@ -8,7 +8,7 @@ a periodic axis have a jump.
 
 from dataclasses import dataclass
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,7 +56,7 @@ def basin_pairs(heights: Array, periodic: Periodic, jumps: Array) -> Pairs:
     bottoms, passes = _basins(levels, periodic, jumps)
     floors = np.append(levels.ravel()[bottoms], -np.inf)  # the last is where endless slopes lead
 
-    ended = []
+    ended: list[tuple[NDArray[Any], ...]] = []
     while len((spills := _spills(passes, floors, jumps)).start):
         ended.append((spills.start, spills.sample, spills.level))
         passes = _merged(passes, spills, len(floors), jumps)
@@ -93,15 +93,15 @@ def _basins(levels: Array, periodic: Periodic, jumps: Array) -> tuple[Indices, _
         below = np.less_equal if bit < 4 else np.less  # of equals, the earlier sample is lower
         lower |= below(walled[i : i + nx, j : j + ny], levels).view(np.uint8) << bit
     del walled
-    lower, steps = lower.ravel(), np.append(AROUND @ (ny, 1), 0).astype(np.int32)[WAYS_DOWN]
-    bottoms = np.flatnonzero(lower == 0)
-    drain = np.arange(flat.size, dtype=np.int32) + steps[:, 0][lower]
+    exits, steps = lower.ravel(), np.append(AROUND @ (ny, 1), 0).astype(np.int32)[WAYS_DOWN]
+    bottoms = np.flatnonzero(exits == 0)
+    drain = np.arange(flat.size, dtype=np.int32) + steps[:, 0][exits]
     while not np.array_equal(drain, further := drain.take(drain)):
         drain = further
 
-    forks = np.flatnonzero((steps[:, 1] != 0)[lower])
-    fork, way = np.nonzero(steps[lower[forks], 1:])
-    here, there = [forks[fork]], [forks[fork] + steps[lower[forks[fork]], way + 1]]
+    forks = np.flatnonzero((steps[:, 1] != 0)[exits])
+    fork, way = np.nonzero(steps[exits[forks], 1:])
+    here, there = [forks[fork]], [forks[fork] + steps[exits[forks[fork]], way + 1]]
     turns = [np.zeros((len(fork), 2), int)]
     first_rows = np.arange(ny), np.arange(nx) * ny
     for axis in np.flatnonzero(periodic).tolist():
@@ -112,7 +112,8 @@ def _basins(levels: Array, periodic: Periodic, jumps: Array) -> tuple[Indices, _
     start, end = (np.searchsorted(bottoms, drain[it]) for it in (sample, np.concatenate(there)))
     level = flat[sample]
     both_ways = (start, end), (end, start), (turn, -turn), (level, level - turn @ jumps)
-    return bottoms, _Passes(*map(np.concatenate, both_ways), np.tile(sample, 2))
+    columns: list[NDArray[Any]] = [np.concatenate(it) for it in (*both_ways, (sample, sample))]
+    return bottoms, _Passes(*columns)
 
 
 def _spills(passes: _Passes, floors: Array, jumps: Array) -> _Passes:

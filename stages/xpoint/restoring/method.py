@@ -4,14 +4,16 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
+from stages.console import warn
 from stages.engine.scores import Counts
 from stages.engine.splits import Split
 from stages.xpoint.dataset.labelled import Labelled, LabelledSplit
 from stages.xpoint.dataset.patches import PatchStore
 from stages.xpoint.field.frame import Array, Frame, Grid
-from stages.xpoint.field.paths import FRAMES, PATCHES
+from stages.xpoint.field.paths import FRAMES, LABELS, PATCHES
 from stages.xpoint.field.physics import rms
 from stages.xpoint.field.points import Found
 from stages.xpoint.labels.depth import DEPTHS, depths
@@ -25,7 +27,7 @@ from stages.xpoint.restoring.network import Restorer, restoring_loss
 from stages.xpoint.restoring.samples import FieldSamples, drawn_noise
 
 DRAWS = 2  # of noise on each validation frame, for calibration
-AS_GOOD = 0.001  # in F1: of thresholds this near the best, the lowest is taken
+AGREEMENT = 0.8  # in F1: with less, the labels are something else than nulls
 
 
 def dataset(split: Split, settings: Model) -> FieldSamples:
@@ -61,7 +63,7 @@ def calibrate(model: Restorer, settings: Model) -> dict[str, Any]:
     """Fit the scores and choose a threshold on noisy validation frames, and a depth on clean."""
     by_depth, cases = np.zeros((len(DEPTHS), 3), dtype=int), []
     for case in LabelledSplit("valid").sample():
-        by_depth += _tally_by_depth(case)
+        by_depth += _tally_by_depth(model, case)
         frame, rng = case.frame, case.rng()
         for noise, share in [drawn_noise(settings, rng) for _ in range(DRAWS)]:
             added = np.float32(share * rms(frame.bx, frame.by)) * noise.draw(frame.grid, rng)
@@ -71,23 +73,30 @@ def calibrate(model: Restorer, settings: Model) -> dict[str, Any]:
                 judged = case.points, frame.grid, confidence.reach(restored)
                 cases.append((nulls, confidence.evidence(restored, nulls, flux), judged))
 
+    if by_depth.any() and (agreement := matching.f1(by_depth).max()) < AGREEMENT:
+        warn(
+            f"{LABELS}: the nulls of B match these labels only at F1 {agreement:.2f}, and "
+            "model.target: field finds nulls; to learn the labels, set model.target: heatmap"
+        )
     evidences = np.concatenate([np.empty((0, 3)), *(its for _, its, _ in cases)])
     real = [matching.is_hit(nulls, *judged) for nulls, _, judged in cases]
     weights = confidence.fit_weights(evidences, np.concatenate([np.empty(0, bool), *real]))
     tallies = np.zeros((len(THRESHOLDS), 3), dtype=int)
     for nulls, its, judged in cases:
         tallies += matching.tally_by_threshold(nulls, confidence.probability(weights, its), *judged)
-    quality = matching.f1(tallies)
     return {
-        "threshold": float(THRESHOLDS[np.argmax(quality >= quality.max() - AS_GOOD)]),
+        # With calibrated scores, half the best F1 is the best threshold (Lipton et al. 2014). The
+        # peak itself is too flat to be found on a few frames.
+        "threshold": round(float(matching.f1(tallies).max()) / 2, 2),
         "confidence": weights,
         "min_depth": float(DEPTHS[matching.f1(by_depth).argmax()]),
     }
 
 
-def _tally_by_depth(case: Labelled) -> Array:
+def _tally_by_depth(model: Restorer, case: Labelled) -> NDArray[np.int_]:
     """Find out whether the labels leave out shallow points."""
-    frame = case.frame
+    restored = restore(model, case.frame)
+    frame = restored.frame if restored else case.frame
     nulls = find_nulls(frame.bx, frame.by, frame.grid)["X"]
     depth = depths(frame, {"X": nulls})["X"][:, 0]
     return matching.tally_by_threshold(nulls, depth, case.points, frame.grid, RADIUS, DEPTHS)
@@ -105,7 +114,7 @@ def locate(
         return Found(frame, {k: np.column_stack([it, np.ones(len(it))]) for k, it in nulls.items()})
     points = {}
     for kind, sizes in depths(frame, nulls).items():
-        scores = np.ones(len(sizes))
+        scores: Array = np.ones(len(sizes))
         if restored:
             evidences = confidence.evidence(restored, nulls[kind], sizes[:, 1])
             scores = confidence.probability(facts["confidence"], evidences)

@@ -72,7 +72,7 @@ def _faint(layer: nn.Conv2d | nn.Linear) -> nn.Module:
     """Start a layer small, so that the untrained network is nearly the filter."""
     with torch.no_grad():
         for weights in layer.parameters():
-            weights *= 0.2
+            weights.mul_(0.2)
     return layer
 
 

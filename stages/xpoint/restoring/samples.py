@@ -117,7 +117,8 @@ def _rows(grid: Grid, axis: int, centre: float, count: int, step: int) -> Indice
     start = int(centre - span / 2)
     if grid.periodic[axis]:
         return (start + step * np.arange(count)) % size
-    rows = (np.clip(start, *sorted((0, size - span))) + step * np.arange(count)) % (2 * size)
+    first, last = sorted((0, size - span))
+    rows = (min(max(start, first), last) + step * np.arange(count)) % (2 * size)
     return np.minimum(rows, 2 * size - 1 - rows)
 
 
@@ -152,12 +153,11 @@ class _Smoothing:
             return cls(known.cutoff, ORDER)
         eddies = np.exp(np.average(np.log(RINGS), weights=variances))
         chosen = cls(0.8 * eddies * 5 ** rng.random(), rng.uniform(2, 6))
-        return replace(
-            chosen, scale=np.average(chosen._gain(RINGS) ** 2, weights=variances) ** -0.5
-        )
+        kept = float(np.average(chosen._gain(RINGS) ** 2, weights=variances))
+        return replace(chosen, scale=kept**-0.5)
 
     def spectrum(self, whole: Spectrum) -> Spectrum:
-        return replace(whole, power=whole.power * self._gain(RINGS) ** 2) if self.cutoff else whole
+        return replace(whole, power=whole.power * self._gain(RINGS) ** 2)
 
     def field(self, field: Array, grid: Grid, zoom: float) -> Array:
         if not self.cutoff:
@@ -166,4 +166,4 @@ class _Smoothing:
         return from_modes(to_modes(field, grid) * gain, grid)
 
     def _gain(self, k: Array) -> Array:
-        return self.scale / (1 + (k / self.cutoff) ** self.order)
+        return self.scale / (1 + (k / (self.cutoff or np.inf)) ** self.order)

@@ -37,7 +37,7 @@ Fold = tuple[Sequence[Labelled], Sequence[Labelled]]  # to tune the rival on, an
 
 
 def outside(path: str) -> list[Frame]:
-    (run,) = open_runs([Path(os.environ["STAGEWISE_TEST_DATA"]) / path], Reading())
+    (run,) = open_runs([Path(os.environ["STAGEWISE_TEST_DATA"]) / path], Reading.model_validate({}))
     return list(run.frames())
 
 

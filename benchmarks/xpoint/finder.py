@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks.measuring import ROUNDS, middle
-from stages.xpoint.field.frame import Array, Grid
-from stages.xpoint.labels.finder import Indices, find_nulls
+from stages.xpoint.field.frame import Array, Grid, Indices
+from stages.xpoint.labels.finder import find_nulls
 from stages.xpoint.synthetic.mhd import Solver
 
 SIZE = 1024

@@ -39,7 +39,7 @@ def main() -> None:
                 [it[["i", "j"]].to_numpy() for it in (found[found.frame == frame], true)]
                 for frame, true in reference
             ]
-            tallies = [[tally(*pair, TURBULENCE, radius) for radius in (5, 2)] for pair in pairs]
+            tallies = [[tally(a, b, TURBULENCE, radius) for radius in (5, 2)] for a, b in pairs]
             print(f"{way}, {run}: F1 within 5 and 2 cells {f1(np.sum(tallies, axis=0)).round(3)}")
         for source in ("harris", "warpx/npz/f_0030.npz", "warpx/npz/f_0600.npz"):
             for frame, rows in x_points(way, source).groupby("frame"):

@@ -1,0 +1,153 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from stages.console import UserError
+from stages.xpoint import convert, label
+from stages.xpoint.dataset.noise import PARTICLE_IN_CELL, Noise
+from stages.xpoint.field.frame import Grid
+from stages.xpoint.field.paths import LABELS
+from stages.xpoint.field.physics import divergence
+from stages.xpoint.field.points import read_labels
+from stages.xpoint.field.waves import resampled, resized
+from stages.xpoint.labels.denoising import denoised
+from stages.xpoint.synthetic.mhd import Solver
+from tests.fields import box, f1_between, frame_of, mesh, only_frame, turbulence, with_noise
+from tests.projects import refusal, stagewise, table
+
+NOISES = {"white": Noise(), "correlated": Noise(blur=1), "particle-in-cell": PARTICLE_IN_CELL}
+GRID = box(192, 192)
+
+
+def error(frame, field):
+    return np.sqrt(np.mean((np.stack([frame.bx, frame.by]) - field) ** 2))
+
+
+def domains():
+    field, cell = turbulence(), GRID.spacing
+    return {
+        "periodic": (field, GRID),
+        "walls": (field[:, :150, :120], Grid((150, 120), spacing=cell)),
+        "one wall": (field[:, :, :120], Grid((192, 120), spacing=cell, periodic=(True, False))),
+        "mean field": (field + np.float32([1, 0.5])[:, None, None], GRID),
+        "oblong cells": (turbulence(384)[:, :, ::3], box(384, 128)),
+        "tiny units": (field * np.float32(1e-12), GRID),
+    }
+
+
+@pytest.mark.parametrize("noise", NOISES)
+@pytest.mark.parametrize("domain", domains())
+def test_auto_is_about_as_good_as_the_best_width(domain, noise):
+    field, grid = domains()[domain]
+    noisy = frame_of(with_noise(field, NOISES[noise], 0.15), grid)
+    best = min(error(denoised(noisy, width), field) for width in np.geomspace(2, 16, 13))
+    assert error(denoised(noisy, "auto"), field) < min(1.1 * best, 0.8 * error(noisy, field))
+
+
+@pytest.mark.parametrize("domain", domains())
+def test_auto_leaves_a_clean_frame_as_it_is(domain):
+    frame = frame_of(*domains()[domain])
+    assert denoised(frame, "auto") is frame
+
+
+@pytest.mark.parametrize(("size", "wavenumber"), [(32, 3), (64, 6)])
+def test_a_coarse_random_field_is_not_taken_for_noise(size, wavenumber):
+    solver = Solver(size, 0)
+    for seed in range(30):
+        field = solver.vectors(solver.turbulence(np.random.default_rng(seed), wavenumber))[0]
+        frame = frame_of(field, box(size, size))
+        assert denoised(frame, "auto") is frame
+
+
+@pytest.mark.parametrize("width", ["auto", 3])
+@pytest.mark.parametrize("shape", [(4, 4), (5, 64)])
+@pytest.mark.parametrize("strength", [0, 1])
+def test_a_tiny_or_empty_frame_gives_a_finite_field(shape, strength, width):
+    field = strength * np.random.default_rng(0).standard_normal((2, *shape))
+    assert error(denoised(frame_of(field, Grid(shape)), width), field) <= 2 * strength
+
+
+@pytest.mark.parametrize(("waves", "kept"), [(6, 1), (24, 0.5), (72, 0)])
+def test_a_wave_of_twice_the_width_keeps_half_its_height(waves, kept):
+    x, _ = mesh(GRID)
+    field = np.stack([0 * x, np.sin(waves * x)])
+    assert error(denoised(frame_of(field, GRID), 4), kept * field) < 0.001
+
+
+@pytest.mark.parametrize("width", ["auto", 4])
+def test_the_fields_own_divergence_stays_and_that_of_the_noise_goes(width):
+    x, y = mesh(GRID)
+    field = turbulence() + np.stack([0.3 * np.sin(3 * x), 0.3 * np.cos(2 * y)]).astype("f4")
+    noisy = frame_of(with_noise(field, Noise(), 0.1), GRID)
+    frame, own = denoised(noisy, width), divergence(*field, GRID)
+    assert error(frame, field) < 0.03
+    assert np.std(divergence(frame.bx, frame.by, GRID) - own) < 0.1 * own.std()
+
+
+@pytest.mark.parametrize("periodic", [(True, True), (True, False), (False, True), (False, False)])
+def test_a_resampled_wave_is_the_same_wave_at_the_new_places(periodic):
+    def wave(grid):
+        x, y = mesh(grid)
+        return np.cos(np.pi * (x + 0.5) / 10) * np.cos(np.pi * (y + 0.5) / 5)
+
+    grid = Grid((40, 30), periodic=periodic)
+    for other in (resized(grid, shape) for shape in [(15, 24), (64, 45)]):
+        np.testing.assert_allclose(resampled(wave(grid), grid, other), wave(other), atol=1e-9)
+
+
+@pytest.mark.parametrize("noise", NOISES)
+@pytest.mark.parametrize("share", [0.05, 0.3])
+def test_the_warning_measures_each_kind_of_noise_and_names_the_flag(tmp_path, noise, share):
+    bx, by = with_noise(turbulence(), NOISES[noise], share)
+    np.savez(tmp_path / "a.npz", bx=bx, by=by)
+    warned = stagewise("find", tmp_path / "a.npz").stderr
+    seen = re.search(r"about (\d+)% noise.*try --denoise auto", warned)[1]
+    assert int(seen) == pytest.approx(100 * share, rel=0.25)
+    assert "% noise" not in stagewise("find", tmp_path / "a.npz", "--denoise", "auto").stderr
+
+
+def test_find_and_label_denoise_alike_and_the_stored_frames_give_the_same_points(stage):
+    for name, (bx, by) in {"a": with_noise(turbulence(), Noise(), 0.1), "b": turbulence()}.items():
+        Path(name).mkdir()
+        np.savez(f"{name}/f1.npz", bx=bx, by=by)
+    flags = "--denoise", "auto", "--min-depth", 0.002
+    found = table(stagewise("find", "a", *flags, "--out", "smooth.h5").stdout)
+    assert f1_between(found, table(stagewise("find", "b").stdout), 192, 5) > 0.85
+    assert f1_between(found, table(stagewise("find", "smooth.h5", *flags[2:]).stdout), 192, 0) == 1
+    assert error(only_frame("smooth.h5"), turbulence()) < 0.03
+
+    stage(convert, source="a")
+    stage(label, denoise="auto", min_depth=0.002)
+    ours = [[float(it["i"]), float(it["j"])] for it in found if it["kind"] == "X"]
+    np.testing.assert_allclose(read_labels(LABELS)["a", 1], ours, atol=1e-3)
+    Path("own.csv").write_text("frame,i,j\n1,2,3")
+    with pytest.raises(UserError, match="set the finder, but the points come from own"):
+        stage(label, denoise="auto", points="own.csv")
+
+
+@pytest.mark.parametrize(
+    "flag", ["--denoise=soft", "--denoise=-1", "--denoise=nan", "--min-depth=2"]
+)
+def test_a_bad_value_is_refused(tmp_path, flag):
+    assert f"{flag.split('=')[0]} cannot be" in refusal("find", tmp_path, flag)
+
+
+@pytest.mark.parametrize(("run", "share"), [("ppc1", 32), ("ppc4", 17)])
+def test_real_particle_noise_is_measured_and_taken_off(outside, run, share):
+    folder = outside / "pic/turbulence" / run
+    seen = re.search(r"about (\d+)% noise", stagewise("find", folder).stderr)[1]
+    assert int(seen) == pytest.approx(share, rel=0.3)
+    found = table(stagewise("find", folder, "--denoise", "auto").stdout)
+    true = table((outside / "pic/turbulence-points.csv").read_text())
+    found, true = (
+        [{"kind": "X", **it, "file": it["frame"]} for it in its] for its in (found, true)
+    )
+    assert f1_between(found, true, 160, 5) > 0.94
+
+
+def test_clean_gkeyll_frames_get_no_warning_and_auto_changes_no_point(outside):
+    plain = stagewise("find", outside / "gkeyll/turbulence")
+    assert "warning" not in plain.stderr
+    assert stagewise("find", outside / "gkeyll/turbulence", "--denoise=auto").stdout == plain.stdout
