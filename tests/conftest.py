@@ -12,7 +12,7 @@ import pytest
 from hypothesis import settings
 
 from tests.guide import follow_guide
-from tests.projects import SMALL, stagewise
+from tests.projects import HEATMAP, SMALL, stagewise
 from tests.quiz import Quiz
 from tests.toy_project import ToyProject
 
@@ -55,7 +55,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         task = getattr(item, "callspec", None) and item.callspec.params.get("task")
         by_task = "trained" in item.fixturenames and task in ("tags", "particles", "guide")
-        if by_task or {"tagged", "collapsed"} & set(item.fixturenames):
+        if by_task or {"tagged", "collapsed", "marking"} & set(item.fixturenames):
             item.add_marker("slow")
 
 
@@ -123,6 +123,16 @@ def trained(tmp_path_factory, worker_id):
 @pytest.fixture(scope="session")
 def tiny(trained):
     return trained("xpoint")
+
+
+@pytest.fixture(scope="session")
+def marking(tiny, tmp_path_factory):
+    """The tiny project with a heatmap model."""
+    project = tiny.copy(tmp_path_factory.mktemp("heatmap") / "project")
+    for key, value in (HEATMAP | {"train.max_epochs": 8, "runtime.workers": 0}).items():
+        project.set(key, value)
+    project.run_here("train")
+    return project
 
 
 @pytest.fixture

@@ -21,15 +21,21 @@ REPO = Path(__file__).parents[1]
 STAGES = ["simulate", "convert", "label", "patchify", "train", "evaluate"]
 TINY = [
     "simulate.runs=10",
+    "simulate.sheets=2",
     "simulate.frames=2",
     "simulate.modes=48",
     "simulate.size=80",
     "simulate.wavenumber=3.5",
     "simulate.diffusivity=0.03",
     "patchify.size=24",
-    "patchify.max_patches=640",
+    "patchify.max_patches=320",
     "train.max_epochs=4",
 ]
+HEATMAP = {  # the settings that docs/xpoint.md gives for your own labels
+    "model.target": "heatmap",
+    "train.optimizer": "adamw",
+    "train.lr": 0.01,
+}
 SMALL = {
     "xpoint": TINY,
     "tags": [

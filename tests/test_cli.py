@@ -8,7 +8,8 @@ import pytest
 import torch
 from scipy.signal import resample
 
-from tests.fields import f1_between, save_islands
+from stages.xpoint.dataset.noise import Noise
+from tests.fields import f1_between, save_islands, turbulence, with_noise
 from tests.projects import REPO, call, refusal, stagewise, table
 
 
@@ -106,24 +107,30 @@ def test_light_commands_do_not_import_torch(tmp_path, arguments):
     assert "torch" not in imported
 
 
-def test_predict_agrees_with_find_and_its_threshold_trades_recall_for_precision(tiny):
+def test_a_heatmap_agrees_with_find_and_its_threshold_trades_recall_for_precision(marking):
     def predicted(*flags):
         arguments = "models/model.pt", "data/simulated", *flags
-        return table(stagewise("predict", *arguments, cwd=tiny.root).stdout)
+        return table(stagewise("predict", *arguments, cwd=marking.root).stdout)
 
-    true = table(stagewise("find", "data/simulated", cwd=tiny.root).stdout)
+    true = table(stagewise("find", "data/simulated", cwd=marking.root).stdout)
     usual, eager = predicted(), predicted("--threshold", "0.02")
     assert f1_between(usual, true, period=80, radius=5) > 0.8
-    threshold = tiny.json("metrics/eval.json")["threshold"]
+    threshold = torch.load(marking.root / "models/model.pt")["facts"]["threshold"]
     assert len(eager) > len(usual)
     assert usual == [row for row in eager if float(row["score"]) >= threshold]
 
 
-def test_predict_warns_of_another_resolution_and_zoom_mends_it(tiny, tmp_path):
-    with np.load(tiny.root / "data/simulated/run_000/frame_1.npz") as frame:
+@pytest.mark.parametrize("flag", ["--kinds XO", "--min-depth 0", "--out a.h5"])
+def test_a_heatmap_refuses_what_needs_a_restored_field(marking, flag):
+    arguments = "predict", "models/model.pt", "data/simulated", *flag.split()
+    assert "model.target: field" in refusal(*arguments, cwd=marking.root)
+
+
+def test_a_heatmap_warns_of_another_resolution_and_zoom_mends_it(marking, tmp_path):
+    with np.load(marking.root / "data/simulated/run_000/frame_1.npz") as frame:
         fine = {n: resample(resample(frame[n], 320, axis=0), 320, axis=1) for n in ("bx", "by")}
     np.savez(tmp_path / "fine.npz", **fine)
-    arguments = "predict", tiny.root / "models/model.pt", tmp_path / "fine.npz"
+    arguments = "predict", marking.root / "models/model.pt", tmp_path / "fine.npz"
     advised = re.search(r"try --zoom ([\d.]+)", stagewise(*arguments).stderr)[1]
     assert float(advised) == pytest.approx(0.25, rel=0.4)
     done = stagewise(*arguments, "--zoom", advised)
@@ -134,10 +141,12 @@ def test_predict_warns_of_another_resolution_and_zoom_mends_it(tiny, tmp_path):
 
 
 def test_predict_uses_the_projects_own_model_and_says_when_it_was_edited(project):
-    source = project.root / "stages/xpoint/model/unet.py"
-    source.write_text(source.read_text().replace("return logits[:, 0]", "return logits[:, 0] - 99"))
-    done = project.stagewise("predict", "models/model.pt", "data/simulated/run_000")
-    assert "stages/xpoint/model/unet.py changed since this model was trained" in done.stderr
+    source = "stages/xpoint/restoring/network.py"
+    project.edit(source, "error.log() + change", "error.log() + 9 + change")
+    bx, by = with_noise(turbulence(), Noise(), 0.1)
+    np.savez(project.root / "noisy.npz", bx=bx, by=by)
+    done = project.stagewise("predict", "models/model.pt", "noisy.npz")
+    assert f"{source} changed since this model was trained" in done.stderr
     assert table(done.stdout) == []
 
 

@@ -1,31 +1,36 @@
 """What reruns, with real dvc on the tiny project."""
 
 import shutil
+from functools import reduce
+from operator import getitem
 
 import pytest
 import torch
 from ruamel.yaml import YAML
 
 from tests.fields import save_islands
-from tests.projects import REPO, STAGES, Project, call, stages_run, stagewise, table
+from tests.projects import HEATMAP, REPO, STAGES, Project, call, stages_run, stagewise, table
+
+LEARNED = 0.98  # the loss of the filter alone is 1
 
 
 def test_even_the_tiny_model_learns_and_its_best_epoch_is_reported(tiny):
-    assert tiny.json("metrics/eval.json")["f1"] > 0.8
+    assert tiny.json("metrics/train.json")["valid_loss"] < LEARNED
     curve = table((tiny.root / "metrics/loss.csv").read_text())
     trained = tiny.json("metrics/train.json")
-    assert trained["steps"] == int(curve[-1]["step"]) == 4 * 640 / 8
+    assert trained["steps"] == int(curve[-1]["step"]) == 4 * 320 / 8
     assert trained["valid_loss"] == pytest.approx(min(float(r["valid_loss"]) for r in curve), 1e-4)
 
 
 def test_schema_and_units_alone_give_the_metrics(tiny):
     units = table((tiny.root / "metrics/units.csv").read_text())
     schema, metrics = tiny.json("metrics/schema.json"), tiny.json("metrics/eval.json")
-    metrics |= {f"noisy.{name}": value for name, value in metrics["noisy"].items()}
-    assert schema["main"] == "f1"
+    assert schema["main"] == "noisy.f1"
     assert {"f1", "precision", "recall", "position_error", "pixel_f1", "iou", "loss"} | {
         "noisy.f1",
         "noisy.finder_f1",
+        "pic.f1_within_2",
+        "rival.pic.f1",
     } <= {metric["name"] for metric in schema["metrics"]}
     for metric in schema["metrics"]:
         above, below = (
@@ -36,13 +41,14 @@ def test_schema_and_units_alone_give_the_metrics(tiny):
             )
             for part in ("numerator", "denominator")
         )
-        assert metrics[metric["name"]] == pytest.approx(above / below, abs=1e-5)
+        shown = reduce(getitem, metric["name"].split("."), metrics)
+        assert shown == pytest.approx(above / below, abs=1e-5)
 
 
 def test_dvc_shows_the_curves_and_pictures(tiny):
     shown = tiny.dvc("plots", "show", "--json").stdout
     assert '"errors"' not in shown
-    assert all(name in shown for name in ("valid_loss", "frame.png", "precision_recall.png"))
+    assert all(name in shown for name in ("valid_loss", "frame.png", "reliability.png"))
 
 
 @pytest.mark.parametrize(
@@ -70,11 +76,12 @@ def test_a_section_makes_its_own_stage_stale(project, key, value, stale):
     [
         ("xpoint/synthetic/mhd.py", {"simulate"}),
         ("xpoint/ingest/read_gkeyll.py", {"convert"}),
-        ("xpoint/labels/finder.py", {"label", "evaluate"}),  # the finder is the baseline too
+        ("xpoint/labels/finder.py", {"label", "train", "evaluate"}),  # it reads the restored B
         ("xpoint/patchify.py", {"patchify"}),
         ("engine/training/fit.py", {"train"}),
         ("xpoint/model/unet.py", {"train", "evaluate"}),
         ("xpoint/model/a_new_module.py", {"train", "evaluate"}),
+        ("xpoint/restoring/network.py", {"train", "evaluate"}),
         ("xpoint/scoring/plots.py", {"evaluate"}),
         ("formats/pictures.py", {"evaluate"}),
         ("xpoint/commands/search.py", set()),
@@ -116,13 +123,14 @@ def test_an_experiment_works_as_the_first_command_in_a_fresh_clone(tiny, tmp_pat
     call("git", "clone", tiny.root, clone.root)
     assert stages_run(clone.dvc("exp", "run", "-S", "amp.dtype=float16")) == STAGES
     assert clone.json("metrics/train.json")["precision"] == "float16"
-    assert clone.json("metrics/eval.json")["f1"] > 0.8
+    assert clone.json("metrics/train.json")["valid_loss"] < LEARNED
     assert clone.json("metrics/schema.json") == tiny.json("metrics/schema.json")
 
 
 @pytest.mark.slow
 def test_masks_with_dice_loss_learn_too(project):
-    project.set("model.target", "mask")
+    for key, value in (HEATMAP | {"model.target": "mask", "train.max_epochs": 8}).items():
+        project.set(key, value)
     project.run_here("train")
     project.run_here("evaluate")
     assert project.json("metrics/eval.json")["f1"] > 0.7
@@ -145,7 +153,7 @@ def test_training_starts_from_another_model_that_dvc_watches(tiny, project):
     project.set("train.lr", 1e-9)
     project.dvc("repro")
     metrics = project.json("metrics/eval.json")
-    assert metrics["f1"] == pytest.approx(tiny.json("metrics/eval.json")["f1"], abs=0.1)
+    assert metrics["loss"] == pytest.approx(tiny.json("metrics/eval.json")["loss"], rel=1e-3)
     assert metrics["debug"] == project.json("metrics/train.json")["debug"] == "fast_dev_run"
     assert "debug" not in tiny.json("metrics/eval.json")
     (project.root / "data/start.pt").write_text("another")
@@ -160,7 +168,7 @@ def test_two_processes_train_the_unet_and_only_the_top_k_stay_behind(tiny, proje
     project.set("train.checkpoints_save_top_k", 2)
     project.dvc("repro")
     assert project.json("metrics/train.json")["world_size"] == 2
-    assert project.json("metrics/eval.json")["f1"] > 0.8
+    assert project.json("metrics/train.json")["valid_loss"] < LEARNED
     curve = table((project.root / "metrics/loss.csv").read_text())
     best = sorted(curve, key=lambda row: -float(row["valid_f1"]))[:2]
     kept = sorted(project.root.glob("checkpoints/*/*"))

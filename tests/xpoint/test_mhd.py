@@ -3,8 +3,10 @@ import json
 import numpy as np
 import pytest
 
+from stages.xpoint.field.physics import current
 from stages.xpoint.simulate import Simulate, simulate
 from stages.xpoint.synthetic.mhd import Solver
+from stages.xpoint.synthetic.sheets import sheets
 from tests.fields import box, mesh
 
 
@@ -51,8 +53,17 @@ def test_a_finer_grid_samples_the_same_field():
     )
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_sheets_part_fields_of_one_and_hold_the_current(seed):
+    solver = Solver(128, diffusivity=0)
+    bx, by = solver.vectors(sheets(solver, np.random.default_rng(seed)))[0]
+    assert np.median(np.hypot(bx, by)) == pytest.approx(1, abs=0.1)
+    jz = np.abs(current(bx, by, box(128, 128)))
+    assert np.median(jz) < jz.max() / 10
+
+
 def test_the_records_describe_the_frames_and_runs_differ(tmp_path):
-    simulate(Simulate(runs=2, frames=2, modes=24, size=32, wavenumber=3), tmp_path)
+    simulate(Simulate(runs=1, sheets=1, frames=2, modes=24, size=32, wavenumber=3), tmp_path)
     records = json.loads((tmp_path / "records.json").read_text())
     assert len({record["magnetic_energy"] for record in records}) == 4
     for record in records:

@@ -1,0 +1,58 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+from stages.engine.training.optimizers import build_optimizer, orthogonal
+from stages.engine.training.options import Train
+
+
+def network():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Conv1d(2, 8, 3), nn.Flatten(), nn.Tanh(), nn.Linear(8, 1))
+
+
+def optimizer(model, name):
+    built = build_optimizer(model, Train(optimizer=name), torch.device("cpu"))
+    for group in built.param_groups:
+        group["lr"] = 0.02
+    return built
+
+
+def step(model, its_optimizer):
+    x = torch.randn(64, 2, 3, generator=torch.Generator().manual_seed(1))
+    loss = (model(x)[:, 0] - x[:, 0, 0].sin()).square().mean()
+    its_optimizer.zero_grad()
+    loss.backward()
+    its_optimizer.step()
+    return loss.item()
+
+
+@pytest.mark.parametrize("shape", [(8, 30), (30, 8)])
+def test_an_update_keeps_the_directions_and_evens_out_the_singular_values(shape):
+    matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    left, _, right = torch.linalg.svd(matrix, full_matrices=False)
+    core = left.T @ orthogonal(matrix) @ right.T
+    torch.testing.assert_close(core, torch.eye(8), atol=0.35, rtol=0)
+    torch.testing.assert_close(core, core.diag().diag(), atol=1e-4, rtol=0)
+
+
+def test_muon_moves_only_hidden_weights_otherwise_than_adamw_and_learns():
+    ours, theirs = network(), network()
+    muon = optimizer(ours, "muon")
+    first = step(ours, muon)
+    step(theirs, optimizer(theirs, "adamw"))
+    same = [torch.equal(*it) for it in zip(ours.parameters(), theirs.parameters(), strict=True)]
+    assert same == [False, True, True, True]
+    assert [step(ours, muon) for _ in range(100)][-1] < first / 20
+
+
+def test_muon_goes_on_exactly_from_its_saved_state():
+    model = network()
+    muon = optimizer(model, "muon")
+    step(model, muon)
+    twin = copy.deepcopy(model)
+    resumed = optimizer(twin, "muon")
+    resumed.load_state_dict(copy.deepcopy(muon.state_dict()))
+    assert [step(twin, resumed) for _ in range(3)] == [step(model, muon) for _ in range(3)]
