@@ -77,7 +77,7 @@ def test_an_absent_key_means_what_init_writes(task, tmp_path, monkeypatch):
         f"format_version: {written['format_version']}\ntask: {task}"
     )
     for name, section in all_sections(task).items():
-        own = find_task(task, "").train_defaults if name == "train" else {}
+        own = getattr(find_task(task, ""), f"{name}_defaults", {})
         loaded = params.load(name, section, own) if name else params.load_project()
         assert loaded.model_dump(mode="json").items() <= written.get(name, written).items()
 

@@ -159,7 +159,7 @@ def test_the_page_holds_both_sides_pictures_and_the_report_needs_neither_torch_n
     assert len(report.splitlines()) <= 30
     page = Page(project.root / "report.html")
     assert {"frame.png", "valid_loss by epoch", "This side has none."} <= set(page.texts)
-    assert len(page.links) == 2 * (2 + 4) - 1
+    assert len(page.links) == 2 * (3 + 4) - 1
     assert all(link.startswith("data:image/png;base64,iVBOR") for link in page.links)
 
 

@@ -9,8 +9,8 @@ from stages.xpoint.field.frame import Grid
 from stages.xpoint.field.physics import field_from_flux, rms
 from stages.xpoint.labels.finder import find_nulls
 from stages.xpoint.model.augment import SYMMETRIES, transformed, with_noise
+from stages.xpoint.model.marking import PatchSamples
 from stages.xpoint.model.settings import Model
-from stages.xpoint.task import PatchSamples
 from tests.fields import box, random_flux
 
 PSI, GRID = random_flux((24, 24), seed=1), Grid((24, 24))

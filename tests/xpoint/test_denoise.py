@@ -14,6 +14,7 @@ from stages.xpoint.field.points import read_labels
 from stages.xpoint.field.waves import resampled, resized
 from stages.xpoint.labels.denoising import denoised
 from stages.xpoint.synthetic.mhd import Solver
+from stages.xpoint.synthetic.sheets import sheets
 from tests.fields import box, f1_between, frame_of, mesh, only_frame, turbulence, with_noise
 from tests.projects import refusal, stagewise, table
 
@@ -59,6 +60,15 @@ def test_a_coarse_random_field_is_not_taken_for_noise(size, wavenumber):
         field = solver.vectors(solver.turbulence(np.random.default_rng(seed), wavenumber))[0]
         frame = frame_of(field, box(size, size))
         assert denoised(frame, "auto") is frame
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_plasmoids_on_a_coarse_sheet_are_not_taken_for_noise(seed):
+    solver, grid = Solver(48, 0.03), box(80, 80)
+    field = solver.vectors(solver.advance(sheets(solver, np.random.default_rng(seed)), 0.2), 80)[0]
+    clean, noisy = (frame_of(with_noise(field, Noise(), it), grid) for it in (0, 0.15))
+    assert denoised(clean, "auto") is clean
+    assert error(denoised(noisy, "auto"), field) < error(noisy, field) / 3
 
 
 @pytest.mark.parametrize("width", ["auto", 3])

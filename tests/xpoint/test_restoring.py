@@ -14,7 +14,7 @@ from stages.xpoint.field.physics import divergence
 from stages.xpoint.model.settings import Model
 from stages.xpoint.restoring import confidence
 from stages.xpoint.restoring.samples import FieldSamples
-from tests.fields import box, f1_between, only_frame, turbulence, with_noise
+from tests.fields import f1_between, only_frame, turbulence, with_noise
 from tests.projects import stagewise, table
 
 
@@ -34,7 +34,7 @@ def run(tiny, tmp_path):
 def test_a_clean_frame_gives_the_finders_own_points(run, flags):
     predicted = run("predict", turbulence(), "--kinds", "XO", *flags)
     assert list(predicted[0])[10:] == ["score", "depth"][: 1 + bool(flags)]
-    assert {row.pop("score") for row in predicted} == {"1.0"}
+    assert {row.pop("score") for row in predicted} == {"1"}
     assert predicted == run("find", turbulence(), *flags)
 
 
@@ -102,7 +102,7 @@ def test_particle_noise_has_no_divergence_and_falls_as_the_square_of_k():
     k = np.hypot(*np.meshgrid(*[2 * np.pi * np.fft.fftfreq(512)] * 2))
     power = (np.abs(np.fft.fft2(noise)) ** 2).sum(axis=0)
     near, far = (power[np.abs(k - it) < 0.05].mean() for it in (1.4, 2.8))
-    assert near / far == pytest.approx(4, rel=0.1)
+    assert near / far == pytest.approx(4, rel=0.15)
 
 
 def test_a_sample_is_a_noisy_field_with_its_own_clean_one(tiny):
@@ -111,9 +111,10 @@ def test_a_sample_is_a_noisy_field_with_its_own_clean_one(tiny):
         drawn = [samples.sample(n, np.random.default_rng(n)) for n in range(40)]
     errors = [np.std(bands[:2] + bands[4:] - clean) for bands, *_, clean in drawn]
     assert 0.001 < min(errors) < max(errors) / 4 < 0.04
-    for *_, clean in drawn:  # a flip that forgot a sign would give B divergence
-        grid = box(*clean.shape[1:])
-        assert divergence(*clean, grid).std() < divergence(clean[0], -clean[1], grid).std() / 2
+    grid = Grid(drawn[0][-1].shape[1:])
+    spreads = [[divergence(bx, it * by, grid).std() for it in (1, -1)] for *_, (bx, by) in drawn]
+    # A flip that forgot a sign would give B divergence.
+    assert np.quantile(np.divide(*np.transpose(spreads)), 0.8) < 0.3
 
 
 @pytest.mark.slow

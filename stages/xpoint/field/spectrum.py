@@ -23,7 +23,8 @@ class Spectrum:
     """The modes' mean power, scaled so that white noise has its variance in every row.
 
     Both are (SECTORS + 1, rings): a row for each sector of the part of B without divergence, and
-    one for the rest. `modes` has how many each mean was taken over. `evenness` has,
+    one for the rest. `modes` has how many each mean was taken over, and `weights` leads from a row
+    to its share of B's mean square, with the last ring standing for all beyond. `evenness` has,
     for each of BANDS, the median power over the frame by its mean: near 1 for noise, which is
     everywhere, and far less for thin sheets. `divergence_evenness` is the same for the rest, in the
     first band.
@@ -31,6 +32,7 @@ class Spectrum:
 
     power: Array
     modes: Array
+    weights: Array
     evenness: Array
     divergence_evenness: float
 
@@ -94,4 +96,6 @@ def analyse(bx: Array, by: Array, grid: Grid) -> tuple[Curled, Spectrum]:
         np.vstack([a, np.sum(b, axis=0)]) for a, b in [(by_sector, rest), [summed()] * 2]
     )
     power *= np.prod(grid.shape) * 2 ** (2 - sum(grid.periodic)) / np.maximum(modes, 1)
-    return curled, Spectrum(power, modes, np.array([evenness(waves, it) for it in BANDS]), of_rest)
+    weights = np.append(modes[SECTORS, :-1], bins.size - modes[SECTORS, :-1].sum()) / bins.size / 2
+    in_bands = np.array([evenness(waves, it) for it in BANDS])
+    return curled, Spectrum(power, modes, weights, in_bands, of_rest)

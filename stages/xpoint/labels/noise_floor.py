@@ -5,7 +5,7 @@ eases again, and it is the same in every direction, which a current sheet is not
 divergence, which the field has not, and it fills the frame, where the field's short waves do not.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.ndimage import convolve1d
@@ -22,8 +22,8 @@ EVEN, FAIRLY_EVEN, PATCHY = 0.85, 0.7, 0.08  # a band is all noise, mostly, or n
 FAINT, COVERED = 0.012, 0.1  # the limits for noise that shows by its divergence alone
 PROMINENCE = 30  # of a field's peak over smooth noise; with less, the "noise" is a coarse field
 FAINTEST = 0.002  # as a share of the field's rms; with less noise, a frame is clean
+OVERTONE = 7  # rings from a wave to one of three times its wavenumber
 MOST_UNEQUAL = 4  # the ratio of two sectors' cut-offs
-AREAS = RINGS**2 * np.log(2) / PER_OCTAVE / (4 * np.pi)  # from a ring's power to a variance
 
 
 @dataclass(frozen=True)
@@ -39,15 +39,14 @@ def noise_floor(spectrum: Spectrum) -> NoiseFloor | None:
         return None
     power, modes = _pooled(spectrum)
     sectors, divergent = power[:SECTORS], power[SECTORS]
-    total = (sectors.mean(axis=0) + divergent) @ AREAS
 
     def share(noise: Array) -> float:
-        of_noise = (noise + np.minimum(divergent, noise)) @ AREAS
-        return float(np.sqrt(of_noise / max(total - of_noise, total / 100)))
+        of_noise = (noise + np.minimum(divergent, noise)) @ spectrum.weights
+        return float(np.sqrt(of_noise / max(1 - of_noise, 0.01)))
 
     # Noise with divergence has as much power without, so that the one measures the other.
     twin = np.where(RINGS < KNEE, divergent[RINGS < KNEE][-1], divergent)
-    noise = _uncovered(power, modes, spectrum.evenness, twin)
+    noise = _uncovered(replace(spectrum, power=power, modes=modes), twin)
     if noise is None or spectrum.evenness[-1] < _least_evenness(share(noise)):
         if not (_is_noise(power, spectrum.divergence_evenness) and FAINT < share(twin) < COVERED):
             return None
@@ -62,10 +61,10 @@ def noise_floor(spectrum: Spectrum) -> NoiseFloor | None:
     return NoiseFloor(noise, share(noise), cutoffs.clip(cutoffs.max() / MOST_UNEQUAL))
 
 
-def _uncovered(power: Array, modes: Array, evenness: Array, twin: Array) -> Array | None:
+def _uncovered(pooled: Spectrum, twin: Array) -> Array | None:
     """Estimate the noise's power from the short waves on which it exceeds the field, if any."""
-    sectors, divergent = power[:SECTORS], power[SECTORS]
-    quiet = sectors <= sectors.min(axis=0) * (1.1 + 4 / np.sqrt(modes[:SECTORS]))
+    sectors, divergent, evenness = pooled.power[:SECTORS], pooled.power[SECTORS], pooled.evenness
+    quiet = sectors <= sectors.min(axis=0) * (1.1 + 4 / np.sqrt(pooled.modes[:SECTORS]))
     lowest = (sectors * quiet).sum(axis=0) / quiet.sum(axis=0)
     falls = _fall(lowest)
     steepest = np.maximum.accumulate(np.maximum(falls, _fall(sectors.mean(axis=0))))
@@ -73,7 +72,7 @@ def _uncovered(power: Array, modes: Array, evenness: Array, twin: Array) -> Arra
     on_shelf = short & (falls < STEEPEST_SHELF) & (falls < steepest - EASING)
     even = BANDS[np.minimum.accumulate(evenness[::-1])[::-1] > EVEN]
     all_noise = short & (divergent > lowest / 2) & (RINGS[-1] > RINGS)
-    all_noise &= divergent @ AREAS < MOST_DIVERGENCE * sectors.mean(axis=0) @ AREAS
+    all_noise &= divergent @ pooled.weights < MOST_DIVERGENCE
     all_noise &= evenness[-1] > FAIRLY_EVEN  # walls and thin sheets feign divergence
     if on_shelf.any():
         first = on_shelf & (np.cumsum(np.diff(on_shelf, prepend=False)) == 1)
@@ -86,8 +85,10 @@ def _uncovered(power: Array, modes: Array, evenness: Array, twin: Array) -> Arra
     else:
         return None
 
-    if all_noise.any() and divergent[ring] > lowest[ring] / 4:
+    if all_noise.sum() >= (1 if divergent[ring] > lowest[ring] / 4 else 3):
         return twin
+    if ((lowest[:-2] > 1e-3 * lowest[ring]) & (lowest[2:] < 1e-5 * lowest[:-2]))[ring:].any():
+        return None  # a cliff, where a spectral solver's modes end; noise would go on
     if sectors.mean(axis=0).max() < PROMINENCE * lowest[ring] and falls[-4] > STEEPEST_SHELF:
         return None
     slope = np.clip(falls[ring] - 0.2, 0, STEEPEST_NOISE)
@@ -135,12 +136,16 @@ def _fall(power: Array) -> Array:
 
 
 def _cutoff(power: Array, modes: Array, noise: Array) -> float:
-    """Find where the power falls to twice the noise's, to stay below it for an octave."""
+    """Find where the power falls to twice the noise's, to stay below it for an octave.
+
+    A wider gap is passed if the power then stands far out again, as a sheet's overtones do.
+    """
     excess = np.log(power / noise / 2)
     peak = int(np.argmax(power * RINGS * (excess > 2 / np.sqrt(modes))))
     last = peak
     for ring in np.flatnonzero(excess > 0):
-        if last < ring <= last + PER_OCTAVE:
+        widest = OVERTONE if excess[ring] > 1 + 3 / np.sqrt(modes[ring]) else PER_OCTAVE
+        if last < ring <= last + widest:
             last = int(ring)
     if last == len(RINGS) - 1 or excess[last] <= 0:
         return float(RINGS[last])

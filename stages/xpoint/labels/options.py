@@ -23,7 +23,7 @@ Denoise = Annotated[Literal["auto"] | float, BeforeValidator(_width)]
 
 class Finding(Section):
     denoise: Denoise = Field(
-        0,
+        0.0,
         description="Take noise off B first: auto, or the width in cells of the narrowest "
         "structures to keep. 0 leaves B as it is.",
     )

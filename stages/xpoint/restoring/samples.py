@@ -16,7 +16,7 @@ from stages.xpoint.field.spectrum import RINGS, SECTORS, Curled, Spectrum, Stret
 from stages.xpoint.field.store import FrameStore, Key
 from stages.xpoint.field.waves import from_modes, resampled, resized, to_modes, wavenumbers
 from stages.xpoint.labels.denoising import ORDER
-from stages.xpoint.labels.noise_floor import AREAS, NoiseFloor, noise_floor
+from stages.xpoint.labels.noise_floor import NoiseFloor, noise_floor
 from stages.xpoint.model.augment import SYMMETRIES, transformed_field
 from stages.xpoint.model.settings import Model
 from stages.xpoint.restoring.inputs import coarsening, inputs, square_cell_weights
@@ -136,7 +136,8 @@ def _as_estimated(
     power = share**2 * noise.power(RINGS)
     scatter = np.exp(rng.standard_normal(clean.power.shape) / np.sqrt(clean.modes.clip(2)))
     added = np.outer([1] * SECTORS + [noise.divergence], power) * scatter * (clean.modes > 0)
-    estimate = noise_floor(Spectrum(clean.power + added, clean.modes, np.array([0, 0, 1.0]), 1.0))
+    noisy = Spectrum(clean.power + added, clean.modes, clean.weights, np.array([0, 0, 1.0]), 1.0)
+    estimate = noise_floor(noisy)
     return estimate or NoiseFloor(power + 1e-12, share, np.full(SECTORS, np.pi))
 
 
@@ -148,7 +149,7 @@ class _Smoothing:
 
     @classmethod
     def drawn(cls, known: _Known, rng: np.random.Generator) -> "_Smoothing":
-        variances = known.spectrum.power[:SECTORS].mean(axis=0) * AREAS
+        variances = known.spectrum.power[:SECTORS].mean(axis=0) * known.spectrum.weights
         if known.cutoff or rng.random() >= SMOOTHED or not variances.any():
             return cls(known.cutoff, ORDER)
         eddies = np.exp(np.average(np.log(RINGS), weights=variances))
