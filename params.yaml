@@ -56,7 +56,7 @@ label:
   points: data/points
   # Take noise off B first: auto, or the width in cells of the narrowest structures to keep. 0
   # leaves B as it is.
-  denoise: 0
+  denoise: 0.0
   # Keep only the points with this much flux of their own, as a share of the range of ψ. Try 0.01.
   min_depth: null
 

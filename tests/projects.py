@@ -27,7 +27,7 @@ TINY = [
     "simulate.size=80",
     "simulate.wavenumber=3.5",
     "simulate.diffusivity=0.03",
-    "patchify.size=32",
+    "patchify.size=24",
     "patchify.max_patches=320",
     "train.max_epochs=4",
 ]

@@ -3,23 +3,25 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from benchmarks.measuring import ROUNDS, STAGEWISE, measure, middle, scratch
 from stages.engine.outputs.model_file import MODEL
 from stages.xpoint.dataset.features import noisy_field
 from stages.xpoint.field.frame import Grid
 from stages.xpoint.labels.finder import find_nulls
-from stages.xpoint.model.matching import tally
+from stages.xpoint.model.matching import f1, tally
 from stages.xpoint.synthetic.mhd import Solver, State
 
-SIZE = 1024
+SIZE, NOISE = 1024, 0.15
 SOLVER = Solver(128, 0.008)
 
 
 def large_frames(folder: Path, state: State) -> None:
-    """The larger frame is sixteen copies of the smaller, so it has sixteen times the points."""
-    for side, copies in ((SIZE, 1), (4 * SIZE, 4)):
-        bx, by = np.tile(SOLVER.vectors(state, SIZE)[0].astype(np.float32), (1, copies, copies))
+    """Use copies of a field of 128², so that the network must work on every cell."""
+    for side in (SIZE, 4 * SIZE):
+        bx, by = np.tile(SOLVER.vectors(state)[0].astype(np.float32), (1, side // 128, side // 128))
+        bx, by = noisy_field(bx, by, NOISE, np.random.default_rng(0))
         np.savez(folder / f"{side}.npz", bx=bx, by=by)
     command = *STAGEWISE, "predict", MODEL.resolve()
     rounds = [
@@ -31,32 +33,23 @@ def large_frames(folder: Path, state: State) -> None:
 
 
 def other_resolutions(folder: Path, states: list[State]) -> None:
-    """Points match within 5 cells of the model's own grid of 256²."""
+    """Give `predict` and `find` 15% white noise. Points match within 5 cells of a grid of 256²."""
     rng = np.random.default_rng(2)
-    for size, noise in ((256, 0), (128, 0), (SIZE, 0), (SIZE, 0.15)):
-        grid, frames = Grid((size, size), periodic=(True, True)), folder / f"{size}_{noise}"
+    for size in (128, 256, SIZE):
+        grid, frames = Grid((size, size), periodic=(True, True)), folder / str(size)
         frames.mkdir()
         true = []
         for number, state in enumerate(states):
             bx, by = SOLVER.vectors(state, size)[0].astype(np.float32)
             true.append(find_nulls(bx, by, grid)["X"])
-            bx, by = noisy_field(bx, by, noise, rng)
+            bx, by = noisy_field(bx, by, NOISE, rng)
             np.savez(frames / f"frame_{number}.npz", bx=bx, by=by)
-        for zoom in dict.fromkeys([1, 256 / size]):
-            flags = f"--zoom={zoom}", "--out=points.csv"
-            measure([*STAGEWISE, "predict", MODEL.resolve(), frames, *flags], folder)
-            rows = np.loadtxt(folder / "points.csv", delimiter=",", skiprows=1, usecols=(4, 5, 6))
-            hits, false_alarms, misses = np.sum(
-                [
-                    tally(rows[rows[:, 2] == number, :2], its, grid, 5 * size / 256)
-                    for number, its in enumerate(true)
-                ],
-                axis=0,
-            )
-            print(
-                f"{size}², {noise:.0%} noise, --zoom {zoom:g}: precision "
-                f"{hits / (hits + false_alarms):.3f}, recall {hits / (hits + misses):.3f}"
-            )
+        for command in (("predict", str(MODEL.resolve())), ("find", "--denoise=auto")):
+            measure([*STAGEWISE, *command, frames, "--out=points.csv"], folder)
+            rows = pd.read_csv(folder / "points.csv").query("kind == 'X'")
+            found = [rows[rows.frame == n][["i", "j"]].to_numpy() for n in range(len(true))]
+            tallies = [tally(a, b, grid, size * 5 / 256) for a, b in zip(found, true, strict=True)]
+            print(f"{size}², {command[0]}: F1 {f1(np.sum(tallies, axis=0)):.3f}", flush=True)
 
 
 def main() -> None:

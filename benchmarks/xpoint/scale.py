@@ -5,8 +5,6 @@ apart. It takes 7 GB of temporary disk.
 """
 
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -17,16 +15,6 @@ from stages.xpoint.synthetic.mhd import Solver
 SIZE, FEW, MANY = 1024, 15, 150
 PREPARATION = "convert", "label", "patchify"
 SOLVER = Solver(128, 0.008)
-TRAININGS: dict[str, dict[str, object]] = {  # each changes the one before
-    "not balanced": {"patchify.empty_ratio": None},
-    "balanced": {"patchify.empty_ratio": 0.25},
-    "balanced, with a wider filter": {
-        "patchify.size": 128,
-        "patchify.max_patches": 2400,
-        "model.denoising": 12,
-        "model.heatmap_sigma": 2,
-    },
-}
 
 
 def write_run(folder: Path) -> None:
@@ -53,13 +41,9 @@ def prepare(root: Path) -> None:
 
 def learn(root: Path) -> None:
     change(root, {"patchify.test_share": 0.1, "patchify.valid_share": 0.05})
-    subprocess.run([sys.executable, "-m", "stages.xpoint.label"], cwd=root, check=True)
-    for name, settings in TRAININGS.items():
-        change(root, settings)
-        subprocess.run([sys.executable, "-m", "stages.xpoint.patchify"], cwd=root, check=True)
-        for module in ("train", "evaluate"):
-            stage(root, module)
-        print(f"{name}: {json.loads((root / 'metrics/eval.json').read_bytes())}", flush=True)
+    for module in ("xpoint.patchify", "train", "evaluate"):
+        print(f"{module}: {stage(root, module)}", flush=True)
+    print(json.loads((root / "metrics/eval.json").read_bytes()))
 
 
 def main() -> None:

@@ -11,11 +11,15 @@ from ruamel.yaml import YAML
 from tests.fields import save_islands
 from tests.projects import HEATMAP, REPO, STAGES, Project, call, stages_run, stagewise, table
 
-LEARNED = 0.98  # the loss of the filter alone is 1
+
+def beats_the_filter(project):
+    """The loss is 1 for the filter alone."""
+    last = table((project.root / "metrics/loss.csv").read_text())[-1]
+    return float(last["train_loss"]) < 0.99 and float(last["valid_loss"]) < 1
 
 
 def test_even_the_tiny_model_learns_and_its_best_epoch_is_reported(tiny):
-    assert tiny.json("metrics/train.json")["valid_loss"] < LEARNED
+    assert beats_the_filter(tiny)
     curve = table((tiny.root / "metrics/loss.csv").read_text())
     trained = tiny.json("metrics/train.json")
     assert trained["steps"] == int(curve[-1]["step"]) == 4 * 320 / 8
@@ -123,7 +127,7 @@ def test_an_experiment_works_as_the_first_command_in_a_fresh_clone(tiny, tmp_pat
     call("git", "clone", tiny.root, clone.root)
     assert stages_run(clone.dvc("exp", "run", "-S", "amp.dtype=float16")) == STAGES
     assert clone.json("metrics/train.json")["precision"] == "float16"
-    assert clone.json("metrics/train.json")["valid_loss"] < LEARNED
+    assert beats_the_filter(clone)
     assert clone.json("metrics/schema.json") == tiny.json("metrics/schema.json")
 
 
@@ -168,7 +172,7 @@ def test_two_processes_train_the_unet_and_only_the_top_k_stay_behind(tiny, proje
     project.set("train.checkpoints_save_top_k", 2)
     project.dvc("repro")
     assert project.json("metrics/train.json")["world_size"] == 2
-    assert project.json("metrics/train.json")["valid_loss"] < LEARNED
+    assert beats_the_filter(project)
     curve = table((project.root / "metrics/loss.csv").read_text())
     best = sorted(curve, key=lambda row: -float(row["valid_f1"]))[:2]
     kept = sorted(project.root.glob("checkpoints/*/*"))

@@ -44,13 +44,15 @@ def inputs(curled: Curled, floor: NoiseFloor) -> Inputs:
     """Take the field on the network's grid. Its `stretch` leads to the wavenumbers of `floor`."""
     beyond = octaves_beyond(curled, floor.cutoffs)
     kept = gain(beyond)
-    gains = np.stack([kept, kept - gain(beyond + BAND)])[:, None]
-    filtered, shortest = from_modes(to_modes(curled.field, curled.grid) * gains, curled.grid)
+    gains = np.stack([kept, kept - gain(beyond + BAND)])
+    bands = np.empty((CHANNELS, *curled.grid.shape), dtype=np.float32)
+    for axis, part in enumerate(curled.field):  # one at a time, to spare memory
+        bands[axis:4:2] = from_modes(to_modes(part, curled.grid) * gains, curled.grid)
+        bands[4 + axis] = part - bands[axis]
 
     cutoff = np.log(floor.cutoffs).mean()
     noise = np.interp(cutoff + np.array([-0.5, 0, 0.5]), np.log(RINGS), np.log(floor.power))
     error = np.float32(np.exp(noise[1] / 2 + cutoff) / 5)
     own_cutoffs = 2 * np.log(floor.cutoffs / np.mean(curled.stretch) / CUTOFF)
     conditions = np.array([np.log(error) / 2 + 1.5, *(noise[::2] - noise[1]), *own_cutoffs], "f4")
-    bands = np.concatenate([filtered, shortest, curled.field - filtered])
     return Inputs(bands, conditions.clip(-4, 4), error)

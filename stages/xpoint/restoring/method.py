@@ -85,8 +85,8 @@ def calibrate(model: Restorer, settings: Model) -> dict[str, Any]:
     for nulls, its, judged in cases:
         tallies += matching.tally_by_threshold(nulls, confidence.probability(weights, its), *judged)
     return {
-        # With calibrated scores, half the best F1 is the best threshold (Lipton et al. 2014). The
-        # peak itself is too flat to be found on a few frames.
+        # With calibrated scores, half the best F1 is the best threshold. The peak itself is too
+        # flat to be found on a few frames.
         "threshold": round(float(matching.f1(tallies).max()) / 2, 2),
         "confidence": weights,
         "min_depth": float(DEPTHS[matching.f1(by_depth).argmax()]),
