@@ -50,44 +50,42 @@ def default(tmp_path_factory):
     return project
 
 
-def test_the_network_is_accurate_and_beats_the_finder_on_noise(default):
-    assert default.metrics["f1"] >= 0.98
-    assert default.metrics["noisy"]["f1"] >= default.metrics["noisy"]["finder_f1"] + 0.02
-    assert len(table((default.root / "metrics/units.csv").read_text())) >= 10
+def test_the_network_is_exact_on_clean_frames_and_ahead_of_its_rival_on_noise(default):
+    assert default.metrics["f1"] >= 0.995
+    assert "the model is ahead of its rival" in stagewise("report", cwd=default.root).stdout.lower()
+    assert default.metrics["pic"]["f1"] >= default.metrics["rival"]["pic"]["f1"] + 0.02
     assert stages_run(default.dvc("repro")) == []
 
 
-def test_the_lead_grows_with_the_noise(default):
-    changes = "-S", "evaluate.noise=0.3", "-S", "evaluate.radius=2"
-    assert stages_run(default.dvc("exp", "run", *changes)) == ["evaluate"]
-    noisy = show("30% noise, within 2 cells", default)["noisy"]
-    default.git("checkout", "params.yaml")
-    assert noisy["f1"] >= noisy["finder_f1"] + 0.08
-
-
-def test_the_default_model_carries_over_to_gkeyll(default, outside):
-    frames = outside / "gkeyll/turbulence"
-    predicted = stagewise("predict", "models/model.pt", frames, cwd=default.root).stdout
-    f1 = f1_between(table(predicted), table(stagewise("find", frames).stdout), 256, radius=5)
-    print(f"\nF1 against find on Gkeyll's turbulence: {f1:.4f}")
-    assert f1 >= 0.95
+@pytest.mark.parametrize("run", ["ppc1", "ppc4"])
+def test_the_default_model_carries_over_to_real_particle_noise(default, outside, run):
+    frames = outside / "pic/turbulence" / run
+    found = table(stagewise("predict", "models/model.pt", frames, cwd=default.root).stdout)
+    true = table((outside / "pic/turbulence-points.csv").read_text())
+    found, true = (
+        [{"kind": "X", **it, "file": it["frame"]} for it in its] for its in (found, true)
+    )
+    assert f1_between(found, true, 160, radius=5) >= 0.95
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_sixteen_bits_are_as_accurate(default, dtype):
     assert stages_run(default.dvc("exp", "run", "-S", f"amp.dtype={dtype}")) == STAGES[4:]
-    assert show(dtype, default)["f1"] == pytest.approx(default.metrics["f1"], abs=0.02)
+    expected = default.metrics["noisy"]["f1"]
+    assert show(dtype, default)["noisy"]["f1"] == pytest.approx(expected, abs=0.01)
     default.set("amp.dtype", "float32")
     assert stages_run(default.dvc("repro")) == []
 
 
-# native trains on two frames and tests on one, whose 16 X-points include four too close to part.
+# native trains on two frames and tests on one, with 16 X-points.
 @pytest.mark.parametrize(("folder", "least"), [("turbulence", 0.9), ("native", 0.8)])
 def test_a_new_project_learns_from_gkeyll(outside, tmp_path, folder, least):
     project = Project(tmp_path / "project")
     stagewise("init", project.root, "--data", outside / "gkeyll" / folder)
     assert stages_run(project.dvc("repro")) == STAGES[1:]
-    assert show(folder, project)["f1"] >= least
+    metrics = show(folder, project)
+    assert metrics["f1"] >= 0.995
+    assert metrics["noisy"]["f1"] >= least
 
 
 def test_with_recorded_seeds_the_check_passes_luck_and_fails_a_short_training(tmp_path):

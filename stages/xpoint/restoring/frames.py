@@ -60,10 +60,12 @@ def restore(model: Restorer, frame: Frame) -> Restored | None:
     output = tiled(averaged, seen.bands, grid, device, model.stride, HALO)
     del seen, curled
     field = resampled(output[:2] / square_cell_weights(grid), grid, frame.grid)
+    doubt = np.exp(output[2]) * scale
+    del output
     field -= divergent_part(field, frame.grid)
     field *= scale
     field += own_divergence(frame, stretch, spectrum, floor.power)
-    return Restored(with_field(frame, field), grid, np.exp(output[2]) * scale)
+    return Restored(with_field(frame, field), grid, doubt)
 
 
 def _coarsened(curled: Curled, zoom: float) -> Curled:
