@@ -13,6 +13,7 @@ from stages.xpoint.field.physics import with_field
 from stages.xpoint.ingest.options import Reading
 from stages.xpoint.ingest.runs import open_runs
 from stages.xpoint.synthetic.mhd import Solver
+from tests.projects import table
 
 
 def mesh(grid):
@@ -127,3 +128,12 @@ def turbulence(size=192, seed=0):
 def with_noise(field, noise, share, seed=0):
     drawn = noise.draw(Grid(field.shape[1:]), np.random.default_rng(seed))
     return field + drawn * np.float32(share * np.sqrt((field**2).mean() / (drawn**2).mean()))
+
+
+def f1_on_real_noise(found, outside):
+    """The F1 of a table for a run of pic/turbulence, against the points of its quieter twin."""
+    true = table((outside / "pic/turbulence-points.csv").read_text())
+    ours, theirs = (
+        [{"kind": "X", **it, "file": it["frame"]} for it in its] for its in (found, true)
+    )
+    return f1_between(ours, theirs, 160, radius=5)

@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from tests.fields import f1_between
+from tests.fields import f1_on_real_noise
 from tests.projects import REPO, STAGES, Project, call, stages_run, stagewise, table
 
 pytestmark = pytest.mark.acceptance
@@ -61,11 +61,7 @@ def test_the_network_is_exact_on_clean_frames_and_ahead_of_its_rival_on_noise(de
 def test_the_default_model_carries_over_to_real_particle_noise(default, outside, run):
     frames = outside / "pic/turbulence" / run
     found = table(stagewise("predict", "models/model.pt", frames, cwd=default.root).stdout)
-    true = table((outside / "pic/turbulence-points.csv").read_text())
-    found, true = (
-        [{"kind": "X", **it, "file": it["frame"]} for it in its] for its in (found, true)
-    )
-    assert f1_between(found, true, 160, radius=5) >= 0.95
+    assert f1_on_real_noise(found, outside) >= 0.95
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])

@@ -15,7 +15,16 @@ from stages.xpoint.field.waves import resampled, resized
 from stages.xpoint.labels.denoising import denoised
 from stages.xpoint.synthetic.mhd import Solver
 from stages.xpoint.synthetic.sheets import sheets
-from tests.fields import box, f1_between, frame_of, mesh, only_frame, turbulence, with_noise
+from tests.fields import (
+    box,
+    f1_between,
+    f1_on_real_noise,
+    frame_of,
+    mesh,
+    only_frame,
+    turbulence,
+    with_noise,
+)
 from tests.projects import refusal, stagewise, table
 
 NOISES = {"white": Noise(), "correlated": Noise(blur=1), "particle-in-cell": PARTICLE_IN_CELL}
@@ -150,11 +159,7 @@ def test_real_particle_noise_is_measured_and_taken_off(outside, run, share):
     seen = re.search(r"about (\d+)% noise", stagewise("find", folder).stderr)[1]
     assert int(seen) == pytest.approx(share, rel=0.3)
     found = table(stagewise("find", folder, "--denoise", "auto").stdout)
-    true = table((outside / "pic/turbulence-points.csv").read_text())
-    found, true = (
-        [{"kind": "X", **it, "file": it["frame"]} for it in its] for its in (found, true)
-    )
-    assert f1_between(found, true, 160, 5) > 0.94
+    assert f1_on_real_noise(found, outside) > 0.94
 
 
 def test_clean_gkeyll_frames_get_no_warning_and_auto_changes_no_point(outside):

@@ -66,8 +66,8 @@ def test_the_stored_frame_is_the_restored_one_that_the_points_come_from(run, tmp
 
 def test_a_higher_threshold_drops_the_less_likely_points(tiny, run):
     noisy = with_noise(turbulence(), PARTICLE_IN_CELL, 0.3)
-    every, threshold = run("predict", noisy, "--threshold", 0), tiny.json("metrics/eval.json")
-    for least, flags in [(threshold["threshold"], []), (0.8, ["--threshold", 0.8])]:
+    every, metrics = run("predict", noisy, "--threshold", 0), tiny.json("metrics/eval.json")
+    for least, flags in [(metrics["threshold"], []), (0.8, ["--threshold", 0.8])]:
         kept = run("predict", noisy, *flags)
         assert kept == [row for row in every if float(row["score"]) >= least]
     assert 0 < len(kept) < len(every)

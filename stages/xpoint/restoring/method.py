@@ -87,7 +87,9 @@ def calibrate(model: Restorer, settings: Model) -> dict[str, Any]:
     return {
         # With calibrated scores, half the best F1 is the best threshold. The peak itself is too
         # flat to be found on a few frames.
-        "threshold": round(float(matching.f1(tallies).max()) / 2, 2),
+        "threshold": float(
+            THRESHOLDS[np.abs(THRESHOLDS - matching.f1(tallies).max() / 2).argmin()]
+        ),
         "confidence": weights,
         "min_depth": float(DEPTHS[matching.f1(by_depth).argmax()]),
     }
