@@ -133,7 +133,5 @@ def with_noise(field, noise, share, seed=0):
 def f1_on_real_noise(found, outside):
     """The F1 of a table for a run of pic/turbulence, against the points of its quieter twin."""
     true = table((outside / "pic/turbulence-points.csv").read_text())
-    ours, theirs = (
-        [{"kind": "X", **it, "file": it["frame"]} for it in its] for its in (found, true)
-    )
-    return f1_between(ours, theirs, 160, radius=5)
+    both = ([{"kind": "X", **it, "file": it["frame"]} for it in its] for its in (found, true))
+    return f1_between(*both, 160, radius=5)

@@ -84,12 +84,11 @@ def calibrate(model: Restorer, settings: Model) -> dict[str, Any]:
     tallies = np.zeros((len(THRESHOLDS), 3), dtype=int)
     for nulls, its, judged in cases:
         tallies += matching.tally_by_threshold(nulls, confidence.probability(weights, its), *judged)
+    # With calibrated scores, half the best F1 is the best threshold. The peak itself is too flat
+    # to be found on a few frames.
+    half = matching.f1(tallies).max() / 2
     return {
-        # With calibrated scores, half the best F1 is the best threshold. The peak itself is too
-        # flat to be found on a few frames.
-        "threshold": float(
-            THRESHOLDS[np.abs(THRESHOLDS - matching.f1(tallies).max() / 2).argmin()]
-        ),
+        "threshold": float(THRESHOLDS[np.abs(THRESHOLDS - half).argmin()]),
         "confidence": weights,
         "min_depth": float(DEPTHS[matching.f1(by_depth).argmax()]),
     }
