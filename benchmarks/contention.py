@@ -46,7 +46,7 @@ def main() -> None:
     with scratch() as folder:
         for task in ("xpoint", "particles"):
             root = default_project(folder / task, task)
-            change(root, {"runtime.accelerator": "cpu", "runtime.threads": None, **brief})
+            change(root, {"runtime.accelerator": "cpu", **brief})
             compare_waits(root)
 
 

@@ -23,6 +23,12 @@ PREPARATION = {
     "table": ("simulate", "convert"),
 }
 
+# The trainer is measured on a heatmap, whose samples cost little beside its network.
+SETTINGS: dict[str, Mapping[str, object]] = {
+    "xpoint": {"model.target": "heatmap", "model.dropout": 0.05, "train.optimizer": "adamw"}
+    | {"patchify.max_patches": 7200, "runtime.threads": None, "runtime.workers": 0}
+}
+
 
 class Cost(NamedTuple):
     seconds: float
@@ -63,7 +69,7 @@ def new_project(root: Path, task: str, settings: Mapping[str, object]) -> Path:
 
 def default_project(root: Path, task: str) -> Path:
     """With its synthetic data, ready to train."""
-    new_project(root, task, {})
+    new_project(root, task, SETTINGS.get(task, {}))
     for name in PREPARATION[task]:
         stage(root, f"{task}.{name}")
     return root
