@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from tests.fields import f1_on_real_noise
-from tests.projects import REPO, STAGES, Project, call, stages_run, stagewise, table
+from tests.projects import HEATMAP, REPO, STAGES, Project, call, stages_run, stagewise, table
 
 pytestmark = pytest.mark.acceptance
 TAGGERS = {
@@ -86,7 +86,8 @@ def test_a_new_project_learns_from_gkeyll(outside, tmp_path, folder, least):
 
 def test_with_recorded_seeds_the_check_passes_luck_and_fails_a_short_training(tmp_path):
     project = Project(tmp_path / "reduced")
-    stagewise("init", project.root, "--set", "train.max_steps=500")
+    settings = HEATMAP | {"train.max_steps": 500, "simulate.sheets": 0, "evaluate.main": "f1"}
+    stagewise("init", project.root, *(f"--set={key}={it}" for key, it in settings.items()))
     project.dvc("repro")
     print("\n" + stagewise("seeds", "5", cwd=project.root).stdout)
     project.commit()

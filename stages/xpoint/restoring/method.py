@@ -26,7 +26,8 @@ from stages.xpoint.restoring.frames import restore
 from stages.xpoint.restoring.network import Restorer, restoring_loss
 from stages.xpoint.restoring.samples import FieldSamples, drawn_noise
 
-DRAWS = 2  # of noise on each validation frame, for calibration
+# Calibration draws noise on each validation frame, the more often the fewer cells they have.
+FEWEST_DRAWS, MOST_DRAWS, CELLS = 2, 32, 2**22
 AGREEMENT = 0.8  # in F1: with less, the labels are something else than nulls
 
 
@@ -62,10 +63,12 @@ def validate(model: Restorer, batch: list[Tensor], _settings: Model) -> Counts:
 def calibrate(model: Restorer, settings: Model) -> dict[str, Any]:
     """Fit the scores and choose a threshold on noisy validation frames, and a depth on clean."""
     by_depth, cases = np.zeros((len(DEPTHS), 3), dtype=int), []
-    for case in LabelledSplit("valid").sample():
+    valid = list(LabelledSplit("valid").sample())
+    draws = np.clip(CELLS // sum(it.frame.bx.size for it in valid), FEWEST_DRAWS, MOST_DRAWS)
+    for case in valid:
         by_depth += _tally_by_depth(model, case)
         frame, rng = case.frame, case.rng()
-        for noise, share in [drawn_noise(settings, rng) for _ in range(DRAWS)]:
+        for noise, share in [drawn_noise(settings, rng) for _ in range(draws)]:
             added = np.float32(share * rms(frame.bx, frame.by)) * noise.draw(frame.grid, rng)
             if restored := restore(model, case.with_noise(added)):
                 nulls = find_nulls(restored.frame.bx, restored.frame.by, frame.grid)["X"]
