@@ -118,15 +118,15 @@ def frame_of(field, grid):
 
 
 @functools.cache
-def turbulence(size=192, seed=0):
+def turbulence(size=192):
     """B of developed turbulence in a periodic box, with an rms of about 1."""
     solver = Solver(96, 0.015)
-    state = solver.advance(solver.turbulence(np.random.default_rng(seed), 4.5), 0.4)
+    state = solver.advance(solver.turbulence(np.random.default_rng(0), 4.5), 0.4)
     return solver.vectors(state, size)[0].astype("f4")
 
 
-def with_noise(field, noise, share, seed=0):
-    drawn = noise.draw(Grid(field.shape[1:]), np.random.default_rng(seed))
+def with_noise(field, noise, share):
+    drawn = noise.draw(Grid(field.shape[1:]), np.random.default_rng(0))
     return field + drawn * np.float32(share * np.sqrt((field**2).mean() / (drawn**2).mean()))
 
 

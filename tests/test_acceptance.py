@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from tests.fields import f1_on_real_noise
+from tests.fields import f1_between, f1_on_real_noise
 from tests.projects import HEATMAP, REPO, STAGES, Project, call, stages_run, stagewise, table
 
 pytestmark = pytest.mark.acceptance
@@ -54,7 +54,25 @@ def test_the_network_is_exact_on_clean_frames_and_ahead_of_its_rival_on_noise(de
     assert default.metrics["f1"] >= 0.995
     assert "the model is ahead of its rival" in stagewise("report", cwd=default.root).stdout.lower()
     assert default.metrics["pic"]["f1"] >= default.metrics["rival"]["pic"]["f1"] + 0.02
+    assert default.metrics["noisy"]["f1"] >= default.metrics["noisy"]["finder_f1"] + 0.02
+    assert len(table((default.root / "metrics/units.csv").read_text())) >= 10
     assert stages_run(default.dvc("repro")) == []
+
+
+def test_the_lead_grows_with_the_noise(default):
+    changes = "-S", "evaluate.noise=0.3", "-S", "evaluate.radius=2"
+    assert stages_run(default.dvc("exp", "run", *changes)) == ["evaluate"]
+    noisy = show("30% noise, within 2 cells", default)["noisy"]
+    default.git("checkout", "params.yaml")
+    assert noisy["f1"] >= noisy["finder_f1"] + 0.08
+
+
+def test_the_default_model_carries_over_to_gkeyll(default, outside):
+    frames = outside / "gkeyll/turbulence"
+    predicted = stagewise("predict", "models/model.pt", frames, cwd=default.root).stdout
+    f1 = f1_between(table(predicted), table(stagewise("find", frames).stdout), 256, radius=5)
+    print(f"\nF1 against find on Gkeyll's turbulence: {f1:.4f}")
+    assert f1 >= 0.95
 
 
 @pytest.mark.parametrize("run", ["ppc1", "ppc4"])

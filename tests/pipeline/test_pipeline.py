@@ -52,7 +52,8 @@ def test_schema_and_units_alone_give_the_metrics(tiny):
 def test_dvc_shows_the_curves_and_pictures(tiny):
     shown = tiny.dvc("plots", "show", "--json").stdout
     assert '"errors"' not in shown
-    assert all(name in shown for name in ("valid_loss", "frame.png", "reliability.png"))
+    names = "valid_loss", "frame.png", "precision_recall.png", "reliability.png"
+    assert all(name in shown for name in names)
 
 
 @pytest.mark.parametrize(
