@@ -2,7 +2,7 @@ PYTHON ?= python3
 # DVC runs its stages with whichever python is first on PATH.
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 PYTEST = .venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
-SHOWN = f1|noisy.f1|pic.f1|loss|amp|simulate|convert|label|patchify|model|train|evaluate
+SHOWN = f1|noisy.f1|loss|amp|simulate|convert|label|patchify|model|train|evaluate
 
 .PHONY: repro setup experiments test test-slow test-install lint acceptance bench generated docs
 

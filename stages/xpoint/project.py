@@ -78,7 +78,7 @@ DESCRIPTION = Description(
     commands=[Command(find, FindFlags)],
     sections=sections,
     check_data=check_data,
-    headline=("f1", "noisy.f1", "pic.f1", "loss"),
+    headline=("f1", "noisy.f1", "loss"),
     path_parameters=("convert.source", "label.points", "train.init_from"),
     data_link=LINK,
 )
