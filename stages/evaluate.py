@@ -21,6 +21,7 @@ from stages.engine.outputs.reducers import read_reducer
 from stages.engine.outputs.rivalry import rival_metrics, rival_results
 from stages.engine.outputs.standing import standing
 from stages.engine.scores import Counts, Evaluation, Formula, Ratio, add_up, nested
+from stages.engine.task import find_task
 from stages.formats.files.atomic import atomic_folder, write_text
 from stages.formats.files.tables import save_table
 
@@ -128,7 +129,8 @@ def evaluate(runtime: Runtime, world: World) -> None:
 
 
 def main() -> None:
-    runtime = params.load("runtime", Runtime)
+    task = find_task(params.load_project().task, "params.yaml")
+    runtime = params.load("runtime", Runtime, task.runtime_defaults)
     on_every_rank("stages.evaluate", runtime, partial(evaluate, runtime))
 
 

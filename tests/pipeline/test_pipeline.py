@@ -142,6 +142,12 @@ def test_masks_with_dice_loss_learn_too(project):
 
 
 @pytest.mark.slow
+def test_evaluate_keeps_the_tasks_threads_when_the_key_is_deleted(project):
+    project.set("runtime", {"accelerator": "cpu"})
+    assert "(cpu, 1 thread)" in project.stage("evaluate", env={"OMP_NUM_THREADS": "2"}).stderr
+
+
+@pytest.mark.slow
 def test_nothing_is_simulated_for_the_users_own_data(project, tmp_path):
     save_islands(tmp_path / "own" / "frame_1.npz")
     project.set("convert.source", str(tmp_path / "own"))
