@@ -31,6 +31,11 @@ def from_modes(modes: Modes, grid: Grid) -> Array:
     return fft.idctn(modes, axes=walled, norm="forward")
 
 
+def filtered(values: Array, grid: Grid, gain: Array) -> Array:
+    """Multiply each wave by its gain."""
+    return from_modes(to_modes(values, grid) * gain, grid)
+
+
 def wavenumbers(grid: Grid) -> tuple[Array, Array]:
     """Return the modes' wavenumbers in radians per cell, as a column for x and a row for y."""
     kx, ky = (

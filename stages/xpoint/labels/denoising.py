@@ -17,7 +17,7 @@ from stages.xpoint.field.spectrum import (
     analyse,
     polar,
 )
-from stages.xpoint.field.waves import divergent_part, from_modes, to_modes
+from stages.xpoint.field.waves import divergent_part, filtered
 from stages.xpoint.labels.noise_floor import KNEE, noise_floor
 from stages.xpoint.labels.options import Denoise
 
@@ -41,9 +41,7 @@ def denoised(frame: Frame, width: Denoise) -> Frame:
     field = curled.field * np.float32(curled.unit)
     field += own_divergence(frame, curled.stretch, spectrum, noise)
     kept, grid = gain(octaves_beyond(curled, cutoffs)), frame.grid
-    return with_field(
-        frame, np.stack([from_modes(to_modes(it, grid) * kept, grid) for it in field])
-    )
+    return with_field(frame, np.stack([filtered(it, grid, kept) for it in field]))
 
 
 def own_divergence(
@@ -60,7 +58,7 @@ def own_divergence(
     gains, grid = np.append(own * (1 - noise / np.where(own, power, 1)), 0).astype("f4"), frame.grid
     kept = gains[np.rint(polar(grid, stretch)[0]).clip(max=len(RINGS)).astype(int)]
     divergent = divergent_part(np.stack([frame.bx, frame.by], dtype=np.float32), grid)
-    return np.stack([from_modes(to_modes(it, grid) * kept, grid) for it in divergent])
+    return np.stack([filtered(it, grid, kept) for it in divergent])
 
 
 def octaves_beyond(curled: Curled, cutoffs: Array) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from stages.xpoint.dataset.features import component_weights
 from stages.xpoint.field.frame import Array, Grid
 from stages.xpoint.field.spectrum import RINGS, Curled
-from stages.xpoint.field.waves import from_modes, to_modes
+from stages.xpoint.field.waves import filtered
 from stages.xpoint.labels.denoising import gain, octaves_beyond
 from stages.xpoint.labels.noise_floor import NoiseFloor
 
@@ -47,7 +47,7 @@ def inputs(curled: Curled, floor: NoiseFloor) -> Inputs:
     gains = np.stack([kept, kept - gain(beyond + BAND)])
     bands = np.empty((CHANNELS, *curled.grid.shape), dtype=np.float32)
     for axis, part in enumerate(curled.field):  # one at a time, to spare memory
-        bands[axis:4:2] = from_modes(to_modes(part, curled.grid) * gains, curled.grid)
+        bands[axis:4:2] = filtered(part, curled.grid, gains)
         bands[4 + axis] = part - bands[axis]
 
     cutoff = np.log(floor.cutoffs).mean()

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor
 
 from stages.console import warn
@@ -62,11 +61,9 @@ def validate(model: Restorer, batch: list[Tensor], _settings: Model) -> Counts:
 
 def calibrate(model: Restorer, settings: Model) -> dict[str, Any]:
     """Fit the scores and choose a threshold on noisy validation frames, and a depth on clean."""
-    by_depth, cases = np.zeros((len(DEPTHS), 3), dtype=int), []
-    valid = list(LabelledSplit("valid").sample())
+    valid, cases = list(LabelledSplit("valid").sample()), []
     draws = np.clip(CELLS // sum(it.frame.bx.size for it in valid), FEWEST_DRAWS, MOST_DRAWS)
     for case in valid:
-        by_depth += _tally_by_depth(model, case)
         frame, rng = case.frame, case.rng()
         for noise, share in [drawn_noise(settings, rng) for _ in range(draws)]:
             added = np.float32(share * rms(frame.bx, frame.by)) * noise.draw(frame.grid, rng)
@@ -76,11 +73,6 @@ def calibrate(model: Restorer, settings: Model) -> dict[str, Any]:
                 judged = case.points, frame.grid, confidence.reach(restored)
                 cases.append((nulls, confidence.evidence(restored, nulls, flux), judged))
 
-    if by_depth.any() and (agreement := matching.f1(by_depth).max()) < AGREEMENT:
-        warn(
-            f"{LABELS}: the nulls of B match these labels only at F1 {agreement:.2f}, and "
-            "model.target: field finds nulls; to learn the labels, set model.target: heatmap"
-        )
     evidences = np.concatenate([np.empty((0, 3)), *(its for _, its, _ in cases)])
     real = [matching.is_hit(nulls, *judged) for nulls, _, judged in cases]
     weights = confidence.fit_weights(evidences, np.concatenate([np.empty(0, bool), *real]))
@@ -93,17 +85,23 @@ def calibrate(model: Restorer, settings: Model) -> dict[str, Any]:
     return {
         "threshold": float(THRESHOLDS[np.abs(THRESHOLDS - half).argmin()]),
         "confidence": weights,
-        "min_depth": float(DEPTHS[matching.f1(by_depth).argmax()]),
+        "min_depth": _least_depth(model, weights, valid),
     }
 
 
-def _tally_by_depth(model: Restorer, case: Labelled) -> NDArray[np.int_]:
+def _least_depth(model: Restorer, weights: list[float], valid: list[Labelled]) -> float:
     """Find out whether the labels leave out shallow points."""
-    restored = restore(model, case.frame)
-    frame = restored.frame if restored else case.frame
-    nulls = find_nulls(frame.bx, frame.by, frame.grid)["X"]
-    depth = depths(frame, {"X": nulls})["X"][:, 0]
-    return matching.tally_by_threshold(nulls, depth, case.points, frame.grid, RADIUS, DEPTHS)
+    tallies = np.zeros((len(DEPTHS), 3), dtype=int)
+    for case in valid:
+        rows = locate(model, {"confidence": weights}, case.frame, "X", 0).points["X"]
+        judged = case.points, case.frame.grid, RADIUS, DEPTHS
+        tallies += matching.tally_by_threshold(rows[:, :2], rows[:, 3], *judged)
+    if tallies.any() and (agreement := matching.f1(tallies).max()) < AGREEMENT:
+        warn(
+            f"{LABELS}: the nulls of B match these labels only at F1 {agreement:.2f}, and "
+            "model.target: field finds nulls; to learn the labels, set model.target: heatmap"
+        )
+    return float(DEPTHS[matching.f1(tallies).argmax()])
 
 
 def locate(

@@ -14,7 +14,7 @@ from stages.xpoint.dataset.patches import PatchStore
 from stages.xpoint.field.frame import Array, Frame, Grid, Indices
 from stages.xpoint.field.spectrum import RINGS, SECTORS, Curled, Spectrum, Stretch, analyse
 from stages.xpoint.field.store import FrameStore, Key
-from stages.xpoint.field.waves import from_modes, resampled, resized, to_modes, wavenumbers
+from stages.xpoint.field.waves import filtered, resampled, resized, wavenumbers
 from stages.xpoint.labels.denoising import ORDER
 from stages.xpoint.labels.noise_floor import NoiseFloor, noise_floor
 from stages.xpoint.model.augment import SYMMETRIES, transformed_field
@@ -164,7 +164,7 @@ class _Smoothing:
         if not self.cutoff:
             return field
         gain = self._gain(np.hypot(*wavenumbers(grid)) / zoom).astype(np.float32)
-        return from_modes(to_modes(field, grid) * gain, grid)
+        return filtered(field, grid, gain)
 
     def _gain(self, k: Array) -> Array:
         return self.scale / (1 + (k / (self.cutoff or np.inf)) ** self.order)
