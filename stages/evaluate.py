@@ -13,7 +13,7 @@ from stages import params
 from stages.console import UserError, counted, progress, run, say
 from stages.engine.distributed.launch import on_every_rank
 from stages.engine.distributed.precision import inferring, precision_name
-from stages.engine.distributed.runtime import Runtime
+from stages.engine.distributed.runtime import Runtime, load_runtime
 from stages.engine.distributed.world import World
 from stages.engine.outputs.metric_files import METRICS, PLOTS, RIVAL, SCHEMA, SCHEMA_FORMAT, UNITS
 from stages.engine.outputs.model_file import MODEL, load_model
@@ -21,7 +21,6 @@ from stages.engine.outputs.reducers import read_reducer
 from stages.engine.outputs.rivalry import rival_metrics, rival_results
 from stages.engine.outputs.standing import standing
 from stages.engine.scores import Counts, Evaluation, Formula, Ratio, add_up, nested
-from stages.engine.task import find_task
 from stages.formats.files.atomic import atomic_folder, write_text
 from stages.formats.files.tables import save_table
 
@@ -129,8 +128,7 @@ def evaluate(runtime: Runtime, world: World) -> None:
 
 
 def main() -> None:
-    task = find_task(params.load_project().task, "params.yaml")
-    runtime = params.load("runtime", Runtime, task.runtime_defaults)
+    runtime = load_runtime()
     on_every_rank("stages.evaluate", runtime, partial(evaluate, runtime))
 
 

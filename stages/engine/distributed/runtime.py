@@ -10,7 +10,9 @@ from typing import Annotated, Literal
 import torch
 from pydantic import BeforeValidator, Field, field_validator
 
+from stages import params
 from stages.console import UserError, counted
+from stages.engine.task import find_task
 from stages.formats.files.parallel import cores
 from stages.params import Section
 
@@ -65,6 +67,12 @@ class Runtime(Section):
         elif devices < 1 and devices != -1:
             raise ValueError("give a count, a list of indices, or -1")
         return devices
+
+
+def load_runtime() -> Runtime:
+    """Load `runtime` with the task's defaults."""
+    task = find_task(params.load_project().task, "params.yaml")
+    return params.load("runtime", Runtime, task.runtime_defaults)
 
 
 def choose_devices(runtime: Runtime, launched: int | None = None) -> list[torch.device]:

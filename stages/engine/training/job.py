@@ -9,7 +9,7 @@ from torch import nn
 
 from stages import params
 from stages.console import UserError
-from stages.engine.distributed.runtime import Runtime
+from stages.engine.distributed.runtime import Runtime, load_runtime
 from stages.engine.outputs.model_file import load_model
 from stages.engine.task import Task, find_task
 from stages.engine.training.options import NO_START, Amp, Train
@@ -48,8 +48,7 @@ def load_options() -> tuple[Train, Runtime, str]:
     """Load `train` and `runtime` with the task's defaults, and the dtype."""
     task = find_task(params.load_project().task, "params.yaml")
     options = params.load("train", Train, task.train_defaults)
-    runtime = params.load("runtime", Runtime, task.runtime_defaults)
-    return options, runtime, params.load("amp", Amp).dtype
+    return options, load_runtime(), params.load("amp", Amp).dtype
 
 
 def load_job() -> Job:
