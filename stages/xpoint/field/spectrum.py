@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stages.xpoint.field.frame import Array, Grid
+from stages.xpoint.field.frame import Array, Grid, Indices
 from stages.xpoint.field.physics import rms
 from stages.xpoint.field.waves import Modes, divergent_part, from_modes, to_modes, wavenumbers
 
@@ -67,6 +67,11 @@ def polar(grid: Grid, stretch: Stretch) -> tuple[Array, Array]:
     return PER_OCTAVE * np.log2(k), np.arctan2(ky, kx) * (SECTORS / (np.pi / 2)) - 0.5
 
 
+def nearest_ring(rings: Array) -> Indices:
+    """Round places among the rings. All beyond the last ring share the index after it."""
+    return np.rint(rings).clip(max=len(RINGS)).astype(int)
+
+
 def analyse(bx: Array, by: Array, grid: Grid) -> tuple[Curled, Spectrum]:
     """Take the divergence off B, and measure the power of both parts, for an rms of 1."""
     unit = rms(bx, by) or 1.0
@@ -76,7 +81,7 @@ def analyse(bx: Array, by: Array, grid: Grid) -> tuple[Curled, Spectrum]:
     curled = Curled(field, unit, grid, isotropic_stretch(field, grid))
     rings, sectors = polar(grid, curled.stretch)
     bins = np.rint(sectors).clip(0, SECTORS - 1) * (len(RINGS) + 1)
-    bins = (bins + np.rint(rings).clip(max=len(RINGS))).astype(int).ravel()
+    bins = (bins.astype(int) + nearest_ring(rings)).ravel()
     bins[0] = len(RINGS)  # the mean field is left out, with the waves beyond the last ring
 
     def summed(values: Array | None = None) -> NDArray[Any]:

@@ -15,6 +15,7 @@ from stages.xpoint.field.spectrum import (
     Spectrum,
     Stretch,
     analyse,
+    nearest_ring,
     polar,
 )
 from stages.xpoint.field.waves import divergent_part, filtered
@@ -27,21 +28,31 @@ STANDS_OUT = 3  # times the noise's power, beside the scatter of few modes
 
 def denoised(frame: Frame, width: Denoise) -> Frame:
     """Filter the frame. Waves of twice `width` cells keep half their height; 0 changes nothing."""
-    if not width:
-        return frame
-    curled, spectrum = analyse(frame.bx, frame.by, frame.grid)
-    floor = noise_floor(spectrum)
-    if width != "auto":
-        cutoffs = np.full(SECTORS, np.pi / width)
-    elif floor:
-        cutoffs = floor.cutoffs
-    else:
-        return frame
-    noise = floor.power if floor else spectrum.power[SECTORS, min(KNEE, cutoffs[0]) < RINGS].max()
-    field = curled.field * np.float32(curled.unit)
-    field += own_divergence(frame, curled.stretch, spectrum, noise)
-    kept, grid = gain(octaves_beyond(curled, cutoffs)), frame.grid
-    return with_field(frame, np.stack([filtered(it, grid, kept) for it in field]))
+    return Denoiser(frame).denoised(width) if width else frame
+
+
+class Denoiser:
+    """Analyses a frame once, to filter it to any number of widths above 0."""
+
+    def __init__(self, frame: Frame) -> None:
+        self.frame = frame
+        self.curled, self.spectrum = analyse(frame.bx, frame.by, frame.grid)
+        self.floor = noise_floor(self.spectrum)
+
+    def denoised(self, width: Denoise) -> Frame:
+        frame, curled, floor = self.frame, self.curled, self.floor
+        if width != "auto":
+            cutoffs = np.full(SECTORS, np.pi / width)
+        elif floor:
+            cutoffs = floor.cutoffs
+        else:
+            return frame
+        divergent = self.spectrum.power[SECTORS]
+        noise = floor.power if floor else divergent[min(KNEE, cutoffs[0]) < RINGS].max()
+        field = curled.field * np.float32(curled.unit)
+        field += own_divergence(frame, curled.stretch, self.spectrum, noise)
+        kept, grid = gain(octaves_beyond(curled, cutoffs)), frame.grid
+        return with_field(frame, np.stack([filtered(it, grid, kept) for it in field]))
 
 
 def own_divergence(
@@ -56,7 +67,7 @@ def own_divergence(
     if not own.any():
         return 0.0
     gains, grid = np.append(own * (1 - noise / np.where(own, power, 1)), 0).astype("f4"), frame.grid
-    kept = gains[np.rint(polar(grid, stretch)[0]).clip(max=len(RINGS)).astype(int)]
+    kept = gains[nearest_ring(polar(grid, stretch)[0])]
     divergent = divergent_part(np.stack([frame.bx, frame.by], dtype=np.float32), grid)
     return np.stack([filtered(it, grid, kept) for it in divergent])
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,9 @@ from stages.engine.scores import Counts, add_up
 from stages.formats.files.parallel import threaded_map
 from stages.xpoint.dataset.labelled import Labelled, LabelledSplit
 from stages.xpoint.field.frame import Array, Frame
-from stages.xpoint.field.spectrum import analyse
-from stages.xpoint.labels.denoising import denoised
+from stages.xpoint.labels.denoising import Denoiser, denoised
 from stages.xpoint.labels.depth import DEPTHS, depths
 from stages.xpoint.labels.finder import find_nulls
-from stages.xpoint.labels.noise_floor import noise_floor
 from stages.xpoint.labels.options import Denoise
 from stages.xpoint.model.matching import f1, named, tally, tally_by_threshold
 from stages.xpoint.scoring.metrics import CLOSE, CONDITIONS, Evaluate, with_noise
@@ -41,21 +38,24 @@ class Choice:
 
 def best_choices(cases: Sequence[Case], radii: Sequence[float]) -> list[Choice]:
     """Choose for each radius. The widths are tried outwards from that which `auto` would take."""
-
-    def tallies(denoise: Denoise, case: Case) -> Array:
-        frame = denoised(case[0], denoise)
-        nulls = find_nulls(frame.bx, frame.by, frame.grid)["X"]
-        scored = nulls, depths(frame, {"X": nulls})["X"][:, 0], case[1], frame.grid
-        return np.array([tally_by_threshold(*scored, radius, DEPTHS) for radius in radii])
+    frames, at_once = [frame for frame, _ in cases], cases[0][0].grid.frames_at_once
+    denoisers: list[Denoiser] = []  # made only if the frames need a filter
 
     def quality(denoise: Denoise) -> Array:
         """Compute F1 as [radius, depth]."""
-        each = threaded_map(partial(tallies, denoise), cases, cases[0][0].grid.frames_at_once)
-        return f1(np.sum(list(each), axis=0))
+
+        def tallies(n: int) -> Array:
+            frame = denoisers[n].denoised(denoise) if denoise else frames[n]
+            nulls = find_nulls(frame.bx, frame.by, frame.grid)["X"]
+            scored = nulls, depths(frame, {"X": nulls})["X"][:, 0], cases[n][1], frame.grid
+            return np.array([tally_by_threshold(*scored, radius, DEPTHS) for radius in radii])
+
+        return f1(np.sum(list(threaded_map(tallies, range(len(cases)), at_once)), axis=0))
 
     tried: dict[Denoise, Array] = {0: quality(0)}
     if tried[0].max(axis=1).min() < 1:
-        tried["auto"], start = quality("auto"), _nearest_to_auto(frame for frame, _ in cases[:5])
+        denoisers += threaded_map(Denoiser, frames, at_once)
+        tried["auto"], start = quality("auto"), _nearest_to_auto(denoisers[:5])
         rows, wanted = dict[int, Array](), {start}
         while wanted:
             rows |= {place: quality(float(WIDTHS[place])) for place in wanted}
@@ -67,9 +67,8 @@ def best_choices(cases: Sequence[Case], radii: Sequence[float]) -> list[Choice]:
     return [Choice(it, float(DEPTHS[tried[it][n].argmax()])) for n, it in enumerate(winners)]
 
 
-def _nearest_to_auto(frames: Iterable[Frame]) -> int:
-    floors = (noise_floor(analyse(it.bx, it.by, it.grid)[1]) for it in frames)
-    widths = [np.pi / floor.cutoffs.mean() if floor else 1 for floor in floors]
+def _nearest_to_auto(denoisers: Iterable[Denoiser]) -> int:
+    widths = [np.pi / it.floor.cutoffs.mean() if it.floor else 1 for it in denoisers]
     return int(np.abs(WIDTHS - np.median(widths)).argmin())
 
 
