@@ -2,7 +2,7 @@ PYTHON ?= python3
 # DVC runs its stages with whichever python is first on PATH.
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 PYTEST = .venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
-SHOWN = f1|noisy.f1|loss|amp|simulate|convert|label|patchify|model|train|evaluate
+SHOWN = valid_f1|noisy.f1|amp|simulate|convert|label|patchify|model|train|evaluate
 
 .PHONY: repro setup experiments test test-slow test-install lint acceptance bench generated docs
 
@@ -10,7 +10,7 @@ repro: setup
 	@test -e .git || { echo "DVC needs git: run 'git init && git add -A && git commit -m Start'"; exit 2; }
 	.venv/bin/dvc repro
 
-# The main metrics, and the parameters that differ.
+# Choose by the first metric, which is of validation. Then come the test's, and the parameters.
 experiments:
 	@dvc exp show --md --only-changed --drop '(?!(Experiment|State|seed|$(SHOWN))($$|\.\w+$$))'
 

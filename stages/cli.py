@@ -29,13 +29,16 @@ def init(
     assignments: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Set a parameter.")
     ] = None,
+    preset: Annotated[
+        str | None, Option(metavar="NAME", help="Start from one of the task's sets of parameters.")
+    ] = None,
 ) -> None:
     """Write a project that is ready for `dvc repro`."""
     if IS_A_COPY:
         raise UserError("this is a project's copy of stagewise; run init from stagewise itself")
     from stages.scaffold.init import init_project
 
-    init_project(folder, task, data, assignments or [])
+    init_project(folder, task, data, assignments or [], preset or "")
 
 
 def convert(
@@ -113,13 +116,17 @@ def report(
     check: Annotated[
         bool, Option("--check", help="Exit 1 if the metrics are worse, stale, missing or corrupt.")
     ] = False,
+    accept: Annotated[
+        bool,
+        Option("--accept-new-test-data", help="If the test data differ, let no metric fail."),
+    ] = False,
 ) -> None:
     """Say whether the metrics of two revisions really differ."""
     if html and html.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"--html {html}: name a file that ends in .html")
     from stages.report import command
 
-    command.report(base, head, html, check)
+    command.report(base, head, html, check, accept)
 
 
 def seeds(
@@ -185,8 +192,9 @@ def dispatch(arguments: Sequence[str]) -> None:
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
     )
+    presets = " ".join(f"The preset {it} is for {n}." for n in tasks for it in tasks[n].presets)
     for name, command in commands.items():
-        epilog = f"The tasks are {', '.join(tasks)}." if command is init else None
+        epilog = f"The tasks are {', '.join(tasks)}. {presets}" if command is init else None
         app.command(name, epilog=epilog)(command)
     app(list(arguments), prog_name="stagewise")
 

@@ -10,21 +10,42 @@ from typing import Any
 import numpy as np
 
 from stages import params
-from stages.console import UserError, counted, progress, run, say
+from stages.console import UserError, counted, note, progress, run, say
 from stages.engine.distributed.launch import on_every_rank
 from stages.engine.distributed.precision import inferring, precision_name
 from stages.engine.distributed.runtime import Runtime, load_runtime
 from stages.engine.distributed.world import World
-from stages.engine.outputs.metric_files import METRICS, PLOTS, RIVAL, SCHEMA, SCHEMA_FORMAT, UNITS
+from stages.engine.outputs.metric_files import (
+    METRICS,
+    PLOTS,
+    RIVAL,
+    SCHEMA,
+    SCHEMA_FORMAT,
+    TWINS,
+    UNITS,
+)
 from stages.engine.outputs.model_file import MODEL, load_model
 from stages.engine.outputs.reducers import read_reducer
 from stages.engine.outputs.rivalry import rival_metrics, rival_results
 from stages.engine.outputs.standing import standing
-from stages.engine.scores import Counts, Evaluation, Formula, Ratio, add_up, nested
+from stages.engine.scores import Counts, Evaluation, Formula, Ratio, add_up, nested, not_finite
 from stages.formats.files.atomic import atomic_folder, write_text
 from stages.formats.files.tables import save_table
+from stages.pipeline.dvc_yaml import PARAMS, PIPELINE
+from stages.pipeline.values import parse_yaml
 
 Metrics = Mapping[str, Ratio | Formula]
+
+
+def add_section() -> None:
+    """Give a params.yaml from 0.3.0 the `evaluate` section without which DVC would now fail."""
+    if "evaluate" in params.read() or not PIPELINE.is_file():
+        return
+    stages = parse_yaml(PIPELINE.read_bytes(), str(PIPELINE))["stages"]
+    if "evaluate" in stages.get("evaluate", {}).get("params", ()):
+        with PARAMS.open("a", encoding="utf-8") as stream:
+            stream.write("\nevaluate: {}\n")
+        note(f"{PARAMS}: added an empty `evaluate` section, which keeps the defaults")
 
 
 def main_metric(evaluation: Evaluation) -> str:
@@ -43,6 +64,7 @@ def with_rival(evaluation: Evaluation, counts: list[Counts]) -> tuple[Metrics, l
         return evaluation.metrics, counts
     chosen, theirs = rival_results(rival, evaluation.units)
     evaluation.chosen = {**evaluation.chosen, **{RIVAL + name: it for name, it in chosen.items()}}
+    say(f"evaluate: the rival's choices: {'; '.join(f'{n} {it}' for n, it in chosen.items())}")
     shared = {name: evaluation.metrics[name] for name in rival.metrics}
     both: list[Counts] = [{**own, **its} for own, its in zip(counts, theirs, strict=True)]
     return {**evaluation.metrics, **rival_metrics(shared)}, both
@@ -57,13 +79,38 @@ def schema(evaluation: Evaluation, main: str, metrics: Metrics, totals: Counts) 
         column, value = _left_out(name), metric.of(totals)
         return {"reducer": "left_out", "column": column, "value": value, "better": metric.better}
 
+    baselines = {n: {"baseline": it} for n, it in getattr(evaluation, "baselines", {}).items()}
     return {
         "main": main,
         "fingerprint": evaluation.fingerprint,
         "checksums": list(evaluation.checksums),
         # A list, because DVC would show every number in a mapping as a metric.
-        "metrics": [{"name": name, **reducer(name, it)} for name, it in metrics.items()],
+        "metrics": [
+            {"name": name, **reducer(name, it), **baselines.get(name, {})}
+            for name, it in metrics.items()
+        ],
     }
+
+
+def beside_metrics(evaluation: Evaluation) -> dict[str, Any]:
+    """Gather the choices and the twins. The rival's choices go in a list, which DVC hides."""
+    chosen = evaluation.chosen.items()
+    values = {name: it for name, it in chosen if not name.startswith(RIVAL)}
+    if rivals := {name.removeprefix(RIVAL): it for name, it in chosen if name not in values}:
+        values[f"{RIVAL}chosen"] = [rivals]
+    if twins := getattr(evaluation, "twins", None):
+        twins.warn("samples")
+        values |= {f"{TWINS}valid": _rounded(twins.valid), f"{TWINS}test": _rounded(twins.test)}
+        values |= {f"{TWINS}by_chance": True} if twins.by_chance else {}
+    return values
+
+
+def require_finite(values: Mapping[str, Any], where: str) -> None:
+    if name := not_finite(values):
+        raise UserError(
+            f"{where}: {name} is {values[name]}; look for an extreme value in the data, or for a "
+            "training that diverged"
+        )
 
 
 def unit_row(metrics: Metrics, own: Counts, totals: Counts) -> dict[str, Any]:
@@ -98,12 +145,16 @@ def evaluate(runtime: Runtime, world: World) -> None:
             return
         # In the units' own order, so that the sums round alike on any number of ranks.
         counts = [shares[place % world.size][unit] for place, unit in enumerate(units)]
+        for unit, its in zip(units, counts, strict=True):
+            require_finite(its, f"the test unit {unit}")
         metrics, counts = with_rival(evaluation, counts)
         totals = add_up(counts)
+        values = {name: metric.of(totals) for name, metric in metrics.items()}
+        require_finite(values, "the test units together")
         with atomic_folder(PLOTS) as folder:
             evaluation.draw(totals, folder)
 
-    values = {name: metric.of(totals) for name, metric in metrics.items()}
+    add_section()
     values = {name: value and _rounded(value) for name, value in values.items()}
     rate = evaluation.samples / seconds
     timing = {"seconds": round(seconds, 1), "samples_per_second": round(rate, 1)}
@@ -113,10 +164,8 @@ def evaluate(runtime: Runtime, world: World) -> None:
     save_table(UNITS, ["unit", *rows[0]], table)
     described = schema(evaluation, main, metrics, totals)
     SCHEMA_FORMAT.write_json(SCHEMA, described, indent=2)
-    write_text(
-        METRICS,
-        json.dumps(nested({**values, **evaluation.chosen, **timing, **debug}), indent=2) + "\n",
-    )
+    reported = nested({**values, **beside_metrics(evaluation), **timing, **debug})
+    write_text(METRICS, json.dumps(reported, indent=2) + "\n")
 
     names = dict.fromkeys([main, *evaluation.headline])
     headline = ", ".join(f"{name} {json.dumps(values[name])}" for name in names)

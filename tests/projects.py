@@ -115,6 +115,12 @@ def table(text):
     return list(csv.DictReader(io.StringIO(text)))
 
 
+def row(report, name):
+    """The cells of a metric's row in a report."""
+    line = next(line for line in report.splitlines() if line.startswith(f"| `{name}`"))
+    return [cell.strip() for cell in line.split("|")[2:-1]]
+
+
 def stages_run(done):
     return re.findall(r"Running stage '(\w+)'", done.stdout)
 

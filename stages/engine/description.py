@@ -5,7 +5,7 @@ Every command imports each project.py, so that file imports the heavy parts insi
 
 import importlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +54,14 @@ class Command:
 
 
 @dataclass(frozen=True)
+class Preset:
+    """Parameters that work together, for `init --preset`."""
+
+    values: Mapping[str, Any]  # by dotted key
+    extra: str = ""  # of stagewise, whose packages the project then needs
+
+
+@dataclass(frozen=True)
 class Description:
     """A task's commands and flags. A field of a class of flags is one, such as `--poly-order`."""
 
@@ -65,7 +73,10 @@ class Description:
     sections: Callable[[], Sections] = dict  # of the data stages and evaluate, in their order
     # Takes the `convert` section, fails on bad data, and may give lines for .dvcignore.
     check_data: Callable[[Any], str | None] = lambda _settings: None
-    headline: Sequence[str] = ()  # the metrics that `make experiments` shows
+    # Takes the `convert` section, and may choose `evaluate.main` for the user's data.
+    main_metric: Callable[[Any], str | None] = lambda _settings: None
+    presets: Mapping[str, Preset] = field(default_factory=dict)
+    headline: Sequence[str] = ()  # the metrics of `make experiments`, that of validation first
     path_parameters: Sequence[str] = ("convert.source", "train.init_from")
     data_link: Path | None = None  # through which a folder of the user's is read
 

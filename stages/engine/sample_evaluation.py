@@ -11,7 +11,7 @@ from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor, nn
 
 from stages.console import UserError
-from stages.engine.scores import LOSS, Counts, Evaluation, Formula, Ratio, add_up
+from stages.engine.scores import LOSS, Counts, Evaluation, Formula, Ratio, add_up, not_finite
 from stages.engine.splits import TEST_UNITS
 from stages.engine.task import Task
 from stages.engine.training.sampling import FIXED, Batches, Draw
@@ -46,15 +46,21 @@ class SampleEvaluation(Evaluation):
     @cached_property
     def fingerprint(self) -> str:  # type: ignore[override]
         digest = hashlib.sha256()
-        for batch in (batch for unit in self.units for batch in self._batches(unit)):
+        for batch in (self._batch(part) for unit in self.units for part in self._parts(unit)):
             apply_to_collection(batch, Tensor, lambda it: digest.update(it.numpy().tobytes()))
         return digest.hexdigest()
 
     def score(self, unit: str) -> Counts:
-        device, totals = next(self.model.parameters()).device, list[Counts]()
-        for batch in self._batches(unit):
-            moved = apply_to_collection(batch, Tensor, Tensor.to, device)
-            totals = [add_up([*totals, self.count_batch(moved)])]
+        totals: list[Counts] = []
+        for indices in self._parts(unit):
+            if not_finite(counts := self._count(indices)):
+                for index in (it for it in indices if not_finite(self._count([it]))):
+                    raise UserError(
+                        f"test sample {index:,}, counted from 0: its "
+                        f"{not_finite(self._count([index]))} is not finite; look for an extreme "
+                        "value in it, or for a training that diverged"
+                    )
+            totals = [add_up([*totals, counts])]
         return totals[0]
 
     def count_batch(self, batch: Any) -> Counts:
@@ -63,7 +69,16 @@ class SampleEvaluation(Evaluation):
     def draw(self, totals: Counts, folder: Path) -> None:
         """Draw nothing. A subclass may put pictures into `folder`."""
 
-    def _batches(self, unit: str) -> Iterator[Any]:
+    def _parts(self, unit: str) -> Iterator[list[int]]:
         members = self.members[unit]
         for start in range(0, len(members), self.batch_size):
-            yield self.test.batch(Draw((FIXED,), list(members[start : start + self.batch_size])))
+            yield list(members[start : start + self.batch_size])
+
+    def _batch(self, indices: list[int]) -> Any:
+        return self.test.batch(Draw((FIXED,), indices))
+
+    def _count(self, indices: list[int]) -> Counts:
+        device = next(self.model.parameters()).device
+        return self.count_batch(
+            apply_to_collection(self._batch(indices), Tensor, Tensor.to, device)
+        )

@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 from pydantic import Field
 
+from stages.engine.splits import Twins
 from stages.params import Section
 
 Counts = Mapping[str, Any]  # numbers, which go to units.csv, and arrays, which are only summed
@@ -53,6 +54,15 @@ class Judging(Section):
     main: str | None = Field(None, description="The metric that `report --check` judges.")
 
 
+class Rivalled(Judging):
+    """The `evaluate` section of a task that has a rival, and no other choices."""
+
+    main: str | None = Field(
+        None, description="The metric that `report --check` judges; null is the task's first."
+    )
+    rival: bool = Field(True, description="Also fit and score the best simple method.")
+
+
 class Rival(Protocol):
     """What a capable person would try first, without a network, on the same test units."""
 
@@ -94,6 +104,10 @@ class Evaluation(Protocol):
     """
 
     rival: Rival | None = None
+    twins: Twins | None = None
+
+    baselines: Mapping[str, str] = {}
+    """The baseline of each metric whose baseline is not named `baseline.METRIC`."""
 
     def score(self, unit: str) -> Counts: ...
 
@@ -102,6 +116,12 @@ class Evaluation(Protocol):
 
 def add_up(counts: Sequence[Counts]) -> Counts:
     return {name: np.sum([each[name] for each in counts], axis=0) for name in counts[0]}
+
+
+def not_finite(values: Mapping[str, Any]) -> str | None:
+    """Name the first number that is infinite or NaN."""
+    numbers = {name: it for name, it in values.items() if it is not None and np.ndim(it) == 0}
+    return next((name for name, it in numbers.items() if not np.isfinite(it)), None)
 
 
 def nested(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,10 +2,12 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import ClassVar, Literal, Self
 
 from pydantic import model_validator
 
+from stages.console import warn
 from stages.params import Section
 
 Split = Literal["train", "valid", "test"]
@@ -31,6 +33,28 @@ class Shares(Section):
         if sum(getattr(self, key) for key in self.share_keys) >= 1:
             raise ValueError("the shares for validation and test leave nothing to train on")
         return self
+
+
+@dataclass(frozen=True)
+class Twins:
+    """The shares of the valid and test samples whose inputs, without any id, are in train too."""
+
+    valid: float
+    test: float
+    by_chance: bool = False  # as in a table of few categories, where it is no leak
+
+    def warn(self, samples: str, remedy: str = "") -> None:
+        if (self.valid or self.test) and not self.by_chance:
+            warn(
+                f"{percent(self.valid)} of the valid {samples} and {percent(self.test)} of the "
+                "test's have a twin in train, so the scores reward remembering them"
+                + (remedy and f"; {remedy}")
+            )
+
+
+def percent(share: float) -> str:
+    """Write a share so that a small one is not 0%."""
+    return f"{share:.0%}" if share >= 0.1 or not share else f"{100 * share:.2g}%"
 
 
 def split_units(ids: Sequence[str], valid: float, test: float) -> dict[str, Split]:

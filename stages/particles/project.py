@@ -50,5 +50,5 @@ DESCRIPTION = Description(
     convert=Converter("trajectories", convert, recognises=recognises),
     sections=sections,
     check_data=check_data,
-    headline=("rollout_mse", "one_step_mse", "loss"),
+    headline=("valid_loss", "rollout_mse"),
 )

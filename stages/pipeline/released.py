@@ -18,10 +18,16 @@ TRAINER = {  # which then had one set of defaults for all tasks
     "checkpoints": "valid_loss",
 }
 ABSENT: dict[str, dict[str, dict[str, Any]]] = {  # by task, section and key
-    **{task: {"train": TRAINER} for task in ("particles", "table", "tags")},
+    "particles": {"train": TRAINER},
+    "table": {
+        "convert": {"group_twins": False},
+        "model": {"network": "mlp", "width": 64, "dropout": 0.2, "threshold": 0.5},
+        "train": TRAINER | {"optimizer": "adamw"},
+    },
+    "tags": {"convert": {"split": "hash"}, "train": TRAINER},
     "xpoint": {
         "simulate": {"sheets": 0},
-        "patchify": {"size": 32, "max_patches": 10_000, "empty_ratio": 1.0},
+        "patchify": {"size": 32, "max_patches": 10_000, "empty_ratio": 1.0, "drop_twins": False},
         "model": {"target": "heatmap", "dropout": 0.05}
         | {"denoising": 0, "winding": False, "heatmap_sigma": 1.5}
         | {"noise": 0.25, "noisy_share": 0.5, "correlated_share": 0},

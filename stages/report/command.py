@@ -11,10 +11,12 @@ from stages.report.sides.revision import committed, require_project, working_tre
 from stages.report.sides.side import read_side
 
 
-def report(base: str, head: str | None, html: Path | None, check: bool) -> None:
+def report(
+    base: str, head: str | None, html: Path | None, check: bool, accept: bool = False
+) -> None:
     require_project()
     revisions = committed(base), working_tree() if head is None else committed(head)
-    comparison = Comparison(read_side(revisions[0]), read_side(revisions[1]))
+    comparison = Comparison(read_side(revisions[0]), read_side(revisions[1]), (), accept)
     publish(comparison, html)
     if check:
         enforce(comparison)

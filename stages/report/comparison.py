@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from stages.engine.outputs.intervals import ROUNDING, half_width, jackknife
+from stages.engine.outputs.intervals import difference
 from stages.report.sides.results import Results
 from stages.report.sides.side import Side
 from stages.report.sides.spread import Spread, seed_variances
 
 Verdict = Literal["better", "worse", "no clear change", "cannot tell", "not paired"]
+Failure = Literal["main", "former main", "lost lead"]
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Comparison:
     base: Side
     head: Side
     remarks: Sequence[str] = ()  # Markdown
+    accepts_new_test_data: bool = False
 
     @cached_property
     def paired(self) -> bool:
@@ -58,24 +60,51 @@ class Comparison:
         names = {**after.metrics, **before.metrics}
         return [self._change(name, before, after) for name in names]
 
+    @cached_property
+    def worse(self) -> list[Change]:
+        """The model's own metrics that are clearly worse, and the main one, whose ever it is."""
+        head = self.head.results
+        return [
+            it
+            for it in self.changes
+            if head and it.verdict == "worse"
+            if it.name == head.main or head.is_the_models(it.name)
+        ]
+
+    @cached_property
+    def failures(self) -> list[tuple[Change, Failure]]:
+        """The changes that fail the check, the head's main metric first."""
+        base, head = self.base.results, self.head.results
+        if not base or not head or (self.accepts_new_test_data and not self.paired):
+            return []
+        found: list[tuple[Change, Failure]] = []
+        for change in self.worse:
+            if change.name in (head.main, base.main):
+                found.append((change, "main" if change.name == head.main else "former main"))
+            elif _is_ahead(base, change.name) and not _is_ahead(head, change.name):
+                found.append((change, "lost lead"))
+        return found
+
     @property
     def passes(self) -> bool:
         """Whether the check passes. The head need not answer for what is wrong with the base."""
-        return not self.head.fault and self.changes[0].verdict != "worse"
+        return not self.head.fault and not self.failures
 
     def _change(self, name: str, base: Results, head: Results) -> Change:
         before, after, reducer = base.value(name), head.value(name), head.metrics.get(name)
-        if not self.paired or not reducer or reducer != base.metrics.get(name):
+        if not reducer or reducer != base.metrics.get(name):
             return Change(name, before, after)
         if before is None or after is None:
-            lost = name == head.main and before is not None
+            lost = name in (head.main, base.main) and before is not None
             return Change(name, before, after, "worse" if lost else "cannot tell")
-        if not (of_data := jackknife(reducer, base.counts, head.counts)):
-            return Change(name, before, after, "cannot tell")
         of_seeds = seed_variances(name, [] if self.same_weights else self.spreads)
-        reach = half_width([of_data, *of_seeds])
-        difference = after - before
-        verdict: Verdict = "no clear change"
-        if abs(difference) > max(reach, ROUNDING * abs(before)):
-            verdict = "better" if (difference > 0) == (reducer.better == "higher") else "worse"
-        return Change(name, before, after, verdict, (difference - reach, difference + reach))
+        judged = difference(base.measured(name), head.measured(name), self.paired, of_seeds)
+        return Change(name, before, after, *judged or ("cannot tell", None))
+
+
+def _is_ahead(results: Results, name: str) -> bool:
+    """Tell whether a metric is clearly better than its baseline."""
+    if name not in results.baselines:
+        return False
+    lead = difference(results.measured(results.baselines[name]), results.measured(name))
+    return bool(lead and lead.verdict == "better")

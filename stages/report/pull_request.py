@@ -95,9 +95,13 @@ def main() -> None:
     parser.add_argument("--base", default="main", help="the branch to be merged into")
     parser.add_argument("--reproduce", action="store_true", help="run both sides here first")
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write the page")
+    parser.add_argument(
+        "--accept-new-test-data", action="store_true", help="if they differ, let no metric fail"
+    )
     arguments = parser.parse_args()
     require_project()
-    with comparing(arguments.base, arguments.reproduce) as comparison:
+    with comparing(arguments.base, arguments.reproduce) as compared:
+        comparison = replace(compared, accepts_new_test_data=arguments.accept_new_test_data)
         publish(comparison, arguments.html)
     _tell_github(render(comparison))
     enforce(comparison)

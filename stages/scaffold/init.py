@@ -14,7 +14,7 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from stages.console import UserError, say
-from stages.engine.description import PACKAGE, all_sections, describe
+from stages.engine.description import PACKAGE, Preset, all_sections, describe
 from stages.formats.files.atomic import write_text
 from stages.scaffold import params_file
 from stages.scaffold.pins import own_version, pinned_requirements
@@ -28,7 +28,9 @@ def known_tasks() -> list[str]:
     return sorted(path.parent.name for path in PACKAGE.glob("*/pipeline.yaml"))
 
 
-def init_project(folder: Path, task: str, data: Path | None, assignments: Sequence[str]) -> None:
+def init_project(
+    folder: Path, task: str, data: Path | None, assignments: Sequence[str], preset: str = ""
+) -> None:
     tasks = known_tasks()
     if task not in tasks:
         raise UserError(f"--task {task}: there is no such task, only {', '.join(tasks)}")
@@ -39,7 +41,8 @@ def init_project(folder: Path, task: str, data: Path | None, assignments: Sequen
         raise UserError(f"{place.workflow}: exists already; move it, or choose another folder")
     description = describe(task)
 
-    values = params_file.parse_assignments(assignments)
+    chosen = _preset(task, preset)
+    values = {**chosen.values, **params_file.parse_assignments(assignments)}
     if values.get("task", task) != task:
         raise UserError("--set task: choose the task with --task")
     if data:
@@ -52,14 +55,18 @@ def init_project(folder: Path, task: str, data: Path | None, assignments: Sequen
         kinds.pop("simulate", None)
     sections = params_file.fill(task, kinds, values)
     ignored = own_data and description.check_data(sections["convert"])
+    main = values.get("evaluate.main")
+    if own_data and not main and (main := description.main_metric(sections["convert"])):
+        sections["evaluate"] = sections["evaluate"].model_copy(update={"main": main})
     link = description.data_link
     if linked := own_data and link and Path(values["convert.source"]).is_dir():
         sections["convert"] = sections["convert"].model_copy(update={"source": str(link)})
 
-    files = _template(task, place, [*description.headline, *filter(None, kinds)]) | {
+    shown = [*description.headline[:1], main] if main else description.headline
+    files = _template(task, place, [*shown, *filter(None, kinds)]) | {
         "params.yaml": params_file.render(sections),
         "dvc.yaml": pipeline_text(task, simulated=not own_data),
-        "requirements.txt": pinned_requirements(),
+        "requirements.txt": pinned_requirements(chosen.extra),
     }
     files[".dvcignore"] += ignored or ""
     left_out = shutil.ignore_patterns("__pycache__", "scaffold", *(set(tasks) - {task}))
@@ -69,9 +76,19 @@ def init_project(folder: Path, task: str, data: Path | None, assignments: Sequen
             write_text(place.workflow if name == WORKFLOW else folder / name, text)
         if linked:
             (folder / str(link)).symlink_to(values["convert.source"])
-        commit_project(place, ["Start a stagewise project", _command(task, data, assignments)])
+        commit_project(
+            place, ["Start a stagewise project", _command(task, preset, data, assignments)]
+        )
     say(f"init: a project for the {task} task → {folder}. Next:\n")
     say(f"  cd {shlex.quote(str(folder))}\n  dvc repro    # or `make`, for a venv of its own")
+
+
+def _preset(task: str, name: str) -> Preset:
+    presets = describe(task).presets
+    if name and name not in presets:
+        known = f"only {', '.join(presets)}" if presets else "nor any other"
+        raise UserError(f"--preset {name}: the {task} task has no such preset, {known}")
+    return presets.get(name, Preset({}))
 
 
 def _input_path(path: Path, folder: Path) -> str:
@@ -118,9 +135,10 @@ def pipeline_text(task: str, simulated: bool) -> str:
     return stream.getvalue()
 
 
-def _command(task: str, data: Path | None, assignments: Sequence[str]) -> str:
+def _command(task: str, preset: str, data: Path | None, assignments: Sequence[str]) -> str:
     """Spell the command out for the first commit's message, where an upgrade finds it."""
     source = ["--data", os.path.abspath(data)] if data else []
+    source += ["--preset", preset] if preset else []
     settings = (word for assignment in assignments for word in ("--set", assignment))
     return shlex.join(["stagewise", "init", "DIR", "--task", task, *source, *settings])
 

@@ -17,18 +17,27 @@ def own_version() -> str:
         raise UserError("init needs stagewise installed: run `make setup` in its clone") from None
 
 
-def pinned_requirements() -> str:
+def pinned_requirements(extra: str = "") -> str:
     """Pin what is installed. Packages for one platform are left to pip, so the list suits any."""
     pins: dict[str, str] = {}
-    waiting = [Requirement("stagewise")]
+    waiting = [Requirement(f"stagewise[{extra}]")]
     while waiting:
         parent = waiting.pop()
         for requirement in map(Requirement, metadata.requires(parent.name) or []):
             name = canonicalize_name(requirement.name)
             if name not in pins and _applies(requirement, parent.extras):
-                pins[name] = metadata.version(name).partition("+")[0]  # 2.13.0+cpu is on no index
+                pins[name] = _version(name).partition("+")[0]  # 2.13.0+cpu is on no index
                 waiting.append(requirement)
     return "".join(f"{name}=={version}\n" for name, version in sorted(pins.items()))
+
+
+def _version(package: str) -> str:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        raise UserError(
+            f"this project needs the {package} package: pip install {package}"
+        ) from None
 
 
 def _applies(requirement: Requirement, extras: set[str]) -> bool:

@@ -3,20 +3,22 @@
 import hashlib
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stages import params
-from stages.console import UserError, counted, progress, run, say
-from stages.engine.splits import SPLITS
+from stages.console import UserError, counted, progress, run, say, warn
+from stages.engine.splits import SPLITS, percent
 from stages.formats.files.atomic import atomic_folder
 from stages.formats.files.tables import save_table
-from stages.table.dataset.rows import FORMAT, MANIFEST, ROWS, write_rows
+from stages.table.dataset.rows import FORMAT, MANIFEST, PLACES, ROWS, write_rows
 from stages.table.ingest.columns import Columns, wanted_columns
 from stages.table.ingest.encoding import Column, encode, fit_target, fitted
+from stages.table.ingest.leaks import warn_of_giveaways
 from stages.table.ingest.options import Convert
-from stages.table.ingest.splitting import TEST, TRAIN, undersampled
+from stages.table.ingest.splitting import TEST, TRAIN, VALID, undersampled
 from stages.table.ingest.table import Table, open_table
 
 UNUSED = len(SPLITS)  # the split of a row that undersampling leaves out
@@ -24,7 +26,7 @@ UNUSED = len(SPLITS)  # the split of a row that undersampling leaves out
 
 def fit_features(columns: Columns, train: NDArray[np.bool_]) -> list[Column]:
     """Fit the encoding of each column to train, and print the type of every column."""
-    features, lines, kinds = [], [], columns.kinds
+    features, lines, cuts, kinds = [], [], [], columns.kinds
     width, most = min(max(map(len, kinds)), 40), columns.settings.max_categories
     for name in progress(columns.table.columns, "columns", len(kinds), "column"):
         kind, remarks = kinds[name], [columns.reasons[name]]
@@ -36,12 +38,20 @@ def fit_features(columns: Columns, train: NDArray[np.bool_]) -> list[Column]:
                 features.append(column)
                 if column.categories:
                     remarks.append(counted(len(column.categories), "value"))
-                gaps = int((values.isna() | values.eq("")).sum())
+                if len(column.categories) == most < (distinct := values[train].nunique()):
+                    lost = percent(float((column.codes(values) == 0).mean()))
+                    cuts.append(
+                        f"{name} keeps its {most:,} most frequent of {distinct:,} values, so it "
+                        f"says nothing in {lost} of the rows; raise convert.max_categories for more"
+                    )
+                gaps = int((values.array == "").sum() if column.categories else values.isna().sum())
                 remarks.append(f"{gaps:,} missing" if gaps else "")
             else:
                 kind, remarks = "ignored", ["the same in all of train"]
         lines.append(f"  {name:{width}}  {kind:8}  {'; '.join(filter(None, remarks))}")
     say("\n".join(line.rstrip() for line in lines))
+    for cut in cuts:
+        warn(cut)
     if not features:
         raise UserError(f"{columns.table.path}: no column is left to learn from; see convert.types")
     return features
@@ -51,17 +61,22 @@ def convert(table: Table, settings: Convert, folder: Path) -> list[int]:
     """Write the table's encoded rows into `folder`, and return the size of each split."""
     columns = Columns(table, settings)
     cells, values = table[columns.target], columns.values(columns.target)
-    splits, units = columns.split(values)
+    repeats = columns.repeats()
+    splits, units = columns.split(values, repeats)
     for empty in set(range(len(SPLITS))) - set(splits.tolist()):
         raise UserError(f"{table.path}: of {counted(len(table), 'row')}, {SPLITS[empty]} gets none")
     train = splits == TRAIN
     features = fit_features(columns, train)
-    target, answers = fit_target(table.path, cells, values, train)
+    target, answers = fit_target(table, cells, values, train, settings.positive)
     if settings.balance:
         if "classes" not in target:
             raise UserError(f"params.yaml: convert.balance needs classes; {cells.name} is a number")
         kept = undersampled(answers[train], settings.balance, settings.seed)
         splits[train] = np.where(kept, TRAIN, UNUSED)
+
+    twins = repeats.twins(*(splits == it for it in (TRAIN, VALID, TEST)))
+    is_given = settings.group or settings.time or settings.split
+    twins.warn("rows", "" if is_given else "convert.group_twins: true keeps them together")
 
     sizes = np.bincount(splits)[:UNUSED].tolist()
     inputs = (encode(chunk, features, settings.missing) for chunk in table.chunks())
@@ -69,17 +84,20 @@ def convert(table: Table, settings: Convert, folder: Path) -> list[int]:
     # Of the test's rows and answers alone, so that a report can judge a change of features.
     tested = np.flatnonzero(splits == TEST)
     fingerprint = hashlib.sha256(repr([tested.tolist(), values.iloc[tested].tolist()]).encode())
-    manifest = {
+    manifest: dict[str, Any] = {
         "target": target,
         "columns": list(map(asdict, features)),
         "missing": settings.missing,
         "numbers": sum(column.numbers for column in features),
         "categories": [len(column.categories) for column in features if column.categories],
         "fingerprint": fingerprint.hexdigest(),
+        "twins": asdict(twins),
     }
     FORMAT.write_json(folder / MANIFEST, manifest)
+    fresh = repeats.by_chance | ~repeats.in_train(train)[splits == VALID]
+    warn_of_giveaways(folder, manifest, fresh)
     names = np.array([*SPLITS, "unused"], object)[splits]
-    save_table(folder / "splits.csv", [table.place, "split"], zip(cells.index, names, strict=True))
+    save_table(folder / PLACES, [table.place, "split"], zip(cells.index, names, strict=True))
     return sizes
 
 

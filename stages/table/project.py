@@ -3,15 +3,24 @@
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
 from stages.engine.description import Description, Sections
 from stages.params import Section
 
 
+class PredictFlags(Section):
+    threshold: float | None = Field(
+        None, ge=0, le=1, description="For two classes: the lowest probability of a positive row."
+    )
+
+
 def sections() -> Sections:
+    from stages.engine.scores import Rivalled
     from stages.table.ingest.options import Convert
     from stages.table.simulate import Simulate
 
-    return {"simulate": Simulate, "convert": Convert}
+    return {"simulate": Simulate, "convert": Convert, "evaluate": Rivalled}
 
 
 def check_data(settings: Any) -> None:
@@ -21,9 +30,16 @@ def check_data(settings: Any) -> None:
     table.checked_cells(Path(settings.source), columns.wanted_columns(settings), settings.sheet)
 
 
+def main_metric(settings: Any) -> str | None:
+    from stages.table.ingest import advice
+
+    return advice.main_metric(settings)
+
+
 DESCRIPTION = Description(
-    predict=Section,  # no flags
+    predict=PredictFlags,
     sections=sections,
     check_data=check_data,
-    headline=("accuracy", "macro_f1", "rmse", "r2", "loss"),
+    main_metric=main_metric,
+    headline=("valid_loss", "accuracy", "rmse"),
 )

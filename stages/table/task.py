@@ -3,65 +3,81 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from torch import Tensor
+from torch import Tensor, nn
 
-from stages.engine.scores import Counts, Evaluation
+from stages import params
+from stages.engine.scores import Counts, Evaluation, Rivalled
 from stages.engine.splits import Split
 from stages.engine.task import Request, Task
 from stages.table.dataset.rows import FORMAT, MANIFEST, ROWS
-from stages.table.model.network import Batch, Batches, Model, ResidualMLP
-from stages.table.model.objectives import Classes, Numbers
+from stages.table.model.batches import Batch, Batches, outputs_of
+from stages.table.model.ensemble import Ensemble, choose_knots
+from stages.table.model.network import ResidualMLP
+from stages.table.model.objectives import counts_of, objective_of
+from stages.table.model.settings import Model
+from stages.table.model.threshold import choose_threshold
+
+SAMPLED_CELLS = 20_000_000  # of train for the knots, and of valid for the threshold
 
 
 class Tables(Task):
     Settings = Model
     train_defaults: ClassVar[Mapping[str, Any]] = {
-        "batch_size": 128,
-        "max_epochs": 60,
-        "max_steps": 20_000,
-        "lr": 0.001,
-        "early_stopping_patience": 20,
+        "batch_size": 256,
+        "max_epochs": 100,
+        "max_steps": 3000,
+        "lr": 0.004,
+        "weight_decay": 0.05,
+        "early_stopping_patience": 25,
     }
-    sources = ("table/model/network.py",)
 
     def __init__(self, settings: Model, facts: dict[str, Any]) -> None:
         super().__init__(settings, facts or FORMAT.read_json(ROWS / MANIFEST))
-        target = self.facts["target"]
-        self.objective = Classes(target) if "classes" in target else Numbers(target)
+        self.sources = [f"table/model/{'network' if settings.network == 'mlp' else 'ensemble'}.py"]
+        self.objective = objective_of(self.facts["target"])
         self.valid_metrics = {f"valid_{n}": it for n, it in self.objective.metrics("").items()}
 
     def dataset(self, split: Split) -> Batches:
         return Batches(ROWS, split)
 
-    def build_model(self) -> ResidualMLP:
-        sizes = self.facts["numbers"], self.facts["categories"], self.objective.outputs
-        return ResidualMLP(*sizes, self.settings)
+    def build_model(self) -> nn.Module:
+        numbers, categories = self.facts["numbers"], self.facts["categories"]
+        if self.settings.network == "mlp":
+            return ResidualMLP(numbers, categories, self.objective.outputs, self.settings)
+        if "knots" not in self.facts:
+            inputs = self._sample("train")[0][:, :numbers].numpy()
+            self.facts["knots"] = choose_knots(inputs, self.settings.bins)
+        return Ensemble(self.facts["knots"], categories, self.objective.constant, self.settings)
 
-    def loss(self, model: ResidualMLP, batch: Batch) -> tuple[Tensor, float]:
+    def loss(self, model: nn.Module, batch: Batch) -> tuple[Tensor, float]:
+        """Average the loss over an ensemble's members, each of which must answer by itself."""
         inputs, answers = batch
-        return self.objective.loss(model(inputs), answers), len(answers)
+        outputs = model(inputs).reshape(-1, self.objective.outputs)
+        members = len(outputs) // len(answers)
+        return self.objective.loss(outputs, answers.repeat(members)) / members, len(answers)
 
-    def validate(self, model: ResidualMLP, batch: Batch) -> Counts:
-        """Count for the model, and for the baseline that gives every row the same answer."""
-        outputs, answers = model(batch[0]).cpu().double(), batch[1].cpu().double()
-        counts: dict[str, Any] = {"loss_count": len(answers)}
-        for prefix, said in (
-            ("", outputs),
-            ("baseline_", self.objective.constant.expand_as(outputs)),
-        ):
-            counts[f"{prefix}loss_sum"] = self.objective.loss(said.double(), answers).item()
-            counts |= {prefix + n: it for n, it in self.objective.count(said, answers).items()}
-        return counts
+    def validate(self, model: nn.Module, batch: Batch) -> Counts:
+        return counts_of(self.objective, model(batch[0]), batch[1])
 
-    def evaluation(self, model: ResidualMLP) -> Evaluation:
+    def calibrate(self, model: nn.Module) -> None:
+        if self.objective.outputs == 2:
+            (inputs, answers), rule = self._sample("valid"), self.settings.threshold
+            outputs, target = outputs_of(model, inputs), self.facts["target"]
+            self.facts["threshold"] = choose_threshold(rule, target, outputs, answers)
+
+    def evaluation(self, model: nn.Module) -> Evaluation:
         from stages.table.scoring.evaluation import TableEvaluation
 
-        return TableEvaluation(self, model, self.dataset("test"), self.objective)
+        return TableEvaluation(model, self.facts, self.settings, params.load("evaluate", Rivalled))
 
-    def predict(self, model: ResidualMLP, request: Request) -> None:
+    def predict(self, model: nn.Module, request: Request) -> None:
         from stages.table.commands.predict import predict
 
         predict(model, self.facts, request)
+
+    def _sample(self, split: Split) -> Batch:
+        rows = self.dataset(split)
+        return rows.sampled(SAMPLED_CELLS // rows.width)
 
 
 TASK = Tables

@@ -21,6 +21,7 @@ class PredictFlags(Section):
 
 
 def sections() -> Sections:
+    from stages.engine.scores import Rivalled
     from stages.tags import augment, simulate, tokenize
     from stages.tags.ingest.source import Convert
 
@@ -29,6 +30,7 @@ def sections() -> Sections:
         "convert": Convert,
         "augment": augment.Augment,
         "tokenize": tokenize.Tokenize,
+        "evaluate": Rivalled,
     }
 
 
@@ -44,6 +46,6 @@ DESCRIPTION = Description(
     predict=PredictFlags,
     sections=sections,
     check_data=check_data,
-    headline=("micro.f1", "macro.f1", "loss"),
+    headline=("valid_f1", "micro.f1"),
     path_parameters=("convert.source", "augment.prompt", "train.init_from"),
 )

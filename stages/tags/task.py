@@ -8,8 +8,9 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor
 
+from stages import params
 from stages.console import progress
-from stages.engine.scores import Counts, Evaluation, Formula, Ratio
+from stages.engine.scores import Counts, Evaluation, Formula, Ratio, Rivalled
 from stages.engine.splits import Split
 from stages.engine.task import Request, Task
 from stages.tags.corpus.paths import TOKENS
@@ -100,8 +101,8 @@ class Tags(Task):
     def evaluation(self, model: Tagger) -> Evaluation:
         from stages.tags.scoring.evaluation import TagsEvaluation
 
-        test = self.documents("test")
-        return TagsEvaluation(self, model, self.vocabulary, test, self.manifest["test"])
+        test, options = self.documents("test"), params.load("evaluate", Rivalled)
+        return TagsEvaluation(self, model, self.vocabulary, test, self.manifest, options)
 
     def predict(self, model: Tagger, request: Request) -> None:
         from stages.tags.commands.predict import predict

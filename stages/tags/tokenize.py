@@ -23,6 +23,7 @@ from stages.formats.files.atomic import atomic_folder
 from stages.formats.files.parallel import ordered_map
 from stages.tags.corpus.paths import FIELDS, TOKENS, documents_of
 from stages.tags.corpus.review import read_review
+from stages.tags.corpus.twins import text_hash
 from stages.tags.dataset.pretrained import describe_encoder
 from stages.tags.dataset.shards import Tokenized, write_shards
 from stages.tags.dataset.vocabulary import BUCKETS, FORMAT, MANIFEST, Vocabulary, hashed_terms
@@ -118,12 +119,13 @@ def _most_frequent(counts: NDArray[np.uint32], settings: Tokenize) -> NDArray[np
 def write_tokens(folder: Path, vocabulary: Vocabulary) -> dict[str, int]:
     """Write the shards and their manifest, and return each split's number of documents."""
     numbers = {name: number for number, name in enumerate(vocabulary.labels)}
-    tokenizer = vocabulary.tokenizer
+    tokenizer, described = vocabulary.tokenizer, json.loads(FIELDS.read_bytes())
     dtype = "<u2" if max(tokenizer.size, len(numbers)) < 2**16 else "<u4"
 
     def pack_one(record: dict[str, Any]) -> bytes:
         labels = sorted({numbers[name] for name in record["labels"] if name in numbers})
-        unit = id_hash(record["id"]) % TEST_UNITS
+        by_text = described.get("split") == "text"  # then twins share a unit too
+        unit = (text_hash(record["text"]) if by_text else id_hash(record["id"])) % TEST_UNITS
         return Tokenized(tokenizer(record["text"]), labels, unit).packed(dtype)
 
     def pack(lines: list[bytes]) -> list[bytes]:
@@ -134,6 +136,7 @@ def write_tokens(folder: Path, vocabulary: Vocabulary) -> dict[str, int]:
         packed = ordered_map(pack, batches(split, f"tokenize {split}"))
         sizes[split] = write_shards(folder, split, chain.from_iterable(packed))
     manifest = {"dtype": dtype, "sizes": sizes, "test": _describe_test(vocabulary)}
+    manifest["twins"] = described.get("twins")
     FORMAT.write_json(folder / MANIFEST, {**manifest, "vocabulary": asdict(vocabulary)}, None)
     return sizes
 

@@ -1,6 +1,6 @@
 """Split the frames, cut patches from train and valid, and balance those of train."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +22,12 @@ from stages.xpoint.dataset.patches import (
     write_patches,
 )
 from stages.xpoint.dataset.split import Runs, Splitting, Unit, split_as_json, split_frames
+from stages.xpoint.dataset.twins import (
+    field_digests,
+    twin_shares,
+    with_twins_counted,
+    without_twins,
+)
 from stages.xpoint.field.frame import Array, Frame, Indices
 from stages.xpoint.field.paths import FRAMES, LABELS, PATCHES, SPLIT
 from stages.xpoint.field.points import read_labels
@@ -121,13 +127,24 @@ def draw_patches(
             yield Patch(*windows.cut(values, window), scales), (key, centre)
 
 
+def split_store(keys: Iterable[Key], settings: Splitting) -> dict[Split, list[Unit]]:
+    with FrameStore(FRAMES) as store:
+        digests = field_digests(store, keys)
+    runs: Runs = {}
+    for name, number in digests:
+        runs.setdefault(name, []).append(number)
+    if settings.drop_twins and not settings.test:
+        runs = without_twins(runs, digests)
+    units = with_twins_counted(split_frames(runs, settings), digests)
+    remedy = "name other frames" if settings.test else "patchify.drop_twins: true leaves them out"
+    twin_shares(units["valid"], units["test"]).warn("frames", remedy)
+    return units
+
+
 def main() -> None:
     settings = params.load("patchify", Patchify)
     labels = read_labels(LABELS)
-    runs: Runs = {}
-    for name, number in labels:
-        runs.setdefault(name, []).append(number)
-    units = split_frames(runs, settings)
+    units = split_store(labels, settings)
 
     rng = np.random.default_rng(settings.seed)
     limits: dict[Split, tuple[int, float | None]] = {

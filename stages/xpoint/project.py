@@ -78,7 +78,7 @@ DESCRIPTION = Description(
     commands=[Command(find, FindFlags)],
     sections=sections,
     check_data=check_data,
-    headline=("f1", "noisy.f1", "loss"),
+    headline=("valid_f1", "noisy.f1"),
     path_parameters=("convert.source", "label.points", "train.init_from"),
     data_link=LINK,
 )

@@ -28,7 +28,8 @@ def test_a_queued_sweep_is_shown_compared_applied_and_made_a_branch(tiny, projec
     assert project.git("status", "--porcelain") == ""
 
     listing = call("make", "--silent", "experiments", cwd=project.root).stdout.splitlines()
-    assert {"Experiment", "loss", "train.lr", "train.max_steps"} <= set(listing[0].split())
+    columns = listing[0].replace("|", "").split()
+    assert columns == ["Experiment", "valid_f1", "noisy.f1", "train.max_steps", "train.lr"]
     assert max(len(line.rstrip()) for line in listing) <= 100
     assert "train.lr" in project.dvc("exp", "diff", "rate-1", "rate-2").stdout
     report = stagewise("report", "--base", "rate-1", "--head", "rate-2", cwd=project.root).stdout

@@ -227,7 +227,11 @@ def test_the_report_judges_released_metrics_as_it_did(tmp_path):
     shutil.copytree(RELEASE / "guide_slower", project.root, dirs_exist_ok=True)
     now, then = stagewise("report", cwd=project.root).stdout, (RELEASE / "report.md").read_text()
     assert "corrupt" not in now
-    assert re.findall(r"\|.*", now) == re.findall(r"\|.*", then) != []
+    rows = [
+        [re.findall(r"-?[^|\s:-]+", row) for row in re.findall(r"\|.*", it)] for it in (now, then)
+    ]
+    assert rows[0] == [row for row in rows[1] if "`baseline.mae`" not in row]  # which did not move
+    assert len(rows[0]) == 4
 
 
 @pytest.mark.slow

@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from stages.engine.outputs.intervals import Variance, half_width, jackknife
+from stages.engine.outputs.intervals import Variance, difference, half_width
+from stages.engine.outputs.intervals import jackknife as jackknife_of
+from stages.engine.outputs.reducers import Measured
 from stages.engine.scores import Ratio
 from stages.report.sides.spread import Spread, seed_variances
 
@@ -21,6 +23,10 @@ def detections(rng, groups):
         misses = rng.binomial(points, miss * own)
         alarms = rng.poisson(points * alarm * own)
         yield {"hits": points - misses, "misses": misses, "false_alarms": alarms}
+
+
+def jackknife(ratio, before, after):
+    return jackknife_of(Measured(ratio, before), Measured(ratio, after))
 
 
 def total(ratio, counts):
@@ -58,6 +64,23 @@ def test_for_a_mean_it_is_the_paired_t_interval():
     variance = jackknife(MEAN, *({"sum": its, "count": np.ones(7)} for its in (before, after)))
     low, high = stats.ttest_rel(after, before).confidence_interval()
     assert half_width([variance]) == pytest.approx((high - low) / 2)
+
+
+def test_unpaired_it_is_welchs_interval_for_a_mean_and_covers_a_ratio_95_times_in_100():
+    rng = np.random.default_rng(0)
+    samples = rng.normal(size=6), 3 * rng.normal(size=11)
+    sides = (Measured(MEAN, {"sum": its, "count": np.ones(len(its))}) for its in samples)
+    expected = stats.ttest_ind(*samples[::-1], equal_var=False).confidence_interval()
+    assert difference(*sides, paired=False).interval == pytest.approx(tuple(expected))
+
+    was, now = (2 * (1 - miss) / (2 * (1 - miss) + miss + alarm) for miss, alarm in RATES)
+    covered = 0
+    for _ in range(REPLICATES):
+        (before, _), (_, after) = detections(rng, 10), detections(rng, 20)
+        low, high = difference(Measured(F1, before), Measured(F1, after), paired=False).interval
+        covered += low <= now - was <= high
+    print(f"coverage, unpaired: {covered / REPLICATES:.2%}")
+    assert 0.93 <= covered / REPLICATES <= 0.97
 
 
 def test_two_variances_add_as_in_welchs_test():

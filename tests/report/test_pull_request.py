@@ -48,6 +48,20 @@ def test_a_shallow_clone_without_the_source_is_compared_with_where_it_branched(q
     assert "`train.skill` `0.7` → `0.8`" in report
 
 
+@pytest.mark.parametrize(("labelled", "status"), [("false", 1), ("true", 0)])
+def test_the_workflow_accepts_new_test_data_only_with_the_label(quiz, tmp_path, labelled, status):
+    quiz.git("switch", "--create", "feature")
+    quiz.rerun({"convert.groups": 13, "train.skill": 0.6})
+    quiz.commit()
+    workflow = YAML().load(REPO / WORKFLOW)
+    (step,) = (it for it in workflow["jobs"]["report"]["steps"] if it.get("id") == "report")
+    assert "labels.*.name, 'new-test-data'" in step["env"]["ACCEPTED"]
+    assert {"labeled", "unlabeled", "synchronize"} <= set(workflow["on"]["pull_request"]["types"])
+    env = {"ACCEPTED": labelled, "GITHUB_BASE_REF": "main", "RUNNER_TEMP": str(tmp_path)}
+    done = call("bash", "-e", "-c", step["run"], cwd=quiz.root, env=env, status=status)
+    assert done.stdout.startswith("### Different test data")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], ["--reproduce"]])
 def test_stale_committed_metrics_fail_whether_or_not_it_reproduces(quiz, flags):

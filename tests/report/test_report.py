@@ -5,12 +5,7 @@ from html.parser import HTMLParser
 import pytest
 from scipy import stats
 
-from tests.projects import call, refusal, stagewise, table
-
-
-def row(report, name):
-    line = next(line for line in report.splitlines() if line.startswith(f"| `{name}`"))
-    return [cell.strip() for cell in line.split("|")[2:-1]]
+from tests.projects import call, refusal, row, stagewise, table
 
 
 class Page(HTMLParser):
@@ -77,9 +72,16 @@ def test_below_five_groups_it_cannot_tell(quiz):
 )
 def test_other_test_data_are_not_paired_but_rounding_is_no_other_data(quiz, change, paired):
     quiz.rerun({**change, "train.skill": 0.5})
-    report = quiz.check(status=1 if paired else 0)
-    assert report.startswith("### Worse" if paired else "### Different test data")
-    assert ("95% interval" in report) == paired
+    report = quiz.check(status=1)
+    assert report.startswith("### Worse" if paired else "### Different test data (worse)")
+    assert ("unpaired 95% interval" in report) != paired
+    accepted = quiz.check("--accept-new-test-data", status=1 if paired else 0)
+    assert accepted.startswith("### Worse" if paired else "### Different test data (accepted)")
+
+
+def test_other_test_data_pass_while_the_unpaired_interval_shows_no_loss(quiz):
+    quiz.rerun({"convert.groups": 13, "seed": 1})
+    assert quiz.check().startswith("### Different test data (no clear change)")
 
 
 def test_a_base_without_metrics_is_calm_and_a_head_without_them_fails(quiz):
@@ -158,8 +160,13 @@ def test_the_page_holds_both_sides_pictures_and_the_report_needs_neither_torch_n
     ).stdout
     assert len(report.splitlines()) <= 30
     page = Page(project.root / "report.html")
-    assert {"frame.png", "valid_loss by epoch", "This side has none."} <= set(page.texts)
-    assert len(page.links) == 2 * (3 + 4) - 1
+    assert "frame.png" in page.texts
+    curves = re.findall(r'alt="(\w+ by \w+)"', (project.root / "report.html").read_text())
+    assert curves == [
+        *(f"{it} by epoch" for it in ("train_loss", "valid_loss", "valid_f1")),
+        "loss by step",
+    ]
+    assert len(page.links) == 2 * 3 + 4
     assert all(link.startswith("data:image/png;base64,iVBOR") for link in page.links)
 
 

@@ -27,7 +27,8 @@ def converted(tmp_path):
         if not isinstance(source, str) or "\n" in source:
             text = source if isinstance(source, str) else source.to_csv(index=False)
             (tmp_path / (source := "a.csv")).write_text(text)
-        YAML().dump({"convert": {"source": source, **settings}}, tmp_path / "params.yaml")
+        values = {"format_version": 2, "task": "table", "convert": {"source": source, **settings}}
+        YAML().dump(values, tmp_path / "params.yaml")
         with contextlib.chdir(tmp_path):
             convert.main()
         return Converted(tmp_path / "data/rows")

@@ -5,9 +5,17 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn import metrics
 from sklearn.dummy import DummyClassifier
 
+from stages.table.dataset.rows import input_places
+from stages.table.model.batches import Batches
+from stages.table.model.objectives import Numbers
+from stages.table.model.threshold import CANDIDATES, choose_threshold
+from stages.table.scoring import ranking
+from stages.table.scoring.importance import importances
+from stages.table.scoring.rival import TableRival
 from tests.projects import refusal, stagewise
 
 
@@ -16,10 +24,10 @@ def predict(project, *arguments):
     return pd.read_csv(io.StringIO(done.stdout))
 
 
-def by_split(project):
+def by_split(project, names=("train", "test")):
     said = predict(project, "data/simulated.csv")
     splits = pd.read_csv(project.root / "data/rows/splits.csv", index_col="line").split
-    return [said.loc[splits.index[splits == split] - 2] for split in ("train", "test")]
+    return [said.loc[splits.index[splits == split] - 2] for split in names]
 
 
 def test_the_metrics_of_classes_are_scikit_learns(trained):
@@ -39,7 +47,106 @@ def test_the_metrics_of_classes_are_scikit_learns(trained):
             abs=1e-4,
         )
     assert reported["accuracy"] > 0.8 > 0.65 > reported["baseline"]["accuracy"]
-    assert (project.root / "metrics/plots/confusion.png").exists()
+    pictures = {path.stem for path in project.root.glob("metrics/plots/*.png")}
+    assert pictures == {"confusion", "roc", "precision_recall", "importance"}
+
+    assert reported["positive"]["class"] == "leaves"
+    leaves, chances = test.target == "leaves", test.probability_leaves
+    assert [reported["roc_auc"], reported["average_precision"]] == pytest.approx(
+        [metrics.roc_auc_score(leaves, chances), metrics.average_precision_score(leaves, chances)],
+        abs=1e-5,
+    )
+    assert reported["baseline"]["average_precision"] == pytest.approx(leaves.mean(), abs=1e-5)
+    expected = metrics.precision_recall_fscore_support(test.target, test.prediction)[:2]
+    shown = [[reported[it][n] for it in ("positive", "negative")] for n in ("precision", "recall")]
+    assert np.allclose(shown, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("rows", "decimals", "within"), [(300, 1, 1e-12), (60_000, 6, 1e-4)])
+def test_areas_from_counts_are_scikit_learns_with_ties_and_many_rows(rows, decimals, within):
+    rng = np.random.default_rng(0)
+    true = rng.random(rows) < 0.4
+    scores = rng.normal(true).round(decimals)
+    marks, parts = ranking.marks_of(scores[true]), np.array_split(np.arange(rows), 5)
+    first, *others = (ranking.count_ranks(scores[it], true[it], marks) for it in parts)
+    for ranks, own in (
+        (first + sum(others), slice(None)),
+        (sum(others), slice(len(parts[0]), None)),
+    ):
+        expected = [
+            it(true[own], scores[own])
+            for it in (metrics.roc_auc_score, metrics.average_precision_score)
+        ]
+        found = ranking.roc_auc(ranks), ranking.average_precision(ranks)
+        assert found == pytest.approx(expected, abs=within)
+
+
+def test_the_threshold_is_the_best_on_validation_and_predict_takes_another(trained):
+    project = trained("table")
+    (valid,), chosen = by_split(project, ["valid"]), project.json("metrics/eval.json")["threshold"]
+    leaves, chances = valid.target == "leaves", valid.probability_leaves
+    assert ((chances >= chosen) == (valid.prediction == "leaves")).all()
+    others = [((chances >= it) == leaves).mean() for it in CANDIDATES]
+    assert (valid.prediction == valid.target).mean() == max(others)
+    said = predict(project, "data/simulated.csv", "--threshold", "0.1")
+    assert ((said.probability_leaves >= 0.1) == (said.prediction == "leaves")).all()
+    assert (said.prediction == "leaves").mean() > (valid.prediction == "leaves").mean() + 0.1
+
+
+def test_with_a_rare_class_the_threshold_is_for_its_f1():
+    rng = np.random.default_rng(0)
+    true = rng.random(3000) < 0.03
+    logits = np.column_stack([np.zeros(3000), 1.5 * rng.normal(1.5 * true) - 4.6])
+    target = {"classes": ["no", "yes"], "shares": [0.97, 0.03]}
+    chosen = choose_threshold("auto", target, torch.tensor(logits), torch.tensor(true))
+    chances = 1 / (1 + np.exp(-logits[:, 1]))
+    precision, recall, _ = metrics.precision_recall_curve(true, chances)
+    best = (2 * precision * recall / np.maximum(precision + recall, 1e-9)).max()
+    assert metrics.f1_score(true, chances >= chosen) == pytest.approx(best, abs=0.01)
+    assert chosen < 0.4
+
+
+@pytest.mark.parametrize("columns", [6, 300])
+def test_importance_finds_the_columns_that_an_answer_depends_on(converted, tmp_path, columns):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(700, columns))).add_prefix("x")
+    done = converted(frame.assign(target=2 * frame.x4 + frame.x1 * frame.x2 + frame.x5 / 2))
+    target = done.manifest["target"]
+
+    def answerer(x):
+        return ((2 * x[:, 4] + x[:, 1] * x[:, 2]) / target["scale"]).double()[:, None]
+
+    valid, places = Batches(tmp_path / "data/rows", "valid"), input_places(done.manifest)
+    rises = importances(answerer, Numbers(target), valid, places)
+    first, second, third, *others = rises
+    assert (first, {second, third}) == ("x4", {"x1", "x2"})
+    assert not np.any([rises[name] for name in others])
+
+
+@pytest.mark.parametrize("shape", ["linear", "boosting"])
+def test_the_rival_is_the_better_of_two_methods(converted, tmp_path, monkeypatch, shape):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(1500, 4)), columns=list("abcd"))
+    clean = frame.sum(axis=1) if shape == "linear" else 2.0 * (frame.a * frame.b > 0)
+    done = converted(frame.assign(target=clean + rng.normal(0, 0.3, 1500)))
+    monkeypatch.chdir(tmp_path)
+    rival = TableRival(done.manifest, "auto", {"all": list(range(len(done.rows["test"])))}, [])
+    assert rival.fit()["method"].startswith(shape)
+    rmse = Numbers(done.manifest["target"]).metrics("")["rmse"].of(rival.score("all"))
+    assert rmse == pytest.approx(0.33, abs=0.08)
+
+
+def test_the_rival_is_not_refitted_for_another_model_and_can_be_switched_off(trained, tmp_path):
+    first = trained("table")
+    assert "its rival on accuracy" in first.first_run.stderr
+    project = first.copy(tmp_path / "project")
+    project.configure(model={"network": "mlp"}, train={"max_steps": 3})
+    project.run_here("train")
+    said = project.run_here("evaluate").stderr
+    assert "fitting the rival" not in said
+    assert "is behind its rival" in said
+    assert project.json("metrics/eval.json")["rival"] == first.json("metrics/eval.json")["rival"]
+    project.set("evaluate.rival", False)
+    assert "rival" not in project.run_here("evaluate").stderr
 
 
 @pytest.mark.slow

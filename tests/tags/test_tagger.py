@@ -1,6 +1,7 @@
 """The tags pipeline from tokenize on, with real dvc."""
 
 import json
+import shutil
 import subprocess
 import sys
 from collections import Counter
@@ -8,10 +9,14 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import f1_score, precision_recall_fscore_support
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MultiLabelBinarizer
+from sklearn.svm import LinearSVC
 
-from stages.engine.splits import id_hash
+from stages.tags.corpus.twins import text_hash
 from stages.tags.dataset import shards
 from stages.tags.model.thresholds import add_scores, choose_thresholds, empty_histogram
 from tests.projects import refusal, stagewise, table
@@ -65,9 +70,38 @@ def test_the_metrics_are_scikit_learns_of_what_predict_says(tagged):
     assert metrics["baseline"]["micro_f1"] == pytest.approx(baseline, abs=1e-5)
 
     unit = table((tagged.root / "metrics/units.csv").read_text())[0]
-    others = [id_hash(it["id"]) % 20 != int(unit["unit"][-2:]) for it in test]
+    others = [text_hash(it["text"]) % 20 != int(unit["unit"][-2:]) for it in test]
     without = f1_score(true[others], predicted[others], average="macro", zero_division=0)
     assert float(unit["macro_f1_without"]) == pytest.approx(without)
+
+
+def test_the_rival_is_scikit_learns_svm_with_the_choices_that_it_states(tagged):
+    rival = tagged.json("metrics/eval.json")["rival"]
+    (chosen,), (train, test) = rival["chosen"], (documents(tagged, it) for it in ("train", "test"))
+    terms = TfidfVectorizer(
+        ngram_range=(1, 2), min_df=2, sublinear_tf=True, token_pattern=r"\w+|\S"
+    )
+    svm, labels = (
+        make_pipeline(terms, OneVsRestClassifier(LinearSVC(C=chosen["C"]))),
+        MultiLabelBinarizer(),
+    )
+    svm.fit([it["text"] for it in train], labels.fit_transform(it["labels"] for it in train))
+    said = svm.decision_function([it["text"] for it in test]) >= chosen["threshold"]
+    true = labels.transform(it["labels"] for it in test)
+    for average in ("micro", "macro"):
+        assert rival[average]["f1"] == pytest.approx(
+            f1_score(true, said, average=average), abs=0.005
+        )
+    assert "its rival on micro.f1" in tagged.first_run.stderr
+
+
+def test_on_a_large_corpus_the_rival_states_its_sample(tags, monkeypatch):
+    monkeypatch.setattr("stages.tags.scoring.rival.MOST_DOCUMENTS", 300)
+    monkeypatch.setattr("stages.tags.scoring.rival.MOST_LABELS", 5)
+    shutil.rmtree(tags.root / ".dvc/tmp/rivals")
+    sample = f"300 of {len(documents(tags, 'train'))} documents, 5 of 12 labels"
+    assert sample in tags.run_here("evaluate").stderr
+    assert 0 < tags.json("metrics/eval.json")["rival"]["macro"]["f1"] <= 5 / 12
 
 
 def test_predict_reads_the_users_fields_and_explains_mistakes(tagged, tmp_path):

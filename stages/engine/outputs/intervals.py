@@ -1,12 +1,12 @@
-"""How sure a difference is: a paired jackknife over test units, and the variance between seeds."""
+"""How sure a difference is: a jackknife over test units, and the variance between seeds."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
 
-from stages.engine.outputs.reducers import Columns, Reducer, without_each
+from stages.engine.outputs.reducers import Measured
 
 FEWEST_GROUPS = 5
 LEVEL = 0.95
@@ -18,12 +18,40 @@ class Variance(NamedTuple):
     degrees_of_freedom: int
 
 
-def jackknife(reducer: Reducer, before: Columns, after: Columns) -> Variance | None:
-    """Estimate the variance of a metric's difference; None if too few units count towards it."""
-    values = without_each(reducer, before, after)
-    if (groups := values.shape[1]) < FEWEST_GROUPS or not np.isfinite(values).all():
+class Difference(NamedTuple):
+    verdict: Literal["better", "worse", "no clear change"]
+    interval: tuple[float, float]
+
+
+def difference(
+    before: Measured, after: Measured, paired: bool = True, more: Sequence[Variance] = ()
+) -> Difference | None:
+    """Judge `after` against `before`; None if one has no value, or too few units count.
+
+    Sides that are `paired` have the same units. `more` are variances beside that of the test data.
+    """
+    was, now = before.value, after.value
+    of_data = [jackknife(before, after)] if paired else [jackknife(before), jackknife(after)]
+    if was is None or now is None or not all(of_data):
         return None
-    return Variance(float((groups - 1) * np.var(values[1] - values[0])), groups - 1)
+    change, reach = now - was, half_width([*filter(None, of_data), *more])
+    interval = change - reach, change + reach
+    if abs(change) <= max(reach, ROUNDING * abs(was)):
+        return Difference("no clear change", interval)
+    is_gain = (change > 0) == (after.reducer.better == "higher")
+    return Difference("better" if is_gain else "worse", interval)
+
+
+def jackknife(one: Measured, other: Measured | None = None) -> Variance | None:
+    """Estimate the variance of a metric, or of its difference from another on the same units."""
+    values, counted = one.without_each()
+    if other:
+        theirs, also_counted = other.without_each()
+        values, counted = values - theirs, counted | also_counted
+    values = values[counted]
+    if (groups := len(values)) < FEWEST_GROUPS or not np.isfinite(values).all():
+        return None
+    return Variance(float((groups - 1) * np.var(values)), groups - 1)
 
 
 def half_width(variances: Sequence[Variance]) -> float:

@@ -13,4 +13,6 @@ UNITS = FOLDER / "units.csv"
 SCHEMA = FOLDER / "schema.json"
 PLOTS = FOLDER / "plots"
 RIVAL, RIVALS = "rival.", "rival_"  # before the names of its metrics, and of its counts
+BASELINE = "baseline."
+TWINS = "twins."
 SCHEMA_FORMAT = Format("stagewise.schema", 1)

@@ -49,14 +49,24 @@ def columns_of(reducer: Reducer) -> list[str]:
     return [*reducer.numerator, *reducer.denominator]
 
 
-def without_each(reducer: Reducer, *sides: Columns) -> NDArray[np.float64]:
-    """Compute as [side, unit] the metric without each unit that counts towards it on any side."""
-    if isinstance(reducer, LeftOut):
-        return np.array([counts[reducer.column] for counts in sides])
-    parts = reducer.numerator, reducer.denominator
-    # As [side, (numerator, denominator), unit].
-    terms = np.array([[weighted_sum(it, side) for it in parts] for side in sides])
-    terms = terms[..., terms.any(axis=(0, 1))]
-    rest = terms.sum(axis=-1, keepdims=True) - terms
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return rest[:, 0] / rest[:, 1]
+@dataclass(frozen=True)
+class Measured:
+    """A metric on some test units."""
+
+    reducer: Reducer
+    counts: Columns
+
+    @property
+    def value(self) -> float | None:
+        return self.reducer.of({name: self.counts[name].sum() for name in columns_of(self.reducer)})
+
+    def without_each(self) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+        """Compute the metric without each unit, and mark the units that count towards it."""
+        if isinstance(self.reducer, LeftOut):
+            values = self.counts[self.reducer.column]
+            return values, np.ones(len(values), bool)
+        parts = self.reducer.numerator, self.reducer.denominator
+        terms = np.array([weighted_sum(it, self.counts) for it in parts])
+        above, below = terms.sum(axis=1, keepdims=True) - terms
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return above / below, terms.any(axis=0)

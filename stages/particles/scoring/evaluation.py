@@ -11,7 +11,7 @@ from stages import params
 from stages.console import UserError, note
 from stages.engine.scores import LOSS, Counts, Evaluation, Formula, Judging, Ratio, mean_of
 from stages.particles.dataset.scene import shown
-from stages.particles.dataset.store import Store
+from stages.particles.dataset.store import Store, twin_shares
 from stages.particles.dataset.trajectory import Array
 from stages.particles.model.graphs import Features, long_enough
 from stages.particles.model.network import Simulator, squared_error
@@ -52,6 +52,7 @@ class ParticlesEvaluation(Evaluation):
         steps = [test.steps[unit] - self.given for unit in self.units]
         self.samples, self.longest, self.chosen = sum(steps), max(steps), {}
         self.fingerprint = hashlib.sha256("".join(test.digests.values()).encode()).hexdigest()
+        self.twins = twin_shares()
         gravity = params.load("evaluate", Evaluate).gravity
         self.gravity = np.array(self.scene.gravity if gravity is None else gravity)
         if len(self.gravity) != self.scene.dim:

@@ -6,7 +6,9 @@ from typing import Any
 
 from stages.console import counted, listed
 from stages.engine.outputs.intervals import FEWEST_GROUPS
+from stages.engine.outputs.metric_files import TWINS
 from stages.engine.outputs.standing import standing
+from stages.engine.splits import percent
 from stages.report.comparison import Change, Comparison
 from stages.report.markup import code, table
 from stages.report.sides.results import Results
@@ -16,6 +18,12 @@ MOST_ROWS = 16
 MOST_NAMES = 8
 CLEAR = ("better", "worse")
 TRAINING_COSTS = ("steps", "samples_per_second", "peak_memory_mb")
+FAILURES = {
+    "main": "",
+    "former main": ", and it was the main metric",
+    "lost lead": ", and is no longer ahead of its baseline",
+}
+ACCEPTING = "`--accept-new-test-data`, or the label `new-test-data` on a pull request"
 
 
 def render(comparison: Comparison) -> str:
@@ -29,16 +37,39 @@ def verdict(comparison: Comparison) -> str:
     base, head = comparison.base, comparison.head
     if head.fault:
         return f"{head.fault.kind.capitalize()} metrics in {head.name}"
-    main = comparison.changes[0]
-    shown = _formatter(main)
-    name, before, after = code(main.name), shown(main.before), shown(main.after)
+    change, failure = (*comparison.failures, (comparison.changes[0], "main"))[0]
     if not base.results:
         first = base.fault and base.fault.kind == "missing"
-        return f"{'First metrics' if first else 'Nothing to compare with'}: {name} is {after}"
-    opening = main.verdict.capitalize() if comparison.paired else "Different test data"
+        opening = "First metrics" if first else "Nothing to compare with"
+        return f"{opening}: {code(change.name)} is {_formatter(change)(change.after)}"
+    opening = change.verdict.capitalize()
+    if not comparison.paired:
+        judged = "accepted" if comparison.accepts_new_test_data else change.verdict
+        opening = f"Different test data ({judged})".removesuffix(" (not paired)")
     doubt = f", but {base.name} is stale" if base.fault else ""
+    return f"{opening}: {_movement(change)}{FAILURES[failure]}{doubt}"
+
+
+def _movement(change: Change) -> str:
+    before, after = map(_formatter(change), (change.before, change.after))
     movement = f"stayed at {after}" if before == after else f"went from {before} to {after}"
-    return f"{opening}: {name} {movement}{doubt}"
+    return f"{code(change.name)} {movement}"
+
+
+def _warnings(comparison: Comparison) -> Iterator[str]:
+    """Say what the verdict's line leaves out, and a reader must not miss."""
+    if not (own := comparison.head.results):
+        return
+    told = comparison.failures[0][0] if comparison.failures else comparison.changes[0]
+    worse = [it for it in _telling(comparison) if it in comparison.worse and it is not told]
+    if worse:
+        also = "Also clearly" if told.verdict == "worse" else "Clearly"
+        yield f"**{also} worse:** {listed((code(it.name) for it in worse), len(worse))}."
+    if (base := comparison.base.results) and base.main not in own.metrics:
+        yield f"**{code(base.main)} was the main metric and is gone**, so it cannot be judged."
+    share = own.others.get(f"{TWINS}test")
+    if share and isinstance(share, float | int) and not own.others.get(f"{TWINS}by_chance"):
+        yield f"**{percent(share)} of the test samples have a twin in train**, which flatters."
 
 
 def _findings(comparison: Comparison) -> Iterator[str]:
@@ -50,6 +81,7 @@ def _findings(comparison: Comparison) -> Iterator[str]:
             yield f"**The metrics of {side.name} are {side.fault.kind}.** {side.fault.cause}"
         if side.results and (option := side.results.others.get("debug")):
             yield f"{side.name} is a debugging run ({code(option)}), not a full training."
+    yield from _warnings(comparison)
     if (own := head.results) and (line := standing(own.main, own.metrics, own.counts, code)):
         yield f"In {head.name}, {line}."
     yield from comparison.remarks
@@ -60,34 +92,49 @@ def _findings(comparison: Comparison) -> Iterator[str]:
     yield f"Parameters changed: {listed(changes, MOST_NAMES) or 'none'}."
     stages = differing(head.outputs, base.outputs)
     yield f"Stages whose results changed: {listed(map(code, stages), MOST_NAMES) or 'none'}."
-    if not comparison.paired:
-        yield "**The test data differ**, so the sides are not paired and nothing is judged."
+    if not comparison.paired and comparison.accepts_new_test_data:
+        yield "**The test data differ**, and that is accepted, so no metric fails the check."
+    elif not comparison.paired:
+        yield f"**The test data differ.** If that is meant, accept it with {ACCEPTING}."
     elif any(key.startswith("evaluate.") for key in keys):
         yield "**The scoring changed**, so a difference need not come from the model."
 
 
 def _metrics(comparison: Comparison) -> str:
     base, head = comparison.base, comparison.head
-    rows = [["metric", base.name, head.name, "difference", "95% interval", "verdict"]]
+    heading = "95% interval" if comparison.paired else "unpaired 95% interval"
+    rows = [["metric", base.name, head.name, "difference", heading, "verdict"]]
     for change in _shown(comparison):
         shown, before, after = _formatter(change), change.before, change.after
         difference = "" if before is None or after is None else shown(after - before, "+")
         interval = " to ".join(shown(end, "+") for end in change.interval or ())
         said = f"**{change.verdict}**" if change.verdict in CLEAR else change.verdict
         rows.append([code(change.name), shown(before), shown(after), difference, interval, said])
-    columns = [0, 2] if not base.results else range(6 if comparison.paired else 3)
+    columns = [0, 2] if not base.results else range(6)
     return table([[row[n] for n in columns] for row in rows], right=range(1, 5))
+
+
+def _telling(comparison: Comparison) -> list[Change]:
+    """Leave out the baselines and rivals that did not move, and a second name of one metric."""
+    base, head = comparison.base.results, comparison.head.results
+    kept: dict[object, Change] = {}
+    for change in comparison.changes:
+        if head and change.before == change.after and kept and not head.is_the_models(change.name):
+            continue
+        definitions = repr([side and side.metrics.get(change.name) for side in (base, head)])
+        kept.setdefault(definitions, change)
+    return list(kept.values())
 
 
 def _shown(comparison: Comparison) -> list[Change]:
     """Choose the rows: the main metric, then those that changed before those that did not."""
-    main, *others = comparison.changes
+    main, *others = _telling(comparison)
     kept = sorted(others, key=lambda change: change.verdict not in CLEAR)[: MOST_ROWS - 1]
     return [main, *(change for change in others if change in kept)]
 
 
 def _small_print(comparison: Comparison) -> Iterator[str]:
-    if (hidden := len(comparison.changes) - MOST_ROWS) > 0:
+    if (hidden := len(_telling(comparison)) - MOST_ROWS) > 0:
         yield f"`dvc metrics diff` shows {counted(hidden, 'more metric')}."
     before, after = _unjudged(comparison.base.results), _unjudged(comparison.head.results)
     if pairs := [
@@ -95,15 +142,17 @@ def _small_print(comparison: Comparison) -> Iterator[str]:
         for name, value in after.items()
     ]:
         yield f"Not judged: {listed(pairs, MOST_NAMES)}."
-    if comparison.paired and comparison.head.results:
-        yield _meaning(comparison, len(comparison.head.results.units))
+    if (base := comparison.base.results) and (head := comparison.head.results):
+        yield _meaning(comparison, len(base.units), len(head.units))
 
 
-def _meaning(comparison: Comparison, units: int) -> str:
-    groups = f"{counted(units, 'group')} of test data"
+def _meaning(comparison: Comparison, units_before: int, units: int) -> str:
+    groups = f"{'' if comparison.paired else f'{units_before} and '}{counted(units, 'group')}"
+    groups += " of test data"
     if not any(change.interval for change in comparison.changes):
         return f"With {groups}, a change cannot be told from noise: that needs {FEWEST_GROUPS}."
-    covered = f"The interval is a paired jackknife over {groups}. It covers the choice of test data"
+    method = "a paired" if comparison.paired else "an unpaired, and so wider,"
+    covered = f"The interval is {method} jackknife over {groups}. It covers the choice of test data"
     if comparison.same_weights:
         return f"{covered}, not the variance between seeds; both sides have the same weights."
     if not comparison.spreads:
@@ -127,7 +176,8 @@ def _unjudged(results: Results | None) -> dict[str, str]:
     costs = {f"train.{key}": results.training.get(key) for key in TRAINING_COSTS}
     timings = {key: results.others.get(key) for key in ("seconds", "samples_per_second")}
     values = {**timings, **costs, **results.others}
-    return {name: f"{it:.10g}" for name, it in values.items() if isinstance(it, int | float)}
+    numbers = {name: it for name, it in values.items() if isinstance(it, int | float)}
+    return {name: f"{it:.10g}" for name, it in numbers.items() if not name.startswith(TWINS)}
 
 
 def _formatter(change: Change) -> Callable[..., str]:

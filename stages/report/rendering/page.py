@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from markdown_it import MarkdownIt
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from stages.engine.outputs.metric_files import EPOCHS, PLOTS, STEPS
 from stages.engine.outputs.reducers import Columns
@@ -20,16 +21,16 @@ from stages.report.sides.revision import Corrupt, Revision
 
 SHOWN = (".png", ".gif")
 HEAD = Path(__file__).with_name("head.html").read_text(encoding="utf-8")
-GREY = "#b5b5b5"
 
 
 def page(comparison: Comparison) -> str:
     sides = comparison.base.revision, comparison.head.revision
     names = [escape(side.name) for side in sides]
     converter = MarkdownIt("commonmark", {"html": False}).enable("table")
-    curves = _sections(curve_pictures(*sides), names)
+    drawn = (_image(picture, escape(title)) for title, picture in curve_pictures(*sides).items())
+    curves = "".join(f"<figure>{image}</figure>" for image in drawn)
     title, text = f"<title>{' → '.join(names)}</title>", converter.render(render(comparison))
-    curves = curves and f"<p class=absent>In the curves, grey is the other side.</p>\n{curves}"
+    curves = curves and f"<h4>Training</h4>\n<div class=pair>{curves}</div>"
     pictures = _sections(_saved_pictures(sides), names)
     return "\n".join([HEAD + title, text, pictures, curves, "</html>\n"])
 
@@ -58,39 +59,42 @@ def _image(picture: bytes | None, title: str) -> str:
     return f'<img alt="{title}" src="data:image/{kind};base64,{b64encode(picture).decode()}">'
 
 
-def curve_pictures(base: Revision, head: Revision) -> dict[str, list[bytes | None]]:
-    """Draw each side's curves over the other's: by title, a PNG for each side that has it."""
+def curve_pictures(base: Revision, head: Revision) -> dict[str, bytes]:
+    """Draw each curve of training once, with both sides in it, as a PNG by its title."""
     pictures = {}
     for path, every in ((EPOCHS, "epoch"), (STEPS, "step")):
-        sides = _columns(base, path), _columns(head, path)
-        for name in {**sides[1], **sides[0]}:
+        sides = [(side.name, _columns(side, path)) for side in (base, head)]
+        for name in {**sides[1][1], **sides[0][1]}:
             if name.endswith("loss") or name.startswith("valid_"):
-                pictures[f"{name} by {every}"] = [
-                    _draw(name, sides, own) if name in sides[own] else None for own in (0, 1)
-                ]
+                pictures[f"{name} by {every}"] = _draw(name, every, sides)
     return pictures
 
 
 def _columns(revision: Revision, path: Path) -> Columns:
     try:
         rows = list(saved_rows(io.StringIO(revision.read(path).decode(), newline="")))
-        names = ["step", *rows[0]]
-        return {name: np.array([float(row[name] or "nan") for row in rows]) for name in names}
+        return {name: np.array([float(row[name] or "nan") for row in rows]) for name in rows[0]}
     except (Corrupt, ValueError, LookupError, csv.Error):
         return {}
 
 
-def _draw(name: str, sides: tuple[Columns, Columns], own: int) -> bytes:
+def _draw(name: str, every: str, sides: Sequence[tuple[str, Columns]]) -> bytes:
     figure = Figure(figsize=(5, 2.6), layout="constrained")
     axes = figure.subplots()
-    for columns, colour in ((sides[1 - own], GREY), (sides[own], f"C{own}")):
-        if name in columns:
+    lines = []
+    for (side, columns), style in zip(sides, ("C0-", "C1--"), strict=True):
+        if {name, every} <= columns.keys():
             marker = "o" if len(columns[name]) <= 30 else ""
-            axes.plot(columns["step"], columns[name], color=colour, marker=marker, markersize=4)
+            (line,) = axes.plot(columns[every], columns[name], style + marker, markersize=4)
+            lines.append((line, side))
+    if lines:
+        for label in axes.legend(*zip(*lines, strict=True)).get_texts():
+            label.set_parse_math(False)
     low, high = axes.dataLim.intervaly
     if low > 0 and high > 20 * low:
         axes.set_yscale("log")
-    axes.set_xlabel("step")
+    axes.set_xlabel(every)
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
     axes.set_ylabel(name, parse_math=False)
     axes.grid(alpha=0.3)
     figure.savefig(stream := io.BytesIO(), format="png", dpi=150)

@@ -9,8 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from stages.engine.outputs.metric_files import METRICS, SCHEMA, SCHEMA_FORMAT, TRAINING, UNITS
-from stages.engine.outputs.reducers import Columns, Reducer, columns_of, read_reducer
+from stages.engine.outputs.metric_files import (
+    BASELINE,
+    METRICS,
+    RIVAL,
+    SCHEMA,
+    SCHEMA_FORMAT,
+    TRAINING,
+    UNITS,
+)
+from stages.engine.outputs.reducers import Columns, Measured, Reducer, columns_of, read_reducer
 from stages.formats.files.tables import saved_rows
 from stages.pipeline.values import flat
 from stages.report.markup import code
@@ -23,6 +31,7 @@ CHECKSUM_TOLERANCE = 1e-5
 class Results:
     main: str
     metrics: Mapping[str, Reducer]
+    baselines: Mapping[str, str]  # by the metric that each is the baseline of
     units: Sequence[str]  # sorted
     counts: Columns  # [unit]
     fingerprint: str
@@ -30,9 +39,15 @@ class Results:
     others: Mapping[str, Any]  # the rest of eval.json: timings and chosen settings
     training: Mapping[str, Any]
 
+    def measured(self, name: str) -> Measured:
+        return Measured(self.metrics[name], self.counts)
+
     def value(self, name: str) -> float | None:
-        totals = {column: counts.sum() for column, counts in self.counts.items()}
-        return self.metrics[name].of(totals) if name in self.metrics else None
+        return self.measured(name).value if name in self.metrics else None
+
+    def is_the_models(self, name: str) -> bool:
+        """Tell the model's own metrics from those of a baseline or the rival."""
+        return not name.startswith((BASELINE, RIVAL)) and name not in self.baselines.values()
 
     def same_test_data(self, other: "Results") -> bool:
         if self.units != other.units:
@@ -58,12 +73,25 @@ def read_results(revision: Revision) -> Results:
             raise Corrupt(UNITS, f"has no column {code(column)}")
         others = {name: value for name, value in reported.items() if name not in metrics}
         training = flat(revision.mapping(TRAINING)) if TRAINING in revision.files else {}
-        main, fingerprint = schema["main"], schema["fingerprint"]
-        results = Results(main, metrics, units, counts, fingerprint, checksums, others, training)
+        main, fingerprint, baselines = schema["main"], schema["fingerprint"], _baselines(schema)
+        results = Results(
+            main, metrics, baselines, units, counts, fingerprint, checksums, others, training
+        )
     for name in metrics:
         if name not in reported or not _agree(reported[name], results.value(name)):
             raise Corrupt(METRICS, f"does not have the {code(name)} that the units add up to")
     return results
+
+
+def _baselines(schema: Mapping[str, Any]) -> dict[str, str]:
+    """Find each metric's baseline: the one it names, or for a.b, baseline.a.b or baseline.a_b."""
+    entries = {str(entry["name"]): entry for entry in schema["metrics"]}
+    return {
+        name: baseline
+        for name, entry in entries.items()
+        for baseline in (BASELINE + name, BASELINE + name.replace(".", "_"), entry.get("baseline"))
+        if baseline in entries
+    }
 
 
 def _read_units(revision: Revision) -> tuple[list[str], Columns]:

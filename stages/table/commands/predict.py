@@ -7,8 +7,9 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
+import pandas as pd
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from stages.console import UserError, counted, listed, note, say
 from stages.engine.task import Request
@@ -16,14 +17,17 @@ from stages.formats.files.tables import save_table
 from stages.table.ingest.encoding import Column, encode
 from stages.table.ingest.styles import settle_styles
 from stages.table.ingest.table import Table, find_column, open_table
-from stages.table.model.network import ResidualMLP
+from stages.table.model.batches import outputs_of
+from stages.table.model.objectives import Classes
 
 NEEDED_AS = "the model needs it"
-BATCH = 4096
 
 
-def predict(model: ResidualMLP, facts: Mapping[str, Any], request: Request) -> None:
-    request.accept("a table")
+def predict(model: nn.Module, facts: Mapping[str, Any], request: Request) -> None:
+    request.accept("a table", "threshold")
+    if "threshold" in request.options and len(facts["target"].get("classes", ())) != 2:
+        raise UserError(f"--threshold needs two classes, which {facts['target']['name']} has not")
+    threshold = request.options.get("threshold", facts.get("threshold", 0.5))
     if request.out and request.out.suffix.lower() not in ("", ".csv"):
         raise UserError(f"{request.out}: predictions are written as CSV; name a .csv file")
     trained, target = [Column(**it) for it in facts["columns"]], facts["target"]
@@ -37,15 +41,17 @@ def predict(model: ResidualMLP, facts: Mapping[str, Any], request: Request) -> N
             added = [f"new_{name}" for name in added]
 
         def rows(table: Table, columns: list[Column]) -> Iterator[list[object]]:
-            device, unseen = next(model.parameters()).device, Counter[str]()
+            unseen = Counter[str]()
             categories = [column.name for column in columns if column.categories]
             for chunk in table.chunks():
                 inputs = torch.from_numpy(encode(chunk, columns, facts["missing"]))
-                zeros = (inputs[:, model.numbers :] == 0).sum(dim=0).tolist()
+                zeros = (inputs[:, facts["numbers"] :] == 0).sum(dim=0).tolist()
                 unseen += Counter(dict(zip(categories, zeros, strict=True)))
-                outputs = torch.cat([model(part.to(device)).cpu() for part in inputs.split(BATCH)])
-                cells = chunk.reindex(columns=names, fill_value="").to_numpy().tolist()
-                yield from map(list.__add__, cells, _answers(outputs.double(), target))
+                answers = _answers(outputs_of(model, inputs), target, threshold)
+                cells = (
+                    pd.DataFrame(chunk).reindex(columns=names, fill_value="").to_numpy().tolist()
+                )
+                yield from map(list.__add__, cells, answers)
             if unseen:
                 counts = listed(f"{count:,} in {name}" for name, count in unseen.items())
                 note(f"{table.path}: some categories were not seen in training: {counts}")
@@ -63,8 +69,9 @@ def _columns_of(table: Table, trained: list[Column], missing: list[str]) -> list
     return [replace(it, name=name, style=styles.get(name, "")) for name, it in named.items()]
 
 
-def _answers(outputs: Tensor, target: Mapping[str, Any]) -> list[list[Any]]:
+def _answers(outputs: Tensor, target: Mapping[str, Any], threshold: float) -> list[list[Any]]:
     if "classes" not in target:
         return (outputs * target["scale"] + target["mean"]).tolist()
-    best, chances = outputs.argmax(dim=1).tolist(), outputs.softmax(dim=1).tolist()
+    best = Classes(target, threshold).decide(outputs).tolist()
+    chances = outputs.softmax(dim=1).tolist()
     return [[target["classes"][code], *row] for code, row in zip(best, chances, strict=True)]

@@ -1,7 +1,7 @@
 """The encoded rows on disk: for each split, float32 [row, (inputs…, answer, unit)]."""
 
 import mmap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +17,9 @@ SIMULATED = Path("data/simulated.csv")
 ROWS = Path("data/rows")
 FORMAT = Format("stagewise.rows", 1)
 MANIFEST = "manifest.json"
+PLACES = "splits.csv"  # of each row of the user's file
+CYCLES = (365.2425, 7.0, 1.0)  # in days; a date has a sine and a cosine of each
+RARE = 0.4  # of an equal share: a class below it is rare, such as one of two below 20%
 RESIDENT_BYTES = 2**28  # of a larger file, the pages are let go after each batch
 
 
@@ -33,6 +36,23 @@ def write_rows(
                 file.write(rows[splits[own] == code].tobytes())
 
 
+def input_places(manifest: Mapping[str, Any]) -> dict[str, range]:
+    """Find each column's inputs in a row: the numbers come first, and then the categories."""
+    places, start = {}, 0
+    for column in sorted(manifest["columns"], key=lambda it: it["kind"] == "category"):
+        count = input_count(column["kind"], column["has_gaps"])
+        places[column["name"]] = range(start, start := start + count)
+    return places
+
+
+def input_count(kind: str, has_gaps: bool) -> int:
+    return 1 + has_gaps + 2 * len(CYCLES) * (kind == "date")
+
+
+def has_rare_class(shares: Sequence[float]) -> bool:
+    return min(shares) * len(shares) < RARE
+
+
 class Rows:
     def __init__(self, folder: Path, split: str) -> None:
         manifest, self.path = FORMAT.read_json(folder / MANIFEST), folder / f"{split}.f32"
@@ -46,6 +66,11 @@ class Rows:
         if len(self._mapped) > RESIDENT_BYTES:
             self._mapped.madvise(mmap.MADV_DONTNEED)
         return rows
+
+    def sample_of(self, most: int) -> NDArray[np.float32]:
+        """Read all rows or, if there are more than `most`, the same random ones each time."""
+        chosen = np.random.default_rng(0).choice(len(self), min(most, len(self)), replace=False)
+        return self.read(np.sort(chosen).tolist())
 
     def __getstate__(self) -> dict[str, Any]:
         return {"path": self.path, "width": self.width}

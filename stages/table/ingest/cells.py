@@ -1,10 +1,19 @@
-"""Text cells as numbers, dates or categories. What cannot be read becomes NaN."""
+"""Text cells as numbers, dates or categories. What cannot be read becomes NaN.
+
+Arrow is called directly, because pandas' cost per call is most of the time of a wide table.
+"""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
+from contextlib import suppress
+from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from stages.table.ingest.options import Kind
 
@@ -14,6 +23,8 @@ NO_NUMBER = (
     *("none", "missing", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "#div/0!", "#value!"),
     *("#num!", "#ref!", "inf", "-inf", "infinity", "-infinity"),
 )
+ABSENT = pa.array(NO_VALUE), pa.array(NO_VALUE + NO_NUMBER)
+TEXT = pd.StringDtype("pyarrow", np.nan)
 STYLES = {"number": ("point", "comma"), "date": ("day_first", "month_first")}
 
 SPACERS = (
@@ -25,52 +36,85 @@ SHORT_DATE = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d)\b"
 MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 LONG_DATE = rf"(?i).*(\d[a-z]*[- ]{MONTH}|{MONTH}\.? \d\d?[a-z]*),?[- ]\d\d.*"
 YEAR_FIRST = r"\d{4}[-/.]\d\d?([-/.]\d\d?([T ].*)?)?"
+# Quick to check, and true of all that the patterns above would read.
+LIKE_A_NUMBER = r"^[^A-Za-z/]*\d[^A-DF-Za-df-z/]*$"
+LIKE_A_DATE = rf"(?i)^\d{{4}}[-/.]\d|^\d+[-/.]\d+[-/.]\d|{MONTH}.*\d"
+NEEDLESS_ENDING = re.compile(r"^(-?\d+)[.,]00?$|(\w)\.$", re.ASCII)
 
 
 def present(cells: pd.Series, kind: Kind, also_missing: Collection[str]) -> pd.Series:
     """Keep the cells that are not missing."""
-    absent = cells.str.lower().isin([*NO_VALUE, *(NO_NUMBER if kind in STYLES else ())])
+    absent = np.asarray(pc.is_in(pc.utf8_lower(_text(cells)), ABSENT[kind in STYLES]))
     if also_missing:
-        absent |= labels(cells).isin(labels(pd.Series(list(also_missing), dtype="str")))
-    return cells[~absent]
+        absent = absent | np.isin(labels(cells).to_numpy(), list(map(label, also_missing)))
+    return cells[~absent] if absent.any() else cells
 
 
 def parse(cells: pd.Series, kind: Kind, style: str) -> pd.Series:
     """Read the cells as numbers, or as dates in days since 1970."""
-    return _numbers(cells, style) if kind == "number" else _days(cells, style)
+    if kind == "number":
+        return pd.Series(_numbers(_text(cells), style), cells.index, name=cells.name)
+    if _any(_text(cells), LIKE_A_DATE):
+        return _days(cells, style)
+    return pd.Series(np.nan, cells.index, name=cells.name)
 
 
 def labels(cells: pd.Series) -> pd.Series:
-    """Spell categories one way: `New  York` is `new york`, `2.0` is `2`, and `Yes.` is `yes`."""
-    codes, distinct = cells.factorize()
-    plain = distinct.str.normalize("NFKC").str.casefold().str.split().str.join(" ")
-    plain = plain.astype("str").str.replace(r"^(-?\d+)[.,]00?$|(\w)\.$", r"\1\2", regex=True)
-    return pd.Series(plain[codes], cells.index, name=cells.name)
+    coded = _text(cells).dictionary_encode()
+    plain = pa.array(list(map(label, coded.dictionary.to_pylist())), pa.large_string())
+    return as_cells(plain.take(coded.indices), cells.index, cells.name)
 
 
-def _numbers(cells: pd.Series, style: str) -> pd.Series:
+def label(text: str) -> str:
+    """Spell a category one way: `New  York` is `new york`, `2.0` is `2`, and `Yes.` is `yes`."""
+    return NEEDLESS_ENDING.sub(r"\1\2", " ".join(normalize("NFKC", text).casefold().split()))
+
+
+def as_cells(text: pa.Array | pa.ChunkedArray, index: pd.Index, name: Hashable) -> pd.Series:
+    return pd.Series(pd.arrays.ArrowStringArray(text, dtype=TEXT), index, name=name, copy=False)
+
+
+def _text(cells: pd.Series) -> pa.Array:
+    text = pa.array(cells.array)
+    return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+
+
+def _any(text: pa.Array, pattern: str) -> bool:
+    return bool(np.asarray(pc.match_substring_regex(text, pattern)).any())
+
+
+def _numbers(text: pa.Array, style: str) -> NDArray[np.float64]:
     mark, group = (".", ",") if style == "point" else (",", ".")
-    if style == "point":
-        try:  # the usual case, and ten times as fast
-            return _finite(cells)
-        except ValueError:
-            pass
-    text = cells.str.replace("[\N{MINUS SIGN}\N{EN DASH}]", "-", regex=True)
-    for priced in text[text.str.contains(CURRENCY)].iloc[:1]:  # another currency stays unread
-        sign = re.findall(CURRENCY, priced)[0]
-        text = text.str.replace(f"{SPACERS}?[{sign}]{SPACERS}?", "", regex=True)
-    text = text.str.replace(r"^\((.+)\)$|^([\d.,]+)-$", r"-\1\2", regex=True)  # as accountants do
-    percent = text.str.endswith("%")
-    text = text.str.replace(f"{SPACERS}?%$", "", regex=True)
+    if style == "point" or not _any(text, "[.,]"):
+        with suppress(pa.ArrowInvalid):  # the usual case, and ten times as fast
+            return _finite(text)
+    if not _any(text, LIKE_A_NUMBER):
+        return np.full(len(text), np.nan)
+    scale = 1
+    if _any(text, r"[^-+\d.,eE]|-$"):
+        text, scale = _undecorated(text)
     shape = DIGITS.format(mark=f"[{mark}]", group=f"([{group}]|{SPACERS})")
-    fits = text.str.fullmatch(shape) & text.str.match(r"[-+]?[.,]?\d")
-    text = text[fits].str.replace(f"[{group}]|{SPACERS}", "", regex=True).str.replace(",", ".")
-    return _finite(text).reindex(cells.index) / np.where(percent, 100, 1)
+    fits = (pc.match_substring_regex(text, it) for it in (f"^{shape}$", r"^[-+]?[.,]?\d"))
+    text = pc.replace_substring_regex(
+        pc.if_else(pc.and_(*fits), text, None), f"[{group}]|{SPACERS}", ""
+    )
+    return _finite(pc.replace_substring(text, ",", ".")) / scale
 
 
-def _finite(text: pd.Series) -> pd.Series:
-    values = text.astype("float64[pyarrow]").astype(float)
-    return values.where(np.isfinite(values))
+def _undecorated(text: pa.Array) -> tuple[pa.Array, Any]:
+    """Take off signs of currency and percent, and give what each number is to be divided by."""
+    replaced = pc.replace_substring_regex
+    text = replaced(text, "[\N{MINUS SIGN}\N{EN DASH}]", "-")
+    for priced in text.filter(pc.match_substring_regex(text, CURRENCY))[:1].to_pylist():
+        sign = re.findall(CURRENCY, priced)[0]  # another currency stays unread
+        text = replaced(text, f"{SPACERS}?[{sign}]{SPACERS}?", "")
+    text = replaced(text, r"^\((.+)\)$|^([\d.,]+)-$", r"-\1\2")  # as accountants do
+    return replaced(text, f"{SPACERS}?%$", ""), np.where(pc.ends_with(text, "%"), 100, 1)
+
+
+def _finite(text: pa.Array) -> NDArray[np.float64]:
+    values = text.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    return np.where(np.isfinite(values), values, np.nan)
 
 
 def _days(cells: pd.Series, style: str) -> pd.Series:

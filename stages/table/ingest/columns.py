@@ -11,6 +11,7 @@ from stages.engine.splits import SPLIT_NAMES
 from stages.table.ingest import splitting
 from stages.table.ingest.cells import STYLES, labels, parse, present
 from stages.table.ingest.encoding import Column
+from stages.table.ingest.leaks import Repeats, find_repeats
 from stages.table.ingest.options import Convert, Kind
 from stages.table.ingest.splitting import Codes
 from stages.table.ingest.styles import settle_styles
@@ -29,7 +30,7 @@ def guess_kind(cells: pd.Series, missing: Collection[str], is_target: bool) -> t
     """Guess what a column holds, and give the reason where it is not plain."""
     filled = present(cells, "number", missing)
     distinct, named_id = filled.nunique(), bool(ID_NAME.search(str(cells.name)))
-    if present(cells, "category", missing).empty:
+    if filled.empty and present(cells, "category", missing).empty:
         return "ignored", "empty"
     glance = filled.iloc[:: len(filled) // GLANCE + 1]
     few = distinct <= min(FEW, len(filled) / 4)
@@ -54,7 +55,11 @@ def guess_kind(cells: pd.Series, missing: Collection[str], is_target: bool) -> t
 
 def _unread(cells: pd.Series, kind: Kind) -> pd.Series:
     """Keep the cells that no style reads."""
-    return cells[np.all([parse(cells, kind, style).isna() for style in STYLES[kind]], axis=0)]
+    unread = np.ones(len(cells), bool)
+    for style in STYLES[kind]:
+        if unread.any():
+            unread &= np.isnan(parse(cells, kind, style).to_numpy())
+    return cells if unread.all() else cells[unread]
 
 
 def _counts_up(whole: pd.Series) -> bool:
@@ -132,10 +137,17 @@ class Columns:
     def values(self, name: str, kind: Kind | None = None) -> pd.Series:
         return self.unfitted(name, kind).values(self.table[name], self.settings.missing)
 
-    def split(self, target: pd.Series) -> tuple[Codes, Codes]:
+    def repeats(self) -> Repeats:
+        inputs = (name for name, kind in self.kinds.items() if kind != "ignored")
+        values = (self.values(name).to_numpy() for name in inputs if name != self.target)
+        return find_repeats(values, len(self.table))
+
+    def split(self, target: pd.Series, repeats: Repeats) -> tuple[Codes, Codes]:
         """Decide each row's split and unit."""
         settings = self.settings
         if not (key := settings.group or settings.time or settings.split):
+            if settings.group_twins and not repeats.by_chance:
+                return splitting.stratified_with_twins(target, repeats.groups, settings)
             return splitting.stratified(target, settings)
         name = self._found[key]
         if settings.time and self.kinds[name] not in ("number", "date"):

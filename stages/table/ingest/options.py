@@ -43,6 +43,12 @@ class Convert(Shares):
     )
     time: str | None = Field(None, description="Split by this column, with the latest as the test.")
     split: str | None = Field(None, description="A column that says train, valid or test.")
+    group_twins: bool = Field(
+        True, description="In the stratified split, keep rows with the same inputs on one side."
+    )
+    positive: str | None = Field(
+        None, description="Of two classes, the one to be found; null is the rarer in train."
+    )
     balance: float | None = Field(
         None, ge=1, description="Undersample train: no class keeps over this many times the rarest."
     )

@@ -18,6 +18,7 @@ from stages.formats.text.decoding import plain_name
 from stages.formats.text.delimited import HEADER_WITHIN_LINES, letters, named_width, read_delimited
 
 CHUNK_CELLS = 500_000
+FEWEST_ROWS = 1000  # in a chunk, as each of its columns has a cost of its own
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,10 @@ def read_cells(path: Path, wanted: Collection[str], sheet: str | None = None) ->
     return _below(path, text.header, (row[:2] for row in text.rows), "line", text.separator)
 
 
+def rows_at_once(columns: Sequence[str]) -> int:
+    return max(CHUNK_CELLS // max(len(columns), 1) + 1, FEWEST_ROWS)
+
+
 def _workbook(path: Path, wanted: Collection[str], sheet: str | None) -> Cells:
     path.open("rb").close()
     # openpyxl passes on whatever zipfile and its XML parser raise, and warns of styles.
@@ -74,7 +79,7 @@ def _parquet(path: Path) -> Cells:
     def chunks() -> Iterator[pd.DataFrame]:
         done = 0
         with explaining(path, "is a damaged Parquet file", pa.ArrowException, OSError, ValueError):
-            for batch in file.iter_batches(CHUNK_CELLS // max(len(names), 1) + 1):
+            for batch in file.iter_batches(rows_at_once(names)):
                 plain = [pa.nulls(len(it)) if "binary" in str(it.type) else it for it in batch]
                 frame = _text(pa.table(plain, names).to_pandas(integer_object_nulls=True))
                 yield frame.set_axis(frame.index + done + 1)
@@ -145,7 +150,7 @@ def _names(path: Path, header: Sequence[str]) -> list[str]:
 
 
 def _chunked(rows: Iterator[tuple[int, list[str]]], names: list[str]) -> Iterator[pd.DataFrame]:
-    while some := dict(islice(rows, CHUNK_CELLS // max(len(names), 1) + 1)):
+    while some := dict(islice(rows, rows_at_once(names))):
         yield pd.DataFrame(list(some.values()), list(some), names, dtype="str")
 
 

@@ -70,10 +70,10 @@ def _readings(
     table: Table, cells: pd.Series, kind: Kind, styles: Collection[str], remedy: str
 ) -> dict[str, pd.Series]:
     """Parse the cells in each style that reads all of them."""
-    # A few cells rule most wrong styles out, at no cost.
-    likely = [it for it in styles if parse(cells.iloc[:100], kind, it).notna().all()] or styles
+    first = cells.iloc[:100]  # which rule most wrong styles out, at little cost
+    likely = [it for it in styles if not parse(first, kind, it).hasnans] or styles
     read = {style: parse(cells, kind, style) for style in likely}
-    if whole := {style: values for style, values in read.items() if values.notna().all()}:
+    if whole := {style: values for style, values in read.items() if not values.hasnans}:
         return whole
     row = min((values.isna() for values in read.values()), key=pd.Series.sum).idxmax()
     raise UserError(

@@ -8,12 +8,16 @@ from tempfile import TemporaryFile
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as parquet
 
 from stages.console import UserError, listed
 from stages.formats.text.delimited import letters
 from stages.params import suggest
-from stages.table.ingest.readers import CHUNK_CELLS, Cells, read_cells
+from stages.table.ingest.cells import as_cells
+from stages.table.ingest.readers import Cells, read_cells, rows_at_once
+
+HELD_CELLS = 2_500_000  # of a table that is simply kept in memory
 
 
 class Table:
@@ -24,24 +28,30 @@ class Table:
     ) -> None:
         self.path, self.columns, self.place = path, cells.columns, cells.place
         self.separator, self._copy, self._index = cells.separator, copy, index
-        self.kept = np.ones(len(index), bool)
+        self.kept, self._kept_index = np.ones(len(index), bool), index
+        self._places = {name: place for place, name in enumerate(self.columns)}
+        self._held = copy.read() if len(index) * len(self.columns) <= HELD_CELLS else None
 
     def __len__(self) -> int:
-        return int(self.kept.sum())
+        return len(self._kept_index)
 
     def __getitem__(self, column: str) -> pd.Series:
-        cells = self._copy.read([str(self.columns.index(column))]).column(0).to_pandas()
-        return cells.set_axis(self._index).rename(column)[self.kept]
+        key = str(self._places[column])
+        text = (self._held or self._copy.read([key]))[key]
+        text = text if len(self) == len(text) else text.filter(self.kept)
+        return as_cells(text, self._kept_index, column)
 
-    def chunks(self) -> Iterator[pd.DataFrame]:
+    def chunks(self) -> Iterator[dict[str, pd.Series]]:
+        """Yield some rows at a time, as the cells of each column."""
         start = 0
-        for batch in self._copy.iter_batches(CHUNK_CELLS // len(self.columns) + 1):
+        for batch in self._copy.iter_batches(rows_at_once(self.columns)):
             rows, start = slice(start, start + len(batch)), start + len(batch)
-            frame = batch.to_pandas().set_axis(self.columns, axis=1).set_axis(self._index[rows])
-            yield frame[self.kept[rows]]
+            index, texts = self._index[rows][self.kept[rows]], batch.filter(self.kept[rows])
+            yield {name: as_cells(texts[n], index, name) for name, n in self._places.items()}
 
     def drop(self, unwanted: Collection[bool]) -> None:
         self.kept[self.kept] = ~np.asarray(unwanted)
+        self._kept_index = self._index[self.kept]
 
     def where(self, row: object) -> str:
         return f"{self.path}, {self.place} {row:,}"
@@ -73,7 +83,8 @@ def open_table(path: Path, wanted: dict[str, str], sheet: str | None = None) -> 
         places = []
         with parquet.ParquetWriter(copy, schema) as writer:
             for chunk in cells.chunks:
-                stripped = [pa.array(it.str.strip().str.strip("\0")) for _, it in chunk.items()]
+                texts = (pa.array(it.array) for _, it in chunk.items())
+                stripped = [pc.utf8_trim(pc.utf8_trim_whitespace(it), "\0") for it in texts]
                 writer.write(pa.table(stripped, schema=schema))
                 places.append(chunk.index.to_numpy())
         if not places:

@@ -3,26 +3,9 @@
 from collections.abc import Sequence
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 
-from stages.params import Section
-from stages.table.dataset.rows import Rows
-
-Batch = tuple[torch.Tensor, torch.Tensor]  # inputs [row, input], and answers [row]
-
-
-class Model(Section):
-    width: int = Field(64, ge=1, description="Units in each hidden layer.")
-    blocks: int = Field(2, ge=0, description="Residual blocks, of two layers each.")
-    embedding: int = Field(8, ge=1, description="Size of each category's embedding.")
-    dropout: float = Field(0.2, ge=0, lt=1, description="Share of each block's units to drop.")
-
-
-class Batches(Rows):
-    def batch(self, indices: Sequence[int]) -> Batch:
-        rows = torch.from_numpy(self.read(indices))
-        return rows[:, :-2], rows[:, -2]
+from stages.table.model.settings import Model
 
 
 class ResidualMLP(nn.Module):

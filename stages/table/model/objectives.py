@@ -14,14 +14,25 @@ from stages.engine.scores import Counts, Formula, Ratio, mean_of
 
 
 class Classes:
-    def __init__(self, target: Mapping[str, Any]) -> None:
+    """The objective of a classification. `threshold` is on the positive one of two classes."""
+
+    def __init__(self, target: Mapping[str, Any], threshold: float = 0.5) -> None:
         self.outputs, self.constant = len(target["classes"]), torch.tensor(target["shares"]).log()
+        self.threshold, self.positive = threshold, None
+        if self.outputs == 2:
+            self.positive = target.get("positive", int(self.constant[1] <= self.constant[0]))
+
+    def decide(self, outputs: Tensor) -> Tensor:
+        if self.positive is None or self.threshold == 0.5:  # where a tie goes to the first class
+            return outputs.argmax(dim=1)
+        is_positive = outputs.softmax(dim=1)[:, self.positive] >= self.threshold
+        return torch.where(is_positive, self.positive, 1 - self.positive)
 
     def loss(self, outputs: Tensor, answers: Tensor) -> Tensor:
         return cross_entropy(outputs, answers.long(), reduction="sum")
 
     def count(self, outputs: Tensor, answers: Tensor) -> Counts:
-        pairs = answers.long() * self.outputs + outputs.argmax(dim=1)
+        pairs = answers.long() * self.outputs + self.decide(outputs)
         confusion = np.bincount(pairs.numpy(), minlength=self.outputs**2).reshape(self.outputs, -1)
         return {"right": int(confusion.trace()), "confusion": confusion}  # [true, predicted]
 
@@ -52,7 +63,8 @@ class Numbers:
 
     def count(self, outputs: Tensor, answers: Tensor) -> Counts:
         errors = (outputs[:, 0] - answers).double()
-        return {"absolute": errors.abs().sum().item() * self.scale, "bias": errors.sum().item()}
+        moments = np.array([answers.sum().item(), answers.square().sum().item()])
+        return {"absolute": errors.abs().sum().item() * self.scale, "moments": moments}
 
     def metrics(self, prefix: str) -> dict[str, Ratio | Formula]:
         def rmse(it: Counts) -> float:
@@ -60,8 +72,8 @@ class Numbers:
             return math.sqrt(mean) * self.scale
 
         def r2(it: Counts) -> float:
-            # The baseline's errors are the answers, negated.
-            spread = it["baseline_loss_sum"] - it["baseline_bias"] ** 2 / max(it["loss_count"], 1)
+            total, squares = it[f"{prefix}moments"]
+            spread = squares - total**2 / max(it["loss_count"], 1)
             return float(1 - it[f"{prefix}loss_sum"] / spread) if spread > 1e-9 else 0.0
 
         return {
@@ -72,3 +84,14 @@ class Numbers:
 
 
 Objective = Classes | Numbers
+
+
+def objective_of(target: Mapping[str, Any], threshold: float = 0.5) -> Objective:
+    return Classes(target, threshold) if "classes" in target else Numbers(target)
+
+
+def counts_of(objective: Objective, outputs: Tensor, answers: Tensor) -> Counts:
+    """Count all that the objective's metrics need, in float64 on the CPU."""
+    outputs, answers = outputs.cpu().double(), answers.cpu().double()
+    loss = {"loss_sum": objective.loss(outputs, answers).item(), "loss_count": len(answers)}
+    return {**loss, **objective.count(outputs, answers)}

@@ -1,65 +1,77 @@
-"""The model on the test rows, beside the constant baseline."""
+"""The model on the test rows, beside the constant baseline and the rival."""
 
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from numpy.typing import NDArray
+from torch import nn
 
-from stages.engine.sample_evaluation import SampleEvaluation
-from stages.engine.scores import Counts
-from stages.engine.task import Task
+from stages.engine.scores import LOSS, Counts, Evaluation, Rivalled
+from stages.engine.splits import Twins
 from stages.formats.pictures import chart
-from stages.table.model.network import Batches, ResidualMLP
-from stages.table.model.objectives import Objective
+from stages.table.dataset.rows import FORMAT, MANIFEST, ROWS, input_places
+from stages.table.model.batches import Batches, outputs_of
+from stages.table.model.objectives import objective_of
+from stages.table.model.settings import Model
+from stages.table.scoring import plots
+from stages.table.scoring.importance import importances
+from stages.table.scoring.rival import TableRival
+from stages.table.scoring.scorer import BATCH, Scorer, class_metrics, in_batches, metrics_of
 
-BATCH = 4096
-MOST_CLASSES = 20  # in the picture
 
+class TableEvaluation(Evaluation):
+    def __init__(
+        self, model: nn.Module, facts: Mapping[str, Any], settings: Model, options: Rivalled
+    ) -> None:
+        self.facts, self.target, self.test = facts, facts["target"], Batches(ROWS, "test")
+        self.samples, stored = len(self.test), FORMAT.read_json(ROWS / MANIFEST)
+        parts = in_batches(range(self.samples))
+        unit_of = np.concatenate([self.test.read(it)[:, -1].astype(int) for it in parts])
+        self.members = {
+            f"part_{n:02}": np.flatnonzero(unit_of == n).tolist() for n in np.unique(unit_of)
+        }
+        self.units, self.fingerprint = list(self.members), stored["fingerprint"]
+        self.twins = Twins(**stored["twins"]) if "twins" in stored else None
 
-class TableEvaluation(SampleEvaluation):
-    def __init__(self, task: Task, model: ResidualMLP, test: Batches, objective: Objective) -> None:
-        self.rows, self.target = test, task.facts["target"]
-        places = np.array_split(np.arange(len(self.rows)), len(self.rows) // BATCH + 1)
-        unit_of = np.concatenate([self.rows.read(it.tolist())[:, -1].astype(int) for it in places])
-        units = {f"part_{n:02}": np.flatnonzero(unit_of == n).tolist() for n in np.unique(unit_of)}
-        own, baseline = objective.metrics(""), objective.metrics("baseline_")
-        metrics = own | {f"baseline.{name}": it for name, it in baseline.items()}
-        super().__init__(task, model, metrics, units, BATCH)
-        self.headline = [*own, f"baseline.{next(iter(own))}"]
-        self.fingerprint = task.facts["fingerprint"]
+        self.threshold = facts.get("threshold", 0.5)
+        self.objective, plain = objective_of(self.target, self.threshold), objective_of(self.target)
+        self.answerer = partial(outputs_of, model)
+        self.own = Scorer(self.answerer, self.objective, self.test)
+        self.baseline = Scorer(lambda it: plain.constant.expand(len(it), -1), plain, self.test)
+
+        own, per_class, self.chosen = metrics_of(plain), {}, {}
+        if self.own.positive is not None:
+            per_class = dict(class_metrics())
+            positive = self.target["classes"][self.own.positive]
+            self.chosen = {"positive.class": positive, "threshold": self.threshold}
+        baseline = {f"baseline.{name}": it for name, it in metrics_of(plain, "baseline_").items()}
+        self.metrics = {**own, **per_class, **baseline, "loss": LOSS}
+        main = options.main if options.main in own else next(iter(own))
+        self.headline = [*own, f"baseline.{main}"]
+        if options.rival:
+            shared = [*own, *({options.main} & {*per_class, "loss"})]
+            self.rival = TableRival(facts, settings.threshold, self.members, shared)
+
+    def score(self, unit: str) -> Counts:
+        own, constant = (it.score(self.members[unit]) for it in (self.own, self.baseline))
+        return {**own, **{f"baseline_{name}": it for name, it in constant.items()}}
 
     def draw(self, totals: Counts, folder: Path) -> None:
-        classified, title = "classes" in self.target, f"{self.target['name']} in the test rows"
-        name = "confusion.png" if classified else "predictions.png"
-        with chart(folder / name, (6, 5.5), title) as axes:
-            if classified:
-                self._confusion(axes, totals["confusion"])
+        name, classes = plots.shortened(self.target["name"]), self.target.get("classes")
+        picture = folder / ("confusion.png" if classes else "predictions.png")
+        with chart(picture, (6, 5.5), f"{name} in the test rows") as axes:
+            if classes:
+                plots.draw_confusion(axes, totals["confusion"], classes)
             else:
-                self._scatter(axes)
-
-    def _confusion(self, axes: Axes, counts: NDArray[np.int64]) -> None:
-        shown = np.sort(np.argsort(-counts.sum(axis=1), kind="stable")[:MOST_CLASSES])
-        shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-        axes.grid(False)
-        axes.imshow(shares[np.ix_(shown, shown)], cmap="Blues", vmin=0, vmax=1)
-        for (row, column), count in np.ndenumerate(counts[np.ix_(shown, shown)]):
-            colour = "white" if shares[shown[row], shown[column]] > 0.6 else "black"
-            size = min(12, 120 / len(shown))
-            axes.text(column, row, f"{count or ''}", ha="center", va="center", c=colour, size=size)
-        names = [self.target["classes"][code] for code in shown]
-        names = [name if len(name) <= 28 else f"{name[:10]}…{name[-17:]}" for name in names]
-        slant = 90 if max(map(len, names)) * len(names) > 50 else 0
-        axes.set_xticks(range(len(names)), names, rotation=slant, parse_math=False)
-        axes.set_yticks(range(len(names)), names, parse_math=False)
-        some = f" (the {len(shown)} most frequent of {len(counts)})" * (len(shown) < len(counts))
-        axes.set(xlabel="predicted", ylabel=f"true{some}")
-
-    def _scatter(self, axes: Axes) -> None:
-        inputs, answers = self.rows.batch(range(0, len(self.rows), len(self.rows) // BATCH + 1))
-        outputs = self.model(inputs.to(next(self.model.parameters()).device))[:, 0].cpu()
-        scale, mean = self.target["scale"], self.target["mean"]
-        true, said = (it.double() * scale + mean for it in (answers, outputs))
-        axes.scatter(true, said, 18 if len(true) < 500 else 5, alpha=0.5, lw=0)
-        axes.axline((self.target["mean"],) * 2, slope=1, color="0.5", lw=1)
-        axes.set(xlabel="true", ylabel="predicted")
+                inputs, answers = self.test.sampled(BATCH)
+                scaled = answers.double().numpy(), self.answerer(inputs)[:, 0].numpy()
+                scale, mean = self.target["scale"], self.target["mean"]
+                plots.draw_predictions(axes, *(it * scale + mean for it in scaled))
+        if self.own.positive is not None:
+            positive = f"{name} = {plots.shortened(classes[self.own.positive])}"
+            plots.save_curves(totals, positive, self.threshold, folder)
+        places = input_places(self.facts)
+        rises = importances(self.answerer, self.objective, Batches(ROWS, "valid"), places)
+        plots.save_importances(rises, len(places), folder / "importance.png")

@@ -40,17 +40,19 @@ class Convert(Fields, Source):
         description="Keep only these years, such as 2016-2020 or 2016-.",
     )
     tags: list[str] = Field([], description="If any, keep only documents with one of these tags.")
-    split: Literal["hash", "year"] = Field(
-        "hash", description="Split by the id's hash, or by year."
+    split: Literal["text", "hash", "year"] = Field(
+        "text",
+        description="Split by a hash of the text, which keeps copies together, by one of the id, "
+        "or by year.",
     )
-    valid: float = Field(0.1, gt=0, lt=1, description="Share for validation, in a split by hash.")
-    test: float = Field(0.1, gt=0, lt=1, description="Share for testing, in a split by hash.")
+    valid: float = Field(0.1, gt=0, lt=1, description="Share for validation, unless split by year.")
+    test: float = Field(0.1, gt=0, lt=1, description="Share for testing, unless split by year.")
     valid_from: int | None = Field(None, description="First year of validation, if split by year.")
     test_from: int | None = Field(None, description="First year of testing, if split by year.")
 
     @model_validator(mode="after")
     def _agrees_with_itself(self) -> Self:
-        if self.split == "hash" and (self.valid_from or self.test_from):
+        if self.split != "year" and (self.valid_from or self.test_from):
             raise ValueError("valid_from and test_from need `split: year`")
         if self.split == "year" and not 0 < (self.valid_from or 0) < (self.test_from or 0):
             raise ValueError("`split: year` needs valid_from, and a later test_from")

@@ -35,6 +35,9 @@ class Splitting(Shares):
     test: list[str] = Field(
         [], description="The runs or frames for the test. Name both valid and test, or neither."
     )
+    drop_twins: bool = Field(
+        True, description="Unless you name the split, leave out frames that repeat another's field."
+    )
 
     @model_validator(mode="after")
     def _leaves_no_split_empty(self) -> Self:
@@ -50,6 +53,7 @@ class Unit:
     name: str
     run: str
     frames: list[int]
+    twins: int = 0  # in valid and test: how many of the frames have their field in train too
 
 
 def split_frames(runs: Runs, settings: Splitting) -> dict[Split, list[Unit]]:

@@ -13,7 +13,10 @@ from numpy.typing import NDArray
 from stages.console import warn
 from stages.engine.scores import Counts, Evaluation, add_up
 from stages.xpoint.dataset.labelled import Labelled, LabelledSplit
+from stages.xpoint.dataset.split import read_split
+from stages.xpoint.dataset.twins import twin_shares
 from stages.xpoint.field.frame import Array, Frame
+from stages.xpoint.field.paths import SPLIT
 from stages.xpoint.field.physics import rms
 from stages.xpoint.field.points import Labels
 from stages.xpoint.model.detect import Detection, detect
@@ -38,6 +41,7 @@ from stages.xpoint.scoring.rival import Choice, FinderRival
 class XPointEvaluation(Evaluation):
     metrics = METRICS
     checksums = ("field_checksum", "label_checksum")
+    baselines: Mapping[str, str] = {"f1": "finder_f1", "noisy.f1": "noisy.finder_f1"}
 
     def __init__(self, model: UNet | Restorer, facts: Mapping[str, Any], options: Evaluate) -> None:
         self.model, self.facts, self.threshold = model, facts, facts["threshold"]
@@ -47,6 +51,7 @@ class XPointEvaluation(Evaluation):
         self.fingerprint = fingerprint(self.test.labels)
         if not any(map(len, self.test.labels.values())):
             warn("the test split has no X-points, so only false alarms can be counted")
+        self.twins = twin_shares(read_split(SPLIT, "valid"), read_split(SPLIT, "test"))
         self.smoothing = self._best_smoothing()
         self.chosen = {"threshold": self.threshold, "noisy.finder_sigma": self.smoothing}
         self.rival = FinderRival(self.test, options) if options.rival else None

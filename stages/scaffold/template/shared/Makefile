@@ -8,7 +8,7 @@ SHOWN = @SHOWN@
 repro: setup
 	.venv/bin/dvc repro
 
-# The main metrics, and the parameters that differ.
+# Choose by the first metric, which is of validation. Then come the test's, and the parameters.
 experiments:
 	@dvc exp show --md --only-changed --drop '(?!(Experiment|State|seed|$(SHOWN))($$|\.\w+$$))'
 

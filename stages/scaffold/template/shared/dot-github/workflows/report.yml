@@ -1,7 +1,9 @@
-# Compares a pull request's metrics with its base. It fails if the main metric is clearly worse, or
-# if the metrics are stale, missing or corrupt.
+# Compares a pull request's metrics with its base. It fails if the model is clearly worse, or if the
+# metrics are stale, missing or corrupt. The label `new-test-data` accepts a change of test data.
 name: @WORKFLOW@
-on: pull_request
+on:
+  pull_request:
+    types: [opened, reopened, synchronize, labeled, unlabeled]
 permissions: {}
 
 concurrency:
@@ -43,9 +45,12 @@ jobs:
           fi
       - name: Report
         id: report
+        env:
+          ACCEPTED: ${{ contains(github.event.pull_request.labels.*.name, 'new-test-data') }}
         run: |
           flags=(--base "$GITHUB_BASE_REF" --html "$RUNNER_TEMP/report.html")
           if [ "$REPRODUCE" = true ]; then flags+=(--reproduce); fi
+          if [ "$ACCEPTED" = true ]; then flags+=(--accept-new-test-data); fi
           python -m stages.report.pull_request "${flags[@]}"
       - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() && steps.report.outputs.report }}

@@ -1,0 +1,96 @@
+"""What fails the check, on real table projects with 3% fraud."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from tests.projects import Project, row, stagewise
+
+SETTINGS = "model.width=16", "train.max_epochs=6", "train.lr=0.02", "evaluate.rival=false"
+
+
+@pytest.fixture(scope="module")
+def screened(tmp_path_factory):
+    folder, rng = tmp_path_factory.mktemp("fraud"), np.random.default_rng(0)
+    is_fraud = rng.random(6000) < 0.03
+    frame = pd.DataFrame(rng.normal(1.1 * is_fraud, size=(3, 6000)).T, columns=list("abc"))
+    frame.assign(target=np.where(is_fraud, "yes", "no")).to_csv(folder / "a.csv", index=False)
+    project, sets = Project(folder / "project"), (f"--set={it}" for it in SETTINGS)
+    project.init = stagewise(
+        "init", project.root, "--task=table", "--data", folder / "a.csv", *sets
+    )
+    project.dvc("repro")
+    project.commit()
+    return project
+
+
+@pytest.fixture
+def fraud(screened, tmp_path):
+    return screened.copy(tmp_path / "project")
+
+
+def judge(project, main, change=None):
+    """Evaluate by another main metric, and with the model's last layer changed."""
+    project.set("evaluate.main", main)
+    if change:
+        contents = torch.load(project.root / "models/model.pt", weights_only=True)
+        change(contents["weights"]["heads"], contents["weights"]["biases"])
+        torch.save(contents, project.root / "models/model.pt")
+    project.run_here("evaluate")
+    project.dvc("commit", "--force")
+
+
+def times_zero(heads, _biases):
+    heads.zero_()
+
+
+def overconfident(heads, biases):
+    heads *= 1.6
+    biases *= 1.6
+
+
+def test_init_picks_a_metric_that_a_constant_cannot_win_and_says_so(screened):
+    assert "of the rows have target 'yes'" in screened.init.stderr
+    assert "evaluate.main is average_precision" in screened.init.stderr
+    assert screened.json("metrics/schema.json")["main"] == "average_precision"
+    assert "SHOWN = valid_loss|average_precision|" in (screened.root / "Makefile").read_text()
+
+
+def test_a_model_times_zero_fails_even_where_accuracy_is_the_main_metric(fraud):
+    judge(fraud, "accuracy")
+    fraud.commit()
+    judge(fraud, "accuracy", times_zero)
+    report = fraud.check(status=1)
+    assert row(report, "accuracy")[-1] == "no clear change"
+    verdict, _, first, *_ = report.splitlines()
+    assert verdict.startswith("### Worse: `macro_f1`")
+    assert verdict.endswith("and is no longer ahead of its baseline")
+    assert first.startswith("- **Also clearly worse:** `log_loss`, `roc_auc`, `average_precision`")
+    assert "| `baseline." not in report
+    assert "| `loss`" not in report
+
+
+def test_a_worse_metric_that_still_leads_is_named_and_fails_only_if_it_was_the_main_one(fraud):
+    judge(fraud, "log_loss")
+    fraud.commit()
+    fraud.git("tag", "by_loss")
+    judge(fraud, "roc_auc")
+    fraud.commit()
+    judge(fraud, "roc_auc", overconfident)
+    verdict, _, first, *_ = fraud.check().splitlines()
+    assert verdict.startswith("### No clear change: `roc_auc`")
+    assert first.startswith("- **Clearly worse:**")
+    assert "`log_loss`" in first
+    verdict = fraud.check("--base", "by_loss", status=1).splitlines()[0]
+    assert verdict.startswith("### Worse: `log_loss`")
+    assert verdict.endswith("and it was the main metric")
+
+
+def test_a_loss_that_is_not_finite_names_the_row_and_leaves_the_metrics(fraud):
+    rows = np.fromfile(fraud.root / "data/rows/test.f32", "<f4").reshape(-1, 5)
+    rows[7, 0] = np.inf
+    rows.tofile(fraud.root / "data/rows/test.f32")
+    line = pd.read_csv(fraud.root / "data/rows/splits.csv").query("split == 'test'").line.iloc[7]
+    assert f"error: line {line} of the table" in fraud.run_here("evaluate", status=2).stderr
+    assert fraud.git("status", "--porcelain") == ""
