@@ -24,7 +24,12 @@ ABSENT: dict[str, dict[str, dict[str, Any]]] = {  # by task, section and key
         "model": {"network": "mlp", "width": 64, "dropout": 0.2, "threshold": 0.5},
         "train": TRAINER | {"optimizer": "adamw"},
     },
-    "tags": {"convert": {"split": "hash"}, "train": TRAINER},
+    "tags": {
+        "convert": {"split": "hash"},
+        "tokenize": {"max_tokens": 512, "min_term_count": 3, "punctuation": False, "prefix": None},
+        "model": {"width": 256, "term_dropout": 0.2, "shrinkage": 0},
+        "train": TRAINER,
+    },
     "xpoint": {
         "simulate": {"sheets": 0},
         "patchify": {"size": 32, "max_patches": 10_000, "empty_ratio": 1.0, "drop_twins": False},

@@ -25,7 +25,8 @@ class Tables(Task):
     train_defaults: ClassVar[Mapping[str, Any]] = {
         "batch_size": 256,
         "max_epochs": 100,
-        "max_steps": 3000,
+        "max_steps": "auto",
+        "optimizer": "muon",
         "lr": 0.004,
         "weight_decay": 0.05,
         "early_stopping_patience": 25,

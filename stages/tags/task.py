@@ -38,7 +38,8 @@ class Tags(Task):
     Settings = Model
     train_defaults: ClassVar[Mapping[str, Any]] = {
         "batch_size": 64,
-        "max_epochs": 8,
+        "max_epochs": 20,
+        "max_steps": "auto",
         "lr": 0.002,
         "weight_decay": 0.2,
         # The loss turns up again epochs before F1 stops rising.

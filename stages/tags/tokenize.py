@@ -26,7 +26,7 @@ from stages.tags.corpus.review import read_review
 from stages.tags.corpus.twins import text_hash
 from stages.tags.dataset.pretrained import describe_encoder
 from stages.tags.dataset.shards import Tokenized, write_shards
-from stages.tags.dataset.vocabulary import BUCKETS, FORMAT, MANIFEST, Vocabulary, hashed_terms
+from stages.tags.dataset.vocabulary import BUCKETS, FORMAT, MANIFEST, Terms, Vocabulary
 
 BATCH_BYTES = 2**20
 
@@ -35,15 +35,19 @@ class Tokenize(params.Section):
     max_labels: int | None = Field(None, ge=1, description="Keep only this many frequent labels.")
     min_label_count: int = Field(1, ge=1, description="Training documents that a label needs.")
     max_tokens: int = Field(
-        512, ge=8, description="A text is cut after this many words, or an encoder's tokens."
+        1024, ge=8, description="A text is cut after this many words, or an encoder's tokens."
     )
     encoder: str | None = Field(
         None, description="A Hugging Face encoder's name or folder; null is the bag of terms."
     )
     max_terms: int = Field(
-        50_000, ge=1, description="For the bag: the most frequent words and word pairs to keep."
+        50_000, ge=1, description="For the bag: how many of the most frequent terms to keep."
     )
-    min_term_count: int = Field(3, ge=1, description="For the bag: documents that a term needs.")
+    min_term_count: int = Field(2, ge=1, description="For the bag: documents that a term needs.")
+    punctuation: bool = Field(True, description="For the bag: count marks and emoji as words.")
+    prefix: int | None = Field(
+        5, ge=1, description="For the bag: this many first letters of a word are a term too."
+    )
 
 
 def batches(split: str, label: str) -> Iterator[list[bytes]]:
@@ -61,7 +65,8 @@ def _count(settings: Tokenize, lines: list[bytes]) -> tuple[int, Counter[str], N
     """Count the documents and their labels, and list each document's distinct terms."""
     records = list(map(msgspec.json.decode, lines))
     texts = [""] if settings.encoder else [record["text"] for record in records]
-    terms = np.concatenate([_distinct(hashed_terms(text, settings.max_tokens)) for text in texts])
+    hashed = Terms(settings.max_tokens, settings.punctuation, settings.prefix).hashed
+    terms = np.concatenate([_distinct(hashed(text)) for text in texts])
     return len(records), Counter(tag for it in records for tag in set(it["labels"])), terms
 
 
@@ -103,6 +108,8 @@ def choose_vocabulary(settings: Tokenize) -> Vocabulary:
         encoder=encoder,
         terms=known.tolist(),
         term_counts=terms[known].tolist(),
+        punctuation=settings.punctuation,
+        prefix=settings.prefix,
     )
 
 

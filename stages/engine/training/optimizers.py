@@ -38,9 +38,10 @@ def build_optimizer(model: nn.Module, options: Train, device: torch.device) -> t
 
 
 def _hidden_weights(model: nn.Module) -> set[Tensor]:
-    """Take the weights of the convolutions and linear layers, but for the last."""
+    """Take the model's `hidden_layers`, or else its convolutions and linear layers but the last."""
     layers = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
-    return set([it.weight for it in model.modules() if isinstance(it, layers)][:-1])
+    found = [it for it in model.modules() if isinstance(it, layers)][:-1]
+    return {it.weight for it in getattr(model, "hidden_layers", found)}
 
 
 class Muon(torch.optim.AdamW):

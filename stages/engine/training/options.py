@@ -1,7 +1,7 @@
 """The trainer's parameters, the same for every task."""
 
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -9,6 +9,7 @@ from stages.engine.distributed.runtime import Duration
 from stages.params import Section
 
 NO_START = Path("data/init_from")  # DVC cannot depend on null, so this folder always exists
+AUTO_STEPS, AUTO_EPOCHS = 3000, 3
 
 Mode = Literal["auto", "min", "max"]
 
@@ -24,7 +25,11 @@ class Train(Section):
     accumulate_grad_batches: int = Field(1, ge=1, description="Batches that make one step.")
     max_epochs: int = Field(5, ge=1, description="The most passes over the training samples.")
     min_epochs: int = Field(1, ge=1, description="Epochs that pass before an early stop.")
-    max_steps: int | None = Field(None, ge=1, description="The most steps; null sets no limit.")
+    max_steps: Annotated[int, Field(ge=1)] | Literal["auto"] | None = Field(
+        None,
+        description=f"The most steps. null sets no limit, and auto is {AUTO_STEPS} steps or "
+        f"{AUTO_EPOCHS} epochs, whichever is more.",
+    )
     max_time: Duration | None = Field(
         None, description="Finish after this much training, resumes included: seconds or HH:MM:SS."
     )

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from stages.console import UserError
-from stages.engine.training.options import Train
+from stages.engine.training.options import AUTO_EPOCHS, AUTO_STEPS, Train
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class Plan:
     def steps(self) -> int:
         by_epochs = self.options.max_epochs * self.steps_per_epoch
         most = 1 if self.options.fast_dev_run else self.options.max_steps
+        if most == "auto":
+            most = max(AUTO_STEPS, AUTO_EPOCHS * self.steps_per_epoch)
         return min(by_epochs, most or by_epochs)
 
     @property

@@ -88,7 +88,7 @@ class Ensemble(nn.Module):
         signs = 2.0 * torch.randint(2, (members, 1, columns)) - 1
         self.scalings = nn.Parameter(signs.repeat_interleave(size, dim=2))
         widths = [columns * size, *[settings.width] * settings.blocks]
-        self.layers = nn.ModuleList(nn.Linear(*it) for it in pairwise(widths))
+        self.hidden_layers = nn.ModuleList(nn.Linear(*it) for it in pairwise(widths))
         self.heads = nn.Parameter(torch.randn(members, widths[-1], len(constant)))
         self.heads.data *= 0.3 / widths[-1] ** 0.5
         self.biases = nn.Parameter(constant.repeat(members, 1, 1))
@@ -99,7 +99,7 @@ class Ensemble(nn.Module):
         # Code 0, for a category that train lacked, is a vector of zeros.
         known = embedding(codes.long() + self.first_codes, self.categories) * (codes > 0)[..., None]
         hidden = torch.cat([self.numbers(numbers), known], dim=1).flatten(1) * self.scalings
-        for layer in self.layers:
+        for layer in self.hidden_layers:
             hidden = layer(hidden).relu()
             if self.training and self.dropout:
                 # One mask for all members: drawing one each would take a third of the time.

@@ -1,7 +1,8 @@
 """The labels and tokens that a model knows. They come from train, and travel in the model file.
 
-Without an encoder, the tokens are terms: a text's words, its pairs of words, and the words of its
-title once more. They are hashed, so that counting them takes the same memory for any corpus.
+Without an encoder, the tokens are terms: a text's words, their first letters, its pairs of words,
+and the words of its title once more. They are hashed, so that counting them takes the same memory
+for any corpus.
 """
 
 import re
@@ -17,20 +18,35 @@ from stages.formats.files.versions import Format
 from stages.tags.dataset.pretrained import EncoderTokenizer
 
 BUCKETS = 2**24
-WORD = re.compile(r"\w+")
+WORD, WORD_OR_MARK = re.compile(r"\w+"), re.compile(r"\w+|[^\w\s]")
 PAIR, TITLE = np.uint32(0x9E3779B1), np.uint32(0x85EBCA6B)  # odd, to mix the bits
 FORMAT = Format("stagewise.tokens", 1)
 MANIFEST = "manifest.json"
 
 
-def hashed_terms(text: str, most_words: int) -> NDArray[np.uint32]:
-    """Hash a text's terms. A first line that has others after it is the title."""
-    title, _, body = text.casefold().partition("\n")
-    words = WORD.findall(title)
-    in_title = len(words) if body else 0
-    words = (words + WORD.findall(body))[:most_words]
-    own = np.fromiter(map(crc32, map(str.encode, words)), np.uint32, len(words))
-    return np.concatenate([own, own[:-1] * PAIR + own[1:], own[:in_title] * TITLE]) >> 8
+@dataclass(frozen=True)
+class Terms:
+    """Which terms a text has."""
+
+    most_words: int
+    punctuation: bool
+    prefix: int | None
+
+    def hashed(self, text: str) -> NDArray[np.uint32]:
+        """Hash a text's terms. A first line that has others after it is the title."""
+        title, _, body = text.casefold().partition("\n")
+        split = (WORD_OR_MARK if self.punctuation else WORD).findall
+        words = split(title)
+        in_title = len(words) if body else 0
+        words = (words + split(body))[: self.most_words]
+        own, letters = _hashes(words), self.prefix
+        prefixes = _hashes([f"{it[:letters]}-" for it in words if letters and len(it) >= letters])
+        pairs, titled = own[:-1] * PAIR + own[1:], own[:in_title] * TITLE
+        return np.concatenate([own, pairs, titled, prefixes]) >> 8
+
+
+def _hashes(words: list[str]) -> NDArray[np.uint32]:
+    return np.fromiter(map(crc32, map(str.encode, words)), np.uint32, len(words))
 
 
 class TermTokenizer:
@@ -38,14 +54,20 @@ class TermTokenizer:
 
     padding = 0
 
-    def __init__(self, known: NDArray[np.integer], most_words: int) -> None:
-        self.known, self.most_words = known.astype(np.uint32), most_words  # sorted
+    def __init__(self, known: NDArray[np.integer], terms: Terms) -> None:
+        self.known, self.terms = known.astype(np.uint32), terms  # sorted
         self.size = len(known) + 1
 
     def __call__(self, text: str) -> NDArray[np.integer]:
-        terms = np.sort(hashed_terms(text, self.most_words))
+        terms = np.sort(self.terms.hashed(text))
         places = np.searchsorted(self.known, terms)
         return places[self.known.take(places, mode="clip") == terms] + 1
+
+    def number(self, word: str) -> int:
+        """Give the number of a whole word, or 0, which no text has, if it is unknown."""
+        term = self.terms.hashed(word)[0]
+        place = int(np.searchsorted(self.known, term))
+        return place + 1 if self.known.take(place, mode="clip") == term else 0
 
 
 @dataclass(frozen=True)
@@ -58,9 +80,12 @@ class Vocabulary:
     encoder: dict[str, Any] | None  # or else:
     terms: list[int]
     term_counts: list[int]
+    punctuation: bool = False  # these defaults are for the files that lack the keys
+    prefix: int | None = None
 
     @cached_property
     def tokenizer(self) -> TermTokenizer | EncoderTokenizer:
         if self.encoder:
             return EncoderTokenizer(self.encoder)
-        return TermTokenizer(np.array(self.terms), self.max_tokens)
+        terms = Terms(self.max_tokens, self.punctuation, self.prefix)
+        return TermTokenizer(np.array(self.terms), terms)

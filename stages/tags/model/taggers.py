@@ -12,13 +12,16 @@ from torch.nn.functional import dropout, embedding_bag, gelu, normalize
 
 from stages.params import Section
 from stages.tags.dataset.pretrained import transformers_for
-from stages.tags.dataset.vocabulary import WORD, Vocabulary
+from stages.tags.dataset.vocabulary import WORD, TermTokenizer, Vocabulary
 
 
 class Model(Section):
-    width: int = Field(256, ge=1, description="For the bag: the size of a term's vector.")
+    width: int = Field(64, ge=1, description="For the bag: the size of a term's vector.")
     term_dropout: float = Field(
-        0.2, ge=0, lt=1, description="For the bag: the share of terms hidden in training."
+        0.3, ge=0, lt=1, description="For the bag: the share of terms hidden in training."
+    )
+    shrinkage: float = Field(
+        10, ge=0, description="For the bag: a term in this many documents counts half."
     )
     dropout: float = Field(0.3, ge=0, lt=1, description="Dropout before the labels are scored.")
     backbone: Literal["trained", "frozen", "bias"] = Field(
@@ -68,11 +71,9 @@ class Mentions(nn.Module):
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__()
-        self.kinds = vocabulary.tokenizer.size
-        names = [  # an unknown word is 0, which no text has
-            [int(vocabulary.tokenizer(word).sum()) for word in WORD.findall(label)] or [0]
-            for label in vocabulary.labels
-        ]
+        assert isinstance(tokenizer := vocabulary.tokenizer, TermTokenizer)
+        self.kinds = tokenizer.size
+        names = [list(map(tokenizer.number, WORD.findall(it))) or [0] for it in vocabulary.labels]
         lengths = torch.tensor(list(map(len, names)))
         self.register_buffer("words", torch.tensor(list(chain(*names))), persistent=False)
         self.register_buffer("starts", lengths.cumsum(0) - lengths, persistent=False)
@@ -90,19 +91,22 @@ class BagOfTerms(Tagger):
     """Term vectors, pooled twice: their TF-IDF sum finds topics, and their maximum keywords."""
 
     rarity: Tensor
+    trust: Tensor
 
     def __init__(self, vocabulary: Vocabulary, settings: Model) -> None:
         super().__init__(vocabulary, 2 * settings.width)
         self.settings, self.mentions = settings, Mentions(vocabulary)
         counts = torch.tensor([vocabulary.documents, *vocabulary.term_counts])
         self.register_buffer("rarity", 1 + (vocabulary.documents / counts).log())
+        trust = counts / (counts + settings.shrinkage)
+        self.register_buffer("trust", trust[:, None], persistent=False)
         self.vectors = nn.Parameter(0.002 * torch.randn(len(counts), settings.width))
 
     def forward(self, tokens: Tensor, counts: Tensor) -> Tensor:
         present = dropout(counts, self.settings.term_dropout, self.training) > 0
         weights = normalize(present * (1 + counts.clamp(min=1).log()) * self.rarity[tokens])
         lengths = present.sum(dim=1)
-        bags = tokens[present], self.vectors, lengths.cumsum(0) - lengths
+        bags = tokens[present], self.vectors * self.trust, lengths.cumsum(0) - lengths
         topics = embedding_bag(*bags, mode="sum", per_sample_weights=weights[present])
         keywords = embedding_bag(*bags, mode="max")
         pooled = gelu(torch.cat([topics, 3 * keywords], dim=1))
