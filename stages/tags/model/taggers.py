@@ -8,7 +8,7 @@ from typing import Literal
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn.functional import dropout, embedding_bag, gelu, normalize
+from torch.nn.functional import dropout, embedding_bag, gelu, mse_loss, normalize
 
 from stages.params import Section
 from stages.tags.dataset.pretrained import transformers_for
@@ -37,8 +37,14 @@ class Model(Section):
 
 
 def squared_hinge(margins: Tensor, targets: Tensor) -> Tensor:
-    """Sum the squared hinge loss. It lets go of what is already right, and so overfits less."""
-    return (1 + torch.where(targets, -margins.float(), margins.float())).relu().square().sum()
+    """Sum the squared hinge loss. It lets go of what is already right, and so overfits less.
+
+    It is the distance to the nearest right margin, which takes few passes over many labels.
+    """
+    margins, true = margins.float(), targets.nonzero(as_tuple=True)
+    nearest = margins.detach().clamp(max=-1)
+    nearest[true] = margins.detach()[true].clamp(min=1)
+    return mse_loss(margins, nearest, reduction="sum")
 
 
 def scores(margins: Tensor) -> Tensor:
@@ -66,25 +72,34 @@ class Tagger(nn.Module):
 class Mentions(nn.Module):
     """A bonus for each label whose name has words that the text has too."""
 
+    row_of: Tensor
     words: Tensor
     starts: Tensor
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__()
         assert isinstance(tokenizer := vocabulary.tokenizer, TermTokenizer)
-        self.kinds = tokenizer.size
         names = [list(map(tokenizer.number, WORD.findall(it))) or [0] for it in vocabulary.labels]
         lengths = torch.tensor(list(map(len, names)))
-        self.register_buffer("words", torch.tensor(list(chain(*names))), persistent=False)
+        # Each term of a name gets a row. All other terms share row 0 with the unknown words.
+        named, words = torch.tensor([0, *chain(*names)]).unique(return_inverse=True)
+        self.rows, row_of = len(named), torch.zeros(tokenizer.size, dtype=torch.long)
+        row_of[named] = torch.arange(self.rows)
+        self.register_buffer("row_of", row_of, persistent=False)
+        self.register_buffer("words", words[1:], persistent=False)
         self.register_buffer("starts", lengths.cumsum(0) - lengths, persistent=False)
         self.shared = nn.Parameter(torch.zeros(2))  # for part of a name, and for the whole
         self.own = nn.Parameter(torch.zeros(len(names)))
 
-    def forward(self, tokens: Tensor, present: Tensor) -> Tensor:
-        has = torch.zeros(self.kinds, len(tokens), device=tokens.device)
-        has.scatter_(0, tokens.T, present.T.float())
-        share = embedding_bag(self.words, has, self.starts, mode="mean").T
-        return self.shared[0] * share + (self.shared[1] + self.own) * (share > 0.99)
+    def forward(self, margins: Tensor, tokens: Tensor, present: Tensor) -> Tensor:
+        """Add the bonuses to the margins, in place, since few labels get one."""
+        has = torch.zeros(self.rows, len(tokens), device=tokens.device)
+        has.scatter_(0, self.row_of[tokens].T, present.T.float())[0] = 0
+        shares = embedding_bag(self.words, has, self.starts, mode="mean")
+        labels, texts = shares.nonzero(as_tuple=True)
+        share, for_whole = shares[labels, texts], self.shared[1] + self.own.index_select(0, labels)
+        bonus = self.shared[0] * share + for_whole * (share > 0.99)
+        return margins.index_put_((texts, labels), bonus, accumulate=True)
 
 
 class BagOfTerms(Tagger):
@@ -106,12 +121,14 @@ class BagOfTerms(Tagger):
         present = dropout(counts, self.settings.term_dropout, self.training) > 0
         weights = normalize(present * (1 + counts.clamp(min=1).log()) * self.rarity[tokens])
         lengths = present.sum(dim=1)
-        bags = tokens[present], self.vectors * self.trust, lengths.cumsum(0) - lengths
+        terms, places = tokens[present].unique(return_inverse=True)
+        vectors = self.vectors.index_select(0, terms) * self.trust[terms]
+        bags = places, vectors, lengths.cumsum(0) - lengths
         topics = embedding_bag(*bags, mode="sum", per_sample_weights=weights[present])
         keywords = embedding_bag(*bags, mode="max")
         pooled = gelu(torch.cat([topics, 3 * keywords], dim=1))
         margins = self.output(dropout(pooled, self.settings.dropout, self.training))
-        return margins + self.mentions(tokens, present)
+        return self.mentions(margins.float(), tokens, present)
 
 
 class LabelAttention(Tagger):
