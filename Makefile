@@ -39,7 +39,8 @@ lint: setup
 	.venv/bin/lint-imports
 
 acceptance: setup
-	.venv/bin/pytest -m acceptance -s tests/test_acceptance.py tests/test_install.py
+	.venv/bin/pytest -m acceptance -s tests/test_acceptance.py tests/test_rivals.py \
+		tests/test_install.py
 	$(PYTEST) -m acceptance tests/engine
 
 # dvc.yaml and docs/parameters.md.

@@ -1,36 +1,13 @@
 """The default pipeline at full size, in a fresh clone of HEAD. Prints the documented figures."""
 
-import gzip
-import json
 import time
 
-import numpy as np
-import pandas as pd
 import pytest
-from sklearn import datasets
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-from sklearn.linear_model import LogisticRegression, RidgeCV
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 from tests.fields import f1_between, f1_on_real_noise
 from tests.projects import HEATMAP, REPO, STAGES, Project, call, stages_run, stagewise, table
 
 pytestmark = pytest.mark.acceptance
-TAGGERS = {
-    "100 labels": ["tokenize.max_labels=100"],
-    "all labels": ["tokenize.min_label_count=20"],
-    "MiniLM": [
-        "tokenize.max_labels=100",
-        "tokenize.encoder=sentence-transformers/all-MiniLM-L6-v2",
-        "tokenize.max_tokens=96",
-        "model.dropout=0.1",
-        "model.backbone_lr=0.1",
-        "train.batch_size=16",
-        "train.max_epochs=1",
-        "train.weight_decay=0.01",
-    ],
-}
 
 
 def show(label, project):
@@ -131,53 +108,3 @@ def test_a_simulator_learns_sand(tmp_path):
     assert metrics["rollout_mse"] <= metrics["baseline"]["rollout_mse"] / 3
     project.dvc("exp", "run", "-S", "amp.dtype=bfloat16")
     assert show("bfloat16", project)["rollout_mse"] <= metrics["baseline"]["rollout_mse"] / 3
-
-
-@pytest.mark.parametrize(
-    ("name", "least"), [("100 labels", 0.76), ("all labels", 0.6), ("MiniLM", 0.6)]
-)
-def test_a_tagger_learns_mesh_headings(outside, tmp_path, name, least):
-    with gzip.open(outside / "mesh/cohen2006.jsonl.gz") as lines:
-        (tmp_path / "cohen").mkdir()
-        for line in lines:
-            split = {8: "valid", 9: "test"}.get(int(json.loads(line)["pmid"]) % 10, "train")
-            with (tmp_path / f"cohen/{split}.jsonl").open("ab") as stream:
-                stream.write(line)
-    project, started = Project(tmp_path / "project"), time.monotonic()
-    settings = (f"--set={setting}" for setting in TAGGERS[name])
-    stagewise("init", project.root, "--task=tags", "--data", tmp_path / "cohen", *settings)
-    project.dvc("repro")
-    assert show(f"{name}, in {time.monotonic() - started:.0f} s", project)["micro"]["f1"] >= least
-
-
-@pytest.mark.parametrize("name", ["breast_cancer", "digits", "diabetes"])
-def test_the_table_model_keeps_up_with_scikit_learn(tmp_path, name):
-    frame = getattr(datasets, f"load_{name}")(as_frame=True).frame
-    frame.to_csv(tmp_path / "table.csv", index=False)
-    metric, linear, trees = (
-        "accuracy",
-        LogisticRegression(max_iter=1000),
-        HistGradientBoostingClassifier(),
-    )
-    if name == "diabetes":
-        metric, linear, trees = "r2", RidgeCV(), HistGradientBoostingRegressor()
-    scores, seconds = [], []
-    for seed in range(5):
-        project = Project(tmp_path / str(seed))
-        options = "--task=table", f"--set=convert.seed={seed}"
-        stagewise("init", project.root, "--data", tmp_path / "table.csv", *options)
-        started = time.monotonic()
-        project.dvc("repro")
-        seconds.append(time.monotonic() - started)
-        splits = pd.read_csv(project.root / "data/rows/splits.csv").split
-        train, test = (
-            (it.drop(columns="target"), it.target)
-            for it in (frame[splits == "train"], frame[splits == "test"])
-        )
-        rivals = (
-            it.fit(*train).score(*test) for it in (make_pipeline(StandardScaler(), linear), trees)
-        )
-        scores.append([project.json("metrics/eval.json")[metric], *rivals])
-    ours, *theirs = np.mean(scores, axis=0)
-    print(f"\n{name}: {ours:.4f}; linear and trees {np.round(theirs, 4)}; {max(seconds):.0f} s")
-    assert ours >= max(theirs) - 0.02

@@ -78,7 +78,8 @@ class Mentions(nn.Module):
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__()
-        assert isinstance(tokenizer := vocabulary.tokenizer, TermTokenizer)
+        tokenizer = vocabulary.tokenizer
+        assert isinstance(tokenizer, TermTokenizer)
         names = [list(map(tokenizer.number, WORD.findall(it))) or [0] for it in vocabulary.labels]
         lengths = torch.tensor(list(map(len, names)))
         # Each term of a name gets a row. All other terms share row 0 with the unknown words.

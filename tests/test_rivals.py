@@ -1,0 +1,79 @@
+"""Tables and tags on public data, against their rivals. Prints the documented figures."""
+
+import gzip
+import json
+import time
+
+import numpy as np
+import pytest
+from sklearn import datasets
+
+from tests.projects import Project, stagewise
+
+pytestmark = pytest.mark.acceptance
+TARGETS = {"telco": "Churn", "adult": "income", "housing": "median_house_value"}
+BUNDLED = ("breast_cancer", "digits", "diabetes")
+EMOTIONS = ("convert.id=id", "convert.text=[text]", "convert.labels=labels", "convert.separator=|")
+
+
+def reproduced(root, task, data, settings, *flags):
+    """Give a new project's metrics, with the seconds that `dvc repro` took on all cores."""
+    stagewise(
+        "init", root, "--task", task, "--data", data, *flags, *(f"--set={it}" for it in settings)
+    )
+    project, started = Project(root), time.monotonic()
+    project.dvc("repro", env={"OMP_NUM_THREADS": "2"})
+    return project.json("metrics/eval.json") | {"repro": round(time.monotonic() - started)}
+
+
+def test_the_table_model_is_no_worse_than_its_rival(outside, tmp_path):
+    tables = {name: (outside / f"tables/{name}.csv.gz", it) for name, it in TARGETS.items()}
+    for name in BUNDLED:
+        frame = getattr(datasets, f"load_{name}")(as_frame=True).frame
+        frame.to_csv(path := tmp_path / f"{name}.csv", index=False)
+        tables[name] = path, "target"
+    ratios = []
+    for name, (path, target) in tables.items():
+        settings = [(f"convert.target={target}", f"convert.seed={seed}") for seed in range(3)]
+        runs = [
+            reproduced(tmp_path / f"{name}{n}", "table", path, it) for n, it in enumerate(settings)
+        ]
+        loss = "rmse" if "rmse" in runs[0] else "log_loss"
+        ours, theirs = np.array([(it[loss], it["rival"][loss]) for it in runs]).T
+        ratios.append(ours.mean() / theirs.mean())
+        print(f"\n{name}: {loss} {ours.mean():.5g} against {theirs.mean():.5g}, {ratios[-1]:.3f}")
+        for it, ratio in zip(runs, ours / theirs, strict=True):
+            print(f"  {ratio:.3f} of {it['rival']['chosen'][0]['method']}, in {it['repro']} s")
+    assert np.mean(ratios) <= 1
+    assert max(ratios) <= 1.04
+
+
+@pytest.fixture
+def corpora(outside, tmp_path):
+    (pubmed := tmp_path / "pubmed").mkdir()
+    with gzip.open(outside / "mesh/cohen2006.jsonl.gz") as lines:
+        for line in lines:
+            split = {8: "valid", 9: "test"}.get(int(json.loads(line)["pmid"]) % 10, "train")
+            with (pubmed / f"{split}.jsonl").open("ab") as stream:
+                stream.write(line)
+    return {
+        "GoEmotions": (outside / "goemotions", EMOTIONS),
+        "PubMed, 100 labels": (pubmed, ["tokenize.max_labels=100"]),
+        "PubMed, 760 labels": (pubmed, ["tokenize.min_label_count=20"]),
+    }
+
+
+# `published` is the micro F1 of an SVM that was fitted outside stagewise, where there is one.
+@pytest.mark.parametrize(
+    ("name", "flags", "published", "lead"),
+    [
+        ("GoEmotions", [], 0.576, -0.003),
+        ("PubMed, 100 labels", [], 0.764, -0.003),
+        ("PubMed, 760 labels", [], 0, -0.003),
+        ("GoEmotions", ["--preset=encoder"], 0.576, 0.01),
+    ],
+)
+def test_the_tagger_keeps_up_with_the_svm(corpora, tmp_path, name, flags, published, lead):
+    metrics = reproduced(tmp_path / "project", "tags", *corpora[name], *flags)
+    print(f"\n{name} {flags}: {metrics}")
+    assert metrics["micro"]["f1"] >= max(metrics["rival"]["micro"]["f1"], published) + lead
