@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import Field
 
-from stages.engine.description import Description, Sections
+from stages.engine.description import Description, Preset, Sections
 from stages.params import Section
 
 
@@ -42,10 +42,23 @@ def check_data(settings: Any) -> None:
         check_fields(path, settings)
 
 
+ENCODER = {
+    "tokenize.encoder": "sentence-transformers/all-MiniLM-L6-v2",
+    "tokenize.max_tokens": 128,
+    "model.dropout": 0.1,
+    "model.backbone_lr": 0.1,
+    "train.batch_size": 64,
+    "train.max_epochs": 6,
+    "train.max_steps": 700,
+    "train.lr": 0.003,
+    "train.weight_decay": 0.01,
+}
+
 DESCRIPTION = Description(
     predict=PredictFlags,
     sections=sections,
     check_data=check_data,
+    presets={"encoder": Preset(ENCODER, extra="encoders")},
     headline=("valid_f1", "micro.f1"),
     path_parameters=("convert.source", "augment.prompt", "train.init_from"),
 )
