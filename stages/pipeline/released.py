@@ -27,7 +27,7 @@ ABSENT: dict[str, dict[str, dict[str, Any]]] = {  # by task, section and key
     "tags": {
         "convert": {"split": "hash"},
         "tokenize": {"max_tokens": 512, "min_term_count": 3, "punctuation": False, "prefix": None},
-        "model": {"width": 256, "term_dropout": 0.2, "shrinkage": 0},
+        "model": {"width": 256, "shrinkage": 0},
         "train": TRAINER,
     },
     "xpoint": {

@@ -38,9 +38,9 @@ class Tags(Task):
     Settings = Model
     train_defaults: ClassVar[Mapping[str, Any]] = {
         "batch_size": 64,
-        "max_epochs": 20,
+        "max_epochs": 15,
         "max_steps": "auto",
-        "lr": 0.002,
+        "lr": 0.003,
         "weight_decay": 0.2,
         # The loss turns up again epochs before F1 stops rising.
         "early_stopping": "valid_f1",

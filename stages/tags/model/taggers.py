@@ -16,9 +16,9 @@ from stages.tags.dataset.vocabulary import WORD, TermTokenizer, Vocabulary
 
 
 class Model(Section):
-    width: int = Field(64, ge=1, description="For the bag: the size of a term's vector.")
+    width: int = Field(96, ge=1, description="For the bag: the size of a term's vector.")
     term_dropout: float = Field(
-        0.3, ge=0, lt=1, description="For the bag: the share of terms hidden in training."
+        0.2, ge=0, lt=1, description="For the bag: the share of terms hidden in training."
     )
     shrinkage: float = Field(
         10, ge=0, description="For the bag: a term in this many documents counts half."
