@@ -97,8 +97,8 @@ stages:
     metrics:
       - metrics/train.json: {cache: false}
     plots:
-      - metrics/loss.csv: {cache: false, x: step, y: lr}
-      - metrics/steps.csv: {cache: false, x: step, y: grad_norm}
+      - metrics/loss.csv: {cache: false, x: epoch, y: valid_loss, title: Validation loss by epoch}
+      - metrics/steps.csv: {cache: false, x: step, y: loss, title: Training loss by step}
 
   evaluate:
     cmd: python -m stages.evaluate
@@ -135,5 +135,6 @@ stages:
       - metrics/plots: {cache: false, x: recall, y: precision}
 
 plots:
-  - Loss: {x: step, y: {metrics/loss.csv: [train_loss, valid_loss]}, y_label: loss}
-  - Loss by step: {x: step, y: {metrics/steps.csv: loss}}
+  - Loss: {x: epoch, y: {metrics/loss.csv: [train_loss, valid_loss]}, y_label: loss}
+
+artifacts: {model: {path: models/model.pt, type: model}}

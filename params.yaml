@@ -74,6 +74,8 @@ patchify:
   valid: []
   # The runs or frames for the test. Name both valid and test, or neither.
   test: []
+  # Unless you name the split, leave out frames that repeat another's field.
+  drop_twins: true
   # Side of a square patch, in cells; null is 64, or what fits.
   size: null
   # Cells between one possible patch and the next.
@@ -124,7 +126,7 @@ train:
   max_epochs: 2
   # Epochs that pass before an early stop.
   min_epochs: 1
-  # The most steps; null sets no limit.
+  # The most steps. null sets no limit, and auto is 3000 steps or 3 epochs, whichever is more.
   max_steps: null
   # Finish after this much training, resumes included: seconds or HH:MM:SS.
   max_time: null

@@ -52,6 +52,10 @@ def test_an_encoder_learns_and_its_model_file_needs_nothing_else(tags, encoder, 
     assert (alone.tokens.shape, padded.tokens.shape) == ((1, 4), (2, 25))
     model = trained.model.eval()
     assert torch.allclose(model(*alone[:2])[0], model(*padded[:2])[0], atol=1e-5)
+    many = [Tokenized(torch.arange(5, 6 + 7 * n % 40).numpy()) for n in range(40)]
+    each = [model(*collate([it], trained.task.vocabulary)[:2]) for it in many]
+    together = model(*collate(many, trained.task.vocabulary)[:2])
+    assert torch.allclose(torch.cat(each), together, atol=1e-5)
 
 
 def test_only_the_chosen_part_of_the_backbone_moves_and_at_its_own_rate(tags, encoder):

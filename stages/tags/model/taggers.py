@@ -14,6 +14,8 @@ from stages.params import Section
 from stages.tags.dataset.pretrained import transformers_for
 from stages.tags.dataset.vocabulary import WORD, TermTokenizer, Vocabulary
 
+MOST_GROUPS, LEAST_GROUP = 4, 16  # of a batch's texts, for an encoder
+
 
 class Model(Section):
     width: int = Field(96, ge=1, description="For the bag: the size of a term's vector.")
@@ -153,6 +155,14 @@ class LabelAttention(Tagger):
         self.rate_factors = {"backbone.": settings.backbone_lr}
 
     def forward(self, tokens: Tensor, counts: Tensor) -> Tensor:
+        """Encode the texts in groups of like length, since padding costs as much as words."""
+        lengths, order = counts.count_nonzero(dim=1).sort(stable=True)
+        size = max(LEAST_GROUP, -(-len(tokens) // MOST_GROUPS))
+        groups = zip(order.split(size), (int(it[-1]) for it in lengths.split(size)), strict=True)
+        margins = [self._margins(tokens[own, :end], counts[own, :end]) for own, end in groups]
+        return torch.cat(margins).index_select(0, order.argsort())
+
+    def _margins(self, tokens: Tensor, counts: Tensor) -> Tensor:
         states = self.backbone(input_ids=tokens, attention_mask=counts.long()).last_hidden_state
         states = self.dropout(states)
         attention = self.queries(states).masked_fill(counts[..., None] == 0, -torch.inf).softmax(1)
