@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from stages import params
-from stages.console import UserError, counted, note, progress, run, say
+from stages.console import UserError, counted, progress, run, say
 from stages.engine.distributed.launch import on_every_rank
 from stages.engine.distributed.precision import inferring, precision_name
 from stages.engine.distributed.runtime import Runtime, load_runtime
@@ -31,21 +31,8 @@ from stages.engine.outputs.standing import standing
 from stages.engine.scores import Counts, Evaluation, Formula, Ratio, add_up, nested, not_finite
 from stages.formats.files.atomic import atomic_folder, write_text
 from stages.formats.files.tables import save_table
-from stages.pipeline.dvc_yaml import PARAMS, PIPELINE
-from stages.pipeline.values import parse_yaml
 
 Metrics = Mapping[str, Ratio | Formula]
-
-
-def add_section() -> None:
-    """Give a params.yaml from 0.3.0 the `evaluate` section without which DVC would now fail."""
-    if "evaluate" in params.read() or not PIPELINE.is_file():
-        return
-    stages = parse_yaml(PIPELINE.read_bytes(), str(PIPELINE))["stages"]
-    if "evaluate" in stages.get("evaluate", {}).get("params", ()):
-        with PARAMS.open("a", encoding="utf-8") as stream:
-            stream.write("\nevaluate: {}\n")
-        note(f"{PARAMS}: added an empty `evaluate` section, which keeps the defaults")
 
 
 def main_metric(evaluation: Evaluation) -> str:
@@ -154,7 +141,6 @@ def evaluate(runtime: Runtime, world: World) -> None:
         with atomic_folder(PLOTS) as folder:
             evaluation.draw(totals, folder)
 
-    add_section()
     values = {name: value and _rounded(value) for name, value in values.items()}
     rate = evaluation.samples / seconds
     timing = {"seconds": round(seconds, 1), "samples_per_second": round(rate, 1)}

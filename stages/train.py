@@ -7,6 +7,7 @@ from stages.engine.distributed.precision import precision_name
 from stages.engine.distributed.world import World
 from stages.engine.training.checkpoints import claimed, experiment_folder
 from stages.engine.training.job import load_job, load_options
+from stages.pipeline.upgrade import add_evaluate_section
 
 
 def train(world: World) -> None:
@@ -23,6 +24,7 @@ def train(world: World) -> None:
     with claimed(experiment_folder(job.runtime.checkpoints_path, job.identity())) as checkpoints:
         save_results(job, world, fit(job, world, checkpoints), checkpoints.folder)
         checkpoints.clear()
+    add_evaluate_section()
 
 
 def main() -> None:

@@ -82,7 +82,7 @@ def test_an_absent_key_means_what_init_writes(task, tmp_path, monkeypatch):
         assert loaded.model_dump(mode="json").items() <= written.get(name, written).items()
 
 
-@pytest.mark.parametrize(("version", "rate"), [("format_version: 2", 0.001), ("", 0.006)])
+@pytest.mark.parametrize(("version", "rate"), [("format_version: 2", 0.004), ("", 0.006)])
 def test_a_table_trains_at_the_rate_that_its_files_version_implies(
     trained, tmp_path, version, rate
 ):

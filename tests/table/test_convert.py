@@ -6,7 +6,7 @@ import pytest
 
 from stages.console import UserError
 from stages.table.dataset import rows
-from stages.table.ingest import readers, table
+from stages.table.ingest import readers
 from stages.table.simulate import Simulate, customers
 
 PEOPLE = customers(Simulate(rows=200)).replace({"family": "famille à trois"})
@@ -56,8 +56,8 @@ SAVED = {
 def test_a_table_gives_the_same_rows_however_it_was_saved(tmp_path, converted, monkeypatch, name):
     expected = converted(PEOPLE).rows
     SAVED[name](tmp_path / name)
-    for module in (readers, table):
-        monkeypatch.setattr(module, "CHUNK_CELLS", 300)
+    monkeypatch.setattr(readers, "CHUNK_CELLS", 300)
+    monkeypatch.setattr(readers, "FEWEST_ROWS", 1)
     monkeypatch.setattr(rows, "RESIDENT_BYTES", 0)
     for split, stored in converted(name).rows.items():
         assert np.array_equal(stored, expected[split])

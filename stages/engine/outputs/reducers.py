@@ -69,4 +69,4 @@ class Measured:
         terms = np.array([weighted_sum(it, self.counts) for it in parts])
         above, below = terms.sum(axis=1, keepdims=True) - terms
         with np.errstate(divide="ignore", invalid="ignore"):
-            return above / below, terms.any(axis=0)
+            return above / below, np.asarray(terms.any(axis=0))

@@ -60,7 +60,7 @@ def warn_of_giveaways(folder: Path, manifest: Mapping[str, Any], fresh: NDArray[
     most, target = MOST_CELLS // train.width + 1, manifest["target"]
     known = train.sample_of(most)
     asked = valid.read(np.flatnonzero(fresh)[:: len(valid) // most + 1].tolist())
-    answers, true = known[:, -2], asked[:, -2]
+    answers, true = known[:, -2].astype(float), asked[:, -2].astype(float)
     if "classes" in target:
         shares = np.bincount(answers.astype(int), minlength=len(target["classes"])) / len(known)
         guessing = (1 - shares[true.astype(int)]).sum()

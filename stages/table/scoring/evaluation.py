@@ -51,7 +51,7 @@ class TableEvaluation(Evaluation):
         main = options.main if options.main in own else next(iter(own))
         self.headline = [*own, f"baseline.{main}"]
         if options.rival:
-            shared = [*own, *({options.main} & {*per_class, "loss"})]
+            shared = [*own, *(it for it in (*per_class, "loss") if it == options.main)]
             self.rival = TableRival(facts, settings.threshold, self.members, shared)
 
     def score(self, unit: str) -> Counts:

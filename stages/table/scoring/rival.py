@@ -17,6 +17,7 @@ from stages.table.model.objectives import objective_of
 from stages.table.model.threshold import Rule, choose_threshold
 from stages.table.scoring.scorer import Scorer
 
+Array = NDArray[Any]
 MOST_ROWS, FEWEST_ROWS = 200_000, 5000
 WORK = 20_000_000  # rows times inputs, times the classes if there are over two
 MOST_ROUNDS, MOST_TREES = 1000, 10_000
@@ -27,6 +28,7 @@ LEAST_CHANCE = 1e-7
 
 class TableRival:
     name = "the better of gradient boosting and a linear model"
+    settings: Mapping[str, Any]
 
     def __init__(
         self,
@@ -45,7 +47,7 @@ class TableRival:
         trees = self.objective.outputs if self.objective.outputs > 2 else 1  # in a round
         most = int(np.clip(WORK // (train.width * trees), FEWEST_ROWS, MOST_ROWS))
         known, (inputs, answers) = train.sampled(most), valid.sampled(most)
-        fitted = dict(self._fitted(*(it.numpy() for it in (*known, inputs, answers)), trees))
+        fitted = dict(self._fitted(trees, *(it.numpy() for it in (*known, inputs, answers))))
         outputs = {name: self._outputs(it, inputs) for name, it in fitted.items()}
         best = min(fitted, key=lambda it: self.objective.loss(outputs[it], answers).item())
         chosen: dict[str, Any] = {
@@ -66,12 +68,7 @@ class TableRival:
         return self.scorer.score(self.units[unit])
 
     def _fitted(
-        self,
-        x: NDArray[Any],
-        y: NDArray[Any],
-        valid_x: NDArray[Any],
-        valid_y: NDArray[Any],
-        trees: int,
+        self, trees: int, x: Array, y: Array, valid_x: Array, valid_y: Array
     ) -> Iterator[tuple[str, Any]]:
         # Imported here, because it takes a second, and the rival is mostly fitted already.
         from sklearn import compose, ensemble, linear_model, pipeline, preprocessing
@@ -103,7 +100,7 @@ class TableRival:
                 linear.fit(encoded, y)
             yield f"linear with penalty {strength}", pipeline.make_pipeline(encoder, linear)
 
-    def _capped(self, inputs: NDArray[Any]) -> NDArray[Any]:
+    def _capped(self, inputs: Array) -> Array:
         is_code = np.arange(inputs.shape[1]) >= self.numbers
         return np.where(is_code & (inputs > MOST_CODE), 0, inputs)
 

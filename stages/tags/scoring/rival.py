@@ -28,12 +28,14 @@ BATCH = 500
 
 class TagsRival:
     name = "a linear SVM on TF-IDF"
+    metrics: Sequence[str]
+    settings: Mapping[str, Any]
 
     def __init__(
         self, labels: Sequence[str], units: Mapping[str, Sequence[int]], main: str | None
     ) -> None:
         self.numbers, self.units = {name: n for n, name in enumerate(labels)}, units
-        self.known, self.settings = min(len(labels), MOST_LABELS), dict[str, Any]()
+        self.known, self.settings = min(len(labels), MOST_LABELS), {}
         scored = {"micro.f1", "macro.f1", main} - {"loss"}
         self.metrics = [name for name in METRICS if name in scored and "baseline" not in name]
 
