@@ -49,7 +49,7 @@ ENCODER = {
     "model.backbone_lr": 0.1,
     "train.batch_size": 64,
     "train.max_epochs": 6,
-    "train.max_steps": 700,
+    "train.max_steps": 400,
     "train.lr": 0.003,
     "train.weight_decay": 0.01,
 }

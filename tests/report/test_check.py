@@ -7,14 +7,14 @@ import torch
 
 from tests.projects import Project, row, stagewise
 
-SETTINGS = "model.width=16", "train.max_epochs=6", "train.lr=0.02", "evaluate.rival=false"
+SETTINGS = "model.width=16", "train.max_epochs=2", "train.lr=0.02", "evaluate.rival=false"
 
 
 @pytest.fixture(scope="module")
 def screened(tmp_path_factory):
     folder, rng = tmp_path_factory.mktemp("fraud"), np.random.default_rng(0)
-    is_fraud = rng.random(6000) < 0.03
-    frame = pd.DataFrame(rng.normal(1.1 * is_fraud, size=(3, 6000)).T, columns=list("abc"))
+    is_fraud = rng.random(24_000) < 0.03
+    frame = pd.DataFrame(rng.normal(1.1 * is_fraud, size=(3, len(is_fraud))).T, columns=list("abc"))
     frame.assign(target=np.where(is_fraud, "yes", "no")).to_csv(folder / "a.csv", index=False)
     project, sets = Project(folder / "project"), (f"--set={it}" for it in SETTINGS)
     project.init = stagewise(
@@ -46,8 +46,8 @@ def times_zero(heads, _biases):
 
 
 def overconfident(heads, biases):
-    heads *= 2
-    biases *= 2
+    heads *= 1.6
+    biases *= 1.6
 
 
 def test_init_picks_a_metric_that_a_constant_cannot_win_and_says_so(screened):

@@ -82,8 +82,8 @@ class Scorer:
         outputs = self.answerer(inputs)
         for place in np.flatnonzero(~(outputs.isfinite().all(dim=1) & answers.isfinite()).numpy()):
             raise UserError(
-                f"{_place_in_file(rows[int(place)])} of the table (convert.source): its loss is not "
-                "finite; look for an extreme value in it, or for a training that diverged"
+                f"{_place_in_file(rows[int(place)])} of the table (convert.source): its loss is "
+                "not finite; look for an extreme value in it, or for a training that diverged"
             )
         return outputs, answers
 
