@@ -21,7 +21,7 @@ TOKEN = r"\w+|[^\w\s]"
 MOST_BYTES, MOST_DOCUMENTS = 30_000_000, 100_000  # of a split, to fit or to choose on
 MOST_LABELS = 1000  # the most frequent; it never names another
 MOST_WEIGHTS = 100_000_000
-COSTS, TRIAL_LABELS = (0.1, 0.3, 1.0, 3.0), 20  # the SVM's C is chosen on so many labels
+TRIAL_LABELS = 100  # to choose the SVM's C on; with 20, chance chose a worse one
 THRESHOLDS = np.arange(-90, 51, 2) / 100
 BATCH = 500
 
@@ -55,12 +55,14 @@ class TagsRival:
         inputs, true = self.terms.transform(_texts(valid)), self._marks(valid, self.known)
         few = slice(None, None, -(-self.known // TRIAL_LABELS))
 
-        def quality(cost: float) -> float:
+        def trial(cost: float) -> tuple[float, float, Array]:
             weights = _fit_svms(fitting[0], fitting[1][:, few], cost)
-            return _best_threshold(_margins(inputs, weights), true[:, few])[0]
+            return _best_threshold(_margins(inputs, weights), true[:, few])[0], cost, weights
 
-        cost = max(COSTS, key=quality)
-        self.weights = _fit_svms(*fitting, cost)
+        better = max(trial(0.3), trial(1.0))
+        _, cost, self.weights = max(better, trial(0.1 if better[1] < 1 else 3.0))
+        if self.known > TRIAL_LABELS:
+            self.weights = _fit_svms(*fitting, cost)
         others = sum(self.numbers.get(it, 0) >= self.known for one in valid for it in one["labels"])
         _, self.threshold = _best_threshold(_margins(inputs, self.weights), true, others)
         self.counts = self._test()
