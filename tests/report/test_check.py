@@ -61,7 +61,9 @@ def test_a_model_times_zero_fails_even_where_accuracy_is_the_main_metric(fraud):
     judge(fraud, "accuracy")
     fraud.commit()
     judge(fraud, "accuracy", times_zero)
-    report = fraud.check(status=1)
+    report = fraud.check("--html", fraud.root / "page.html", status=1)
+    page = (fraud.root / "page.html").read_text()
+    assert [f'"{it} by epoch"' in page for it in ("valid_loss", "valid_log_loss")] == [True, False]
     assert row(report, "accuracy")[-1] != "**worse**"
     verdict, _, first, *_ = report.splitlines()
     assert verdict.startswith("### Worse: `macro_f1`")

@@ -61,12 +61,15 @@ def _image(picture: bytes | None, title: str) -> str:
 
 def curve_pictures(base: Revision, head: Revision) -> dict[str, bytes]:
     """Draw each curve of training once, with both sides in it, as a PNG by its title."""
-    pictures = {}
+    pictures: dict[str, bytes] = {}
     for path, every in ((EPOCHS, "epoch"), (STEPS, "step")):
         sides = [(side.name, _columns(side, path)) for side in (base, head)]
+        first_names: dict[str, str] = {}  # by their values: valid_log_loss may be valid_loss
         for name in {**sides[1][1], **sides[0][1]}:
+            values = repr([name in it and it[name].tolist() for _, it in sides])
             if name.endswith("loss") or name.startswith("valid_"):
-                pictures[f"{name} by {every}"] = _draw(name, every, sides)
+                first_names.setdefault(values, name)
+        pictures |= {f"{it} by {every}": _draw(it, every, sides) for it in first_names.values()}
     return pictures
 
 

@@ -42,11 +42,11 @@ def stratified_with_twins(
 ) -> tuple[Codes, Codes]:
     """Deal out the first row of each group of twins, and send the others after it."""
     _, firsts, sizes = np.unique(groups, return_index=True, return_counts=True)
-    splits = stratified(target.iloc[firsts], settings)[0]
+    splits, units = stratified(target.iloc[firsts], settings)
     # Such as the rows with every cell empty, which would be most of the test if they fell there.
     half = min(settings.valid, settings.test) * len(target) / 2
     splits[sizes > max(half, 10 * np.median(sizes))] = TRAIN
-    return splits[groups], groups % TEST_UNITS
+    return splits[groups], units[groups]
 
 
 def by_group(groups: pd.Series, settings: Convert) -> tuple[Codes, Codes]:
