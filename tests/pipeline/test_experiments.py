@@ -29,7 +29,7 @@ def test_a_queued_sweep_is_shown_compared_applied_and_made_a_branch(tiny, projec
 
     listing = call("make", "--silent", "experiments", cwd=project.root).stdout.splitlines()
     columns = listing[0].replace("|", "").split()
-    assert columns == ["Experiment", "valid_f1", "noisy.f1", "train.max_steps", "train.lr"]
+    assert columns == ["Experiment", "State", "valid_f1", "noisy.f1", "train.max_steps", "train.lr"]
     assert max(len(line.rstrip()) for line in listing) <= 100
     assert "train.lr" in project.dvc("exp", "diff", "rate-1", "rate-2").stdout
     report = stagewise("report", "--base", "rate-1", "--head", "rate-2", cwd=project.root).stdout

@@ -19,7 +19,7 @@ from sklearn.svm import LinearSVC
 from stages.tags.corpus.twins import text_hash
 from stages.tags.dataset import shards
 from stages.tags.model.thresholds import add_scores, choose_thresholds, empty_histogram
-from tests.projects import refusal, stagewise, table
+from tests.projects import refusal, row, stagewise, table
 
 STAGES = ["simulate", "convert", "augment", "tokenize", "train", "evaluate"]
 
@@ -146,7 +146,7 @@ def test_each_label_can_have_its_threshold_and_the_report_judges_macro_f1(tags):
     rows = table((tags.root / "metrics/plots/labels.csv").read_text())
     assert len({row["threshold"] for row in rows}) > 1
     report = stagewise("report", cwd=tags.root).stdout
-    assert "**worse**" in next(line for line in report.splitlines() if "`macro.f1`" in line)
+    assert row(report, "macro.f1")[-1] == "**worse**"
 
 
 def test_thresholds_are_the_best_that_a_search_of_all_scores_finds():

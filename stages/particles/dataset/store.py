@@ -11,7 +11,6 @@ import h5py
 import numpy as np
 from numpy.lib.format import write_array
 
-from stages.engine.splits import SPLITS, Twins
 from stages.formats.arrays.hdf5 import create_hdf5, open_hdf5
 from stages.formats.files.atomic import atomic_file
 from stages.formats.files.versions import Format
@@ -85,13 +84,6 @@ class Store:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_opened": None}
-
-
-def twin_shares() -> Twins:
-    """Find the shares of the valid and test trajectories that are in train too."""
-    train, *others = ([*Store(store_of(split)).digests.values()] for split in SPLITS)
-    valid, test = (float(np.isin(digests, train).mean()) for digests in others)
-    return Twins(valid, test)
 
 
 class _Opened:

@@ -10,8 +10,9 @@ from pydantic import Field
 from stages import params
 from stages.console import UserError, note
 from stages.engine.scores import LOSS, Counts, Evaluation, Formula, Judging, Ratio, mean_of
+from stages.engine.splits import SPLITS, Twins
 from stages.particles.dataset.scene import shown
-from stages.particles.dataset.store import Store, twin_shares
+from stages.particles.dataset.store import Store, store_of
 from stages.particles.dataset.trajectory import Array
 from stages.particles.model.graphs import Features, long_enough
 from stages.particles.model.network import Simulator, squared_error
@@ -38,6 +39,13 @@ class Evaluate(Judging):
         description="For the baseline: the acceleration per step along each axis, which is g·dt². "
         "Null takes that of the particles seen falling in train.",
     )
+
+
+def twin_shares() -> Twins:
+    """Find the shares of the valid and test trajectories that are in train too."""
+    train, *others = ([*Store(store_of(split)).digests.values()] for split in SPLITS)
+    valid, test = (float(np.isin(digests, train).mean()) for digests in others)
+    return Twins(valid, test)
 
 
 class ParticlesEvaluation(Evaluation):
