@@ -28,7 +28,7 @@ def compare_shapes(folder: Path, category_every: int | None) -> None:
         frame = pd.DataFrame(rng.normal(size=(2_000_000 // columns, columns)).round(4))
         for name in frame.columns[::category_every] if category_every else ():
             frame[name] = rng.choice(list("abcdefghij"), len(frame))
-        frame = frame.add_prefix("x").assign(target=rng.integers(2, size=len(frame)))
+        frame = frame.add_prefix("x").copy().assign(target=rng.integers(2, size=len(frame)))
         frame.to_csv(source := folder / f"{columns}-{category_every}.csv", index=False)
         roots.append(new_project(source.with_suffix(""), "table", {"convert.source": source}))
     rounds = [[stage(root, "table.convert") for root in roots] for _ in range(ROUNDS)]
