@@ -1,5 +1,6 @@
 """With 30,000 labels: a training step against 0.3.0's, and each stage's time and memory."""
 
+import shutil
 import sys
 from pathlib import Path
 
@@ -37,12 +38,12 @@ def compare_steps(folder: Path) -> None:
     measure(["git", "archive", "--output", archive, RELEASE, "stages"], Path(__file__).parents[1])
     measure(["tar", "--extract", "--file", archive], release)
     # A project is made by the `stages` that lies beside it, if there is one.
-    old, new, wide = (project(it, 100_000) for it in (release / "a", folder / "b", folder / "c"))
-    change(wide, {"model.width": 256})
-    for root in (old, new, wide):
-        change(root, {"train.trainer_kwargs": {"limit_val_batches": 1}})
+    old, new = (project(it, 100_000) for it in (release / "old", folder / "new"))
+    for root in (old, new):
+        change(root, {"train.max_steps": 200, "train.trainer_kwargs": {"limit_val_batches": 1}})
         for name in STAGES[:-2]:
             stage(root, name)
+    change(wide := shutil.copytree(new, folder / "wide"), {"model.width": 256})
     rates = [[trained(it)["samples_per_second"] for it in (old, new, wide)] for _ in range(ROUNDS)]
     for place, name in enumerate(("by default", "at width 256"), 1):
         print(f"a step {name}: {middle([it[place] / it[0] for it in rates])} times as fast")

@@ -5,8 +5,13 @@ import json
 import time
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn import datasets
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from tests.projects import Project, stagewise
 
@@ -48,6 +53,29 @@ def test_the_table_model_is_no_worse_than_its_rival(outside, tmp_path):
     assert max(ratios) <= 1.04
 
 
+@pytest.mark.parametrize("name", BUNDLED)
+def test_the_table_model_keeps_up_with_models_fitted_outside_stagewise(tmp_path, name):
+    frame = getattr(datasets, f"load_{name}")(as_frame=True).frame
+    frame.to_csv(path := tmp_path / "table.csv", index=False)
+    metric, linear, trees = "accuracy", LogisticRegression(), HistGradientBoostingClassifier()
+    if name == "diabetes":
+        metric, linear, trees = "r2", RidgeCV(), HistGradientBoostingRegressor()
+    scores = []
+    for seed in range(5):
+        settings = f"convert.seed={seed}", "evaluate.rival=false"
+        ours = reproduced(root := tmp_path / str(seed), "table", path, settings)[metric]
+        splits = pd.read_csv(root / "data/rows/splits.csv").split
+        train, test = (
+            (it.drop(columns="target"), it.target)
+            for it in (frame[splits == "train"], frame[splits == "test"])
+        )
+        others = make_pipeline(StandardScaler(), linear), trees
+        scores.append([ours, *(it.fit(*train).score(*test) for it in others)])
+    ours, *theirs = np.mean(scores, axis=0)
+    print(f"\n{name}: {metric} {ours:.4f}; linear and trees {np.round(theirs, 4)}")
+    assert ours >= max(theirs) - 0.02
+
+
 @pytest.fixture
 def corpora(outside, tmp_path):
     (pubmed := tmp_path / "pubmed").mkdir()
@@ -63,17 +91,18 @@ def corpora(outside, tmp_path):
     }
 
 
-# `published` is the micro F1 of an SVM that was fitted outside stagewise, where there is one.
+# `least` keeps a weak rival from lowering the bar. It is the micro F1 of an SVM that was fitted
+# outside stagewise or, for 760 labels, the floor that the tagger of 0.3.0 was held to.
 @pytest.mark.parametrize(
-    ("name", "flags", "published", "lead"),
+    ("name", "flags", "least", "lead"),
     [
         ("GoEmotions", [], 0.576, -0.003),
         ("PubMed, 100 labels", [], 0.764, -0.003),
-        ("PubMed, 760 labels", [], 0, -0.003),
+        ("PubMed, 760 labels", [], 0.6, -0.003),
         ("GoEmotions", ["--preset=encoder"], 0.576, 0.01),
     ],
 )
-def test_the_tagger_keeps_up_with_the_svm(corpora, tmp_path, name, flags, published, lead):
+def test_the_tagger_keeps_up_with_the_svm(corpora, tmp_path, name, flags, least, lead):
     metrics = reproduced(tmp_path / "project", "tags", *corpora[name], *flags)
     print(f"\n{name} {flags}: {metrics}")
-    assert metrics["micro"]["f1"] >= max(metrics["rival"]["micro"]["f1"], published) + lead
+    assert metrics["micro"]["f1"] >= max(metrics["rival"]["micro"]["f1"], least) + lead

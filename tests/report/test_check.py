@@ -64,7 +64,8 @@ def test_a_model_times_zero_fails_even_where_accuracy_is_the_main_metric(fraud):
     report = fraud.check("--html", fraud.root / "page.html", status=1)
     page = (fraud.root / "page.html").read_text()
     assert [f'"{it} by epoch"' in page for it in ("valid_loss", "valid_log_loss")] == [True, False]
-    assert row(report, "accuracy")[-1] != "**worse**"
+    # Never naming fraud is at least as accurate as a threshold that was chosen to find some.
+    assert row(report, "accuracy")[-1] in ("no clear change", "**better**")
     verdict, _, first, *_ = report.splitlines()
     assert verdict.startswith("### Worse: `macro_f1`")
     assert verdict.endswith("and is no longer ahead of its baseline")

@@ -66,8 +66,8 @@ def curve_pictures(base: Revision, head: Revision) -> dict[str, bytes]:
         sides = [(side.name, _columns(side, path)) for side in (base, head)]
         first_names: dict[str, str] = {}  # by their values: valid_log_loss may be valid_loss
         for name in {**sides[1][1], **sides[0][1]}:
-            values = repr([name in it and it[name].tolist() for _, it in sides])
             if name.endswith("loss") or name.startswith("valid_"):
+                values = repr([name in it and it[name].tolist() for _, it in sides])
                 first_names.setdefault(values, name)
         pictures |= {f"{it} by {every}": _draw(it, every, sides) for it in first_names.values()}
     return pictures

@@ -59,15 +59,16 @@ class TermTokenizer:
         self.size = len(known) + 1
 
     def __call__(self, text: str) -> NDArray[np.integer]:
-        terms = np.sort(self.terms.hashed(text))
-        places = np.searchsorted(self.known, terms)
-        return places[self.known.take(places, mode="clip") == terms] + 1
+        numbers = self._numbers(np.sort(self.terms.hashed(text)))
+        return numbers[numbers > 0]
 
     def number(self, word: str) -> int:
         """Give the number of a whole word, or 0, which no text has, if it is unknown."""
-        term = self.terms.hashed(word)[0]
-        place = int(np.searchsorted(self.known, term))
-        return place + 1 if self.known.take(place, mode="clip") == term else 0
+        return int(self._numbers(self.terms.hashed(word))[0])
+
+    def _numbers(self, terms: NDArray[np.uint32]) -> NDArray[np.integer]:
+        places = np.searchsorted(self.known, terms)
+        return np.where(self.known.take(places, mode="clip") == terms, places + 1, 0)
 
 
 @dataclass(frozen=True)

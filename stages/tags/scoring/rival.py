@@ -13,11 +13,11 @@ from stages.console import progress
 from stages.engine.scores import Counts, add_up
 from stages.formats.files.parallel import ordered_map
 from stages.tags.corpus.paths import documents_of
+from stages.tags.dataset.vocabulary import WORD_OR_MARK
 from stages.tags.scoring.metrics import METRICS, count
 
 Array = NDArray[np.float32]
 Marks = NDArray[np.bool_]  # [document, label]
-TOKEN = r"\w+|[^\w\s]"
 MOST_BYTES, MOST_DOCUMENTS = 30_000_000, 100_000  # of a split, to fit or to choose on
 MOST_LABELS = 1000  # the most frequent; it never names another
 MOST_WEIGHTS = 100_000_000
@@ -45,7 +45,7 @@ class TagsRival:
 
         (train, in_train), (valid, _) = _sample("train"), _sample("valid")
         self.terms = TfidfVectorizer(
-            token_pattern=TOKEN,
+            token_pattern=WORD_OR_MARK.pattern,
             ngram_range=(1, 2),
             min_df=2 if len(train) > 100 else 1,
             max_features=MOST_WEIGHTS // self.known,
