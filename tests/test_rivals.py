@@ -31,11 +31,17 @@ def reproduced(root, task, data, settings, *flags):
     return project.json("metrics/eval.json") | {"repro": round(time.monotonic() - started)}
 
 
+def save_bundled(name, path):
+    """Save one of scikit-learn's tables, and give it."""
+    frame = getattr(datasets, f"load_{name}")(as_frame=True).frame
+    frame.to_csv(path, index=False)
+    return frame
+
+
 def test_the_table_model_is_no_worse_than_its_rival(outside, tmp_path):
     tables = {name: (outside / f"tables/{name}.csv.gz", it) for name, it in TARGETS.items()}
     for name in BUNDLED:
-        frame = getattr(datasets, f"load_{name}")(as_frame=True).frame
-        frame.to_csv(path := tmp_path / f"{name}.csv", index=False)
+        save_bundled(name, path := tmp_path / f"{name}.csv")
         tables[name] = path, "target"
     ratios = []
     for name, (path, target) in tables.items():
@@ -55,8 +61,7 @@ def test_the_table_model_is_no_worse_than_its_rival(outside, tmp_path):
 
 @pytest.mark.parametrize("name", BUNDLED)
 def test_the_table_model_keeps_up_with_models_fitted_outside_stagewise(tmp_path, name):
-    frame = getattr(datasets, f"load_{name}")(as_frame=True).frame
-    frame.to_csv(path := tmp_path / "table.csv", index=False)
+    frame = save_bundled(name, path := tmp_path / "table.csv")
     metric, linear, trees = "accuracy", LogisticRegression(), HistGradientBoostingClassifier()
     if name == "diabetes":
         metric, linear, trees = "r2", RidgeCV(), HistGradientBoostingRegressor()
