@@ -81,16 +81,13 @@ def predict(
 ) -> None:
     """Apply a trained model to new data. Each flag names its task."""
     _spare_inputs(out, [model, *inputs])
-    from stages.engine.distributed.precision import inferring
-    from stages.engine.distributed.runtime import Runtime, choose_devices
-    from stages.engine.outputs.model_file import load_model
+    from stages.engine.outputs.model_file import predicting
     from stages.engine.task import Request
 
-    trained = load_model(model)
-    task = trained.task_name
-    checked = parse_flags(describe(task).predict, flags, f"a model of the {task} task")
-    request = Request(inputs, out, plot, {name: getattr(checked, name) for name in flags})
-    with inferring(trained.model, trained.dtype, choose_devices(Runtime.model_validate({}))[0]):
+    with predicting(model) as trained:
+        task = trained.task_name
+        checked = parse_flags(describe(task).predict, flags, f"a model of the {task} task")
+        request = Request(inputs, out, plot, {name: getattr(checked, name) for name in flags})
         trained.task.predict(trained.model, request)
 
 
@@ -170,12 +167,12 @@ def dispatch(arguments: Sequence[str]) -> None:
     """Run the command that the arguments name, among ours and those of the tasks that are here."""
     tasks = descriptions()
     converting = {name: it.convert.flags for name, it in tasks.items() if it.convert}
-    predicting = {name: it.predict for name, it in tasks.items() if it.predict is not ReleasedFlags}
+    flags = {name: it.predict for name, it in tasks.items() if it.predict is not ReleasedFlags}
     commands: dict[str, Callable[..., None]] = {
         "init": init,
         "convert": with_flags(convert, converting),
         **{it.run.__name__: _task_command(n, it) for n in tasks for it in tasks[n].commands},
-        "predict": with_flags(predict, {**predicting, "": ReleasedFlags}),
+        "predict": with_flags(predict, {**flags, "": ReleasedFlags}),
         "lr-find": lr_find,
         "report": report,
         "seeds": seeds,

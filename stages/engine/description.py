@@ -75,6 +75,8 @@ class Description:
     check_data: Callable[[Any], str | None] = lambda _settings: None
     # Takes the `convert` section, and may choose `evaluate.main` for the user's data.
     main_metric: Callable[[Any], str | None] = lambda _settings: None
+    # Takes the `convert` section, and names the extras of stagewise that the user's data needs.
+    extras: Callable[[Any], Sequence[str]] = lambda _settings: ()
     presets: Mapping[str, Preset] = field(default_factory=dict)
     headline: Sequence[str] = ()  # the metrics of `make experiments`, that of validation first
     path_parameters: Sequence[str] = ("convert.source", "train.init_from")

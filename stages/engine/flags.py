@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from inspect import Parameter, Signature, signature
+from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -52,6 +53,7 @@ def _parameter(name: str, fields: Mapping[str, FieldInfo]) -> Parameter:
         default = "" if field.is_required() or not field.default else f" [default: {field.default}]"
         lines.append(f"{field.description or ''} ({task}){default}")
     metavar = "|".join(map(str, get_args(kind))) if get_origin(kind) is Literal else None
+    metavar = "FILE" if kind is Path else metavar
     option = Option(metavar=metavar, help=" ".join(lines), hidden=not lines, show_default=False)
     annotation = Annotated[typed, option]  # type: ignore[valid-type]
     return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

@@ -55,6 +55,7 @@ def init_project(
         kinds.pop("simulate", None)
     sections = params_file.fill(task, kinds, values)
     ignored = own_data and description.check_data(sections["convert"])
+    extras = description.extras(sections["convert"]) if own_data else ()
     main = values.get("evaluate.main")
     if own_data and not main and (main := description.main_metric(sections["convert"])):
         sections["evaluate"] = sections["evaluate"].model_copy(update={"main": main})
@@ -66,7 +67,7 @@ def init_project(
     files = _template(task, place, [*shown, *filter(None, kinds)]) | {
         "params.yaml": params_file.render(sections),
         "dvc.yaml": pipeline_text(task, simulated=not own_data),
-        "requirements.txt": pinned_requirements(chosen.extra),
+        "requirements.txt": pinned_requirements(",".join(filter(None, [chosen.extra, *extras]))),
     }
     files[".dvcignore"] += ignored or ""
     left_out = shutil.ignore_patterns("__pycache__", "scaffold", *(set(tasks) - {task}))

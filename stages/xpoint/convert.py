@@ -63,7 +63,8 @@ def main() -> None:
         records = write_lines(draft, records_below(source))
         stored = convert_frames(source, FRAMES, settings)
     with FrameStore(FRAMES) as store:
-        check_watched(source, (file for it in store.runs.values() for file in it.files.values()))
+        files = [file for it in store.runs.values() for file in it.files.values()]
+    check_watched(source, files, settings)
     say(f"convert: {stored} → {FRAMES}; {counted(records, 'record')} → {RECORDS}")
 
 

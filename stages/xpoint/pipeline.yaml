@@ -29,6 +29,7 @@ stages:
       - stages/xpoint/convert.py
       - stages/xpoint/field
       - stages/xpoint/ingest
+      - stages/xpoint/readers
     outs: [data/frames.h5, data/records.jsonl]
 
   label:
@@ -133,7 +134,6 @@ stages:
       - metrics/units.csv: {cache: false, x: misses, y: unit, template: bar_horizontal}
       - metrics/plots: {cache: false, x: recall, y: precision}
 
-plots:
-  - Loss: {x: epoch, y: {metrics/loss.csv: [train_loss, valid_loss]}, y_label: loss}
+plots: [{Loss: {x: epoch, y: {metrics/loss.csv: [train_loss, valid_loss]}, y_label: loss}}]
 
 artifacts: {model: {path: models/model.pt, type: model}}

@@ -1,5 +1,6 @@
 """What the commands know of the X-point task."""
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
@@ -31,15 +32,28 @@ class PredictFlags(Reading):
     min_depth: float | None = Finding.model_fields["min_depth"]  # type: ignore[assignment]
 
 
+class TrackFlags(Finding, Reading):
+    model: Path | None = Field(None, description="Find the points with this trained model.")
+    threshold: float | None = PredictFlags.model_fields["threshold"]  # type: ignore[assignment]
+    movie: Path | None = Field(None, description="Write a .gif, or with ffmpeg an .mp4.")
+
+
 def find(inputs: list[Path], out: Path | None, plot: Path | None, flags: FindFlags) -> None:
-    """List the X- and O-points of npz, HDF5 or .gkyl frames."""
+    """List the X- and O-points of a simulation's frames."""
     from stages.xpoint.commands.search import search
     from stages.xpoint.ingest.runs import open_runs
     from stages.xpoint.labels.classical import Finder
 
     finder = Finder(flags, lambda name, value: f"{flag(name)} {value}")
-    extras = [] if flags.min_depth is None else ["depth"]
-    search("find", open_runs(inputs, flags), finder, extras, out, plot)
+    columns = [] if flags.min_depth is None else ["depth"]
+    search("find", open_runs(inputs, flags), finder, columns, flags.sample, out, plot)
+
+
+def track(inputs: list[Path], out: Path | None, plot: Path | None, flags: TrackFlags) -> None:
+    """Follow points through time, and give each X-point's reconnection rate."""
+    from stages.xpoint.commands import track
+
+    track.track(inputs, out, plot, flags)
 
 
 def convert(source: Path, destination: Path, flags: Reading) -> str:
@@ -69,15 +83,25 @@ def check_data(settings: Any) -> str | None:
         runs.open_runs([source], settings)
         return None
     found = catalog.catalog([source], settings)
-    return watching.other_series(source, [entry.path for _, run in found for entry in run])
+    return watching.own_rules(source, {entry.file for _, run in found for entry in run})
+
+
+def extras(settings: Any) -> list[str]:
+    from stages.xpoint.ingest.catalog import folders
+    from stages.xpoint.readers.adios import is_adios
+
+    source = Path(settings.source)
+    below = (path for _, files in folders(source) for path in files) if source.is_dir() else ()
+    return ["adios"] if find_spec("openpmd_api") and any(map(is_adios, [source, *below])) else []
 
 
 DESCRIPTION = Description(
     predict=PredictFlags,
     convert=Converter("frames", convert, Reading),
-    commands=[Command(find, FindFlags)],
+    commands=[Command(find, FindFlags), Command(track, TrackFlags)],
     sections=sections,
     check_data=check_data,
+    extras=extras,
     headline=("valid_f1", "noisy.f1"),
     path_parameters=("convert.source", "label.points", "train.init_from"),
     data_link=LINK,

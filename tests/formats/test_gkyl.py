@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from stages.console import UserError
-from stages.xpoint.ingest import modal
-from stages.xpoint.ingest.gkyl import read_gkyl
+from stages.xpoint.readers import modal
+from stages.xpoint.readers.gkyl import read_gkyl
 from tests.fields import gkyl_bytes
 
 VALUES = np.arange(4 * 6 * 3.0).reshape(4, 6, 3)

@@ -80,7 +80,7 @@ def test_a_section_makes_its_own_stage_stale(project, key, value, stale):
     ("module", "stale"),
     [
         ("xpoint/synthetic/mhd.py", {"simulate"}),
-        ("xpoint/ingest/read_gkeyll.py", {"convert"}),
+        ("xpoint/readers/gkeyll.py", {"convert"}),
         ("xpoint/labels/finder.py", {"label", "train", "evaluate"}),  # it reads the restored B
         ("xpoint/patchify.py", {"patchify"}),
         ("engine/training/fit.py", {"train"}),

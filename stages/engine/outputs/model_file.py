@@ -2,6 +2,8 @@
 
 import hashlib
 import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,8 @@ from torch import nn
 
 from stages import params
 from stages.console import UserError, warn
+from stages.engine.distributed.precision import inferring
+from stages.engine.distributed.runtime import Runtime, choose_devices
 from stages.engine.task import PACKAGE, Task, find_task
 from stages.formats.files.atomic import atomic_file
 from stages.formats.files.versions import Format
@@ -64,6 +68,14 @@ def load_model(path: Path) -> Trained:
     if changed:
         warn(f"{path}: {changed} changed since this model was trained; results may be off")
     return Trained(contents["task"], task, model, contents["dtype"], contents.get("debug"))
+
+
+@contextmanager
+def predicting(path: Path) -> Iterator[Trained]:
+    """Load a model, and ready it for new data on the best device."""
+    trained = load_model(path)
+    with inferring(trained.model, trained.dtype, choose_devices(Runtime.model_validate({}))[0]):
+        yield trained
 
 
 def weights_sha256(model: nn.Module) -> str:

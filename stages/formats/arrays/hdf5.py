@@ -1,5 +1,6 @@
 """Opening HDF5 files with errors that name them, and writing them whole."""
 
+import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -23,6 +24,11 @@ def open_hdf5(path: Path, expected: Format | None = None) -> h5py.File:
     return file
 
 
+def is_hdf5(path: Path) -> bool:
+    """Tell by the content, whatever the suffix."""
+    return os.access(path, os.R_OK) and h5py.is_hdf5(path)
+
+
 def explained(path: Path) -> AbstractContextManager[None]:
     """Name the file in any error of a block that reads from it."""
     return explaining(path, "cannot be read as HDF5", OSError, RuntimeError)
@@ -41,6 +47,31 @@ def is_written(dataset: h5py.Dataset) -> bool:
         counts = np.ceil(np.divide(dataset.shape, dataset.chunks))
         return dataset.id.get_num_chunks() >= counts.prod()
     return dataset.is_virtual or dataset.id.get_storage_size() > 0
+
+
+def sources(dataset: h5py.Dataset) -> list[tuple[Path, str]]:
+    """List the files and data sets behind a virtual one, where HDF5 will look for them."""
+    if not dataset.is_virtual:
+        return []
+    own, layout, found = Path(dataset.file.filename), dataset.id.get_create_plist(), []
+    for n in range(layout.get_virtual_count()):
+        # A name with %b stands for a series, which must at least have its first member.
+        names = layout.get_virtual_filename(n), layout.get_virtual_dsetname(n)
+        file, key = (name.replace("%b", "0").replace("%%", "%") for name in names)
+        moved = own.parent / Path(file).name if Path(file).is_absolute() else Path(file)
+        places = [own] if file == "." else [own.parent / file, moved]
+        found.append((next(filter(Path.exists, places), places[0]), key))
+    return found
+
+
+def holds(path: Path, key: str) -> bool:
+    """Tell whether a file is there, with all of that data set."""
+    if not is_hdf5(path):
+        return False
+    with open_hdf5(path) as file:
+        found = file.get(key)
+        is_whole = isinstance(found, h5py.Dataset) and is_written(found)
+        return is_whole and all(holds(*it) for it in sources(found) if it != (path, key))
 
 
 @contextmanager

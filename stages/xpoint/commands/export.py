@@ -5,10 +5,10 @@ from pathlib import Path
 from stages.formats.arrays.hdf5 import create_hdf5
 from stages.formats.files.versions import Format
 from stages.xpoint.convert import convert_frames
-from stages.xpoint.ingest.gkyl import read_gkyl
 from stages.xpoint.ingest.options import Reading
-from stages.xpoint.ingest.raw import NoFieldError, size_name
-from stages.xpoint.ingest.read_gkeyll import sampled
+from stages.xpoint.readers.contents import NoFieldError, size_name
+from stages.xpoint.readers.gkeyll import sampled
+from stages.xpoint.readers.gkyl import read_gkyl
 
 FORMAT = Format("stagewise.array", 1)
 DESCRIPTION = "values is [cells along each axis..., component], at the coordinates axis_N."

@@ -46,7 +46,7 @@ class Marks:
         found = detect(self.model, bx, by, grid)
         places = frame.grid.wrap(frame.grid.indices(grid.coordinates(found.candidates)))
         places = places.clip(0, np.subtract(frame.grid.shape, np.logical_not(grid.periodic)))
-        return Found(frame, {"X": np.column_stack([places, found.scores])})
+        return Found(frame, {"X": frame.unmasked(np.column_stack([places, found.scores]))})
 
     def _check_resolution(self, file: str, bx: Array, by: Array, grid: Grid) -> None:
         if not self.trained_length:
@@ -83,7 +83,8 @@ def predict(model: UNet | Restorer, facts: Mapping[str, Any], request: Request) 
         return Found(frame, points)
 
     extras = ["score"] if flags.min_depth is None else ["score", "depth"]
-    search("predict", open_runs(request.inputs, flags), likely, extras, request.out, request.plot)
+    runs = open_runs(request.inputs, flags)
+    search("predict", runs, likely, extras, flags.sample, request.out, request.plot)
 
 
 def _refuse_what_needs_a_field(flags: PredictFlags, out: Path | None, target: str) -> None:

@@ -1,13 +1,14 @@
 """A snapshot of a 2-D magnetic field, and the grid it lives on."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[np.floating]
 Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
 Periodic = tuple[bool, bool]
 
 CELLS_AT_ONCE = 2**22  # in the frames that are worked on side by side: about half a gigabyte
@@ -47,6 +48,10 @@ class Grid:
         direct = end - start
         return direct - np.round(direct / self.shape) * self.shape * self.periodic
 
+    def turns(self, start: Array | Indices, end: Array | Indices) -> Indices:
+        """Count the whole periods by which `end` lies beyond `start`."""
+        return np.round((end - start) / self.shape * self.periodic).astype(int)
+
     @property
     def frames_at_once(self) -> int:
         return CELLS_AT_ONCE // (self.shape[0] * self.shape[1])
@@ -74,6 +79,18 @@ class Frame:
     bx: Array
     by: Array
     jz: Array
+    plane: str = "xy"  # what its file calls the two axes
+    masked: Mask | None = None  # the samples at which B is not known, and only filled in
+    samples: Mapping[str, Array] = field(default_factory=dict)  # other fields, by name
+    reading: str = ""  # how its file was read, in words
+
+    def unmasked(self, points: Array) -> Array:
+        """Drop the points, as rows that start with indices, in cells with a masked corner."""
+        if self.masked is None:
+            return points
+        i, j = (np.stack([np.floor(it), np.ceil(it)]).astype(int) for it in points[:, :2].T)
+        corners = self.masked[i[:, None] % self.grid.shape[0], j % self.grid.shape[1]]
+        return points[~corners.any(axis=(0, 1))]
 
 
 @dataclass(frozen=True)

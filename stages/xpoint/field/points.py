@@ -27,20 +27,24 @@ class Found(NamedTuple):
     points: dict[str, Array]
 
 
+def interpolated(values: Array, indices: Array) -> Array:
+    return map_coordinates(values, indices.T, order=1, mode="grid-wrap", output=float)
+
+
 def values_at(frame: Frame, indices: Array) -> tuple[Array, Array]:
     """Interpolate ψ and Jz at fractional indices (n, 2)."""
     grid = frame.grid
-    psi, jz = (
-        map_coordinates(values, indices.T, order=1, mode="grid-wrap", output=float)
-        for values in (frame.psi, frame.jz)
-    )
+    psi, jz = interpolated(frame.psi, indices), interpolated(frame.jz, indices)
     for axis in np.flatnonzero(grid.periodic).tolist():  # across the seam, ψ does not start over
         psi += (indices[:, axis] - grid.shape[axis] + 1).clip(0) * flux_per_period(frame.psi, axis)
     return psi, jz
 
 
-def point_rows(frame: Frame, kind: str, indices: Array) -> Iterator[list[object]]:
+def point_rows(
+    frame: Frame, kind: str, indices: Array, own_psi: Array | None = None
+) -> Iterator[list[object]]:
     grid, (psi, jz) = frame.grid, values_at(frame, indices)
+    psi = psi if own_psi is None else own_psi
     indices = grid.wrap(indices.round(6))
     # Nine digits of a cell, so that a point at the origin does not come out as 1e-15.
     digits = 9 - math.floor(math.log10(min(map(abs, grid.spacing))))

@@ -1,6 +1,6 @@
 """The frame store: every run's ψ, B and Jz in one chunked HDF5 file (see docs/formats.md)."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -10,7 +10,7 @@ from typing import Self, TypeVar
 import h5py
 import numpy as np
 
-from stages.console import UserError, warn
+from stages.console import UserError, listed, warn
 from stages.formats.arrays import hdf5
 from stages.formats.files.parallel import threaded_map
 from stages.formats.files.versions import Format
@@ -48,13 +48,27 @@ class FrameStore:
         self._path, self._file = path, hdf5.open_hdf5(path, FORMAT)
         self.runs = {group.attrs["name"]: _stored(group) for group in self._file["runs"].values()}
 
-    def frame(self, run: str, number: int) -> Frame:
+    def frame(self, run: str, number: int, samples: Sequence[str] = ()) -> Frame:
         stored = self.runs[run]
+        group = stored.group
         row = list(stored.files).index(number)
         with hdf5.explained(self._path):
-            fields = {name: stored.group[name][row] for name in FIELDS}
-            time = float(stored.group["time"][row])
-        return Frame(stored.files[number], number, time, stored.grid, **fields)
+            psi, bx, by, jz = (group[name][row] for name in FIELDS)
+            time, plane = float(group["time"][row]), group.attrs.get("plane", "xy")
+            masked = group["masked"][row] if "masked" in group else None
+            others = {name: self._sample(group, name)[row] for name in samples}
+        known = plane, masked, others, "a store of frames"
+        return Frame(stored.files[number], number, time, stored.grid, psi, bx, by, jz, *known)
+
+    def _sample(self, group: h5py.Group, name: str) -> h5py.Dataset:
+        held = {it: group[it] for it in FIELDS}
+        held |= {it.attrs["name"]: it for it in group.get("samples", {}).values()}
+        if not (found := [it for key, it in held.items() if key.lower() == name.lower()]):
+            raise UserError(
+                f"{self._path}: has no array {name}, only {listed(held, len(held))}; convert the "
+                f"frames again with --sample {name}"
+            )
+        return found[-1]
 
     def field_at(self, key: Key, i: Indices, j: Indices) -> Array:
         """Read B in these rows and columns of a frame, as (2, rows, columns)."""
@@ -77,7 +91,7 @@ class FrameStore:
 
 
 def is_store(path: Path) -> bool:
-    if path.suffix.lower() not in hdf5.SUFFIXES or not path.is_file():
+    if not path.is_file() or not hdf5.is_hdf5(path):
         return False
     with hdf5.open_hdf5(path) as file:
         return FORMAT.matches(file.attrs)
@@ -88,7 +102,7 @@ def write_store(path: Path, frames: Iterable[tuple[str, Frame]]) -> None:
     with hdf5.create_hdf5(path, FORMAT, DESCRIPTION) as file:
         for index, (run, pairs) in enumerate(groupby(frames, key=lambda pair: pair[0])):
             _, frame = next(pairs)
-            group = _create_run(file.create_group(f"runs/{index:06}"), run, frame.grid)
+            group = _create_run(file.create_group(f"runs/{index:06}"), run, frame)
             _append(group, frame)
             for _, following in pairs:
                 _require_continues(frame, following)
@@ -97,28 +111,42 @@ def write_store(path: Path, frames: Iterable[tuple[str, Frame]]) -> None:
 
 def _append(group: h5py.Group, frame: Frame) -> None:
     row = {name: getattr(frame, name) for name in (*FIELDS, "time", "file")}
+    row |= {f"samples/{n}": it for n, it in enumerate(frame.samples.values())}
+    if frame.masked is not None and "masked" not in group:
+        _create_field(group, "masked", frame.grid, "?").resize(len(group["psi"]), axis=0)
+    if "masked" in group:
+        row["masked"] = False if frame.masked is None else frame.masked
     for name, value in {**row, "frame": frame.number}.items():
         group[name].resize(len(group[name]) + 1, axis=0)
         group[name][-1] = value
 
 
-def _create_run(group: h5py.Group, name: str, grid: Grid) -> h5py.Group:
+def _create_run(group: h5py.Group, name: str, frame: Frame) -> h5py.Group:
+    grid = frame.grid
     group.attrs.update(
         name=name, origin=grid.origin, spacing=grid.spacing, periodic=periodic_name(grid.periodic)
     )
     for column, dtype in {"frame": "i8", "time": "f8", "file": h5py.string_dtype()}.items():
         group.create_dataset(column, (0,), dtype, maxshape=(None,), chunks=(64,))
     group["x"], group["y"] = grid.axis(0), grid.axis(1)
+    if frame.plane != "xy":
+        group.attrs["plane"] = frame.plane
+    for field, meaning in FIELDS.items():
+        _create_field(group, field, grid, "f4").attrs["description"] = meaning
+    for n, sample in enumerate(frame.samples):  # in float64, as a density in SI may need
+        _create_field(group, f"samples/{n}", grid, "f8").attrs["name"] = sample
+    return group
+
+
+def _create_field(group: h5py.Group, name: str, grid: Grid, dtype: str) -> h5py.Dataset:
     # Equal chunks waste no space at the edges.
     chunks = (1, *(-(-size // -(-size // CHUNK)) for size in grid.shape))
-    for field, meaning in FIELDS.items():
-        dataset = group.create_dataset(
-            field, (0, *grid.shape), "f4", maxshape=(None, *grid.shape), chunks=chunks
-        )
-        dataset.attrs["description"] = meaning
-        for dimension, scale in zip(dataset.dims, ("frame", "x", "y"), strict=True):
-            dimension.label = scale
-    return group
+    dataset = group.create_dataset(
+        name, (0, *grid.shape), dtype, maxshape=(None, *grid.shape), chunks=chunks
+    )
+    for dimension, scale in zip(dataset.dims, ("frame", "x", "y"), strict=True):
+        dimension.label = scale
+    return dataset
 
 
 def _stored(group: h5py.Group) -> StoredRun:

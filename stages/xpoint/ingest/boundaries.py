@@ -27,12 +27,17 @@ def settle_grid(frames: Sequence[RawFrame], periodic: str) -> Grid:
     for axis in (0, 1):
         size = shape[axis] - _ends_on_its_first_row(frames, axis)
         if periodic == "auto":
-            wraps[axis] = all(_joins_up(_one_period(frame, axis, size)) for frame in frames)
+            joins = (_joins_up(_one_period(frame, axis, size)) for frame in frames)
+            wraps[axis] = not _ends_are_masked(frames[0], axis) and all(joins)
         else:
             wraps[axis] = periodic_axes(periodic)[axis]
         if wraps[axis]:
             shape[axis] = size
     return replace(grid, shape=(shape[0], shape[1]), periodic=(wraps[0], wraps[1]))
+
+
+def _ends_are_masked(frame: RawFrame, axis: int) -> bool:
+    return frame.masked is not None and frame.masked.take([0, -1], axis).mean() >= 0.5
 
 
 def _one_period(frame: RawFrame, axis: int, size: int) -> Array:

@@ -12,29 +12,51 @@ from pathspec import GitIgnoreSpec
 
 from stages.console import counted, listed, note, warn
 from stages.xpoint.field.paths import LINK
-from stages.xpoint.ingest.catalog import folders, is_companion, may_hold_frames
+from stages.xpoint.ingest.catalog import folders, is_companion, may_hold_frames, numbered_stem
+from stages.xpoint.ingest.options import Reading
+from stages.xpoint.ingest.snapshots import FieldFile
+from stages.xpoint.readers import adios
+from stages.xpoint.readers.numpy_files import siblings
+from stages.xpoint.readers.registry import SUFFIXES, is_folder
 
 IGNORE = Path(".dvcignore")
 HEAVY_BYTES = 100e6
+PARTICLES = re.compile("[Pp]article|^prtl")  # names that the stock rules hide, whatever the suffix
 
 
-def other_series(source: Path, frames: Iterable[Path]) -> str:
-    """Write rules that ignore files which only look like frames, such as particles_12.h5."""
-    read = {path.name for path in frames}
-    names = (path.name for path in _files(source) if may_hold_frames(path))
-    series = {re.sub(r"\d+(?=.*\.)", "[0-9]*", name) for name in names if _is_plain(name)}
-    unread = (it for it in sorted(series) if not any(fnmatchcase(name, it) for name in read))
-    return "".join(f"/{LINK}/**/{pattern}\n" for pattern in unread)
+def own_rules(source: Path, files: Iterable[FieldFile]) -> str:
+    """Write the rules that this folder needs after the stock ones, which go by suffix alone.
+
+    They ignore each series that only looks like frames, such as particles_12.h5, and bring back
+    each that is read under a name of its own, such as flds.tot.012.
+    """
+    read = {path for file in files for path in (file.path, *file.parts)} - {source}
+    read = {path for path in read if path.is_relative_to(source)}
+    series = {(path.parent, _series(path)) for path in read}
+    hidden = {_series(it) for it in read if it.parent.suffix not in adios.SUFFIXES and _is_odd(it)}
+    rules = {f"!/{LINK}/**/{pattern}" for pattern in hidden}
+    others = (it for it in _files(source) if not (it in read or is_companion(it) or _is_odd(it)))
+    for folder, pattern in {(it.parent, _series(it)) for it in others if may_hold_frames(it)}:
+        homes = {home for home, its in series if _overlap(its, pattern)}
+        if folder not in homes:  # WarpX may give its particles a folder, and the fields' names
+            place = Path(LINK, *map(_escaped, folder.relative_to(source).parts))
+            rule = f"/{place.as_posix()}/{pattern}" if homes else f"/{LINK}/**/{pattern}"
+            rules |= {rule, f"{rule}/**"} if pattern.endswith(adios.SUFFIXES) else {rule}
+    return "".join(f"{rule}\n" for rule in sorted(rules, key=lambda it: (it[0] == "!", it)))
 
 
-def check_watched(source: Path, frames: Iterable[str]) -> None:
+def check_watched(source: Path, frames: Iterable[str], options: Reading) -> None:
     """Say so if DVC hashes much that was not read, or would miss a change to what was."""
-    if not source.is_dir():
+    if not is_folder(source):
         return
     inside = not source.is_absolute() and ".." not in source.parts and IGNORE.is_file()
     rules = IGNORE.read_text(encoding="utf-8", errors="replace").splitlines() if inside else []
     ignored, read = GitIgnoreSpec.from_lines(rules).match_file, {source / file for file in frames}
-    if hidden := sorted(str(path) for path in read if ignored(path)):
+    read |= {
+        it for path in read if path.suffix == ".npy" for it in siblings(path, options).values()
+    }
+    hidden = sorted(str(it) for it in read if ignored(it / "md.idx" if it.is_dir() else it))
+    if hidden:
         warn(f"DVC will not notice a change to {listed(hidden)}, which {IGNORE} hides")
     within = {folder for file in read for folder in file.parents if source in folder.parents}
     if links := sorted(str(folder) for folder in within if folder.is_symlink()):
@@ -54,6 +76,21 @@ def _files(source: Path) -> list[Path]:
     return [path for _, files in folders(source) for path in files]
 
 
-def _is_plain(name: str) -> bool:
-    """Tell whether a name can stand in a rule as it is."""
-    return bool(re.fullmatch(r"[\w.+-]+", name))
+def _series(path: Path) -> str:
+    """Write a pattern for the files that are named alike but for their numbers."""
+    stem = numbered_stem(path)
+    return re.sub(r"\d+", "[0-9]*", _escaped(stem)) + _escaped(path.name[len(stem) :])
+
+
+def _escaped(name: str) -> str:
+    """Let any character stand for one that has a meaning in a rule."""
+    return re.sub(r"[^\w.+=,-]", "?", name)
+
+
+def _overlap(series: str, pattern: str) -> bool:
+    return fnmatchcase(series.replace("[0-9]*", "0"), pattern)
+
+
+def _is_odd(path: Path) -> bool:
+    """Tell whether the stock rules hide a file."""
+    return path.suffix not in SUFFIXES or bool(PARTICLES.search(path.name))

@@ -13,7 +13,7 @@ from stages.xpoint.field.points import Found
 from stages.xpoint.field.spectrum import analyse
 from stages.xpoint.labels.denoising import denoised
 from stages.xpoint.labels.depth import deepest_first, depths
-from stages.xpoint.labels.finder import find_nulls
+from stages.xpoint.labels.finder import nulls_of
 from stages.xpoint.labels.noise_floor import noise_floor
 from stages.xpoint.labels.options import Finding
 
@@ -36,10 +36,14 @@ class Finder:
     looked_at: dict[PurePosixPath, int] = field(default_factory=dict)  # points, by folder
 
     def __call__(self, frame: Frame) -> Found:
-        frame = denoised(frame, self.options.denoise)
-        points = find_nulls(frame.bx, frame.by, frame.grid)
+        frame, points = self.every_null(frame)
         if self.options.min_depth is not None:
             points = deepest_first(frame, points, self.options.min_depth)
+        return Found(frame, points)
+
+    def every_null(self, frame: Frame) -> Found:
+        frame = denoised(frame, self.options.denoise)
+        points = nulls_of(frame)
         if not self.options.min_depth:
             self._check(frame, points)
         return Found(frame, points)

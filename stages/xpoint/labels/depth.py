@@ -4,6 +4,8 @@ That is the persistence of ψ, whose minima and maxima each end at a saddle. It 
 samples of ψ, and then handed to the nulls of B that these stand for.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
@@ -18,17 +20,32 @@ BESIDE = 2.0  # cells
 CHOICES = 4  # of the nearest nulls, for each sample
 
 
+class Measured(NamedTuple):
+    """The pairs of ψ, its minima before its maxima, and by kind the pair of each point, or -1."""
+
+    pairs: Pairs
+    minima: int
+    jumps: Array  # what ψ gains over a period along each axis
+    pair_of: dict[str, Indices]
+    sizes: dict[str, Array]
+
+
 def depths(frame: Frame, points: dict[str, Array]) -> dict[str, Array]:
     """Measure the finder's points, by kind, as (n, 2): the depth, and its flux in the file's units.
 
     Depth is a share of the range of ψ. It is 1 for a point that cannot cancel, whose flux is then
     that of its island, and 0 for one too slight to show in the samples of ψ.
     """
+    return measure(frame, points).sizes
+
+
+def measure(frame: Frame, points: dict[str, Array]) -> Measured:
     span, grid = float(np.ptp(frame.psi)) or 1.0, frame.grid
     slopes = -frame.by.mean(dtype=float), frame.bx.mean(dtype=float)
     jumps = np.multiply(slopes, grid.spacing) * grid.boxsize
     jumps[np.abs(jumps) < NO_MEAN_FIELD * span] = 0
     low, high = (basin_pairs(sign * frame.psi, grid.periodic, sign * jumps) for sign in (1, -1))
+    high = high._replace(into=np.where(high.into < 0, -1, high.into + len(low.into)))
     pairs = Pairs._make(map(np.concatenate, zip(low, high, strict=True)))
     sizes = np.column_stack([np.where(pairs.lasting, 1, pairs.heights / span), pairs.heights])
     sizes[:, 0] = sizes[:, 0].clip(max=1)  # with a mean field, an island may leave the frame
@@ -38,9 +55,13 @@ def depths(frame: Frame, points: dict[str, Array]) -> dict[str, Array]:
         saddles &= ~pairs.lasting
         saddles[_deeper_twins(pairs, saddles, grid)] = False
     extrema = (pairs.heights > 0) | pairs.lasting
-    known = {"X": (pairs.passes[saddles], sizes[saddles])}
-    known["O"] = pairs.bottoms[extrema], sizes[extrema]
-    return {kind: _hand_out(*known[kind], it[:, :2], frame, jumps) for kind, it in points.items()}
+    known, pair_of = {"X": (pairs.passes, saddles), "O": (pairs.bottoms, extrema)}, {}
+    for kind, nulls in points.items():
+        samples, chosen = known[kind]
+        owners = _hand_out(samples[chosen], sizes[chosen], nulls[:, :2], frame, jumps)
+        pair_of[kind] = np.append(np.flatnonzero(chosen), -1)[owners]
+    sizes = np.vstack([sizes, (0, 0)])
+    return Measured(pairs, len(low.into), jumps, pair_of, {k: sizes[n] for k, n in pair_of.items()})
 
 
 def deepest_first(frame: Frame, points: dict[str, Array], least: float) -> dict[str, Array]:
@@ -61,12 +82,12 @@ def _deeper_twins(pairs: Pairs, saddles: NDArray[np.bool_], grid: Grid) -> Indic
     return twins[np.arange(len(twins)), pairs.heights[twins].argmax(axis=1)]
 
 
-def _hand_out(samples: Indices, sizes: Array, nulls: Array, frame: Frame, jumps: Array) -> Array:
-    """Give each sample's size to the nearest null that is still free, the deepest first.
+def _hand_out(samples: Indices, sizes: Array, nulls: Array, frame: Frame, jumps: Array) -> Indices:
+    """Give each sample to the nearest null that is still free, the deepest first; the rest get -1.
 
     Along a thin sheet the two may lie far apart, so a null also fits if its ψ is about the same.
     """
-    grid, found = frame.grid, np.zeros((len(nulls), 2))
+    grid, found = frame.grid, np.full(len(nulls), -1)
     if not len(nulls) or not len(samples):
         return found
     choices = range(1, min(CHOICES, len(nulls)) + 1)
@@ -82,5 +103,5 @@ def _hand_out(samples: Indices, sizes: Array, nulls: Array, frame: Frame, jumps:
         for null in its:
             if null >= 0 and owners.setdefault(null, sample) == sample:
                 break
-    found[list(owners)] = sizes[list(owners.values())]
+    found[list(owners)] = list(owners.values())
     return found

@@ -6,13 +6,19 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from stages.xpoint.field.frame import Array, Grid, Indices
+from stages.xpoint.field.frame import Array, Frame, Grid, Indices
 from stages.xpoint.field.physics import largest
 
 ROUNDING = 1e-13  # below this share of the strongest field, a value is zero
 SAME_PLACE = 1e-7  # in cells
 PARALLEL = 1e-5  # sine of the angle below which the lines Bx = 0 and By = 0 do not cross
 STRIP_CELLS = 100_000
+
+
+def nulls_of(frame: Frame) -> dict[str, Array]:
+    """Find a frame's nulls by kind, leaving out any in its masked part."""
+    found = find_nulls(frame.bx, frame.by, frame.grid)
+    return {kind: frame.unmasked(points) for kind, points in found.items()}
 
 
 def find_nulls(bx: Array, by: Array, grid: Grid) -> dict[str, Array]:

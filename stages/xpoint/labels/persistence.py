@@ -27,6 +27,9 @@ class Pairs(NamedTuple):
     passes: Indices
     heights: Array
     lasting: NDArray[np.bool_]  # the deepest basin, with the lowest pass that leads round the box
+    turns: Indices  # (n, 2), the periods by which the pass lies beyond the bottom
+    into: Indices  # the pair whose basin it spills into, or -1
+    into_turns: Indices  # (n, 2), the periods by which that bottom lies beyond this one
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class _Passes:
     turns: Indices  # (n, 2), the periods by which the end lies beyond the start
     level: Array  # as seen from the start
     sample: Indices
+    sample_turns: Indices  # (n, 2), the periods by which the sample lies beyond the start
 
     def __getitem__(self, chosen: Indices | NDArray[np.bool_]) -> "_Passes":
         return _Passes(*(column[chosen] for column in vars(self).values()))
@@ -56,20 +60,33 @@ def basin_pairs(heights: Array, periodic: Periodic, jumps: Array) -> Pairs:
     bottoms, passes = _basins(levels, periodic, jumps)
     floors = np.append(levels.ravel()[bottoms], -np.inf)  # the last is where endless slopes lead
 
-    ended: list[tuple[NDArray[Any], ...]] = []
+    ended: list[_Passes] = []
     while len((spills := _spills(passes, floors, jumps)).start):
-        ended.append((spills.start, spills.sample, spills.level))
+        ended.append(spills)
         passes = _merged(passes, spills, len(floors), jumps)
-    gone = np.concatenate([np.empty(0, int), *(it[0] for it in ended)])
+    gone = np.concatenate([np.empty(0, int), *(it.start for it in ended)])
     left = np.setdiff1d(np.arange(len(bottoms)), gone)
     loop = passes[np.argsort(passes.level)[:1]]
-    ends = (loop.sample, loop.level) if len(loop.start) else (bottoms[left], floors[left])
-    ended.append((left, *(it[: len(left)] for it in ends)))
+    here, nowhere = np.zeros((len(left), 2), int), np.full(len(left), len(bottoms))
+    top = (loop.level, loop.sample, loop.sample_turns) if len(loop.start) else None
+    lasting = (it[: len(left)] for it in top or (floors[left], bottoms[left], here))
+    ended.append(_Passes(left, nowhere, here, *lasting))
 
-    basin, sample, level = map(np.concatenate, zip(*ended, strict=True))
-    places = (np.column_stack(np.divmod(it, levels.shape[1])) for it in (bottoms[basin], sample))
-    bottom, top = (it % heights.shape for it in places)
-    return Pairs(bottom, top, (level - floors[basin]) * unit, np.arange(len(basin)) >= len(gone))
+    ends = _Passes(*map(np.concatenate, zip(*(vars(it).values() for it in ended), strict=True)))
+    (below, bottom), (above, sample) = (
+        np.divmod(np.column_stack(np.divmod(it, levels.shape[1])), heights.shape)
+        for it in (bottoms[ends.start], ends.sample)
+    )
+    into = np.append(np.argsort(ends.start), -1)[ends.end]
+    return Pairs(
+        bottom,
+        sample,
+        (ends.level - floors[ends.start]) * unit,
+        np.arange(len(into)) >= len(gone),
+        ends.sample_turns + above - below,
+        into,
+        ends.turns + below[into] - below,
+    )
 
 
 def _ways_down() -> Indices:
@@ -112,7 +129,8 @@ def _basins(levels: Array, periodic: Periodic, jumps: Array) -> tuple[Indices, _
     start, end = (np.searchsorted(bottoms, drain[it]) for it in (sample, np.concatenate(there)))
     level = flat[sample]
     both_ways = (start, end), (end, start), (turn, -turn), (level, level - turn @ jumps)
-    columns: list[NDArray[Any]] = [np.concatenate(it) for it in (*both_ways, (sample, sample))]
+    samples = (sample, sample), (0 * turn, -turn)
+    columns: list[NDArray[Any]] = [np.concatenate(it) for it in (*both_ways, *samples)]
     return bottoms, _Passes(*columns)
 
 
@@ -138,5 +156,6 @@ def _merged(passes: _Passes, spills: _Passes, basins: int, jumps: Array) -> _Pas
     into[np.isin(into, moving)] = basins - 1  # they spill round and round a box with a jump
     before, after = turns[passes.start], turns[passes.end]
     start, end, turn = into[passes.start], into[passes.end], passes.turns + after - before
-    moved = _Passes(start, end, turn, passes.level - before @ jumps, passes.sample)
+    level, sample_turns = passes.level - before @ jumps, passes.sample_turns - before
+    moved = _Passes(start, end, turn, level, passes.sample, sample_turns)
     return moved[(start != basins - 1) & ((start != end) | turn.any(axis=1))]

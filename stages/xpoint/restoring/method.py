@@ -16,7 +16,7 @@ from stages.xpoint.field.paths import FRAMES, LABELS, PATCHES
 from stages.xpoint.field.physics import rms
 from stages.xpoint.field.points import Found
 from stages.xpoint.labels.depth import DEPTHS, depths
-from stages.xpoint.labels.finder import find_nulls
+from stages.xpoint.labels.finder import find_nulls, nulls_of
 from stages.xpoint.model import matching
 from stages.xpoint.model.matching import RADIUS, THRESHOLDS
 from stages.xpoint.model.settings import Model
@@ -68,7 +68,7 @@ def calibrate(model: Restorer, settings: Model) -> dict[str, Any]:
         for noise, share in [drawn_noise(settings, rng) for _ in range(draws)]:
             added = np.float32(share * rms(frame.bx, frame.by)) * noise.draw(frame.grid, rng)
             if restored := restore(model, case.with_noise(added)):
-                nulls = find_nulls(restored.frame.bx, restored.frame.by, frame.grid)["X"]
+                nulls = nulls_of(restored.frame)["X"]
                 flux = depths(restored.frame, {"X": nulls})["X"][:, 1]
                 judged = case.points, frame.grid, confidence.reach(restored)
                 cases.append((nulls, confidence.evidence(restored, nulls, flux), judged))
@@ -110,7 +110,7 @@ def locate(
     """Find the points of these kinds, each with its score, and if asked, ranked by its depth."""
     restored = restore(model, frame)
     frame = restored.frame if restored else frame
-    nulls = {k: it for k, it in find_nulls(frame.bx, frame.by, frame.grid).items() if k in kinds}
+    nulls = {k: it for k, it in nulls_of(frame).items() if k in kinds}
     least = facts["min_depth"] if min_depth is None else min_depth
     if not restored and not least and min_depth is None:
         return Found(frame, {k: np.column_stack([it, np.ones(len(it))]) for k, it in nulls.items()})

@@ -78,7 +78,9 @@ class XPointEvaluation(Evaluation):
 
     def _detect(self, frame: Frame) -> Detection:
         if isinstance(self.model, UNet):
-            return detect(self.model, frame.bx, frame.by, frame.grid)
+            marks = detect(self.model, frame.bx, frame.by, frame.grid)
+            rows = frame.unmasked(np.column_stack([marks.candidates, marks.scores]))
+            return Detection(marks.picture, rows[:, :2], rows[:, 2])
         restored, points = locate(self.model, self.facts, frame, "X", None)
         return Detection(
             np.stack([restored.bx, restored.by]), points["X"][:, :2], points["X"][:, 2]
@@ -100,7 +102,7 @@ class XPointEvaluation(Evaluation):
             else:
                 counts |= metrics.pixel_counts(points, true, grid)
             if prefix != "pic_":
-                plain = smoothed_finder(frame.bx, frame.by, grid, self.smoothing if prefix else 0)
+                plain = smoothed_finder(frame, self.smoothing if prefix else 0)
                 counts |= named(f"{prefix}finder_", tally(plain, true, grid, radius))
         return {**counts, **self._loss(detections, case)}
 
@@ -120,7 +122,7 @@ class XPointEvaluation(Evaluation):
     def _best_smoothing(self) -> float:
         def tallies(case: Labelled) -> NDArray[np.int_]:
             frame = with_noise(case, "noisy_", self.options)
-            found = (smoothed_finder(frame.bx, frame.by, frame.grid, it) for it in SMOOTHINGS)
+            found = (smoothed_finder(frame, it) for it in SMOOTHINGS)
             return np.array(
                 [tally(it, case.points, frame.grid, self.options.radius) for it in found]
             )

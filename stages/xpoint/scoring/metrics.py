@@ -92,7 +92,8 @@ def reliability(found: Array, scores: Array, true: Array, grid: Grid, radius: fl
     return np.array([np.bincount(bins, it, SCORE_BINS) for it in summed])
 
 
-def smoothed_finder(bx: Array, by: Array, grid: Grid, sigma: float) -> Array:
+def smoothed_finder(frame: Frame, sigma: float) -> Array:
     """Run the baseline, which is the classical finder after Gaussian smoothing."""
-    bx, by = (gaussian_filter(component, sigma, mode=grid.filter_modes) for component in (bx, by))
-    return find_nulls(bx, by, grid)["X"]
+    modes = frame.grid.filter_modes
+    bx, by = (gaussian_filter(component, sigma, mode=modes) for component in (frame.bx, frame.by))
+    return frame.unmasked(find_nulls(bx, by, frame.grid)["X"])

@@ -12,7 +12,7 @@ from stages.xpoint.dataset.labelled import Labelled, LabelledSplit
 from stages.xpoint.field.frame import Array, Frame
 from stages.xpoint.labels.denoising import Denoiser, denoised
 from stages.xpoint.labels.depth import DEPTHS, depths
-from stages.xpoint.labels.finder import find_nulls
+from stages.xpoint.labels.finder import nulls_of
 from stages.xpoint.labels.options import Denoise
 from stages.xpoint.model.matching import f1, named, tally, tally_by_threshold
 from stages.xpoint.scoring.metrics import CLOSE, CONDITIONS, Evaluate, with_noise
@@ -30,7 +30,7 @@ class Choice:
 
     def points(self, frame: Frame) -> Array:
         frame = denoised(frame, self.denoise)
-        nulls = find_nulls(frame.bx, frame.by, frame.grid)["X"]
+        nulls = nulls_of(frame)["X"]
         if not self.min_depth:
             return nulls
         return nulls[depths(frame, {"X": nulls})["X"][:, 0] >= self.min_depth]
@@ -46,7 +46,7 @@ def best_choices(cases: Sequence[Case], radii: Sequence[float]) -> list[Choice]:
 
         def tallies(n: int) -> Array:
             frame = denoisers[n].denoised(denoise) if denoise else frames[n]
-            nulls = find_nulls(frame.bx, frame.by, frame.grid)["X"]
+            nulls = nulls_of(frame)["X"]
             scored = nulls, depths(frame, {"X": nulls})["X"][:, 0], cases[n][1], frame.grid
             return np.array([tally_by_threshold(*scored, radius, DEPTHS) for radius in radii])
 

@@ -1,46 +1,47 @@
 """Frames from Gkeyll's field files."""
 
-import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from stages.console import UserError, counted, note
-from stages.xpoint.ingest import modal
-from stages.xpoint.ingest.gkyl import GkylArray, read_gkyl
 from stages.xpoint.ingest.options import Reading
-from stages.xpoint.ingest.raw import FieldFile, NoFieldError, RawFrame, raw_frame, size_name
+from stages.xpoint.readers import modal
+from stages.xpoint.readers.contents import Axis, Contents, NoFieldError, in_memory, size_name
+from stages.xpoint.readers.gkyl import GkylArray, read_gkyl
 
 FIELD_FILE = re.compile(r"(.*[-_])?field_(\d+)\.gkyl", re.IGNORECASE)
-COMPONENTS = 8  # Ex, Ey, Ez, Bx, By, Bz and two potentials
-BX, BY = 3, 4
+NAMES = "Ex", "Ey", "Ez", "Bx", "By", "Bz", "phi_E", "phi_B"
+COMPONENTS = len(NAMES)
 
 
-def gkeyll_file(path: Path, options: Reading) -> FieldFile:
-    def read(_positions: Sequence[int]) -> Iterator[RawFrame]:
-        stored = read_gkyl(path)
-        array = sampled(path, stored, options)
-        *cells, components = array.values.shape
-        if components != COMPONENTS:
-            raise _no_field(path, array)
-        if len(cells) != 2:
-            raise UserError(f"{path}: is a {len(cells)}-D field ({size_name(cells)}), not 2-D")
-        if not FIELD_FILE.fullmatch(path.name):
-            note(f"{path}: not named NAME-field_N.gkyl; taking components 3 and 4 for Bx and By")
-        fields = {"bx": array.values[..., BX], "by": array.values[..., BY]}
-        time = array.metadata.get("time")
-        time = time if isinstance(time, int | float) else math.nan
-        frame = raw_frame(str(path), fields, [array.centres(0), array.centres(1)], time)
-        yield replace(frame, subcells=cells[0] // len(stored.values))
-
-    return FieldFile(read)
+@contextmanager
+def read_gkeyll(path: Path, options: Reading) -> Iterator[Contents]:
+    stored = read_gkyl(path)
+    array = sampled(path, stored, options)
+    *cells, components = array.values.shape
+    if components != COMPONENTS:
+        raise _no_field(path, array)
+    if len(cells) != 2:
+        raise UserError(f"{path}: is a {len(cells)}-D field ({size_name(cells)}), not 2-D")
+    if not FIELD_FILE.fullmatch(path.name):
+        note(f"{path}: not named NAME-field_N.gkyl; taking components 3 and 4 for Bx and By")
+    axes = [Axis(name, array.centres(n)) for n, name in enumerate("xy")]
+    arrays = {name: in_memory(array.values[..., n], axes) for n, name in enumerate(NAMES)}
+    if isinstance(time := array.metadata.get("time"), int | float):
+        arrays["@time"] = in_memory(np.array(time))
+    yield Contents("Gkeyll", {None: lambda: arrays}, subcells=cells[0] // len(stored.values))
 
 
 def sampled(path: Path, array: GkylArray, options: Reading) -> GkylArray:
     """Turn 2-D modal coefficients into values at points, and leave anything else as it is."""
-    order = array.metadata.get("polyOrder", options.poly_order)
-    basis = array.metadata.get("basisType", options.basis)
+    stated = array.metadata
+    order = stated.get("polyOrder", stated.get("poly_order", options.poly_order))
+    basis = stated.get("basisType", stated.get("basis_type", options.basis))
     if not order or array.values.ndim != 3:
         return array
     if basis not in modal.BASES or order not in range(1, modal.HIGHEST_ORDER + 1):

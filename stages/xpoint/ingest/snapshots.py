@@ -1,0 +1,196 @@
+"""A file's frames as it stores them: 2-D arrays, before their plane and order are settled."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stages.console import UserError, note
+from stages.xpoint.ingest.options import Reading
+from stages.xpoint.ingest.raw import require_plane
+from stages.xpoint.ingest.selection import Selection, held, select
+from stages.xpoint.readers.contents import Axis, Contents, NoFieldError, Stored, size_name
+from stages.xpoint.readers.names import AXIS_ROLES, MAGNETIC_ROLES, axis_role
+from stages.xpoint.readers.registry import GKEYLL, Reader
+
+
+class Slab(NamedTuple):
+    """A 2-D array. Each axis is named x, y, z or r if the file says so, or else not at all."""
+
+    key: str
+    values: NDArray[Any]
+    axes: tuple[Axis, ...]
+
+    def transposed(self) -> "Slab":
+        return Slab(self.key, self.values.T, self.axes[::-1])
+
+    @property
+    def letters(self) -> tuple[str, ...]:
+        return tuple(axis.name for axis in self.axes)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    where: str
+    kind: str  # of file
+    fields: dict[str, Slab]  # by role, the leading one first
+    samples: dict[str, Slab]
+    coordinates: dict[str, NDArray[Any]]  # those that no array has as its own
+    time: float
+    subcells: int
+    holds: str  # the file's arrays, in words
+
+    @property
+    def leader(self) -> Slab:
+        return next(iter(self.fields.values()))
+
+
+class Position(NamedTuple):
+    """Where a frame is in its file: in which of its numbered steps, and which row of a stack."""
+
+    step: int | None = None
+    row: int | None = None
+
+
+@dataclass(frozen=True)
+class FieldFile:
+    path: Path
+    reader: Reader
+    positions: tuple[Position, ...]
+    parts: tuple[Path, ...] = ()  # other files that it is read from
+
+    def read(self, positions: Sequence[Position], options: Reading) -> Iterator[Snapshot]:
+        with self.reader.open(self.path, options) as contents:
+            stacks: dict[int | None, _Stack] = {}
+            for step, row in positions:
+                if step not in stacks:
+                    stacks = {step: _Stack(self.path, contents, step, options)}
+                yield stacks[step].snapshot(row)
+
+
+def field_file(path: Path, reader: Reader, options: Reading) -> FieldFile:
+    """List a file's frames. Steps without a field, as those with only particles, are left out."""
+    if reader is GKEYLL:  # which has one frame, and no header that could be read by itself
+        return FieldFile(path, reader, (Position(),))
+    positions, refusal = [], NoFieldError(f"{path}: holds no steps")
+    with reader.open(path, options) as contents:
+        for step in contents.steps:
+            try:
+                rows = _Stack(path, contents, step, options).rows()
+            except NoFieldError as error:
+                refusal = error
+            else:
+                positions += [Position(step, row) for row in rows]
+    if not positions:
+        raise refusal
+    return FieldFile(path, reader, tuple(positions), tuple(contents.parts))
+
+
+class _Stack:
+    """The arrays of one step, which may have an axis of time."""
+
+    def __init__(self, path: Path, contents: Contents, step: int | None, options: Reading) -> None:
+        self.where = f"{path}, step {step}" if len(contents.steps) > 1 else str(path)
+        self.contents, self.options = contents, options
+        self.chosen: Selection = select(self.where, contents.steps[step](), options)
+        self.leader = self.chosen.arrays[self.chosen.leader]
+        self.axes = self._axes(self.leader)
+        stated = [it.points for it in self.axes if it.name == "time" and it.points is not None]
+        self.times = stated[0].ravel() if stated else self._named_times()
+        self.time_axis = self._time_axis()
+
+    def rows(self) -> Sequence[int | None]:
+        """List the rows of a stack, or None for one frame, and remark on what is in doubt."""
+        shape = self.leader.shape
+        count = 1 if self.time_axis is None else shape[self.time_axis]
+        if self.chosen.time and len(self.times) != count:
+            note(f"{self.where}: its time is not one number per frame, and is left blank")
+        if count > 1 and len(self.times) != count:
+            grid = size_name([size for size in shape[1:] if size != 1])
+            note(f"{self.where}: taking {size_name(shape)} as {count} frames of {grid}")
+        return range(count) if count > 1 else [None]
+
+    def snapshot(self, row: int | None) -> Snapshot:
+        chosen, count = self.chosen, 1 if row is None else self.leader.shape[self.time_axis or 0]
+        fields = {role: self._slab(key, row) for role, key in self._fields().items()}
+        bound = {axis.name for axis in self.axes if axis.points is not None}
+        return Snapshot(
+            self.where if row is None else f"{self.where}, frame {row}",
+            self.contents.kind,
+            fields,
+            {name: self._slab(key, row) for name, key in chosen.samples.items()},
+            {
+                letter: chosen.arrays[key].read(())
+                for letter, key in chosen.axes.items()
+                if len(bound & {*AXIS_ROLES}) < 2
+            },
+            float(self.times[row or 0]) if len(self.times) == count else math.nan,
+            self.contents.subcells,
+            held(chosen.arrays),
+        )
+
+    def _fields(self) -> dict[str, str]:
+        """Leave out a current in other units, and a component that is out of a stated plane."""
+        unused = {"jz"} if self.contents.scaled_current else set()
+        letters = [
+            it.name for it, size in zip(self.axes, self.leader.shape, strict=True) if size > 1
+        ]
+        in_plane = {f"b{letter}" for letter in letters} & self.chosen.fields.keys()
+        if len(in_plane) == 2 and self.options.plane == "auto":
+            unused |= {*MAGNETIC_ROLES} - in_plane
+        unused -= self.options.names.keys()
+        return {role: key for role, key in self.chosen.fields.items() if role not in unused}
+
+    def _axes(self, array: Stored) -> list[Axis]:
+        axes = array.axes() or [Axis()] * len(array.shape)
+        return [Axis(axis_role(it.name, self.options.names), it.points) for it in axes]
+
+    def _named_times(self) -> NDArray[Any]:
+        stored = self.chosen.arrays[self.chosen.time] if self.chosen.time else None
+        return np.ravel(stored.read(())) if stored and stored.numeric else np.empty(0)
+
+    def _is_flat(self, size: int) -> bool:
+        return size == 1 or (size == 2 * self.options.ghosts + 1 and len(self.leader.shape) > 2)
+
+    def _time_axis(self) -> int | None:
+        """Tell a stack of frames from one frame and from a 3-D field."""
+        shape, names = self.leader.shape, [axis.name for axis in self.axes]
+        wide = [n for n, size in enumerate(shape) if not self._is_flat(size)]
+        stated = [n for n, name in enumerate(names) if name == "time"]
+        long = [n for n, size in enumerate(shape) if size != 1]
+        ends = [n for n in long[:1] + long[-1:] if not names[n]] if len(long) > 2 else []
+        timed = stated or [n for n in ends if shape[n] == len(self.times)]
+        if timed and len({*wide} - {timed[0]}) <= 2 and shape[timed[0]]:
+            return timed[0]
+        if len(wide) <= 2:
+            return None
+        arrays = self.chosen.arrays
+        sizes = {letter: math.prod(arrays[key].shape) for letter, key in self.chosen.axes.items()}
+        in_space = names[0] or sizes.get("z", 1) > 1 or shape[0] == shape[1]
+        in_space = in_space or (sizes.get("x"), sizes.get("y")) == shape[:2]
+        if len(wide) > 3 or wide[0] or not shape[0] or in_space or self.chosen.time:
+            raise UserError(
+                f"{self.where}: {self.chosen.leader} is {size_name(shape)}, which looks like a 3-D "
+                "field; save a 2-D slice, or a stack indexed [time, x, y] with an array `time`"
+            )
+        return 0
+
+    def _slab(self, key: str, row: int | None) -> Slab:
+        array = self.chosen.arrays[key]
+        axes, shape = self._axes(array), array.shape
+        stated = [n for n, axis in enumerate(axes) if axis.name == "time"]
+        alike = self.time_axis if len(shape) == len(self.leader.shape) else None
+        index: list[int | slice] = [n // 2 if self._is_flat(n) else slice(None) for n in shape]
+        if (time_axis := stated[0] if stated else alike) is not None:
+            if shape[time_axis] <= (row or 0):
+                raise UserError(
+                    f"{self.where}: {key} is {size_name(shape)}, and has no frame {row}"
+                )
+            index[time_axis] = row or 0
+        kept = [n for n, it in enumerate(index) if isinstance(it, slice)]
+        require_plane(self.where, key, [shape[n] for n in kept])
+        return Slab(key, array.read(tuple(index)), tuple(axes[n] for n in kept))

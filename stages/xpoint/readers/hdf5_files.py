@@ -1,0 +1,112 @@
+"""HDF5, and what is built on it: netCDF-4, MATLAB 7.3, PLUTO's output and openPMD."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import h5py
+import hdf5plugin  # noqa: F401  (which teaches HDF5 Blosc, Zstandard, LZ4 and more)
+import numpy as np
+from numpy.typing import NDArray
+
+from stages.console import UserError
+from stages.formats.arrays import hdf5
+from stages.xpoint.field.store import FORMAT
+from stages.xpoint.ingest.options import Reading
+from stages.xpoint.readers import openpmd
+from stages.xpoint.readers.contents import (
+    Arrays,
+    Axis,
+    Contents,
+    Index,
+    NoFieldError,
+    Stored,
+    in_memory,
+    size_name,
+)
+from stages.xpoint.readers.names import axis_role
+from stages.xpoint.readers.packing import PACKING, text, unpacked
+
+BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
+
+
+@contextmanager
+def read_hdf5(path: Path, _options: Reading) -> Iterator[Contents]:
+    with hdf5.open_hdf5(path) as file, hdf5.explained(path):
+        if FORMAT.matches(file.attrs):
+            raise NoFieldError(f"{path}: is a store made from other frames")
+        if "openPMD" in file.attrs:
+            steps = {int(name): it for name, it in file.get("data", {}).items() if name.isdigit()}
+            yield openpmd.contents({n: partial(_meshes, path, it) for n, it in steps.items()})
+            return
+        datasets = hdf5.datasets(file)
+        arrays = {key: _stored(path, it) for key, it in datasets.items() if not _is_bare(it)}
+        arrays |= _times(file, datasets)
+        parts = [source for it in datasets.values() for source, _ in hdf5.sources(it)]
+        kind = "netCDF-4" if "_NCProperties" in file.attrs else "HDF5"
+        yield Contents(kind, {None: lambda: arrays}, parts)
+
+
+def _stored(path: Path, dataset: h5py.Dataset) -> Stored:
+    shape, numeric = dataset.shape or (), dataset.dtype.kind in "fiu" and dataset.shape is not None
+    if "MATLAB_class" in dataset.attrs:  # which saves its axes last to first
+        read = partial(_read, path, dataset)
+        return Stored(shape[::-1], lambda index: read(index[::-1]).T, numeric=numeric)
+    return Stored(shape, partial(_read, path, dataset), partial(_axes, path, dataset), numeric)
+
+
+def _read(path: Path, dataset: h5py.Dataset, index: Index) -> NDArray[Any]:
+    name = dataset.name.lstrip("/")
+    for source, key in hdf5.sources(dataset):
+        if not hdf5.holds(source, key):
+            raise UserError(f"{path}: {name} is virtual, and its source {source}:{key} is gone")
+    if not hdf5.is_written(dataset):
+        shape = size_name(dataset.shape or ())
+        raise UserError(f"{path}: {name} is declared as {shape}, but not all written")
+    attributes = {it: dataset.attrs[it] for it in PACKING if it in dataset.attrs}
+    if "_NCProperties" in dataset.file.attrs and dataset.dtype.itemsize > 1 and dataset.fillvalue:
+        attributes.setdefault("_FillValue", dataset.fillvalue)  # netCDF's default
+    return unpacked(np.asarray(dataset[index]), attributes)
+
+
+def _axes(path: Path, dataset: h5py.Dataset) -> list[Axis]:
+    """Name each axis by its label or its dimension scale, and read that."""
+    axes = []
+    for dimension in dataset.dims:
+        names, points = [dimension.label], None
+        for scale in dimension.values()[:1]:
+            names += [text(scale.attrs.get("NAME", "")), scale.name or ""]
+            points = None if _is_bare(scale) else _read(path, scale, ())
+        known = [name for name in names if axis_role(name, {})]
+        axes.append(Axis((known or names[::-1])[0], points))
+    return axes
+
+
+def _is_bare(dataset: h5py.Dataset) -> bool:
+    return text(dataset.attrs.get("NAME", "")).startswith(BARE_DIMENSION)
+
+
+def _times(file: h5py.File, datasets: dict[str, h5py.Dataset]) -> Arrays:
+    """Gather the attributes called time, of the data sets and of the groups above them."""
+    holders = {"/".join(key.split("/")[:n]) for key in datasets for n in range(key.count("/") + 2)}
+    return {
+        f"{holder}/@{name}".lstrip("/"): in_memory(np.asarray(file[holder or "/"].attrs[name]))
+        for holder in sorted(holders)
+        for name in file[holder or "/"].attrs
+        if name.lower() in ("time", "t")
+    }
+
+
+def _meshes(path: Path, step: h5py.Group) -> Arrays:
+    """List an openPMD step's meshes. A component that is constant is a group with a value."""
+    meshes = step.get(text(step.file.attrs.get("meshesPath", "")).strip("/") or ".", {})
+    found = []
+    for name, record in meshes.items():
+        is_scalar = isinstance(record, h5py.Dataset) or "value" in record.attrs
+        parts = {name: record} if is_scalar else {f"{name}/{n}": it for n, it in record.items()}
+        for key, part in parts.items():
+            values = _stored(path, part) if isinstance(part, h5py.Dataset) else None
+            found.append(openpmd.Component(key, {**record.attrs, **part.attrs}, values))
+    return openpmd.arrays(path, step.attrs, found)
