@@ -49,7 +49,7 @@ generated docs: setup
 
 # All take over an hour. For some: make bench BENCHMARKS="xpoint.finder startup"
 BENCHMARKS = startup training_rate contention precision processes xpoint.finder xpoint.depth \
-	xpoint.scale xpoint.prediction xpoint.noise xpoint.particle_in_cell \
+	xpoint.scale xpoint.tracking xpoint.prediction xpoint.noise xpoint.particle_in_cell \
 	tags_scale table_scale particles_scale json_lines
 
 bench: setup

@@ -13,7 +13,7 @@ from stages.xpoint.field.physics import with_field
 from stages.xpoint.ingest.options import Reading
 from stages.xpoint.ingest.runs import open_runs
 from stages.xpoint.synthetic.mhd import Solver
-from tests.projects import table
+from tests.projects import stagewise, table
 
 
 def mesh(grid):
@@ -47,6 +47,27 @@ def save_islands(path, grid=None, keys=("bx", "by"), a=0.3, **extra):
     arrays = {key: field[key.lower()] for key in keys}
     np.savez(path, **{**arrays, "x": grid.axis(0), "y": grid.axis(1), **extra})
     return path
+
+
+def save_run(folder, grid, times, psi_at):
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, time in enumerate(times):
+        arrays = {"psi": psi_at(time), "x": grid.axis(0), "y": grid.axis(1), "time": time}
+        np.savez(folder / f"f_{number}.npz", **arrays)
+    return folder
+
+
+def tracked(*arguments):
+    """The rows of `track`, with numbers as numbers and blanks as None."""
+
+    def value(cell):
+        try:
+            return float(cell)
+        except ValueError:
+            return cell or None
+
+    rows = table(stagewise("track", *arguments).stdout)
+    return [{column: value(cell) for column, cell in row.items()} for row in rows]
 
 
 def save_cache(folder, number, grid, corners):

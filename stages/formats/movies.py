@@ -50,7 +50,8 @@ def _write_gif(movie: Movie, size: tuple[int, int], path: Path) -> None:
     with path.open("wb") as stream:
         for number, file in enumerate(movie.pictures):
             with Image.open(file) as picture:
-                frame = ImageOps.pad(picture.convert("RGB"), size, color="white").quantize()
+                padded = ImageOps.pad(picture.convert("RGB"), size, color="white")
+            frame = padded.quantize(method=Image.Quantize.MAXCOVERAGE)  # keeps the rare colours
             if not number:
                 stream.writelines(GifImagePlugin.getheader(frame, info={"loop": 0})[0])
             timing = {"duration": 1000 // PER_SECOND, "include_color_table": True}

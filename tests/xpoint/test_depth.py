@@ -75,6 +75,15 @@ def test_with_a_mean_field_depths_are_gudhis_for_a_period_among_many(seed):
     assert np.isclose(lives[repeated & (lives > 0.02), None], deep, atol=1e-4).any(axis=1).all()
 
 
+@pytest.mark.parametrize("count", [2, 3, 4])
+def test_in_a_lattice_every_x_point_is_deep_although_all_have_one_height(count):
+    grid = box(128, 96)
+    for a, b in np.random.default_rng(count).uniform(0, 1, (6, 2)):
+        x, y = mesh(grid)
+        found = measured(np.cos(count * (x - a)) + np.cos(count * (y - b)), grid)["X"]
+        np.testing.assert_allclose(found[:, 3], [2] * 2 * count**2, atol=0.03)
+
+
 def test_between_walls_a_plasmoid_has_the_flux_of_its_island():
     grid = Grid((200, 101), (0.0, -3.0), (2 * np.pi / 200, 0.06), (True, False))
     x, y = mesh(grid)

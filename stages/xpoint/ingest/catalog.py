@@ -170,7 +170,7 @@ def _entries(paths: Sequence[Path], options: Reading, scan: Scan | None) -> list
 
 def _candidates(paths: Sequence[Path], options: Reading, scan: Scan | None) -> list[Path]:
     """Choose the files to open. Of a frame's npy files, the leading one stands for all."""
-    chosen = {}
+    chosen: dict[Path, None] = {}
     for path in paths:
         is_npy = path.suffix.lower() in NPY.suffixes
         leading = [*siblings(path, options).values()] if is_npy else []

@@ -19,7 +19,7 @@ def completed(raw: RawFrame, grid: Grid, file: str, number: int) -> Frame:
     samples = {n: _moved(it[box], raw.offsets.get(f"@{n}"), grid) for n, it in raw.samples.items()}
     masked = None if raw.masked is None else raw.masked[box]
     if masked is not None and ("bx" not in fields or raw.offsets):  # B reaches a sample further
-        masked = ndimage.maximum_filter(masked, 3, mode=grid.filter_modes)
+        masked = _widened(masked, grid)
     if "bx" not in fields:
         fields["bx"], fields["by"] = physics.field_from_flux(fields["psi"], grid)
     if "psi" not in fields and masked is not None:
@@ -29,10 +29,16 @@ def completed(raw: RawFrame, grid: Grid, file: str, number: int) -> Frame:
         fields["psi"] = physics.flux_from_field(fields["bx"], fields["by"], grid)
     if "jz" not in fields:
         fields["jz"] = physics.current(fields["bx"], fields["by"], grid)
+        if masked is not None and not (rim := _widened(masked, grid)).all():
+            fields["jz"] = filled(fields["jz"], rim)
     _require_single_precision(raw.where, fields)
     psi, bx, by, jz = (fields[name].astype(np.float32) for name in ("psi", "bx", "by", "jz"))
     known = raw.plane, masked, samples, raw.reading
     return Frame(file, number, raw.time, grid, psi, bx, by, jz, *known)
+
+
+def _widened(masked: Mask, grid: Grid) -> Mask:
+    return ndimage.maximum_filter(masked, 3, mode=grid.filter_modes)
 
 
 def _moved(values: Array, offset: Offset | None, grid: Grid) -> Array:

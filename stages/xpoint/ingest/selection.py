@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from stages.console import UserError, listed
 from stages.xpoint.ingest.options import Reading
-from stages.xpoint.readers.contents import Arrays, NoFieldError, components, size_name
+from stages.xpoint.readers.contents import Arrays, NoFieldError, Stored, components, size_name
 from stages.xpoint.readers.names import (
     AXIS_ROLES,
     FLUX_ROLES,
@@ -68,7 +68,7 @@ def held(arrays: Arrays) -> str:
 
 def _with_components(arrays: Arrays) -> Arrays:
     """Split vectors such as B, whose components are the last axis or stand before the last two."""
-    split = {}
+    split: dict[str, Stored] = {}
     for key, array in arrays.items():
         rank = len(array.shape) if VECTORS.fullmatch(plain_name(key)) else 0
         axes = [n for n in (rank - 1, rank - 3) if rank > 2 and array.shape[n] in (2, 3)]

@@ -17,6 +17,7 @@ from stages.xpoint.labels.persistence import Pairs, basin_pairs
 NO_MEAN_FIELD = 1e-4  # a jump of ψ below this share of its range is rounding
 DEPTHS = np.array([0, *(1e-4 * 1.5 ** np.arange(18))]).round(5)  # to choose a least one from
 BESIDE = 2.0  # cells
+TIE = 0.02  # as a share of a pair's flux, within which two heights may be one
 CHOICES = 4  # of the nearest nulls, for each sample
 
 
@@ -93,7 +94,8 @@ def _hand_out(samples: Indices, sizes: Array, nulls: Array, frame: Frame, jumps:
     choices = range(1, min(CHOICES, len(nulls)) + 1)
     distance, near = KDTree(nulls, boxsize=grid.boxsize).query(samples, list(choices))
     across = np.round((nulls[near] - samples[:, None]) / grid.shape) @ jumps
-    gap = values_at(frame, nulls)[0][near] - across - frame.psi[tuple(samples.T)][:, None]
+    psi, levels = values_at(frame, nulls)[0], frame.psi[tuple(samples.T)]
+    gap = psi[near] - across - levels[:, None]
     outermost = (samples == 0) | (samples == np.subtract(grid.shape, 1))
     inside = ~(outermost & np.logical_not(grid.periodic)).any(axis=1, keepdims=True)
     fits = (distance <= BESIDE) | (inside & (np.abs(gap) <= sizes[:, 1:] / 2))
@@ -104,4 +106,10 @@ def _hand_out(samples: Indices, sizes: Array, nulls: Array, frame: Frame, jumps:
             if null >= 0 and owners.setdefault(null, sample) == sample:
                 break
     found[list(owners)] = list(owners.values())
+    # Among saddles of one height, as in a lattice of islands, two pairs may end at the same.
+    crowded = (distance[:, 0] <= BESIDE) & inside[:, 0] & (sizes[:, 0] > TIE)
+    for sample in order[crowded[order] & ~np.isin(order, found)]:
+        gaps = np.where(found < 0, np.abs(psi - levels[sample]), np.inf)
+        if gaps.min() <= TIE * sizes[sample, 1]:
+            found[gaps.argmin()] = sample
     return found

@@ -69,7 +69,7 @@ def basin_pairs(heights: Array, periodic: Periodic, jumps: Array) -> Pairs:
     loop = passes[np.argsort(passes.level)[:1]]
     here, nowhere = np.zeros((len(left), 2), int), np.full(len(left), len(bottoms))
     top = (loop.level, loop.sample, loop.sample_turns) if len(loop.start) else None
-    lasting = (it[: len(left)] for it in top or (floors[left], bottoms[left], here))
+    lasting: list[Any] = [it[: len(left)] for it in top or (floors[left], bottoms[left], here)]
     ended.append(_Passes(left, nowhere, here, *lasting))
 
     ends = _Passes(*map(np.concatenate, zip(*(vars(it).values() for it in ended), strict=True)))

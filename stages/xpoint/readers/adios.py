@@ -1,8 +1,8 @@
 """openPMD in ADIOS2's containers, through openPMD-api."""
 
-import json
+import os
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,43 +10,63 @@ from typing import Any
 from numpy.typing import NDArray
 
 from stages.console import explaining, import_extra
+from stages.formats.files.isolation import isolated
 from stages.xpoint.ingest.options import Reading
 from stages.xpoint.readers import openpmd
 from stages.xpoint.readers.contents import Arrays, Contents, Index, Stored
 
 SUFFIXES = ".bp", ".bp4", ".bp5"
-SETTINGS = json.dumps({"backend": "adios2", "defer_iteration_parsing": True})
 
 
 def is_adios(path: Path) -> bool:
     """Tell a container, which is a folder, by its index. A link to it may have any name."""
-    return (path / "md.idx").is_file() or (path.suffix in SUFFIXES and path.is_file())
+    return os.path.isfile(path / "md.idx") or (path.suffix in SUFFIXES and path.is_file())
 
 
 @contextmanager
 def read_adios(path: Path, _options: Reading) -> Iterator[Contents]:
+    def meshes(number: int) -> Arrays:
+        step, parts = call("describe", number)
+        stored = {
+            key: Stored(it[0], partial(call, "read", number, key)) for key, it in parts.items()
+        }
+        found = (openpmd.Component(key, it[1], stored[key]) for key, it in parts.items())
+        return openpmd.arrays(path, step, found)
+
     api = import_extra("openpmd_api", f"{path}: reading ADIOS2")
     with (
-        explaining(path, "cannot be read as openPMD in ADIOS2", api.Error, RuntimeError),
-        closing(api.Series(str(path.resolve()), api.Access.read_only, SETTINGS)) as series,
+        explaining(path, "is damaged, or not openPMD in ADIOS2", ChildProcessError),
+        isolated(partial(_Series, api, path)) as call,
     ):
-        steps = {number: partial(_meshes, path, series, number) for number in series.iterations}
+        steps = {number: partial(meshes, number) for number in call("numbers")}
         yield openpmd.contents(steps, sorted(path.glob("*")))
 
 
-def _meshes(path: Path, series: Any, number: int) -> Arrays:
-    def read(part: Any, index: Index) -> NDArray[Any]:
-        values = part.load_chunk()
-        series.flush()
+class _Series:
+    def __init__(self, api: Any, path: Path) -> None:
+        self.series = api.Series(str(path.resolve()), api.Access.read_only, '{"backend": "adios2"}')
+
+    def numbers(self) -> list[int]:
+        return list(self.series.iterations)
+
+    def describe(self, number: int) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Return a step's attributes, and each component's shape and attributes."""
+        return _attributes(self.series.iterations[number]), {
+            key: (tuple(part.shape), _attributes(record) | _attributes(part))
+            for key, (record, part) in self._components(number).items()
+        }
+
+    def read(self, number: int, key: str, index: Index) -> NDArray[Any]:
+        values = self._components(number)[key][1].load_chunk()
+        self.series.flush()
         return values[index]
 
-    step, found = series.iterations[number].open(), []
-    for name, record in step.meshes.items():
-        parts = {f"{name}/{letter}": it for letter, it in record.items()}
-        for key, part in ({name: record} if record.scalar else parts).items():
-            values = Stored(tuple(part.shape), partial(read, part))
-            found.append(openpmd.Component(key, _attributes(record) | _attributes(part), values))
-    return openpmd.arrays(path, _attributes(step), found)
+    def _components(self, number: int) -> dict[str, tuple[Any, Any]]:
+        return {
+            name if record.scalar else f"{name}/{letter}": (record, part)
+            for name, record in self.series.iterations[number].meshes.items()
+            for letter, part in record.items()
+        }
 
 
 def _attributes(holder: Any) -> dict[str, Any]:

@@ -19,8 +19,9 @@ from stages.xpoint.scoring.separatrices import separatrices
 
 PANEL_INCHES = 4.6
 COLOURS = {"X": "black", "O": "#007a4d"}
-DEEP, MOST_DEEP = 0.01, 24  # the X-points that get a separatrix: from this depth, and so many
-SEPARATRIX: dict[str, Any] = {"color": "#6a1b9a", "linewidth": 0.9}
+DEEP, MOST_DEEP = 0.01, 60  # the X-points that get a separatrix: from this depth, and so many
+SEPARATRIX = "#6a1b9a"
+MOST_NUMBERED = 20
 SMALLEST, LARGEST = 1.5, 11  # marks, in points
 PALE = ListedColormap(0.45 + 0.55 * colormaps["RdBu_r"](np.arange(256))).with_extremes(bad="0.85")
 SHALLOWEST = 1e-4  # the depth of the smallest mark
@@ -51,8 +52,9 @@ def plot_points(frame: Frame, marks: dict[str, Marks], path: Path, strongest: fl
         sizes = by_depth(its.depths) if its.scores is None else by_share(its.scores)
         label = f"{kind}-points: {len(sizes):,}"
         keys.append(mark(axes, frame, its.places, sizes, label, kind.lower(), COLOURS[kind]))
-        for row in its.deep if its.tracks is not None else ():
-            _number(axes, frame, its.places[row], f"{its.tracks[row]}", COLOURS[kind])
+        if its.tracks is not None:
+            for row in its.deep[:MOST_NUMBERED]:
+                _number(axes, frame, its.places[row], f"{its.tracks[row]}", COLOURS[kind])
     if len(x_points.deep):
         keys.append(draw_separatrices(axes, frame, x_points.places[x_points.deep]))
     key = f"grey lines: ψ; marks grow with {'depth' if x_points.scores is None else 'score'}"
@@ -111,9 +113,10 @@ def colour_range(frame: Frame) -> float:
 def draw_separatrices(axes: Axes, frame: Frame, x_points: Array) -> Line2D:
     """Returns their key for a legend."""
     lines = [frame.grid.coordinates(line) for line in separatrices(frame, x_points)]
-    axes.add_collection(LineCollection(lines, **SEPARATRIX), autolim=False)
+    width = float(np.clip(6 / max(1, len(x_points)), 0.3, 1))  # many would hide the field
+    axes.add_collection(LineCollection(lines, color=SEPARATRIX, linewidth=width), autolim=False)
     limit = f"the {MOST_DEEP} deepest" if len(x_points) == MOST_DEEP else f"depth ≥ {DEEP:g}"
-    return Line2D([], [], label=f"separatrices, {limit}", **SEPARATRIX)
+    return Line2D([], [], label=f"separatrices, {limit}", color=SEPARATRIX, linewidth=1)
 
 
 def mark(
@@ -129,7 +132,8 @@ def mark(
     x, y = frame.grid.coordinates(points).T
     colours = {"c": colour} if marker == "x" else {"c": "none", "edgecolors": colour}
     style: dict[str, Any] = {"clip_on": False, "in_layout": False, "zorder": 3, **colours}
-    axes.scatter(x, y, np.square(sizes), marker=marker, linewidths=np.divide(sizes, 5), **style)
+    style["linewidths"] = np.divide(sizes, 5)
+    axes.scatter(x, y, np.square(sizes), marker=marker, **style)
     key: dict[str, Any] = {"markersize": 8, "markeredgewidth": 1.6, "fillstyle": "none"}
     return Line2D([], [], marker=marker, color=colour, linestyle="none", label=label, **key)
 
@@ -145,7 +149,9 @@ def by_depth(depths: Array) -> Array:
 def _number(axes: Axes, frame: Frame, place: Array, text: str, colour: str) -> None:
     style: dict[str, Any] = {"textcoords": "offset points", "color": colour, "in_layout": False}
     halo = [withStroke(linewidth=2, foreground="white")]
-    axes.annotate(text, tuple(frame.grid.coordinates(place)), (6, 6), path_effects=halo, **style)
+    (x, y), right = frame.grid.coordinates(place), place[0] < 0.9 * frame.grid.shape[0]
+    style |= {"ha": "left" if right else "right", "path_effects": halo}
+    axes.annotate(text, (x, y), (6 if right else -6, 6), **style)
 
 
 def frame_title(frame: Frame) -> str:

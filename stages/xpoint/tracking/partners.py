@@ -33,7 +33,7 @@ def partners(
     found = Partners(np.full(len(x), -1), np.zeros((len(x), 2), int))
     if not kept["O"].any():
         return found
-    own, owned = measured.pair_of["X"], kept["O"] & (measured.pair_of["O"] >= 0)
+    own, owned = _own_pairs(x, measured, grid), kept["O"] & (measured.pair_of["O"] >= 0)
     owners = np.full(len(pairs.into) + 1, -1)  # by pair, its O-point
     owners[measured.pair_of["O"][owned]] = np.flatnonzero(owned)
     saddles = np.where(own[:, None] < 0, x.round(), pairs.passes[own]).astype(int)
@@ -48,8 +48,8 @@ def partners(
     take(cancels, owners[pair], bottoms + saddles[cancels] - pairs.passes[pair])
 
     # A pair that is too close to show in the samples of ψ has no pass.
-    slight = (np.flatnonzero(kept[kind] & (measured.pair_of[kind] < 0)) for kind in "XO")
-    chosen, o_points = nearest_pairs(x, o, *slight, grid)
+    slight = {kind: np.flatnonzero(kept[kind] & (measured.pair_of[kind] < 0)) for kind in "XO"}
+    chosen, o_points = nearest_pairs(x, o, slight["X"], slight["O"], grid)
     take(chosen, o_points, x[chosen])
 
     others = np.flatnonzero(kept["X"] & (found.o_points < 0))
@@ -60,6 +60,15 @@ def partners(
     best = order[np.unique(chosen[order], return_index=True)[1]]
     take(chosen[best], o_points[best], near[best])
     return found
+
+
+def _own_pairs(x: Array, measured: Measured, grid: Grid) -> Indices:
+    """List each X-point's pair, but not one that it has only from another saddle of its height."""
+    own = measured.pair_of["X"]
+    passes = measured.pairs.passes[own]
+    far = np.flatnonzero(np.linalg.norm(grid.offsets(x, passes * 1.0), axis=1) > 2 * BESIDE)
+    foreign = far[KDTree(x, boxsize=grid.boxsize).query(passes[far])[0] <= BESIDE]
+    return np.where(np.isin(np.arange(len(x)), foreign), -1, own)
 
 
 def nearest_pairs(

@@ -148,6 +148,16 @@ def test_only_a_gkeyll_runs_field_files_are_frames(tmp_path):
     assert_is_islands(frames[0])
 
 
+@pytest.mark.parametrize("keys", [("polyOrder", "basisType"), ("poly_order", "basis_type")])
+def test_a_modal_file_may_spell_its_basis_in_two_ways(tmp_path, keys):
+    values, metadata = np.zeros((48, 40, 8, 9)), dict(zip(keys, (2, "tensor"), strict=True))
+    values[..., 3, 0], values[..., 4, 0], values[..., 2, 0] = 2 * FIELD["bx"], 2 * FIELD["by"], 6
+    path = tmp_path / "a-field_0.gkyl"
+    path.write_bytes(gkyl_bytes(values.reshape(48, 40, -1), [2 * np.pi] * 2, metadata))
+    assert_is_islands(frame := only_frame(path, sample="ez"))
+    assert (frame.samples["ez"] == 3).all()
+
+
 def test_a_modal_file_that_states_no_basis_needs_the_parameter(tmp_path):
     values = np.zeros((48, 40, 8, 9))
     values[..., 3, 0], values[..., 4, 0] = 2 * FIELD["bx"], 2 * FIELD["by"]
@@ -166,21 +176,15 @@ def test_sub_cell_points_follow_the_field_that_gkeyll_projected(outside, order, 
     np.testing.assert_allclose(frame.by, 0.1 * np.sin(2 * x - 0.4), atol=error)
 
 
-def test_arrays_saved_as_y_x_on_a_square_grid_get_a_warning(tmp_path, capsys):
-    field = islands(box(40, 40))
-    read(save(tmp_path / "a.npz", {"bx": field["bx"], "by": field["by"]}))
-    assert not capsys.readouterr().err
-    read(save(tmp_path / "b.npz", {"bx": field["bx"].T, "by": field["by"].T}))
-    assert "only if transposed" in capsys.readouterr().err
-
-
 @pytest.mark.parametrize("suffix", [".npz", ".h5"])
 @pytest.mark.parametrize(
     ("arrays", "cause"),
     [
         ({"bx": np.ones((8, 8)), "by": np.ones((8, 7))}, "bx is 8×8 but by is 8×7"),
         ({"psi": np.ones((8, 8)), "x": np.arange(5)}, "x has 5 values"),
-        ({"psi": np.ones((8, 6)), "x": np.arange(6), "y": np.arange(8)}, "indexed [y, x]"),
+        ({"bx": np.ones((9, 8)), "by": np.ones((8, 9))}, "give --staggered"),
+        ({"bx": np.eye(8), "by": np.eye(8), "x": range(8), "z": range(8)}, "choose with --plane"),
+        ({"bx": np.eye(8), "bz": np.eye(8), "x": range(8), "y": range(8)}, "choose with --plane"),
         ({"psi": np.ones((8, 8)), "x": np.arange(8) ** 2}, "x is not evenly spaced"),
         (
             {"psi": np.diag([1, 1, np.inf, 1])},
@@ -196,7 +200,7 @@ def test_arrays_saved_as_y_x_on_a_square_grid_get_a_warning(tmp_path, capsys):
         ({"psi": np.ones((8, 8), complex)}, "not real numbers"),
         ({"psi": np.eye(8) * 1e60}, "float32's range"),
         ({"bx": np.ones((8, 8))}, "only one of bx and by"),
-        ({"density": np.ones((8, 8))}, "holds no magnetic field"),
+        ({"density": np.ones((8, 8))}, "it holds density (8×8)"),
     ],
 )
 def test_a_bad_field_is_refused_with_its_file_and_cause(tmp_path, suffix, arrays, cause):

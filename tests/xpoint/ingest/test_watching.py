@@ -3,10 +3,15 @@
 import shutil
 
 import h5py
+import numpy as np
+import openpmd_api
 import pytest
 
+from stages.xpoint.field.frame import Grid
+from tests import writers
 from tests.fields import save_islands
 from tests.projects import REPO, Project, call, stages_run, stagewise
+from tests.writers import Saved, Waves
 
 HUGE = 2**40  # a sparse file that would take DVC hours to hash
 
@@ -47,6 +52,52 @@ def test_only_a_change_to_the_fields_reruns_anything(linked, scratch):
     assert "3 frames of 1 run" in done.stderr
 
 
+@pytest.mark.parametrize("write", [writers.adios, writers.hdf5, writers.vtk, writers.npy])
+def test_dvc_sees_frames_of_any_kind_and_no_dump_of_particles(tmp_path, write):
+    def dump(number):
+        (run / "ions").mkdir(exist_ok=True)
+        for name in (f"ions/run_{number}.bp", f"electrons_{number}.h5"):
+            series = openpmd_api.Series(str(run / name), openpmd_api.Access.create)
+            series.iterations[number].time = 1.0
+            series.close()
+        np.save(run / f"ions/weights{number}.npy", np.ones(9))
+        (run / f"ions/e.{number}.vtk").write_text("# vtk DataFile\n\nASCII\nDATASET POLYDATA\n")
+
+    (run := tmp_path / "run").mkdir()
+    write(run, Saved(Waves(0, Grid((40, 32)))))
+    dump(1)
+    stagewise("init", tmp_path / "project", "--data", run)
+    project = Project(tmp_path / "project")
+    assert "DVC" not in project.dvc("repro", "convert").stderr
+    dump(20)
+    huge(run / "particles_final.nc")
+    assert "convert" not in project.stale()
+    write(run, Saved(Waves(1, Grid((40, 32)))))
+    assert "convert" in project.stale()
+
+
+def test_an_adios_container_may_be_the_source_itself(tmp_path):
+    writers.openpmd(tmp_path, Saved(Waves(0, Grid((40, 32)))), "run.bp", steps=(7, 14))
+    stagewise("init", tmp_path / "project", "--data", tmp_path / "run.bp")
+    project = Project(tmp_path / "project")
+    assert "openpmd-api==" in (project.root / "requirements.txt").read_text()
+    assert "2 frames of 1 run" in project.dvc("repro", "convert").stderr
+    writers.openpmd(tmp_path, Saved(Waves(1, Grid((40, 32)))), "run.bp", steps=(7, 14))
+    assert "convert" in project.stale()
+
+
+@pytest.mark.slow
+def test_a_project_on_openpmd_files_runs_to_its_end(tmp_path):
+    for seed in range(3):
+        saved = Saved(Waves(seed, Grid((64, 48))), "xz", swapped=True, staggered=True)
+        writers.openpmd(tmp_path / f"runs/{seed}", saved, steps=(7, 14))
+    small = "--set=patchify.size=24", "--set=patchify.max_patches=64", "--set=convert.sample=rho"
+    stagewise("init", tmp_path / "project", "--data", tmp_path / "runs", *small)
+    project = Project(tmp_path / "project")
+    project.dvc("repro")
+    assert project.json("metrics/eval.json")["f1"] == 1
+
+
 @pytest.mark.slow
 def test_an_experiment_in_a_copy_follows_the_link_and_shares_a_cache_on_scratch(linked, tmp_path):
     linked.dvc("cache", "dir", "--local", tmp_path / "scratch/cache")
@@ -75,6 +126,7 @@ def test_convert_says_what_dvc_hashes_in_vain_or_cannot_see(linked, scratch, tmp
 
 
 def test_git_takes_a_link_to_data_and_never_the_data(linked):
+    assert "openpmd" not in (linked.root / "requirements.txt").read_text()
     assert "data/source" in linked.git("ls-files").split()
     save_islands(linked.root / "data/source_b/frame_1.npz")
     save_islands(linked.root / "data/source.npz")

@@ -1,0 +1,262 @@
+"""What files say of themselves, what users say of them, and what happens where they disagree."""
+
+import re
+import sys
+from pathlib import Path
+
+import h5py
+import netCDF4
+import numpy as np
+import pytest
+from freeqdsk import geqdsk
+
+from stages.console import UserError
+from stages.xpoint.convert import convert_frames
+from stages.xpoint.field.frame import Grid
+from stages.xpoint.ingest.options import Reading
+from stages.xpoint.labels.finder import nulls_of
+from tests import writers
+from tests.fields import box, islands, mesh, only_frame, read, save_islands
+from tests.projects import refusal, stagewise, table
+from tests.writers import Saved, Waves
+
+WAVES = Waves(3, Grid((64, 56), (1.0, -2.0), (0.1, 0.15)))
+X, Y = mesh(WAVES.grid)
+PSI, BX, BY = WAVES.at(X, Y)
+AXES = {"x": X[:, 0], "y": Y[0]}
+
+
+def assert_is_waves(frame, share=1):
+    np.testing.assert_allclose(mesh(frame.grid), [X, Y], atol=1e-6)
+    found = np.array([frame.psi, frame.bx, frame.by])
+    np.testing.assert_allclose(found, share * np.array([PSI, BX, BY]), atol=0.02 * share)
+
+
+def saved(tmp_path, **arrays):
+    np.savez(tmp_path / "a.npz", **arrays)
+    return tmp_path / "a.npz"
+
+
+@pytest.mark.parametrize(
+    ("arrays", "flags"),
+    [
+        ({"Az": PSI, **AXES}, {}),
+        ({"A_y": -PSI, "Az": 0 * PSI, "x": X, "z": Y}, {}),
+        ({"psi": PSI.T, "R": X.T, "Z": Y.T}, {}),
+        ({"BR": BX / X, "BZ": BY / X, "R": X[:, 0], "Z": Y[0]}, {}),
+        ({"B": np.stack([BX, BY, 0 * BX], axis=-1), **AXES}, {}),
+        ({"B": np.stack([BX, BY]), **AXES}, {}),
+        ({"b1": BX, "b2": BY, "psi": 0 * PSI, "x1": X[:, 0], "x2": Y[0]}, {}),  # a cleaning scalar
+        ({"bx": BX, "by": BY, "bz": 0.1, "T": X, "r": np.hypot(X, Y), **AXES}, {}),
+        ({"B/x": BX, "B/y": BY, "E/x": BY, "E/y": BX, "grid/x": X[:, 0], "grid/y": Y[0]}, {}),
+        ({"u": BX, "v": BY, "bx": BY, "by": BX, **AXES}, {"names": "u,v"}),
+        ({"Bx": BX, "By": X, "Bz": BY, "x": X[:, 0], "z": Y[0]}, {"names": "bx=Bx, by=Bz"}),
+        ({"Bx": BX, "By": X, "Bz": BY, **AXES}, {"plane": "xz"}),
+        (
+            {"a/flux": PSI.T, "p": X[:, 0], "q": Y[0]},
+            {"names": {"psi": "FLUX", "x": "p", "y": "q"}},
+        ),
+        ({"psi": np.pad(PSI, 3), **AXES}, {"ghosts": 3}),
+        ({"psi": np.pad(PSI.T[None], 3), **AXES}, {"ghosts": 3}),
+    ],
+)
+def test_arrays_are_known_by_the_usual_names_or_the_users(tmp_path, capsys, arrays, flags):
+    assert_is_waves(only_frame(saved(tmp_path, **arrays), **flags))
+    assert not capsys.readouterr().err
+
+
+def test_the_current_of_an_x_z_plane_is_not_the_files_jz(tmp_path):
+    frame = only_frame(saved(tmp_path, Bx=BX, Bz=BY, Jz=0 * X + 7, x=X[:, 0], z=Y[0]))
+    np.testing.assert_allclose(frame.jz, only_frame(saved(tmp_path, psi=PSI, **AXES)).jz, atol=0.05)
+
+
+def test_b_on_all_the_faces_or_the_upper_ones_is_staggered(tmp_path, capsys):
+    x, y = (np.append(it, it[-1] + step) - step / 2 for it, step in ((X[:, 0], 0.1), (Y[0], 0.15)))
+    bx = WAVES.at(*np.meshgrid(x, Y[0], indexing="ij"))[1]
+    by = WAVES.at(*np.meshgrid(X[:, 0], y, indexing="ij"))[2]
+    for arrays in ({"bx": bx, "by": by, "x": x, "y": y}, {"bx": bx[1:], "by": by[:, 1:], **AXES}):
+        assert_is_waves(only_frame(saved(tmp_path, **arrays), staggered=True))
+    assert not capsys.readouterr().err
+    read(tmp_path)
+    assert "try --staggered" in capsys.readouterr().err
+
+
+def test_a_flag_or_axes_against_the_divergence_get_a_warning(tmp_path, capsys):
+    read(saved(tmp_path, bx=BX.T, by=BY.T), order="xy")
+    assert "--plane xy --order yx" in capsys.readouterr().err
+    read(saved(tmp_path, bx=BX, by=PSI, bz=BY, **AXES))
+    assert "--plane xz --order xz" in capsys.readouterr().err
+
+
+def test_a_plane_that_nothing_shows_gets_a_warning(tmp_path, capsys):
+    read(saved(tmp_path, bx=BX, by=BY, bz=BY))
+    assert "fits the plane xz as well; give --plane" in capsys.readouterr().err
+    read(saved(tmp_path, psi=PSI, z=Y[0], **AXES))
+    assert "has three axes" in capsys.readouterr().err
+
+
+def test_a_plain_first_frame_does_not_hide_a_runs_plane(tmp_path):
+    for number in range(3):
+        np.savez(tmp_path / f"f{number}.npz", bx=BX * number, by=0 * BX + 1, bz=BY * number)
+    assert [frame.plane for frame in read(tmp_path)[tmp_path.name]] == ["xz"] * 3
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--order yx", "indexed [x, y], and --order is yx"),
+        ("--plane xz", "needs bx and bz"),
+        ("--names psi=flux", "has no array flux; it holds bx (64×56), by (64×56), x (64), y (56)"),
+        ("--names b=flux", "write it like bx=B1,by=B2"),
+        ("--sample ez", "has no array ez; it holds bx"),
+        ("--sample x", "the grid of x is 64"),
+        ("--ghosts 27", "--ghosts 27 leaves too little"),
+    ],
+)
+def test_a_flag_that_does_not_fit_is_refused(tmp_path, flags, cause):
+    assert cause in refusal("find", saved(tmp_path, bx=BX, by=BY, **AXES), *flags.split())
+
+
+def test_a_stack_may_have_its_time_last(tmp_path):
+    path = saved(tmp_path, psi=PSI.T[..., None] * [1, 2, 3, 4, 5], t=[2, 3, 5, 7, 11], **AXES)
+    frame = only_frame(path, frames="2")
+    assert_is_waves(frame, 3)
+    assert frame.time == 5
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [("s_%T.h5", None), ("s.h5", None), ("s.bp", "group_based"), ("s.bp5", "variable_based")],
+)
+def test_openpmds_steps_are_the_frames(tmp_path, name, encoding):
+    writers.openpmd(tmp_path, Saved(WAVES, "xz", True), name, (7, 14, 140), encoding=encoding)
+    for source in filter(Path.exists, (tmp_path, tmp_path / name)):
+        (frames,) = read(source).values()
+        assert [(it.number, it.time) for it in frames] == [(7, 2.5), (14, 5), (140, 50)]
+        assert_is_waves(frames[1], 2)
+
+
+def test_smileis_scalar_records_are_read_although_it_states_no_units(tmp_path):
+    stated = Saved(WAVES, staggered=True)
+    with h5py.File(tmp_path / "Fields0.h5", "w") as file:
+        file.attrs.update(openPMD=b"1.0.0", basePath=b"/data/%T/", meshesPath=b"")
+        file.create_group("data/0000000000")  # a step without fields
+        (step := file.create_group("data/0000000040")).attrs.update(time=3.0, timeUnitSI=np.inf)
+        for name, letter in {"Bx_m": "x", "By_m": "y", "Jz": "z"}.items():
+            step[name] = stated.b[letter]
+            step[name].attrs.update(
+                axisLabels=np.array([b"x", b"y"]),
+                gridSpacing=WAVES.grid.spacing,
+                gridGlobalOffset=WAVES.grid.origin,
+                gridUnitSI=np.inf,
+                unitSI=0.0,
+                position=stated.offsets[letter],
+            )
+        (constant := step.create_group("Rho")).attrs.update(step["Jz"].attrs)
+        constant.attrs.update(value=4.0, shape=X.shape)
+    assert_is_waves(frame := only_frame(tmp_path, sample="rho"))
+    assert (frame.number, frame.time, frame.samples["rho"].min()) == (40, 3, 4)
+    assert frame.jz.min() < 0  # which the file's own is not
+
+
+def test_without_the_extra_adios_says_what_to_install(tmp_path, monkeypatch):
+    writers.adios(tmp_path, Saved(WAVES))
+    monkeypatch.setitem(sys.modules, "openpmd_api", None)
+    with pytest.raises(UserError, match=r"run_7\.bp: reading ADIOS2 needs .* pip install openpmd"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["NETCDF4", "NETCDF3_CLASSIC"])
+@pytest.mark.parametrize(("names", "fill"), [("psi", None), ("bx by", -999.0), ("bx by", np.nan)])
+def test_masked_cells_hold_no_points_and_leave_the_rest_as_it_is(tmp_path, kind, names, fill):
+    whole = only_frame(saved(tmp_path, psi=PSI, **AXES))
+    lost, *kept = np.concatenate([*nulls_of(whole).values()])
+    cells = np.moveaxis(np.indices(X.shape), 0, -1)
+    hole = np.linalg.norm(whole.grid.offsets(lost, cells), axis=-1) < 12
+    with netCDF4.Dataset(tmp_path / "a.nc", "w", format=kind) as file:
+        for name, values in AXES.items():
+            file.createDimension(name, len(values))
+            file.createVariable(name, "f8", (name,))[:] = values
+        for name in names.split():
+            values = np.ma.array({"psi": PSI, "bx": BX, "by": BY}[name], mask=hole).T
+            file.createVariable(name, "f4", ("y", "x"), fill_value=fill)[:] = values
+    convert_frames(tmp_path / "a.nc", tmp_path / "store.h5", Reading(periodic="xy"))
+    frame = only_frame(tmp_path / "store.h5")
+    np.testing.assert_allclose(np.concatenate([*nulls_of(frame).values()]), kept, atol=0.1)
+    assert np.ptp((frame.psi - PSI)[~frame.masked]) < 0.01 * np.ptp(PSI)
+
+
+def test_a_virtual_data_set_needs_its_sources(tmp_path, capsys):
+    layout = h5py.VirtualLayout(PSI.shape, float)
+    for n, half in enumerate((slice(32), slice(32, 64))):
+        with h5py.File(tmp_path / f"rank{n}.h5", "w") as file:
+            file["block"] = PSI[half]
+        layout[half] = h5py.VirtualSource(f"rank{n}.h5", "block", PSI[half].shape)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_virtual_dataset("psi", layout)
+        file.update(AXES)
+    assert_is_waves(only_frame(tmp_path))
+    assert not capsys.readouterr().err
+    h5py.File(tmp_path / "rank1.h5", "w").close()
+    for _ in range(2):
+        with pytest.raises(UserError, match=r"a\.h5: psi is virtual, .*rank1\.h5:block is gone"):
+            read(tmp_path / "a.h5")
+        (tmp_path / "rank1.h5").unlink(missing_ok=True)
+
+
+def test_an_equilibrium_is_known_by_its_content_and_numbered_by_its_time(tmp_path):
+    numbers = dict.fromkeys(
+        ["rcentr", "rmagx", "zmagx", "simagx", "sibdry", "bcentr", "cpasma"], 1.0
+    )
+    box = {"rleft": 1.0, "rdim": np.ptp(X), "zmid": Y.mean(), "zdim": np.ptp(Y), "nx": 64, "ny": 56}
+    profiles = dict.fromkeys(["fpol", "pres", "qpsi"], np.ones(64))
+    for share, name in enumerate(("g1234.00900", "g1234.01000"), 1):
+        with (tmp_path / name).open("w", newline="\r\n") as stream:
+            geqdsk.write({**numbers, **box, **profiles, "psi": share * PSI}, stream)
+    assert_is_waves(only_frame(tmp_path, frames="1"), 2)
+
+
+def test_an_npy_file_without_a_name_is_a_field_only_as_a_last_resort(tmp_path):
+    np.save(tmp_path / "frame_1.npy", PSI)
+    np.save(tmp_path / "frame_2.npy", np.stack([BX, BY]))
+    for name, values in AXES.items():
+        np.save(tmp_path / f"{name}.npy", values)
+    for number in "12":
+        assert_is_waves(only_frame(tmp_path, frames=number))
+    save_islands(tmp_path / "more" / "f_1.npz")
+    assert only_frame(tmp_path).file == "more/f_1.npz"
+
+
+def test_copies_and_leftovers_in_other_formats_leave_a_run_as_it_is(tmp_path, capsys):
+    for write in (writers.npz, writers.vtk, writers.mat):
+        write(tmp_path, Saved(WAVES))
+    (tmp_path / "broken.mat").write_text("MATLAB")
+    assert only_frame(tmp_path).file == "a.npz"
+    assert "2 files named as another format's: a.mat, a.vtk" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("write", writers.WRITERS, ids=lambda it: it.__name__)
+def test_a_file_that_is_cut_off_is_refused_by_name(tmp_path, write):
+    source = write(tmp_path, Saved(WAVES))
+    files = [it for it in tmp_path.rglob("*") if it.is_file() and "rho" not in it.name]
+    largest = max(files, key=lambda it: (it.stat().st_size, "Bx" in it.name))
+    # ADIOS2 would wait for the rest of its data, and crashes on the rest of this.
+    largest = source / "run_7.bp/mmd.0" if write is writers.adios else largest
+    data, named = largest.read_bytes(), largest.relative_to(tmp_path).parts[0]
+    for kept in (0.6, 0.1, 0.001):
+        largest.write_bytes(data[: int(kept * len(data))])
+        with pytest.raises(UserError, match=re.escape(named)):
+            read(source if source.is_file() else tmp_path / named, sample="rho")
+
+
+def test_samples_reach_the_table_and_the_store(tmp_path):
+    ez = np.where(islands(box())["psi"] > 1, np.nan, mesh(box())[0])
+    path = save_islands(tmp_path / "a.npz", Ez=ez, jz=np.full(ez.shape, 3))
+    direct = stagewise("find", path, "--sample", "ez,jz").stdout
+    assert direct.partition("\n")[0].endswith("psi,jz,ez,sampled_jz")
+    found = [float(it["ez"] or "nan") for it in table(direct)]
+    np.testing.assert_allclose(found, [0.3, 0.3 + np.pi, np.nan, 0.3 + np.pi], atol=0.01)
+    stagewise("convert", path, tmp_path / "all.h5", "--sample", "Ez")
+    assert stagewise("find", tmp_path / "all.h5", "--sample=ez", "--sample=jz").stdout == direct
+    assert "again with --sample Ex" in refusal("find", tmp_path / "all.h5", "--sample", "Ex")
+    assert "leave --plane out" in refusal("find", tmp_path / "all.h5", "--plane", "xz")

@@ -1,0 +1,108 @@
+"""Partners, fluxes and rates, against analytic fields, Ohm's law and a real run's Ez."""
+
+import numpy as np
+import pytest
+
+from stages.xpoint.field.frame import Grid
+from stages.xpoint.synthetic.mhd import Solver
+from stages.xpoint.synthetic.sheets import sheets
+from tests.fields import box, mesh, random_flux, save_run, tracked
+
+SHEET = Grid((200, 81), (0.0, -2.0), (2 * np.pi / 200, 0.05), (True, False))
+ETA = 0.008  # this and the solver's other settings are those of the default data
+
+
+def pairs(rows):
+    """Each X-point that has a rate, with its partner's row."""
+    by_track = {(it["frame"], it["track"]): it for it in rows}
+    return [(it, by_track[it["frame"], it["partner"]]) for it in rows if it["rate"] is not None]
+
+
+@pytest.mark.parametrize("start", ["turbulence", "sheets", "a mean field"])
+def test_in_resistive_mhd_the_rate_follows_from_ohms_law(tmp_path, start):
+    mean = (0.4, 0.15) if start == "a mean field" else (0.0, 0.0)
+    solver, rng, grid = Solver(128, ETA, mean), np.random.default_rng(1), box(256, 256)
+    state = sheets(solver, rng) if start == "sheets" else solver.turbulence(rng, 6.2)
+    steps = rng.uniform(0.01, 0.04, 16) * (3 if start == "sheets" else 1)
+    for number, (step, time) in enumerate(zip(steps, np.cumsum(steps), strict=True)):
+        state = solver.advance(state, step)
+        bx, by = solver.vectors(state, 256)[0] + np.reshape(mean, (2, 1, 1))
+        np.savez(tmp_path / f"{number}.npz", bx=bx, by=by, x=grid.axis(0), y=grid.axis(1), t=time)
+    found = pairs(tracked(tmp_path))
+    # Jz is positive at a maximum of ψ, so its sign is that of ψO − ψX, also across a seam.
+    expected = np.array([np.sign(o["jz"]) * ETA * (x["jz"] - o["jz"]) for x, o in found])
+    errors = np.abs(np.array([x["rate"] for x, _ in found]) / expected - 1)
+    print(f"{len(errors)} rates, errors at 50% and 90%: {np.quantile(errors, [0.5, 0.9]).round(3)}")
+    assert len(errors) > 40
+    assert np.median(errors) < 0.05
+
+
+def test_uneven_steps_and_any_gauge_leave_the_rate_of_a_growing_island_exact(tmp_path):
+    (x, y), times = mesh(SHEET), [0, 0.1, 0.5, 0.6, 1.3, 1.5, 2]
+
+    def psi(t):
+        return np.log(np.cosh(y)) + (0.02 + 0.03 * t**2) * np.cos(x - 2 - t / 2) + 3 * np.sin(9 * t)
+
+    found = pairs(tracked(save_run(tmp_path, SHEET, times, psi)))
+    assert [(x["track"], o["track"]) for x, o in found] == [(1, 2)] * len(times)
+    for x, o in found:
+        assert x["flux"] == pytest.approx(0.04 + 0.06 * x["time"] ** 2, rel=1e-4)
+        assert x["flux"] == pytest.approx(x["psi"] - o["psi"], abs=2e-5)
+    np.testing.assert_allclose(
+        [x["rate"] for x, _ in found[1:-1]], 0.12 * np.array(times[1:-1]), 2e-3
+    )
+
+
+def test_a_change_of_partner_is_no_spike(tmp_path):
+    (x, y), times = mesh(SHEET), np.linspace(-1, 1, 10)
+
+    def along(x, t):
+        """Two islands, of which first one is the deeper and then the other."""
+        return 0.1 * np.cos(2 * x) + 0.03 * np.cos(x) + 0.02 * t * np.sin(x)
+
+    rows = tracked(save_run(tmp_path, SHEET, times, lambda t: np.log(np.cosh(y)) + along(x, t)))
+    for track in (1, 2):  # the higher X-point cancels against a wall, the lower with an island
+        assert len({it["partner"] for it in rows if it["track"] == track}) == 2
+    for site, o in pairs(rows):
+        assert site["rate"] == pytest.approx(0.02 * (np.sin(site["x"]) - np.sin(o["x"])), abs=3e-4)
+        depths = [it["psi"] for it in rows if (it["kind"], it["frame"]) == ("O", site["frame"])]
+        assert o["psi"] == (min if site["track"] == 1 else max)(depths)
+
+
+@pytest.mark.parametrize("slope", [0, 0.8])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_point_that_can_cancel_has_its_depth_as_its_flux_also_across_a_seam(
+    tmp_path, seed, slope
+):
+    grid = box(160, 120)
+    wave = random_flux(grid.shape, seed)
+    psi = wave / wave.std() + slope * (mesh(grid)[0] - mesh(grid)[1] / 2)
+    rows = tracked(save_run(tmp_path, grid, [0], lambda _: psi), "--min-depth", 0.002)
+    depths = {it["track"]: it["depth"] for it in rows}
+    assert len(sites := [it for it in rows if it["kind"] == "X" and it["depth"] < 1]) > 4
+    for it in sites:
+        assert it["depth"] == depths[it["partner"]]
+        assert it["flux"] / np.ptp(psi) == pytest.approx(it["depth"], abs=0.002)
+
+
+def test_a_shallow_island_that_is_left_out_hands_its_x_point_on(tmp_path):
+    x, y = mesh(SHEET)
+    dents = sum(0.03 * np.exp(-(((x - at) / 0.15) ** 2)) for at in (1, 2 * np.pi - 1))
+    run = save_run(tmp_path, SHEET, [0], lambda _: np.log(np.cosh(y)) + 0.1 * np.cos(x) - dents)
+    assert tracked(run)[0]["flux"] < 0.1
+    site, island = tracked(run, "--min-depth", 0.02)
+    assert (site["partner"], site["flux"]) == (island["track"], pytest.approx(0.2, rel=1e-3))
+
+
+@pytest.mark.parametrize("flags", ["", "--min-depth 0.01", "--denoise auto"])
+def test_the_rate_of_a_real_sheet_is_that_which_its_ez_gives(outside, flags):
+    rows = tracked(outside / "pic/warpx/npz", "--sample", "ez", *flags.split())
+    deepest = max(
+        (it for it in rows if it["frame"] == 450 and it["kind"] == "X"), key=lambda it: it["depth"]
+    )
+    own = [it for it in rows if it["track"] == deepest["track"] and it["frame"] >= 300]
+    rate, ez = (np.mean([it[name] for it in own]) / 39.7e6 for name in ("rate", "ez"))
+    print(f"rate {rate:.4f}, Ez {ez:.4f}")
+    assert len(own) == 11
+    assert rate == pytest.approx(0.105, rel=0.1)
+    assert -ez == pytest.approx(0.105, rel=0.15)
