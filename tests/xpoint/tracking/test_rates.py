@@ -18,22 +18,28 @@ def pairs(rows):
     return [(it, by_track[it["frame"], it["partner"]]) for it in rows if it["rate"] is not None]
 
 
-@pytest.mark.parametrize("start", ["turbulence", "sheets", "a mean field"])
-def test_in_resistive_mhd_the_rate_follows_from_ohms_law(tmp_path, start):
+def errors_against_ohms_law(folder, start, seed):
     mean = (0.4, 0.15) if start == "a mean field" else (0.0, 0.0)
-    solver, rng, grid = Solver(128, ETA, mean), np.random.default_rng(1), box(256, 256)
+    solver, rng, grid = Solver(128, ETA, mean), np.random.default_rng(seed), box(256, 256)
     state = sheets(solver, rng) if start == "sheets" else solver.turbulence(rng, 6.2)
     steps = rng.uniform(0.01, 0.04, 16) * (3 if start == "sheets" else 1)
     for number, (step, time) in enumerate(zip(steps, np.cumsum(steps), strict=True)):
         state = solver.advance(state, step)
         bx, by = solver.vectors(state, 256)[0] + np.reshape(mean, (2, 1, 1))
-        np.savez(tmp_path / f"{number}.npz", bx=bx, by=by, x=grid.axis(0), y=grid.axis(1), t=time)
-    found = pairs(tracked(tmp_path))
+        np.savez(folder / f"{number}.npz", bx=bx, by=by, x=grid.axis(0), y=grid.axis(1), t=time)
     # Jz is positive at a maximum of ψ, so its sign is that of ψO − ψX, also across a seam.
-    expected = np.array([np.sign(o["jz"]) * ETA * (x["jz"] - o["jz"]) for x, o in found])
-    errors = np.abs(np.array([x["rate"] for x, _ in found]) / expected - 1)
-    print(f"{len(errors)} rates, errors at 50% and 90%: {np.quantile(errors, [0.5, 0.9]).round(3)}")
-    assert len(errors) > 40
+    return [
+        abs(x["rate"] / (np.sign(o["jz"]) * ETA * (x["jz"] - o["jz"])) - 1)
+        for x, o in pairs(tracked(folder))
+    ]
+
+
+@pytest.mark.parametrize("start", ["turbulence", "sheets", "a mean field"])
+def test_in_resistive_mhd_the_rate_follows_from_ohms_law(tmp_path, start):
+    runs = [errors_against_ohms_law(tmp_path, start, seed) for seed in range(5)]
+    errors, each = np.concatenate(runs), np.round([np.median(it) for it in runs], 3)
+    print(f"{len(errors)} rates: {np.quantile(errors, [0.5, 0.9]).round(3)} at 50% and 90%; {each}")
+    assert len(errors) > 300
     assert np.median(errors) < 0.05
 
 
@@ -79,7 +85,8 @@ def test_a_point_that_can_cancel_has_its_depth_as_its_flux_also_across_a_seam(
     psi = wave / wave.std() + slope * (mesh(grid)[0] - mesh(grid)[1] / 2)
     rows = tracked(save_run(tmp_path, grid, [0], lambda _: psi), "--min-depth", 0.002)
     depths = {it["track"]: it["depth"] for it in rows}
-    assert len(sites := [it for it in rows if it["kind"] == "X" and it["depth"] < 1]) > 4
+    sites = [it for it in rows if it["kind"] == "X" and it["depth"] < 1]
+    assert len(sites) > 4
     for it in sites:
         assert it["depth"] == depths[it["partner"]]
         assert it["flux"] / np.ptp(psi) == pytest.approx(it["depth"], abs=0.002)

@@ -34,7 +34,8 @@ def test_on_a_drifting_field_no_track_breaks_or_swaps(tmp_path, seed, speed):
     velocity = speed * np.array([0.9, -0.4])
     run = save_run(tmp_path, GRID, times, lambda t: shifted(psi, velocity * t))
     rows = tracked(run, "--min-depth", 0.005)
-    assert len(tracks := homes(rows, velocity)) >= 16
+    tracks = homes(rows, velocity)
+    assert len(tracks) >= 16
     for places in tracks.values():
         assert len(places) == len(times)
         assert np.abs(GRID.offsets(places[0], np.array(places))).max() < 1
