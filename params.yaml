@@ -43,6 +43,18 @@ convert:
   frames: null
   # The periodic axes; auto detects them for each run.
   periodic: auto
+  # What the file calls its arrays, such as bx=B1,by=B2,x=xc or psi=flux.
+  names: {}
+  # The file's two axes and components of B, which become x and y.
+  plane: auto
+  # How the arrays are indexed: yx for [y, x], as from Fortran.
+  order: auto
+  # B lies on the cells' faces: Bx at (i, j+½) and By at (i+½, j).
+  staggered: false
+  # Ghost cells to leave out on every side.
+  ghosts: 0
+  # Other fields, such as Ez, to store or to give at each point.
+  sample: []
   # Samples per cell and axis of modal data; 1 is the cell average.
   subcells: 1
   # The basis of modal Gkeyll files that do not state theirs.
