@@ -41,5 +41,8 @@ def with_samples(columns: Sequence[str], samples: Sequence[str]) -> list[str]:
 def further_cells(frame: Frame, points: Array) -> list[list[float]]:
     """List each point's columns after its place, and then the frame's samples there."""
     samples = (interpolated(it, points[:, :2]) for it in frame.samples.values())
-    rows = np.column_stack([points[:, 2:], *samples]).tolist()
-    return [[float(f"{it:.6g}") for it in row] for row in rows]
+    return rounded(np.column_stack([points[:, 2:], *samples]))
+
+
+def rounded(rows: Array) -> list[list[float]]:
+    return [[float(f"{it:.6g}") for it in row] for row in rows.tolist()]

@@ -2,31 +2,28 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from itertools import count, groupby
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from itertools import chain, count, groupby
 from pathlib import Path
 
 import numpy as np
 
-from stages.console import UserError, counted, flag, note, say
+from stages.console import UserError, counted, flag, listed, note, say
 from stages.formats.arrays.hdf5 import SUFFIXES
 from stages.formats.files.tables import save_table
 from stages.formats.movies import Movie, filming
-from stages.xpoint.commands.output import further_cells, held_back, with_samples
+from stages.xpoint.commands.output import further_cells, held_back, rounded, with_samples
+from stages.xpoint.commands.surveys import Survey, surveying
 from stages.xpoint.field.frame import Frame
-from stages.xpoint.field.points import COLUMNS, Found, point_rows
+from stages.xpoint.field.points import COLUMNS, point_rows
 from stages.xpoint.ingest.runs import each_frame, open_runs
-from stages.xpoint.labels.classical import Finder
 from stages.xpoint.project import TrackFlags
 from stages.xpoint.tracking.histories import History, Linked, histories
 from stages.xpoint.tracking.linking import Linker
-from stages.xpoint.tracking.sites import Sites, sites_of
 from stages.xpoint.tracking.summary import Summary
 
 TRACKED = "track", "partner", "flux", "rate", "event", "event_with"
-
-Survey = Callable[[Frame, float], tuple[Frame, Sites]]  # takes the time; gives the frame as seen
 
 
 def track(inputs: list[Path], out: Path | None, plot: Path | None, flags: TrackFlags) -> None:
@@ -34,11 +31,11 @@ def track(inputs: list[Path], out: Path | None, plot: Path | None, flags: TrackF
     runs, numbers = open_runs(inputs, flags), count(1)
     own = [*COLUMNS, *(["score"] if flags.model else []), "depth"]
     remarks, events = list[str](), Counter[str]()
-    with held_back(out, plot) as (table, pictures), ExitStack() as stack:
-        movie = stack.enter_context(filming(flags.movie)) if flags.movie else None
-        survey = (
-            stack.enter_context(_by_model(flags.model, flags)) if flags.model else _by_finder(flags)
-        )
+    with (
+        held_back(out, plot) as (table, pictures),
+        filming(flags.movie) if flags.movie else nullcontext() as movie,
+        surveying(flags) as survey,
+    ):
 
         def rows() -> Iterator[list[object]]:
             for run, pairs in groupby(each_frame(runs, "track"), key=lambda pair: pair[0]):
@@ -78,43 +75,11 @@ def _check(out: Path | None, flags: TrackFlags) -> None:
             raise UserError(f"--out {out}: is {flag(name)} too; name another file")
 
 
-def _by_finder(flags: TrackFlags) -> Survey:
-    finder = Finder(flags, lambda name, value: f"{flag(name)} {value}")
-
-    def survey(frame: Frame, time: float) -> tuple[Frame, Sites]:
-        found = finder.every_null(frame)
-        return found.frame, sites_of(found, time, flags.min_depth or 0, None)
-
-    return survey
-
-
-@contextmanager
-def _by_model(path: Path, flags: TrackFlags) -> Iterator[Survey]:
-    from stages.engine.outputs.model_file import predicting  # which imports torch
-    from stages.xpoint.restoring.method import locate
-    from stages.xpoint.restoring.network import Restorer
-
-    with predicting(path) as trained:
-        if not isinstance(model := trained.model, Restorer):
-            raise UserError(
-                f"{path}: a flux needs a restored field, which this model does not give; train "
-                "an X-point model with model.target: field"
-            )
-        facts = trained.task.facts
-        depth = facts["min_depth"] if flags.min_depth is None else flags.min_depth
-        score = facts["threshold"] if flags.threshold is None else flags.threshold
-
-        def survey(frame: Frame, time: float) -> tuple[Frame, Sites]:
-            frame, points = locate(model, {**facts, "min_depth": 0}, frame, "XO", None)
-            return frame, sites_of(Found(frame, points), time, depth, score)
-
-        yield survey
-
-
 def _timed(frames: Iterable[Frame], summary: Summary) -> Iterator[tuple[Frame, float]]:
     """Give each frame its time or, in a run without any, its number."""
     way_out = "choose one run's frames with --pattern or --frames"
     last: tuple[str, float] | None = None
+    repeats: list[str] = []
     for frame in frames:
         has_time = not math.isnan(frame.time)
         time = frame.time if has_time else frame.number
@@ -125,53 +90,49 @@ def _timed(frames: Iterable[Frame], summary: Summary) -> Iterator[tuple[Frame, f
             raise UserError(f"{frame.file}: only one of it and {last[0]} has a time; {way_out}")
         if last and time < last[1]:
             raise UserError(f"{frame.file}: time runs backwards after {last[0]}; {way_out}")
-        if last and time == last[1]:
-            note(f"{frame.file}: has the time of {last[0]}, so no rate is taken between them")
+        repeats += [frame.file] if last and time == last[1] else []
         last = frame.file, time
         yield frame, time
+    if repeats:
+        note(f"no rate is taken from a frame to one of the same time: {listed(repeats)}")
 
 
 def _linked(
     frames: Iterable[tuple[Frame, float]], survey: Survey, linker: Linker, movie: Movie | None
 ) -> Iterator[Linked]:
-    draw = None
-    if movie:
-        from stages.xpoint.scoring.drawing import Marks, plot_points  # matplotlib is slow to import
-
-        draw, strongest = plot_points, 0.0
+    strongest = 0.0  # the colours' range only grows, so that a movie does not flicker
     for given, time in frames:
         frame, sites = survey(given, time)
-        tracks, cells = linker(sites), []
-        kinds = {"X": sites.is_x, "O": ~sites.is_x}
-        points = np.column_stack([sites.points, sites.depth])
-        for kind, rows in kinds.items():
-            places = point_rows(frame, kind, sites.places[rows], sites.psi[rows])
-            cells += [
-                a + b for a, b in zip(places, further_cells(frame, points[rows]), strict=True)
-            ]
-        if movie and draw:
-            marks = {
-                k: Marks(sites.places[it], sites.depth[it], None, tracks[it])
-                for k, it in kinds.items()
-            }
-            strongest = draw(frame, marks, movie.next_picture(), strongest)
-        yield Linked(sites, tracks, cells)
+        places = chain.from_iterable(
+            point_rows(frame, kind, sites.places[rows], sites.psi[rows])
+            for kind, rows in sites.kinds.items()
+        )
+        further = further_cells(frame, np.column_stack([sites.points, sites.depth]))
+        linked = Linked(sites, linker(sites), [a + b for a, b in zip(places, further, strict=True)])
+        if movie:
+            strongest = _draw(frame, linked, movie.next_picture(), strongest)
+        yield linked
+
+
+def _draw(frame: Frame, linked: Linked, path: Path, strongest: float) -> float:
+    from stages.xpoint.scoring.drawing import Marks, plot_points  # matplotlib is slow to import
+
+    sites, tracks = linked.sites, linked.tracks
+    marks = {
+        kind: Marks(sites.places[rows], sites.depth[rows], tracks=tracks[rows])
+        for kind, rows in sites.kinds.items()
+    }
+    return plot_points(frame, marks, path, strongest)
 
 
 def _rows(history: History, own: int) -> Iterator[list[object]]:
     """Put what tracking has found between each point's own columns and its samples."""
     frame, sites = history.frame, history.frame.sites
     tracks = frame.tracks.tolist()
-    found = zip(
-        sites.partner.tolist(), np.abs(sites.flux).tolist(), history.rates.tolist(), strict=True
-    )
-    for row, (cells, (partner, flux, rate)) in enumerate(zip(frame.cells, found, strict=True)):
+    partners = [None if row < 0 else tracks[row] for row in sites.partner.tolist()]
+    values = rounded(np.column_stack([np.abs(sites.flux), history.rates]))
+    for row, cells in enumerate(frame.cells):
         events = history.events.get(row, ())
         names = " ".join(name for name, _ in events)
         others = " ".join(str(other) for _, other in events if other)
-        pair = (
-            [None] * 3
-            if partner < 0
-            else [tracks[partner], *(float(f"{it:.6g}") for it in (flux, rate))]
-        )
-        yield [*cells[:own], tracks[row], *pair, names, others, *cells[own:]]
+        yield [*cells[:own], tracks[row], partners[row], *values[row], names, others, *cells[own:]]

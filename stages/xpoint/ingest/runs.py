@@ -1,7 +1,7 @@
 """Runs of complete frames, from any file or folder that holds a magnetic field."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -37,13 +37,19 @@ def open_runs(sources: Sequence[Path], options: Reading) -> list[Run]:
     absolute = [Path(os.path.abspath(source)) for source in sources]
     base = Path(os.path.commonpath([it if is_folder(it) else it.parent for it in absolute]))
     stores = list(filter(is_store, sources))
-    return [
+    runs = [
         *(run for store in stores for run in _stored_runs(store, options)),
         *(
             Run(name, len(entries), partial(_read_run, entries, base, options))
             for name, entries in catalog([s for s in sources if s not in stores], options)
         ),
     ]
+    seen: Counter[str] = Counter()  # as `a/diags` and `b/diags` have one name
+    for place, run in enumerate(runs):
+        seen[run.name] += 1
+        if seen[run.name] > 1:
+            runs[place] = replace(run, name=f"{run.name} ({seen[run.name]})")
+    return runs
 
 
 def each_frame(runs: Sequence[Run], label: str) -> Iterator[tuple[str, Frame]]:

@@ -16,7 +16,7 @@ from stages.xpoint.ingest.catalog import folders, is_companion, may_hold_frames,
 from stages.xpoint.ingest.options import Reading
 from stages.xpoint.ingest.snapshots import FieldFile
 from stages.xpoint.readers import adios
-from stages.xpoint.readers.numpy_files import siblings
+from stages.xpoint.readers.numpy_files import files_read
 from stages.xpoint.readers.registry import SUFFIXES, is_folder
 
 IGNORE = Path(".dvcignore")
@@ -52,9 +52,8 @@ def check_watched(source: Path, frames: Iterable[str], options: Reading) -> None
     inside = not source.is_absolute() and ".." not in source.parts and IGNORE.is_file()
     rules = IGNORE.read_text(encoding="utf-8", errors="replace").splitlines() if inside else []
     ignored, read = GitIgnoreSpec.from_lines(rules).match_file, {source / file for file in frames}
-    read |= {
-        it for path in read if path.suffix == ".npy" for it in siblings(path, options).values()
-    }
+    for path in [it for it in read if it.suffix == ".npy"]:
+        read |= {*files_read(path, options).values()}
     hidden = sorted(str(it) for it in read if ignored(it / "md.idx" if it.is_dir() else it))
     if hidden:
         warn(f"DVC will not notice a change to {listed(hidden)}, which {IGNORE} hides")

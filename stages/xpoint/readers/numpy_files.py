@@ -22,6 +22,9 @@ from stages.xpoint.readers.names import (
     roles_of,
 )
 
+LEADING = (*FLUX_ROLES, *MAGNETIC_ROLES)
+NO_FIELD = len(LEADING) + 1  # the rank of any other name
+
 Blank = tuple[str, str]  # what stands before and after a word of a file's name
 
 
@@ -35,14 +38,8 @@ def read_npz(path: Path, _options: Reading) -> Iterator[Contents]:
 @contextmanager
 def read_npy(path: Path, options: Reading) -> Iterator[Contents]:
     """Open a file with its siblings. One whose name does not say what it holds is ψ, or B."""
-    folder = _by_blank(path.parent, options)
-    axes = {it: file for it, file in folder.get(("", ""), {}).items() if _is(it, AXIS_ROLES)}
-    named = siblings(path, options)
-    wanted = {"coords", *map(str.lower, [*options.sample, *options.names.values()])}
-    used = {w: it for w, it in named.items() if w.lower() in wanted or _rank(w, options) < NO_FIELD}
-    used |= {word: file for word, file in named.items() if roles_of(word)}
+    named, files = siblings(path, options), files_read(path, options)
     with ExitStack() as stack:
-        files = (axes | used) if named else (axes | {"psi": path})
         arrays = {word: _stored(stack.enter_context(open_npy(it))) for word, it in files.items()}
         if not named and len(shape := arrays["psi"].shape) == 3 and {2, 3} & {*shape[::2]}:
             arrays["B"] = arrays.pop("psi")
@@ -51,6 +48,19 @@ def read_npy(path: Path, options: Reading) -> Iterator[Contents]:
         kind = "npy" if named else f"npy, taken for {'ψ' if 'psi' in arrays else 'B'}"
         # reconClassifier's N_Jz.npy is divided by μ0.
         yield Contents(kind, {None: lambda: arrays}, [*files.values()], scaled_current=True)
+
+
+def files_read(path: Path, options: Reading) -> dict[str, Path]:
+    """List those of a frame's files that have a part in it, and its folder's coordinates."""
+    unnumbered = _by_blank(path.parent, options).get(("", ""), {})
+    given = [name for role, name in options.names.items() if role in AXIS_ROLES]
+    axes = {w: it for w, it in unnumbered.items() if w in given or roles_of(w).keys() & AXIS_ROLES}
+    wanted = {"coords", *map(str.lower, [*options.sample, *options.names.values()])}
+    return axes | {
+        word: file
+        for word, file in (siblings(path, options) or {"psi": path}).items()
+        if word.lower() in wanted or roles_of(word) or _rank(word, options) < NO_FIELD
+    }
 
 
 def siblings(path: Path, options: Reading) -> dict[str, Path]:
@@ -66,18 +76,10 @@ def siblings(path: Path, options: Reading) -> dict[str, Path]:
     return {}
 
 
-LEADING = (*FLUX_ROLES, *MAGNETIC_ROLES)
-NO_FIELD = len(LEADING) + 1
-
-
 def _rank(word: str, options: Reading) -> int:
     roles = [*(role for role, name in options.names.items() if name == word), *roles_of(word)]
     unsplit = len(LEADING) if re.fullmatch(MAGNETIC, word.lower()) else NO_FIELD
     return min((LEADING.index(role) for role in roles if role in LEADING), default=unsplit)
-
-
-def _is(word: str, roles: tuple[str, ...]) -> bool:
-    return any(role in roles for role in roles_of(word))
 
 
 def _words(stem: str, given: tuple[str, ...]) -> Iterator[tuple[Blank, str]]:

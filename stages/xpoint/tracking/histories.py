@@ -103,7 +103,7 @@ def _twins(sites: Sites, absent: Mask) -> Indices:
     x = np.flatnonzero(absent & (sites.partner >= 0) & absent[sites.partner])[::-1]
     o, shallowest = np.unique(sites.partner[x], return_index=True)
     twins[x[shallowest]], twins[o] = o, x[shallowest]
-    x, o = (np.flatnonzero(absent & (twins < 0) & (sites.is_x == it)) for it in (True, False))
+    x, o = (np.flatnonzero(absent & (twins < 0) & it) for it in sites.kinds.values())
     x, o = nearest_pairs(sites.places, sites.places, x, o, grid)
     apart = np.linalg.norm(grid.offsets(sites.places[x], sites.places[o]), axis=1)
     x, o = (it[apart < MOST_ROOM * max(grid.shape)] for it in (x, o))

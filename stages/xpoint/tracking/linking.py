@@ -73,9 +73,7 @@ def _as_tracks(sites: Sites) -> Tracks:
     count, grid = len(sites.psi), sites.grid
     room = np.full(count, MOST_ROOM * max(grid.shape))
     for least in reversed(TIERS):
-        kinds = [
-            np.flatnonzero((sites.is_x == it) & (sites.depth >= least)) for it in (True, False)
-        ]
+        kinds = [np.flatnonzero(it & (sites.depth >= least)) for it in sites.kinds.values()]
         trees = [KDTree(sites.places[it], boxsize=grid.boxsize) for it in kinds]
         for like, own, other in zip(kinds, trees, trees[::-1], strict=True):
             places = sites.places[like]

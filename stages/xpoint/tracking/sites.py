@@ -32,6 +32,10 @@ class Sites:
         return self.points[:, :2]
 
     @property
+    def kinds(self) -> dict[str, Mask]:
+        return {"X": self.is_x, "O": ~self.is_x}
+
+    @property
     def flux(self) -> Array:
         """ψ at each X-point less that at its partner, with its sign; NaN without one."""
         flux = self.psi - self.psi[self.partner] - self.turns @ self.jumps

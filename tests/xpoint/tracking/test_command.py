@@ -52,10 +52,14 @@ def test_an_mp4_has_every_frame_of_runs_of_any_shape(run, tmp_path):
 
 def test_runs_have_tracks_and_plots_of_their_own(tmp_path):
     for name in "ab":
-        save_run(tmp_path / "runs" / name, box(), range(2), growing)
+        save_run(tmp_path / "runs" / name / "out", box(), range(2), growing)
     rows = tracked(tmp_path / "runs", "--plot", tmp_path / "plots")
     assert [it["track"] for it in rows] == [1, 2, 3, 4] * 2 + [5, 6, 7, 8] * 2
-    assert sorted(it.name for it in tmp_path.glob("plots/*")) == ["a_rates.png", "b_rates.png"]
+    assert sorted(it.name for it in tmp_path.glob("plots/*")) == [
+        "a_out_rates.png",
+        "b_out_rates.png",
+    ]
+    assert tracked(*sorted(tmp_path.glob("runs/*/out"))) == rows
 
 
 def test_without_times_the_rate_is_per_frame_number(tmp_path):

@@ -1,0 +1,51 @@
+"""The two ways to a frame's sites for `track`: by the finder, and by a trained model."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+
+from stages.console import UserError, flag
+from stages.xpoint.field.frame import Frame
+from stages.xpoint.field.points import Found
+from stages.xpoint.labels.classical import Finder
+from stages.xpoint.project import TrackFlags
+from stages.xpoint.tracking.sites import Sites, sites_of
+
+Survey = Callable[[Frame, float], tuple[Frame, Sites]]  # takes the time; gives the frame as seen
+
+
+def surveying(flags: TrackFlags) -> AbstractContextManager[Survey]:
+    return _by_model(flags.model, flags) if flags.model else nullcontext(_by_finder(flags))
+
+
+def _by_finder(flags: TrackFlags) -> Survey:
+    finder = Finder(flags, lambda name, value: f"{flag(name)} {value}")
+
+    def survey(frame: Frame, time: float) -> tuple[Frame, Sites]:
+        found = finder.every_null(frame)
+        return found.frame, sites_of(found, time, flags.min_depth or 0, None)
+
+    return survey
+
+
+@contextmanager
+def _by_model(path: Path, flags: TrackFlags) -> Iterator[Survey]:
+    from stages.engine.outputs.model_file import predicting  # which imports torch
+    from stages.xpoint.restoring.method import locate
+    from stages.xpoint.restoring.network import Restorer
+
+    with predicting(path) as trained:
+        if not isinstance(model := trained.model, Restorer):
+            raise UserError(
+                f"{path}: a flux needs a restored field, which this model does not give; train "
+                "an X-point model with model.target: field"
+            )
+        facts = trained.task.facts
+        depth = facts["min_depth"] if flags.min_depth is None else flags.min_depth
+        score = facts["threshold"] if flags.threshold is None else flags.threshold
+
+        def survey(frame: Frame, time: float) -> tuple[Frame, Sites]:
+            frame, points = locate(model, {**facts, "min_depth": 0}, frame, "XO", None)
+            return frame, sites_of(Found(frame, points), time, depth, score)
+
+        yield survey
