@@ -35,6 +35,11 @@ class PredictFlags(Reading):
 class TrackFlags(Finding, Reading):
     model: Path | None = Field(None, description="Find the points with this trained model.")
     threshold: float | None = PredictFlags.model_fields["threshold"]  # type: ignore[assignment]
+    own_sheet: bool = Field(
+        False,
+        description="In a periodic box with two current sheets, pair each sheet's main X-point "
+        "with an island of that sheet.",
+    )
     movie: Path | None = Field(None, description="Write a .gif, or with ffmpeg an .mp4.")
 
 

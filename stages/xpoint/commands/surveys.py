@@ -23,7 +23,7 @@ def _by_finder(flags: TrackFlags) -> Survey:
 
     def survey(frame: Frame, time: float) -> tuple[Frame, Sites]:
         found = finder.every_null(frame)
-        return found.frame, sites_of(found, time, flags.min_depth or 0, None)
+        return found.frame, sites_of(found, time, flags.min_depth or 0, None, flags.own_sheet)
 
     return survey
 
@@ -46,6 +46,6 @@ def _by_model(path: Path, flags: TrackFlags) -> Iterator[Survey]:
 
         def survey(frame: Frame, time: float) -> tuple[Frame, Sites]:
             frame, points = locate(model, {**facts, "min_depth": 0}, frame, "XO", None)
-            return frame, sites_of(Found(frame, points), time, depth, score)
+            return frame, sites_of(Found(frame, points), time, depth, score, flags.own_sheet)
 
         yield survey

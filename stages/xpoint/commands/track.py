@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from stages.console import UserError, counted, flag, listed, note, say
+from stages.console import UserError, counted, flag, listed, note, say, warn
 from stages.formats.arrays.hdf5 import SUFFIXES
 from stages.formats.files.tables import save_table
 from stages.formats.movies import Movie, filming
@@ -45,6 +45,7 @@ def track(inputs: list[Path], out: Path | None, plot: Path | None, flags: TrackF
                     summary.add(history)
                     yield from _rows(history, len(own))
                 remarks.extend(filter(None, [summary.in_words()]))
+                _warn_of_other_sheets(summary)
                 events.update(summary.events)
                 if plot:
                     name = f"{run.replace('/', '_')}_rates" if len(runs) > 1 else "rates"
@@ -73,6 +74,15 @@ def _check(out: Path | None, flags: TrackFlags) -> None:
     for name in ("model", "movie"):
         if out and (other := getattr(flags, name)) and other.resolve() == out.resolve():
             raise UserError(f"--out {out}: is {flag(name)} too; name another file")
+
+
+def _warn_of_other_sheets(summary: Summary) -> None:
+    if summary.across:
+        warn(
+            f"{summary.run}: the partner of track {listed(map(str, sorted(summary.across)))} lies "
+            "across the field outside its island, as between two current sheets, so its flux falls "
+            "as the island grows; for the island's own flux, give --own-sheet"
+        )
 
 
 def _timed(frames: Iterable[Frame], summary: Summary) -> Iterator[tuple[Frame, float]]:

@@ -93,15 +93,19 @@ def _are_faces(bx: Slab, by: Slab) -> bool:
 
 
 def _at_centres(where: str, slabs: dict[str, Slab], options: Reading) -> dict[str, Slab]:
-    """Average B over each cell's two faces."""
+    """Average what lies on the cells' faces or corners."""
     bx, by = slabs["bx"].values, slabs["by"].values
     if not options.staggered:
         raise UserError(
             f"{where}: bx is {size_name(bx.shape)} but by is {size_name(by.shape)}, as on the "
             "cells' faces; if so, give --staggered"
         )
-    means = {"bx": bx[1:] / 2 + bx[:-1] / 2, "by": by[:, 1:] / 2 + by[:, :-1] / 2}
-    return slabs | {name: slabs[name]._replace(values=it) for name, it in means.items()}
+
+    def centred(values: NDArray[Any]) -> NDArray[Any]:
+        values = values[1:] / 2 + values[:-1] / 2 if len(values) == len(bx) else values
+        return values[:, 1:] / 2 + values[:, :-1] / 2 if values.shape[1] == by.shape[1] else values
+
+    return {name: it._replace(values=centred(it.values)) for name, it in slabs.items()}
 
 
 def _on_one_grid(

@@ -36,7 +36,7 @@ def allowed_layouts(snapshot: Snapshot, options: Reading) -> list[Layout]:
     layouts = [
         Layout(plane, swapped)
         for plane in _planes(snapshot, options)
-        for swapped in fitting_orders(snapshot, plane, options.ghosts)
+        for swapped in _orders(snapshot, plane, options)
     ]
     if options.order == "auto":
         return layouts
@@ -53,7 +53,10 @@ def sources(snapshot: Snapshot, plane: str, options: Reading) -> Sources:
     fields, (potential, sign) = snapshot.fields, POTENTIALS[plane]
     pair = [f"b{letter}" for letter in plane]
     named = [role for role in ("br", *MAGNETIC_ROLES[:3]) if role in options.names]
-    pair = named if len(named) == 2 else pair
+    if len(named) == 2:
+        pair = named
+    elif plane == options.plane == "rz" and "br" not in fields:  # as PLUTO's Bx1 and Bx2
+        pair = ["bx", "by" if "by" in fields else "bz"]
 
     def goes_along(role: str) -> bool:
         """Tell whether ψ or Jz is in our own convention, as the names around it suggest."""
@@ -77,13 +80,18 @@ def coordinates(snapshot: Snapshot, plane: str, ghosts: int) -> list[NDArray[Any
     return [snapshot.coordinates.get(it) for it in (letters if len(letters) == 2 else plane)]
 
 
-def fitting_orders(snapshot: Snapshot, plane: str, ghosts: int) -> list[bool]:
+def _orders(snapshot: Snapshot, plane: str, options: Reading) -> list[bool]:
     """Tell which of as they are (False) and swapped (True) the arrays' axes speak for."""
     first, second = snapshot.leader.letters
     if first and second:
         return [first > second]
     if {first, second} & {*plane}:
         return [first == plane[1] or second == plane[0]]
+    taken, ghosts = sources(snapshot, plane, options), options.ghosts
+    if "bx" in taken:  # on the cells' faces, each component has one more sample along itself
+        bx, by = (snapshot.fields[taken[name][0]].values.shape for name in ("bx", "by"))
+        if (spare := np.subtract(bx, by).tolist()) in ([1, -1], [-1, 1]):
+            return [spare[0] < 0]
     shape, points = snapshot.leader.values.shape, coordinates(snapshot, plane, ghosts)
     fits = {
         swapped: sum(_fit(it, n ^ swapped, shape, ghosts) for n, it in enumerate(points))

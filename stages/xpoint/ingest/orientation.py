@@ -1,14 +1,15 @@
 """Choosing a run's plane, order and staggering by the divergence of B, if nothing states them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
 from stages.console import UserError, warn
 from stages.xpoint.field.frame import Array
-from stages.xpoint.field.physics import rms
+from stages.xpoint.field.physics import field_from_flux, rms
 from stages.xpoint.ingest.arranging import arranged
 from stages.xpoint.ingest.layouts import PLANES, Layout, allowed_layouts, sources
 from stages.xpoint.ingest.options import Reading
@@ -17,6 +18,7 @@ from stages.xpoint.ingest.snapshots import Snapshot
 
 CLEARLY = 2.0  # times less divergence, for a layout to be the better
 NEGLIGIBLE = 1e-3  # divergence, as a share of all the slopes of B
+NOTABLE = 0.02  # likewise
 MOST_SAMPLES = 128  # along an axis; more are averaged, which also takes off noise
 SMOOTHING = 1.0  # samples
 
@@ -54,8 +56,35 @@ def settle_layout(snapshots: Sequence[Snapshot], options: Reading) -> Layout:
         flags = f"--plane {chosen.plane} --order {chosen.order}"
         warn(f"{where}: is read {chosen}, as only so is B free of divergence; {flags} says so")
         frames = [arranged(it, chosen, options) for it in snapshots]
+    else:
+        _check_components(where, frames, misfits[chosen])
     reason = " (by the divergence of B)" if chosen != usual else ""
     return chosen._replace(staggering=_staggering(where, frames, options), reason=reason)
+
+
+def _check_components(where: str, frames: Sequence[RawFrame], misfit: float) -> None:
+    """Warn if B would fit in a way that no layout covers, or if a ψ beside it is not its own."""
+
+    def fits(change: Callable[[RawFrame, Array, Array], tuple[Array, Array]]) -> bool:
+        pairs = (change(it, it.fields["bx"], it.fields["by"]) for it in frames)
+        changed = [
+            replace(it, fields={"bx": a, "by": b}) for it, (a, b) in zip(frames, pairs, strict=True)
+        ]
+        return CLEARLY * _misfit(changed) < misfit
+
+    def times_radius(frame: RawFrame, bx: Array, by: Array) -> tuple[Array, Array]:
+        return bx * frame.grid.axis(0)[:, None], by * frame.grid.axis(0)[:, None]
+
+    if misfit > NOTABLE and fits(lambda _, bx, by: (by, bx)):
+        warn(
+            f"{where}: B is free of divergence only with its two components exchanged; see --names"
+        )
+    elif misfit > NOTABLE and frames[0].grid.axis(0).min() > 0 and fits(times_radius):
+        warn(f"{where}: B is free of divergence only if x is a radius; if so, give --plane rz")
+    if "psi" in (last := frames[-1]).fields:
+        given = np.stack([last.fields["bx"], last.fields["by"]])
+        if rms(field_from_flux(last.fields["psi"], last.grid) - given) > rms(given) / 2:
+            warn(f"{where}: its psi is not the flux of its B; for B alone, give --names bx,by")
 
 
 def _others(snapshot: Snapshot, allowed: list[Layout], options: Reading) -> list[Layout]:

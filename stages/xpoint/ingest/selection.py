@@ -70,14 +70,15 @@ def _with_components(arrays: Arrays) -> Arrays:
     """Split vectors such as B, whose components are the last axis or stand before the last two."""
     split: dict[str, Stored] = {}
     for key, array in arrays.items():
-        rank = len(array.shape) if VECTORS.fullmatch(plain_name(key)) else 0
-        axes = [n for n in (rank - 1, rank - 3) if rank > 2 and array.shape[n] in (2, 3)]
+        long = [n for n, size in enumerate(array.shape) if size > 1]
+        is_vector = len(long) > 2 and VECTORS.fullmatch(plain_name(key))
+        axes = [n for n in (long[-1], long[-3]) if array.shape[n] in (2, 3)] if is_vector else []
         split |= components(key, array, axes[0]) if axes else {key: array}
     return split
 
 
 def _called(where: str, name: str, arrays: Arrays, absent: type[UserError], near: str = "") -> str:
-    keys = keys_called(name, arrays)
+    keys = keys_called(name, arrays) or keys_called(f"@{name}", arrays)
     keys = [key for key in keys if group_of(key) == group_of(near)] or keys
     if not keys:
         raise absent(f"{where}: has no array {name}; {held(arrays)}")

@@ -99,8 +99,10 @@ class _Stack:
         self.chosen: Selection = select(self.where, contents.steps[step](), options)
         self.leader = self.chosen.arrays[self.chosen.leader]
         self.axes = self._axes(self.leader)
-        stated = [it.points for it in self.axes if it.name == "time" and it.points is not None]
-        self.times = stated[0].ravel() if stated else self._named_times()
+        self.times = self._named_times()
+        for (name, points), size in zip(self.axes, self.leader.shape, strict=True):
+            if name == "time" and points is not None:
+                self.times = points.ravel()[:size]  # a running code may have written one more
         self.time_axis = self._time_axis()
 
     def rows(self) -> Sequence[int | None]:
@@ -112,6 +114,8 @@ class _Stack:
         if count > 1 and len(self.times) != count:
             grid = size_name([size for size in shape[1:] if size != 1])
             note(f"{self.where}: taking {size_name(shape)} as {count} frames of {grid}")
+        if count > 1 and shape[0] == shape[-1] == len(self.times) and not self.axes[0].name:
+            note(f"{self.where}: time fits both ends of {size_name(shape)}; taking the first axis")
         return range(count) if count > 1 else [None]
 
     def snapshot(self, row: int | None) -> Snapshot:
@@ -147,7 +151,16 @@ class _Stack:
 
     def _axes(self, array: Stored) -> list[Axis]:
         axes = array.axes() or [Axis()] * len(array.shape)
-        return [Axis(axis_role(it.name, self.options.names), it.points) for it in axes]
+        return [self._known(axis) for axis in axes]
+
+    def _known(self, axis: Axis) -> Axis:
+        """Name an axis by its role, or by the coordinate that lies along it, as netCDF's x(i)."""
+        if (role := axis_role(axis.name, self.options.names)) or not axis.name:
+            return Axis(role, axis.points)
+        for role, key in {**self.chosen.axes, "time": self.chosen.time}.items():
+            if key and [it.name for it in self.chosen.arrays[key].axes()] == [axis.name]:
+                return Axis(role, self.chosen.arrays[key].read(()))
+        return Axis("", axis.points)
 
     def _named_times(self) -> NDArray[Any]:
         stored = self.chosen.arrays[self.chosen.time] if self.chosen.time else None

@@ -55,6 +55,7 @@ class Finder:
         if is_new:
             self.looked_at[run] = count
         may_be_noisy = not self.options.denoise and "noise" not in self.warned
+        may_be_noisy &= frame.masked is None  # whose edge would pass for noise
         if may_be_noisy and (is_new or noise_share(frame.bx, frame.by) > NOISY / 4):
             floor = noise_floor(analyse(frame.bx, frame.by, frame.grid)[1])
             if floor and floor.share > NOISY:

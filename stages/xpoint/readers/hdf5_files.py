@@ -1,7 +1,7 @@
 """HDF5, and what is built on it: netCDF-4, MATLAB 7.3, PLUTO's output and openPMD."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import hdf5plugin  # noqa: F401  (which teaches HDF5 Blosc, Zstandard, LZ4 and m
 import numpy as np
 from numpy.typing import NDArray
 
-from stages.console import UserError
+from stages.console import UserError, explaining
 from stages.formats.arrays import hdf5
 from stages.xpoint.field.store import FORMAT
 from stages.xpoint.ingest.options import Reading
@@ -26,14 +26,14 @@ from stages.xpoint.readers.contents import (
     in_memory,
     size_name,
 )
-from stages.xpoint.readers.names import axis_role
+from stages.xpoint.readers.names import axis_role, last_name
 from stages.xpoint.readers.packing import PACKING, text, unpacked
 
 BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 
 
 @contextmanager
-def read_hdf5(path: Path, _options: Reading) -> Iterator[Contents]:
+def read_hdf5(path: Path, options: Reading) -> Iterator[Contents]:
     with hdf5.open_hdf5(path) as file, hdf5.explained(path):
         if FORMAT.matches(file.attrs):
             raise NoFieldError(f"{path}: is a store made from other frames")
@@ -41,12 +41,18 @@ def read_hdf5(path: Path, _options: Reading) -> Iterator[Contents]:
             steps = {int(name): it for name, it in file.get("data", {}).items() if name.isdigit()}
             yield openpmd.contents({n: partial(_meshes, path, it) for n, it in steps.items()})
             return
-        datasets = hdf5.datasets(file)
-        arrays = {key: _stored(path, it) for key, it in datasets.items() if not _is_bare(it)}
-        arrays |= _times(file, datasets)
+        with _listing(path):
+            datasets = hdf5.datasets(file)
+            arrays = {key: _stored(path, it) for key, it in datasets.items() if not _is_bare(it)}
+            arrays |= _times(file, datasets, last_name(options.names.get("time", "")))
         parts = [source for it in datasets.values() for source, _ in hdf5.sources(it)]
         kind = "netCDF-4" if "_NCProperties" in file.attrs else "HDF5"
         yield Contents(kind, {None: lambda: arrays}, parts)
+
+
+def _listing(path: Path) -> AbstractContextManager[None]:
+    """Explain what h5py raises for a damaged type or link."""
+    return explaining(path, "is damaged", ValueError, TypeError, KeyError, AttributeError)
 
 
 def _stored(path: Path, dataset: h5py.Dataset) -> Stored:
@@ -88,14 +94,14 @@ def _is_bare(dataset: h5py.Dataset) -> bool:
     return text(dataset.attrs.get("NAME", "")).startswith(BARE_DIMENSION)
 
 
-def _times(file: h5py.File, datasets: dict[str, h5py.Dataset]) -> Arrays:
+def _times(file: h5py.File, datasets: dict[str, h5py.Dataset], own_name: str) -> Arrays:
     """Gather the attributes called time, of the data sets and of the groups above them."""
     holders = {"/".join(key.split("/")[:n]) for key in datasets for n in range(key.count("/") + 2)}
     return {
         f"{holder}/@{name}".lstrip("/"): in_memory(np.asarray(file[holder or "/"].attrs[name]))
         for holder in sorted(holders)
         for name in file[holder or "/"].attrs
-        if name.lower() in ("time", "t")
+        if name.lower() in ("time", "t", own_name)
     }
 
 
@@ -103,10 +109,11 @@ def _meshes(path: Path, step: h5py.Group) -> Arrays:
     """List an openPMD step's meshes. A component that is constant is a group with a value."""
     meshes = step.get(text(step.file.attrs.get("meshesPath", "")).strip("/") or ".", {})
     found = []
-    for name, record in meshes.items():
-        is_scalar = isinstance(record, h5py.Dataset) or "value" in record.attrs
-        parts = {name: record} if is_scalar else {f"{name}/{n}": it for n, it in record.items()}
-        for key, part in parts.items():
-            values = _stored(path, part) if isinstance(part, h5py.Dataset) else None
-            found.append(openpmd.Component(key, {**record.attrs, **part.attrs}, values))
+    with _listing(path):
+        for name, record in meshes.items():
+            is_scalar = isinstance(record, h5py.Dataset) or "value" in record.attrs
+            parts = {name: record} if is_scalar else {f"{name}/{n}": it for n, it in record.items()}
+            for key, part in parts.items():
+                values = _stored(path, part) if isinstance(part, h5py.Dataset) else None
+                found.append(openpmd.Component(key, {**record.attrs, **part.attrs}, values))
     return openpmd.arrays(path, step.attrs, found)

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 MAGNETIC = "b|bcc|bfield|magneticfield|cellcenteredb"
 VECTORS = re.compile(f"{MAGNETIC}|a|e|j")
-LINE = "(c|1d|grid|axis|coords?)?"
+LINE = "(c|v|1d|grid|axis|coords?)?"
 # Beside its own name, each role has these, in lower case and without separators, the best first.
 ALIASES = {
     **{

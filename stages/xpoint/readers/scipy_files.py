@@ -16,7 +16,7 @@ from stages.xpoint.ingest.options import Reading
 from stages.xpoint.readers.contents import Axis, Contents, Index, Stored, in_memory
 from stages.xpoint.readers.packing import PACKING, unpacked
 
-DAMAGE = ValueError, TypeError, LookupError, OSError, EOFError
+DAMAGE = ValueError, TypeError, LookupError, OSError, EOFError, MemoryError
 DEFAULT_FILL = 9.969209968386869e36  # of netCDF's floats, where they state none
 
 
@@ -53,7 +53,7 @@ def read_classic_netcdf(path: Path, _options: Reading) -> Iterator[Contents]:
             data.dtype.kind in "fiu",
         )
 
-    with explaining(path, "cannot be read as classic netCDF", *DAMAGE):
+    with explaining(path, "is truncated or damaged", *DAMAGE):
         file = netcdf_file(path)
     with file:
         arrays = {name: stored(name) for name in file.variables}

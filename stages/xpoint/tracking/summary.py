@@ -12,6 +12,7 @@ from stages.xpoint.tracking.histories import History
 KEPT = 40  # of each frame's deepest X-points
 DRAWN = 6
 DEEP = 0.01
+UPSTREAM = 3  # times its own island's flux, from which a partner lies beyond the X-point's sheet
 
 
 @dataclass
@@ -22,6 +23,7 @@ class Summary:
     # By track: the frame's place in the run, depth, flux, rate and the partner's track.
     sites: dict[int, list[tuple[float, ...]]] = field(default_factory=lambda: defaultdict(list))
     events: Counter[str] = field(default_factory=Counter)
+    across: set[int] = field(default_factory=set)  # tracks whose partner is in another sheet
 
     def add(self, history: History) -> None:
         sites, tracks = history.frame.sites, history.frame.tracks
@@ -29,8 +31,10 @@ class Summary:
         for row in np.flatnonzero(sites.is_x)[:KEPT]:
             seen = sites.depth[row], flux[row], history.rates[row], partners[row]
             self.sites[int(tracks[row])].append((len(self.counts), *seen))
+        if all(sites.grid.periodic):
+            self.across |= {*tracks[(sites.depth == 1) & (flux > UPSTREAM * sites.island)].tolist()}
         islands = sites.depth[~sites.is_x]
-        self.counts.append((sites.time, len(islands), int((islands >= DEEP).sum())))
+        self.counts.append((float(sites.time), len(islands), int((islands >= DEEP).sum())))
         events = history.events.items()
         self.events.update(name for row, its in events if sites.is_x[row] for name, _ in its)
 
@@ -49,7 +53,7 @@ class Summary:
                 return (
                     f"{self.run}: the deepest site with a rate is track {track}; from "
                     f"{'t =' if self.has_time else 'frame'} {times[0]:.4g} to {times[-1]:.4g} its "
-                    f"mean rate is {mean:.4g}, and its highest {rates.max():.4g}"
+                    f"mean rate is {mean + 0:.4g}, and its peak {max(rates, key=abs) + 0:.4g}"
                 )
         return None
 
@@ -74,10 +78,10 @@ class Summary:
             above.plot(*broken, ".-", label=f"track {track}")
             middle.plot(times, rate, ".-")
         middle.axhline(0, color="0.4", linewidth=0.8, zorder=1)
-        below.step(times, islands, where="mid", color="0.6", label="all")
-        below.step(times, deep, where="mid", color="black", label=f"deeper than {DEEP:g}")
+        below.step(times, islands, ".-", where="mid", color="0.6", label="all")
+        below.step(times, deep, ".-", where="mid", color="black", label=f"deeper than {DEEP:g}")
         above.set_title(f"{self.run}: the deepest X-points", parse_math=False)
-        above.set(ylabel="flux, |ψ(X) − ψ(partner)|", ylim=(0, None))
+        above.set(ylabel="flux, |ψ(X) − ψ(partner)|", ylim=(0, 1.05 * above.get_ylim()[1]))
         middle.set(ylabel="rate, its derivative")
         below.set(xlabel="time" if self.has_time else "frame", ylabel="islands (O-points)")
         below.set_ylim(0, 1.1 * max(1, islands.max()))

@@ -56,6 +56,8 @@ def saved(tmp_path, **arrays):
             {"a/flux": PSI.T, "p": X[:, 0], "q": Y[0]},
             {"names": {"psi": "FLUX", "x": "p", "y": "q"}},
         ),
+        ({"Bx1": BX / X, "Bx2": BY / X, "Bx3": X, **AXES}, {"plane": "rz"}),
+        ({"B": np.stack([BX.T, BY.T])[:, None, None], "x1v": [X[:, 0]], "x2v": [Y[0]]}, {}),
         ({"psi": np.pad(PSI, 3), **AXES}, {"ghosts": 3}),
         ({"psi": np.pad(PSI.T[None], 3), **AXES}, {"ghosts": 3}),
     ],
@@ -79,6 +81,40 @@ def test_b_on_all_the_faces_or_the_upper_ones_is_staggered(tmp_path, capsys):
     assert not capsys.readouterr().err
     read(tmp_path)
     assert "try --staggered" in capsys.readouterr().err
+    corners = WAVES.at(*np.meshgrid(x, y))[0]
+    frame = only_frame(saved(tmp_path, bx=bx.T, by=by.T, ez=corners), staggered=True, sample="ez")
+    np.testing.assert_allclose([frame.bx, frame.samples["ez"]], [BX, PSI], atol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "warning"),
+    [
+        ({"bx": BY, "by": BX}, "two components exchanged"),
+        ({"bx": BX / X, "by": BY / X}, "give --plane rz"),
+        ({"bx": BX, "by": BY, "psi": 1e-3 * BX}, "its psi is not the flux of its B"),
+    ],
+)
+def test_arrays_that_make_no_field_as_they_are_get_a_warning(tmp_path, capsys, arrays, warning):
+    read(saved(tmp_path, **arrays, **AXES))
+    assert warning in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("kind", ["NETCDF4", "NETCDF3_CLASSIC"])
+def test_a_dimension_is_known_by_the_coordinate_that_lies_along_it(tmp_path, kind):
+    with netCDF4.Dataset(tmp_path / "a.nc", "w", format=kind) as file:
+        for name, dimension, values in [("x", "i", X[:56, 0]), ("y", "j", Y[0]), ("t", "n", Y[0])]:
+            file.createDimension(dimension, 56)
+            file.createVariable(name, "f8", (dimension,))[:] = values
+        file.createVariable("psi", "f8", ("j", "n", "i"))[:] = PSI[:56].T[:, None] * X[:56, :1]
+    frame = only_frame(tmp_path / "a.nc", frames="10")
+    np.testing.assert_allclose(frame.psi, 2 * PSI[:56], atol=1e-5)
+    assert (frame.time, frame.grid.origin) == (-0.5, (1, -2))
+
+
+def test_a_time_may_be_an_attribute_of_any_name(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["psi"], file.attrs["tt"] = PSI, 4.5
+    assert only_frame(tmp_path, names="time=tt").time == 4.5
 
 
 def test_a_flag_or_axes_against_the_divergence_get_a_warning(tmp_path, capsys):

@@ -65,7 +65,7 @@ def test_runs_have_tracks_and_plots_of_their_own(tmp_path):
 def test_without_times_the_rate_is_per_frame_number(tmp_path):
     for number in (10, 20):
         np.savez(tmp_path / f"f{number}.npz", psi=growing(number / 10))
-    assert "rates are per frame number" in stagewise("track", tmp_path).stderr
+    assert "rates are per frame number" in stagewise("track", tmp_path, "--plot", tmp_path).stderr
     assert tracked(tmp_path)[0]["rate"] == pytest.approx(0.2, rel=1e-3)
 
 

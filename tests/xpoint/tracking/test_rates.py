@@ -7,6 +7,7 @@ from stages.xpoint.field.frame import Grid
 from stages.xpoint.synthetic.mhd import Solver
 from stages.xpoint.synthetic.sheets import sheets
 from tests.fields import box, mesh, random_flux, save_run, tracked
+from tests.projects import stagewise
 
 SHEET = Grid((200, 81), (0.0, -2.0), (2 * np.pi / 200, 0.05), (True, False))
 ETA = 0.008  # this and the solver's other settings are those of the default data
@@ -90,6 +91,26 @@ def test_a_point_that_can_cancel_has_its_depth_as_its_flux_also_across_a_seam(
     for it in sites:
         assert it["depth"] == depths[it["partner"]]
         assert it["flux"] / np.ptp(psi) == pytest.approx(it["depth"], abs=0.002)
+
+
+def test_between_two_sheets_the_partner_has_most_flux_unless_it_is_asked_to_be_of_its_own(tmp_path):
+    x, y = mesh(box(96, 96))
+
+    def psi(t):
+        upper, lower = np.cos(y / 2) ** 8, np.sin(y / 2) ** 8
+        return np.cos(y) + (0.05 + 0.02 * t) * np.cos(x - 1) * upper + 0.05 * np.cos(x) * lower
+
+    run = save_run(tmp_path, box(96, 96), range(3), psi)
+    assert min(site["flux"] for site, _ in pairs(tracked(run))) > 1.9
+    assert "give --own-sheet" in stagewise("track", run).stderr
+    assert "warning" not in stagewise("track", run, "--own-sheet").stderr
+    found = pairs(tracked(run, "--own-sheet"))
+    assert len(found) == 6
+    for site, o in found:
+        growth = 0.04 * (site["psi"] > 0)
+        assert np.cos(site["y"] - o["y"]) > 0.99
+        expected = 0.1 + growth * site["time"], growth
+        np.testing.assert_allclose((site["flux"], site["rate"]), expected, atol=1e-4)
 
 
 def test_a_shallow_island_that_is_left_out_hands_its_x_point_on(tmp_path):
