@@ -82,12 +82,15 @@ def sections() -> Sections:
 
 def check_data(settings: Any) -> str | None:
     """Fail if the user's data has no frames, and have DVC ignore its other files."""
-    from stages.xpoint.ingest import catalog, runs, watching
+    from stages.xpoint.ingest import catalog, layouts, runs, watching
 
     if not (source := Path(settings.source)).is_dir():
         runs.open_runs([source], settings)
         return None
     found = catalog.catalog([source], settings)
+    first = found[0][1][0]
+    for snapshot in first.file.read([first.position], settings):
+        layouts.allowed_layouts(snapshot, settings)
     return watching.own_rules(source, {entry.file for _, run in found for entry in run})
 
 

@@ -18,7 +18,7 @@ from stages.xpoint.ingest.snapshots import Snapshot
 
 CLEARLY = 2.0  # times less divergence, for a layout to be the better
 NEGLIGIBLE = 1e-3  # divergence, as a share of all the slopes of B
-NOTABLE = 0.02  # likewise
+NOTABLE = 0.02  # with less, only another plane could fit better
 MOST_SAMPLES = 128  # along an axis; more are averaged, which also takes off noise
 SMOOTHING = 1.0  # samples
 
@@ -35,6 +35,8 @@ def settle_layout(snapshots: Sequence[Snapshot], options: Reading) -> Layout:
 
     misfits = {usual: _misfit(frames)}
     for other in _others(snapshots[0], allowed, options):
+        if other.plane == usual.plane and misfits[usual] < NOTABLE:
+            continue
         with suppress(UserError):  # its arrays or coordinates do not fit
             misfits[other] = _misfit([arranged(it, other, options) for it in snapshots])
     allowed = [it for it in allowed if it in misfits]
@@ -113,7 +115,8 @@ def _misfit(frames: Sequence[RawFrame]) -> float:
 def _smoothed(frame: RawFrame, name: str, blocks: list[int]) -> Array:
     values, (a, b) = frame.fields[name], blocks
     nx, ny = len(values) // a, values.shape[1] // b
-    means = values[: nx * a, : ny * b].reshape(nx, a, ny, b).mean(axis=(1, 3))
+    rows = values[: nx * a, : ny * b].reshape(nx, a, -1).mean(axis=1)
+    means = rows.reshape(nx, ny, b) @ np.full(b, 1 / b)
     rim = min(2, (min(nx, ny) - 2) // 2)
     return gaussian_filter(means, SMOOTHING)[rim : nx - rim, rim : ny - rim]
 

@@ -20,7 +20,7 @@ class Summary:
     run: str
     has_time: bool = True
     counts: list[tuple[float, int, int]] = field(default_factory=list)  # time, islands, deep ones
-    # By track: the frame's place in the run, depth, flux, rate and the partner's track.
+    # By track: the frame's place in the run, depth, flux, rate, partner and the flux's sign.
     sites: dict[int, list[tuple[float, ...]]] = field(default_factory=lambda: defaultdict(list))
     events: Counter[str] = field(default_factory=Counter)
     across: set[int] = field(default_factory=set)  # tracks whose partner is in another sheet
@@ -28,8 +28,9 @@ class Summary:
     def add(self, history: History) -> None:
         sites, tracks = history.frame.sites, history.frame.tracks
         flux, partners = np.abs(sites.flux), np.append(tracks, -1)[sites.partner]
+        signs = np.sign(sites.flux)
         for row in np.flatnonzero(sites.is_x)[:KEPT]:
-            seen = sites.depth[row], flux[row], history.rates[row], partners[row]
+            seen = sites.depth[row], flux[row], history.rates[row], partners[row], signs[row]
             self.sites[int(tracks[row])].append((len(self.counts), *seen))
         if all(sites.grid.periodic):
             self.across |= {*tracks[(sites.depth == 1) & (flux > UPSTREAM * sites.island)].tolist()}
@@ -69,14 +70,12 @@ class Summary:
         )
         above, middle, below = figure.subplots(3, sharex=True, height_ratios=(3, 3, 2))
         for track, rows in self.deepest().items():
-            series = np.full((3, len(times)), np.nan)
+            series = np.full((4, len(times)), np.nan)
             series[:, rows[:, 0].astype(int)] = rows[:, 2:].T
-            flux, rate, partner = series
-            # A new partner has another flux, so the line breaks there.
-            breaks = np.flatnonzero(partner[1:] != partner[:-1]) + 1
-            broken = (np.insert(it, breaks, np.nan) for it in (times, flux))
-            above.plot(*broken, ".-", label=f"track {track}")
-            middle.plot(times, rate, ".-")
+            flux, rate, partner, sign = series
+            # A new partner has another flux; one on ψ's other side also turns the rate's sign.
+            above.plot(*_broken(times, flux, partner), ".-", label=f"track {track}")
+            middle.plot(*_broken(times, rate, sign), ".-")
         middle.axhline(0, color="0.4", linewidth=0.8, zorder=1)
         below.step(times, islands, ".-", where="mid", color="0.6", label="all")
         below.step(times, deep, ".-", where="mid", color="black", label=f"deeper than {DEEP:g}")
@@ -91,3 +90,9 @@ class Summary:
             if axes.get_legend_handles_labels()[0]:
                 axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
         save_figure(figure, path)
+
+
+def _broken(times: Array, values: Array, keys: Array) -> tuple[Array, Array]:
+    """Break a line wherever the key changes."""
+    breaks = np.flatnonzero(keys[1:] != keys[:-1]) + 1
+    return np.insert(times, breaks, np.nan), np.insert(values, breaks, np.nan)

@@ -10,7 +10,7 @@ import pytest
 from stages.xpoint.field.frame import Grid
 from tests import writers
 from tests.fields import save_islands
-from tests.projects import REPO, Project, call, stages_run, stagewise
+from tests.projects import REPO, Project, call, refusal, stages_run, stagewise
 from tests.writers import Saved, Waves
 
 HUGE = 2**40  # a sparse file that would take DVC hours to hash
@@ -74,6 +74,11 @@ def test_dvc_sees_frames_of_any_kind_and_no_dump_of_particles(tmp_path, write):
     assert "convert" not in project.stale()
     write(run, Saved(Waves(1, Grid((40, 32)))))
     assert "convert" in project.stale()
+
+
+def test_init_refuses_a_folder_whose_plane_is_in_doubt(tmp_path):
+    save_islands(tmp_path / "run/f_1.npz", y=0.0, z=np.arange(40))
+    assert "--plane" in refusal("init", tmp_path / "project", "--data", tmp_path / "run")
 
 
 def test_an_adios_container_may_be_the_source_itself(tmp_path):
