@@ -1,5 +1,6 @@
 """Calling a library in a process of its own, if a damaged file can make it crash."""
 
+import faulthandler
 import multiprocessing
 import os
 import re
@@ -45,6 +46,7 @@ def isolated(make: Callable[[], object]) -> Iterator[Callable[..., Any]]:
 def _serve(make: Callable[[], object], requests: Connection, other_end: Connection) -> None:
     other_end.close()  # so that this one sees the parent go
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    faulthandler.disable()
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     served = None

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
+from stages.xpoint.field import physics
 from stages.xpoint.field.frame import Grid
+from stages.xpoint.field.points import interpolated
 from stages.xpoint.synthetic.mhd import Solver
 from stages.xpoint.synthetic.sheets import sheets
 from tests.fields import box, mesh, random_flux, save_run, tracked
@@ -91,6 +93,28 @@ def test_a_point_that_can_cancel_has_its_depth_as_its_flux_also_across_a_seam(
     for it in sites:
         assert it["depth"] == depths[it["partner"]]
         assert it["flux"] / np.ptp(psi) == pytest.approx(it["depth"], abs=0.002)
+
+
+def most_flux_reached(psi, grid, site):
+    """Follow the interpolated gradient in small steps: eight walks up, and eight down."""
+    slopes = [physics.derivative(psi, grid, axis) for axis in (0, 1)]
+    around = np.exp(2j * np.pi * np.arange(16) / 8)
+    places = [site["x"], site["y"]] + 0.02 * np.column_stack([around.real, around.imag])
+    for _ in range(1500):
+        uphill = np.column_stack([interpolated(it, grid.indices(places)) for it in slopes])
+        uphill /= np.linalg.norm(uphill, axis=1, keepdims=True)
+        places += np.repeat([0.005, -0.005], 8)[:, None] * uphill
+    return np.abs(interpolated(psi, grid.indices(places)) - site["psi"]).max()
+
+
+def test_a_point_that_cannot_cancel_takes_the_most_flux_that_its_slopes_lead_to(tmp_path):
+    grid, agreed = box(160, 120), []
+    for seed in range(10):
+        psi = random_flux(grid.shape, seed)
+        for site in tracked(save_run(tmp_path, grid, [0], lambda _, psi=psi: psi))[:2]:
+            assert site["depth"] == 1
+            agreed.append(site["flux"] == pytest.approx(most_flux_reached(psi, grid, site), 0.01))
+    assert sum(agreed) >= 19  # a walk from sample to sample may pass a saddle on its other side
 
 
 def test_between_two_sheets_the_partner_has_most_flux_unless_it_is_asked_to_be_of_its_own(tmp_path):
