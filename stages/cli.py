@@ -167,12 +167,12 @@ def dispatch(arguments: Sequence[str]) -> None:
     """Run the command that the arguments name, among ours and those of the tasks that are here."""
     tasks = descriptions()
     converting = {name: it.convert.flags for name, it in tasks.items() if it.convert}
-    flags = {name: it.predict for name, it in tasks.items() if it.predict is not ReleasedFlags}
+    predicting = {name: it.predict for name, it in tasks.items() if it.predict is not ReleasedFlags}
     commands: dict[str, Callable[..., None]] = {
         "init": init,
         "convert": with_flags(convert, converting),
         **{it.run.__name__: _task_command(n, it) for n in tasks for it in tasks[n].commands},
-        "predict": with_flags(predict, {**flags, "": ReleasedFlags}),
+        "predict": with_flags(predict, {**predicting, "": ReleasedFlags}),
         "lr-find": lr_find,
         "report": report,
         "seeds": seeds,

@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from stages.console import flag
 from stages.engine.description import Command, Converter, Description, Sections
 from stages.xpoint.field.paths import LINK
 from stages.xpoint.ingest.options import Reading
@@ -49,9 +48,8 @@ def find(inputs: list[Path], out: Path | None, plot: Path | None, flags: FindFla
     from stages.xpoint.ingest.runs import open_runs
     from stages.xpoint.labels.classical import Finder
 
-    finder = Finder(flags, lambda name, value: f"{flag(name)} {value}")
     columns = [] if flags.min_depth is None else ["depth"]
-    search("find", open_runs(inputs, flags), finder, columns, flags.sample, out, plot)
+    search("find", open_runs(inputs, flags), Finder(flags), columns, flags.sample, out, plot)
 
 
 def track(inputs: list[Path], out: Path | None, plot: Path | None, flags: TrackFlags) -> None:

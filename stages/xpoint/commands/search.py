@@ -76,10 +76,9 @@ def _plot(found: Found, extras: Sequence[str], folder: Path) -> None:
     name = file.with_name(numbered_stem(file)).as_posix().replace("/", "_")
     if not re.search(rf"(?<!\d)0*{frame.number}$", name):  # as in a stack
         name += f"_frame_{frame.number}"
-    marks = {}
-    for kind, sizes in depths(frame, points).items():
-        given = dict(zip(extras, points[kind].T[2:], strict=True))
-        marks[kind] = Marks(
-            points[kind][:, :2], given.get("depth", sizes[:, 0]), given.get("score")
-        )
+    marks, sizes = {}, {} if "depth" in extras else depths(frame, points)
+    for kind, rows in points.items():
+        given = dict(zip(extras, rows.T[2:], strict=True))
+        depth = sizes[kind][:, 0] if sizes else given["depth"]
+        marks[kind] = Marks(rows[:, :2], depth, given.get("score"))
     plot_points(frame, marks, folder / f"{name}.png")

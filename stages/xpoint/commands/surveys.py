@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
-from stages.console import UserError, flag
+from stages.console import UserError
 from stages.xpoint.field.frame import Frame
 from stages.xpoint.field.points import Found
 from stages.xpoint.labels.classical import Finder
@@ -19,7 +19,7 @@ def surveying(flags: TrackFlags) -> AbstractContextManager[Survey]:
 
 
 def _by_finder(flags: TrackFlags) -> Survey:
-    finder = Finder(flags, lambda name, value: f"{flag(name)} {value}")
+    finder = Finder(flags)
 
     def survey(frame: Frame, time: float) -> tuple[Frame, Sites]:
         found = finder.every_null(frame)

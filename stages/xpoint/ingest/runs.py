@@ -10,14 +10,7 @@ from pathlib import Path
 
 from stages.console import UserError, flag, listed, progress, say
 from stages.formats.files.parallel import threaded_map
-from stages.xpoint.field.frame import (
-    CELLS_AT_ONCE,
-    Frame,
-    Grid,
-    Run,
-    periodic_axes,
-    periodic_name,
-)
+from stages.xpoint.field.frame import Frame, Grid, Run, periodic_axes, periodic_name
 from stages.xpoint.field.store import FrameStore, is_store
 from stages.xpoint.ingest.arranging import arranged
 from stages.xpoint.ingest.boundaries import settle_grid
@@ -99,7 +92,7 @@ def _read_run(entries: list[Entry], base: Path, options: Reading) -> Iterator[Fr
             file = Path(os.path.relpath(entry.path, base)).as_posix()
             yield raw, grids[raw.grid], file, entry.number
 
-    at_once = CELLS_AT_ONCE // probes[0].leader.values.size
+    at_once = Grid(probes[0].leader.values.shape).frames_at_once
     yield from threaded_map(lambda parts: completed(*parts), settled(), at_once)
 
 

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +15,7 @@ from stages.console import UserError, note
 from stages.xpoint.ingest.options import Reading
 from stages.xpoint.ingest.raw import require_plane
 from stages.xpoint.ingest.selection import Selection, held, select
-from stages.xpoint.readers.contents import Axis, Contents, NoFieldError, Stored, size_name
+from stages.xpoint.readers.contents import Axis, Contents, NoFieldError, size_name
 from stages.xpoint.readers.names import AXIS_ROLES, MAGNETIC_ROLES, axis_role
 from stages.xpoint.readers.registry import GKEYLL, Reader
 
@@ -65,11 +67,9 @@ class FieldFile:
 
     def read(self, positions: Sequence[Position], options: Reading) -> Iterator[Snapshot]:
         with self.reader.open(self.path, options) as contents:
-            stacks: dict[int | None, _Stack] = {}
-            for step, row in positions:
-                if step not in stacks:
-                    stacks = {step: _Stack(self.path, contents, step, options)}
-                yield stacks[step].snapshot(row)
+            for step, together in groupby(positions, key=lambda it: it.step):
+                stack = _Stack(self.path, contents, step, options)
+                yield from (stack.snapshot(it.row) for it in together)
 
 
 def field_file(path: Path, reader: Reader, options: Reading) -> FieldFile:
@@ -98,7 +98,8 @@ class _Stack:
         self.contents, self.options = contents, options
         self.chosen: Selection = select(self.where, contents.steps[step](), options)
         self.leader = self.chosen.arrays[self.chosen.leader]
-        self.axes = self._axes(self.leader)
+        self._axes_by_key: dict[str, list[Axis]] = {}
+        self.axes = self._axes(self.chosen.leader)
         self.times = self._named_times()
         for (name, points), size in zip(self.axes, self.leader.shape, strict=True):
             if name == "time" and points is not None:
@@ -121,21 +122,23 @@ class _Stack:
     def snapshot(self, row: int | None) -> Snapshot:
         chosen, count = self.chosen, 1 if row is None else self.leader.shape[self.time_axis or 0]
         fields = {role: self._slab(key, row) for role, key in self._fields().items()}
-        bound = {axis.name for axis in self.axes if axis.points is not None}
         return Snapshot(
             self.where if row is None else f"{self.where}, frame {row}",
             self.contents.kind,
             fields,
             {name: self._slab(key, row) for name, key in chosen.samples.items()},
-            {
-                letter: chosen.arrays[key].read(())
-                for letter, key in chosen.axes.items()
-                if len(bound & {*AXIS_ROLES}) < 2
-            },
+            self._coordinates,
             float(self.times[row or 0]) if len(self.times) == count else math.nan,
             self.contents.subcells,
             held(chosen.arrays),
         )
+
+    @cached_property
+    def _coordinates(self) -> dict[str, NDArray[Any]]:
+        """Read the named coordinates, unless the field has its own along both axes."""
+        bound = {axis.name for axis in self.axes if axis.points is not None} & {*AXIS_ROLES}
+        keys = self.chosen.axes if len(bound) < 2 else {}
+        return {letter: self.chosen.arrays[key].read(()) for letter, key in keys.items()}
 
     def _fields(self) -> dict[str, str]:
         """Leave out a current in other units, and a component that is out of a stated plane."""
@@ -149,9 +152,12 @@ class _Stack:
         unused -= self.options.names.keys()
         return {role: key for role, key in self.chosen.fields.items() if role not in unused}
 
-    def _axes(self, array: Stored) -> list[Axis]:
-        axes = array.axes() or [Axis()] * len(array.shape)
-        return [self._known(axis) for axis in axes]
+    def _axes(self, key: str) -> list[Axis]:
+        if key not in self._axes_by_key:
+            array = self.chosen.arrays[key]
+            axes = array.axes() or [Axis()] * len(array.shape)
+            self._axes_by_key[key] = [self._known(axis) for axis in axes]
+        return self._axes_by_key[key]
 
     def _known(self, axis: Axis) -> Axis:
         """Name an axis by its role, or by the coordinate that lies along it, as netCDF's x(i)."""
@@ -194,7 +200,7 @@ class _Stack:
 
     def _slab(self, key: str, row: int | None) -> Slab:
         array = self.chosen.arrays[key]
-        axes, shape = self._axes(array), array.shape
+        axes, shape = self._axes(key), array.shape
         stated = [n for n, axis in enumerate(axes) if axis.name == "time"]
         alike = self.time_axis if len(shape) == len(self.leader.shape) else None
         index: list[int | slice] = [n // 2 if self._is_flat(n) else slice(None) for n in shape]

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
-from stages.console import warn
+from stages.console import flag, warn
 from stages.xpoint.field.frame import Array, Frame
 from stages.xpoint.field.physics import noise_share
 from stages.xpoint.field.points import Found
@@ -27,11 +27,11 @@ GROWTH = 1.5  # in the number of a run's points, that calls for another look
 class Finder:
     """Finds the points of frame after frame, and warns once of noise and once of shallow points.
 
-    `spell` writes an option and its value as the user would give them.
+    `spell` writes an option and its value as the user would give them: by default, as a flag.
     """
 
     options: Finding
-    spell: Callable[[str, object], str]
+    spell: Callable[[str, object], str] = lambda name, value: f"{flag(name)} {value}"
     warned: set[str] = field(default_factory=set)
     looked_at: dict[PurePosixPath, int] = field(default_factory=dict)  # points, by folder
 

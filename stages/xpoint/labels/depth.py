@@ -16,6 +16,7 @@ from stages.xpoint.labels.persistence import Pairs, basin_pairs
 
 NO_MEAN_FIELD = 1e-4  # a jump of ψ below this share of its range is rounding
 DEPTHS = np.array([0, *(1e-4 * 1.5 ** np.arange(18))]).round(5)  # to choose a least one from
+DEEP = 0.01  # from which pictures count a point as deep
 BESIDE = 2.0  # cells
 TIE = 0.02  # as a share of a pair's flux, within which two heights may be one
 CHOICES = 4  # of the nearest nulls, for each sample
@@ -65,11 +66,16 @@ def measure(frame: Frame, points: dict[str, Array]) -> Measured:
     return Measured(pairs, len(low.into), jumps, pair_of, {k: sizes[n] for k, n in pair_of.items()})
 
 
+def ranking(sizes: Array) -> Indices:
+    """Order points by their depth, the deepest first, and equal ones by their flux."""
+    return np.lexsort(-sizes.T[::-1])
+
+
 def deepest_first(frame: Frame, points: dict[str, Array], least: float) -> dict[str, Array]:
     """Rank the points of at least that depth, and add it as their last column."""
     ranked = {}
     for kind, sizes in depths(frame, points).items():
-        order = np.lexsort(-sizes.T[::-1])
+        order = ranking(sizes)
         ranked[kind] = np.column_stack([points[kind], sizes[:, 0]])[order[sizes[order, 0] >= least]]
     return ranked
 
@@ -93,14 +99,14 @@ def _hand_out(samples: Indices, sizes: Array, nulls: Array, frame: Frame, jumps:
         return found
     choices = range(1, min(CHOICES, len(nulls)) + 1)
     distance, near = KDTree(nulls, boxsize=grid.boxsize).query(samples, list(choices))
-    across = np.round((nulls[near] - samples[:, None]) / grid.shape) @ jumps
+    across = grid.turns(samples[:, None], nulls[near]) @ jumps
     psi, levels = values_at(frame, nulls)[0], frame.psi[tuple(samples.T)]
     gap = psi[near] - across - levels[:, None]
     outermost = (samples == 0) | (samples == np.subtract(grid.shape, 1))
     inside = ~(outermost & np.logical_not(grid.periodic)).any(axis=1, keepdims=True)
     fits = (distance <= BESIDE) | (inside & (np.abs(gap) <= sizes[:, 1:] / 2))
     owners: dict[int, int] = {}
-    order = np.lexsort(-sizes.T[::-1])
+    order = ranking(sizes)
     for sample, its in zip(order.tolist(), np.where(fits, near, -1)[order].tolist(), strict=True):
         for null in its:
             if null >= 0 and owners.setdefault(null, sample) == sample:

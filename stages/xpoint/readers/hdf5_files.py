@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -57,13 +57,19 @@ def _listing(path: Path) -> AbstractContextManager[None]:
 
 def _stored(path: Path, dataset: h5py.Dataset) -> Stored:
     shape, numeric = dataset.shape or (), dataset.dtype.kind in "fiu" and dataset.shape is not None
+    packing = cache(partial(_checked_packing, path, dataset))  # once for all of a stack's frames
+
+    def read(index: Index) -> NDArray[Any]:
+        attributes = packing()
+        return unpacked(np.asarray(dataset[index]), attributes)
+
     if "MATLAB_class" in dataset.attrs:  # which saves its axes last to first
-        read = partial(_read, path, dataset)
         return Stored(shape[::-1], lambda index: read(index[::-1]).T, numeric=numeric)
-    return Stored(shape, partial(_read, path, dataset), partial(_axes, path, dataset), numeric)
+    return Stored(shape, read, partial(_axes, path, dataset), numeric)
 
 
-def _read(path: Path, dataset: h5py.Dataset, index: Index) -> NDArray[Any]:
+def _checked_packing(path: Path, dataset: h5py.Dataset) -> dict[str, Any]:
+    """Make sure that all of a data set is there, and return how its values are packed."""
     name = dataset.name.lstrip("/")
     for source, key in hdf5.sources(dataset):
         if not hdf5.holds(source, key):
@@ -74,7 +80,7 @@ def _read(path: Path, dataset: h5py.Dataset, index: Index) -> NDArray[Any]:
     attributes = {it: dataset.attrs[it] for it in PACKING if it in dataset.attrs}
     if "_NCProperties" in dataset.file.attrs and dataset.dtype.itemsize > 1 and dataset.fillvalue:
         attributes.setdefault("_FillValue", dataset.fillvalue)  # netCDF's default
-    return unpacked(np.asarray(dataset[index]), attributes)
+    return attributes
 
 
 def _axes(path: Path, dataset: h5py.Dataset) -> list[Axis]:
@@ -84,7 +90,7 @@ def _axes(path: Path, dataset: h5py.Dataset) -> list[Axis]:
         names, points = [dimension.label], None
         for scale in dimension.values()[:1]:
             names += [text(scale.attrs.get("NAME", "")), scale.name or ""]
-            points = None if _is_bare(scale) else _read(path, scale, ())
+            points = None if _is_bare(scale) else _stored(path, scale).read(())
         known = [name for name in names if axis_role(name, {})]
         axes.append(Axis((known or names[::-1])[0], points))
     return axes

@@ -15,7 +15,7 @@ from stages.xpoint.field.frame import Array, Frame, Grid
 from stages.xpoint.field.paths import FRAMES, LABELS, PATCHES
 from stages.xpoint.field.physics import rms
 from stages.xpoint.field.points import Found
-from stages.xpoint.labels.depth import DEPTHS, depths
+from stages.xpoint.labels.depth import DEPTHS, depths, ranking
 from stages.xpoint.labels.finder import find_nulls, nulls_of
 from stages.xpoint.model import matching
 from stages.xpoint.model.matching import RADIUS, THRESHOLDS
@@ -121,6 +121,6 @@ def locate(
             evidences = confidence.evidence(restored, nulls[kind], sizes[:, 1])
             scores = confidence.probability(facts["confidence"], evidences)
         rows = np.column_stack([nulls[kind], scores, sizes[:, 0]])
-        rows = rows if min_depth is None else rows[np.lexsort(-sizes.T[::-1])]
+        rows = rows if min_depth is None else rows[ranking(sizes)]
         points[kind] = rows[rows[:, 3] >= least, : 3 if min_depth is None else 4]
     return Found(frame, points)

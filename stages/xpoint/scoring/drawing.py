@@ -15,11 +15,12 @@ from matplotlib.patheffects import withStroke
 
 from stages.formats.pictures import save_figure
 from stages.xpoint.field.frame import Array, Frame, Indices
+from stages.xpoint.labels.depth import DEEP
 from stages.xpoint.scoring.separatrices import separatrices
 
 PANEL_INCHES = 4.6
 COLOURS = {"X": "black", "O": "#007a4d"}
-DEEP, MOST_DEEP = 0.01, 60  # the X-points that get a separatrix: from this depth, and so many
+MOST_DEEP = 60  # X-points that get a separatrix
 SEPARATRIX = "#6a1b9a"
 MOST_NUMBERED = 20
 SMALLEST, LARGEST = 1.5, 11  # marks, in points

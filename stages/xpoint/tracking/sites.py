@@ -6,7 +6,7 @@ import numpy as np
 
 from stages.xpoint.field.frame import Array, Frame, Grid, Indices, Mask
 from stages.xpoint.field.points import Found
-from stages.xpoint.labels.depth import measure
+from stages.xpoint.labels.depth import measure, ranking
 from stages.xpoint.tracking.partners import partners
 
 CORNERS = np.array([(0, 0), (0, 1), (1, 0), (1, 1)])
@@ -55,7 +55,7 @@ def sites_of(
         kept[kind] = sizes[:, 0] >= least_depth
         if least_score is not None:
             kept[kind] &= points[kind][:, 2] >= least_score
-        ranked = np.lexsort(-sizes.T[::-1])
+        ranked = ranking(sizes)
         order[kind] = ranked[kept[kind][ranked]]
 
     def rows(columns: dict[str, Array]) -> Array:

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from stages.xpoint.field.frame import Array
+from stages.xpoint.labels.depth import DEEP
 from stages.xpoint.tracking.histories import History
 
 KEPT = 40  # of each frame's deepest X-points
 DRAWN = 6
-DEEP = 0.01
 UPSTREAM = 3  # times its own island's flux, from which a partner lies beyond the X-point's sheet
 
 
