@@ -11,6 +11,7 @@ from typer import Argument, Option, Typer
 from stages.console import UserError, counted, refuse_flags, run, say
 from stages.engine.description import Command, ReleasedFlags, describe, descriptions
 from stages.engine.flags import parse_flags, with_flags
+from stages.formats.files.atomic import spare
 from stages.params import DEFAULT_TASK
 
 IS_A_COPY = not Path(__file__).with_name("scaffold").is_dir()  # which holds only its own tasks
@@ -157,10 +158,9 @@ def _spare_inputs(output: Path | None, inputs: Sequence[Path]) -> None:
     for path in inputs:
         if not path.exists():
             raise UserError(f"{path}: no such file or folder")
-        if output and output.exists():
-            inside = output.resolve().is_relative_to(path.resolve()) and output.suffix != ".csv"
-            if inside or output.samefile(path):
-                raise UserError(f"{output}: is among the inputs, and would be overwritten")
+        # An earlier table of results may lie in the folder. A task that reads CSV looks closer.
+        inside = output and output.resolve().is_relative_to(path.resolve())
+        spare([output if output and inside and output.suffix != ".csv" else path], output)
 
 
 def dispatch(arguments: Sequence[str]) -> None:
@@ -193,7 +193,13 @@ def dispatch(arguments: Sequence[str]) -> None:
     for name, command in commands.items():
         epilog = f"The tasks are {', '.join(tasks)}. {presets}" if command is init else None
         app.command(name, epilog=epilog)(command)
-    app(list(arguments), prog_name="stagewise")
+    try:
+        app(list(arguments), prog_name="stagewise")
+    except SystemExit as ended:
+        if isinstance(ended.__context__, BrokenPipeError):  # which typer turns into status 1
+            raise ended.__context__ from None
+        if ended.code:
+            raise
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """What a command says on standard error, and how it ends."""
 
 import atexit
+import errno
 import importlib
 import os
 import re
@@ -18,8 +19,16 @@ from stages.startup import check_imports
 T = TypeVar("T")
 
 SECONDS_BETWEEN_LINES = 15
+NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+# How libraries say that memory ran out, where they raise no MemoryError.
+NO_MEMORY = re.compile(
+    r"can(no|')t allocate memory|out of memory|memory allocation failed|bad_alloc"
+    r"|can't start new thread|failed to (launch worker thread|map segment)",
+    re.IGNORECASE,
+)
 
 quiet = False  # on every rank but the first, which speaks for them; errors are still told
+_input: object = None  # the user's file that was opened last
 
 
 class UserError(Exception):
@@ -32,9 +41,20 @@ def explaining(where: object, cause: str, *errors: type[Exception]) -> Iterator[
     try:
         yield
     except errors as error:
-        if isinstance(error, UserError):
+        if isinstance(error, UserError) or lacks_memory(error):
             raise
         raise UserError(f"{where}: {cause} ({error})") from None
+
+
+def working_on(file: object) -> None:
+    """Have this file named if memory runs out, which may happen long after it was read."""
+    global _input
+    _input = file
+
+
+def lacks_memory(error: BaseException) -> bool:
+    is_plain = isinstance(error, RuntimeError | OSError | ImportError)
+    return isinstance(error, MemoryError) or (is_plain and bool(NO_MEMORY.search(str(error))))
 
 
 def import_extra(package: str, user: object) -> Any:
@@ -114,20 +134,34 @@ def progress(items: Iterable[T], label: str, total: int, unit: str = "frame") ->
 def run(main: Callable[[], object]) -> None:
     """Run a stage or command: a user's mistake exits 2, without a traceback."""
     signal.signal(signal.SIGTERM, _unwind)
+    working_on(None)
     try:
         main()
         sys.stdout.flush()
     except UserError as error:
         _fail(str(error))
     except BrokenPipeError:  # `stagewise find … | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _drop_output()
         sys.exit(128 + signal.SIGPIPE)
-    except OSError as error:
+    except (OSError, MemoryError, RuntimeError, ImportError) as error:
+        if lacks_memory(error):
+            where = f"{_input}: " if _input else ""
+            _fail(f"{where}ran out of memory; use less data at a time, or allow the process more")
+        if not isinstance(error, OSError):
+            raise
+        if error.errno in NO_ROOM and not error.filename:  # each file's writer names its own
+            _drop_output()
+            _fail(f"standard output: cannot be written ({error.strerror})")
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)  # nothing is left to unwind
+
+
+def _drop_output() -> None:
+    """Keep Python from trying standard output again as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _fail(message: str) -> NoReturn:

@@ -29,7 +29,7 @@ from stages.engine.outputs.reducers import read_reducer
 from stages.engine.outputs.rivalry import rival_metrics, rival_results
 from stages.engine.outputs.standing import standing
 from stages.engine.scores import Counts, Evaluation, Formula, Ratio, add_up, nested, not_finite
-from stages.formats.files.atomic import atomic_folder, write_text
+from stages.formats.files.atomic import atomic_folder, together, write_text
 from stages.formats.files.tables import save_table
 
 Metrics = Mapping[str, Ratio | Formula]
@@ -118,6 +118,7 @@ def _rounded(value: float) -> float:
     return round(value, 5) if abs(value) >= 0.1 else float(f"{value:.5g}")
 
 
+@together()
 def evaluate(runtime: Runtime, world: World) -> None:
     trained = load_model(MODEL)
     say(f"evaluate: on {world}, in {precision_name(trained.dtype, world.device)}")

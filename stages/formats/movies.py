@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from PIL import GifImagePlugin, Image, ImageOps
 
 from stages.console import UserError
-from stages.formats.files.atomic import atomic_file
+from stages.formats.files.atomic import WriteError, atomic_file, scratch_folder
 
 PER_SECOND = 5
 
@@ -35,14 +34,14 @@ def filming(path: Path) -> Iterator[Movie]:
         raise UserError(f"{path}: the suffix chooses the movie's format; use .gif or .mp4")
     if suffix == ".mp4" and not shutil.which("ffmpeg"):
         raise UserError(f"{path}: an MP4 needs the program ffmpeg; install it, or write a .gif")
-    with TemporaryDirectory() as folder, atomic_file(path) as draft:
-        yield (movie := Movie(Path(folder)))
+    with atomic_file(path) as draft, scratch_folder(path) as folder:
+        yield (movie := Movie(folder))
         with Image.open(movie.pictures[0]) as first:
             size = first.width + first.width % 2, first.height + first.height % 2  # for H.264
         if suffix == ".gif":
             _write_gif(movie, size, draft)
         elif problem := _write_mp4(movie, size, draft):
-            raise UserError(f"{path}: ffmpeg failed: {problem}")
+            raise WriteError(path, f"ffmpeg: {problem}")
 
 
 def _write_gif(movie: Movie, size: tuple[int, int], path: Path) -> None:
@@ -66,6 +65,9 @@ def _write_mp4(movie: Movie, size: tuple[int, int], path: Path) -> str | None:
     fitted = f"scale={box}:force_original_aspect_ratio=decrease,pad={box}:-1:-1:white"
     command = f"ffmpeg -y -nostdin -loglevel error -framerate {PER_SECOND} -i %d.png -vf {fitted}"
     target = ["-pix_fmt", "yuv420p", "-f", "mp4", f"file:{path.absolute()}"]
-    done = subprocess.run([*command.split(), *target], cwd=movie.folder, capture_output=True)
-    said = " ".join(done.stderr.decode(errors="replace").split())
-    return (said or f"exit status {done.returncode}") if done.returncode else None
+    done = subprocess.run(
+        [*command.split(), *target], cwd=movie.folder, capture_output=True, restore_signals=False
+    )
+    # After some failed writes, it exits 0.
+    said = done.stderr.decode(errors="replace").replace(str(path.absolute()), "the file")
+    return said.partition("\n")[0] or (f"status {done.returncode}" if done.returncode else None)

@@ -7,7 +7,8 @@ import sys
 from pathlib import Path
 from subprocess import DEVNULL
 
-from stages.console import UserError
+from stages.console import NO_ROOM, UserError
+from stages.formats.files.atomic import WriteError
 
 
 class GitError(UserError):
@@ -16,9 +17,14 @@ class GitError(UserError):
 
 def git_bytes(folder: Path, *arguments: str | Path) -> bytes:
     command = ["git", *map(str, arguments)]
-    done = subprocess.run(command, cwd=folder, capture_output=True, stdin=DEVNULL)
+    # With Python's signals, a file that grows too large is an error with a cause.
+    done = subprocess.run(
+        command, cwd=folder, capture_output=True, stdin=DEVNULL, restore_signals=False
+    )
     if done.returncode:
         cause = (done.stderr or done.stdout).decode(errors="replace").strip()
+        for full in (it for it in (*map(os.strerror, NO_ROOM), "Out of diskspace") if it in cause):
+            raise WriteError(folder, full)
         raise GitError(f"{folder}: `{shlex.join(command)}` failed: {cause}")
     return done.stdout
 

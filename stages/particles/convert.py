@@ -53,6 +53,11 @@ def check_held_out(stores: Mapping[Split, Store], scene: Scene) -> None:
 def main() -> None:
     settings = params.load("convert", Convert)
     files = source_files(Path(settings.source))
+    if (force := files["train"].with_name("force.py")).exists():
+        warn(
+            f"{force}: is never run, so the model is not told that force. If it varies with place, "
+            "set model.position: true, and the model learns it from the data"
+        )
     # DVC would not see a change to a metadata.json that lies beside a single file.
     metadata = Metadata(Path(settings.source) / METADATA)
     with atomic_folder(TRAJECTORIES) as folder:

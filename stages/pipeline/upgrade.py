@@ -1,6 +1,7 @@
 """Keeping a params.yaml from 0.3.0 usable beside today's dvc.yaml."""
 
 from stages.console import note
+from stages.formats.files.atomic import writing
 from stages.pipeline.dvc_yaml import PARAMS, PIPELINE
 from stages.pipeline.values import parse_yaml
 
@@ -10,6 +11,6 @@ def add_evaluate_section() -> None:
     values, pipeline = (parse_yaml(it.read_bytes(), str(it)) for it in (PARAMS, PIPELINE))
     named = pipeline["stages"].get("evaluate", {}).get("params") or ()
     if "evaluate" in named and "evaluate" not in values:
-        with PARAMS.open("a", encoding="utf-8") as stream:
+        with writing(PARAMS), PARAMS.open("a", encoding="utf-8") as stream:
             stream.write("\nevaluate: {}\n")
         note(f"{PARAMS}: added an empty `evaluate` section, which keeps the defaults")

@@ -15,7 +15,7 @@ from ruamel.yaml import YAML
 
 from stages.console import UserError, say
 from stages.engine.description import PACKAGE, Preset, all_sections, describe
-from stages.formats.files.atomic import write_text
+from stages.formats.files.atomic import write_text, writing
 from stages.scaffold import params_file
 from stages.scaffold.pins import own_version, pinned_requirements
 from stages.scaffold.repository import Place, commit_project, place_of
@@ -41,8 +41,8 @@ def init_project(
         raise UserError(f"{place.workflow}: exists already; move it, or choose another folder")
     description = describe(task)
 
-    chosen = _preset(task, preset)
-    values = {**chosen.values, **params_file.parse_assignments(assignments)}
+    chosen, kinds = _preset(task, preset), all_sections(task)
+    values = {**chosen.values, **params_file.parse_assignments(assignments, kinds)}
     if values.get("task", task) != task:
         raise UserError("--set task: choose the task with --task")
     if data:
@@ -50,7 +50,6 @@ def init_project(
     for key in values.keys() & set(description.path_parameters):
         values[key] = _input_path(Path(str(values[key])), folder)
     own_data = "convert.source" in values
-    kinds = all_sections(task)
     if own_data:
         kinds.pop("simulate", None)
     sections = params_file.fill(task, kinds, values)
@@ -70,9 +69,8 @@ def init_project(
         "requirements.txt": pinned_requirements(",".join(filter(None, [chosen.extra, *extras]))),
     }
     files[".dvcignore"] += ignored or ""
-    left_out = shutil.ignore_patterns("__pycache__", "scaffold", *(set(tasks) - {task}))
-    with _undone_on_failure(folder, place.workflow):
-        shutil.copytree(PACKAGE, folder / "stages", ignore=left_out, copy_function=shutil.copyfile)
+    with _undone_on_failure(folder, place.workflow), writing(folder):
+        _copy_code(folder / "stages", {"__pycache__", "scaffold", *tasks} - {task})
         for name, text in files.items():
             write_text(place.workflow if name == WORKFLOW else folder / name, text)
         if linked:
@@ -82,6 +80,14 @@ def init_project(
         )
     say(f"init: a project for the {task} task → {folder}. Next:\n")
     say(f"  cd {shlex.quote(str(folder))}\n  dvc repro    # or `make`, for a venv of its own")
+
+
+def _copy_code(folder: Path, left_out: set[str]) -> None:
+    """Copy the package, and stop at the first failure, where `shutil.copytree` would go on."""
+    for path in PACKAGE.rglob("*"):
+        if path.is_file() and left_out.isdisjoint((name := path.relative_to(PACKAGE)).parts):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(path.read_bytes())
 
 
 def _preset(task: str, name: str) -> Preset:

@@ -3,7 +3,9 @@
 import io
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import Any
+from contextlib import suppress
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
 
 from ruamel.yaml import YAML
 
@@ -15,6 +17,7 @@ from stages.params import Section
 from stages.pipeline.values import parse_yaml
 
 WIDTH = 100
+NULLS = "", "~", "null", "Null", "NULL"
 HEADER = """\
 # Edit a value and run `dvc repro`, or try one with `dvc exp run -S train.lr=0.001`.
 # A section reruns the stage of its name and what follows from it; seed, amp and model rerun train,
@@ -22,16 +25,31 @@ HEADER = """\
 """
 
 
-def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
+def parse_assignments(assignments: Sequence[str], sections: Sections) -> dict[str, Any]:
     values = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
         if not equals:
             raise UserError(f"--set {assignment}: expected KEY=VALUE, such as train.lr=0.001")
-        # To YAML, a star starts an alias and a bar a block; here, a pattern and a separator.
-        is_plain = text.startswith("*") or text == "|"
-        values[key.strip()] = text if is_plain else parse_yaml(text, f"--set {key}")
+        name, _, own = key.strip().rpartition(".")
+        field = sections.get(name, Section).model_fields.get(own)
+        values[key.strip()] = _value(text, f"--set {key}", field.annotation if field else str)
     return values
+
+
+def _value(text: str, where: str, annotation: Any) -> Any:
+    """Read YAML. A parameter of text takes `,` or `007` as typed, which YAML would not."""
+    is_union = get_origin(annotation) in (Union, UnionType)
+    kinds = [get_origin(it) or it for it in (get_args(annotation) if is_union else [annotation])]
+    if str not in kinds:
+        return parse_yaml(text, where)
+    with suppress(UserError):
+        value = parse_yaml(text, where)
+        if isinstance(value, str):
+            return value if text.lstrip()[0] in "'\"" else text.strip()
+        if text in NULLS or (value is not None and type(value) in kinds):
+            return value
+    return text
 
 
 def fill(task: str, sections: Sections, values: Mapping[str, Any]) -> dict[str, Section]:

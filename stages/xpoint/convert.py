@@ -8,7 +8,7 @@ from pydantic import Field
 
 from stages import params
 from stages.console import UserError, counted, note, run, say
-from stages.formats.files.atomic import atomic_file
+from stages.formats.files.atomic import together
 from stages.formats.json.cursor import Cursor
 from stages.formats.json.records import as_written, read_json, write_lines
 from stages.xpoint.field.paths import FRAMES, RECORDS, SIMULATED
@@ -59,8 +59,8 @@ def _listed_records(path: Path) -> Iterator[bytes]:
 def main() -> None:
     settings = params.load("convert", Convert)
     source = Path(settings.source)
-    with atomic_file(RECORDS) as draft:
-        records = write_lines(draft, records_below(source))
+    with together():
+        records = write_lines(RECORDS, records_below(source))
         stored = convert_frames(source, FRAMES, settings)
     with FrameStore(FRAMES) as store:
         files = [file for it in store.runs.values() for file in it.files.values()]

@@ -10,7 +10,7 @@ from stages import params
 from stages.console import UserError, counted, listed, note, progress, run, say
 from stages.engine.splits import SPLITS, Split
 from stages.formats.arrays.hdf5 import create_hdf5
-from stages.formats.files.atomic import write_text
+from stages.formats.files.atomic import together, write_text
 from stages.xpoint.dataset.features import features, noise_scales
 from stages.xpoint.dataset.patches import (
     DESCRIPTION,
@@ -141,6 +141,7 @@ def split_store(keys: Iterable[Key], settings: Splitting) -> dict[Split, list[Un
     return units
 
 
+@together()
 def main() -> None:
     settings = params.load("patchify", Patchify)
     labels = read_labels(LABELS)

@@ -1,6 +1,7 @@
 """The model file: weights and all that `predict` needs, as plain values and tensors."""
 
 import hashlib
+import io
 import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ import torch
 from torch import nn
 
 from stages import params
-from stages.console import UserError, warn
+from stages.console import UserError, lacks_memory, warn
 from stages.engine.distributed.precision import inferring
 from stages.engine.distributed.runtime import Runtime, choose_devices
 from stages.engine.task import PACKAGE, Task, find_task
@@ -22,6 +23,7 @@ from stages.pipeline.released import released_defaults
 
 FORMAT = Format("stagewise.model", 1)
 MODEL = Path("models/model.pt")
+DAMAGE = pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError, OSError
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,9 @@ def save_model(path: Path, trained: Trained) -> None:
         "sources": _source_hashes(trained.task),
         "weights": {name: value.cpu() for name, value in trained.model.state_dict().items()},
     }
-    # Given a name, torch would write the draft's name into the file.
-    with atomic_file(path) as draft, draft.open("wb") as stream:
-        torch.save(contents, stream)
+    torch.save(contents, packed := io.BytesIO())  # on a file, it would hide why a write failed
+    with atomic_file(path) as draft:
+        draft.write_bytes(packed.getbuffer())
 
 
 def load_model(path: Path) -> Trained:
@@ -89,7 +91,9 @@ def _read(path: Path) -> dict[str, Any]:
     with path.open("rb") as stream:
         try:
             contents = torch.load(stream, map_location="cpu", weights_only=True)
-        except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError, OSError):
+        except DAMAGE as error:
+            if lacks_memory(error):
+                raise UserError(f"{path}: ran out of memory") from None
             raise UserError(f"{path}: is damaged, or not a {FORMAT.name} file") from None
     FORMAT.require(contents if isinstance(contents, dict) else {}, path)
     return dict(contents)

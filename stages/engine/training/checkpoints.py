@@ -15,7 +15,7 @@ from typing import IO, Any
 import torch
 
 from stages.console import UserError, note, warn
-from stages.formats.files.atomic import atomic_file
+from stages.formats.files.atomic import WriteError, atomic_file
 from stages.formats.files.versions import Format
 from stages.pipeline.inputs import inputs_hash, real_project
 
@@ -57,8 +57,8 @@ class Checkpoints:
                 stream.write(packed.getbuffer())
                 stream.flush()
                 os.fsync(stream.fileno())
-        except OSError as error:
-            raise _unwritable(path, error) from None
+        except WriteError as error:
+            raise _unwritable(path, error.cause) from None
         for old in self._files()[:-KEPT]:
             old.unlink()
 
@@ -93,7 +93,7 @@ def _locked(path: Path) -> IO[str]:
             path.parent.mkdir(parents=True, exist_ok=True)
             stream = path.open("a")
         except OSError as error:
-            raise _unwritable(path.parent, error) from None
+            raise _unwritable(path.parent, error.strerror) from None
         try:
             fcntl.lockf(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if os.fstat(stream.fileno()).st_nlink:  # or its last holder has just removed it
@@ -111,8 +111,8 @@ def _locked(path: Path) -> IO[str]:
         time.sleep(0.2)
 
 
-def _unwritable(path: Path, error: OSError) -> UserError:
+def _unwritable(path: Path, cause: str | None) -> UserError:
     return UserError(
-        f"{path}: cannot be written ({error.strerror}); earlier checkpoints are untouched. Make "
+        f"{path}: cannot be written ({cause}); earlier checkpoints are untouched. Make "
         "room and run again, or move them and set runtime.checkpoints_path"
     )

@@ -17,10 +17,11 @@ from stages.engine.training.fit import Fitted
 from stages.engine.training.job import Job
 from stages.engine.training.trainer import PROFILES
 from stages.engine.training.validation import valid_metrics
-from stages.formats.files.atomic import write_text
+from stages.formats.files.atomic import together, write_text
 from stages.formats.files.tables import save_table
 
 
+@together()
 def save_results(job: Job, world: World, fitted: Fitted, top_k_folder: Path) -> None:
     def save(path: Path, model: nn.Module) -> None:
         with inferring(model, job.dtype, world.device):

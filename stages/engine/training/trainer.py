@@ -22,6 +22,7 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 from stages.console import UserError
 from stages.engine.distributed.world import World
 from stages.engine.training.options import Train
+from stages.formats.files.atomic import writing
 from stages.params import suggest
 
 PROFILES = Path("profiles")
@@ -114,7 +115,9 @@ def build_trainer(options: Train, world: World, callbacks: list[Callback]) -> Tr
 
 
 def run_trainer(trainer: Trainer, training: LightningModule, steps: Iterable[Any]) -> None:
-    with warnings.catch_warnings():
+    # Besides checkpoints, which name themselves, only a profiler or a logger writes here.
+    folder = vars(trainer)["profiler"].dirpath or trainer.default_root_dir
+    with warnings.catch_warnings(), writing(Path(folder)):
         warnings.filterwarnings("ignore", category=PossibleUserWarning)
         warnings.filterwarnings("ignore", message=".*LeafSpec.*")
         try:

@@ -1,15 +1,19 @@
 """Opening HDF5 files with errors that name them, and writing them whole."""
 
+import io
+import math
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 
 from stages.console import explaining
 from stages.formats.files.atomic import atomic_file
+from stages.formats.files.memory import require_memory
 from stages.formats.files.versions import Format
 
 SUFFIXES = (".h5", ".hdf5", ".hdf")
@@ -49,6 +53,16 @@ def is_written(dataset: h5py.Dataset) -> bool:
     return dataset.is_virtual or dataset.id.get_storage_size() > 0
 
 
+def read(dataset: h5py.Dataset, index: tuple[int | slice, ...] = ()) -> Any:
+    """Read a part, if it fits in memory. A tiny file can declare a data set of any size."""
+    shape = dataset.shape or ()
+    parts = zip(shape, (*index, *[slice(None)] * len(shape)), strict=False)
+    kept = [len(range(size)[part]) for size, part in parts if isinstance(part, slice)]
+    what = f"{dataset.name.lstrip('/')}, of {'×'.join(map(str, shape))},"
+    require_memory(dataset.file.filename, what, math.prod(kept) * dataset.dtype.itemsize)
+    return dataset[index]
+
+
 def sources(dataset: h5py.Dataset) -> list[tuple[Path, str]]:
     """List the files and data sets behind a virtual one, where HDF5 will look for them."""
     if not dataset.is_virtual:
@@ -76,6 +90,21 @@ def holds(path: Path, key: str) -> bool:
 
 @contextmanager
 def create_hdf5(path: Path, kind: Format, description: str) -> Iterator[h5py.File]:
-    with atomic_file(path) as draft, h5py.File(draft, "w") as file:
-        file.attrs.update(kind.stamp, description=description)
-        yield file
+    """Write through a Python file, and with no cache of chunks, so that a full disk is an OSError.
+
+    HDF5 crashes if a write fails while it closes something. So all is flushed before the file is
+    closed, and after a failure the rest of what it writes is thrown away.
+    """
+    with (
+        atomic_file(path) as draft,
+        draft.open("w+b") as stream,
+        h5py.File(stream, "w", rdcc_nbytes=0) as file,
+    ):
+        try:
+            file.attrs.update(kind.stamp, description=description)
+            yield file
+            file.flush()
+        except BaseException:
+            nowhere = io.BytesIO()
+            vars(stream).update(write=len, seek=nowhere.seek, truncate=int, flush=nowhere.flush)
+            raise

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from stages.console import UserError, explaining
 from stages.formats.arrays.unpickling import read_objects
+from stages.formats.files.memory import require_memory
 
 ERRORS = zipfile.BadZipFile, zlib.error, EOFError, ValueError, TokenError, NotImplementedError
 DAMAGE = "is truncated or damaged", *ERRORS
@@ -30,7 +31,7 @@ class StoredArray:
             oldest = npy.read_magic(stream) == (1, 0)
             read_header = npy.read_array_header_1_0 if oldest else npy.read_array_header_2_0
             self.shape, self._fortran, self.dtype = read_header(stream)
-        self._start = stream.tell()
+        self._start, self._size = stream.tell(), size
         claimed, held = math.prod(self.shape) * self.dtype.itemsize, size - self._start
         if not self.dtype.hasobject and claimed > held:
             raise UserError(
@@ -46,6 +47,7 @@ class StoredArray:
         """Read all of it, and keep no copy. An object array comes as lists of arrays."""
         if not self.dtype.hasobject:
             return self._read(self.shape[::-1]).T if self._fortran else self._read(self.shape)
+        require_memory(self._where, f"a pickle of {self._size:,} bytes", self._size)
         with explaining(self._where, *DAMAGE):
             self._stream.seek(self._start)
             objects = read_objects(self._stream, self._where)
@@ -60,6 +62,7 @@ class StoredArray:
         if self.dtype.hasobject:
             raise UserError(f"{self._where}: holds pickled objects; save plain arrays of numbers")
         size = math.prod(shape) * self.dtype.itemsize
+        require_memory(self._where, f"an array of {'×'.join(map(str, self.shape))}", size)
         with explaining(self._where, *DAMAGE):
             self._stream.seek(self._start + skip * size)
             return np.frombuffer(self._stream.read(size), self.dtype).reshape(shape)

@@ -1,12 +1,32 @@
 """Files and folders that appear whole or not at all."""
 
 import os
-import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
-from stages.console import UserError
+from stages.console import NO_ROOM, UserError
+from stages.formats.files.drafts import clear_abandoned, draft_of, holder, remove
+
+_finished: ContextVar[dict[Path, Path] | None] = ContextVar("targets by draft", default=None)
+
+
+class WriteError(UserError):
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(f"{path}: cannot be written ({cause})")
+        self.path, self.cause = path, cause
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name `path` if the block finds the disk full, as a failed write names no file."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        raise _unwritable(path, error) from None
 
 
 @contextmanager
@@ -14,38 +34,96 @@ def atomic_file(path: Path) -> Iterator[Path]:
     """Give a path to write to, which becomes `path` if the block succeeds."""
     if path.is_dir():
         raise UserError(f"{path}: is a folder; name a file")
-    if path.exists() and not path.is_file():  # a pipe or a device cannot be replaced
-        yield path
-        return
-    draft = _beside(path)
-    try:
-        try:
-            draft.touch()
-        except OSError as error:
-            raise UserError(f"{path}: cannot be written ({error.strerror})") from None
-        yield draft
-        draft.replace(_target(path))
-    finally:
-        draft.unlink(missing_ok=True)
+    is_device = path.exists() and not path.is_file()  # or a pipe, which cannot be replaced either
+    with writing(path):
+        if is_device or holder(path):
+            yield path
+        else:
+            with _drafted(path, is_folder=False) as draft:
+                yield draft
 
 
 @contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
     """Give a folder to fill, which replaces `path` and all in it if the block succeeds."""
-    draft = _beside(path)
-    draft.mkdir()
-    try:
+    with writing(path), _drafted(path, is_folder=True) as draft:
         yield draft
-        if path.exists():
-            shutil.rmtree(path.resolve())
-        draft.replace(path.resolve())
+
+
+@contextmanager
+def scratch_folder(path: Path) -> Iterator[Path]:
+    """Give a folder for the parts that `path` is made from. It is cleared away as a draft is."""
+    folder = draft_of(_target(path), "-parts")
+    try:
+        folder.mkdir()
+        yield folder
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        remove(folder)
+
+
+@contextmanager
+def together() -> Iterator[None]:
+    """Put the block's files and folders in place only once all of them are written."""
+    if _finished.get() is not None:
+        yield
+        return
+    before = _finished.set(finished := dict[Path, Path]())
+    try:
+        yield
+        for draft, target in finished.items():
+            _put_in_place(draft, target)
+    finally:
+        _finished.reset(before)
+        for draft in finished:
+            remove(draft)
 
 
 def write_text(path: Path, text: str) -> None:
     with atomic_file(path) as draft:
         draft.write_text(text, encoding="utf-8", newline="\n")
+
+
+def spare(inputs: Iterable[Path], output: Path | None) -> None:
+    """Refuse an output that is one of these files."""
+    if output and output.exists() and any(map(output.samefile, inputs)):
+        raise UserError(f"{output}: is among the inputs, and would be overwritten")
+
+
+@contextmanager
+def _drafted(path: Path, is_folder: bool) -> Iterator[Path]:
+    draft = draft_of(target := _target(path))
+    try:
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            clear_abandoned(target)
+            draft.mkdir() if is_folder else draft.touch()
+        except OSError as error:
+            raise _unwritable(path, error) from None
+        yield draft
+        if (finished := _finished.get()) is None:
+            _put_in_place(draft, target)
+        else:
+            finished[draft] = target
+    except BaseException as error:
+        remove(draft)
+        if isinstance(error, WriteError) and error.path == target:
+            raise WriteError(path, error.cause) from None  # as the user spelled it
+        raise
+
+
+def _put_in_place(draft: Path, target: Path) -> None:
+    """Rename the draft. An old folder steps aside whole, and is deleted only afterwards."""
+    old = draft_of(target, "-old")
+    try:
+        if draft.is_dir() and target.is_dir():
+            target.rename(old)
+        draft.replace(target)
+    except OSError as error:
+        raise _unwritable(target, error) from None
+    finally:
+        if old.exists() and not target.exists():
+            old.rename(target)
+        remove(old)
 
 
 def _target(path: Path) -> Path:
@@ -54,8 +132,5 @@ def _target(path: Path) -> Path:
     return path.parent.resolve() / path.name if target.match("files/md5/??/*") else target
 
 
-def _beside(path: Path) -> Path:
-    """Name a draft beside the target, as a rename is atomic only within one file system."""
-    target = _target(path)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    return target.with_name(f".{target.name}.{os.getpid()}.partial")
+def _unwritable(path: Path, error: OSError) -> WriteError:
+    return WriteError(holder(path) or path, os.strerror(error.errno) if error.errno else str(error))

@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from stages.console import warn
-from stages.formats.files.atomic import atomic_file
+from stages.formats.files.atomic import atomic_file, together
 from stages.formats.files.parallel import ordered_map
 from stages.formats.json.cursor import Cursor, check_depth
 from stages.formats.json.layout import GAP, Layout, layouts, member_name
@@ -51,7 +51,7 @@ def read_json(
 def convert_json(source: Path, destination: Path, key: str | None, aside: Path | None) -> int:
     """Write a JSON file's records as JSON Lines, and return their number."""
     hint = "--set-aside FILE sets such records aside"
-    with setting_aside(aside) if aside else nullcontext(Rejects(hint)) as rejects:
+    with together(), setting_aside(aside) if aside else nullcontext(Rejects(hint)) as rejects:
         return write_lines(destination, read_json(source, as_written, rejects, key))
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from stages.console import UserError, counted, warn
-from stages.formats.files.atomic import atomic_file
+from stages.formats.files.atomic import atomic_file, writing
 
 LONGEST_RECORD = 16 * 2**20  # characters
 
@@ -21,6 +21,7 @@ class BadRecord(Exception):
 class Rejects:
     hint: str = ""  # how to have them set aside
     stream: IO[str] | None = None
+    path: Path = Path()  # of that stream
     count: int = 0
 
     def refuse(self, path: Path, line: int, cause: str) -> None:
@@ -31,13 +32,14 @@ class Rejects:
     def add(self, path: Path, line: int, cause: str, text: str) -> None:
         self.refuse(path, line, cause)
         entry = {"file": path.name, "line": line, "cause": cause, "text": text}
-        print(json.dumps(entry), file=self.stream)
+        with writing(self.path):
+            print(json.dumps(entry), file=self.stream)
         self.count += 1
 
 
 @contextmanager
 def setting_aside(path: Path, shown_as: Path | None = None) -> Iterator[Rejects]:
     with atomic_file(path) as draft, draft.open("w", encoding="utf-8") as stream:
-        yield (rejects := Rejects(stream=stream))
+        yield (rejects := Rejects(stream=stream, path=path))
     if rejects.count:
         warn(f"{counted(rejects.count, 'broken record')} set aside → {shown_as or path}")

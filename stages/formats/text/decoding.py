@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from stages.console import UserError, listed, note, progress_bar
+from stages.console import UserError, listed, note, progress_bar, working_on
 
 BLOCK = 2**19  # characters
 COMPRESSIONS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zXZ": lzma}
@@ -32,6 +32,7 @@ def plain_name(path: Path) -> Path:
 
 def text_blocks(path: Path, longest_line: int = 0) -> Iterator[str]:
     """Yield blocks that end with a line, unless that is longer than a block and `longest_line`."""
+    working_on(path)
     with (
         path.open("rb") as file,
         progress_bar(path.name, path.stat().st_size // 10**6, "MB") as bar,

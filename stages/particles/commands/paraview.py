@@ -7,10 +7,11 @@ from xml.etree import ElementTree
 import numpy as np
 
 from stages.console import UserError, import_extra
-from stages.formats.files.atomic import atomic_folder, write_text
+from stages.formats.files.atomic import atomic_folder, together, write_text
 from stages.particles.dataset.trajectory import Trajectory
 
 
+@together()
 def write_series(path: Path, trajectories: Iterable[Trajectory]) -> None:
     """Write `NAME.pvd`, with its frames in the folder `NAME_vtu`."""
     meshio = import_extra("meshio", f"{path}: writing VTU files")

@@ -10,6 +10,7 @@ import numpy as np
 from stages.console import UserError, counted, listed, note, progress, say, warn
 from stages.engine.task import Request
 from stages.formats.arrays import hdf5
+from stages.formats.files.atomic import together
 from stages.particles.commands.paraview import write_series
 from stages.particles.dataset.scene import Scene
 from stages.particles.dataset.store import write_hdf5, write_npz
@@ -55,11 +56,12 @@ def predict(model: Simulator, features: Features, request: Request) -> None:
             names.append(true.name)
             yield replace(true, positions=positions)
 
-    if out and suffix in WRITERS:
-        WRITERS[suffix](out, rollouts())
-    else:
-        for _ in rollouts():
-            pass
+    with together():
+        if out and suffix in WRITERS:
+            WRITERS[suffix](out, rollouts())
+        else:
+            for _ in rollouts():
+                pass
     places = " and ".join(str(it) for it in (out, request.plot) if it)
     say(f"predict: {counted(len(names), 'rollout')} from {given} frames → {places}")
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import h5py
 
-from stages.console import UserError, listed
+from stages.console import UserError, listed, working_on
 from stages.formats.arrays import hdf5
 from stages.formats.arrays.npz import StoredArray, open_npz
 from stages.formats.files.names import natural_key
@@ -24,6 +24,7 @@ Loaders = dict[str, Callable[[], Any]]  # by name; each gives (positions, types[
 
 def read_trajectories(path: Path, only: str | None = None) -> Iterator[Trajectory]:
     """Yield a file's trajectories in the natural order of their names."""
+    working_on(path)
     with _opened(path) as loaders:
         if not loaders:
             raise UserError(f"{path}: holds no trajectories")
@@ -88,7 +89,7 @@ def _group(where: str, group: Any) -> list[Any]:
     def read(dataset: h5py.Dataset) -> Any:
         if not hdf5.is_written(dataset):
             raise UserError(f"{where}: {dataset.name} is empty, or was not written to its end")
-        return dataset[()]
+        return hdf5.read(dataset)
 
     if not isinstance(group, h5py.Group):
         raise UserError(f"{where}: expected a group with the positions of a trajectory")

@@ -15,6 +15,7 @@ from stages.particles.dataset.store import Store
 from stages.particles.dataset.trajectory import Array, Trajectory
 
 WALL_REACH = 2  # in radii
+HARMONICS = 1, 2, 3, 4  # of a position across the box
 
 
 class Model(Section):
@@ -27,6 +28,11 @@ class Model(Section):
         ge=0,
         description="Random walk on the velocities in training, in standard deviations of the "
         "acceleration. It teaches a rollout to mend its own errors.",
+    )
+    position: bool = Field(
+        False,
+        description="Show the model where each particle is, so that it can learn a force that "
+        "varies with place.",
     )
 
 
@@ -44,7 +50,7 @@ class Example(NamedTuple):
 
 class Features:
     def __init__(self, scene: Scene, settings: Model) -> None:
-        self.scene, self.history = scene, settings.history
+        self.scene, self.history, self.position = scene, settings.history, settings.position
         typical = np.sqrt(np.mean(np.square(scene.acc_std))) or np.abs(scene.acc_mean).max()
         self.noise = settings.noise * typical
         floor = max(self.noise, typical / 1000)  # for an axis along which nothing happens
@@ -59,6 +65,7 @@ class Features:
         scene = self.scene
         walls, material = 2 * int((~scene.box.periodic).sum()), bool(scene.material_std)
         of_node = self.history * scene.dim + walls + len(scene.particle_types) + material
+        of_node += self.position * 2 * len(HARMONICS) * scene.dim
         return of_node, 2 * scene.dim + 1
 
     def graph(self, frames: Array, of: Trajectory) -> Graph:
@@ -73,6 +80,10 @@ class Features:
         ]
         if scene.material_std and of.material is not None:
             nodes.append((of.material.astype(float) - scene.material_mean) / scene.material_std)
+        if self.position:  # a whole turn along a periodic axis, and half a turn between walls
+            lower, upper = np.transpose(scene.bounds)
+            angles = np.pi * (1 + box.periodic) * (now - lower) / (upper - lower)
+            nodes += [wave(n * angles) for n in HARMONICS for wave in (np.sin, np.cos)]
 
         senders, receivers = pairs = box.neighbours(now, radius)
         state = np.hstack([now, velocities[-1]])

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from stages.formats.files.atomic import atomic_file
-from stages.formats.pictures import chart
+from stages.formats.pictures import chart, legible
 from stages.particles.dataset.scene import Scene
 from stages.particles.dataset.trajectory import AXES, Array, Trajectory
 
@@ -54,7 +54,8 @@ def save_animation(
             if scene.dim == 3:
                 scatter.set_3d_properties(positions[:, 2], "z")
         figure.suptitle(f"{true.name}, step {step}", size="medium", parse_math=False)
-        canvas.draw()
+        with legible(figure):
+            canvas.draw()
         figure.set_layout_engine("none")  # so that the axes stand still
         pictures.append(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"))
     palette = pictures[0].quantize(COLOURS, Image.Quantize.FASTOCTREE)

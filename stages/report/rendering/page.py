@@ -15,6 +15,7 @@ from matplotlib.ticker import MaxNLocator
 from stages.engine.outputs.metric_files import EPOCHS, PLOTS, STEPS
 from stages.engine.outputs.reducers import Columns
 from stages.formats.files.tables import saved_rows
+from stages.formats.pictures import legible
 from stages.report.comparison import Comparison
 from stages.report.rendering.markdown import render
 from stages.report.sides.revision import Corrupt, Revision
@@ -100,5 +101,6 @@ def _draw(name: str, every: str, sides: Sequence[tuple[str, Columns]]) -> bytes:
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
     axes.set_ylabel(name, parse_math=False)
     axes.grid(alpha=0.3)
-    figure.savefig(stream := io.BytesIO(), format="png", dpi=150)
+    with legible(figure):
+        figure.savefig(stream := io.BytesIO(), format="png", dpi=150)
     return stream.getvalue()

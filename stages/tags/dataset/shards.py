@@ -35,7 +35,7 @@ def write_shards(folder: Path, split: str, documents: Iterable[bytes]) -> int:
         path = _path(folder, split, shard)
         with path.open("wb", buffering=2**20) as stream:
             sizes = np.fromiter(map(stream.write, islice(documents, PER_SHARD)), np.int64)
-        np.append(0, sizes).cumsum().astype("<u8").tofile(path.with_suffix(".idx"))
+        path.with_suffix(".idx").write_bytes(np.append(0, sizes).cumsum().astype("<u8").tobytes())
         total += len(sizes)
         if len(sizes) < PER_SHARD:
             break

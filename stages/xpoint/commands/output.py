@@ -1,36 +1,41 @@
 """The table and the pictures of a command, which appear only once all of them are made."""
 
+import os
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryFile, gettempdir
 
 import numpy as np
 
 from stages.console import UserError
-from stages.formats.files.atomic import atomic_file
+from stages.formats.files.atomic import together, writing
+from stages.formats.files.tables import save_table, write_table
 from stages.xpoint.field.frame import Array, Frame
 from stages.xpoint.field.points import interpolated
 
+Save = Callable[[Sequence[str], Iterable[Sequence[object]]], None]  # columns, and rows
+
 
 @contextmanager
-def held_back(out: Path | None, plot: Path | None) -> Iterator[tuple[Path, Path]]:
-    """Give a path for the table and a folder for pictures, so that a bad frame leaves no half."""
+def held_back(out: Path | None, plot: Path | None) -> Iterator[Save]:
+    """Give what saves the table. If a frame is bad, nothing appears, not even half a table."""
     if plot and plot.is_file():
         raise UserError(f"{plot}: is a file, and --plot takes a folder")
-    with TemporaryDirectory() as name, ExitStack() as stack:
-        held = Path(name)
-        table = stack.enter_context(atomic_file(out)) if out else held / "points.csv"
-        yield table, held
-        if plot:
-            plot.mkdir(parents=True, exist_ok=True)
-            for picture in held.glob("*.png"):
-                shutil.move(picture, plot / picture.name)
-        if not out:
-            with table.open(encoding="utf-8") as stream:
-                shutil.copyfileobj(stream, sys.stdout)
+    if out:
+        with together():
+            yield partial(save_table, out)
+        return
+    with writing(Path(gettempdir())), TemporaryFile("w+", encoding="utf-8", newline="") as held:
+        with together():
+            yield partial(write_table, held)
+        held.seek(0)
+        table = os.fdopen(os.dup(held.fileno()), encoding="utf-8", newline="")
+    with table:
+        shutil.copyfileobj(table, sys.stdout)
 
 
 def with_samples(columns: Sequence[str], samples: Sequence[str]) -> list[str]:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from stages.console import counted, say
 from stages.formats.arrays.hdf5 import SUFFIXES
-from stages.formats.files.tables import save_table
 from stages.xpoint.commands.output import further_cells, held_back, with_samples
 from stages.xpoint.field.frame import Frame, Run
 from stages.xpoint.field.points import COLUMNS, Found, point_rows
@@ -32,20 +31,20 @@ def search(
     store = out if out and out.suffix.lower() in SUFFIXES else None
     totals: Counter[str] = Counter()
 
-    def located(pictures: Path) -> Iterator[tuple[str, Found]]:
+    def located() -> Iterator[tuple[str, Found]]:
         for run, frame in each_frame(runs, command):
             found = locate(frame)
             totals.update({kind: len(points) for kind, points in found.points.items()})
             if plot:
-                _plot(found, extras, pictures)
+                _plot(found, extras, plot)
             yield run, found
 
-    with held_back(None if store else out, plot) as (table, pictures):
+    with held_back(None if store else out, plot) as save:
         rows = list[list[object]]()
         if store:
-            write_store(store, _frames(located(pictures), rows))
-        everything = (row for _, found in located(pictures) for row in _rows(found))
-        save_table(table, with_samples([*COLUMNS, *extras], samples), rows if store else everything)
+            write_store(store, _frames(located(), rows))
+        everything = (row for _, found in located() for row in _rows(found))
+        save(with_samples([*COLUMNS, *extras], samples), rows if store else everything)
     counts = " and ".join(counted(total, f"{kind}-point") for kind, total in totals.items())
     frames = counted(sum(run.count for run in runs), "frame")
     written = "".join(f" → {path}" for path in (out, plot) if path)

@@ -11,7 +11,6 @@ import numpy as np
 
 from stages.console import UserError, counted, flag, listed, note, say, warn
 from stages.formats.arrays.hdf5 import SUFFIXES
-from stages.formats.files.tables import save_table
 from stages.formats.movies import Movie, filming
 from stages.xpoint.commands.output import further_cells, held_back, rounded, with_samples
 from stages.xpoint.commands.surveys import Survey, surveying
@@ -32,7 +31,7 @@ def track(inputs: list[Path], out: Path | None, plot: Path | None, flags: TrackF
     own = [*COLUMNS, *(["score"] if flags.model else []), "depth"]
     remarks, events = list[str](), Counter[str]()
     with (
-        held_back(out, plot) as (table, pictures),
+        held_back(out, plot) as save,
         filming(flags.movie) if flags.movie else nullcontext() as movie,
         surveying(flags) as survey,
     ):
@@ -49,9 +48,9 @@ def track(inputs: list[Path], out: Path | None, plot: Path | None, flags: TrackF
                 events.update(summary.events)
                 if plot:
                     name = f"{run.replace('/', '_')}_rates" if len(runs) > 1 else "rates"
-                    summary.draw(pictures / f"{name}.png")
+                    summary.draw(plot / f"{name}.png")
 
-        save_table(table, with_samples([*own, *TRACKED], flags.sample), rows())
+        save(with_samples([*own, *TRACKED], flags.sample), rows())
     for remark in remarks:
         say(remark)
     if all(run.count == 1 for run in runs):

@@ -1,5 +1,6 @@
 """The frame store: every run's ψ, B and Jz in one chunked HDF5 file (see docs/formats.md)."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,8 +11,9 @@ from typing import Self, TypeVar
 import h5py
 import numpy as np
 
-from stages.console import UserError, listed, warn
+from stages.console import UserError, listed, warn, working_on
 from stages.formats.arrays import hdf5
+from stages.formats.files.memory import require_memory
 from stages.formats.files.parallel import threaded_map
 from stages.formats.files.versions import Format
 from stages.xpoint.field.frame import Array, Frame, Grid, Indices, periodic_axes, periodic_name
@@ -52,6 +54,9 @@ class FrameStore:
         stored = self.runs[run]
         group = stored.group
         row = list(stored.files).index(number)
+        working_on(self._path)
+        size = 4 * len(FIELDS) * math.prod(stored.grid.shape)
+        require_memory(self._path, f"a frame of {run}", size)
         with hdf5.explained(self._path):
             psi, bx, by, jz = (group[name][row] for name in FIELDS)
             time, plane = float(group["time"][row]), group.attrs.get("plane", "xy")

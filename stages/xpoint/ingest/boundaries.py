@@ -40,16 +40,16 @@ def _ends_are_masked(frame: RawFrame, axis: int) -> bool:
     return frame.masked is not None and frame.masked.take([0, -1], axis).mean() >= 0.5
 
 
-def _one_period(frame: RawFrame, axis: int, size: int) -> Array:
-    """Return B as (2, size, samples), as if the first `size` rows on `axis` were a period."""
+def _one_period(frame: RawFrame, axis: int, size: int) -> tuple[Array, Array]:
+    """Return B as two of (size, samples), as if the first `size` rows on `axis` were a period."""
     # Modal data jumps at every cell's edge, so only one sample per cell is looked at.
     kept = slice(0, size, frame.subcells if size >= SMALLEST_SIDE * frame.subcells else 1)
     rows = {name: np.moveaxis(values, axis, 0)[kept] for name, values in frame.fields.items()}
     if "bx" in rows:
-        return np.stack([rows["bx"], rows["by"]])
+        return rows["bx"], rows["by"]
     psi = rows["psi"]
     along = np.diff(psi, axis=0, append=psi[:1] + flux_per_period(psi, 0))
-    return np.stack([along, np.gradient(psi, axis=1)])
+    return along, np.gradient(psi, axis=1)
 
 
 def _ends_on_its_first_row(frames: Sequence[RawFrame], axis: int) -> bool:
@@ -74,22 +74,23 @@ def _ends_are_equal(frame: RawFrame, axis: int) -> bool:
     return rms(*gaps) <= ROUNDING * rms(*given)
 
 
-def _joins_up(field: Array) -> bool:
+def _joins_up(field: tuple[Array, Array]) -> bool:
     """Judge the seam. First differences see a jump through noise, and second ones see a kink."""
+    negligible = NEGLIGIBLE * rms(*field)
     for rows, order in product(field, (1, 2)):
         seam, nearby = _roughness(rows, order)
         # A double current sheet has one on the seam, and its twin half a period away.
-        twin, _ = _roughness(np.roll(rows, len(rows) // 2, axis=0), order)
-        smooth = seam <= ROUGHEST_SEAM * nearby + NEGLIGIBLE * rms(field)
+        twin, _ = _roughness(rows, order, -(len(rows) // 2))
+        smooth = seam <= ROUGHEST_SEAM * nearby + negligible
         if not smooth and abs(seam - twin) > TWIN_TOLERANCE * seam:
             return False
     return True
 
 
-def _roughness(rows: Array, order: int) -> tuple[float, float]:
-    """Return the rms of the largest difference across the seam, and of the largest beside it."""
+def _roughness(rows: Array, order: int, at: int = 0) -> tuple[float, float]:
+    """Return the rms of the largest difference across a seam before row `at`, and beside it."""
     near = min(NEARBY_ROWS + order, len(rows))
-    differences = np.diff(np.concatenate([rows[-near:], rows[:near]]), order, axis=0)
+    differences = np.diff(rows[np.arange(at - near, at + near) % len(rows)], order, axis=0)
     sizes = np.sqrt(np.square(differences).mean(axis=1))
     seam = np.arange(near - order, near)
     # ψ's slope across the seam is in the row before it, so that row's differences are not "beside".

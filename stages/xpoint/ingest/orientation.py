@@ -20,6 +20,7 @@ CLEARLY = 2.0  # times less divergence, for a layout to be the better
 NEGLIGIBLE = 1e-3  # divergence, as a share of all the slopes of B
 NOTABLE = 0.02  # with less, only another plane could fit better
 MOST_SAMPLES = 128  # along an axis; more are averaged, which also takes off noise
+MOST_CELLS = 2**22  # of a larger frame, the later checks look at the middle
 SMOOTHING = 1.0  # samples
 
 
@@ -34,6 +35,7 @@ def settle_layout(snapshots: Sequence[Snapshot], options: Reading) -> Layout:
         return usual
 
     misfits = {usual: _misfit(frames)}
+    frames = list(map(_middle, frames))
     for other in _others(snapshots[0], allowed, options):
         if other.plane == usual.plane and misfits[usual] < NOTABLE:
             continue
@@ -57,15 +59,27 @@ def settle_layout(snapshots: Sequence[Snapshot], options: Reading) -> Layout:
     elif chosen != usual:
         flags = f"--plane {chosen.plane} --order {chosen.order}"
         warn(f"{where}: is read {chosen}, as only so is B free of divergence; {flags} says so")
-        frames = [arranged(it, chosen, options) for it in snapshots]
+        frames = [_middle(arranged(it, chosen, options)) for it in snapshots]
     else:
-        _check_components(where, frames, misfits[chosen])
+        _check_components(where, frames)
     reason = " (by the divergence of B)" if chosen != usual else ""
     return chosen._replace(staggering=_staggering(where, frames, options), reason=reason)
 
 
-def _check_components(where: str, frames: Sequence[RawFrame], misfit: float) -> None:
+def _middle(frame: RawFrame) -> RawFrame:
+    """Cut a large frame down to its middle rows, so that the rest of it can be let go."""
+    (nx, ny), (x0, y0) = frame.grid.shape, frame.grid.origin
+    if (start := (nx - max(MOST_CELLS // ny, MOST_SAMPLES)) // 2) <= 0:
+        return frame
+    fields = {name: values[start:-start].copy() for name, values in frame.fields.items()}
+    origin = x0 + start * frame.grid.spacing[0], y0
+    grid = replace(frame.grid, shape=(nx - 2 * start, ny), origin=origin)
+    return replace(frame, fields=fields, samples={}, grid=grid, masked=None)
+
+
+def _check_components(where: str, frames: Sequence[RawFrame]) -> None:
     """Warn if B would fit in a way that no layout covers, or if a ψ beside it is not its own."""
+    misfit = _misfit(frames)
 
     def fits(change: Callable[[RawFrame, Array, Array], tuple[Array, Array]]) -> bool:
         pairs = (change(it, it.fields["bx"], it.fields["by"]) for it in frames)

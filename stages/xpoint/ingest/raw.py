@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 from scipy.ndimage import distance_transform_edt
 
 from stages.console import UserError
+from stages.formats.files.memory import require_memory
 from stages.xpoint.field.frame import Array, Grid, Mask
 from stages.xpoint.readers.contents import size_name
 
 SMALLEST_SIDE = 4
+BYTES_PER_CELL = 40  # the least that a frame takes, while ψ, B and Jz are made from one another
 UNEVEN = 0.02  # how far a coordinate may be from an even grid, in cells
 
 Offset = tuple[float, float]  # in cells
@@ -80,6 +82,7 @@ def require_plane(where: str, name: str, shape: Sequence[int]) -> None:
             f"{where}: the grid of {name} is {size_name(shape)}; a 2-D field needs "
             f"{SMALLEST_SIDE} samples or more along each axis"
         )
+    require_memory(where, f"a frame of {size_name(shape)}", BYTES_PER_CELL * math.prod(shape))
 
 
 def even_grid(

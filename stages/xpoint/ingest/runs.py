@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
+from itertools import groupby, starmap
 from pathlib import Path
 
 from stages.console import UserError, flag, listed, progress, say
@@ -78,22 +78,22 @@ def _read_run(entries: list[Entry], base: Path, options: Reading) -> Iterator[Fr
 
     kinds = {place: kind(probe) for place, probe in probes.items()}
 
-    def settled() -> Iterator[tuple[RawFrame, Grid, str, int]]:
-        for place, entry in enumerate(entries):
-            snapshot = probes.pop(place) if place in places else next(others)
-            own = kind(snapshot)
-            alike = [probe for at, probe in probes.items() if kinds[at] == own]
-            if own not in layouts:
-                layouts[own] = settle_layout([snapshot, *alike], options)
-            if (raw := arranged(snapshot, layouts[own], options)).grid not in grids:
-                raws = (arranged(probe, layouts[own], options) for probe in alike)
-                on_it = [raw, *(it for it in raws if it.grid == raw.grid)]
-                grids[raw.grid] = settle_grid(on_it, options.periodic)
-            file = Path(os.path.relpath(entry.path, base)).as_posix()
-            yield raw, grids[raw.grid], file, entry.number
+    def settled(place: int, entry: Entry) -> tuple[RawFrame, Grid, str, int]:
+        snapshot = probes.pop(place) if place in places else next(others)
+        own = kind(snapshot)
+        alike = [probe for at, probe in probes.items() if kinds[at] == own]
+        if own not in layouts:
+            layouts[own] = settle_layout([snapshot, *alike], options)
+        if (raw := arranged(snapshot, layouts[own], options)).grid not in grids:
+            raws = (arranged(probe, layouts[own], options) for probe in alike)
+            on_it = [raw, *(it for it in raws if it.grid == raw.grid)]
+            grids[raw.grid] = settle_grid(on_it, options.periodic)
+        file = Path(os.path.relpath(entry.path, base)).as_posix()
+        return raw, grids[raw.grid], file, entry.number
 
     at_once = Grid(probes[0].leader.values.shape).frames_at_once
-    yield from threaded_map(lambda parts: completed(*parts), settled(), at_once)
+    ready = starmap(settled, enumerate(entries))  # which, unlike a generator, holds no snapshot
+    yield from threaded_map(lambda parts: completed(*parts), ready, at_once)
 
 
 def _read(entries: list[Entry], options: Reading) -> Iterator[Snapshot]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stages.console import UserError, note
+from stages.console import UserError, note, working_on
 from stages.xpoint.ingest.options import Reading
 from stages.xpoint.ingest.raw import require_plane
 from stages.xpoint.ingest.selection import Selection, held, select
@@ -66,6 +66,7 @@ class FieldFile:
     parts: tuple[Path, ...] = ()  # other files that it is read from
 
     def read(self, positions: Sequence[Position], options: Reading) -> Iterator[Snapshot]:
+        working_on(self.path)
         with self.reader.open(self.path, options) as contents:
             for step, together in groupby(positions, key=lambda it: it.step):
                 stack = _Stack(self.path, contents, step, options)
@@ -76,6 +77,7 @@ def field_file(path: Path, reader: Reader, options: Reading) -> FieldFile:
     """List a file's frames. Steps without a field, as those with only particles, are left out."""
     if reader is GKEYLL:  # which has one frame, and no header that could be read by itself
         return FieldFile(path, reader, (Position(),))
+    working_on(path)
     positions, refusal = [], NoFieldError(f"{path}: holds no steps")
     with reader.open(path, options) as contents:
         for step in contents.steps:

@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from stages.console import flag, warn
+from stages.formats.files.memory import fits
 from stages.xpoint.field.frame import Array, Frame
 from stages.xpoint.field.physics import noise_share
 from stages.xpoint.field.points import Found
@@ -20,6 +21,7 @@ from stages.xpoint.labels.options import Finding
 NOISY = 0.015  # as a share of the rms of B
 SHALLOW = 0.002  # as a share of the range of ψ
 FEWEST = 6  # points, for most of them to be shallow
+CHECK_BYTES = 100  # a cell; a mere warning must not use up the memory
 GROWTH = 1.5  # in the number of a run's points, that calls for another look
 
 
@@ -44,7 +46,7 @@ class Finder:
     def every_null(self, frame: Frame) -> Found:
         frame = denoised(frame, self.options.denoise)
         points = nulls_of(frame)
-        if not self.options.min_depth:
+        if not self.options.min_depth and fits(CHECK_BYTES * frame.bx.size):
             self._check(frame, points)
         return Found(frame, points)
 

@@ -9,7 +9,8 @@ import msgpack
 import numpy as np
 from numpy.typing import NDArray
 
-from stages.console import UserError
+from stages.console import UserError, working_on
+from stages.formats.files.memory import require_memory
 
 MAGIC = b"gkyl0"
 REAL_TYPES = {1: "<f4", 2: "<f8"}
@@ -58,6 +59,7 @@ class _Reader:
 
 
 def read_gkyl(path: Path) -> GkylArray:
+    working_on(path)
     with path.open("rb") as stream:
         reader = _Reader(stream, path)
         file_type, metadata = _read_preamble(reader)
@@ -75,6 +77,7 @@ def read_gkyl(path: Path) -> GkylArray:
         reader.require(math.prod(cells) * cell_bytes)
         if remainder or not per_cell or not cell_count or cell_count != math.prod(cells):
             raise reader.damaged(f"{cell_count:,} cells of {cell_bytes:,} bytes on a {cells} grid")
+        require_memory(path, f"an array of {cell_count:,} cells", cell_count * cell_bytes)
         if file_type == 1:
             values = reader.array(dtype, cell_count * per_cell).reshape(*cells, per_cell)
         else:

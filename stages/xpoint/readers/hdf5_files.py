@@ -61,7 +61,7 @@ def _stored(path: Path, dataset: h5py.Dataset) -> Stored:
 
     def read(index: Index) -> NDArray[Any]:
         attributes = packing()
-        return unpacked(np.asarray(dataset[index]), attributes)
+        return unpacked(np.asarray(hdf5.read(dataset, index)), attributes)
 
     if "MATLAB_class" in dataset.attrs:  # which saves its axes last to first
         return Stored(shape[::-1], lambda index: read(index[::-1]).T, numeric=numeric)

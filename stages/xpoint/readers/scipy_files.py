@@ -1,5 +1,6 @@
 """The two formats that scipy reads: MATLAB's up to version 7, and classic netCDF."""
 
+import math
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -8,15 +9,17 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.io import loadmat, netcdf_file
+from scipy.io import loadmat, netcdf_file, whosmat
 from scipy.io.matlab import MatReadError
 
 from stages.console import explaining
+from stages.formats.files.memory import require_memory
 from stages.xpoint.ingest.options import Reading
 from stages.xpoint.readers.contents import Axis, Contents, Index, Stored, in_memory
 from stages.xpoint.readers.packing import PACKING, unpacked
 
-DAMAGE = ValueError, TypeError, LookupError, OSError, EOFError, MemoryError
+DAMAGE = ValueError, TypeError, LookupError, OSError, EOFError
+BYTES = {"double": 8, "single": 4}  # of MATLAB's numbers
 DEFAULT_FILL = 9.969209968386869e36  # of netCDF's floats, where they state none
 
 
@@ -24,6 +27,8 @@ DEFAULT_FILL = 9.969209968386869e36  # of netCDF's floats, where they state none
 def read_mat(path: Path, _options: Reading) -> Iterator[Contents]:
     errors = *DAMAGE, MatReadError, NotImplementedError, zlib.error
     with path.open("rb") as stream, explaining(path, "cannot be read as a MATLAB file", *errors):
+        size = sum(math.prod(shape) * BYTES.get(kind, 0) for _, shape, kind in whosmat(stream))
+        require_memory(path, "it is read whole, and so", size)
         arrays = dict(_members(loadmat(stream, simplify_cells=True)))
     yield Contents("MATLAB", {None: lambda: arrays})
 
