@@ -93,11 +93,16 @@ def convert(table: Table, settings: Convert, folder: Path) -> list[int]:
         "fingerprint": fingerprint.hexdigest(),
         "twins": asdict(twins),
     }
+    if settings.header is not True:
+        manifest["header"] = table.columns
+    if settings.backslashes:
+        manifest["backslashes"] = True
     FORMAT.write_json(folder / MANIFEST, manifest)
     fresh = repeats.by_chance | ~repeats.in_train(train)[splits == VALID]
     warn_of_giveaways(folder, manifest, fresh)
     names = np.array([*SPLITS, "unused"], object)[splits]
-    save_table(folder / PLACES, [table.place, "split"], zip(cells.index, names, strict=True))
+    places = ([*own, name] for own, name in zip(table.spelled(cells.index), names, strict=True))
+    save_table(folder / PLACES, [*["file"][: len(table.parts)], table.place, "split"], places)
     return sizes
 
 
@@ -105,7 +110,7 @@ def main() -> None:
     settings = params.load("convert", Convert)
     source = Path(settings.source)
     with (
-        open_table(source, wanted_columns(settings), settings.sheet) as table,
+        open_table(source, wanted_columns(settings), settings.dialect, settings.sheet) as table,
         atomic_folder(ROWS) as folder,
     ):
         sizes = convert(table, settings, folder)

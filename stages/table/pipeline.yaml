@@ -25,6 +25,7 @@ stages:
       - stages/formats/files
       - stages/formats/json
       - stages/formats/text
+      - stages/formats/typed
       - stages/engine/splits.py
       - stages/table/convert.py
       - stages/table/dataset

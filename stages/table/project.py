@@ -13,6 +13,7 @@ class PredictFlags(Section):
     threshold: float | None = Field(
         None, ge=0, le=1, description="For two classes: the lowest probability of a positive row."
     )
+    backslashes: bool = Field(False, description='In CSV, \\" stands for a quotation mark.')
 
 
 def sections() -> Sections:
@@ -27,7 +28,8 @@ def check_data(settings: Any) -> None:
     """Fail if the user's table lacks a column that a parameter names."""
     from stages.table.ingest import columns, table
 
-    table.checked_cells(Path(settings.source), columns.wanted_columns(settings), settings.sheet)
+    wanted = columns.wanted_columns(settings)
+    table.checked_cells(Path(settings.source), wanted, settings.dialect, settings.sheet)
 
 
 def main_metric(settings: Any) -> str | None:

@@ -3,106 +3,90 @@
 import json
 from array import array
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from contextlib import ExitStack, nullcontext
-from dataclasses import asdict
-from itertools import islice
+from dataclasses import asdict, dataclass, field
+from itertools import compress, islice
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from stages import params
-from stages.console import UserError, counted, note, run, say
-from stages.engine.splits import SPLITS, Split, Twins, id_hash, split_at, split_units
+from stages.console import UserError, counted, note, run, say, warn
+from stages.engine.splits import SPLITS, Split, Twins, split_units
 from stages.formats.files.atomic import atomic_folder
 from stages.formats.files.versions import Format
 from stages.formats.json.records import write_lines
 from stages.formats.text.broken import Rejects, setting_aside
 from stages.tags.corpus.paths import DOCUMENTS, FIELDS, documents_of
 from stages.tags.corpus.twins import text_hash
-from stages.tags.ingest.documents import Fields, Record, document, read_records
-from stages.tags.ingest.repeats import Seen
+from stages.tags.ingest.doubts import Tally, doubts
+from stages.tags.ingest.fields import Fields
+from stages.tags.ingest.repeats import Repeats, Seen
+from stages.tags.ingest.sorting import Outcome, outcomes
 from stages.tags.ingest.source import HINT, Convert, check_fields, source_files
 
 FORMAT = Format("stagewise.documents", 1)
 SET_ASIDE = "set_aside.jsonl"
 BATCH = 2000
+REPEATED = "with a repeated id"
 
 
-class Kept(NamedTuple):
-    id_hash: int
-    text_hash: int
-    split: Split
-    line: bytes
-
-
-Outcome = Kept | str  # or why it is left out
 Texts = dict[Split, "array[int]"]  # the hashes of each split's
 
 
-class Sorter:
-    """Decides on each record of one file, on any core."""
-
-    def __init__(self, settings: Convert, own: Split | None, given: Collection[object]) -> None:
-        self.settings, self.own = settings, own
-        self.years, self.tags = settings.kept_years, set(settings.tags)
-        self.test = 0 if "test" in given else settings.test
-        self.valid = 0 if "valid" in given else settings.valid
-
-    def __call__(self, record: Record) -> Outcome:
-        its = document(record, self.settings)
-        if not its.text:
-            return "without text"
-        if its.labels is None:
-            return "whose tags are null or missing"
-        if its.year is None and self.settings.needs_year:
-            return "without a year"
-        if self.years is not None and its.year not in self.years:
-            return "of other years"
-        if self.tags and self.tags.isdisjoint(its.labels):
-            return "with none of convert.tags"
-        of_id, of_text = id_hash(its.id), text_hash(its.text)
-        draw = (of_text if self.settings.split == "text" else of_id) / 2**64
-        return Kept(of_id, of_text, self._split(draw, its.year or 0), its.line())
-
-    def _split(self, draw: float, year: int) -> Split:
-        valid_from, test_from = self.settings.valid_from, self.settings.test_from
-        if valid_from and test_from:
-            return "test" if year >= test_from else "valid" if year >= valid_from else "train"
-        if self.own in ("valid", "test"):
-            return self.own
-        return split_at(draw, self.valid, self.test)
+@dataclass
+class Written:
+    texts: Texts = field(default_factory=lambda: {split: array("Q") for split in SPLITS})
+    left_out: Counter[str] = field(default_factory=Counter)  # records, by the reason
+    tally: Tally = field(default_factory=Tally)
+    repeats: Repeats = field(default_factory=Repeats)
 
 
-def outcomes(
-    files: Mapping[Path, Split | None], settings: Convert, rejects: Rejects
-) -> Iterator[Outcome]:
-    for path, split in files.items():
-        yield from read_records(path, settings, Sorter(settings, split, files.values()), rejects)
-
-
-def write_splits(folder: Path, decided: Iterable[Outcome]) -> tuple[Texts, Counter[str]]:
-    """Write the splits, and count the records that are left out for each reason."""
-    texts: Texts = {split: array("Q") for split in SPLITS}
-    counts: Counter[str] = Counter()
-    seen, decided = Seen(), iter(decided)
+def write_splits(folder: Path, decided: Iterable[Outcome]) -> Written:
+    done, seen, decided = Written(), Seen(), iter(decided)
     with ExitStack() as stack:
         streams = {
             split: stack.enter_context(documents_of(split, folder).open("wb", buffering=2**20))
             for split in SPLITS
         }
         while batch := list(islice(decided, BATCH)):
-            counts.update(outcome for outcome in batch if isinstance(outcome, str))
+            done.left_out.update(outcome for outcome in batch if isinstance(outcome, str))
             kept = [outcome for outcome in batch if not isinstance(outcome, str)]
             firsts = seen.add([it.id_hash for it in kept]).tolist()
             for it, is_first in zip(kept, firsts, strict=True):
                 if is_first:
                     streams[it.split].write(it.line + b"\n")
-                    texts[it.split].append(it.text_hash)
+                    done.texts[it.split].append(it.text_hash)
                 else:
-                    counts["with a repeated id"] += 1
-    return texts, counts
+                    done.left_out[REPEATED] += 1
+                    done.repeats.add(it.line, it.labels)
+            done.tally.add([it.labels for it in compress(kept, firsts)])
+    return done
+
+
+def account_for(done: Written, folder: Path, settings: Convert) -> None:
+    """Say what was read and what was left out, and warn if the tags make little sense."""
+    for reason, count in done.left_out.items():
+        verb = "merged" if (reason, settings.repeated_ids) == (REPEATED, "merge") else "left out"
+        note(f"{verb} {counted(count, 'record')} {reason}")
+    say(f"convert: {done.tally}")
+    found = [
+        *doubts(done.tally, settings),
+        done.repeats.loss(documents_of(it, folder) for it in SPLITS),
+    ]
+    if not done.tally.has_lists and (copies := _copied_share(done.texts)) > 0.2:
+        found.append(
+            f"{copies:.0%} of the documents repeat a text. For a row per document and tag, name "
+            "the document's field in convert.id, and set convert.repeated_ids: merge"
+        )
+    for doubt in filter(None, found):
+        warn(f"{settings.source}: {doubt}")
+
+
+def _copied_share(texts: Texts) -> float:
+    hashes = np.concatenate([np.asarray(it[:1_000_000]) for it in texts.values()])
+    return 1 - len(np.unique(hashes)) / len(hashes) if len(hashes) else 0.0
 
 
 def twin_shares(texts: Texts) -> Twins:
@@ -140,9 +124,9 @@ def main() -> None:
     with atomic_folder(DOCUMENTS) as folder:
         aside = setting_aside(folder / SET_ASIDE, shown_as=DOCUMENTS / SET_ASIDE)
         with aside if settings.set_aside else nullcontext(Rejects(HINT)) as rejects:
-            texts, counts = write_splits(folder, outcomes(files, settings, rejects))
-        for reason, count in counts.items():
-            note(f"left out {counted(count, 'record')} {reason}")
+            done = write_splits(folder, outcomes(files, settings, rejects))
+        account_for(done, folder, settings)
+        texts = done.texts
         by_chance = settings.split != "year" and not any(files.values())
         if by_chance and not all(texts.values()) and sum(map(len, texts.values())) >= len(SPLITS):
             texts = deal_out(folder, settings)

@@ -26,6 +26,7 @@ stages:
       - stages/formats/files
       - stages/formats/json
       - stages/formats/text
+      - stages/formats/typed
       - stages/engine/splits.py
       - stages/tags/convert.py
       - stages/tags/corpus

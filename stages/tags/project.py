@@ -18,6 +18,7 @@ class PredictFlags(Section):
     key: str | None = Field(
         None, description="Where a JSON object has its records, such as response.docs."
     )
+    backslashes: bool = Field(False, description='In CSV, \\" stands for a quotation mark.')
 
 
 def sections() -> Sections:
@@ -36,10 +37,10 @@ def sections() -> Sections:
 
 def check_data(settings: Any) -> None:
     """Fail if the user's records lack the fields that the parameters name."""
-    from stages.tags.ingest.source import check_fields, source_files
+    from stages.tags.ingest.source import check_fields, source_files, warn_of_tags
 
     for path in source_files(settings):
-        check_fields(path, settings)
+        warn_of_tags(path, check_fields(path, settings), settings)
 
 
 ENCODER = {

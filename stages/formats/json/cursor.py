@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from stages.console import UserError
+from stages.formats.files.memory import require_memory
 from stages.formats.text.broken import LONGEST_RECORD, BadRecord
 from stages.formats.text.decoding import text_blocks
 
@@ -21,7 +22,8 @@ MARGIN = 64
 
 
 class Cursor:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, longest: int = LONGEST_RECORD) -> None:
+        self.longest = longest  # of a value that is decoded
         self.path, self.text, self.at = path, "", 0
         self.returned: deque[str] = deque()  # blocks that were taken and not used
         self._blocks = text_blocks(path)
@@ -88,8 +90,10 @@ class Cursor:
                 value, end = DECODER.raw_decode(self.text, self.at + skip)
             except json.JSONDecodeError as error:
                 cut = error.msg.startswith("Unterminated") or error.pos > len(self.text) - MARGIN
-                if cut and len(self.text) - self.at > LONGEST_RECORD:
+                if cut and len(self.text) - self.at > self.longest:
                     raise self._too_long() from None
+                if cut:
+                    require_memory(self.path, "one of its values", 4 * len(self.text))
                 if not cut or not self.extend():
                     raise self._explained(error) from None
             except RecursionError:
@@ -98,7 +102,7 @@ class Cursor:
                 raise BadRecord("a number has too many digits") from None
             else:
                 length = end - self.at
-                if length > LONGEST_RECORD:
+                if length > self.longest:
                     raise self._too_long()
                 sure = self.text[end - 1] in '}]"' or end < len(self.text) - MARGIN
                 if sure or not self.extend():

@@ -24,13 +24,13 @@ class Rejects:
     path: Path = Path()  # of that stream
     count: int = 0
 
-    def refuse(self, path: Path, line: int, cause: str) -> None:
+    def refuse(self, path: Path, line: int, cause: str, place: str = "line") -> None:
         """Raise for a broken record, unless there is a set-aside file to write it to."""
         if not self.stream:
-            raise UserError(f"{path}, line {line:,}: {cause}{self.hint and '; '}{self.hint}")
+            raise UserError(f"{path}, {place} {line:,}: {cause}{self.hint and '; '}{self.hint}")
 
-    def add(self, path: Path, line: int, cause: str, text: str) -> None:
-        self.refuse(path, line, cause)
+    def add(self, path: Path, line: int, cause: str, text: str, place: str = "line") -> None:
+        self.refuse(path, line, cause, place)
         entry = {"file": path.name, "line": line, "cause": cause, "text": text}
         with writing(self.path):
             print(json.dumps(entry), file=self.stream)

@@ -6,6 +6,7 @@ import gzip
 import io
 import json
 import lzma
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -16,9 +17,24 @@ from stages.console import UserError, listed, note, progress_bar, working_on
 
 BLOCK = 2**19  # characters
 COMPRESSIONS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zXZ": lzma}
+SHOWN_BYTES = 32  # of a value that is no text
+SURROGATE = re.compile("[\ud800-\udfff]")
 PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zip")
 # RuntimeError is zipfile's, for a password or a rare method.
 DAMAGE = (EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, gzip.BadGzipFile)
+
+
+def whole_letters(text: str) -> str:
+    """Replace each half of a character, which JSON can spell and UTF-8 cannot."""
+    return text if text.isascii() else SURROGATE.sub("\ufffd", text)
+
+
+def text_of(data: bytes) -> str:
+    """Decode UTF-8. Other bytes, such as those of a UUID or a picture, start in hexadecimal."""
+    try:
+        return data.decode()
+    except UnicodeError:
+        return f"0x{data[:SHOWN_BYTES].hex()}"
 
 
 def plain_name(path: Path) -> Path:

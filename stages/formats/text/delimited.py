@@ -3,38 +3,40 @@
 import csv
 import io
 import re
-import unicodedata
-from collections import deque
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from stages.console import UserError
+from stages.console import UserError, note, warn
 from stages.formats.text.broken import LONGEST_RECORD, Rejects
 from stages.formats.text.decoding import text_blocks
+from stages.formats.text.header import (
+    HEADER_WITHIN_LINES,
+    PLAIN,
+    Dialect,
+    Headed,
+    miscounted,
+    named_width,
+)
 
 SUFFIXES = (".csv", ".tsv", ".tab")
 SEPARATORS = "\t,;|"
-HEADER_WITHIN_LINES = 50
 BAD_QUOTES = "a quotation mark is not closed, or not doubled within a cell"
+BACKSLASHES = 'if \\" stands for a quotation mark, set convert.backslashes, or give --backslashes'
+ESCAPED_QUOTE = re.compile(r'\\"(?!["\t,;|\r\n]|\Z)')
 
-
-@dataclass(frozen=True)
-class Delimited:
-    line: int  # of the header
-    separator: str
-    header: list[str]
-    rows: Iterator[tuple[int, list[str], str]]  # each with its first line, its cells and its text
+Likeness = Callable[[list[str]], tuple[int, ...]]  # of a line to the header; (0, …) for none
 
 
 def read_delimited(
     path: Path,
-    likeness: Callable[[list[str]], Any],
+    likeness: Likeness,
     rejects: Rejects | None = None,
+    dialect: Dialect = PLAIN,
     like_numpy: bool = False,
-) -> Delimited:
+) -> Headed:
     """Take as the header the first line and separator whose cells have the highest `likeness`.
 
     Repeats of the header are left out. A row with unsound quotes or with too many cells goes to
@@ -44,46 +46,89 @@ def read_delimited(
     first = list(islice(lines, HEADER_WITHIN_LINES))
     if not "".join(first).strip() or "\0" in first[0]:
         raise UserError(f"{path}: is empty, or is not text")
-    bare = (text.strip("\r\n").lstrip("# " * like_numpy) for text in first)
-    candidates = (
-        (number, mark, cells)
-        for number, text in enumerate(bare, 1)
-        for mark in SEPARATORS + " " * like_numpy
-        for cells in csv.reader([text], delimiter=mark, skipinitialspace=True)
-    )
-    line, separator, header = max(candidates, key=lambda it: likeness(it[2]))
+    line, separator, own = _likeliest(first, likeness, like_numpy)
+    if not dialect.is_header(own):
+        line, (separator, width) = 0, _steadiest(first, dialect)
+        own = dialect.names(path, width)
+    header = own
+    if line and not like_numpy and _has_row_names(first[line:], separator, own, dialect):
+        note(f"{path}: its rows have a cell more than its header, so the first names the row")
+        header = ["", *own]
     rest: Iterator[str] = chain(first[line:], lines)
     if like_numpy:  # typed tables have their columns lined up, also after a closing quotation mark
         rest = (re.sub(r'(?<=[^"])" +(?=[\t,;|]|\s*$)', '"', text) for text in rest)
+    repeat = own if dialect.is_header(own) else None
 
     def rows(line: int) -> Iterator[tuple[int, list[str], str]]:
-        for cells, taken in _split_rows(rest, separator, named_width(header)):
+        may_escape = not (dialect.backslashes or like_numpy)
+        for cells, taken in _split_rows(rest, separator, named_width(header), dialect):
             start, line, text = line + 1, line + len(taken), "".join(taken)
-            if cells == header or (like_numpy and text.lstrip(' "').startswith("#")):
+            if cells == repeat is not None or (like_numpy and text.lstrip(' "').startswith("#")):
                 continue
+            hint = BACKSLASHES if may_escape and '\\"' in text else ""
             if cells is None:
-                rejects.add(path, start, BAD_QUOTES, text)
+                rejects.add(path, start, f"{BAD_QUOTES}{hint and '; '}{hint}", text)
             elif "".join(cells[len(header) :]).strip():
-                remedy = f"a cell that holds {separator!r} needs quotation marks"
+                remedy = hint or f"a cell that holds {separator!r} needs quotation marks"
                 rejects.add(path, start, f"{miscounted(cells, header)}; {remedy}", text)
             else:
+                if hint and ESCAPED_QUOTE.search(text):
+                    warn(f"{path}, line {start:,}: its backslashes are kept as text; {hint}")
+                    may_escape = False
                 yield start, cells, text
 
-    return Delimited(line, separator, header, rows(line))
+    return Headed(line, separator, header, rows(line))
 
 
-def named_width(header: list[str]) -> int:
-    """Count the columns up to the last that has a name."""
-    return max((place for place, name in enumerate(header, 1) if name.strip()), default=0)
+def _likeliest(
+    first: list[str], likeness: Likeness, like_numpy: bool
+) -> tuple[int, str, list[str]]:
+    """Find the header's line, separator and cells. Spaces separate only where nothing else does."""
+
+    def best(marks: str) -> tuple[int, str, list[str]]:
+        bare = (text.strip("\r\n").lstrip("# " * like_numpy) for text in first)
+        candidates = (
+            (number, mark, cells)
+            for number, text in enumerate(bare, 1)
+            for mark in marks
+            for cells in csv.reader([text], delimiter=mark, skipinitialspace=True)
+        )
+        return max(candidates, key=lambda it: likeness(it[2]))
+
+    usual = best(SEPARATORS + " " * like_numpy)
+    if likeness(usual[2])[0]:
+        return usual
+    line, _, cells = spaced = best(" ")
+    widths = {len(row) - len(cells) for row in _sample(first[line:], " ", PLAIN)}
+    is_plain = likeness(cells)[0] and not set(first[line - 1]) & set(SEPARATORS)
+    return spaced if is_plain and widths in ({0}, {1}) else usual
 
 
-def miscounted(cells: list[str], header: list[str]) -> str:
-    return f"has {len(cells)} cells under {named_width(header)} columns"
+def _steadiest(first: list[str], dialect: Dialect) -> tuple[str, int]:
+    """Find the separator that gives most lines one width, and that width."""
+    named = () if isinstance(dialect.header, bool) else dialect.header
+    fitting = len(named), len(named) - len(dialect.answers)
+    found = Counter((mark, len(row)) for mark in "\t;,| " for row in _sample(first, mark, dialect))
+    return max(found, key=lambda it: (it[1] > 1, found[it], it[1] in fitting), default=(",", 1))
 
 
-def letters(name: str) -> str:
-    """Reduce a column's name to what is left without its case, spacing and punctuation."""
-    return "".join(filter(str.isalnum, unicodedata.normalize("NFC", name).casefold()))
+def _has_row_names(lines: list[str], separator: str, header: list[str], dialect: Dialect) -> bool:
+    """Tell whether each row starts with a name that the header has no cell for, as R writes."""
+    rows = _sample(lines, separator, dialect)
+    if len(rows) < 2 or any(len(row) != len(header) + 1 for row in rows):
+        return False
+    # A decimal comma without quotation marks gives each row another cell too.
+    bare = separator == "," and not lines[0].startswith('"') and "." not in "".join(lines)
+    if bare and all(re.search(r"\d,\d", ",".join(row)) for row in rows):
+        return False
+    return len({row[0] for row in rows}) == len(rows) and any(row[-1].strip() for row in rows)
+
+
+def _sample(lines: Iterable[str], separator: str, dialect: Dialect) -> list[list[str]]:
+    """Split the sound rows among a few lines."""
+    spaced = (text.strip(" \r\n") + "\n" if separator == " " else text for text in lines)
+    rows = (cells for cells, _ in _split_rows(spaced, separator, 2, dialect))
+    return [cells for cells in rows if cells and "".join(cells).strip()]
 
 
 def _lines(path: Path) -> Iterator[str]:
@@ -96,25 +141,27 @@ def _lines(path: Path) -> Iterator[str]:
 
 
 def _split_rows(
-    lines: Iterator[str], separator: str, width: int
+    lines: Iterator[str], separator: str, width: int, dialect: Dialect
 ) -> Iterator[tuple[list[str] | None, list[str]]]:
     """Yield each row's cells, or None if it is broken, and its lines."""
     again: deque[str] = deque()
     taken: list[str] = []
+    escape = re.compile(rf'(\\[\\"\r\n{separator}])|(\\)')
+    style: Any = {"strict": True, "skipinitialspace": True, "delimiter": separator}
+    style["escapechar"] = "\\" if dialect.backslashes else None
 
     def take() -> str | None:
         if line := again.popleft() if again else next(lines, None):
             taken.append(line)
-        return line
+        # csv would drop every backslash, even that of C:\temp or of \N for a missing value.
+        return escape.sub(r"\1\2\2", line) if line and dialect.backslashes else line
 
     def is_plain_row(line: str) -> bool:
         return separator == "\t" and line.count("\t") + 1 >= width
 
     while True:
         taken.clear()
-        reader = csv.reader(
-            iter(take, None), delimiter=separator, strict=True, skipinitialspace=True
-        )
+        reader = csv.reader(iter(take, None), **style)
         try:
             cells: list[str] | None = next(reader)
         except StopIteration:

@@ -13,8 +13,11 @@ from torch import Tensor, nn
 
 from stages.console import UserError, counted, listed, note, say
 from stages.engine.task import Request
+from stages.formats.files.atomic import spare
 from stages.formats.files.tables import save_table
+from stages.formats.text.header import Dialect
 from stages.table.ingest.encoding import Column, encode
+from stages.table.ingest.parts import part_files
 from stages.table.ingest.styles import settle_styles
 from stages.table.ingest.table import Table, find_column, open_table
 from stages.table.model.batches import outputs_of
@@ -24,7 +27,8 @@ NEEDED_AS = "the model needs it"
 
 
 def predict(model: nn.Module, facts: Mapping[str, Any], request: Request) -> None:
-    request.accept("a table", "threshold")
+    request.accept("a table", "threshold", "backslashes")
+    spare((file for path in request.inputs for file in part_files(path)), request.out)
     if "threshold" in request.options and len(facts["target"].get("classes", ())) != 2:
         raise UserError(f"--threshold needs two classes, which {facts['target']['name']} has not")
     threshold = request.options.get("threshold", facts.get("threshold", 0.5))
@@ -32,8 +36,10 @@ def predict(model: nn.Module, facts: Mapping[str, Any], request: Request) -> Non
         raise UserError(f"{request.out}: predictions are written as CSV; name a .csv file")
     trained, target = [Column(**it) for it in facts["columns"]], facts["target"]
     wanted = {column.name: NEEDED_AS for column in trained}
+    backslashes = request.options.get("backslashes", facts.get("backslashes", False))
+    dialect = Dialect(facts.get("header", True), backslashes, [target["name"]])
     with ExitStack() as stack:
-        tables = [stack.enter_context(open_table(path, wanted)) for path in request.inputs]
+        tables = [stack.enter_context(open_table(path, wanted, dialect)) for path in request.inputs]
         own = [_columns_of(table, trained, facts["missing"]) for table in tables]
         names = list(dict.fromkeys(name for table in tables for name in table.columns))
         added = ["prediction", *(f"probability_{name}" for name in target.get("classes", ()))]

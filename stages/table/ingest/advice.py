@@ -10,7 +10,7 @@ import pandas as pd
 from stages.console import UserError, note
 from stages.engine.splits import percent
 from stages.table.dataset.rows import has_rare_class
-from stages.table.ingest.columns import guess_kind, wanted_columns
+from stages.table.ingest.columns import guess_kind, missing_in, wanted_columns
 from stages.table.ingest.encoding import Column
 from stages.table.ingest.options import Convert
 from stages.table.ingest.table import checked_cells, find_column
@@ -35,10 +35,11 @@ def main_metric(settings: Convert) -> str | None:
 
 def _class_sizes(settings: Convert) -> Counter[str]:
     source = Path(settings.source)
-    table = checked_cells(source, wanted_columns(settings), settings.sheet)
+    table = checked_cells(source, wanted_columns(settings), settings.dialect, settings.sheet)
     name = find_column(source, table.columns, settings.target, "convert.target")
     cells = pd.concat([pd.Series(dtype="str"), *(it[name].str.strip() for it in table.chunks)])
     given = {find_column(source, table.columns, n, ""): it for n, it in settings.types.items()}
-    if (given.get(name) or guess_kind(cells, settings.missing, is_target=True)[0]) != "category":
+    stated, missing = table.stated.get(name), missing_in(table, name, settings)
+    if (given.get(name) or guess_kind(cells, stated, missing, is_target=True)[0]) != "category":
         return Counter()
-    return Counter(filter(None, Column(name, "category").values(cells, settings.missing).tolist()))
+    return Counter(filter(None, Column(name, "category").values(cells, missing).tolist()))

@@ -6,6 +6,7 @@ Arrow is called directly, because pandas' cost per call is most of the time of a
 import re
 from collections.abc import Collection, Hashable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 from unicodedata import normalize
 
@@ -36,22 +37,36 @@ SHORT_DATE = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d)\b"
 MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 LONG_DATE = rf"(?i).*(\d[a-z]*[- ]{MONTH}|{MONTH}\.? \d\d?[a-z]*),?[- ]\d\d.*"
 YEAR_FIRST = r"\d{4}[-/.]\d\d?([-/.]\d\d?([T ].*)?)?"
+# As pandas prints one or writes it to JSON, or a time of day.
+DURATION = r"^-?(\d+ days?|(\d+ days? \+?)?\d+:\d\d:\d\d(\.\d+)?|P-?\d+DT\d+H\d+M[\d.]+S)$"
 # Quick to check, and true of all that the patterns above would read.
 LIKE_A_NUMBER = r"^[^A-Za-z/]*\d[^A-DF-Za-df-z/]*$"
 LIKE_A_DATE = rf"(?i)^\d{{4}}[-/.]\d|^\d+[-/.]\d+[-/.]\d|{MONTH}.*\d"
 NEEDLESS_ENDING = re.compile(r"^(-?\d+)[.,]00?$|(\w)\.$", re.ASCII)
 
 
-def present(cells: pd.Series, kind: Kind, also_missing: Collection[str]) -> pd.Series:
+@dataclass(frozen=True)
+class Missing:
+    """How a column differs from the usual ways to write a missing value."""
+
+    also: Collection[str] = ()
+    spared: Collection[str] = ()  # such as NA, where it is a category; it is never a number
+
+
+def present(cells: pd.Series, kind: Kind, missing: Missing) -> pd.Series:
     """Keep the cells that are not missing."""
-    absent = np.asarray(pc.is_in(pc.utf8_lower(_text(cells)), ABSENT[kind in STYLES]))
-    if also_missing:
-        absent = absent | np.isin(labels(cells).to_numpy(), list(map(label, also_missing)))
+    marks = ABSENT[kind in STYLES]
+    if missing.spared and kind not in STYLES:
+        spared = set(map(label, missing.spared)) - {""}
+        marks = pa.array([it for it in NO_VALUE if label(it) not in spared])
+    absent = np.asarray(pc.is_in(pc.utf8_lower(_text(cells)), marks))
+    if missing.also:
+        absent = absent | np.isin(labels(cells).to_numpy(), list(map(label, missing.also)))
     return cells[~absent] if absent.any() else cells
 
 
 def parse(cells: pd.Series, kind: Kind, style: str) -> pd.Series:
-    """Read the cells as numbers, or as dates in days since 1970."""
+    """Read the cells as numbers, with a duration in seconds, or as dates in days since 1970."""
     if kind == "number":
         return pd.Series(_numbers(_text(cells), style), cells.index, name=cells.name)
     if _any(_text(cells), LIKE_A_DATE):
@@ -88,6 +103,12 @@ def _numbers(text: pa.Array, style: str) -> NDArray[np.float64]:
     if style == "point" or not _any(text, "[.,]"):
         with suppress(pa.ArrowInvalid):  # the usual case, and ten times as fast
             return _finite(text)
+    timed = pc.fill_null(pc.match_substring_regex(text, DURATION), False)
+    if np.any(timed):
+        values = _numbers(pc.if_else(timed, "", text), style)
+        durations = pd.to_timedelta(text.filter(timed).to_pylist(), errors="coerce")
+        values[np.asarray(timed)] = durations / pd.Timedelta(seconds=1)
+        return values
     if not _any(text, LIKE_A_NUMBER):
         return np.full(len(text), np.nan)
     scale = 1

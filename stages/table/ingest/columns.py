@@ -1,18 +1,29 @@
 """Each column of the user's table with its type, and the values that decide the split."""
 
+import json
 import re
-from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from stages.console import UserError, counted, listed, note
 from stages.engine.splits import SPLIT_NAMES
 from stages.table.ingest import splitting
-from stages.table.ingest.cells import STYLES, labels, parse, present
+from stages.table.ingest.cells import (
+    DURATION,
+    NO_VALUE,
+    STYLES,
+    Missing,
+    label,
+    labels,
+    parse,
+    present,
+)
 from stages.table.ingest.encoding import Column
 from stages.table.ingest.leaks import Repeats, find_repeats
 from stages.table.ingest.options import Convert, Kind
+from stages.table.ingest.readers import Cells, Stated
 from stages.table.ingest.splitting import Codes
 from stages.table.ingest.styles import settle_styles
 from stages.table.ingest.table import Table, find_column
@@ -26,30 +37,45 @@ LAST_ROWS = 5
 FIRST_COLUMNS = 3
 
 
-def guess_kind(cells: pd.Series, missing: Collection[str], is_target: bool) -> tuple[Kind, str]:
-    """Guess what a column holds, and give the reason where it is not plain."""
+def missing_in(table: Table | Cells, name: str, settings: Convert) -> Missing:
+    """A file with types has its own missing value, so there a text such as NA is a category."""
+    is_text = not table.separator and table.stated.get(name) != "number"
+    return Missing(settings.missing, NO_VALUE if is_text else settings.not_missing)
+
+
+def guess_kind(
+    cells: pd.Series, stated: Stated | None, missing: Missing, is_target: bool
+) -> tuple[Kind, str]:
+    """Tell what a column holds, and give the reason where it is not plain."""
     filled = present(cells, "number", missing)
     distinct, named_id = filled.nunique(), bool(ID_NAME.search(str(cells.name)))
     if filled.empty and present(cells, "category", missing).empty:
-        return "ignored", "empty"
+        marks = listed(map(repr, cells[cells != ""].unique()))
+        return "ignored", f"only {marks}, which counts as missing" if marks else "empty"
     glance = filled.iloc[:: len(filled) // GLANCE + 1]
     few = distinct <= min(FEW, len(filled) / 4)
     unique = distinct == len(filled) > 1 and not is_target
 
     odd = _unread(glance, "number")
     if len(odd) < len(glance) * (0.05 if few else 0.5 if odd.nunique() <= ODD else 0.1):
+        if glance.str.match(DURATION).mean() > 0.5:
+            return ("category", "") if few else ("number", "in seconds")
         if not glance.str.fullmatch(r"[-+]?\d+([.,]00?)?").all():
-            return "number", ""
+            return ("category", "") if stated == "category" else ("number", "")
+        if stated in ("text", "category") and distinct <= len(filled) / 2:
+            return "category", "stored as text"
         if is_target:
             return ("category", "a few whole numbers") if few else ("number", "")
         if unique and (named_id or _counts_up(filled)):
-            return "ignored", "an id"
+            return "ignored", "an id" if named_id else "it numbers the rows"
         if not named_id and not glance.str.match(r"0\d\d").any():
             return "number", ""
     elif len(_unread(glance, "date")) < len(glance) * 0.1:
         return "date", ""
     if not is_target and (unique or labels(filled).nunique() > max(FEW, len(filled) / 2)):
-        return "ignored", "an id, or free text"
+        if named_id or stated == "nested":
+            return "ignored", "lists or objects" if stated == "nested" else "an id"
+        return "ignored", f"{distinct:,} different texts, such as {filled.iloc[0][:30]!r}"
     return "category", ""
 
 
@@ -74,8 +100,8 @@ def _drop_totals(table: Table) -> None:
         cells = table[name]
         totals = cells.str.match(TOTALS)
         if totals.any() and not totals.iloc[:-LAST_ROWS].any() and len(cells) > 2 * LAST_ROWS:
-            for row, label in cells[totals].items():
-                note(f"{table.where(row)}: passed over, as {label!r} sums up other rows")
+            for row, text in cells[totals].items():
+                note(f"{table.where(row)}: passed over, as {text!r} sums up other rows")
             table.drop(totals)
 
 
@@ -107,13 +133,15 @@ class Columns:
             elif name in (self._found.get(it or "") for it in (settings.group, settings.split)):
                 kind, reason = "ignored", "it decides the split"
             else:
-                kind, reason = guess_kind(table[name], missing, name == self.target)
+                stated, own = table.stated.get(name), missing_in(table, name, settings)
+                kind, reason = guess_kind(table[name], stated, own, name == self.target)
+                reason = table.unread.get(name, reason) if reason == "empty" else reason
             self.kinds[name], self.reasons[name] = kind, reason
             if name == self.target:
                 self._drop_unlabelled(kind, reason)
-        stated = {"number": settings.decimal, "date": settings.dates}
-        stated = {kind: style for kind, style in stated.items() if style != "auto"}
-        self.styles = settle_styles(table, self.kinds, missing, stated)
+        styles = {"number": settings.decimal, "date": settings.dates}
+        styles = {kind: style for kind, style in styles.items() if style != "auto"}
+        self.styles = settle_styles(table, self.kinds, missing, styles)
 
     def _drop_unlabelled(self, kind: Kind, reason: str) -> None:
         table, cells = self.table, self.table[self.target]
@@ -122,20 +150,40 @@ class Columns:
                 f"{table.path}: the target {self.target} must be a number or a category, but it "
                 f"is {'a date' if kind == 'date' else f'{kind} ({reason})'}"
             )
-        absent = ~cells.index.isin(present(cells, kind, self.settings.missing).index)
+        missing = missing_in(table, self.target, self.settings)
+        absent = ~cells.index.isin(present(cells, kind, missing).index)
+        if kind == "category":
+            self._note_marks(cells, absent)
         if absent.all():
             raise UserError(f"{table.path}: no row has a {self.target}")
         if absent.any():
-            places = listed(map(str, cells.index[absent]))
+            places = listed(
+                " of ".join(map(str, it[::-1])) for it in table.spelled(cells.index[absent])
+            )
             rows = counted(int(absent.sum()), "row")
             note(f"{table.path}: left out {rows} with no {self.target}: {table.place} {places}")
             table.drop(absent)
+
+    def _note_marks(self, cells: pd.Series, absent: NDArray[np.bool_]) -> None:
+        """Say how a class such as NA is taken, unless a parameter has settled it."""
+        settled = map(label, [*self.settings.missing, *self.settings.not_missing])
+        marked = cells.str.lower().isin(NO_VALUE[1:]) & ~labels(cells).isin(settled)
+        if marks := cells[marked].unique().tolist():
+            taken, key = (
+                ("missing", "not_missing") if absent[marked].all() else ("a class", "missing")
+            )
+            note(
+                f"{self.table.path}: {self.target} is {listed(map(repr, marks))} in "
+                f"{counted(marked.sum(), 'row')}, which is taken as {taken}; if it is not, set "
+                f"convert.{key}: {json.dumps(marks)}"
+            )
 
     def unfitted(self, name: str, kind: Kind | None = None) -> Column:
         return Column(name, kind or self.kinds[name], self.styles.get(name, ""))
 
     def values(self, name: str, kind: Kind | None = None) -> pd.Series:
-        return self.unfitted(name, kind).values(self.table[name], self.settings.missing)
+        missing = missing_in(self.table, name, self.settings)
+        return self.unfitted(name, kind).values(self.table[name], missing)
 
     def repeats(self) -> Repeats:
         inputs = (name for name, kind in self.kinds.items() if kind != "ignored")

@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 from stages.console import UserError, counted, listed, say, warn
 from stages.formats.files.names import natural_key
 from stages.table.dataset.rows import CYCLES, input_count
-from stages.table.ingest.cells import STYLES, label, labels, parse, present
+from stages.table.ingest.cells import NO_VALUE, STYLES, Missing, label, labels, parse, present
 from stages.table.ingest.options import Kind
 from stages.table.ingest.table import Table
 
 LINEAR_WITHIN = 5  # standard deviations; further out, a value counts by its logarithm
 CORE = 0.01, 0.99  # the quantiles that a scale is measured between
 MOST_CLASSES = 1000
+MARKS = frozenset(map(label, NO_VALUE)) - {""}
 FARTHEST = 1e18  # standard deviations, whose square float32 still holds
 
 
@@ -38,7 +39,7 @@ class Column:
         """How many numbers the column gives the model."""
         return 0 if self.kind == "category" else input_count(self.kind, self.has_gaps)
 
-    def values(self, cells: pd.Series, missing: Collection[str]) -> pd.Series:
+    def values(self, cells: pd.Series, missing: Missing) -> pd.Series:
         """Read cells as numbers with NaN for a missing one, or as categories with an empty text."""
         filled = present(cells, self.kind, missing)
         if self.kind == "category":
@@ -85,7 +86,9 @@ def encode(
     """Encode rows as [row, input]: all the numbers, and then the code of each category."""
     numbers, codes = [], []
     for column in columns:
-        values = column.values(chunk[column.name], missing)
+        # NA is a value wherever it was one in training, whatever the kind of file.
+        spared = MARKS.intersection(column.categories)
+        values = column.values(chunk[column.name], Missing(missing, spared))
         if column.kind == "category":
             codes.append(column.codes(values))
         else:

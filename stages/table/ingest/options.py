@@ -5,6 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from stages.engine.splits import Shares
+from stages.formats.text.header import Dialect
 from stages.table.dataset.rows import SIMULATED
 
 Kind = Literal["number", "category", "date", "ignored"]
@@ -14,7 +15,7 @@ class Convert(Shares):
     source: str = Field(
         SIMULATED.as_posix(),
         min_length=1,
-        description="A CSV, TSV, Parquet, JSON Lines or xlsx file.",
+        description="A CSV, TSV, Parquet, JSON or xlsx file, or a folder of a table's parts.",
     )
     target: str = Field(
         "target",
@@ -27,7 +28,18 @@ class Convert(Shares):
         "ignored.",
     )
     sheet: str | None = Field(None, description="The xlsx sheet; null is the first that fits.")
+    header: bool | list[str] = Field(
+        True,
+        description="For a file without a header: false numbers its columns from 1, and a list "
+        "names them.",
+    )
+    backslashes: bool = Field(
+        False, description='Whether \\" stands for a quotation mark in CSV, as Spark writes it.'
+    )
     missing: list[str] = Field([], description="More ways to write a missing value, such as -999.")
+    not_missing: list[str] = Field(
+        [], description="Categories that would count as missing in a text file, such as NA."
+    )
     decimal: Literal["auto", "point", "comma"] = Field("auto", description="The decimal mark.")
     dates: Literal["auto", "day_first", "month_first"] = Field(
         "auto",
@@ -53,6 +65,10 @@ class Convert(Shares):
         None, ge=1, description="Undersample train: no class keeps over this many times the rarest."
     )
     seed: int = Field(0, ge=0, description="Seed of the stratified split and of undersampling.")
+
+    @property
+    def dialect(self) -> Dialect:
+        return Dialect(self.header, self.backslashes)
 
     @model_validator(mode="after")
     def _splits_in_one_way(self) -> Self:

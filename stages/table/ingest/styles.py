@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 import pandas as pd
 
 from stages.console import UserError, note
-from stages.table.ingest.cells import STYLES, parse, present
+from stages.table.ingest.cells import STYLES, Missing, parse, present
 from stages.table.ingest.options import Kind
 from stages.table.ingest.table import Table
 
@@ -29,8 +29,10 @@ def settle_styles(
     doubts, shown = {}, {kind: set[str]() for kind in STYLES}
     remedy = "mend it, or leave it empty" if trained else REMEDY
     for name, kind in ((name, kind) for name, kind in kinds.items() if kind in STYLES):
-        cells = present(table[name], kind, missing)
+        cells = present(table[name], kind, Missing(missing))
         tried = [stated[kind]] if kind in stated else STYLES[kind]
+        if kind == "number" and table.stated.get(name) == "number":
+            tried = ["point"]
         read = _readings(table, cells, kind, tried, remedy)
         first, *second = read.values()
         styles[name] = "" if second else min(read)

@@ -1,9 +1,10 @@
 """A table of any length, read a column or a chunk at a time."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryFile
+from tempfile import TemporaryFile, gettempdir
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,11 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as parquet
 
-from stages.console import UserError, listed
-from stages.formats.text.delimited import letters
+from stages.console import UserError, listed, warn
+from stages.formats.files.atomic import writing
+from stages.formats.text.header import NO_HEADER, Dialect, letters, likeness
 from stages.params import suggest
 from stages.table.ingest.cells import as_cells
-from stages.table.ingest.readers import Cells, read_cells, rows_at_once
+from stages.table.ingest.parts import PER_PART, read_parts
+from stages.table.ingest.readers import Cells, read_file, rows_at_once
 
 HELD_CELLS = 2_500_000  # of a table that is simply kept in memory
 
@@ -28,6 +31,7 @@ class Table:
     ) -> None:
         self.path, self.columns, self.place = path, cells.columns, cells.place
         self.separator, self._copy, self._index = cells.separator, copy, index
+        self.stated, self.unread, self.parts = cells.stated, cells.unread, cells.parts
         self.kept, self._kept_index = np.ones(len(index), bool), index
         self._places = {name: place for place, name in enumerate(self.columns)}
         self._held = copy.read() if len(index) * len(self.columns) <= HELD_CELLS else None
@@ -53,40 +57,79 @@ class Table:
         self.kept[self.kept] = ~np.asarray(unwanted)
         self._kept_index = self._index[self.kept]
 
-    def where(self, row: object) -> str:
-        return f"{self.path}, {self.place} {row:,}"
+    def where(self, row: Any) -> str:
+        part, place = divmod(row, PER_PART)
+        return (
+            f"{self.path / self.parts[part] if self.parts else self.path}, {self.place} {place:,}"
+        )
+
+    def spelled(self, rows: Iterable[int]) -> Iterator[list[object]]:
+        """Give each row's place, after its file if the table is a folder."""
+        for part, place in (divmod(row, PER_PART) for row in rows):
+            yield [*self.parts[part : part + 1], place]
 
 
-def find_column(path: Path, columns: list[str], name: str, needed_as: str) -> str:
+def find_column(path: Path, columns: list[str], name: str, needed_as: str, more: str = "") -> str:
     """Find a column by its exact name, or else in any case and spacing."""
     alike = [name] if name in columns else [it for it in columns if letters(it) == letters(name)]
     if len(alike) != 1:
         hint = suggest(name, alike or columns) or f"; it has {listed(columns, 12)}"
-        raise UserError(f"{path}: has no column {name!r} ({needed_as}){hint}")
+        raise UserError(f"{path}: has no column {name!r} ({needed_as}){hint}{more}")
     return alike[0]
 
 
-def checked_cells(path: Path, wanted: dict[str, str], sheet: str | None) -> Cells:
+def checked_cells(
+    path: Path, wanted: dict[str, str], dialect: Dialect, sheet: str | None = None
+) -> Cells:
     """Open a table that must have the `wanted` columns, each given with what needs it."""
-    cells = read_cells(path, wanted, sheet)
+
+    def read(file: Path) -> Cells:
+        return read_file(file, wanted, dialect, sheet)
+
+    cells = read_parts(path, read) if path.is_dir() else read(path)
+    is_training = not dialect.answers
+    may_be_data = is_training and dialect.header is True and not likeness(cells.columns, wanted)[0]
     for name, needed_as in wanted.items():
-        find_column(path, cells.columns, name, needed_as)
+        find_column(path, cells.columns, name, needed_as, f"; {NO_HEADER}" * may_be_data)
     return cells
 
 
 @contextmanager
-def open_table(path: Path, wanted: dict[str, str], sheet: str | None = None) -> Iterator[Table]:
+def open_table(
+    path: Path, wanted: dict[str, str], dialect: Dialect, sheet: str | None = None
+) -> Iterator[Table]:
     """Copy the cells to a temporary file, which gives one column without reading the others."""
-    cells = checked_cells(path, wanted, sheet)
+    cells = checked_cells(path, wanted, dialect, sheet)
     schema = pa.schema([(str(n), pa.large_string()) for n in range(len(cells.columns))])
-    with TemporaryFile() as copy:
-        places = []
-        with parquet.ParquetWriter(copy, schema) as writer:
+    with TemporaryFile(buffering=0) as copy:
+        places: list[Any] = []
+        # Closing the buffer is what writes its last bytes, so that belongs to the writing.
+        with (
+            writing(Path(gettempdir())),
+            open(copy.fileno(), "wb", closefd=False) as buffer,
+            parquet.ParquetWriter(buffer, schema) as writer,
+        ):
             for chunk in cells.chunks:
-                texts = (pa.array(it.array) for _, it in chunk.items())
+                if not places and dialect.header is True:
+                    _warn_if_header_is_data(path, chunk, wanted)
+                texts = (pa.array(it.array, pa.large_string()) for _, it in chunk.items())
                 stripped = [pc.utf8_trim(pc.utf8_trim_whitespace(it), "\0") for it in texts]
                 writer.write(pa.table(stripped, schema=schema))
                 places.append(chunk.index.to_numpy())
-        if not places:
+        if not sum(map(len, places)):
             raise UserError(f"{path}: has no rows below its header")
         yield Table(path, cells, parquet.ParquetFile(copy), pd.Index(np.concatenate(places)))
+
+
+def _warn_if_header_is_data(path: Path, chunk: pd.DataFrame, wanted: Collection[str]) -> None:
+    """Notice a row that was taken for the header, as one of its cells is the target's number."""
+    if not any(name.isdigit() for name in wanted):
+        return
+    numbers = pd.to_numeric(chunk.columns, errors="coerce")
+    # Real names that are numbers rise, as years do.
+    is_odd = (
+        not numbers.dropna().is_monotonic_increasing
+        or (numbers.isna() & (chunk == chunk.columns).any()).any()
+    )
+    if is_odd:
+        warn(f"{path}: its columns are named {listed(chunk.columns, 5)}; {NO_HEADER}")

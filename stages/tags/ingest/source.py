@@ -1,7 +1,8 @@
 """The convert stage's parameters, and a quick look at whether the source fits them."""
 
 import re
-from contextlib import redirect_stderr
+from contextlib import redirect_stderr, suppress
+from fnmatch import fnmatchcase
 from io import StringIO
 from itertools import islice
 from pathlib import Path
@@ -11,13 +12,16 @@ from pydantic import Field, model_validator
 
 from stages.console import UserError, listed, note, warn
 from stages.engine.splits import SPLIT_NAMES, SPLITS, Shares, Split
-from stages.formats.text.broken import Rejects
+from stages.formats.text.broken import BadRecord, Rejects
 from stages.formats.text.decoding import plain_name
 from stages.params import suggest
 from stages.tags.corpus.paths import SIMULATED
-from stages.tags.ingest.documents import Fields, data_files, read_records
+from stages.tags.ingest.doubts import Tally, doubts, refuse_vectors, switch_like
+from stages.tags.ingest.fields import Fields, Record
+from stages.tags.ingest.labels import labels_of
+from stages.tags.ingest.records import data_files, read_records
 
-SPLIT_NAME = re.compile(rf"(?:.*[-_.])?({'|'.join(SPLIT_NAMES)})(?:[-_.]?\d.*)?")
+SPLIT_NAME = re.compile(rf"(?:.*[-_.=])?({'|'.join(SPLIT_NAMES)})(?:[-_.]?\d.*)?")
 REFORMATTED = re.compile(r"\d+[.,]0|\d[.,]\d+E\+\d+|\d{1,3}([,.\s]\d{3}){2,}|[\uff10-\uff19]+")
 HINT = "convert.set_aside: true sets such records aside"
 GLANCE = 1000  # records
@@ -27,13 +31,18 @@ class Source(Shares):
     source: str = Field(
         SIMULATED.as_posix(),
         min_length=1,
-        description="A JSON, CSV or TSV file, or a folder of them. Files named train, valid and "
-        "test keep that split.",
+        description="A JSON, CSV, TSV, Parquet or xlsx file, or a folder of them. Files named "
+        "train, valid and test keep that split.",
     )
 
 
 class Convert(Fields, Source):
     set_aside: bool = Field(False, description="Put broken records in a file, instead of stopping.")
+    repeated_ids: Literal["first", "merge"] = Field(
+        "first",
+        description="Of records with one id, keep the first, or merge their tags, as for a row per "
+        "document and tag.",
+    )
     years: str | None = Field(
         None,
         pattern=r"^(\d{4}|\d{4}-|-\d{4}|\d{4}-\d{4})$",
@@ -54,6 +63,8 @@ class Convert(Fields, Source):
     def _agrees_with_itself(self) -> Self:
         if self.split != "year" and (self.valid_from or self.test_from):
             raise ValueError("valid_from and test_from need `split: year`")
+        if self.vectors and not isinstance(self.labels, str):
+            raise ValueError("vectors needs labels to name one field")
         if self.split == "year" and not 0 < (self.valid_from or 0) < (self.test_from or 0):
             raise ValueError("`split: year` needs valid_from, and a later test_from")
         return self
@@ -88,7 +99,7 @@ def source_files(settings: Convert) -> dict[Path, Split | None]:
     return dict(sorted(named.items(), key=lambda item: -SPLITS.index(item[1])))
 
 
-def check_fields(path: Path, settings: Convert) -> None:
+def check_fields(path: Path, settings: Convert) -> list[Record]:
     """Look at the first records, so that a wrong name fails at once and not after the file."""
     rejects = Rejects(HINT, StringIO() if settings.set_aside else None)
     with redirect_stderr(StringIO()):  # the full reading will say it
@@ -96,7 +107,7 @@ def check_fields(path: Path, settings: Convert) -> None:
     held = list(dict.fromkeys(name for record in records for name in record))
     if not records:
         raise UserError(f"{path}: holds no records that can be read")
-    wanted = {"text": settings.text, "labels": [settings.labels]}
+    wanted = {"text": settings.text}
     if settings.needs_year:
         wanted["year"] = [settings.year]
     for parameter, names in wanted.items():
@@ -105,6 +116,7 @@ def check_fields(path: Path, settings: Convert) -> None:
                 f"{path}: has no field {' or '.join(names)} (convert.{parameter}), only "
                 f"{listed(held, 12)}{suggest(names[-1], held)}"
             )
+    _require_labels(path, records, held, settings)
     for name in (name for name in settings.text if name not in held):
         warn(f"{path}: its first records have no {name} (convert.text){suggest(name, held)}")
     if not {settings.id, "id"} & set(held):
@@ -112,8 +124,26 @@ def check_fields(path: Path, settings: Convert) -> None:
     ids = (it for record in records if isinstance(it := record.get(settings.id), str))
     if odd := next(filter(REFORMATTED.fullmatch, ids), None):
         warn(f"{path}: ids are taken as text, and {odd!r} looks like a reformatted number")
-    cells = [it for record in records if isinstance(it := record.get(settings.labels), str)]
-    cells = [cell for cell in cells if not cell.startswith("[")]
-    if cells and not any(settings.separator in cell for cell in cells):
-        for other in (it for it in "|;," if sum(it in cell for cell in cells) > len(cells) / 5):
-            warn(f"{path}: if {other!r} separates its tags, set convert.separator to that")
+    refuse_vectors(path, records, settings)
+    return records
+
+
+def warn_of_tags(path: Path, records: list[Record], settings: Convert) -> None:
+    """Say of the first records what convert will say of all."""
+    with suppress(BadRecord):
+        tally = Tally()
+        tally.add([tags for it in records if (tags := labels_of(it, settings)) is not None])
+        for doubt in doubts(tally, settings):
+            warn(f"{path}: {doubt}")
+
+
+def _require_labels(path: Path, records: list[Record], held: list[str], settings: Convert) -> None:
+    for name in settings.label_fields:
+        if name in held or ("*" in name and any(fnmatchcase(it, name) for it in held)):
+            continue
+        hint = suggest(name, held)
+        if len(switches := switch_like(records)) > 1:
+            hint = f"; for a column of 0 and 1 per tag, list them: [{listed(switches, 12)}]"
+        raise UserError(
+            f"{path}: has no field {name} (convert.labels), only {listed(held, 12)}{hint}"
+        )

@@ -35,7 +35,7 @@ class Row:
 
 def read_table(path: Path) -> Iterator[Row]:
     """Read the rows below the first line that names the columns of a position."""
-    table = read_delimited(path, _has_position, like_numpy=True)
+    table = read_delimited(path, lambda cells: (_has_position(cells),), like_numpy=True)
     if not _has_position(table.header):
         raise UserError(f"{path}: found no header line with the columns i and j, or x and y")
     names = list(map(_column_name, table.header))

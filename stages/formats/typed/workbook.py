@@ -1,0 +1,103 @@
+"""The table in an xlsx file: its sheet, its header and its rows."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from stages.console import UserError, listed, note, warn
+from stages.formats.files.memory import require_memory
+from stages.formats.text.header import HEADER_WITHIN_LINES, Dialect, Headed, likeness
+from stages.formats.typed.sheets import NO_VALUE, Range, Row, Sheet, open_sheets
+
+LONGEST_GAP = 100  # of blank rows or columns, within a table
+MOST_BLANKS, BLANKS_PER_CELL = 2_000_000, 1000  # a sheet may exceed one of these
+
+
+@dataclass(frozen=True)
+class Workbook(Headed):
+    numeric: set[int]  # the places in `header` of the columns that have numbers
+    unread: dict[int, str]  # and of those with cells that have no value, with the cause
+
+
+def read_workbook(
+    path: Path, wanted: Collection[str], dialect: Dialect, name: str | None = None
+) -> Workbook:
+    """Read the sheet of that name, or else the first whose header has most `wanted` names."""
+    with open_sheets(path) as sheets:
+        if name and name not in sheets:
+            raise UserError(f"{path}: has no sheet {name!r}, only {listed(sheets, 8)}")
+        tops = {
+            title: first
+            for title in ([name] if name else sheets)
+            if (first := dict(islice(Sheet(sheets[title]).rows(), HEADER_WITHIN_LINES)))
+        }
+        if not tops:
+            raise UserError(f"{path}: is empty")
+        name, line = _find_header(tops, wanted)
+        if len(tops) > 1:
+            note(f"{path}: the sheet {name!r} is read, and no other")
+        require_memory(path, f"the sheet {name!r}", (sheet := Sheet(sheets[name])).size)
+        rows, merged = dict(sheet.rows()), sheet.merged()
+    line *= dialect.is_header([*rows[line].values()])
+    top, rows = rows.get(line, {}), {number: it for number, it in rows.items() if number > line}
+    used = {column for row in (top, *rows.values()) for column in row} | sheet.unread.keys()
+    start = (line, 0) if line else (min(rows) - 1, min(used) - 1)
+    numbers, columns = _with_gaps(rows, start[0]), _with_gaps(used, start[1])
+    filled = sum(map(len, rows.values()))
+    if len(numbers) * len(columns) > max(MOST_BLANKS, BLANKS_PER_CELL * filled):
+        raise UserError(
+            f"{path}: the {filled:,} cells of {name!r} are strewn over {len(numbers):,} rows and "
+            f"{len(columns):,} columns; copy the table alone to a new sheet"
+        )
+    for cells in merged:
+        _fill(rows, cells, numbers, columns)
+    header = [top.get(it, "") for it in columns] if line else dialect.names(path, len(columns))
+    _warn_of_formulas(path, sheet, dict(zip(columns, header, strict=True)))
+    return Workbook(
+        line,
+        "",
+        header,
+        ((n, [rows.get(n, {}).get(it, "") for it in columns], "") for n in numbers),
+        {place for place, it in enumerate(columns) if it in sheet.numeric},
+        {place: max(sheet.unread[it]) for place, it in enumerate(columns) if it in sheet.unread},
+    )
+
+
+def _find_header(tops: dict[str, dict[int, Row]], wanted: Collection[str]) -> tuple[str, int]:
+    scores = {
+        name: {number: likeness([*row.values()], wanted) for number, row in top.items()}
+        for name, top in tops.items()
+    }
+    best = {name: max(own.values()) for name, own in scores.items()}
+    name = max(best, key=lambda it: (best[it][0], best[it][1] > 1))
+    return name, max(scores[name], key=scores[name].__getitem__)
+
+
+def _with_gaps(used: Iterable[int], before: int) -> list[int]:
+    """List the used rows or columns with the blank ones between, but not those up to a stray."""
+    places: list[int] = []
+    for place in sorted(used):
+        places += range(before + 1 if place - before <= LONGEST_GAP else place, place + 1)
+        before = place
+    return places
+
+
+def _fill(rows: dict[int, Row], merged: Range, numbers: list[int], columns: list[int]) -> None:
+    """Give each cell of a range its value. One that is alone in its row is a remark, and stays."""
+    left, top, right, bottom = merged
+    if not (text := rows.get(top, {}).get(left)) or len(rows[top]) == 1:
+        return
+    within = dict.fromkeys(columns[bisect_left(columns, left) : bisect_right(columns, right)], text)
+    for number in numbers[bisect_left(numbers, top) : bisect_right(numbers, bottom)]:
+        rows[number] = within | rows.get(number, {})
+
+
+def _warn_of_formulas(path: Path, sheet: Sheet, names: dict[int, str]) -> None:
+    remedy = "open it in a spreadsheet program, and save it"
+    unread = {column: it[NO_VALUE] for column, it in sheet.unread.items() if NO_VALUE in it}
+    if places := [f"{names[it] or it} from row {row:,}" for it, row in unread.items()]:
+        warn(f"{path}: {NO_VALUE} count as missing, in {listed(places)}; {remedy}")
+    elif sheet.results == {0}:  # as XlsxWriter leaves them
+        warn(f"{path}: all its formulas have 0 stored, as if never computed; {remedy}")

@@ -1,0 +1,63 @@
+"""A folder of parts as one table, as Spark, Dask and pandas write one."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from stages.console import UserError, listed, note, warn
+from stages.engine.splits import SPLIT_NAMES
+from stages.formats.files.names import natural_key
+from stages.formats.text import delimited
+from stages.formats.text.decoding import plain_name
+from stages.formats.typed import parquet, suffixes
+from stages.table.ingest.readers import JSON_SUFFIXES, Cells
+
+KINDS = {"Parquet": suffixes.PARQUET, "CSV": delimited.SUFFIXES, "JSON": JSON_SUFFIXES}
+PER_PART = 10**12  # a row's index is its place in its part, plus this for each part before
+
+
+def part_files(source: Path) -> list[Path]:
+    """List a table's files. Names that start with `.` or `_` are the writer's own notes."""
+    if not source.is_dir():
+        return [source]
+    if (source / "_delta_log").exists():
+        raise UserError(f"{source}: is a Delta table, whose files hold deleted rows; export it")
+    below = (it for it in source.rglob("*") if it.is_file() and it.stat().st_size)
+    files = [it for it in below if all(n[0] not in "._" for n in it.relative_to(source).parts)]
+    files.sort(key=lambda it: [natural_key(name) for name in it.parts])
+    kinds = {kind: [it for it in files if plain_name(it).suffix in KINDS[kind]] for kind in KINDS}
+    if kinds["Parquet"] and kinds["CSV"]:
+        raise UserError(f"{source}: holds both Parquet and CSV files; name one, or part them")
+    if not (chosen := next(filter(None, kinds.values()), None)):
+        raise UserError(f"{source}: holds no Parquet, CSV or JSON parts; name the table's file")
+    return chosen
+
+
+def read_parts(folder: Path, read: Callable[[Path], Cells]) -> Cells:
+    """Read the parts one after another. Folders such as `site=north` add a column."""
+    files = part_files(folder)
+    names = [path.relative_to(folder) for path in files]
+    if others := sorted(
+        {it.name for it in folder.glob("[!._]*.*")} - {it.parts[0] for it in names}
+    ):
+        note(f"{folder}: passed over {listed(others)}")
+    if {plain_name(path).stem for path in files} & SPLIT_NAMES.keys():
+        warn(f"{folder}: its files are one table, and are split anew; see convert.split")
+    first = read(files[0])
+    columns = list(dict.fromkeys([*first.columns, *parquet.partition_of(names[0])]))
+
+    def chunks() -> Iterator[pd.DataFrame]:
+        for number, (path, name) in enumerate(zip(files, names, strict=True)):
+            part, shared = read(path) if number else first, parquet.partition_of(name)
+            if odd := sorted({*part.columns, *shared} ^ {*columns}):
+                raise UserError(
+                    f"{path}: only one of it and {names[0]} has {listed(odd)}; the parts of a "
+                    "table must have the same columns"
+                )
+            for chunk in part.chunks:
+                added = {key: it for key, it in shared.items() if key not in chunk}
+                yield chunk.assign(**added)[columns].set_axis(chunk.index + number * PER_PART)
+
+    return replace(first, columns=columns, chunks=chunks(), parts=list(map(Path.as_posix, names)))

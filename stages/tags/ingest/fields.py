@@ -1,0 +1,94 @@
+"""Which fields of the user's records hold what, and how they are written."""
+
+from functools import cached_property
+from typing import Any
+
+from pydantic import Field, field_validator
+
+from stages.formats.text.broken import BadRecord
+from stages.formats.text.decoding import text_of, whole_letters
+from stages.formats.text.header import Dialect
+from stages.params import Section
+
+Record = dict[str, Any]
+
+
+class Fields(Section):
+    id: str = Field(
+        "pmid",
+        description="The field with a document's id; failing that, `id`, or the text's hash.",
+    )
+    text: list[str] = Field(
+        ["title", "abstractText"],
+        min_length=1,
+        description="The fields with its text, a title first.",
+    )
+    labels: str | list[str] = Field(
+        "meshMajor",
+        min_length=1,
+        description="The field with its tags, or a list of fields that each say 0 or 1 for one "
+        "tag. There * matches any letters.",
+    )
+    separator: str = Field(";", min_length=1, description="The text that separates tags in a cell.")
+    vectors: bool | list[str] = Field(
+        False,
+        description="For tags as a vector of 0 and 1: true numbers them from 0, and a list names "
+        "them.",
+    )
+    missing: list[str] = Field(
+        [], description="More ways to say that nobody tagged a document, such as None."
+    )
+    not_missing: list[str] = Field(
+        [], description="Tags that would count as missing in a CSV file, such as NA."
+    )
+    year: str = Field("year", description="The field with its year or date.")
+    key: str | None = Field(
+        None,
+        description="Where a JSON object has its records, such as response.docs; null finds it.",
+    )
+    header: bool | list[str] = Field(
+        True,
+        description="For a file without a header: false numbers its columns from 1, and a list "
+        "names them.",
+    )
+    backslashes: bool = Field(
+        False, description='Whether \\" stands for a quotation mark in CSV, as Spark writes it.'
+    )
+
+    @field_validator("text", mode="before")
+    @classmethod
+    def _one_is_a_list(cls, names: object) -> object:
+        return [names] if isinstance(names, str | int) else names
+
+    @field_validator("labels")
+    @classmethod
+    def _a_pattern_is_a_list(cls, names: str | list[str]) -> str | list[str]:
+        return [names] if isinstance(names, str) and "*" in names else names
+
+    @cached_property
+    def label_fields(self) -> list[str]:
+        return [self.labels] if isinstance(self.labels, str) else self.labels
+
+    @property
+    def names(self) -> list[str]:
+        """List the names that a header is known by."""
+        labels = (name for name in self.label_fields if "*" not in name)
+        return ["id", self.id, *self.text, *labels, self.year]
+
+    @property
+    def dialect(self) -> Dialect:
+        return Dialect(self.header, self.backslashes, self.label_fields)
+
+
+def as_text(value: object, field: str) -> str:
+    if isinstance(value, str):
+        return (value if value.isascii() else whole_letters(value)).strip()
+    if isinstance(value, list):
+        return " ".join(filter(None, (as_text(part, field) for part in value)))
+    if isinstance(value, dict):
+        raise BadRecord(f"{field} holds an object, where text is expected")
+    if isinstance(value, bytes):
+        return text_of(value).strip()
+    if value is None or value != value:  # pandas writes NaN for null
+        return ""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)

@@ -1,0 +1,92 @@
+"""What becomes of each record: a line of one split, or a reason to leave it out."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import redirect_stderr
+from functools import partial
+from io import StringIO
+from pathlib import Path
+from typing import NamedTuple
+
+from stages.engine.splits import Split, id_hash, split_at
+from stages.formats.text.broken import Rejects
+from stages.tags.corpus.twins import text_hash
+from stages.tags.ingest.documents import document
+from stages.tags.ingest.fields import Record
+from stages.tags.ingest.labels import Marked
+from stages.tags.ingest.records import read_records
+from stages.tags.ingest.repeats import merged_tags
+from stages.tags.ingest.source import HINT, Convert
+
+
+class Kept(NamedTuple):
+    id_hash: int
+    text_hash: int
+    split: Split
+    line: bytes
+    labels: list[str]
+
+
+Outcome = Kept | str  # or why it is left out
+
+
+class Sorter:
+    """Decides on each record of one file, on any core."""
+
+    def __init__(
+        self,
+        settings: Convert,
+        own: Split | None,
+        given: Collection[object],
+        merged: Mapping[int, list[str]],
+    ) -> None:
+        self.settings, self.own, self.merged = settings, own, merged
+        self.years, self.tags = settings.kept_years, set(settings.tags)
+        self.test = 0 if "test" in given else settings.test
+        self.valid = 0 if "valid" in given else settings.valid
+
+    def __call__(self, record: Record) -> Outcome:
+        its = document(record, self.settings)
+        of_id = id_hash(its.id)
+        if not its.text:
+            return "without text"
+        if of_id in self.merged:  # with its own too, so that another document's are seen to be lost
+            its = its._replace(labels=list(dict.fromkeys(self.merged[of_id] + (its.labels or []))))
+        if its.labels is None and isinstance(mark := record.get(str(self.settings.labels)), Marked):
+            return f"with {mark.text} for tags; if that is a tag, list it in convert.not_missing"
+        if its.labels is None:
+            return "whose tags are null or missing"
+        if its.year is None and self.settings.needs_year:
+            return "without a year"
+        if self.years is not None and its.year not in self.years:
+            return "of other years"
+        if self.tags and self.tags.isdisjoint(its.labels):
+            return "with none of convert.tags"
+        of_text = text_hash(its.text)
+        draw = (of_text if self.settings.split == "text" else of_id) / 2**64
+        return Kept(of_id, of_text, self._split(draw, its.year or 0), its.line(), its.labels)
+
+    def _split(self, draw: float, year: int) -> Split:
+        valid_from, test_from = self.settings.valid_from, self.settings.test_from
+        if valid_from and test_from:
+            return "test" if year >= test_from else "valid" if year >= valid_from else "train"
+        if self.own in ("valid", "test"):
+            return self.own
+        return split_at(draw, self.valid, self.test)
+
+
+def outcomes(
+    files: Mapping[Path, Split | None], settings: Convert, rejects: Rejects
+) -> Iterator[Outcome]:
+    merged = {}
+    if settings.repeated_ids == "merge":
+        read, quiet = (
+            partial(document, fields=settings),
+            Rejects(HINT, rejects.stream and StringIO()),
+        )
+        with redirect_stderr(StringIO()):  # the second reading will say it
+            merged = merged_tags(
+                it for path in files for it in read_records(path, settings, read, quiet)
+            )
+    for path, split in files.items():
+        sorter = Sorter(settings, split, files.values(), merged)
+        yield from read_records(path, settings, sorter, rejects)
