@@ -1,5 +1,7 @@
 import json
+import os
 import re
+import subprocess
 import sys
 
 import h5py
@@ -166,3 +168,15 @@ def test_threads_wait_passively_unless_the_user_says_otherwise(given, expected, 
     assert re.search(rf"OMP_WAIT_POLICY ?= ?'{expected}'", shown)
     # GNU's OpenMP calls its default passive too, but then spins 300,000 times before it sleeps.
     assert "GOMP_SPINCOUNT = '300000'" not in shown
+
+
+@pytest.mark.parametrize("arguments", [["find", "a.npz"], ["--help"]])
+def test_a_closed_pipe_ends_a_command_as_it_ends_any_other(tmp_path, arguments):
+    save_islands(tmp_path / "a.npz")
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-m", "stages", *arguments]
+    done = subprocess.run(command, cwd=tmp_path, stdout=writing, stderr=subprocess.PIPE, text=True)
+    os.close(writing)
+    assert done.returncode == 141
+    assert "rror" not in done.stderr

@@ -1,4 +1,5 @@
 import csv
+import io
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -17,4 +18,13 @@ def test_text_comes_back_whole_and_no_spreadsheet_would_run_it(tmp_path_factory,
     assert header == ["'=name", "score"]
     assert {score for _, score in rows} == {"-1.5e-09"}
     for name, _ in rows:
-        assert not name.lstrip().startswith(tuple("=+-@")) or float(name) <= 0
+        assert not name.lstrip().startswith(tuple("=+-@")) or not {*name[1:]} - {*"-1.,' "}
+
+
+def test_a_number_is_no_formula(capsys):
+    numbers = ["-1.2E-05", "-.5", "+3", "-1,5", "-1,234.50", "-1 234", "-12%", "-$5", "-inf", "-"]
+    formulas = ["-1+1", "+A1", "-1e", "+49 170 5", "-2*A1", "=1", "@a", "'-1", "-1\n=2"]
+    save_table(None, ["cell"], ([it] for it in numbers + formulas))
+    _, *rows = csv.reader(io.StringIO(capsys.readouterr().out))
+    assert [cell for (cell,) in rows] == numbers + [f"'{it}" for it in formulas]
+    assert [*saved_rows(io.StringIO("cell\n'-.5\n"))] == [{"cell": "-.5"}]  # as 0.3.0 wrote it

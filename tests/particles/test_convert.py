@@ -212,3 +212,11 @@ def test_missing_splits_come_from_train_and_never_overlap(tmp_path, source, conv
     fill(source, test=RUNS[:1])
     converted()
     assert "test repeats run_0 from train" in capsys.readouterr().err
+
+
+def test_a_force_file_is_named_and_never_run(source, converted, tmp_path, capsys):
+    fill(source)
+    (source / "force.py").write_text("open('ran', 'w')")
+    converted()
+    assert re.search(r"force\.py: is never run.*model\.position", capsys.readouterr().err)
+    assert not (tmp_path / "ran").exists()

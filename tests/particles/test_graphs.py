@@ -159,3 +159,23 @@ def test_workers_read_the_windows_of_a_store_that_their_parent_has_open(tmp_path
     batches = loader(windows, collate, [[Draw((0,), [n])] for n in range(len(windows))], workers=2)
     batches.multiprocessing_context = method
     assert all(torch.equal(a, b.graph.nodes) for a, [(b, _)] in zip(own, batches, strict=True))
+
+
+def test_only_with_the_position_is_a_force_along_a_periodic_axis_learned():
+    """Particles at rest and far apart, pushed one way in each half, as in Poiseuille's flow."""
+    scene = replace(SCENE, periodic_boundary_conditions=[True, True], material_std=0)
+    scene = replace(scene, default_connectivity_radius=1e-4, acc_mean=[0, 0])
+    frames = np.tile(np.random.default_rng(0).random((200, 2)), (7, 1, 1))
+    frames[-1, :, 0] += 1e-4 * np.sign(frames[0, :, 1] - 0.5)
+    run = Trajectory("a", frames, np.full(200, 6), None)
+
+    def unexplained(position):
+        features = Features(scene, Model(position=position))
+        graph, targets, _ = features.example(frames, run, None)
+        assert graph.nodes.shape[1] == features.sizes[0]
+        assert torch.allclose(features.graph(frames[:-1] + 1, run).nodes, graph.nodes, atol=1e-5)
+        fit = np.linalg.lstsq(graph.nodes.numpy(), targets[:, 0].numpy(), rcond=1e-4)[0]
+        return np.var(graph.nodes.numpy() @ fit - targets[:, 0].numpy()) / targets[:, 0].var()
+
+    assert unexplained(position=False) > 0.95
+    assert unexplained(position=True) < 0.15

@@ -4,6 +4,8 @@ from importlib import metadata
 import pytest
 from ruamel.yaml import YAML
 
+from stages.engine.description import all_sections
+from stages.scaffold.params_file import fill, parse_assignments, render
 from tests.fields import save_islands
 from tests.projects import STAGES, Project, call, refusal, stages_run, stagewise
 
@@ -106,3 +108,23 @@ def test_a_mapping_of_one_key_and_quoted_seconds_are_written_as_given(tmp_path):
     written = YAML().load(tmp_path / "a/params.yaml")
     assert written["convert"]["types"] == {"age": "category"}
     assert written["runtime"]["checkpoint_seconds"] == 30
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [(it, it) for it in (",", ", ", " ", ":", "-", "#", "|", "007", "1.10", "true", "a #1", "a: b")]
+    + [("'|'", "|"), ('"\\t"', "\t")],
+)
+def test_a_parameter_of_text_takes_what_was_typed(typed, meant):
+    sections = all_sections("tags")
+    values = parse_assignments([f"convert.separator={typed}", "convert.key=null"], sections)
+    written = YAML(typ="safe").load(render(fill("tags", sections, values)))["convert"]
+    assert (written["separator"], written["key"]) == (meant, None)
+
+
+def test_a_clone_that_converts_line_endings_has_nothing_to_rerun(tiny, tmp_path):
+    tiny.git("clone", "--config", "core.autocrlf=true", ".", tmp_path / "clone")
+    clone = Project(tmp_path / "clone")
+    clone.dvc("cache", "dir", "--local", tiny.root / ".dvc/cache")
+    clone.dvc("checkout")
+    assert not clone.stale()

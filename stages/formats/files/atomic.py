@@ -2,14 +2,29 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass
 from pathlib import Path
 
 from stages.console import NO_ROOM, UserError
 from stages.formats.files.drafts import clear_abandoned, draft_of, holder, remove
 
-_finished: ContextVar[dict[Path, Path] | None] = ContextVar("targets by draft", default=None)
+
+@dataclass(frozen=True)
+class _Draft:
+    path: Path
+    target: Path
+    new_folders: list[Path]  # that it needs, the innermost first
+
+    def discard(self) -> None:
+        remove(self.path)
+        with suppress(OSError):  # unless something is in them
+            for folder in self.new_folders:
+                folder.rmdir()
+
+
+_finished: ContextVar[dict[Path, _Draft] | None] = ContextVar("drafts by path", default=None)
 
 
 class WriteError(UserError):
@@ -67,15 +82,15 @@ def together() -> Iterator[None]:
     if _finished.get() is not None:
         yield
         return
-    before = _finished.set(finished := dict[Path, Path]())
+    before = _finished.set(finished := dict[Path, _Draft]())
     try:
         yield
-        for draft, target in finished.items():
-            _put_in_place(draft, target)
+        for draft in finished.values():
+            _put_in_place(draft.path, draft.target)
     finally:
         _finished.reset(before)
-        for draft in finished:
-            remove(draft)
+        for draft in reversed(finished.values()):
+            draft.discard()
 
 
 def write_text(path: Path, text: str) -> None:
@@ -92,6 +107,7 @@ def spare(inputs: Iterable[Path], output: Path | None) -> None:
 @contextmanager
 def _drafted(path: Path, is_folder: bool) -> Iterator[Path]:
     draft = draft_of(target := _target(path))
+    own = _Draft(draft, target, [it for it in target.parents if not os.path.exists(it)])
     try:
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -103,9 +119,9 @@ def _drafted(path: Path, is_folder: bool) -> Iterator[Path]:
         if (finished := _finished.get()) is None:
             _put_in_place(draft, target)
         else:
-            finished[draft] = target
+            finished[draft] = own
     except BaseException as error:
-        remove(draft)
+        own.discard()
         if isinstance(error, WriteError) and error.path == target:
             raise WriteError(path, error.cause) from None  # as the user spelled it
         raise

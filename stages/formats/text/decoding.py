@@ -39,7 +39,7 @@ def text_of(data: bytes) -> str:
 
 def plain_name(path: Path) -> Path:
     """Return `a.csv` for `a.csv.gz`, or for a zip file that holds it."""
-    if path.is_file() and zipfile.is_zipfile(path):
+    if path.is_file() and not path.suffix.lower().startswith(".xl") and zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             return Path(_member(archive, path).lower())
     name = Path(path.name.lower())

@@ -51,7 +51,7 @@ def read_delimited(
         line, (separator, width) = 0, _steadiest(first, dialect)
         own = dialect.names(path, width)
     header = own
-    if line and not like_numpy and _has_row_names(first[line:], separator, own, dialect):
+    if line and not like_numpy and _has_row_names(first[line - 1 :], separator, own, dialect):
         note(f"{path}: its rows have a cell more than its header, so the first names the row")
         header = ["", *own]
     rest: Iterator[str] = chain(first[line:], lines)
@@ -113,21 +113,26 @@ def _steadiest(first: list[str], dialect: Dialect) -> tuple[str, int]:
 
 
 def _has_row_names(lines: list[str], separator: str, header: list[str], dialect: Dialect) -> bool:
-    """Tell whether each row starts with a name that the header has no cell for, as R writes."""
-    rows = _sample(lines, separator, dialect)
+    """Tell whether each row starts with a name that the header has no cell for, as R writes.
+
+    The `lines` start with the header.
+    """
+    rows = _sample(lines[1:], separator, dialect, len(header))
     if len(rows) < 2 or any(len(row) != len(header) + 1 for row in rows):
         return False
     # A decimal comma without quotation marks gives each row another cell too.
-    bare = separator == "," and not lines[0].startswith('"') and "." not in "".join(lines)
-    if bare and all(re.search(r"\d,\d", ",".join(row)) for row in rows):
+    bare = separator == "," and '"' not in lines[0][0] + lines[1][0] and "." not in "".join(lines)
+    if bare and all(re.search(r"\d,\d", ",".join(row[1:])) for row in rows):
         return False
     return len({row[0] for row in rows}) == len(rows) and any(row[-1].strip() for row in rows)
 
 
-def _sample(lines: Iterable[str], separator: str, dialect: Dialect) -> list[list[str]]:
+def _sample(
+    lines: Iterable[str], separator: str, dialect: Dialect, width: int = 3
+) -> list[list[str]]:
     """Split the sound rows among a few lines."""
     spaced = (text.strip(" \r\n") + "\n" if separator == " " else text for text in lines)
-    rows = (cells for cells, _ in _split_rows(spaced, separator, 2, dialect))
+    rows = (cells for cells, _ in _split_rows(spaced, separator, width, dialect))
     return [cells for cells in rows if cells and "".join(cells).strip()]
 
 

@@ -43,8 +43,10 @@ def read_workbook(
     line *= dialect.is_header([*rows[line].values()])
     top, rows = rows.get(line, {}), {number: it for number, it in rows.items() if number > line}
     used = {column for row in (top, *rows.values()) for column in row} | sheet.unread.keys()
-    start = (line, 0) if line else (min(rows) - 1, min(used) - 1)
-    numbers, columns = _with_gaps(rows, start[0]), _with_gaps(used, start[1])
+    numbers, columns = _with_gaps(rows, line or min(rows) - 1), _with_gaps(used, 0)
+    if not line and not isinstance(dialect.header, bool):  # the names may start after a margin
+        margin = min(len(columns) - len(dialect.header), columns.index(min(used)))
+        columns = columns[max(margin, 0) :]
     filled = sum(map(len, rows.values()))
     if len(numbers) * len(columns) > max(MOST_BLANKS, BLANKS_PER_CELL * filled):
         raise UserError(

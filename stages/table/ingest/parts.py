@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from zipfile import is_zipfile
 
 import pandas as pd
 
@@ -27,6 +28,7 @@ def part_files(source: Path) -> list[Path]:
     below = (it for it in source.rglob("*") if it.is_file() and it.stat().st_size)
     files = [it for it in below if all(n[0] not in "._" for n in it.relative_to(source).parts)]
     files.sort(key=lambda it: [natural_key(name) for name in it.parts])
+    files = [it for it in files if not is_zipfile(it)]
     kinds = {kind: [it for it in files if plain_name(it).suffix in KINDS[kind]] for kind in KINDS}
     if kinds["Parquet"] and kinds["CSV"]:
         raise UserError(f"{source}: holds both Parquet and CSV files; name one, or part them")

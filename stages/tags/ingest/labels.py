@@ -22,6 +22,7 @@ BRACKETED = re.compile(
     r"""\[(.*)]|\{(.*)}|\((['"\d][^,]*,.*|)\)|c\((.*)\)|(?:set\(|character\(0)()\)""", re.DOTALL
 )
 NUMPY_SCALAR = re.compile(r"""\bnp\.\w+\(('[^']*'|"[^"]*"|[^()]*)\)""")
+QUOTED = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")(\s+(?=['"]))?""")
 NUMBERS = re.compile(r"(\s*([-+]?\d[\d.e+-]*+|True|False|\.\.\.))++\s*")
 ANGLED = re.compile(r"(<[^<>]+>)+")  # as Stack Exchange has them
 
@@ -84,7 +85,7 @@ def parsed(text: str, separator: str) -> object:
         if "..." in inner:
             raise BadRecord("numpy left out part of its tags, as `...`; save them as a list")
         return [re.sub(r"\.0*$", "", it) for it in inner.split()]
-    with_commas = re.sub(r"""(?<=['"])\s+(?=['"])""", ",", inner)  # numpy prints none
+    with_commas = QUOTED.sub(lambda it: it[1] + "," * bool(it[2]), inner)  # numpy prints none
     errors = ValueError, SyntaxError, TypeError, RecursionError, MemoryError
     for spelling in (f"[{with_commas}]", text):
         with suppress(*errors), catch_warnings(action="ignore"):

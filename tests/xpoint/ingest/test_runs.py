@@ -220,7 +220,7 @@ def test_a_truncated_frame_stops_its_folder(tmp_path, suffix, kept):
 
 def test_hdf5_that_claims_more_than_it_holds_is_refused(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
-        file.create_dataset("psi", (10**6, 10**6), "f8", chunks=(8, 8))[0, 0] = 1
+        file.create_dataset("psi", (1000, 1000), "f8", chunks=(8, 8))[0, 0] = 1
     with pytest.raises(UserError, match=r"a\.h5: psi is declared .* not all"):
         read(tmp_path)
 

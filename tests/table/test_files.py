@@ -1,0 +1,231 @@
+"""Tables in each format and layout, as other programs write them."""
+
+import json
+import sys
+import uuid
+from datetime import time
+from decimal import Decimal
+from functools import partial
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as parquet
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from stages.console import UserError
+from stages.table import convert
+from stages.table.ingest.columns import Columns, wanted_columns
+from stages.table.ingest.options import Convert
+from stages.table.ingest.table import open_table
+from tests.projects import call, in_this_process, refusal, stagewise, table
+from tests.saving import LAYOUTS, TEXTS, options_for, saved
+
+RNG = np.random.default_rng(0)
+SITES = pd.DataFrame(
+    {
+        "size": RNG.normal(10, 2, 60).round(2),
+        "site": np.repeat(["east", "north", "south"], 20),
+        "count": RNG.integers(20, 50, 60),
+        "target": RNG.choice(["no", "yes"], 60),
+    }
+)
+REGIONS = SITES.assign(target=np.resize(["NA", "EU", "AS"], 60))
+
+
+def read(path, **options):
+    """Give each column's type and reason, and the values as the model is to get them."""
+    settings = Convert(**options)
+    with open_table(path, wanted_columns(settings), settings.dialect) as opened:
+        columns = Columns(opened, settings)
+        kinds = {it: f"{kind} {columns.reasons[it]}".strip() for it, kind in columns.kinds.items()}
+        used = (it for it, kind in columns.kinds.items() if kind != "ignored")
+        return kinds, {name: columns.values(name).tolist() for name in used}
+
+
+ROWS = st.tuples(
+    st.none() | st.floats(-1e9, 1e9).map(lambda it: round(it, 4)),
+    st.integers(-(10**12), 10**12),
+    st.none() | TEXTS,
+    st.dates(pd.Timestamp(1950, 1, 1).date(), pd.Timestamp(2100, 1, 1).date()),
+    st.integers(-(10**6), 10**6),
+    st.booleans(),
+)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@settings(max_examples=8)
+@given(st.lists(ROWS, min_size=3, max_size=9))
+def test_what_pandas_writes_reads_back_as_the_same_values(tmp_path_factory, layout, rows):
+    x, whole, text, day, seconds, target = map(list, zip(*rows, strict=True))
+    frame = pd.DataFrame({"x": np.array(x, float), "whole": whole, "text": text})
+    frame = frame.assign(day=pd.to_datetime(day), took=pd.to_timedelta(seconds, "s"), target=target)
+    path = saved(frame, tmp_path_factory.mktemp("table"), layout)
+    types = dict.fromkeys(["x", "whole", "took"], "number") | {"text": "category", "day": "date"}
+    _, values = read(path, types=types, **options_for(layout, frame))
+    assert values["x"] == pytest.approx(frame.x.tolist(), nan_ok=True)
+    assert values["whole"] == whole
+    assert values["text"] == [" ".join((it or "").casefold().split()) for it in text]
+    assert values["day"] == [(it - pd.Timestamp(0).date()).days for it in day]
+    in_days = layout.endswith("xlsx")  # for there pandas writes a plain number
+    assert values["took"] == pytest.approx([it / 86_400 if in_days else it for it in seconds])
+    assert values["target"] == [str(it).lower() for it in target]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_layout_gives_the_same_types_and_rows(converted, tmp_path, layout):
+    expected, path = converted(SITES), saved(SITES, tmp_path, layout)
+    done = converted(path.name, **options_for(layout, SITES))
+    assert done.columns == expected.columns
+    assert np.array_equal(done.rows["train"], expected.rows["train"])
+
+
+def test_a_file_without_a_header_is_told_how_to_name_or_number_its_columns(converted, capsys):
+    text = SITES.to_csv(header=False, index=False)
+    for first in ("", "0,a,0,no\n"):
+        with pytest.raises(UserError, match=r"set convert\.header to false"):
+            converted(first + text)
+    done = converted(text, header=False, target=4)
+    assert (list(done.columns), len(done.splits)) == (["1", "2", "3"], 60)
+    with pytest.raises(
+        UserError, match=r"has 4 columns and no header, but convert\.header gives 2"
+    ):
+        converted(text, header=["a", "target"])
+    converted(text, target=str(SITES["count"][0]))  # a cell that passes for a name
+    assert "if the file has no header" in capsys.readouterr().err
+
+
+def test_a_decimal_comma_is_not_taken_for_a_row_name(converted):
+    lines = (f"{n},{n % 7},5,{'ab'[n % 2]}" for n in range(40))
+    with pytest.raises(UserError, match="has 4 cells under 3 columns"):
+        converted("\n".join(["id,x,target", *lines]))
+
+
+def test_backslashes_need_their_parameter_and_spare_paths_and_nulls(tmp_path):
+    (path := tmp_path / "a.csv").write_text(
+        'x,target\n"say \\"hi\\", \\\\",a\nC:\\temp,b\n\\N,a\n"5\\"",b\n'
+    )
+    with pytest.raises(UserError, match=r"line 2: .*set convert\.backslashes"):
+        read(path)
+    _, values = read(path, backslashes=True, types={"x": "category"})
+    assert values["x"] == ['say "hi", \\', "c:\\temp", "", '5"']
+
+
+def test_in_text_a_class_named_na_needs_the_parameter_that_the_note_names(converted, capsys):
+    frame = REGIONS.assign(size=REGIONS["size"].mask(REGIONS.index < 5, "NA"))
+    assert len(converted(frame).splits) == 40
+    assert 'set convert.not_missing: ["NA"]' in capsys.readouterr().err
+    done = converted(frame, not_missing=["NA"])
+    assert done.manifest["target"]["classes"] == ["AS", "EU", "NA"]
+    assert done.columns["size"]["has_gaps"]
+
+
+@pytest.mark.parametrize("layout", ["a.parquet", "a.xlsx", "lines.jsonl"])
+def test_in_a_typed_file_na_is_text_and_only_null_is_missing(tmp_path, capsys, layout):
+    path = saved(REGIONS.assign(target=REGIONS.target.mask(REGIONS.index < 3)), tmp_path, layout)
+    assert read(path)[1]["target"] == ["na", "eu", "as"] * 19
+    assert 'taken as a class; if it is not, set convert.missing: ["NA"]' in capsys.readouterr().err
+    assert read(path, missing=["NA"])[1]["target"] == ["eu", "as"] * 19
+
+
+@pytest.mark.parametrize("layout", ["a.parquet", "a.xlsx", "lines.jsonl"])
+def test_the_decimal_mark_is_for_text_and_leaves_typed_numbers_alone(tmp_path, layout):
+    path = saved(SITES.assign(size=1.234, price="1.234"), tmp_path, layout)
+    _, values = read(path, decimal="comma")
+    assert (values["size"][0], values["price"][0]) == (1.234, 1234)
+
+
+def test_parquets_types_have_their_values(tmp_path):
+    count = np.arange(60)
+    columns = {
+        "bytes": pa.array([it.encode() for it in SITES.site]),
+        "coded": pa.array([it.encode() for it in SITES.site]).dictionary_encode(),
+        "raw": pa.array([bytes([255, n % 2]) for n in count], pa.binary(2)),
+        "uuid": pa.array([uuid.UUID(int=2**127 + n).bytes for n in range(60)], pa.uuid()),
+        "price": pa.array([Decimal(1000 + n) / 1000 for n in range(60)], pa.decimal128(9, 3)),
+        "took": pa.array(count * 1500, pa.duration("ms")),
+        "clock": pa.array([time(1, n) for n in count]),
+        "zip": pa.array([str(10_115 + n % 4) for n in count]),
+        "list": pa.array([[n] for n in count]),
+        "nested": pa.array([{"bytes": bytes([n])} for n in count]),
+        "weight": pa.array([f"{n} kg" for n in count]),
+        "nothing": pa.nulls(60),
+        "target": pa.array(SITES.target),
+    }
+    parquet.write_table(pa.table(columns), tmp_path / "a.parquet")
+    kinds, values = read(tmp_path / "a.parquet")
+    assert values["bytes"] == values["coded"] == SITES.site.tolist()
+    assert values["raw"] == ["0xff00", "0xff01"] * 30
+    assert values["price"] == pytest.approx(1 + count / 1000)
+    assert values["took"] == (count * 1.5).tolist()
+    assert values["clock"] == (3600 + 60 * count).tolist()
+    assert kinds["zip"] == "category stored as text"
+    assert {name: it for name, it in kinds.items() if it.startswith("ignored")} == {
+        "uuid": "ignored an id",
+        **dict.fromkeys(["list", "nested"], "ignored lists or objects"),
+        "weight": "ignored 60 different texts, such as '0 kg'",
+        "nothing": "ignored empty",
+    }
+
+
+def test_merged_cells_have_their_value_and_a_merged_remark_is_no_row(tmp_path):
+    SITES.set_index(["site", "count"]).to_excel(tmp_path / "a.xlsx", startrow=1)
+    sheet = (book := openpyxl.load_workbook(tmp_path / "a.xlsx")).active
+    for row in (1, 63):
+        sheet[f"A{row}"] = "Survey of 2024"
+        sheet.merge_cells(f"A{row}:D{row}")
+    book.save(tmp_path / "a.xlsx")
+    assert read(tmp_path / "a.xlsx")[1] == SITES.to_dict("list")
+
+
+def test_formulas_without_values_and_errors_are_named_as_such(tmp_path, capsys):
+    path = saved(SITES.assign(area="=A2*A2", rate="#DIV/0!"), tmp_path, "a.xlsx")
+    kinds, _ = read(path)
+    assert kinds["area"] == "ignored formulas with no stored values"
+    assert kinds["rate"] == "ignored errors such as #N/A"
+    assert "area from row 2; open it in a spreadsheet program" in capsys.readouterr().err
+    with pytest.raises(UserError, match=r"target area .*\(formulas with no stored values\)"):
+        read(path, target="area")
+
+
+def test_partitions_give_their_column_and_rows_name_their_part(converted, tmp_path):
+    SITES.to_parquet(tmp_path / "parts", partition_cols="site", basename_template="{i}.parquet")
+    assert read(tmp_path / "parts")[1] == SITES.to_dict("list")
+    converted("parts")
+    last = table((tmp_path / "data/rows/splits.csv").read_text())[-1]
+    assert (last["file"], last["row"]) == ("site=south/0.parquet", "20")
+    SITES.assign(more=1).to_parquet(tmp_path / "parts/site=south/1.parquet")
+    with pytest.raises(UserError, match=r"south/1\.parquet: only one of it and .* has more"):
+        read(tmp_path / "parts")
+
+
+def test_json_columns_must_be_of_one_length_and_may_be_long(tmp_path):
+    (path := tmp_path / "a.json").write_text(json.dumps({"x": [1, 2, 3], "target": [1, 2]}))
+    with pytest.raises(UserError, match="target has 2 values, and x has 3"):
+        read(path)
+    path.write_text(json.dumps({"x": ["a" * 2**20] * 17, "target": [0.5] * 17}))
+    assert read(path, types={"x": "ignored"})[1] == {"target": [0.5] * 17}
+
+
+@pytest.mark.slow
+def test_predict_reads_as_training_did_and_echoes_numbers_as_they_are(tmp_path):
+    frame = REGIONS.assign(site=REGIONS.target)[["target", "size", "site"]]
+    frame.to_csv(tmp_path / "a.csv", header=False, index=False)
+    given = "convert.header=false", "convert.target=1", "convert.not_missing=[NA]", "train.lr=0.03"
+    root, run = tmp_path / "project", partial(in_this_process, cwd=tmp_path / "project")
+    sets = (f"--set={it}" for it in (*given, "train.max_epochs=30"))
+    stagewise("init", root, "--task=table", "--data", tmp_path / "a.csv", *sets)
+    run(convert.main)
+    call(sys.executable, "-m", "stages.train", cwd=root)
+    (tmp_path / "new").mkdir()
+    (tmp_path / "new/a.csv").write_text("-1.2E-05,NA\n-.5,EU\n10,NA\n10,EU\n")
+    rows = table(stagewise("predict", root / "models/model.pt", tmp_path / "new").stdout)
+    assert [it["2"] for it in rows[:2]] == ["-1.2E-05", "-.5"]
+    assert [it["prediction"] for it in rows[2:]] == ["NA", "EU"]
+    out = "--out", tmp_path / "new/a.csv"
+    assert "among the inputs" in refusal(
+        "predict", root / "models/model.pt", tmp_path / "new", *out
+    )
