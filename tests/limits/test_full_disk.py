@@ -16,6 +16,7 @@ from stages.console import UserError
 from stages.formats.arrays.hdf5 import create_hdf5, open_hdf5
 from stages.formats.files.versions import Format
 from tests.fields import box, islands, save_run
+from tests.projects import call
 
 needs_dev_full = pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 STAGES = {
@@ -46,7 +47,7 @@ def refused(folder, *arguments, room=None, stdout=subprocess.PIPE):
         stdout=stdout,
         stderr=subprocess.PIPE,
         text=True,
-        timeout=300,
+        timeout=90,
         preexec_fn=room and partial(resource.setrlimit, resource.RLIMIT_FSIZE, (room, room)),
     )
     *progress, last = done.stderr.splitlines()
@@ -63,7 +64,7 @@ def test_each_stage_names_its_output_and_keeps_the_earlier_one(trained, tmp_path
     root = trained(task).copy(tmp_path / "project").root
     for module in (*(f"{task}.{it}" for it in STAGES[task]), "train", "evaluate"):
         named = refused(root, f"stages.{module}", room=40)
-        assert (root / named).exists() or named.startswith("checkpoints/"), module
+        assert (root / named).exists() or named.startswith(("checkpoints/", "/dev/shm")), module
     source, outs = PREDICTIONS[task]
     for out in outs:
         (root / out).write_text("earlier")
@@ -94,6 +95,8 @@ def test_a_stages_outputs_change_together_or_not_at_all(trained, tmp_path, modul
 @pytest.mark.slow
 def test_reports_and_the_rate_finder_name_their_file(project):
     assert refused(project.root, "stages", "report", "--html", "a.html", room=40) == "a.html"
+    assert refused(project.root, "stages", "lr-find", room=40) == "/dev/shm"
+    project.set("runtime.workers", 0)
     assert refused(project.root, "stages", "lr-find", room=40) == "lr_find.png"
 
 
@@ -103,7 +106,7 @@ def test_reports_and_the_rate_finder_name_their_file(project):
         ("convert run old.h5", 30_000, "old.h5"),
         ("convert a.json old.jsonl --set-aside old.csv", 40, "old.jsonl"),
         ("find run --out old.csv", 40, "old.csv"),
-        ("find run --out old.csv --plot plots", 5000, "plots/frame_0.png"),
+        ("find run --out old.csv --plot plots", 5000, "plots/f_0.png"),
         ("track run --out old.csv --movie old.gif", 5000, "old.gif"),
         ("init new --task table", 2000, "new"),
     ],
@@ -121,6 +124,23 @@ def test_a_full_standard_output_is_named(tmp_path):
     save_run(tmp_path / "run", box(), range(3), lambda _: islands(box())["psi"])
     with open("/dev/full", "w") as full:
         assert refused(tmp_path, "stages", "find", "run", stdout=full) == "standard output"
+
+
+@pytest.mark.slow
+def test_an_error_in_a_worker_ends_the_stage(project):
+    project.edit("stages/engine/training/sampling.py", "if hasattr(", "if 1 / 0 or hasattr(")
+    done = call(
+        "timeout",
+        "-s",
+        "KILL",
+        120,
+        sys.executable,
+        "-m",
+        "stages.train",
+        cwd=project.root,
+        status=1,
+    )
+    assert "ZeroDivisionError in DataLoader worker" in done.stderr
 
 
 def test_hdf5_survives_a_failure_at_any_point(tmp_path, capfd):

@@ -1,18 +1,15 @@
 """Which samples make up a step, and how each is augmented: a function of the seed and the step."""
 
-import pickle
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
-from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset, default_convert
+from torch.utils.data import Dataset
 
-from stages.engine.distributed.signals import ignore_stops
+from stages.engine.distributed.workers import Workers
 from stages.engine.distributed.world import World
 from stages.engine.task import Samples
 from stages.engine.training.plan import Plan
@@ -113,40 +110,11 @@ class Bursts:
         yield from ready
 
 
-class Packed:
-    """A worker's batch, on its way through shared memory or, once that is full, through the pipe.
-
-    Left to itself, the worker would drop such a batch, and training would wait for it for ever.
-    """
-
-    is_full = False
-
-    def __init__(self, drawn: Any) -> None:
-        batch = default_convert(drawn)
-        if not Packed.is_full:
-            with suppress(RuntimeError):
-                self.data = bytes(ForkingPickler.dumps(batch))
-                return
-        Packed.is_full, self.data = True, pickle.dumps(batch)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return pickle.loads, (self.data,)
-
-
 def loader(
     samples: Samples, collate: Callable[[list[Any]], Any], draws: Draws, workers: int
 ) -> Iterable[list[Drawn]]:
     batches = Batches(samples, collate)
-    if not workers:
-        return Bursts(batches, draws)
-    return DataLoader(
-        batches,
-        None,
-        sampler=draws,
-        num_workers=workers,
-        collate_fn=Packed,
-        worker_init_fn=ignore_stops,
-    )
+    return Workers(batches, draws, workers) if workers else Bursts(batches, draws)
 
 
 def seed_dropout(seed: int, batch: int, world: World) -> None:

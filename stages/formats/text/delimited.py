@@ -117,7 +117,7 @@ def _has_row_names(lines: list[str], separator: str, header: list[str], dialect:
 
     The `lines` start with the header.
     """
-    rows = _sample(lines[1:], separator, dialect, len(header))
+    rows = _sample(lines[1:], separator, dialect, len(header) + 1)
     if len(rows) < 2 or any(len(row) != len(header) + 1 for row in rows):
         return False
     # A decimal comma without quotation marks gives each row another cell too.
