@@ -7,6 +7,7 @@ from stages.console import UserError
 from stages.xpoint.readers import modal
 from stages.xpoint.readers.gkyl import read_gkyl
 from tests.fields import gkyl_bytes
+from tests.projects import refusal
 
 VALUES = np.arange(4 * 6 * 3.0).reshape(4, 6, 3)
 BLOCKS = [((3, 1), (4, 6)), ((1, 1), (2, 2)), ((1, 3), (2, 6))]
@@ -83,3 +84,21 @@ def test_a_basis_has_its_size_and_its_last_function(basis, order, functions, las
     sampled = modal.evaluate(np.eye(functions)[-1][None, None], basis, order, points=4)
     centres = np.array([-0.75, -0.25, 0.25, 0.75])
     np.testing.assert_allclose(sampled[..., 0], last(centres[:, None], centres))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("value", "upper", "message"),
+    [
+        (1e200, 1, "Bx is out of float32's range"),
+        (np.inf, 1, "Bx is NaN or infinite"),
+        (1, 1e200, "x is out of float32's range"),
+        (1, 1e-300, "x has steps of only"),
+        (1, np.inf, "its domain is"),
+    ],
+)
+def test_extreme_numbers_are_refused_before_anything_overflows(tmp_path, value, upper, message):
+    values, modal_basis = np.ones((4, 4, 32)), {"polyOrder": 1, "basisType": "tensor"}
+    values[0, 0, 12] = value
+    (tmp_path / "a-field_1.gkyl").write_bytes(gkyl_bytes(values, [upper, 1], modal_basis))
+    assert message.lower() in refusal("find", tmp_path).lower()

@@ -2,6 +2,7 @@ import contextlib
 import io
 import os
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -66,3 +67,20 @@ def test_a_damaged_pickle_is_read_or_explained():
             read(whole[:length])
         with contextlib.suppress(UserError):
             read(whole[:length] + rng.bytes(1) + whole[length + 1 :])
+
+
+def test_a_tiny_pickle_takes_little_memory_whatever_it_claims():
+    nested = [0] * 60
+    for _ in range(3):
+        nested = [nested] * 60
+    rows, many = (it.to_bytes(4, "little") for it in (77_777, 2**24))
+    tracemalloc.start()
+    assert read(b"\x80\x02]r" + many + b".") == []  # an index of its memo
+    assert read(pickle.dumps(np.empty((77_777, 0), object), 2).replace(rows, many)) == []
+    with pytest.raises(UserError, match="more values than it has bytes"):
+        read(pickle.dumps(nested))
+    with pytest.raises(UserError, match="damaged"):
+        read(b"\x80\x05\x96" + many + bytes(4) + b".")  # the length of a bytearray
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**20

@@ -5,6 +5,7 @@ that only keeps its arguments, and the numbers are then copied out of those.
 """
 
 import pickle
+from collections.abc import Iterator
 from typing import IO, Any
 
 import numpy as np
@@ -37,7 +38,14 @@ class _Call:
         self.state = state
 
 
-class _Unpickler(pickle.Unpickler):
+class _Unpickler(pickle._Unpickler):
+    """Python's own, as the one in C allocates whatever size or index a damaged pickle claims."""
+
+    def load_bytearray8(self: Any) -> None:
+        self.append(self.read(int.from_bytes(self.read(8), "little")))
+
+    dispatch = {**pickle._Unpickler.dispatch, pickle.BYTEARRAY8[0]: load_bytearray8}  # noqa: RUF012
+
     def find_class(self, module: str, name: str) -> type[_Call]:
         full = f"{module}.{name}".replace("numpy._core.", "numpy.core.")  # numpy 2 moved it
         if full not in ADMITTED:
@@ -48,22 +56,28 @@ class _Unpickler(pickle.Unpickler):
 def read_objects(stream: IO[bytes], where: str) -> Any:
     """Read a pickle. Object arrays come as lists, and other arrays as they were."""
     try:
-        return _plain(_Unpickler(stream, encoding="latin1").load(), DEEPEST)
+        value = _Unpickler(stream, encoding="latin1").load()
+        return _plain(value, DEEPEST, iter(range(stream.tell(), 0, -1)))
     except UserError as error:
         raise UserError(f"{where}: {error}; nothing in it was run") from None
+    except MemoryError:
+        raise
     except Exception as error:  # a damaged pickle can raise anything
         raise UserError(f"{where}: is a damaged pickle ({error!r})") from None
 
 
-def _plain(value: Any, depth: int) -> Any:
+def _plain(value: Any, depth: int, budget: Iterator[int]) -> Any:
+    """Copy the numbers out. A list may be used again and again, so `budget` counts the values."""
+    if not next(budget, 0):
+        raise UserError("holds more values than it has bytes")
     match value:
         case None | int() | float():
             return value
         case list() | tuple() if depth:
-            return [_plain(item, depth - 1) for item in value]
+            return [_plain(item, depth - 1, budget) for item in value]
         case _Call(kind="array", state=(_, shape, _, _, list() as items)) if depth:
-            plain = np.fromiter((_plain(item, depth - 1) for item in items), object)
-            return plain.reshape(shape).tolist()
+            plain = np.fromiter((_plain(item, depth - 1, budget) for item in items), object)
+            return plain.reshape(shape).tolist() if items else []
         case _Call(kind="array", state=(_, shape, dtype, fortran, data)):
             return _numbers(data, dtype).reshape(shape, order="F" if fortran else "C")
         case _Call(kind="buffer", arguments=(data, dtype, shape, order)):

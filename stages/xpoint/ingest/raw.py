@@ -12,10 +12,12 @@ from scipy.ndimage import distance_transform_edt
 from stages.console import UserError
 from stages.formats.files.memory import require_memory
 from stages.xpoint.field.frame import Array, Grid, Mask
+from stages.xpoint.field.physics import largest
 from stages.xpoint.readers.contents import size_name
 
 SMALLEST_SIDE = 4
 BYTES_PER_CELL = 40  # the least that a frame takes, while ψ, B and Jz are made from one another
+FARTHEST = 1e70  # of a coordinate; with more, its powers would overflow
 UNEVEN = 0.02  # how far a coordinate may be from an even grid, in cells
 
 Offset = tuple[float, float]  # in cells
@@ -54,7 +56,7 @@ def raw_frame(
             )
     for name, values in fields.items():
         _require_real(where, name, values)
-        _require_finite(where, name, np.ma.filled(values, 0))
+        _require_finite(where, name, np.ma.filled(values, 0), float(np.finfo(np.float32).max))
     for name, values in samples.items():
         _require_real(where, name, values)
     grid, masks = even_grid(where, shape, axes, plane), [*filter(np.ma.is_masked, fields.values())]
@@ -98,13 +100,16 @@ def _require_real(where: str, name: str, values: NDArray[Any]) -> None:
         raise UserError(f"{where}: {name} holds {values.dtype.name} values, not real numbers")
 
 
-def _require_finite(where: str, name: str, values: NDArray[Any]) -> None:
+def _require_finite(where: str, name: str, values: NDArray[Any], most: float) -> None:
+    if largest(values) <= most:  # which NaN is not
+        return
     if not np.isfinite(values).all():
         bad = np.argwhere(~np.isfinite(values))
         raise UserError(
             f"{where}: {name} is NaN or infinite at {len(bad):,} of {values.size:,} samples, "
             f"first at {bad[0].tolist()}; mend the file or leave it out"
         )
+    raise UserError(f"{where}: {name} is out of float32's range; use other units")
 
 
 def _even_axis(
@@ -115,7 +120,7 @@ def _even_axis(
         return 0.0, 1.0
     size = shape[axis]
     _require_real(where, name, values)
-    _require_finite(where, name, values)
+    _require_finite(where, name, values, FARTHEST)
     if values.shape == shape:
         if np.ptp(values, axis=1 - axis).max() > UNEVEN * np.ptp(values) / size:
             raise UserError(
@@ -134,4 +139,6 @@ def _even_axis(
     step = (line[-1] - line[0]) / (size - 1)
     if not step or np.abs(line - line[0] - step * np.arange(size)).max() > UNEVEN * abs(step):
         raise UserError(f"{where}: {name} is not evenly spaced; interpolate to an even grid")
+    if abs(step) < 1 / FARTHEST:
+        raise UserError(f"{where}: {name} has steps of only {step:g}; use other units")
     return float(line[0]), float(step)

@@ -70,6 +70,8 @@ def read_gkyl(path: Path) -> GkylArray:
             raise UserError(f"{path}: holds integers (type {real_type}), not float32 or float64")
         cells = reader.integers(dimensions)
         lower, upper = reader.array("<f8", 2 * dimensions).reshape(2, -1).tolist()
+        if not all(abs(edge) < 1e300 for edge in (*lower, *upper)):
+            raise reader.damaged(f"its domain is {lower} to {upper}")
         cell_bytes, cell_count = reader.integers(2)
 
         dtype = REAL_TYPES[real_type]

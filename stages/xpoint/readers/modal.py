@@ -16,6 +16,7 @@ def degrees(basis: str, order: int) -> list[tuple[int, int]]:
     return sorted(pairs, key=lambda pair: (sum(pair), max(pair), pair[1]))
 
 
+@np.errstate(all="ignore")  # values that are not finite are refused later, with their place
 def evaluate(
     values: NDArray[np.floating], basis: str, order: int, points: int
 ) -> NDArray[np.floating]:
