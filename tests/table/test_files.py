@@ -138,6 +138,11 @@ def test_the_decimal_mark_is_for_text_and_leaves_typed_numbers_alone(tmp_path, l
     assert (values["size"][0], values["price"][0]) == (1.234, 1234)
 
 
+def test_a_workbook_may_have_whole_numbers_among_text_with_a_decimal_comma(tmp_path):
+    path = saved(SITES.assign(size=[2, "2,5"] * 30), tmp_path, "a.xlsx")
+    assert read(path)[1]["size"] == [2, 2.5] * 30
+
+
 def test_parquets_types_have_their_values(tmp_path):
     count = np.arange(60)
     columns = {

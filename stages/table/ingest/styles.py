@@ -31,8 +31,8 @@ def settle_styles(
     for name, kind in ((name, kind) for name, kind in kinds.items() if kind in STYLES):
         cells = present(table[name], kind, Missing(missing))
         tried = [stated[kind]] if kind in stated else STYLES[kind]
-        if kind == "number" and table.stated.get(name) == "number":
-            tried = ["point"]
+        if table.stated.get(name) == kind == "number" and not cells.str.contains(",").any():
+            tried = ["point"]  # as the file's own numbers were spelled when they were read
         read = _readings(table, cells, kind, tried, remedy)
         first, *second = read.values()
         styles[name] = "" if second else min(read)
