@@ -11,10 +11,13 @@ from stages.console import UserError
 Tree = Mapping[str, Any]
 
 
-def parse_yaml(text: str | bytes, where: str) -> Any:
-    """Parse by the rules of YAML 1.2, as DVC does: `3e-05` is a number and `no` is text."""
+def parse_yaml(text: str | bytes, where: str, as_text: bool = False) -> Any:
+    """Parse by the rules of YAML 1.2, as DVC does: `3e-05` is a number and `no` is text.
+
+    With `as_text`, every plain value stays the text that it is.
+    """
     try:
-        return YAML(typ="safe", pure=True).load(text)
+        return YAML(typ="base" if as_text else "safe", pure=True).load(text)
     except MarkedYAMLError as error:
         pasted = "\N{NO-BREAK SPACE}".encode() in (text.encode() if isinstance(text, str) else text)
         cause = f"{error.problem}{'; look for a no-break space nearby' if pasted else ''}"

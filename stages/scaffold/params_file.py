@@ -1,6 +1,7 @@
 """A commented params.yaml, from the parameter classes and the user's `--set`."""
 
 import io
+import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -40,7 +41,13 @@ def parse_assignments(assignments: Sequence[str], sections: Sections) -> dict[st
 def _value(text: str, where: str, annotation: Any) -> Any:
     """Read YAML. A parameter of text takes `,` or `007` as typed, which YAML would not."""
     is_union = get_origin(annotation) in (Union, UnionType)
-    kinds = [get_origin(it) or it for it in (get_args(annotation) if is_union else [annotation])]
+    options = get_args(annotation) if is_union else [annotation]
+    kinds = [get_origin(it) or it for it in options]
+    if any(get_args(it)[:1] == (str,) for it in options):  # a list or a mapping of texts
+        if text.lstrip()[:1] in ("[", "{"):
+            return parse_yaml(re.sub(r"(?<=[\[, ])\?(?= *[],])", "'?'", text), where, as_text=True)
+        if kinds == [list] and text not in NULLS:
+            return [_value(text, where, str)]
     if str not in kinds:
         return parse_yaml(text, where)
     with suppress(UserError):

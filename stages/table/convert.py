@@ -14,7 +14,7 @@ from stages.engine.splits import SPLITS, percent
 from stages.formats.files.atomic import atomic_folder
 from stages.formats.files.tables import save_table
 from stages.table.dataset.rows import FORMAT, MANIFEST, PLACES, ROWS, write_rows
-from stages.table.ingest.columns import Columns, wanted_columns
+from stages.table.ingest.columns import IN_SECONDS, Columns, wanted_columns
 from stages.table.ingest.encoding import Column, encode, fit_target, fitted
 from stages.table.ingest.leaks import warn_of_giveaways
 from stages.table.ingest.options import Convert
@@ -95,6 +95,8 @@ def convert(table: Table, settings: Convert, folder: Path) -> list[int]:
     }
     if settings.header is not True:
         manifest["header"] = table.columns
+    if timed := [it.name for it in features if columns.reasons[it.name] == IN_SECONDS]:
+        manifest["durations"] = timed
     if settings.backslashes:
         manifest["backslashes"] = True
     FORMAT.write_json(folder / MANIFEST, manifest)

@@ -60,7 +60,7 @@ def write_splits(folder: Path, decided: Iterable[Outcome]) -> Written:
                     done.texts[it.split].append(it.text_hash)
                 else:
                     done.left_out[REPEATED] += 1
-                    done.repeats.add(it.line, it.labels)
+                    done.repeats.add(it.line, it.text_hash, it.labels)
             done.tally.add([it.labels for it in compress(kept, firsts)])
     return done
 
@@ -73,14 +73,14 @@ def account_for(done: Written, folder: Path, settings: Convert) -> None:
     say(f"convert: {done.tally}")
     found = [
         *doubts(done.tally, settings),
-        done.repeats.loss(documents_of(it, folder) for it in SPLITS),
+        *done.repeats.losses(documents_of(it, folder) for it in SPLITS),
     ]
     if not done.tally.has_lists and (copies := _copied_share(done.texts)) > 0.2:
         found.append(
             f"{copies:.0%} of the documents repeat a text. For a row per document and tag, name "
             "the document's field in convert.id, and set convert.repeated_ids: merge"
         )
-    for doubt in filter(None, found):
+    for doubt in found:
         warn(f"{settings.source}: {doubt}")
 
 

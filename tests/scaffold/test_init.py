@@ -122,6 +122,12 @@ def test_a_parameter_of_text_takes_what_was_typed(typed, meant):
     assert (written["separator"], written["key"]) == (meant, None)
 
 
+def test_a_list_of_texts_takes_its_items_as_typed():
+    typed = "missing=[010, 1.10, ?, null]", "not_missing=NA", "header=false", "types={007: date}"
+    values = parse_assignments([f"convert.{it}" for it in typed], all_sections("table"))
+    assert [*values.values()] == [["010", "1.10", "?", "null"], ["NA"], False, {"007": "date"}]
+
+
 def test_a_clone_that_converts_line_endings_has_nothing_to_rerun(tiny, tmp_path):
     tiny.git("clone", "--config", "core.autocrlf=true", ".", tmp_path / "clone")
     clone = Project(tmp_path / "clone")

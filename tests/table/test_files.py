@@ -176,6 +176,20 @@ def test_parquets_types_have_their_values(tmp_path):
     }
 
 
+def test_pandas_notes_in_parquet_give_a_counting_index_and_categories_of_numbers(tmp_path):
+    frame = SITES.assign(zip=pd.Categorical([10_115, 80_331] * 30))
+    path = saved(frame.set_index(pd.RangeIndex(1900, 2020, 2, name="year")), tmp_path, "a.parquet")
+    kinds, values = read(path)
+    assert kinds["zip"].startswith("category")
+    assert values["year"] == list(range(1900, 2020, 2))
+
+
+def test_a_json_part_may_lack_a_key(tmp_path):
+    (tmp_path / "part-0.json").write_text('{"target": "a"}\n' * 2)
+    (tmp_path / "part-1.json").write_text('{"target": "b", "x": "c"}\n' * 2)
+    assert read(tmp_path)[1] == {"target": list("aabb"), "x": ["", "", "c", "c"]}
+
+
 def test_merged_cells_have_their_value_and_a_merged_remark_is_no_row(tmp_path):
     SITES.set_index(["site", "count"]).to_excel(tmp_path / "a.xlsx", startrow=1)
     sheet = (book := openpyxl.load_workbook(tmp_path / "a.xlsx")).active
@@ -218,6 +232,7 @@ def test_json_columns_must_be_of_one_length_and_may_be_long(tmp_path):
 @pytest.mark.slow
 def test_predict_reads_as_training_did_and_echoes_numbers_as_they_are(tmp_path):
     frame = REGIONS.assign(site=REGIONS.target)[["target", "size", "site"]]
+    frame["took"] = pd.to_timedelta(np.arange(60), "h")
     frame.to_csv(tmp_path / "a.csv", header=False, index=False)
     given = "convert.header=false", "convert.target=1", "convert.not_missing=[NA]", "train.lr=0.03"
     root, run = tmp_path / "project", partial(in_this_process, cwd=tmp_path / "project")
@@ -226,8 +241,10 @@ def test_predict_reads_as_training_did_and_echoes_numbers_as_they_are(tmp_path):
     run(convert.main)
     call(sys.executable, "-m", "stages.train", cwd=root)
     (tmp_path / "new").mkdir()
-    (tmp_path / "new/a.csv").write_text("-1.2E-05,NA\n-.5,EU\n10,NA\n10,EU\n")
-    rows = table(stagewise("predict", root / "models/model.pt", tmp_path / "new").stdout)
+    (tmp_path / "new/a.csv").write_text("-1.2E-05,NA,5\n-.5,EU,5\n10,NA,5\n10,EU,5\n")
+    done = stagewise("predict", root / "models/model.pt", tmp_path / "new")
+    assert "4 was a duration in training" in done.stderr
+    rows = table(done.stdout)
     assert [it["2"] for it in rows[:2]] == ["-1.2E-05", "-.5"]
     assert [it["prediction"] for it in rows[2:]] == ["NA", "EU"]
     out = "--out", tmp_path / "new/a.csv"

@@ -62,6 +62,7 @@ def test_the_tags_are_summed_up_and_sound_ones_get_no_warning(convert, capsys):
     assert "warning" not in said
     convert(np.resize(["World News", "Sports News", "Science and Health", "Arts"], 30))
     assert convert([[0], [1], [0, 1]] * 10, "lines.jsonl")[:3] == [["0"], ["1"], ["0", "1"]]
+    convert([["Infant, Newborn"], ["Humans"], ["Aged, 80 and over"]] * 10, "lines.jsonl")
     convert(np.resize([10, 11, 100], 30))
     assert "convert.separator" not in (said := capsys.readouterr().err)
     assert "vector" not in said
@@ -73,6 +74,8 @@ def test_the_tags_are_summed_up_and_sound_ones_get_no_warning(convert, capsys):
         lambda tags: str(np.array(tags)),
         lambda tags: str([np.str_(it) for it in tags]),
         lambda tags: str(tuple(tags)),
+        lambda tags: str([*tags, np.nan]),
+        lambda tags: ";".join(f"[{it}]" for it in tags),
         lambda tags: "{" + str(tags)[1:-1] + "}",
         lambda tags: "{" + ",".join(tags) + "}",
         lambda tags: "[" + ", ".join(tags) + "]",
@@ -100,6 +103,8 @@ def test_numpys_list_of_numbers_is_a_list_unless_it_was_cut_short(convert):
         ("a.parquet", lambda it: it.astype("f4")),
         ("plain.csv", lambda it: str(it * 1.0)),
         ("plain.csv", lambda it: str(it > 0)),
+        ("plain.csv", lambda it: "{" + ",".join("ft"[n] for n in it) + "}"),
+        ("plain.csv", lambda it: f"(4,{np.flatnonzero(it).tolist()},{[1.0] * it.sum()})"),
         *(("plain.csv", lambda it, mark=mark: mark.join(map(str, it))) for mark in ("", *" ,;")),
     ],
 )
@@ -108,6 +113,21 @@ def test_vectors_are_refused_until_the_parameter_says_so(convert, layout, spell)
         convert(map(spell, VECTORS), layout)
     assert convert(map(spell, VECTORS), layout, vectors=NAMES) == TAGS
     assert convert(map(spell, VECTORS), layout, vectors=True)[0] == ["1"]
+
+
+def test_codes_in_an_array_of_postgres_keep_their_spelling(convert):
+    cells = ["{250.10}", "{008.45,250.00}", '{"a, b",250.10,NULL}'] * 10
+    assert convert(cells)[:3] == [["250.10"], ["008.45", "250.00"], ["a, b", "250.10"]]
+
+
+@pytest.mark.parametrize("layout", ["plain.csv", "a.parquet"])
+def test_columns_of_tags_may_be_blank_or_marked_and_differ_in_punctuation_alone(convert, layout):
+    columns = {"C": [np.nan, -1, *[1, 0] * 14], "C++": [np.nan, -1, *[0, 1] * 14]}
+    frame = BARE.assign(**columns)
+    frame = (
+        frame.set_index(pd.RangeIndex(30, name="pmid")).iloc[:, 1:] if "par" in layout else frame
+    )
+    assert convert(frame, layout, labels=["C", "C++"], missing=[-1]) == [["C"], ["C++"]] * 14
 
 
 def test_a_vector_must_fit_its_names_and_hold_only_0_and_1(convert, capsys):
@@ -134,7 +154,9 @@ def test_a_column_per_tag_is_suggested_and_read(convert, capsys, layout):
 @pytest.mark.parametrize("mark", [" ", ",", ", ", "|", "/", "\n"])
 def test_unsplit_tags_get_a_warning_with_their_separator(convert, capsys, mark):
     convert(map(mark.join, TAGS))
-    assert f"if {mark[0]!r} separates tags, set convert.separator" in capsys.readouterr().err
+    assert (
+        f"if {json.dumps(mark[0])} separates tags, set convert.separator" in capsys.readouterr().err
+    )
     assert convert(map(mark.join, TAGS), separator=mark[0]) == TAGS
 
 
@@ -157,7 +179,7 @@ def test_a_row_per_tag_says_what_is_lost_until_it_is_merged(convert, capsys):
 def test_another_document_with_the_same_id_is_not_merged(convert, capsys):
     other = pd.DataFrame({"pmid": [0], "title": "Another", "meshMajor": [["fire"]]})
     assert convert(pd.concat([BARE.assign(meshMajor=TAGS), other]), repeated_ids="merge") == TAGS
-    assert "1 tag assignment got lost" in capsys.readouterr().err
+    assert "with another text, so 1 document got lost" in capsys.readouterr().err
 
 
 def test_na_is_missing_in_text_and_a_tag_where_the_file_has_types(convert, capsys):

@@ -1,7 +1,7 @@
 """Each row of new tables, with the model's answer after its own cells."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import chain
@@ -11,11 +11,12 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from stages.console import UserError, counted, listed, note, say
+from stages.console import UserError, counted, listed, note, say, warn
 from stages.engine.task import Request
 from stages.formats.files.atomic import spare
 from stages.formats.files.tables import save_table
 from stages.formats.text.header import Dialect
+from stages.table.ingest.cells import DURATION
 from stages.table.ingest.encoding import Column, encode
 from stages.table.ingest.parts import part_files
 from stages.table.ingest.styles import settle_styles
@@ -41,6 +42,8 @@ def predict(model: nn.Module, facts: Mapping[str, Any], request: Request) -> Non
     with ExitStack() as stack:
         tables = [stack.enter_context(open_table(path, wanted, dialect)) for path in request.inputs]
         own = [_columns_of(table, trained, facts["missing"]) for table in tables]
+        for table in tables:
+            _check_durations(table, facts.get("durations", ()))
         names = list(dict.fromkeys(name for table in tables for name in table.columns))
         added = ["prediction", *(f"probability_{name}" for name in target.get("classes", ()))]
         while set(added) & set(names):
@@ -73,6 +76,16 @@ def _columns_of(table: Table, trained: list[Column], missing: list[str]) -> list
     kinds = {name: it.kind for name, it in named.items()}
     styles = settle_styles(table, kinds, missing, {}, {n: it.style for n, it in named.items()})
     return [replace(it, name=name, style=styles.get(name, "")) for name, it in named.items()]
+
+
+def _check_durations(table: Table, names: Iterable[str]) -> None:
+    """Warn of bare numbers, as pandas writes days to xlsx and milliseconds to JSON."""
+    for name in names:
+        cells = table[find_column(table.path, table.columns, name, NEEDED_AS)]
+        if cells.str.contains(r"\d").any() and not cells.str.match(DURATION).any():
+            warn(
+                f"{table.path}: {name} was a duration in training, so its numbers count as seconds"
+            )
 
 
 def _answers(outputs: Tensor, target: Mapping[str, Any], threshold: float) -> list[list[Any]]:

@@ -33,6 +33,7 @@ FEW = 20  # distinct values
 ODD = 3  # distinct texts among numbers that still look like mistakes
 ID_NAME = re.compile(r"(?i:(^|[^a-z])(id|uuid)$|^_*index(_level_\d+__)?$|^unnamed)|[a-z]I[dD]$")
 TOTALS = r"(?i)(grand |sub ?)?(totals?|sum|summe|gesamt|mean|average)\b"
+IN_SECONDS = "in seconds"
 LAST_ROWS = 5
 FIRST_COLUMNS = 3
 
@@ -59,7 +60,7 @@ def guess_kind(
     odd = _unread(glance, "number")
     if len(odd) < len(glance) * (0.05 if few else 0.5 if odd.nunique() <= ODD else 0.1):
         if glance.str.match(DURATION).mean() > 0.5:
-            return ("category", "") if few else ("number", "in seconds")
+            return ("category", "") if few else ("number", IN_SECONDS)
         if not glance.str.fullmatch(r"[-+]?\d+([.,]00?)?").all():
             return ("category", "") if stated == "category" else ("number", "")
         if stated in ("text", "category") and distinct <= len(filled) / 2:

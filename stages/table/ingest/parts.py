@@ -48,18 +48,20 @@ def read_parts(folder: Path, read: Callable[[Path], Cells]) -> Cells:
     if {plain_name(path).stem for path in files} & SPLIT_NAMES.keys():
         warn(f"{folder}: its files are one table, and are split anew; see convert.split")
     first = read(files[0])
-    columns = list(dict.fromkeys([*first.columns, *parquet.partition_of(names[0])]))
+    is_json = first.place == "record"  # where a part leaves out the keys that it has no value for
+    later = (name for path in files[1:] if is_json for name in read(path).columns)
+    columns = list(dict.fromkeys([*first.columns, *later, *parquet.partition_of(names[0])]))
 
     def chunks() -> Iterator[pd.DataFrame]:
         for number, (path, name) in enumerate(zip(files, names, strict=True)):
             part, shared = read(path) if number else first, parquet.partition_of(name)
-            if odd := sorted({*part.columns, *shared} ^ {*columns}):
+            if not is_json and (odd := sorted({*part.columns, *shared} ^ {*columns})):
                 raise UserError(
                     f"{path}: only one of it and {names[0]} has {listed(odd)}; the parts of a "
                     "table must have the same columns"
                 )
             for chunk in part.chunks:
-                added = {key: it for key, it in shared.items() if key not in chunk}
+                added = {key: shared.get(key, "") for key in columns if key not in chunk}
                 yield chunk.assign(**added)[columns].set_axis(chunk.index + number * PER_PART)
 
     return replace(first, columns=columns, chunks=chunks(), parts=list(map(Path.as_posix, names)))

@@ -84,8 +84,8 @@ def _parquet(path: Path) -> Cells:
             done += len(frame)
 
     file = parquet.open_parquet(path)
-    with explaining(path, "cannot be read as Parquet", *parquet.ERRORS):
-        names, types = _names(path, file.schema_arrow.names), file.schema_arrow.types
+    columns = parquet.columns_of(path, file)
+    names, types = _names(path, [name for name, _ in columns]), [kind for _, kind in columns]
     stated = {name: it for name, it in zip(names, map(_stated, types), strict=True) if it}
     if "number" not in stated.values():  # then whatever wrote it knew no types
         stated = {name: it for name, it in stated.items() if it != "text"}
@@ -93,6 +93,10 @@ def _parquet(path: Path) -> Cells:
 
 
 def _flattened(column: pa.Array) -> pa.Array:
+    if pa.types.is_decimal(column.type):
+        return pa.array(
+            [None if it is None else f"{it:f}" for it in column.to_pylist()], pa.string()
+        )
     if not pa.types.is_nested(column.type):
         return column
     return pa.array(list(map(_cell, column.to_pylist())), pa.large_string())

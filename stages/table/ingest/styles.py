@@ -78,6 +78,8 @@ def _readings(
     if whole := {style: values for style, values in read.items() if not values.hasnans}:
         return whole
     row = min((values.isna() for values in read.values()), key=pd.Series.sum).idxmax()
+    if row == cells.index[0]:
+        remedy += ". If that row is a second one of the header, delete it"
     raise UserError(
         f"{table.where(row)}: {cells.name} is {cells[row]!r}, which is no {kind} like the others; "
         f"{remedy}"

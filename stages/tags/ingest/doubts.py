@@ -12,11 +12,12 @@ from pathlib import Path
 from stages.console import UserError, counted, listed, warn
 from stages.formats.text.broken import BadRecord
 from stages.tags.ingest.fields import Fields, Record, as_text
-from stages.tags.ingest.labels import NO_VALUE, parsed, places, switch
+from stages.tags.ingest.labels import NO_VALUE, places, switch
+from stages.tags.ingest.lists import parsed
 
 NO_TAG = {*map(str.lower, NO_VALUE), "none", "nil", "missing", "-", "--", "?", "."}
 PLAIN_SEPARATORS, OTHER_SEPARATORS = "|;\t\n", ",/+: "  # the others are also found within tags
-NUMBER = re.compile(r"-?\d*\.?\d+(e-\d+)?|true|false", re.IGNORECASE)
+NUMBER = re.compile(r"-?\d*\.?\d+(e-\d+)?|true|false|t|f", re.IGNORECASE)
 LIST = re.compile(r"""^[\[({]['"]|['"][\])}]$|^\w+\(\[|^\[.*\[|^\[[^]]*$""")
 MOST_JUDGED = 50_000  # of the most frequent tags
 
@@ -68,8 +69,8 @@ def doubts(tally: Tally, fields: Fields) -> Iterator[str]:
     elif mark := _other_separator(tags, tally.has_lists):
         example = next(it for it in tags if mark in it)
         yield (
-            f"{example[:60]!r} is one tag; if {mark!r} separates tags, set convert.separator to "
-            "that, though a list's items are never split"
+            f"{example[:60]!r} is one tag; if {json.dumps(mark)} separates tags, set "
+            "convert.separator to that, though a list's items are never split"
         )
 
 
@@ -82,8 +83,10 @@ def _other_separator(tags: dict[str, int], has_lists: bool) -> str | None:
         # Tags recur in other company, where the words of a name such as `New York` do not.
         uses = Counter(chain.from_iterable(split.values()))
         mixed = [tag for tag in joined if all(uses[it] > 1 for it in split[tag])]
-        is_varied = len(tags) > total / 2
-        if len(mixed) > max(len(joined) / 3, 1) or (is_common and (is_varied or mark in "|;,\t\n")):
+        is_likely = len(tags) > total / 2 or mark in PLAIN_SEPARATORS
+        is_likely |= mark == "," and any(uses[it] > 1 for tag in joined for it in split[tag])
+        is_likely |= mark == "," and any(re.search(r",\S", tag) for tag in joined)
+        if len(mixed) > max(len(joined) / 3, 1) or (is_common and is_likely):
             return mark
     return None
 

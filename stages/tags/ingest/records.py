@@ -89,8 +89,9 @@ def _from_rows(
     path: Path, table: Headed, fields: Fields, convert: Callable[[Record], T], rejects: Rejects
 ) -> Iterator[T]:
     """Read the rows below the header, whose names match in any case or spacing."""
-    spelled = {letters(name): name for name in fields.names}
-    columns = [spelled.get(letters(cell), cell.strip()) for cell in table.header]
+    columns = [cell.strip() for cell in table.header]
+    spelled = {letters(name): name for name in fields.names if name not in columns}
+    columns = [it if it in fields.names else spelled.get(letters(it), it) for it in columns]
     if not likeness(columns, fields.names)[0]:
         start = (table.separator or ",").join(table.header)[:200]
         hint = f"; {NO_HEADER}" if table.line else ""

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -36,30 +36,38 @@ class Seen:
 
 
 class Repeats:
-    """The tags of the records that were left out for their id."""
+    """The texts' hashes and the tags of the records that were left out for their id."""
 
     def __init__(self) -> None:
-        self._tags: dict[bytes, set[str]] = {}  # by how the document's line starts
+        self._held: dict[bytes, set[int | str]] = {}  # by how the document's line starts
 
-    def add(self, line: bytes, tags: Iterable[str]) -> None:
-        self._tags.setdefault(_id_part(line), set()).update(map(sys.intern, tags))
+    def add(self, line: bytes, text: int, tags: Iterable[str]) -> None:
+        self._held.setdefault(_id_part(line), set()).update([text], map(sys.intern, tags))
 
-    def loss(self, files: Iterable[Path]) -> str | None:
-        """Look for the documents that were kept, and say in words which tags they lack."""
-        ids, lost, example = 0, 0, ""
-        for path in files if self._tags else ():
+    def losses(self, files: Iterable[Path]) -> Iterator[str]:
+        """Look for the documents that were kept, and say what they lack."""
+        texts, tags = dict[str, int](), dict[str, int]()  # that are lost, by id
+        for path in files if self._held else ():
             with path.open("rb", buffering=2**20) as lines:
-                for line in (line for line in lines if _id_part(line) in self._tags):
+                for line in (line for line in lines if _id_part(line) in self._held):
                     kept = json.loads(line)
-                    if lacking := self._tags[_id_part(line)].difference(kept["labels"]):
-                        ids, lost, example = ids + 1, lost + len(lacking), example or kept["id"]
-        if not ids:
-            return None
-        return (
-            f"{counted(ids, 'id')}, such as {example!r}, came again with other tags, so "
-            f"{counted(lost, 'tag assignment')} got lost. For a row per document and tag, set "
-            "convert.repeated_ids: merge; for different documents, check convert.id"
-        )
+                    lost = self._held[_id_part(line)] - {text_hash(kept["text"]), *kept["labels"]}
+                    if others := sum(isinstance(it, int) for it in lost):
+                        texts[kept["id"]] = others
+                    elif lost:
+                        tags[kept["id"]] = len(lost)
+        merge = "For a row per document and tag, set convert.repeated_ids: merge"
+        own_ids = "If they are different documents, set convert.id to a field that tells them apart"
+        for lost_by_id, what, noun, remedy in (
+            (texts, "another text", "document", own_ids),
+            (tags, "other tags", "tag assignment", merge),
+        ):
+            if lost_by_id:
+                yield (
+                    f"{counted(len(lost_by_id), 'id')}, such as {next(iter(lost_by_id))!r}, came "
+                    f"again with {what}, so {counted(sum(lost_by_id.values()), noun)} got lost. "
+                    f"{remedy}"
+                )
 
 
 def merged_tags(documents: Iterable[Document]) -> dict[int, list[str]]:

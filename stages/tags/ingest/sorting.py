@@ -49,8 +49,8 @@ class Sorter:
         of_id = id_hash(its.id)
         if not its.text:
             return "without text"
-        if of_id in self.merged:  # with its own too, so that another document's are seen to be lost
-            its = its._replace(labels=list(dict.fromkeys(self.merged[of_id] + (its.labels or []))))
+        if of_id in self.merged:
+            its = its._replace(labels=self.merged[of_id])
         if its.labels is None and isinstance(mark := record.get(str(self.settings.labels)), Marked):
             return f"with {mark.text} for tags; if that is a tag, list it in convert.not_missing"
         if its.labels is None:
