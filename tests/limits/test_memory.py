@@ -11,6 +11,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from scipy.io import savemat
 
 from stages.formats.files import memory
 from tests.fields import save_islands
@@ -62,6 +63,11 @@ def virtual(path, shape, name="psi"):
     ("name", "write", "size"),
     [
         ("a.npz", partial(zeros_npz, size=12_000), "12000×12000"),
+        (
+            "a.mat",
+            lambda it: savemat(it, {"psi": np.zeros((12_000, 12_000), "f4")}, do_compression=True),
+            "12000×12000",
+        ),
         ("a.h5", partial(virtual, shape=(12_000, 12_000)), "12000×12000"),
         ("a.h5", partial(virtual, shape=(60_000, 60_000)), "60000×60000"),
         ("a.h5", partial(virtual, shape=(9_000, 10**6, 4), name="position"), "9000×1000000×4"),

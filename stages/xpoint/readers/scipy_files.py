@@ -4,6 +4,7 @@ import math
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from scipy.io.matlab import MatReadError
 from stages.console import explaining
 from stages.formats.files.memory import require_memory
 from stages.xpoint.ingest.options import Reading
-from stages.xpoint.readers.contents import Axis, Contents, Index, Stored, in_memory
+from stages.xpoint.readers.contents import Axis, Contents, Index, Stored, in_memory, size_name
 from stages.xpoint.readers.packing import PACKING, unpacked
 
 DAMAGE = ValueError, TypeError, LookupError, OSError, EOFError
@@ -25,12 +26,30 @@ DEFAULT_FILL = 9.969209968386869e36  # of netCDF's floats, where they state none
 
 @contextmanager
 def read_mat(path: Path, _options: Reading) -> Iterator[Contents]:
+    """Read an array of floats on request, and anything else, such as a struct, at once."""
     errors = *DAMAGE, MatReadError, NotImplementedError, zlib.error
-    with path.open("rb") as stream, explaining(path, "cannot be read as a MATLAB file", *errors):
-        size = sum(math.prod(shape) * BYTES.get(kind, 0) for _, shape, kind in whosmat(stream))
-        require_memory(path, "it is read whole, and so", size)
-        arrays = dict(_members(loadmat(stream, simplify_cells=True)))
-    yield Contents("MATLAB", {None: lambda: arrays})
+    explained = partial(explaining, path, "cannot be read as a MATLAB file", *errors)
+
+    def load(*names: str) -> dict[str, Any]:
+        with explained():
+            return loadmat(stream, simplify_cells=True, variable_names=names)
+
+    def stored(name: str, shape: tuple[int, ...], kind: str) -> Stored:
+        @cache
+        def whole() -> NDArray[Any]:
+            require_memory(path, f"{name}, of {size_name(shape)},", BYTES[kind] * math.prod(shape))
+            return np.asarray(load(name)[name])
+
+        return Stored(tuple(it for it in shape if it != 1), lambda index: whole()[index])
+
+    with path.open("rb") as stream:
+        with explained():
+            listing = whosmat(stream)
+        arrays: dict[str, Stored] = {}
+        for name, shape, kind in listing:
+            is_plain = kind in BYTES and math.prod(shape)
+            arrays |= {name: stored(name, shape, kind)} if is_plain else dict(_members(load(name)))
+        yield Contents("MATLAB", {None: lambda: arrays})
 
 
 def _members(struct: Mapping[str, Any], above: str = "") -> Iterator[tuple[str, Stored]]:
