@@ -3,7 +3,7 @@
 import json
 import sys
 import uuid
-from datetime import time
+from datetime import date, time
 from decimal import Decimal
 from functools import partial
 
@@ -182,6 +182,11 @@ def test_pandas_notes_in_parquet_give_a_counting_index_and_categories_of_numbers
     kinds, values = read(path)
     assert kinds["zip"].startswith("category")
     assert values["year"] == list(range(1900, 2020, 2))
+
+
+def test_a_date_that_stands_for_never_is_a_date(tmp_path):
+    path = saved(SITES.assign(end=["1970-01-02", "9999-12-31"] * 30), tmp_path, "plain.csv")
+    assert read(path)[1]["end"][:2] == [1, (date.max - date(1970, 1, 1)).days]
 
 
 def test_a_json_part_may_lack_a_key(tmp_path):

@@ -156,5 +156,6 @@ def _days(cells: pd.Series, style: str) -> pd.Series:
 
 
 def _since_1970(text: pd.Series, form: str) -> pd.Series:
-    times = pd.to_datetime(text, format=form, errors="coerce", utc=True)
-    return (times - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
+    times = pd.to_datetime(text, format=form, errors="coerce", utc=True).dt.as_unit("us")
+    # In nanoseconds, a date such as 9999-12-31 would overflow.
+    return (times - pd.Timestamp(0, tz="UTC").as_unit("us")) / pd.Timedelta(days=1)

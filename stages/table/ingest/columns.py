@@ -1,7 +1,6 @@
 """Each column of the user's table with its type, and the values that decide the split."""
 
 import json
-import re
 
 import numpy as np
 import pandas as pd
@@ -11,88 +10,22 @@ from stages.console import UserError, counted, listed, note
 from stages.engine.splits import SPLIT_NAMES
 from stages.table.ingest import splitting
 from stages.table.ingest.cells import (
-    DURATION,
     NO_VALUE,
-    STYLES,
-    Missing,
     label,
     labels,
-    parse,
     present,
 )
 from stages.table.ingest.encoding import Column
+from stages.table.ingest.kinds import guess_kind, missing_in
 from stages.table.ingest.leaks import Repeats, find_repeats
 from stages.table.ingest.options import Convert, Kind
-from stages.table.ingest.readers import Cells, Stated
 from stages.table.ingest.splitting import Codes
 from stages.table.ingest.styles import settle_styles
 from stages.table.ingest.table import Table, find_column
 
-GLANCE = 2000  # cells, from all through the column
-FEW = 20  # distinct values
-ODD = 3  # distinct texts among numbers that still look like mistakes
-ID_NAME = re.compile(r"(?i:(^|[^a-z])(id|uuid)$|^_*index(_level_\d+__)?$|^unnamed)|[a-z]I[dD]$")
 TOTALS = r"(?i)(grand |sub ?)?(totals?|sum|summe|gesamt|mean|average)\b"
-IN_SECONDS = "in seconds"
 LAST_ROWS = 5
 FIRST_COLUMNS = 3
-
-
-def missing_in(table: Table | Cells, name: str, settings: Convert) -> Missing:
-    """A file with types has its own missing value, so there a text such as NA is a category."""
-    is_text = not table.separator and table.stated.get(name) != "number"
-    return Missing(settings.missing, NO_VALUE if is_text else settings.not_missing)
-
-
-def guess_kind(
-    cells: pd.Series, stated: Stated | None, missing: Missing, is_target: bool
-) -> tuple[Kind, str]:
-    """Tell what a column holds, and give the reason where it is not plain."""
-    filled = present(cells, "number", missing)
-    distinct, named_id = filled.nunique(), bool(ID_NAME.search(str(cells.name)))
-    if filled.empty and present(cells, "category", missing).empty:
-        marks = listed(map(repr, cells[cells != ""].unique()))
-        return "ignored", f"only {marks}, which counts as missing" if marks else "empty"
-    glance = filled.iloc[:: len(filled) // GLANCE + 1]
-    few = distinct <= min(FEW, len(filled) / 4)
-    unique = distinct == len(filled) > 1 and not is_target
-
-    odd = _unread(glance, "number")
-    if len(odd) < len(glance) * (0.05 if few else 0.5 if odd.nunique() <= ODD else 0.1):
-        if glance.str.match(DURATION).mean() > 0.5:
-            return ("category", "") if few else ("number", IN_SECONDS)
-        if not glance.str.fullmatch(r"[-+]?\d+([.,]00?)?").all():
-            return ("category", "") if stated == "category" else ("number", "")
-        if stated in ("text", "category") and distinct <= len(filled) / 2:
-            return "category", "stored as text"
-        if is_target:
-            return ("category", "a few whole numbers") if few else ("number", "")
-        if unique and (named_id or _counts_up(filled)):
-            return "ignored", "an id" if named_id else "it numbers the rows"
-        if not named_id and not glance.str.match(r"0\d\d").any():
-            return "number", ""
-    elif len(_unread(glance, "date")) < len(glance) * 0.1:
-        return "date", ""
-    if not is_target and (unique or labels(filled).nunique() > max(FEW, len(filled) / 2)):
-        if named_id or stated == "nested":
-            return "ignored", "lists or objects" if stated == "nested" else "an id"
-        return "ignored", f"{distinct:,} different texts, such as {filled.iloc[0][:30]!r}"
-    return "category", ""
-
-
-def _unread(cells: pd.Series, kind: Kind) -> pd.Series:
-    """Keep the cells that no style reads."""
-    unread = np.ones(len(cells), bool)
-    for style in STYLES[kind]:
-        if unread.any():
-            unread &= np.isnan(parse(cells, kind, style).to_numpy())
-    return cells if unread.all() else cells[unread]
-
-
-def _counts_up(whole: pd.Series) -> bool:
-    """Tell whether the values count from 0 or 1 as row numbers do, and not as years do."""
-    values = parse(whole, "number", "point")
-    return bool(len(values) > FEW and values.min() in (0, 1) and values.max() < 1.1 * len(values))
 
 
 def _drop_totals(table: Table) -> None:
