@@ -1,6 +1,7 @@
 import pickle
 import shutil
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -150,14 +151,17 @@ def test_the_baseline_falls_freely_until_the_floor():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_workers_read_the_windows_of_a_store_that_their_parent_has_open(tmp_path, method):
+def test_workers_read_the_windows_of_a_store_that_their_parent_has_open(
+    tmp_path, monkeypatch, method
+):
     write_hdf5(tmp_path / "a.h5", RUNS)
     windows = Windows(Store(tmp_path / "a.h5"), Features(SCENE, Model(noise=0)))
     assert len(windows) == 3 * 24
     own = [windows.sample(n, None).graph.nodes for n in range(len(windows))]
     assert len({pickle.dumps(it.numpy()) for it in own}) == len(windows)
     batches = loader(windows, collate, [[Draw((0,), [n])] for n in range(len(windows))], workers=2)
-    batches.multiprocessing_context = method
+    started = partial(torch.utils.data.DataLoader, multiprocessing_context=method)
+    monkeypatch.setattr("stages.engine.distributed.workers.DataLoader", started)
     assert all(torch.equal(a, b.graph.nodes) for a, [(b, _)] in zip(own, batches, strict=True))
 
 
