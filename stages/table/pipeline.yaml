@@ -26,6 +26,7 @@ stages:
       - stages/formats/json
       - stages/formats/text
       - stages/formats/typed
+      - stages/engine/dialect.py
       - stages/engine/splits.py
       - stages/table/convert.py
       - stages/table/dataset

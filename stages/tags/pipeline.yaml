@@ -27,6 +27,7 @@ stages:
       - stages/formats/json
       - stages/formats/text
       - stages/formats/typed
+      - stages/engine/dialect.py
       - stages/engine/splits.py
       - stages/tags/convert.py
       - stages/tags/corpus

@@ -101,7 +101,10 @@ class Columns:
     def _note_marks(self, cells: pd.Series, absent: NDArray[np.bool_]) -> None:
         """Say how a class such as NA is taken, unless a parameter has settled it."""
         settled = map(label, [*self.settings.missing, *self.settings.not_missing])
-        marked = cells.str.lower().isin(NO_VALUE[1:]) & ~labels(cells).isin(settled)
+        marked = cells.str.lower().isin(NO_VALUE[1:])
+        if not marked.any():
+            return
+        marked &= ~labels(cells).isin(settled)
         if marks := cells[marked].unique().tolist():
             taken, key = (
                 ("missing", "not_missing") if absent[marked].all() else ("a class", "missing")

@@ -4,6 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from stages.engine.dialect import Backslashes, Header
 from stages.engine.splits import Shares
 from stages.formats.text.header import Dialect
 from stages.table.dataset.rows import SIMULATED
@@ -28,14 +29,8 @@ class Convert(Shares):
         "ignored.",
     )
     sheet: str | None = Field(None, description="The xlsx sheet; null is the first that fits.")
-    header: bool | list[str] = Field(
-        True,
-        description="For a file without a header: false numbers its columns from 1, and a list "
-        "names them.",
-    )
-    backslashes: bool = Field(
-        False, description='Whether \\" stands for a quotation mark in CSV, as Spark writes it.'
-    )
+    header: Header = True
+    backslashes: Backslashes = False
     missing: list[str] = Field([], description="More ways to write a missing value, such as -999.")
     not_missing: list[str] = Field(
         [], description="Categories that would count as missing in a text file, such as NA."

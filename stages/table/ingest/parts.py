@@ -23,13 +23,12 @@ def part_files(source: Path) -> list[Path]:
     """List a table's files. Names that start with `.` or `_` are the writer's own notes."""
     if not source.is_dir():
         return [source]
-    if (source / "_delta_log").exists():
-        raise UserError(f"{source}: is a Delta table, whose files hold deleted rows; export it")
+    suffixes.refuse_delta(source)
     below = (it for it in source.rglob("*") if it.is_file() and it.stat().st_size)
     files = [it for it in below if all(n[0] not in "._" for n in it.relative_to(source).parts)]
     files.sort(key=lambda it: [natural_key(name) for name in it.parts])
-    files = [it for it in files if not is_zipfile(it)]
-    kinds = {kind: [it for it in files if plain_name(it).suffix in KINDS[kind]] for kind in KINDS}
+    suffix = {it: plain_name(it).suffix for it in files if not is_zipfile(it)}
+    kinds = {kind: [it for it in suffix if suffix[it] in KINDS[kind]] for kind in KINDS}
     if kinds["Parquet"] and kinds["CSV"]:
         raise UserError(f"{source}: holds both Parquet and CSV files; name one, or part them")
     if not (chosen := next(filter(None, kinds.values()), None)):

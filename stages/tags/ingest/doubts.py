@@ -77,6 +77,8 @@ def doubts(tally: Tally, fields: Fields) -> Iterator[str]:
 def _other_separator(tags: dict[str, int], has_lists: bool) -> str | None:
     total = sum(tags.values())
     for mark in PLAIN_SEPARATORS + ("" if has_lists else OTHER_SEPARATORS):
+        if not any(mark in tag for tag in tags):
+            continue
         split = {tag: {it.strip() for it in tag.split(mark)} for tag in tags}
         joined = [tag for tag, parts in split.items() if len(parts) > 1]
         is_common = sum(map(tags.__getitem__, joined)) > total / 5
@@ -96,6 +98,7 @@ def refuse_vectors(path: Path, records: Sequence[Record], fields: Fields) -> Non
     if not isinstance(name := fields.labels, str) or fields.vectors:
         return
     lists = [items for record in records if (items := _items(record.get(name), fields))]
+    is_split = all(len(items) > 1 for items in lists)
     if all(len(items) == 1 for items in lists):
         # Without a leading zero or a space among them, 10 and 11 are two classes.
         is_coded = any(re.match(r"0\d|\d[\d.]*[\s,|]", items[0]) for items in lists)
@@ -108,7 +111,6 @@ def refuse_vectors(path: Path, records: Sequence[Record], fields: Fields) -> Non
     is_even = len(lists[0]) > 1 and len(set(map(len, lists))) == 1
     if is_even and all(it.isalpha() or abs(float(it)) <= 1 for it in values):
         raise UserError(f"{example}; {remedy}")
-    is_split = all(len(_items(it.get(name), fields)) != 1 for it in records)
     if is_split and sum(len(set(items)) < len(items) for items in lists) > len(lists) / 2:
         warn(f"{example}, but its values are taken for tags; {remedy}")
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import Field, field_validator
 
+from stages.engine.dialect import Backslashes, Header
 from stages.formats.text.broken import BadRecord
 from stages.formats.text.decoding import text_of, whole_letters
 from stages.formats.text.header import Dialect
@@ -46,14 +47,8 @@ class Fields(Section):
         None,
         description="Where a JSON object has its records, such as response.docs; null finds it.",
     )
-    header: bool | list[str] = Field(
-        True,
-        description="For a file without a header: false numbers its columns from 1, and a list "
-        "names them.",
-    )
-    backslashes: bool = Field(
-        False, description='Whether \\" stands for a quotation mark in CSV, as Spark writes it.'
-    )
+    header: Header = True
+    backslashes: Backslashes = False
 
     @field_validator("text", mode="before")
     @classmethod

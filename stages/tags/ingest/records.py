@@ -25,8 +25,7 @@ def data_files(source: Path) -> list[Path]:
     """List a folder's text files or, if it has none, its Parquet files or else its workbooks."""
     if not source.is_dir():
         return [source]
-    if (source / "_delta_log").exists():
-        raise UserError(f"{source}: is a Delta table, whose files hold deleted rows; export it")
+    suffixes.refuse_delta(source)
     files = [
         path
         for path in sorted(source.rglob("*"))
