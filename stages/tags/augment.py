@@ -141,8 +141,11 @@ def generate(
 ) -> dict[str, bytes]:
     """Fetch the replies that are lacking, and return the lines of the file by their id."""
     template, replies = read_template(Path(settings.prompt)), Replies(settings)
-    by_name = {replies.name(it.prompt(template), it.repeat): it for it in orders(settings)}
-    open_names = [name for name in by_name if name not in review_kept and name not in struck]
+    reviewed = {*review_kept, *struck}
+    by_name = {
+        replies.name(it.prompt(template), it.repeat, reviewed): it for it in orders(settings)
+    }
+    open_names = [name for name in by_name if name not in reviewed]
     calls = {name: by_name[name].prompt(template) for name in open_names if not replies.get(name)}
     say(
         f"augment: will make {counted(len(calls), 'call')} to {settings.model}; "

@@ -9,12 +9,12 @@ from dataclasses import asdict
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from stages import params
 from stages.console import UserError, counted, progress_bar, run, say
@@ -24,7 +24,7 @@ from stages.formats.files.parallel import ordered_map
 from stages.tags.corpus.paths import FIELDS, TOKENS, documents_of
 from stages.tags.corpus.review import read_review
 from stages.tags.corpus.twins import text_hash
-from stages.tags.dataset.pretrained import describe_encoder
+from stages.tags.dataset.pretrained import fetch_encoder
 from stages.tags.dataset.shards import Tokenized, write_shards
 from stages.tags.dataset.vocabulary import BUCKETS, FORMAT, MANIFEST, Terms, Vocabulary
 
@@ -40,6 +40,9 @@ class Tokenize(params.Section):
     encoder: str | None = Field(
         None, description="A Hugging Face encoder's name or folder; null is the bag of terms."
     )
+    encoder_revision: str | None = Field(
+        None, description="The encoder's commit, tag or branch; null is its latest."
+    )
     max_terms: int = Field(
         50_000, ge=1, description="For the bag: how many of the most frequent terms to keep."
     )
@@ -48,6 +51,12 @@ class Tokenize(params.Section):
     prefix: int | None = Field(
         5, ge=1, description="For the bag: this many first letters of a word are a term too."
     )
+
+    @model_validator(mode="after")
+    def _revises_an_encoder(self) -> Self:
+        if self.encoder_revision and not self.encoder:
+            raise ValueError("encoder_revision needs an encoder")
+        return self
 
 
 def batches(split: str, label: str) -> Iterator[list[bytes]]:
@@ -77,7 +86,8 @@ def _distinct(values: NDArray[np.uint32]) -> NDArray[np.uint32]:
 
 
 def choose_vocabulary(settings: Tokenize) -> Vocabulary:
-    encoder = describe_encoder(settings.encoder, settings.max_tokens) if settings.encoder else None
+    name, revision = settings.encoder, settings.encoder_revision
+    encoder = fetch_encoder(name, revision, settings.max_tokens) if name else None
     documents, labels, terms = 0, Counter[str](), np.zeros(BUCKETS, np.uint32)
     for count, its_labels, its_terms in ordered_map(
         partial(_count, settings), batches("train", "vocabulary")

@@ -6,6 +6,7 @@ from itertools import pairwise
 import pytest
 
 from stages.console import UserError
+from stages.pipeline import released
 from tests.projects import REPO, stages_run, stagewise
 from tests.tags.stand_in import completion, failure, serving
 
@@ -54,7 +55,28 @@ def test_rare_and_named_tags_get_marked_documents_from_real_examples(augment, se
     prompts = [it["messages"][0]["content"] for it in server.requests]
     assert "the train text of number 1\n\n---\n\nthe train text of number 2" in prompts[1]
     assert not any("test text" in it or "valid text" in it for it in prompts)
-    assert {(it["key"], it["max_tokens"]) for it in server.requests} == {(f"Bearer {KEY}", 1000)}
+    assert {(it["key"], it["max_completion_tokens"]) for it in server.requests} == {
+        (f"Bearer {KEY}", 4000)
+    }
+    assert not any("max_tokens" in it for it in server.requests)  # reasoning models refuse it
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({"request": {"max_tokens": 70}}, {"request": {"max_completion_tokens": 70}}),
+        ({"request": {"max_completion_tokens": 70}}, {"request": {"max_tokens": 70}}),
+        ({"request": released.REQUEST}, {}),
+    ],
+)
+def test_replies_stay_paid_for_when_the_limit_gets_its_other_name(
+    augment, server, tmp_path, before, after
+):
+    first = augment(tags=["Rare"], per_tag=2, **before)
+    assert augment(tags=["Rare"], per_tag=2, **after) == first
+    shutil.rmtree(tmp_path / "generated")
+    assert augment(tags=["Rare"], per_tag=3, **after)[:2] == first
+    assert len(server.requests) == 3
 
 
 def test_the_cap_holds_and_a_higher_one_pays_only_for_the_rest(augment, server, capsys):

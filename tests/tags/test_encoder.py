@@ -1,7 +1,6 @@
 """A Hugging Face encoder, here a tiny BERT with random weights that needs no download."""
 
 import contextlib
-import json
 import shutil
 
 import pytest
@@ -11,29 +10,14 @@ from stages.engine.outputs.model_file import MODEL, load_model
 from stages.tags.dataset.shards import Tokenized
 from stages.tags.model.batches import collate
 from tests.projects import stagewise
+from tests.tags.tiny_bert import hub, save_tiny_bert
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
 def encoder(tags, tmp_path):
-    from transformers import BertConfig, BertModel, BertTokenizer
-
-    texts = (tags.root / "data/documents/train.jsonl").read_text().splitlines()
-    words = sorted({word for line in texts for word in json.loads(line)["text"].split()})
-    vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]
-    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
-    torch.manual_seed(0)
-    model = BertModel(
-        BertConfig(
-            vocab_size=len(vocabulary), num_hidden_layers=1, max_position_embeddings=48, **sizes
-        )
-    )
-    model.save_pretrained(tmp_path / "bert")
-    BertTokenizer({word: n for n, word in enumerate(vocabulary)}).save_pretrained(tmp_path / "bert")
-    tags.set("tokenize.encoder", str(tmp_path / "bert"))
-    tags.run_here("tags.tokenize")
-    return model.state_dict()
+    return save_tiny_bert(tags, tmp_path / "bert")
 
 
 def test_an_encoder_learns_and_its_model_file_needs_nothing_else(tags, encoder, tmp_path):
@@ -56,6 +40,21 @@ def test_an_encoder_learns_and_its_model_file_needs_nothing_else(tags, encoder, 
     each = [model(*collate([it], trained.task.vocabulary)[:2]) for it in many]
     together = model(*collate(many, trained.task.vocabulary)[:2])
     assert torch.allclose(torch.cat(each), together, atol=1e-5)
+
+
+def test_tokenize_fetches_the_pinned_weights_and_training_asks_for_nothing(tags, encoder, tmp_path):
+    tags.configure(tokenize={"encoder": "some/bert", "encoder_revision": "v1"})
+    tags.set("train.fast_dev_run", True)
+    with hub(tmp_path / "bert", main=40 * "a", v1=40 * "b") as server:
+        env = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "no_proxy": "127.0.0.1"}
+        env |= {"HF_HOME": str(tmp_path / "hf"), "HF_HUB_CACHE": str(tmp_path / "hf/hub")}
+        tags.stage("tags.tokenize", env=env)
+        assert f"/some/bert/resolve/{40 * 'b'}/model.safetensors" in server.requests
+        server.requests.clear()
+        tags.stage("train", env=env)
+        assert server.requests == []
+        tags.set("tokenize.encoder_revision", "v9")
+        assert "v9 is not a valid" in tags.stage("tags.tokenize", env=env, status=2).stderr
 
 
 def test_only_the_chosen_part_of_the_backbone_moves_and_at_its_own_rate(tags, encoder):

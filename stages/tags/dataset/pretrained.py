@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,19 +23,41 @@ def transformers_for(name: str) -> Iterator[Any]:
         raise UserError(f"tokenize.encoder: cannot load {name}: {cause}") from None
 
 
-def describe_encoder(name: str, most_tokens: int) -> dict[str, Any]:
-    """Describe all but its weights in plain values, so that a trained model needs no download."""
+def load_weights(name: str, commit: str | None) -> Any:
+    """Load an encoder with torch's own kernels. On a GPU it would download others as it trains."""
     with transformers_for(name) as transformers:
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        return transformers.AutoModel.from_pretrained(
+            name, revision=commit, dtype="float32", trust_remote_code=False, use_kernels=False
+        )
+
+
+def fetch_encoder(name: str, revision: str | None, most_tokens: int) -> dict[str, Any]:
+    """Fetch its weights into the cache, so that training needs no network.
+
+    Describe the rest in plain values, so that a trained model needs no cache either.
+    """
+    is_folder = Path(name).is_dir()
+    if revision and is_folder:
+        raise UserError(
+            f"params.yaml: tokenize.encoder_revision does not apply to a folder, {name}"
+        )
+    with transformers_for(name) as transformers:
+        # The cache names a folder by its commit. A branch may move before training starts.
+        cached = transformers.utils.cached_file(name, "config.json", revision=revision)
+        commit = None if is_folder else Path(cached).parent.name
+        options = {"revision": commit, "trust_remote_code": False}
+        config = transformers.AutoConfig.from_pretrained(name, **options)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
         if config.is_encoder_decoder or not hasattr(tokenizer, "backend_tokenizer"):
             raise ValueError("it is not an encoder with a fast tokenizer")
+    load_weights(name, commit)
     backend = tokenizer.backend_tokenizer
     backend.no_padding()
     positions = getattr(config, "max_position_embeddings", most_tokens)
     backend.enable_truncation(min(most_tokens, tokenizer.model_max_length, positions))
     return {
         "name": name,
+        "revision": commit,
         "config": config.to_json_string(use_diff=False),
         "tokenizer": backend.to_str(),
         "padding": tokenizer.pad_token_id or 0,

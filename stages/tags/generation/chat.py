@@ -5,7 +5,7 @@ import json
 import os
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
@@ -15,9 +15,16 @@ from pydantic import Field
 from stages.console import UserError, import_extra, progress
 from stages.formats.files.versions import Format
 from stages.params import Section
+from stages.pipeline import released
 
 FORMAT = Format("stagewise.reply", 1)
 KEY = "OPENAI_API_KEY"
+DEFAULT_REQUEST = {
+    "temperature": 1.0,
+    "max_completion_tokens": 4000,  # a model's reasoning counts too
+    "response_format": {"type": "json_object"},
+}
+SYNONYMS = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 Reply = Mapping[str, Any]  # content, refusal and finish_reason
 
 
@@ -27,8 +34,7 @@ class Endpoint(Section):
         None, description=f"An OpenAI-compatible endpoint; null is OpenAI's. The key is ${KEY}."
     )
     request: dict[str, Any] = Field(
-        {"temperature": 1.0, "max_tokens": 1000, "response_format": {"type": "json_object"}},
-        description="Further fields of each request, as the endpoint names them.",
+        DEFAULT_REQUEST, description="Further fields of each request, as the endpoint names them."
     )
     concurrency: int = Field(1, ge=1, le=256, description="The most calls to make at once.")
     requests_per_minute: float | None = Field(
@@ -44,8 +50,16 @@ class Replies:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint, self.folder = endpoint, Path(os.environ.get("DVC_ROOT", ""), "replies")
 
-    def name(self, prompt: str, repeat: int) -> str:
-        asked = [self.endpoint.model, self.endpoint.request, prompt, repeat]
+    def name(self, prompt: str, repeat: int, reviewed: Container[str]) -> str:
+        """Name a reply by what was asked, or as it was named when the same had other words."""
+        request = self.endpoint.request
+        alike = [request, {SYNONYMS.get(key, key): it for key, it in request.items()}]
+        alike += [released.REQUEST] if request == DEFAULT_REQUEST else []
+        names = [self._hash(it, prompt, repeat) for it in alike]
+        return next((it for it in names if it in reviewed or self.get(it)), names[0])
+
+    def _hash(self, request: Mapping[str, Any], prompt: str, repeat: int) -> str:
+        asked = [self.endpoint.model, request, prompt, repeat]
         return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()[:24]
 
     def get(self, name: str) -> Reply | None:
