@@ -1,10 +1,13 @@
 PYTHON ?= python3
+# The build of torch, such as cpu or cu126. Without it, pip takes the default one.
+TORCH ?=
+TORCH_INDEX ?= https://download.pytorch.org/whl
 # DVC runs its stages with whichever python is first on PATH.
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 PYTEST = .venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 SHOWN = valid_f1|noisy.f1|amp|simulate|convert|label|patchify|model|train|evaluate
 
-.PHONY: repro setup experiments test test-slow test-install lint acceptance bench generated docs
+.PHONY: repro setup experiments test test-slow test-install test-gpu lint acceptance bench generated docs
 
 repro: setup
 	@test -e .git || { echo "DVC needs git: run 'git init && git add -A && git commit -m Start'"; exit 2; }
@@ -14,14 +17,23 @@ repro: setup
 experiments:
 	@dvc exp show --md --only-changed --drop '(?!(Experiment|State|seed|$(SHOWN))($$|\.\w+$$))'
 
-setup: .venv/installed
+setup: .venv/installed $(if $(TORCH),.venv/torch-$(TORCH))
 
-.venv/installed: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
-		"stagewise needs Python 3.11 or newer: try make PYTHON=python3.12")'
-	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
+# A build is installed before the rest, which would bring the default one.
+.venv/torch-%: constraints.txt | .venv/bin/pip
+	.venv/bin/python -m pip install --quiet --constraint constraints.txt \
+		--find-links $(TORCH_INDEX)/$*/torch/ "$$(grep '^torch==' constraints.txt)+$*"
+	rm -f .venv/torch-*
+	touch $@
+
+.venv/installed: pyproject.toml constraints.txt | .venv/bin/pip $(if $(TORCH),.venv/torch-$(TORCH))
 	.venv/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
+
+.venv/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+		"stagewise needs Python 3.11 or newer: try make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
 
 test: setup
 	$(PYTEST)
@@ -32,6 +44,13 @@ test-slow: setup
 test-install: setup
 	.venv/bin/pytest -m install
 
+# It takes the Python that has the packages, and makes a venv only if there is none.
+test-gpu:
+	@$(PYTHON) -c 'import lightning, pytest, hypothesis, stages.train' 2>/dev/null || $(MAKE) setup
+	@$(PYTHON) -m benchmarks.gpu --check
+	$(PYTHON) -m pytest -m gpu tests/devices tests/engine
+	$(PYTHON) -m benchmarks.gpu
+
 lint: setup
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
@@ -41,7 +60,8 @@ lint: setup
 acceptance: setup
 	.venv/bin/pytest -m acceptance -s tests/test_acceptance.py tests/test_rivals.py \
 		tests/test_install.py
-	$(PYTEST) -m acceptance tests/engine
+	.venv/bin/pytest -m acceptance -rs tests/cluster
+	$(PYTEST) -m acceptance tests/engine tests/devices
 
 # dvc.yaml and docs/parameters.md.
 generated docs: setup

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from zipfile import ZipFile
 
 import pytest
 from ruamel.yaml import YAML
@@ -57,6 +58,32 @@ def test_the_workflows_own_steps_report_without_torch_or_dvc(from_wheel, tmp_pat
     assert (tmp_path / "summary").read_text().startswith("### First metrics: `noisy.f1` is")
     assert "<img" in (tmp_path / "report.html").read_text()
     assert not {"torch", "dvc"} & set(call("pip", "list", env=env).stdout.split())
+
+
+@pytest.mark.install
+def test_make_installs_the_build_of_torch_that_is_asked_for(from_wheel, tmp_path):
+    """The builds are empty wheels, and the project is cut down to needing nothing else."""
+    project, pin = from_wheel.copy(tmp_path / "project"), "2.13.0"
+    (project.root / "requirements.txt").write_text(f"torch=={pin}\n")
+    for build in ("cpu", "cu126"):
+        (page := tmp_path / build / "torch").mkdir(parents=True)
+        with ZipFile(page / f"torch-{pin}+{build}-cp311.py3-none-any.whl", "w") as wheel:
+            about = f"torch-{pin}+{build}.dist-info"
+            wheel.writestr(
+                f"{about}/METADATA", f"Metadata-Version: 2.1\nName: torch\nVersion: {pin}+{build}"
+            )
+            wheel.writestr(f"{about}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
+            wheel.writestr(
+                f"{about}/RECORD", f"{about}/METADATA,,\n{about}/WHEEL,,\n{about}/RECORD,,"
+            )
+
+    def installed(*choice):
+        call("make", "setup", f"TORCH_INDEX={tmp_path}", *choice, cwd=project.root)
+        return call(project.root / ".venv/bin/pip", "freeze", "--exclude-editable").stdout.strip()
+
+    assert installed("TORCH=cu126") == installed() == f"torch=={pin}+cu126"
+    assert installed("TORCH=cpu").count(f"torch=={pin}+cpu") == 1
+    assert f"torch=={pin}+cu126" in installed("TORCH=cu126")
 
 
 @pytest.mark.acceptance

@@ -13,9 +13,10 @@ concurrency:
 jobs:
   tests:
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 90
     env:
       DVC_NO_ANALYTICS: "1"
+      TORCH: cpu
     steps:
       - uses: actions/checkout@v5
         with:
@@ -23,6 +24,8 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
+          cache: pip
+          cache-dependency-path: constraints.txt
       - run: make lint
       - run: make test
       - run: make test-slow

@@ -1,4 +1,7 @@
 PYTHON ?= python3
+# The build of torch, such as cpu or cu126. Without it, pip takes the default one.
+TORCH ?=
+TORCH_INDEX ?= https://download.pytorch.org/whl
 # DVC runs its stages with whichever python is first on PATH.
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 SHOWN = @SHOWN@
@@ -12,9 +15,18 @@ repro: setup
 experiments:
 	@dvc exp show --md --only-changed --drop '(?!(Experiment|State|seed|$(SHOWN))($$|\.\w+$$))'
 
-setup: .venv/installed
+setup: .venv/installed $(if $(TORCH),.venv/torch-$(TORCH))
 
-.venv/installed: pyproject.toml requirements.txt
-	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
+# A build is installed before the rest, which would bring the default one.
+.venv/torch-%: requirements.txt | .venv/bin/pip
+	.venv/bin/python -m pip install --quiet --constraint requirements.txt \
+		--find-links $(TORCH_INDEX)/$*/torch/ "$$(grep '^torch==' requirements.txt)+$*"
+	rm -f .venv/torch-*
+	touch $@
+
+.venv/installed: pyproject.toml requirements.txt | .venv/bin/pip $(if $(TORCH),.venv/torch-$(TORCH))
 	.venv/bin/python -m pip install --quiet --editable .
 	touch $@
+
+.venv/bin/pip:
+	$(PYTHON) -m venv .venv

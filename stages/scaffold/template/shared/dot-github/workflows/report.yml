@@ -23,6 +23,7 @@ defaults:
 jobs:
   report:
     runs-on: ubuntu-latest
+    timeout-minutes: 120
     permissions:
       contents: read
     outputs:
@@ -35,10 +36,13 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "@PYTHON@"
+          cache: pip
+          cache-dependency-path: "**/${{ env.PINS }}"
       - name: Install
         run: |
           if [ "$REPRODUCE" = true ]; then
-            python -m pip install --quiet --requirement "$PINS"
+            make setup TORCH=cpu
+            echo "$PWD/.venv/bin" >> "$GITHUB_PATH"
           else
             python -m pip install --quiet --constraint "$PINS" \
               markdown-it-py matplotlib numpy pathspec pydantic ruamel.yaml scipy tqdm
@@ -69,6 +73,7 @@ jobs:
     permissions:
       contents: read
       pull-requests: write
+    timeout-minutes: 5
     steps:
       - uses: actions/checkout@v5
         with:
