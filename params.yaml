@@ -13,6 +13,8 @@ seed: 0
 amp:
   # What the network computes in; its weights stay float32.
   dtype: float32
+  # On a GPU, let float32 products round to TF32's 3 digits, for speed.
+  tf32: false
 
 simulate:
   # Runs of turbulence, each from its own random start.
@@ -176,7 +178,7 @@ train:
   load_best: true
   # A model file to start from. The default, an empty folder, stands for none.
   init_from: data/init_from
-  # Use only repeatable kernels; matters on GPUs.
+  # Use only repeatable kernels, also to evaluate and predict; for GPUs.
   deterministic: false
   # Train through torch.compile.
   compile: false
@@ -213,10 +215,10 @@ runtime:
   num_nodes: 1
   # A command that starts the ranks, such as srun.
   launcher: null
-  # Threads per rank that compute; null shares out all the cores.
+  # Threads per rank that compute; null shares out the cores, as far as the task can use them.
   threads: 1
-  # Processes per rank that prepare batches.
-  workers: 1
+  # Processes per rank that prepare batches; auto takes the cores that do not compute, up to 8.
+  workers: auto
   # Seconds between checkpoints.
   checkpoint_seconds: 60.0
   # The folder for checkpoints, from the project's root.

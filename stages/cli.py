@@ -78,6 +78,9 @@ def predict(
     inputs: Inputs,
     out: Out = None,
     plot: Plot = None,
+    device: Annotated[
+        str, Option(metavar="NAME", help="cpu, cuda, cuda:N or mps; auto takes a GPU if it can.")
+    ] = "auto",
     **flags: Any,
 ) -> None:
     """Apply a trained model to new data. Each flag names its task."""
@@ -85,7 +88,7 @@ def predict(
     from stages.engine.outputs.model_file import predicting
     from stages.engine.task import Request
 
-    with predicting(model) as trained:
+    with predicting(model, device) as trained:
         task = trained.task_name
         checked = parse_flags(describe(task).predict, flags, f"a model of the {task} task")
         request = Request(inputs, out, plot, {name: getattr(checked, name) for name in flags})

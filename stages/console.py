@@ -19,6 +19,8 @@ from stages.startup import check_imports
 T = TypeVar("T")
 
 SECONDS_BETWEEN_LINES = 15
+UNWINDING = signal.SIGTERM, signal.SIGUSR1
+STDOUT = "standard output:"
 NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 # How libraries say that memory ran out, where they raise no MemoryError.
 NO_MEMORY = re.compile(
@@ -133,41 +135,53 @@ def progress(items: Iterable[T], label: str, total: int, unit: str = "frame") ->
 
 def run(main: Callable[[], object]) -> None:
     """Run a stage or command: a user's mistake exits 2, without a traceback."""
-    signal.signal(signal.SIGTERM, _unwind)
+    for stop in UNWINDING:
+        signal.signal(stop, _unwind)
     working_on(None)
     try:
         main()
         sys.stdout.flush()
-    except UserError as error:
-        _fail(str(error))
     except BrokenPipeError:  # `stagewise find … | head`
         _drop_output()
         sys.exit(128 + signal.SIGPIPE)
-    except (OSError, MemoryError, RuntimeError, ImportError) as error:
-        if lacks_memory(error):
-            where = f"{_input}: " if _input else ""
-            _fail(f"{where}ran out of memory; use less data at a time, or allow the process more")
-        if not isinstance(error, OSError):
+    except Exception as error:
+        if not (message := as_message(error)):
             raise
-        if error.errno in NO_ROOM and not error.filename:  # each file's writer names its own
+        if message.startswith(STDOUT):
             _drop_output()
-            _fail(f"standard output: cannot be written ({error.strerror})")
-        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        atexit.unregister(check_imports)  # explaining a mistake may import what the stage does not
+        tell_error(message)
+        sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # nothing is left to unwind
+        for stop in UNWINDING:
+            signal.signal(stop, signal.SIG_DFL)  # nothing is left to unwind
+
+
+def as_message(error: BaseException) -> str | None:
+    """Put an error into a line that a user can act on. Return None for a bug."""
+    if isinstance(error, UserError):
+        return str(error)
+    if "CUDA out of memory" in str(error):
+        return "the GPU ran out of memory; lower train.batch_size, or choose 16 bits in amp.dtype"
+    if lacks_memory(error):
+        where = f"{_input}: " if _input else ""
+        return f"{where}ran out of memory; use less data at a time, or allow the process more"
+    if not isinstance(error, OSError):
+        return None
+    if error.errno in NO_ROOM and not error.filename:  # each file's writer names its own
+        return f"{STDOUT} cannot be written ({error.strerror})"
+    return f"{error.filename}: {error.strerror}" if error.filename else str(error)
+
+
+def tell_error(message: str) -> None:
+    _write(f"error: {message}")
 
 
 def _drop_output() -> None:
     """Keep Python from trying standard output again as it exits."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-def _fail(message: str) -> NoReturn:
-    atexit.unregister(check_imports)  # explaining a mistake may import what the stage does not
-    _write(f"error: {message}")
-    sys.exit(2)
 
 
 def _unwind(number: int, _frame: FrameType | None) -> NoReturn:

@@ -12,7 +12,7 @@ import numpy as np
 from stages import params
 from stages.console import UserError, counted, progress, run, say
 from stages.engine.distributed.launch import on_every_rank
-from stages.engine.distributed.precision import inferring, precision_name
+from stages.engine.distributed.precision import precision_name
 from stages.engine.distributed.runtime import Runtime, load_runtime
 from stages.engine.distributed.world import World
 from stages.engine.outputs.metric_files import (
@@ -121,8 +121,9 @@ def _rounded(value: float) -> float:
 @together()
 def evaluate(runtime: Runtime, world: World) -> None:
     trained = load_model(MODEL)
-    say(f"evaluate: on {world}, in {precision_name(trained.dtype, world.device)}")
-    with inferring(trained.model, trained.dtype, world.device):
+    precision = precision_name(trained.dtype, world.device, trained.kernels.tf32)
+    say(f"evaluate: on {world}, in {precision}")
+    with trained.ready(world.device):
         evaluation = trained.task.evaluation(trained.model)
         main, units, started = main_metric(evaluation), evaluation.units, time.perf_counter()
         own = units[world.rank :: world.size]

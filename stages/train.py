@@ -3,7 +3,7 @@
 from stages.console import run, say
 from stages.engine.distributed.launch import on_every_rank
 from stages.engine.distributed.memory import keep_freed_memory
-from stages.engine.distributed.precision import precision_name
+from stages.engine.distributed.precision import precision_name, using
 from stages.engine.distributed.world import World
 from stages.engine.training.checkpoints import claimed, experiment_folder
 from stages.engine.training.job import load_job, load_options
@@ -16,14 +16,16 @@ def train(world: World) -> None:
     from stages.engine.training.results import save_results
 
     keep_freed_memory()
-    job = load_job()
-    say(f"train: {job.task_name} on {world}, in {precision_name(job.dtype, world.device)}")
-    if world.rank > 0:
-        fit(job, world)
-        return
-    with claimed(experiment_folder(job.runtime.checkpoints_path, job.identity())) as checkpoints:
-        save_results(job, world, fit(job, world, checkpoints), checkpoints.folder)
-        checkpoints.clear()
+    job = load_job().with_useful_threads(world)
+    precision = precision_name(job.dtype, world.device, job.tf32)
+    say(f"train: {job.task_name} on {world}, in {precision}")
+    with using(job.kernels, job.dtype, world.device):
+        if world.rank > 0:
+            fit(job, world)
+            return
+        with claimed(experiment_folder(job.runtime.checkpoints_path, job.identity())) as saved:
+            save_results(job, world, fit(job, world, saved), saved.folder)
+            saved.clear()
     add_evaluate_section()
 
 

@@ -21,7 +21,7 @@ from stages.engine.scores import LOSS, Evaluation, Ratio
 from stages.engine.task import Task
 from stages.params import Section
 
-RANK = os.environ.get("RANK", "0")
+RANK = os.environ.get("RANK") or os.environ.get("SLURM_PROCID", "0")  # read before it is a rank
 CALLS = Counter()
 
 
@@ -34,7 +34,11 @@ def trip(moment):
         timer.daemon = True
         timer.start()
     elif rank == RANK and when == moment and CALLS[moment] == int(count):
+        if name == "RAISE":
+            raise ValueError("tripped")
         os.kill(os.getpid(), signal.Signals[name])
+    elif "TOY_STUCK" in os.environ and when == moment and CALLS[moment] == int(count):
+        time.sleep(3600)  # deaf to the other rank and to signals, as NCCL is
 
 
 def tripping_fsync(descriptor, fsync=os.fsync):
@@ -50,7 +54,8 @@ def report(name, value):
 
 def report_gradient(optimizer, *_):
     weights = [weight for group in optimizer.param_groups for weight in group["params"]]
-    report("gradients", torch.cat([weight.grad.ravel() for weight in weights]).tolist())
+    gradients = [weight.grad.ravel() for weight in weights if weight.grad is not None]
+    report("gradients", torch.cat(gradients).tolist())
 
 
 os.fsync = tripping_fsync
@@ -74,6 +79,7 @@ class Curve:
 class Shape(Section):
     stochastic: bool = True
     test_units: int = 5
+    spare: int = 1  # weights that no loss uses
 
 
 class Toy(Task):
@@ -87,7 +93,9 @@ class Toy(Task):
         # Normalising over (batch, 4 channels, 4 places) works for a batch of one too.
         noise = [nn.Unflatten(1, (4, 4)), nn.BatchNorm1d(4), nn.Dropout(0.2), nn.Flatten()]
         middle = noise if self.settings.stochastic else []
-        return nn.Sequential(nn.Linear(3, 16), *middle, nn.Tanh(), nn.Linear(16, 1))
+        model = nn.Sequential(nn.Linear(3, 16), *middle, nn.Tanh(), nn.Linear(16, 1))
+        model.spare = nn.Parameter(torch.ones(self.settings.spare, 1))
+        return model
 
     def loss(self, model, batch):
         x, y, weights, indices = batch

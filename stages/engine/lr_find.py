@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from stages.console import UserError, say
+from stages.engine.distributed.precision import using
 from stages.engine.distributed.runtime import choose_devices
 from stages.engine.distributed.world import World
 from stages.engine.training.job import load_job
@@ -12,8 +13,10 @@ from stages.formats.pictures import chart
 
 def suggest_rate(plot: Path) -> float:
     job = load_job()
+    world = World(choose_devices(job.runtime)[:1])
     try:
-        sweep = find_rate(job, World(choose_devices(job.runtime)[:1]))
+        with using(job.kernels, job.dtype, world.device):
+            sweep = find_rate(job, world)
     except FileNotFoundError as error:
         missing = f"{error.filename}: is missing"
         raise UserError(f"{missing}; `dvc repro` the stages before train") from None

@@ -84,17 +84,25 @@ class Task(ABC):
     def collate(self, samples: list[Any]) -> Any:
         return default_collate(samples)
 
+    def useful_threads(self, batch_size: int) -> int | None:
+        """Count the threads that such a batch keeps busy on a CPU, if more would slow it down."""
+        return None
+
     @abstractmethod
     def build_model(self) -> nn.Module:
         """Build the model. Its `rate_factors` may give shares of train.lr by weights' prefixes."""
 
     @abstractmethod
-    def loss(self, model: Any, batch: Any) -> tuple[Tensor, float]:
-        """Return a sum and what it is to be divided by, so that batches of any size add up."""
+    def loss(self, model: Any, batch: Any) -> tuple[Tensor, float | Tensor]:
+        """Return a sum and what it is to be divided by, so that batches of any size add up.
+
+        If the count is a tensor, leave it one: `.item()` would make each step wait for a GPU.
+        """
 
     def validate(self, model: Any, batch: Any) -> Counts:
         """Return the loss as `loss_sum` and `loss_count`, and the counts for any other metrics."""
         total, count = self.loss(model, batch)
+        count = count.item() if isinstance(count, Tensor) else count
         return {"loss_sum": total.item(), "loss_count": count}
 
     def calibrate(self, model: Any) -> None:  # noqa: B027

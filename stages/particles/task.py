@@ -5,6 +5,7 @@ from dataclasses import asdict
 from functools import cached_property
 from typing import Any, ClassVar
 
+import numpy as np
 from torch import Tensor
 
 from stages.engine.scores import Evaluation
@@ -14,6 +15,8 @@ from stages.particles.dataset.scene import Scene, read_scene
 from stages.particles.dataset.store import METADATA, TRAJECTORIES, Store, store_of
 from stages.particles.model.graphs import Example, Features, Model, Windows, collate
 from stages.particles.model.network import Simulator, squared_error
+
+NUMBERS_PER_THREAD = 250_000  # in the edges' latent vectors, for a thread to be worth waking
 
 
 class Particles(Task):
@@ -27,16 +30,25 @@ class Particles(Task):
             self.facts["scene"] = asdict(read_scene(TRAJECTORIES / METADATA))
         return Features(Scene(**self.facts["scene"]), self.settings)
 
+    @cached_property
+    def train(self) -> Windows:
+        return Windows(Store(store_of("train")), self.features)
+
     def dataset(self, split: Split) -> Windows:
-        return Windows(Store(store_of(split)), self.features)
+        return self.train if split == "train" else Windows(Store(store_of(split)), self.features)
 
     def collate(self, samples: list[Example]) -> Example:
         return collate(samples)
 
+    def useful_threads(self, batch_size: int) -> int:
+        windows, rng = self.train, np.random.default_rng(0)
+        edges = [len(windows.sample(it, rng).graph.edges) for it in rng.choice(len(windows), 16)]
+        return int(np.mean(edges) * batch_size * self.settings.latent / NUMBERS_PER_THREAD) or 1
+
     def build_model(self) -> Simulator:
         return Simulator(self.features.sizes, self.features.scene.dim, self.settings)
 
-    def loss(self, model: Simulator, batch: Example) -> tuple[Tensor, float]:
+    def loss(self, model: Simulator, batch: Example) -> tuple[Tensor, Tensor]:
         return squared_error(model(batch.graph), batch)
 
     def evaluation(self, model: Simulator) -> Evaluation:

@@ -17,6 +17,8 @@ TRAINER = {  # which then had one set of defaults for all tasks
     "early_stopping_patience": 3,
     "checkpoints": "valid_loss",
 }
+RUNTIME = {"threads": None, "workers": 0}  # for every task, a user's own too
+REQUEST = {"temperature": 1.0, "max_tokens": 1000, "response_format": {"type": "json_object"}}
 ABSENT: dict[str, dict[str, dict[str, Any]]] = {  # by task, section and key
     "particles": {"train": TRAINER},
     "table": {
@@ -26,6 +28,7 @@ ABSENT: dict[str, dict[str, dict[str, Any]]] = {  # by task, section and key
     },
     "tags": {
         "convert": {"split": "hash"},
+        "augment": {"request": REQUEST},
         "tokenize": {"max_tokens": 512, "min_term_count": 3, "punctuation": False, "prefix": None},
         "model": {"width": 256, "shrinkage": 0},
         "train": TRAINER,
@@ -37,7 +40,6 @@ ABSENT: dict[str, dict[str, dict[str, Any]]] = {  # by task, section and key
         | {"denoising": 0, "winding": False, "heatmap_sigma": 1.5}
         | {"noise": 0.25, "noisy_share": 0.5, "correlated_share": 0},
         "train": TRAINER | {"optimizer": "adamw"},
-        "runtime": {"threads": None, "workers": 0},
         "evaluate": {"main": "f1"},
     },
 }
@@ -45,4 +47,5 @@ ABSENT: dict[str, dict[str, dict[str, Any]]] = {  # by task, section and key
 
 def released_defaults(task: str, section: str, keys: Container[str]) -> dict[str, Any]:
     """Look up a section, for those of its keys that a project's own code still has."""
-    return {key: it for key, it in ABSENT.get(task, {}).get(section, {}).items() if key in keys}
+    absent = ({"runtime": RUNTIME} | ABSENT.get(task, {})).get(section, {})
+    return {key: it for key, it in absent.items() if key in keys}

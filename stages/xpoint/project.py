@@ -33,6 +33,7 @@ class PredictFlags(Reading):
 
 class TrackFlags(Finding, Reading):
     model: Path | None = Field(None, description="Find the points with this trained model.")
+    device: str | None = Field(None, description="Where the model runs, as for predict.")
     threshold: float | None = PredictFlags.model_fields["threshold"]  # type: ignore[assignment]
     own_sheet: bool = Field(
         False,

@@ -26,8 +26,8 @@ class XPoints(Task):
         "optimizer": "muon",
         "lr": 0.004,
     }
-    # The network is too small for a second thread to pay, so that core prepares the samples.
-    runtime_defaults: ClassVar[Mapping[str, Any]] = {"threads": 1, "workers": 1}
+    # The network is too small for a second thread to pay, so a worker takes that core.
+    runtime_defaults: ClassVar[Mapping[str, Any]] = {"threads": 1}
     valid_metrics: Mapping[str, Ratio] = {"valid_f1": share("", 2, "false_alarms", "misses")}
 
     def __init__(self, settings: Model, facts: dict[str, Any]) -> None:

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import time
+from multiprocessing import active_children
 
 import numpy as np
 import pytest
@@ -253,12 +254,29 @@ def test_the_logged_norm_is_the_gradients_before_clipping(order, dtype):
     assert np.isnan(column(train(max_steps=2), "grad_norm", "steps")).all()
 
 
-def test_deterministic_is_in_force_while_training():
-    seen = []
-    task = Fitting(each_step=lambda _: seen.append(torch.are_deterministic_algorithms_enabled()))
-    for deterministic in (True, False):
-        train(task, deterministic=deterministic, max_steps=1)
-    assert seen == [True, False]
+def test_clipping_by_value_is_there_for_the_asking():
+    seen, kwargs = [], {"gradient_clip_algorithm": "value"}
+    with register_optimizer_step_pre_hook(
+        lambda it, *_: seen.append(it.param_groups[0]["params"][0].grad.abs().tolist())
+    ):
+        train(gradient_clip_val=0.25, max_steps=1, trainer_kwargs=kwargs)
+    assert seen == [[[0.25, 0.25]]]
+
+
+@pytest.mark.parametrize(("batch_size", "warned"), [(2, True), (5, False)])
+def test_batch_normalisation_of_a_sample_or_two_gets_a_warning(batch_size, warned, capsys):
+    train(batch_size=batch_size, max_steps=1)
+    assert "normalisation" not in capsys.readouterr().err
+    train(Fitting(layers=[nn.BatchNorm1d(2)]), batch_size=batch_size, max_steps=1)
+    assert ("gets only 2 samples on each device" in capsys.readouterr().err) == warned
+
+
+def test_the_same_workers_serve_every_validation_and_end_with_the_run():
+    seen, before = [], {it.pid for it in active_children()}
+    task = Fitting(each_step=lambda _: seen.append({it.pid for it in active_children()} - before))
+    train(task, max_epochs=4, runtime={"workers": 1})
+    assert len(seen[-1]) == len(set.union(*seen)) == 2  # one for training, and one for validation
+    assert {it.pid for it in active_children()} <= before
 
 
 @pytest.mark.slow

@@ -2,19 +2,25 @@
 
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
 
 import numpy as np
+import psutil
 import pytest
-import torch
 
 from stages.console import UserError
+from stages.engine.distributed.failure import LOST_PEER
 from stages.engine.distributed.runtime import Runtime, choose_devices
+from stages.engine.distributed.slurm import rank_variables
+from stages.engine.training.step import SMALL_MODEL
 from stages.formats.files.parallel import cores
 from tests.projects import table
 from tests.toy_project import LOOPBACK, STEPS, STEPS_PER_EPOCH, read_reports
+
+STAGE = sys.executable, "-m", "stages.train"
 
 
 def free_port():
@@ -27,12 +33,13 @@ def test_processes_and_accumulation_see_the_same_samples_and_gradients(toy, tmp_
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     toy.configure(model={"stochastic": False}, train={"max_epochs": 2, "gradient_clip_val": 0})
 
-    def observe(processes, batches):
+    def observe(processes, batches, spare=1):
         toy.configure(
+            model={"spare": spare},
             runtime={"devices": processes},
             train={"batch_size": 12 // batches, "accumulate_grad_batches": batches},
         )
-        (reports := tmp_path / f"{processes}-{batches}").mkdir()
+        (reports := tmp_path / f"{processes}-{batches}-{spare}").mkdir()
         log = toy.train(TOY_REPORTS=str(reports)).stderr
         assert re.match(
             rf"train: toy on {processes} devices? \(cpu, \d+ threads?\), in float32\n", log
@@ -49,7 +56,7 @@ def test_processes_and_accumulation_see_the_same_samples_and_gradients(toy, tmp_
 
     samples, gradients, losses = observe(1, 1)
     assert list(map(len, samples)) == [12, 12, 12, 12, 1] * 2
-    for setting in [(2, 1), (3, 1), (1, 3), (2, 2)]:
+    for setting in [(2, 1), (3, 1), (1, 3), (2, 2), (2, 2, SMALL_MODEL)]:
         other = observe(*setting)
         assert other[0] == samples
         np.testing.assert_allclose(other[1][0], gradients[0], atol=1e-6)
@@ -118,17 +125,34 @@ def test_dvc_repro_starts_the_ranks_through_a_launcher(toy):
 
 @pytest.mark.slow
 def test_the_tasks_of_a_slurm_step_are_ranks(toy):
-    step = {"STEP_NUM_TASKS": 2, "STEP_NUM_NODES": 1, "NTASKS": 2, "NTASKS_PER_NODE": 2}
+    """As `srun -n 3` on two nodes of a larger job leaves them, with two tasks on the first."""
+    step = {"STEP_NUM_TASKS": 3, "STEP_TASKS_PER_NODE": "2,1", "NTASKS": 3, "JOB_ID": 7}
+    step |= {"STEP_NODELIST": "127.0.0.[1-2]", "NODELIST": "127.0.0.[0-2]", "STEP_ID": 0}
     shared = {**os.environ, **LOOPBACK, "MASTER_PORT": str(free_port())}
     tasks = []
-    for rank in (0, 1):
-        slurm = {**step, "PROCID": rank, "LOCALID": rank, "NODELIST": "127.0.0.1"}
+    for rank in range(3):
+        slurm = {**step, "PROCID": rank, "LOCALID": rank % 2, "NODEID": rank // 2}
         env = shared | {f"SLURM_{name}": str(value) for name, value in slurm.items()}
-        tasks.append(
-            subprocess.Popen([sys.executable, "-m", "stages.train"], cwd=toy.root, env=env)
-        )
-    assert [task.wait(300) for task in tasks] == [0, 0]
-    assert toy.json("metrics/train.json")["world_size"] == 2
+        tasks.append(subprocess.Popen(STAGE, cwd=toy.root, env=env, stderr=subprocess.PIPE))
+    logs = [task.communicate(timeout=300)[1].decode() for task in tasks]
+    assert [task.returncode for task in tasks] == [0, 0, 0], logs
+    assert "on 3 devices on 2 nodes" in logs[0]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "tasks", "node", "expected"),
+    [
+        ("gpu[07-09,12],big1", "4(x4),1", 4, ("gpu07", "1")),
+        ("a[3],b[5-6]", "1,2(x2)", 2, ("a3", "2")),
+        ("r[1-2]n[08,10]", "3(x4)", 0, ("r1n08", "3")),
+        ("far-away", "12", 0, ("127.0.0.1", "12")),
+    ],
+)
+def test_a_step_meets_at_its_own_first_node(nodes, tasks, node, expected):
+    slurm = {"STEP_NODELIST": nodes, "STEP_TASKS_PER_NODE": tasks, "NODEID": node, "NODELIST": "x"}
+    slurm |= {"STEP_NUM_TASKS": 12, "PROCID": 0, "LOCALID": 0}
+    found = rank_variables({f"SLURM_{name}": str(value) for name, value in slurm.items()})
+    assert (found["MASTER_ADDR"], found["LOCAL_WORLD_SIZE"]) == expected
 
 
 def test_more_nodes_than_were_started_is_an_error(toy):
@@ -150,12 +174,43 @@ def test_asking_for_devices_that_do_not_exist_is_an_error(runtime, launched, mes
         choose_devices(Runtime(**runtime), launched)
 
 
-@pytest.mark.gpu
-def test_all_gpus_resume_exactly(toy):
-    toy.configure(runtime={"accelerator": "cuda"}, train={"deterministic": True})
-    toy.train()
-    assert toy.json("metrics/train.json")["world_size"] == torch.cuda.device_count()
-    expected = toy.outcome()
-    toy.train("train:13:SIGKILL:0")
-    toy.train()
-    assert toy.outcome() == expected
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("trip", "told"),
+    [("train:5:RAISE:1", "ValueError: tripped"), ("train:5:SIGKILL:0", "")],
+)
+def test_a_failed_rank_ends_those_that_are_stuck_waiting_for_it(toy, trip, told):
+    """The ranks have no launcher to end them, and the others wait as they would under NCCL."""
+    toy.set("runtime.workers", 1)
+    shared = {**os.environ, **LOOPBACK, "TOY_TRIP": trip, "TOY_STUCK": "1", "WORLD_SIZE": "3"}
+    shared |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    options = {"cwd": toy.root, "stderr": subprocess.PIPE, "text": True}
+    ranks = [subprocess.Popen(STAGE, env=shared | {"RANK": rank}, **options) for rank in "012"]
+    try:
+        failed = ranks[int(trip[-1])]
+        assert told in failed.communicate(timeout=120)[1]
+        logs = [it.communicate(timeout=30)[1] for it in ranks if it is not failed]
+    finally:
+        for rank in ranks:
+            rank.kill()
+    assert [it.returncode for it in ranks if it is not failed] == [LOST_PEER] * 2
+    assert not any("Traceback" in log for log in logs)
+    toy.await_no_process()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("whom", "name"), [("stage", "SIGUSR1"), ("stage", "SIGKILL"), ("torchrun", "SIGKILL")]
+)
+def test_under_torchrun_a_signal_saves_the_step_in_hand_and_leaves_no_rank(toy, whom, name):
+    meeting = f"--master-addr=127.0.0.1 --master-port={free_port()}"
+    launcher = (
+        f"env GLOO_SOCKET_IFNAME={LOOPBACK['GLOO_SOCKET_IFNAME']} torchrun --nproc-per-node=2"
+    )
+    toy.set("runtime.launcher", f"{launcher} {meeting}")
+    with toy.training(*STAGE) as stage:
+        torchrun = psutil.Process(stage.ranks[0]).ppid()
+        os.kill(stage.pid if whom == "stage" else torchrun, signal.Signals[name])
+    step = int(toy.checkpoints()[-1].stem.removeprefix("step_"))
+    assert stage.returncode != 0
+    assert f" at step {step}; run the same command to resume" in stage.log

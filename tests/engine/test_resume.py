@@ -14,6 +14,7 @@ from ruamel.yaml import YAML
 
 from stages.console import UserError
 from stages.engine.training.checkpoints import claimed
+from stages.engine.training.step import SMALL_MODEL
 from tests.projects import call
 from tests.toy_project import PIPELINE, STEPS, until
 
@@ -25,6 +26,7 @@ STAGE = sys.executable, "-m", "stages.train"
 def set_up(project, processes, dtype, accumulate, workers):
     project.configure(
         amp={"dtype": dtype},
+        model={"spare": SMALL_MODEL if processes > 1 and workers else 1},  # both ways to exchange
         train={"batch_size": 12 // accumulate, "accumulate_grad_batches": accumulate},
         runtime={"devices": processes, "workers": workers},
     )
@@ -72,7 +74,7 @@ def uninterrupted():
 @pytest.mark.acceptance
 @pytest.mark.parametrize(
     "seed",
-    [pytest.param(n, marks=pytest.mark.xdist_group(str(n % len(SETTINGS)))) for n in range(50)],
+    [pytest.param(n, marks=pytest.mark.xdist_group(str(n % len(SETTINGS)))) for n in range(200)],
 )
 def test_kills_at_random_moments(toy, uninterrupted, seed):
     rng = random.Random(seed)

@@ -95,7 +95,9 @@ def test_a_stages_outputs_change_together_or_not_at_all(trained, tmp_path, modul
 @pytest.mark.slow
 def test_reports_and_the_rate_finder_name_their_file(project):
     assert refused(project.root, "stages", "report", "--html", "a.html", room=40) == "a.html"
+    project.set("train.batch_size", 128)  # small batches need no shared memory
     assert refused(project.root, "stages", "lr-find", room=40) == "/dev/shm"
+    project.set("train.batch_size", 8)
     project.set("runtime.workers", 0)
     assert refused(project.root, "stages", "lr-find", room=40) == "lr_find.png"
 

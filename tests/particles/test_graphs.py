@@ -1,5 +1,6 @@
 import pickle
 import shutil
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
@@ -11,7 +12,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from stages.engine.distributed.precision import computing
-from stages.engine.training.sampling import Draw, loader
+from stages.engine.distributed.workers import Workers
+from stages.engine.training.sampling import Batches, Draw
 from stages.particles.dataset.scene import Box, Scene, read_scene
 from stages.particles.dataset.store import Store, write_hdf5
 from stages.particles.dataset.trajectory import Trajectory
@@ -159,10 +161,11 @@ def test_workers_read_the_windows_of_a_store_that_their_parent_has_open(
     assert len(windows) == 3 * 24
     own = [windows.sample(n, None).graph.nodes for n in range(len(windows))]
     assert len({pickle.dumps(it.numpy()) for it in own}) == len(windows)
-    batches = loader(windows, collate, [[Draw((0,), [n])] for n in range(len(windows))], workers=2)
+    draws = [[Draw((0,), [n])] for n in range(len(windows))]
     started = partial(torch.utils.data.DataLoader, multiprocessing_context=method)
     monkeypatch.setattr("stages.engine.distributed.workers.DataLoader", started)
-    assert all(torch.equal(a, b.graph.nodes) for a, [(b, _)] in zip(own, batches, strict=True))
+    with closing(Workers(Batches(windows, collate), draws, 2, pinned=False)) as batches:
+        assert all(torch.equal(a, b.graph.nodes) for a, [(b, _)] in zip(own, batches, strict=True))
 
 
 def test_only_with_the_position_is_a_force_along_a_periodic_axis_learned():

@@ -21,7 +21,9 @@ def replace(path, old, new):
 
 
 CHANGES = {
-    "nothing that counts": lambda root: replace(root / "params.yaml", "workers: 1", "workers: 2"),
+    "nothing that counts": lambda root: replace(
+        root / "params.yaml", "workers: auto", "workers: 2"
+    ),
     "a rate": lambda root: replace(root / "params.yaml", " lr: 0.", " lr: 0.0"),
     "a lost key": lambda root: replace(root / "params.yaml", "  radius: 5.0\n", ""),
     "an edit": lambda root: replace(root / "stages/xpoint/labels/finder.py", "import", "import "),

@@ -1,18 +1,55 @@
 """Devices, and 16-bit arithmetic that is real on every one of them."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
+from stages.console import warn
+
 WIDENED = (torch.conv1d, torch.conv2d, torch.conv3d, nn.functional.linear)
 
 
-def precision_name(dtype: str, device: torch.device) -> str:
+@dataclass(frozen=True)
+class Kernels:
+    """Which of a GPU's kernels a model may use. Its file keeps that, for evaluate and predict."""
+
+    deterministic: bool = False
+    tf32: bool = False
+
+
+def precision_name(dtype: str, device: torch.device, tf32: bool = False) -> str:
+    if tf32 and device.type == "cuda":
+        return f"{dtype} with TF32"
     return f"{dtype} with float32 kernels" if is_emulated(dtype, device) else dtype
+
+
+@contextmanager
+def using(kernels: Kernels, dtype: str, device: torch.device) -> Iterator[None]:
+    """Ready a device for a whole training, test or prediction."""
+    with ExitStack() as stack:
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+            # Left alone, torch takes TF32 for convolutions, and not for products of matrices.
+            for backend in (torch.backends.cuda.matmul, torch.backends.cudnn):
+                stack.callback(setattr, backend, "allow_tf32", backend.allow_tf32)
+                setattr(backend, "allow_tf32", kernels.tf32)  # noqa: B010
+            if dtype == "bfloat16" and not torch.cuda.is_bf16_supported(including_emulation=False):
+                warn(
+                    f"this {torch.cuda.get_device_name(device)} only emulates bfloat16, which is "
+                    "slow; train with amp.dtype: float16 for it"
+                )
+        if kernels.deterministic:
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+            before = torch.are_deterministic_algorithms_enabled()
+            stack.callback(torch.use_deterministic_algorithms, before)
+            torch.use_deterministic_algorithms(True)
+        yield
 
 
 def is_emulated(dtype: str, device: torch.device) -> bool:

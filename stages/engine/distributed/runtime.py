@@ -5,18 +5,21 @@ import os
 import re
 import sys
 from contextlib import suppress
-from typing import Annotated, Literal
+from functools import cache
+from typing import Annotated, Literal, get_args
 
 import torch
 from pydantic import BeforeValidator, Field, field_validator
 
 from stages import params
-from stages.console import UserError, counted
+from stages.console import UserError, counted, warn
+from stages.engine.distributed.gpus import require_kernels, why_unusable
 from stages.engine.task import find_task
 from stages.formats.files.parallel import cores
 from stages.params import Section
 
 PROCESSES_PER_CORE = 2
+MOST_WORKERS = 8  # that `auto` gives a rank
 
 
 def _seconds(value: object) -> object:
@@ -29,10 +32,11 @@ def _seconds(value: object) -> object:
 
 
 Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0)]
+Accelerator = Literal["auto", "cpu", "cuda", "gpu", "mps", "tpu"]
 
 
 class Runtime(Section):
-    accelerator: Literal["auto", "cpu", "cuda", "gpu", "mps", "tpu"] = Field(
+    accelerator: Accelerator = Field(
         "auto", description="The kind of device; auto is cuda if there is a GPU, and else cpu."
     )
     devices: int | list[int] = Field(
@@ -43,9 +47,16 @@ class Runtime(Section):
     num_nodes: int = Field(1, ge=1, description="Number of machines; several need a launcher.")
     launcher: str | None = Field(None, description="A command that starts the ranks, such as srun.")
     threads: int | None = Field(
-        None, ge=1, description="Threads per rank that compute; null shares out all the cores."
+        None,
+        ge=1,
+        description="Threads per rank that compute; null shares out the cores, as far as the task "
+        "can use them.",
     )
-    workers: int = Field(0, ge=0, description="Processes per rank that prepare batches.")
+    workers: Annotated[int, Field(ge=0)] | Literal["auto"] = Field(
+        "auto",
+        description="Processes per rank that prepare batches; auto takes the cores that do not "
+        f"compute, up to {MOST_WORKERS}.",
+    )
     checkpoint_seconds: Duration = Field(60, description="Seconds between checkpoints.")
     checkpoints_path: str = Field(
         "checkpoints",
@@ -77,11 +88,8 @@ def load_runtime() -> Runtime:
 
 def choose_devices(runtime: Runtime, launched: int | None = None) -> list[torch.device]:
     """Choose a device per process. `launched` is how many processes a launcher started here."""
-    kind = _kind(runtime.accelerator)
-    existing = _existing(kind)
-    if not existing:
-        asked = f"params.yaml: runtime.accelerator is {runtime.accelerator}"
-        raise UserError(f"{asked}; there is none here")
+    kind = device_kind(runtime.accelerator)
+    existing = _existing(kind, f"params.yaml: runtime.accelerator is {runtime.accelerator}")
     asked = f"params.yaml: runtime.devices is {runtime.devices}"
     if isinstance(runtime.devices, list):
         if kind == "cpu":
@@ -97,9 +105,20 @@ def choose_devices(runtime: Runtime, launched: int | None = None) -> list[torch.
         if len(indices) > existing * PROCESSES_PER_CORE and not launched:
             raise UserError(f"{asked}, but this machine has {counted(existing, 'core')}")
         return [torch.device("cpu")] * len(indices)
-    if max(indices) >= existing:
-        raise UserError(f"{asked}, but this machine has {counted(existing, f'{kind} device')}")
-    return [torch.device(kind, index) for index in indices]
+    if launched and kind == "cuda" and not isinstance(runtime.devices, list):
+        indices = [index % existing for index in indices]  # each task may see only its own
+    return [_numbered(kind, index, existing, asked) for index in indices]
+
+
+def named_device(name: str) -> torch.device:
+    """Find the device that a command's --device names, such as cpu or cuda:1."""
+    accelerator, colon, index = name.strip().lower().partition(":")
+    if accelerator not in get_args(Accelerator) or (colon and not index.isdecimal()):
+        raise UserError(f"--device cannot be {name!r}: give auto, cpu, cuda, cuda:N or mps")
+    if (kind := device_kind(accelerator)) == "cpu":
+        return torch.device(kind)
+    asked = f"--device is {name}"
+    return _numbered(kind, int(index or 0), _existing(kind, asked), asked)
 
 
 def share_threads(runtime: Runtime, processes: int) -> None:
@@ -107,8 +126,25 @@ def share_threads(runtime: Runtime, processes: int) -> None:
     if runtime.threads:
         torch.set_num_threads(runtime.threads)
     elif processes > 1 and "OMP_NUM_THREADS" not in os.environ:
-        allotted = int(os.environ.get("SLURM_CPUS_PER_TASK", 0))
-        torch.set_num_threads(allotted or max(1, torch.get_num_threads() // processes))
+        torch.set_num_threads(_allotted_cores() or max(1, torch.get_num_threads() // processes))
+
+
+def count_workers(runtime: Runtime, device: torch.device, processes: int) -> int:
+    """Count the workers of one of this node's processes.
+
+    A GPU needs one core to drive it. On a CPU all compute, unless `runtime.threads` leaves some.
+    """
+    if runtime.workers != "auto":
+        return runtime.workers
+    own = _allotted_cores() or cores() // processes
+    if device.type != "cpu":
+        return min(max(own - 1, 1), MOST_WORKERS)
+    threads = runtime.threads or own
+    return min(max(own - threads, 0), threads, MOST_WORKERS)  # a worker keeps up with a thread
+
+
+def _allotted_cores() -> int:
+    return min(int(os.environ.get("SLURM_CPUS_PER_TASK", 0)), cores())
 
 
 def spare_the_main_thread() -> None:
@@ -121,19 +157,42 @@ def spare_the_main_thread() -> None:
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
-def _kind(accelerator: str) -> str:
+def device_kind(accelerator: str) -> str:
     if accelerator == "auto":
-        return "cuda" if torch.cuda.is_available() else "cpu"
+        return "cuda" if _has_usable_gpu() else "cpu"
     if accelerator == "gpu":
         return "mps" if torch.backends.mps.is_available() else "cuda"
     return "xla" if accelerator == "tpu" else accelerator
 
 
-def _existing(kind: str) -> int:
+@cache  # so that it warns once
+def _has_usable_gpu() -> bool:
+    if cause := why_unusable():
+        warn(f"this runs on the CPU, as {cause}")
+    return torch.cuda.is_available()
+
+
+def _existing(kind: str, asked: str) -> int:
+    """Count the devices of a kind, which must have some."""
     if kind == "cpu":
         return cores()
     if kind == "cuda":
-        return torch.cuda.device_count()
-    if kind == "mps":
-        return int(torch.backends.mps.is_available())
-    return int(importlib.util.find_spec("torch_xla") is not None)
+        if cause := why_unusable():
+            raise UserError(f"{asked}, but {cause}")
+        count = torch.cuda.device_count()
+    elif kind == "mps":
+        count = torch.backends.mps.is_available()
+    else:
+        count = importlib.util.find_spec("torch_xla") is not None
+    if not count:
+        raise UserError(f"{asked}; there is none here")
+    return int(count)
+
+
+def _numbered(kind: str, index: int, existing: int, asked: str) -> torch.device:
+    if index >= existing:
+        raise UserError(f"{asked}, but this machine has {counted(existing, f'{kind} device')}")
+    device = torch.device(kind, index)
+    if kind == "cuda":
+        require_kernels(device)
+    return device

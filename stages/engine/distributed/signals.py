@@ -1,17 +1,21 @@
 """Being told to stop: by a signal, or by the death of the process that started this one."""
 
+import ctypes
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import psutil
 
 STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
 POLL_SECONDS = 0.25
 REPEAT_SECONDS = 10
+PR_SET_PDEATHSIG = 1  # from Linux's prctl.h
 
 
 @contextmanager
@@ -24,10 +28,11 @@ def handling_stops(handler: Callable[[int], object]) -> Iterator[None]:
             signal.signal(stop, previous)
 
 
-def ignore_stops(_worker: int) -> None:
-    """Let a loader's worker outlast a signal to its group, until its rank has saved."""
-    for stop in STOPS:
-        signal.signal(stop, signal.SIG_IGN)
+def signal_when_orphaned(number: int) -> Callable[[], object] | None:
+    """Return what a new process calls to get that signal when this one dies, on Linux."""
+    if sys.platform != "linux":
+        return None
+    return partial(ctypes.CDLL(None).prctl, PR_SET_PDEATHSIG, int(number))
 
 
 def stop_with_dvc() -> None:

@@ -1,11 +1,11 @@
 """The processes that share a stage, and what they tell one another. One process is a world too."""
 
 import os
-import re
 import signal
+import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -13,18 +13,21 @@ import torch
 from torch import distributed, nn
 
 from stages import console
-from stages.console import UserError, counted
+from stages.console import UserError, counted, note
+from stages.engine.distributed.failure import failing_together
+from stages.engine.distributed.gpus import why_unusable
 from stages.engine.distributed.runtime import (
     Runtime,
     choose_devices,
+    device_kind,
     share_threads,
     spare_the_main_thread,
 )
+from stages.engine.distributed.signals import STOPS
 
 T = TypeVar("T")
 
 RENDEZVOUS = "STAGEWISE_RENDEZVOUS"
-LOST_PEER = 69  # the exit status of a rank whose peer has died
 PATIENCE = timedelta(hours=2)  # for the slowest rank's share of a validation or test
 
 
@@ -34,20 +37,17 @@ class World:
     rank: int = 0
     local_rank: int = 0
     size: int = 1
+    nodes: int = 1
 
     @property
     def device(self) -> torch.device:
         return self.devices[self.local_rank]
 
-    @property
-    def nodes(self) -> int:
-        return self.size // len(self.devices)
-
     def __str__(self) -> str:
         if self.device.type == "cpu":
             each = f"cpu, {counted(torch.get_num_threads(), 'thread')}"
         else:
-            each = ", ".join(map(str, self.devices))
+            each = ", ".join(map(str, dict.fromkeys(self.devices)))
         if self.device.type == "cuda":
             each += f": {torch.cuda.get_device_name(self.device)}"
         nodes = f" on {self.nodes} nodes" if self.nodes > 1 else ""
@@ -74,6 +74,18 @@ class World:
             distributed.broadcast_object_list(box)
         return box[0]
 
+    def average_gradients(self, weights: Sequence[nn.Parameter]) -> None:
+        """Do what DDP does, in one message. A weight that no rank used keeps having no gradient."""
+        used = torch.tensor([float(weight.grad is not None) for weight in weights])
+        gradients = [torch.zeros_like(it) if it.grad is None else it.grad for it in weights]
+        flat = torch.cat([used, *(gradient.reshape(-1) for gradient in gradients)]) / self.size
+        distributed.all_reduce(flat)
+        used, *means = flat.split([len(weights), *(weight.numel() for weight in weights)])
+        for weight, gradient, mean, its in zip(
+            weights, gradients, means, used.tolist(), strict=True
+        ):
+            weight.grad = gradient.copy_(mean.view_as(gradient)) if its else None
+
     def share_buffers(self, model: nn.Module) -> None:
         """Give every rank the buffers of rank 0, whose batch normalisation is the model's."""
         for buffer in model.buffers() if self.size > 1 else ():
@@ -87,32 +99,46 @@ def joined(runtime: Runtime) -> Iterator[World]:
         share_threads(runtime, 1)
         yield World(choose_devices(runtime, launched=1))
         return
-    here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     rank, local_rank = int(os.environ["RANK"]), int(os.environ.get("LOCAL_RANK", 0))
-    world = World(choose_devices(runtime, launched=here), rank, local_rank, size)
-    if size % here or runtime.num_nodes not in (1, world.nodes):
-        raise UserError(
-            f"params.yaml: runtime.num_nodes is {runtime.num_nodes}, but the launcher started "
-            f"{size} processes, {here} on this node"
-        )
+    here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     console.quiet = rank > 0
     share_threads(runtime, here)
-    if world.device.type == "cuda":
-        torch.cuda.set_device(world.device)
-    else:
+    if (kind := device_kind(runtime.accelerator)) == "cpu":
         spare_the_main_thread()
-    backend = "cpu:gloo,cuda:nccl" if world.device.type == "cuda" else "gloo"
-    try:
-        # While it waits for the others, no Python handler would get to run.
-        handler = signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        distributed.init_process_group(backend, os.environ.get(RENDEZVOUS), PATIENCE, size, rank)
-        signal.signal(signal.SIGTERM, handler)
-        yield world
-    except RuntimeError as error:
-        if not re.search(r"Connection (closed|reset)|Broken pipe|remote process", str(error)):
-            raise
-        console.say("error: another rank has stopped")
-        raise SystemExit(LOST_PEER) from None
-    finally:
-        if distributed.is_initialized():
-            distributed.destroy_process_group()
+    backend = "cpu:gloo,cuda:nccl" if kind == "cuda" and torch.cuda.is_available() else "gloo"
+    # While it waits for the others, no Python handler would get to run.
+    handlers = {stop: signal.signal(stop, signal.SIG_DFL) for stop in STOPS}
+    distributed.init_process_group(backend, os.environ.get(RENDEZVOUS), PATIENCE, size, rank)
+    for stop, handler in handlers.items():
+        signal.signal(stop, handler)
+    with failing_together(PATIENCE):
+        yield _settled(World(choose_devices(runtime, here), rank, local_rank, size), runtime)
+    distributed.destroy_process_group()
+
+
+def _settled(world: World, runtime: Runtime) -> World:
+    """Count the nodes, which may differ in their ranks, and see that no two ranks share a GPU."""
+    device, gpu = world.device, None
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+        gpu = str(torch.cuda.get_device_properties(device).uuid)
+    hidden = bool(gpu) and len(set(world.devices)) < len(world.devices)
+    local_ranks, gpus, any_hidden = zip(*world.gather((world.local_rank, gpu, hidden)), strict=True)
+    if runtime.num_nodes not in (1, nodes := local_ranks.count(0)):
+        raise UserError(
+            f"params.yaml: runtime.num_nodes is {runtime.num_nodes}, but the launcher started "
+            f"{world.size} processes on {counted(nodes, 'node')}"
+        )
+    if any(gpus) and not gpu:
+        cause = why_unusable() or "ask for one for each task"
+        raise UserError(f"{socket.gethostname()}: has no GPU for rank {world.rank}; {cause}")
+    if gpu and gpus.count(gpu) > 1:
+        raise UserError(
+            f"the launcher started {len(world.devices)} processes on {socket.gethostname()}, with "
+            f"{counted(len(set(world.devices)), 'GPU')} among them; start one for each GPU"
+        )
+    if any(any_hidden):  # NCCL would fail to open a GPU that SLURM keeps from this process
+        os.environ.setdefault("NCCL_P2P_DISABLE", "1")
+        os.environ.setdefault("NCCL_NVLS_ENABLE", "0")
+        note("each rank sees only its own GPU; with --gpus-per-node, gradients travel faster")
+    return replace(world, nodes=nodes)

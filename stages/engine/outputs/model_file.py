@@ -5,7 +5,7 @@ import io
 import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,8 @@ from torch import nn
 
 from stages import params
 from stages.console import UserError, lacks_memory, warn
-from stages.engine.distributed.precision import inferring
-from stages.engine.distributed.runtime import Runtime, choose_devices
+from stages.engine.distributed.precision import Kernels, inferring, using
+from stages.engine.distributed.runtime import named_device
 from stages.engine.task import PACKAGE, Task, find_task
 from stages.formats.files.atomic import atomic_file
 from stages.formats.files.versions import Format
@@ -33,6 +33,13 @@ class Trained:
     model: nn.Module
     dtype: str
     debug: str | None  # the options that made its training a debugging run
+    kernels: Kernels
+
+    @contextmanager
+    def ready(self, device: torch.device) -> Iterator[None]:
+        """Have the model compute on that device as it did in training."""
+        with using(self.kernels, self.dtype, device), inferring(self.model, self.dtype, device):
+            yield
 
 
 def save_model(path: Path, trained: Trained) -> None:
@@ -43,6 +50,7 @@ def save_model(path: Path, trained: Trained) -> None:
         "facts": trained.task.facts,
         "dtype": trained.dtype,
         "debug": trained.debug,
+        "kernels": asdict(trained.kernels),
         "sources": _source_hashes(trained.task),
         "weights": {name: value.cpu() for name, value in trained.model.state_dict().items()},
     }
@@ -69,14 +77,15 @@ def load_model(path: Path) -> Trained:
         ) from None
     if changed:
         warn(f"{path}: {changed} changed since this model was trained; results may be off")
-    return Trained(contents["task"], task, model, contents["dtype"], contents.get("debug"))
+    kernels = Kernels(**contents.get("kernels", {}))
+    return Trained(contents["task"], task, model, contents["dtype"], contents.get("debug"), kernels)
 
 
 @contextmanager
-def predicting(path: Path) -> Iterator[Trained]:
-    """Load a model, and ready it for new data on the best device."""
-    trained = load_model(path)
-    with inferring(trained.model, trained.dtype, choose_devices(Runtime.model_validate({}))[0]):
+def predicting(path: Path, device: str = "auto") -> Iterator[Trained]:
+    """Load a model, and ready it for new data."""
+    chosen, trained = named_device(device), load_model(path)
+    with trained.ready(chosen):
         yield trained
 
 

@@ -3,7 +3,7 @@
 import math
 import signal
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
@@ -51,11 +51,21 @@ class Controller(Callback):
     def rate(self, step: int) -> float:
         return self.record.lr * self.plan.rate_factor(step)
 
+    def ballot(self) -> list[bool]:
+        """Say whether, for this rank, time is up or a signal has come."""
+        self._tick()
+        limit, walltime = self.job.options.max_time, self.job.runtime.walltime
+        return [
+            bool(limit and self.record.seconds >= limit),
+            bool(walltime and time.time() - self._born >= walltime),
+            *(self._signal == stop for stop in STOPS),
+        ]
+
     def after_step(self, training: Training) -> bool:
         """Log, validate and save, as far as each is due. Return whether to stop."""
         record = self.record
         self._log(training)
-        self._vote()
+        self._count_votes(training.votes)
         if not self.exit_status and not self.validate_if_due():
             self._vote()
         if record.bad_steps >= (2 if self.finished() else MOST_BAD_STEPS):
@@ -145,17 +155,13 @@ class Controller(Callback):
         self._clock = now
 
     def _vote(self) -> None:
-        """Share among the ranks whether time is up or a signal came: what one saw holds for all."""
-        self._tick()
-        record = self.record
-        limit, walltime = self.job.options.max_time, self.job.runtime.walltime
-        out_of_time, expired, *signals = self.world.sum(
-            bool(limit and record.seconds >= limit),
-            bool(walltime and time.time() - self._born >= walltime),
-            *(self._signal == stop for stop in STOPS),
-        )
-        record.out_of_time = bool(out_of_time)
-        received = [128 + stop for stop, votes in zip(STOPS, signals, strict=True) if votes]
+        self._count_votes(self.world.sum(*self.ballot()))
+
+    def _count_votes(self, votes: Sequence[float]) -> None:
+        """Take from the sum of the ranks' ballots what holds for all: whatever one of them saw."""
+        out_of_time, expired, *signals = votes
+        self.record.out_of_time = bool(out_of_time)
+        received = [128 + stop for stop, count in zip(STOPS, signals, strict=True) if count]
         self.exit_status = received[0] if received else WALLTIME if expired else 0
 
 

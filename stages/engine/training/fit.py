@@ -3,24 +3,29 @@
 import math
 import platform
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 
 import torch
 from torch import nn
 
-from stages.console import UserError, note, say, warn
+from stages.console import UserError, counted, note, say, warn
 from stages.engine.distributed.world import World
 from stages.engine.task import Samples
 from stages.engine.training.checkpoints import Checkpoints
 from stages.engine.training.controller import Controller
 from stages.engine.training.job import Job
+from stages.engine.training.options import Train
 from stages.engine.training.plan import Plan, plan_training, validation_samples
 from stages.engine.training.record import Record, Row
-from stages.engine.training.sampling import Drawn, TrainingDraws, fixed_draws, loader
+from stages.engine.training.sampling import Batches, Drawn, TrainingDraws, fixed_draws, loader
 from stages.engine.training.step import Training
 from stages.engine.training.sweep import find_rate
 from stages.engine.training.trainer import build_trainer, check_trainer_kwargs, run_trainer
+
+BATCH_NORMS = nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d
+LEAST_SHARE = 3  # of a batch, in samples, for their statistics
 
 
 @dataclass(frozen=True)
@@ -40,22 +45,25 @@ def fit(job: Job, world: World, checkpoints: Checkpoints | None = None) -> Fitte
     plan, model = plan_training(options, len(samples)), job.new_model()
     state = world.from_first(checkpoints.latest() if checkpoints else None)
     record = Record(**state["record"]) if state else Record(options.lr)
-    valid, start = _valid_batches(job, plan, samples, world), record.step
-    controller = Controller(job, plan, world, model, record, valid, partial(_save, checkpoints))
-    training = Training(job, model, world, record, controller.rate, controller.after_step)
-    if state:
-        model.load_state_dict(state["weights"])
-        training.scaler.load_state_dict(state["scaler"])
-        training.optimizer_state = state["optimizer"]
-        _announce_resume(start, state["hardware"], job, world)
-    elif options.auto_lr_find:
-        record.lr = find_rate(job, world).suggestion
+    start = record.step
+    _warn_of_small_batches(model, options, world)
+    with _valid_batches(job, plan, samples, world) as valid:
+        controller = Controller(job, plan, world, model, record, valid, partial(_save, checkpoints))
+        between_steps = controller.rate, controller.after_step, controller.ballot
+        training = Training(job, model, world, record, *between_steps)
+        if state:
+            model.load_state_dict(state["weights"])
+            training.scaler.load_state_dict(state["scaler"])
+            training.optimizer_state = state["optimizer"]
+            _announce_resume(start, state["hardware"], job, world)
+        elif options.auto_lr_find:
+            record.lr = find_rate(job, world).suggestion
 
-    controller.validate_if_due()
-    if not controller.finished():
-        draws = TrainingDraws(plan, len(samples), job.seed, world, start)
-        steps = loader(samples, task.collate, draws, job.runtime.workers)
-        run_trainer(build_trainer(options, world, [controller]), training, steps)
+        controller.validate_if_due()
+        if not controller.finished():
+            draws = TrainingDraws(plan, len(samples), job.seed, world, start)
+            with loader(Batches.of(task, samples), draws, job.runtime, world) as steps:
+                run_trainer(build_trainer(options, world, [controller]), training, steps)
     if controller.exit_status:
         raise SystemExit(controller.exit_status)
     if not record.steps or record.steps[-1]["step"] < record.step:  # it ended between two rows
@@ -70,12 +78,25 @@ def fit(job: Job, world: World, checkpoints: Checkpoints | None = None) -> Fitte
     return Fitted(model, record, kept, plan.samples_seen(record.step) / record.seconds, start)
 
 
-def _valid_batches(job: Job, plan: Plan, train: Samples, world: World) -> Iterable[list[Drawn]]:
+def _warn_of_small_batches(model: nn.Module, options: Train, world: World) -> None:
+    share, synced = options.batch_size // world.size, options.trainer_kwargs.get("sync_batchnorm")
+    normalises = any(isinstance(it, BATCH_NORMS) for it in model.modules())
+    if normalises and share < LEAST_SHARE and not synced:
+        or_sync = ", or set train.trainer_kwargs.sync_batchnorm" * (world.device.type == "cuda")
+        warn(
+            f"batch normalisation gets only {counted(max(share, 1), 'sample')} on each device, "
+            f"which makes it noisy; raise train.batch_size{or_sync if world.size > 1 else ''}"
+        )
+
+
+def _valid_batches(
+    job: Job, plan: Plan, train: Samples, world: World
+) -> AbstractContextManager[Iterable[list[Drawn]]]:
     options = job.options
     samples = train if options.overfit_batches else job.task.dataset("valid")
     count = plan.samples if options.overfit_batches else validation_samples(options, len(samples))
     draws = fixed_draws(len(samples), count, options.batch_size, world)
-    return loader(samples, job.task.collate, draws, job.runtime.workers)
+    return loader(Batches.of(job.task, samples), draws, job.runtime, world)
 
 
 def _keep(model: nn.Module, record: Record, load_best: bool) -> Row:

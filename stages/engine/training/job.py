@@ -1,15 +1,19 @@
 """A training job: all that one training needs, gathered from params.yaml."""
 
-from dataclasses import dataclass
+import math
+import os
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import nn
 
 from stages import params
 from stages.console import UserError
+from stages.engine.distributed.precision import Kernels
 from stages.engine.distributed.runtime import Runtime, load_runtime
+from stages.engine.distributed.world import World
 from stages.engine.outputs.model_file import load_model
 from stages.engine.task import Task, find_task
 from stages.engine.training.options import NO_START, Amp, Train
@@ -23,12 +27,28 @@ class Job:
     runtime: Runtime
     dtype: str = "float32"
     seed: int = 0
+    tf32: bool = False
+
+    @property
+    def kernels(self) -> Kernels:
+        return Kernels(self.options.deterministic, self.tf32)
 
     def identity(self) -> dict[str, Any]:
         """Gather the parameters that the result depends on."""
         sections = {"model": self.task.settings, "train": self.options}
         plain = {name: section.model_dump(mode="json") for name, section in sections.items()}
-        return {"task": self.task_name, "seed": self.seed, "dtype": self.dtype, **plain}
+        amp = {"dtype": self.dtype, "tf32": self.tf32}
+        return {"task": self.task_name, "seed": self.seed, **amp, **plain}
+
+    def with_useful_threads(self, world: World) -> Self:
+        """Compute with no more threads than the task can use, and so leave cores to workers."""
+        if world.device.type != "cpu" or self.runtime.threads or "OMP_NUM_THREADS" in os.environ:
+            return self
+        useful = self.task.useful_threads(math.ceil(self.options.batch_size / world.size))
+        if not useful or useful >= torch.get_num_threads():
+            return self
+        torch.set_num_threads(useful)
+        return replace(self, runtime=self.runtime.model_copy(update={"threads": useful}))
 
     def new_model(self) -> nn.Module:
         torch.manual_seed(self.seed)
@@ -44,18 +64,19 @@ class Job:
         return model
 
 
-def load_options() -> tuple[Train, Runtime, str]:
-    """Load `train` and `runtime` with the task's defaults, and the dtype."""
+def load_options() -> tuple[Train, Runtime, Amp]:
+    """Load `train` and `runtime` with the task's defaults, and `amp`."""
     task = find_task(params.load_project().task, "params.yaml")
     options = params.load("train", Train, task.train_defaults)
-    return options, load_runtime(), params.load("amp", Amp).dtype
+    return options, load_runtime(), params.load("amp", Amp)
 
 
 def load_job() -> Job:
     project = params.load_project()
     kind = find_task(project.task, "params.yaml")
     task = kind(params.load("model", kind.Settings), {})
-    return Job(project.task, task, *load_options(), project.seed)
+    options, runtime, amp = load_options()
+    return Job(project.task, task, options, runtime, amp.dtype, project.seed, amp.tf32)
 
 
 def _start(path: Path) -> Path | None:

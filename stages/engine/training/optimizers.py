@@ -30,11 +30,7 @@ def build_optimizer(model: nn.Module, options: Train, device: torch.device) -> t
         if own := [weight for weight in weights if weight in hidden]:
             groups.append({"params": own, "factor": factor, "muon": True})
     kind = Muon if hidden else torch.optim.AdamW
-    optimizer = kind(
-        groups, weight_decay=options.weight_decay, fused=device.type in ("cpu", "cuda")
-    )
-    optimizer._step_supports_amp_scaling = False  # our step unscales, so that it can clip
-    return optimizer
+    return kind(groups, weight_decay=options.weight_decay, fused=device.type in ("cpu", "cuda"))
 
 
 def _hidden_weights(model: nn.Module) -> set[Tensor]:

@@ -18,6 +18,9 @@ class Amp(Section):
     dtype: Literal["float32", "bfloat16", "float16"] = Field(
         "float32", description="What the network computes in; its weights stay float32."
     )
+    tf32: bool = Field(
+        False, description="On a GPU, let float32 products round to TF32's 3 digits, for speed."
+    )
 
 
 class Train(Section):
@@ -71,7 +74,9 @@ class Train(Section):
         description="A model file to start from. The default, an empty folder, stands for none.",
     )
 
-    deterministic: bool = Field(False, description="Use only repeatable kernels; matters on GPUs.")
+    deterministic: bool = Field(
+        False, description="Use only repeatable kernels, also to evaluate and predict; for GPUs."
+    )
     compile: bool = Field(False, description="Train through torch.compile.")
     track_grad_norm: float = Field(-1, description="Log this norm of the gradient; -1 is off.")
     profiler: Literal["simple", "advanced", "pytorch"] | None = Field(

@@ -26,7 +26,8 @@ def save_results(job: Job, world: World, fitted: Fitted, top_k_folder: Path) -> 
     def save(path: Path, model: nn.Module) -> None:
         with inferring(model, job.dtype, world.device):
             job.task.calibrate(model)
-        save_model(path, Trained(job.task_name, job.task, model, job.dtype, job.options.debug))
+        debug = job.options.debug
+        save_model(path, Trained(job.task_name, job.task, model, job.dtype, debug, job.kernels))
 
     record, kept, last = fitted.record, fitted.kept, fitted.record.epochs[-1]
     if job.options.checkpoints_save_top_k > 1:

@@ -2,20 +2,23 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
-from torch.utils.data import Dataset
+from lightning_utilities.core.apply_func import apply_to_collection
+from torch import Tensor
+from torch.utils.data import Dataset, default_collate
 
-from stages.engine.distributed.workers import Workers
+from stages.engine.distributed.runtime import Runtime, count_workers
+from stages.engine.distributed.workers import BURST_SECONDS, Workers
 from stages.engine.distributed.world import World
-from stages.engine.task import Samples
+from stages.engine.task import Samples, Task
 from stages.engine.training.plan import Plan
 
 ORDER, AUGMENTATION, DROPOUT, FIXED = range(4)  # independent streams from one seed
-BURST_SECONDS = 0.02
 
 Drawn = tuple[Any, bool]  # a batch, and whether it counts
 
@@ -80,6 +83,11 @@ class Batches(Dataset[Any]):
     samples: Samples
     collate: Callable[[list[Any]], Any]
 
+    @classmethod
+    def of(cls, task: Task, samples: Samples) -> Self:
+        """Take the task along only if it has its own `collate`, as a worker may need it pickled."""
+        return cls(samples, default_collate if type(task).collate is Task.collate else task.collate)
+
     def __getitem__(self, draws: list[Draw]) -> list[Drawn]:
         return [(self.batch(draw), draw.counts) for draw in draws]
 
@@ -96,6 +104,8 @@ class Bursts:
 
     batches: Batches
     draws: Draws
+    pinned: bool
+    seconds: float
 
     def __len__(self) -> int:
         return len(self.draws)
@@ -103,21 +113,32 @@ class Bursts:
     def __iter__(self) -> Iterator[list[Drawn]]:
         ready, started = [], time.monotonic()
         for draws in self.draws:
-            ready.append(self.batches[draws])
-            if time.monotonic() - started > BURST_SECONDS:
+            drawn = self.batches[draws]
+            ready.append(apply_to_collection(drawn, Tensor, _pin) if self.pinned else drawn)
+            if time.monotonic() - started >= self.seconds:
                 yield from ready
                 ready, started = [], time.monotonic()
         yield from ready
 
 
+def _pin(tensor: Tensor) -> Tensor:
+    return tensor.contiguous().pin_memory()
+
+
 def loader(
-    samples: Samples, collate: Callable[[list[Any]], Any], draws: Draws, workers: int
-) -> Iterable[list[Drawn]]:
-    batches = Batches(samples, collate)
-    return Workers(batches, draws, workers) if workers else Bursts(batches, draws)
+    batches: Batches, draws: Draws, runtime: Runtime, world: World
+) -> AbstractContextManager[Iterable[list[Drawn]]]:
+    """Make the batches, for a GPU in pinned memory, from which they are copied without a wait."""
+    pinned = world.device.type == "cuda"
+    if workers := count_workers(runtime, world.device, len(world.devices)):
+        return closing(Workers(batches, draws, workers, pinned))
+    # Ranks would have their bursts at different steps, and each would wait for all of them.
+    return nullcontext(Bursts(batches, draws, pinned, BURST_SECONDS if world.size == 1 else 0))
 
 
 def seed_dropout(seed: int, batch: int, world: World) -> None:
-    state = np.random.SeedSequence([DROPOUT, seed, batch, world.rank]).generate_state(1)
-    # For a GPU that is not in use, torch.manual_seed spends milliseconds on saving a traceback.
-    (torch.default_generator if world.device.type == "cpu" else torch).manual_seed(int(state[0]))
+    state = int(np.random.SeedSequence([DROPOUT, seed, batch, world.rank]).generate_state(1)[0])
+    # For each kind of GPU that is not in use, torch.manual_seed would save a traceback.
+    torch.default_generator.manual_seed(state)
+    if world.device.type in ("cuda", "mps"):
+        torch.get_device_module(world.device).manual_seed(state)

@@ -1,14 +1,15 @@
 """One step of training, from its batches to the decision to stop."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
+from lightning.fabric.utilities.apply_func import move_data_to_device
 from lightning.pytorch import LightningModule
 from lightning.pytorch.strategies import DDPStrategy
-from torch import nn
+from torch import Tensor, nn
 
 from stages.engine.distributed.precision import computing
 from stages.engine.distributed.world import World
@@ -16,6 +17,9 @@ from stages.engine.training.job import Job
 from stages.engine.training.optimizers import build_optimizer
 from stages.engine.training.record import Record
 from stages.engine.training.sampling import Drawn, seed_dropout
+
+# With fewer weights, DDP's buckets cost CPUs more time than they hide behind the backward pass.
+SMALL_MODEL = 2**18
 
 
 class Training(LightningModule):
@@ -29,16 +33,18 @@ class Training(LightningModule):
         record: Record,
         rate: Callable[[int], float],
         after_step: Callable[["Training"], bool],
+        ballot: Callable[[], Sequence[float]] = tuple,
     ) -> None:
         super().__init__()
         self.automatic_optimization = False
         self.job, self.model, self.world, self.record = job, model, world, record
-        self.rate, self.after_step = rate, after_step
+        self.rate, self.after_step, self.ballot = rate, after_step, ballot
         # The wrapper shares the model's weights, and stays out of the registered modules.
         self._forward: list[Any] = [torch.compile(model) if job.options.compile else model]
         self.scaler = torch.amp.GradScaler(world.device.type, enabled=job.dtype == "float16")
         self.optimizer_state: dict[str, Any] | None = None  # to resume from
         self.loss, self.grad_norm = math.nan, math.nan  # of the latest step
+        self.votes: list[float] = []  # the sum of its ballots
 
     def training_step(self, batches: list[Drawn]) -> None:
         job, record, world, scaler = self.job, self.record, self.world, self.scaler
@@ -50,33 +56,37 @@ class Training(LightningModule):
 
         # Add up the gradients of the batches. The step's count is known only after the last one on
         # every rank. Until then the last step's stands in, which keeps float16 gradients in range.
-        total, count = 0.0, 0.0
+        sums: list[Tensor | float] = []
         for place, (batch, counts) in enumerate(batches):
             seed_dropout(job.seed, record.step * len(batches) + place, world)
             with computing(job.dtype, world.device):
-                loss, its_count = job.task.loss(self._forward[0], batch)
-            loss, its_count = loss * counts, float(its_count) * counts
-            total, count = total + loss.item(), count + its_count
+                loss, count = job.task.loss(self._forward[0], batch)
+            sums += (loss.detach(), count) if counts else (0 * loss.detach(), 0)
             if not record.last_count:
-                record.last_count = world.sum(its_count)[0] * len(batches) or 1.0
-            with self._exchanging_gradients(place == len(batches) - 1):  # DDP takes their mean
-                self.manual_backward(scaler.scale(loss * (world.size / record.last_count)))
+                record.last_count = world.sum(float(sums[-1]))[0] * len(batches) or 1.0
+            share = counts * world.size / record.last_count  # DDP takes the mean of the ranks
+            with self._exchanging_gradients(place == len(batches) - 1 and not self._is_small):
+                self.manual_backward(scaler.scale(loss * share))
+        if self._is_small:
+            world.average_gradients(self._weights)
         scaler.unscale_(optimizer)
-        total, count = world.sum(total, count)
+
+        # Wait for the device once, and hear from the other ranks once.
+        gradients = [weight.grad for weight in self._weights if weight.grad is not None]
+        norm, order = nn.utils.get_total_norm(gradients), job.options.track_grad_norm
+        logged = nn.utils.get_total_norm(gradients, order) if order > 0 else math.nan
+        length, tracked, *own = _fetched([norm, logged, *sums], world.device)
+        total, count, *self.votes = world.sum(sum(own[::2]), sum(own[1::2]), *self.ballot())
         self.loss, self.grad_norm = total / count if count else 0.0, math.nan
         record.step += 1
 
         # Divide by the true count, clip, and update the weights; or leave no trace of a bad step.
         if math.isfinite(total):
-            gradients = [weight.grad for weight in self._weights if weight.grad is not None]
-            if count and count != record.last_count:
-                for gradient in gradients:
-                    gradient.mul_(record.last_count / count)
-                record.last_count = count
-            if (order := job.options.track_grad_norm) > 0:
-                self.grad_norm = nn.utils.get_total_norm(gradients, order).item()
-            self.clip_gradients(optimizer, job.options.gradient_clip_val)
-            scaler.step(optimizer)
+            factor = record.last_count / count if count else 1.0
+            record.last_count, self.grad_norm = count or record.last_count, factor * tracked
+            if math.isfinite(length) or not scaler.is_enabled():  # else the scale was too high
+                self._clip(gradients, factor, norm, factor * length)
+                optimizer.step()
             record.add_loss(total, count)
             record.bad_steps = 0
         else:
@@ -88,16 +98,48 @@ class Training(LightningModule):
         # Log, validate and save a checkpoint, as far as each is due.
         self.trainer.should_stop = self.after_step(self)
 
+    def _clip(self, gradients: list[Tensor], factor: float, norm: Tensor, length: float) -> None:
+        """Multiply gradients of that `norm` by `factor`, which gives them `length`, and clip."""
+        limit = self.job.options.gradient_clip_val
+        if factor != 1:
+            torch._foreach_mul_(gradients, factor)
+        if limit and self.trainer.gradient_clip_algorithm == "value":
+            nn.utils.clip_grad_value_(self._weights, limit)
+        elif limit and length > limit:
+            nn.utils.clip_grads_with_norm_(self._weights, limit, factor * norm)
+
     def _exchanging_gradients(self, now: bool) -> AbstractContextManager[None]:
         strategy = self.trainer.strategy
         if now or not isinstance(strategy, DDPStrategy):
             return nullcontext()
         return strategy.block_backward_sync()
 
+    def transfer_batch_to_device(
+        self, batch: Any, device: torch.device, dataloader_idx: int
+    ) -> Any:
+        return batch if device.type == "cpu" else move_data_to_device(batch, device)
+
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        # Walking the modules for these at every step would slow a small model by a twentieth.
-        self._weights, self._own_buffers = list(self.parameters()), list(self.buffers())
         optimizer = build_optimizer(self.model, self.job.options, self.device)
         if self.optimizer_state:
             optimizer.load_state_dict(self.optimizer_state)
+        # Walking the modules for these at every step would slow a small model by a twentieth.
+        groups = optimizer.param_groups
+        self._weights = [it for group in groups for it in group["params"] if it.requires_grad]
+        size, shared = sum(it.numel() for it in self._weights), self.world.size > 1
+        self._is_small = shared and self.device.type == "cpu" and size < SMALL_MODEL
+        self._own_buffers = list(self.buffers())
         return optimizer
+
+
+def _fetched(values: Sequence[Tensor | float], device: torch.device) -> list[float]:
+    """Bring single values from the device in one transfer, as each one waits for all its work."""
+    if device.type == "cpu":
+        return list(map(float, values))
+    there = [it.float().reshape(()) for it in values if _is_away(it)]
+    arrived = iter(torch.stack(there).tolist())
+    return [next(arrived) if _is_away(it) else float(it) for it in values]
+
+
+def _is_away(value: Tensor | float) -> TypeGuard[Tensor]:
+    return isinstance(value, Tensor) and not value.is_cpu

@@ -11,7 +11,7 @@ from stages.engine.distributed.world import World
 from stages.engine.training.job import Job
 from stages.engine.training.plan import plan_training
 from stages.engine.training.record import Record
-from stages.engine.training.sampling import TrainingDraws, loader
+from stages.engine.training.sampling import Batches, TrainingDraws, loader
 from stages.engine.training.step import Training
 from stages.engine.training.trainer import build_trainer, run_trainer
 
@@ -54,8 +54,10 @@ def find_rate(job: Job, world: World) -> Sweep:
         return False
 
     training = Training(job, job.new_model(), world, Record(1.0), rates.item, blew_up)
-    with progress_bar("lr-find", STEPS, "step", job.runtime.progress) as bar:
-        steps = loader(samples, job.task.collate, draws, job.runtime.workers)
+    with (
+        progress_bar("lr-find", STEPS, "step", job.runtime.progress) as bar,
+        loader(Batches.of(job.task, samples), draws, job.runtime, world) as steps,
+    ):
         run_trainer(build_trainer(job.options, world, []), training, steps)
     if len(losses) < 2 * WINDOW:
         raise UserError("lr-find: the loss blows up at the very lowest rates; look at the data")

@@ -56,7 +56,10 @@ SET_ELSEWHERE = {
 
 
 class _AlreadyStarted(LightningEnvironment):
-    """Keeps Lightning from starting ranks, or from guessing them from a SLURM job's variables."""
+    """Keeps Lightning from starting ranks, or from guessing them from a SLURM job's variables.
+
+    To Lightning each rank is a node with one device, as it needs the same number on every node.
+    """
 
     def __init__(self, world: World) -> None:
         super().__init__()
@@ -67,10 +70,18 @@ class _AlreadyStarted(LightningEnvironment):
         return True
 
     def local_rank(self) -> int:
-        return self._world.local_rank
+        return 0
 
     def node_rank(self) -> int:
-        return self._world.rank // len(self._world.devices)
+        return self._world.rank
+
+
+class _Unlaunched(DDPStrategy):
+    """DDP without Lightning's launcher, which would give every rank all the cores."""
+
+    @property
+    def launcher(self) -> None:
+        return None
 
 
 def check_trainer_kwargs(options: Train) -> None:
@@ -95,12 +106,11 @@ def build_trainer(options: Train, world: World, callbacks: list[Callback]) -> Tr
     try:
         return Trainer(
             accelerator="tpu" if kind == "xla" else kind,
-            devices=len(world.devices) if kind == "cpu" else [d.index for d in world.devices],
-            num_nodes=world.nodes,
-            strategy=DDPStrategy(**DDP) if world.size > 1 else "auto",
+            devices=1 if kind == "cpu" else [world.device.index],
+            num_nodes=world.size,
+            strategy=_Unlaunched(**DDP) if world.size > 1 else "auto",
             plugins=[_AlreadyStarted(world)],
             max_epochs=1,
-            deterministic=options.deterministic,
             profiler=profiler,
             callbacks=callbacks,
             use_distributed_sampler=False,

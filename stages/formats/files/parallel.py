@@ -13,7 +13,7 @@ from concurrent.futures.process import BrokenProcessPool
 from itertools import chain, cycle, islice
 from typing import Any, TypeVar
 
-from stages.console import UserError
+from stages.console import UNWINDING, UserError
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -93,15 +93,21 @@ def _start(work: Callable[[Any], Any], slots: list[mmap.mmap]) -> None:
     global _work, _slots
     _work, _slots = work, slots
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    threading.Thread(target=_leave_with_parent, daemon=True).start()
+    for stop in UNWINDING:
+        signal.signal(stop, signal.SIG_DFL)
+    leave_with_parent()
 
 
 def _call(number: int, sent: int | bytes) -> int | bytes:
     return _put(_slots[number], _work(_take(_slots[number], sent)))
 
 
-def _leave_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
+def leave_with_parent() -> None:
+    """End this worker the moment that its parent is gone."""
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

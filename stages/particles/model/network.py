@@ -83,7 +83,7 @@ def _shortfall(count: int) -> int:
     return step - count % step
 
 
-def squared_error(outputs: Tensor, example: Example) -> tuple[Tensor, int]:
+def squared_error(outputs: Tensor, example: Example) -> tuple[Tensor, Tensor]:
     """Sum the squared error over the particles that are not prescribed, and count those."""
     errors = (outputs - example.targets).square().mean(dim=1)
-    return (errors * example.free).sum(), int(example.free.sum())
+    return (errors * example.free).sum(), example.free.sum()

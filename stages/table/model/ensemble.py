@@ -62,11 +62,19 @@ class NumberEmbedding(nn.Module):
         bins = (torch.searchsorted(self.knots, values, right=True) - 1).clamp(0, most - 2)
         lower, upper = self.knots.gather(1, bins), self.knots.gather(1, bins + 1)
         share = ((values - lower) / (upper - lower)).clamp(0, 1).T[..., None]
-        heights = self.steps.cumsum(dim=1)
+        heights = _running_sums(self.steps)
         heights = ((heights - heights.mean(dim=1, keepdim=True)) * self.step_sizes).flatten(0, 1)
         places = bins.T + most * torch.arange(columns, device=bins.device)
         bent = torch.lerp(embedding(places, heights), embedding(places + 1, heights), share)
         return bent + numbers[..., None] * self.slopes
+
+
+def _running_sums(steps: Tensor) -> Tensor:
+    """Sum [number, knot, size] along the knots. On a GPU, cumsum is not promised to repeat."""
+    if steps.is_cpu:
+        return steps.cumsum(dim=1)
+    with torch.autocast(steps.device.type, enabled=False):
+        return steps.new_ones(steps.shape[1], steps.shape[1]).tril() @ steps
 
 
 class Ensemble(nn.Module):

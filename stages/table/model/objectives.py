@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from stages.engine.scores import Counts, Formula, Ratio, mean_of
 
@@ -29,7 +28,8 @@ class Classes:
         return torch.where(is_positive, self.positive, 1 - self.positive)
 
     def loss(self, outputs: Tensor, answers: Tensor) -> Tensor:
-        return cross_entropy(outputs, answers.long(), reduction="sum")
+        """Sum the cross-entropy. torch's own is not promised to be repeatable on a GPU."""
+        return -outputs.log_softmax(dim=1).gather(1, answers.long()[:, None]).sum()
 
     def count(self, outputs: Tensor, answers: Tensor) -> Counts:
         pairs = answers.long() * self.outputs + self.decide(outputs)
@@ -67,20 +67,21 @@ class Numbers:
         return {"absolute": errors.abs().sum().item() * self.scale, "moments": moments}
 
     def metrics(self, prefix: str) -> dict[str, Ratio | Formula]:
-        def rmse(it: Counts) -> float:
-            mean = max(it[f"{prefix}loss_sum"], 0) / max(it["loss_count"], 1)
-            return math.sqrt(mean) * self.scale
-
-        def r2(it: Counts) -> float:
-            total, squares = it[f"{prefix}moments"]
-            spread = squares - total**2 / max(it["loss_count"], 1)
-            return float(1 - it[f"{prefix}loss_sum"] / spread) if spread > 1e-9 else 0.0
-
         return {
-            "rmse": Formula(rmse, "lower"),
+            "rmse": Formula(partial(self._rmse, prefix), "lower"),
             "mae": mean_of(f"{prefix}absolute", "lower"),
-            "r2": Formula(r2, "higher"),
+            "r2": Formula(partial(_r2, prefix), "higher"),
         }
+
+    def _rmse(self, prefix: str, counts: Counts) -> float:
+        mean = max(counts[f"{prefix}loss_sum"], 0) / max(counts["loss_count"], 1)
+        return math.sqrt(mean) * self.scale
+
+
+def _r2(prefix: str, counts: Counts) -> float:
+    total, squares = counts[f"{prefix}moments"]
+    spread = squares - total**2 / max(counts["loss_count"], 1)
+    return float(1 - counts[f"{prefix}loss_sum"] / spread) if spread > 1e-9 else 0.0
 
 
 Objective = Classes | Numbers

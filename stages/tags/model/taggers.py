@@ -1,4 +1,8 @@
-"""Two taggers, from tokens and their counts [text, place] to margins [text, label]."""
+"""Two taggers, from tokens and their counts [text, place] to margins [text, label].
+
+A CPU picks out the few terms and labels that matter. A GPU computes them all instead, as it would
+have to be waited for to learn how many were picked.
+"""
 
 import hashlib
 import json
@@ -8,13 +12,16 @@ from typing import Literal
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn.functional import dropout, embedding_bag, gelu, mse_loss, normalize
+from torch.nn.functional import dropout, embedding, embedding_bag, gelu, mse_loss, normalize
 
 from stages.params import Section
-from stages.tags.dataset.pretrained import transformers_for
+from stages.tags.dataset.pretrained import load_weights, transformers_for
 from stages.tags.dataset.vocabulary import WORD, TermTokenizer, Vocabulary
 
 MOST_GROUPS, LEAST_GROUP = 4, 16  # of a batch's texts, for an encoder
+BERTS = "bert", "distilbert", "roberta", "xlm-roberta"  # in which every token sees every other
+
+Pooled = tuple[Tensor, Tensor]  # the sum and the maximum, each [text, width]
 
 
 class Model(Section):
@@ -43,9 +50,14 @@ def squared_hinge(margins: Tensor, targets: Tensor) -> Tensor:
 
     It is the distance to the nearest right margin, which takes few passes over many labels.
     """
-    margins, true = margins.float(), targets.nonzero(as_tuple=True)
-    nearest = margins.detach().clamp(max=-1)
-    nearest[true] = margins.detach()[true].clamp(min=1)
+    margins = margins.float()
+    given = margins.detach()
+    nearest = given.clamp(max=-1)
+    if margins.is_cpu:
+        true = targets.nonzero(as_tuple=True)
+        nearest[true] = given[true].clamp(min=1)
+    else:
+        nearest = given.clamp(min=1).where(targets, nearest)
     return mse_loss(margins, nearest, reduction="sum")
 
 
@@ -95,10 +107,13 @@ class Mentions(nn.Module):
         self.own = nn.Parameter(torch.zeros(len(names)))
 
     def forward(self, margins: Tensor, tokens: Tensor, present: Tensor) -> Tensor:
-        """Add the bonuses to the margins, in place, since few labels get one."""
+        """Add the bonuses to the margins: on a CPU in place, since few labels get one."""
         has = torch.zeros(self.rows, len(tokens), device=tokens.device)
-        has.scatter_(0, self.row_of[tokens].T, present.T.float())[0] = 0
+        has.scatter_(0, self.row_of[tokens].T, present.T.float())[0].zero_()
         shares = embedding_bag(self.words, has, self.starts, mode="mean")
+        if not shares.is_cpu:
+            whole = (self.shared[1] + self.own) * (shares.T > 0.99)
+            return margins + self.shared[0] * shares.T + whole
         labels, texts = shares.nonzero(as_tuple=True)
         share, for_whole = shares[labels, texts], self.shared[1] + self.own.index_select(0, labels)
         bonus = self.shared[0] * share + for_whole * (share > 0.99)
@@ -123,15 +138,25 @@ class BagOfTerms(Tagger):
     def forward(self, tokens: Tensor, counts: Tensor) -> Tensor:
         present = dropout(counts, self.settings.term_dropout, self.training) > 0
         weights = normalize(present * (1 + counts.clamp(min=1).log()) * self.rarity[tokens])
+        pool = self._pool_distinct if tokens.is_cpu else self._pool_padded
+        topics, keywords = pool(tokens, present, weights)
+        pooled = gelu(torch.cat([topics, 3 * keywords], dim=1))
+        margins = self.output(dropout(pooled, self.settings.dropout, self.training))
+        return self.mentions(margins.float(), tokens, present)
+
+    def _pool_padded(self, tokens: Tensor, present: Tensor, weights: Tensor) -> Pooled:
+        """Pool without embedding_bag, whose maximum has no repeatable gradient on a GPU."""
+        vectors, present = embedding(tokens, self.vectors) * self.trust[tokens], present[..., None]
+        highest = vectors.masked_fill(~present, -torch.inf).max(dim=1).values
+        return (weights[..., None] * vectors).sum(dim=1), highest.where(present.any(dim=1), 0)
+
+    def _pool_distinct(self, tokens: Tensor, present: Tensor, weights: Tensor) -> Pooled:
         lengths = present.sum(dim=1)
         terms, places = tokens[present].unique(return_inverse=True)
         vectors = self.vectors.index_select(0, terms) * self.trust[terms]
         bags = places, vectors, lengths.cumsum(0) - lengths
         topics = embedding_bag(*bags, mode="sum", per_sample_weights=weights[present])
-        keywords = embedding_bag(*bags, mode="max")
-        pooled = gelu(torch.cat([topics, 3 * keywords], dim=1))
-        margins = self.output(dropout(pooled, self.settings.dropout, self.training))
-        return self.mentions(margins.float(), tokens, present)
+        return topics, embedding_bag(*bags, mode="max")
 
 
 class LabelAttention(Tagger):
@@ -141,10 +166,10 @@ class LabelAttention(Tagger):
         assert vocabulary.encoder
         with transformers_for(name := vocabulary.encoder["name"]) as transformers:
             config = transformers.AutoConfig.for_model(**json.loads(vocabulary.encoder["config"]))
-            options = {"dtype": torch.float32, "trust_remote_code": False}
             if pretrained:
-                backbone = transformers.AutoModel.from_pretrained(name, **options)
+                backbone = load_weights(name, vocabulary.encoder.get("revision"))
             else:
+                options = {"dtype": torch.float32, "trust_remote_code": False}
                 backbone = transformers.AutoModel.from_config(config, **options)
         super().__init__(vocabulary, config.hidden_size)
         for part, weight in backbone.named_parameters():
@@ -155,7 +180,9 @@ class LabelAttention(Tagger):
         self.rate_factors = {"backbone.": settings.backbone_lr}
 
     def forward(self, tokens: Tensor, counts: Tensor) -> Tensor:
-        """Encode the texts in groups of like length, since padding costs as much as words."""
+        """Encode the texts, on a CPU in groups of like length, as padding costs like words."""
+        if not tokens.is_cpu:
+            return self._margins(tokens, counts)
         lengths, order = counts.count_nonzero(dim=1).sort(stable=True)
         size = max(LEAST_GROUP, -(-len(tokens) // MOST_GROUPS))
         groups = zip(order.split(size), (int(it[-1]) for it in lengths.split(size)), strict=True)
@@ -163,7 +190,10 @@ class LabelAttention(Tagger):
         return torch.cat(margins).index_select(0, order.argsort())
 
     def _margins(self, tokens: Tensor, counts: Tensor) -> Tensor:
-        states = self.backbone(input_ids=tokens, attention_mask=counts.long()).last_hidden_state
+        mask, config = counts.long(), self.backbone.config
+        if not mask.is_cpu and config.model_type in BERTS and config._attn_implementation == "sdpa":
+            mask = mask.bool()[:, None, None]  # or the encoder would look whether there is padding
+        states = self.backbone(input_ids=tokens, attention_mask=mask).last_hidden_state
         states = self.dropout(states)
         attention = self.queries(states).masked_fill(counts[..., None] == 0, -torch.inf).softmax(1)
         return (attention * self.output(states)).sum(dim=1)

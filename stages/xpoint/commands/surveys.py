@@ -34,7 +34,7 @@ def _by_model(path: Path, flags: TrackFlags) -> Iterator[Survey]:
     from stages.xpoint.restoring.method import locate
     from stages.xpoint.restoring.network import Restorer
 
-    with predicting(path) as trained:
+    with predicting(path, flags.device or "auto") as trained:
         if not isinstance(model := trained.model, Restorer):
             raise UserError(
                 f"{path}: a flux needs a restored field, which this model does not give; train "

@@ -70,6 +70,8 @@ def _check(out: Path | None, flags: TrackFlags) -> None:
         raise UserError("--denoise sets the finder, and a model takes the noise off by itself")
     if flags.threshold is not None and not flags.model:
         raise UserError("--threshold is for the scores of a --model; the finder has --min-depth")
+    if flags.device and not flags.model:
+        raise UserError("--device is for a --model; the finder runs on the CPU")
     for name in ("model", "movie"):
         if out and (other := getattr(flags, name)) and other.resolve() == out.resolve():
             raise UserError(f"--out {out}: is {flag(name)} too; name another file")

@@ -34,11 +34,14 @@ class Restorer(nn.Module):
     It has no layers at full resolution: each 2×2 cells are one place of four times the width.
     """
 
+    scales: Tensor
+
     def __init__(self, settings: Model) -> None:
         super().__init__()
         levels = max(1, settings.depth - 1)
         widths = [(4 + 2 * level) * settings.width for level in range(levels)]
         self.stride = 2**levels
+        self.register_buffer("scales", torch.tensor(BAND_SCALES)[:, None, None], persistent=False)
         self.stem = nn.Conv2d(CHANNELS, widths[0], 4, stride=2, padding=1)
         self.condition = nn.Sequential(
             nn.Linear(CONDITIONS, 32), nn.SiLU(), _faint(nn.Linear(32, widths[0]))
@@ -53,7 +56,7 @@ class Restorer(nn.Module):
 
     def forward(self, bands: Tensor, conditions: Tensor, error: Tensor) -> Tensor:
         (nx, ny), error = bands.shape[2:], error[:, None, None, None]
-        ripples = bands[:, 2:] * (bands.new_tensor(BAND_SCALES)[:, None, None] / error)
+        ripples = bands[:, 2:] * (self.scales / error)
         x = torch.cat([bands[:, :2].clamp(-4, 4), ripples * torch.rsqrt(1 + ripples**2 / 25)], 1)
         x = functional.pad(x, (0, -ny % self.stride, 0, -nx % self.stride))
         x = self.stem(x.contiguous(memory_format=torch.channels_last))

@@ -1,0 +1,102 @@
+"""Every model on a device that is as strict as a GPU, and with workers that are spawned."""
+
+import json
+import re
+import sys
+
+import pytest
+
+from stages.formats.files.parallel import cores
+from tests.projects import REPO, call, stagewise
+
+pytestmark = pytest.mark.slow
+
+ONE_WAIT = ["a copy from the device"]
+SPAWNING = """
+import multiprocessing, runpy
+multiprocessing.set_start_method("spawn")
+runpy.run_module("stages.train", run_name="__main__")
+"""
+
+
+def on_the_device(case, *commands, status=0):
+    """Return what each step waited for, and how many operations each command ran there."""
+    script = REPO / "tests/devices/pretend.py"
+    env = {"PYTHONPATH": str(case.root)}
+    done = call(sys.executable, script, json.dumps(commands), cwd=case.root, env=env, status=status)
+    lists = (re.findall(f"^{it} (.*)", done.stdout, re.MULTILINE) for it in ("waits", "operations"))
+    return *([*map(json.loads, lines)] for lines in lists), done.stderr
+
+
+def test_a_device_gives_the_cpus_results_repeatably_with_one_wait_a_step(case, model):
+    case.set("train.deterministic", True)
+    case.set("train.check_val_every_n_epoch", 9)
+    if model == "encoder":  # on a CPU it takes the texts in groups, which draw other masks
+        case.set("train.batch_size", 1)
+    case.run_here("train")
+    case.run_here("evaluate")
+    expected = case.figures()
+    commands = ["stages.train"], ["stages.evaluate"], ["stages", *case.predict]
+    waits, operations, _ = on_the_device(case, *commands)
+    assert case.figures() == pytest.approx(expected, rel=0.02, abs=1e-4)
+    assert waits[1:-1] == 6 * [ONE_WAIT]  # the first step starts up, and the last one validates
+    assert all(it["repeatable"] > 50 and not it["others"] for it in operations)
+
+    predicted = case.root / case.predict[-1]
+    size = predicted.stat().st_size
+    stagewise(*case.predict, cwd=case.root)
+    assert predicted.stat().st_size == pytest.approx(size, rel=0.02)
+
+
+@pytest.mark.parametrize("model", ["heatmap"])
+def test_float16_accumulation_and_a_logged_norm_add_no_wait(case):
+    case.set("amp.dtype", "float16")
+    case.set("train.accumulate_grad_batches", 2)
+    case.set("train.track_grad_norm", 1)
+    case.set("train.max_steps", 4)
+    assert on_the_device(case, ["stages.train"])[0][1:-1] == 2 * [ONE_WAIT]
+
+
+@pytest.mark.parametrize("model", ["classes"])
+@pytest.mark.parametrize(
+    ("fault", "told"),
+    [
+        ("inputs + torch.zeros(1)", "add got tensors on two devices"),
+        ("inputs.cumsum(0)", "cumsum does not have a deterministic implementation"),
+        ("inputs + 0 * inputs.max().item()", None),
+    ],
+)
+def test_the_device_notices_a_fault(case, fault, told):
+    case.set("train.deterministic", True)
+    case.edit("stages/table/task.py", "model(inputs).reshape", f"model({fault}).reshape")
+    case.edit("stages/table/task.py", "from torch import", "import torch\nfrom torch import")
+    waits, _, log = on_the_device(case, ["stages.train"], status=int(bool(told)))
+    assert told in log if told else waits[1] == ["_local_scalar_dense", *ONE_WAIT]
+
+
+def test_spawned_workers_give_the_same_weights(case):
+    case.run_here("train")
+    expected = case.json("metrics/train.json")["weights_sha256"]
+    case.set("runtime.workers", 1)
+    log = call(sys.executable, "-c", SPAWNING, cwd=case.root).stderr
+    assert case.json("metrics/train.json")["weights_sha256"] == expected
+    assert "Warning" not in log
+
+
+@pytest.mark.parametrize("model", ["classes"])
+def test_data_that_cannot_go_to_a_spawned_worker_is_an_error(case):
+    case.set("runtime.workers", 1)
+    case.edit("stages/table/dataset/rows.py", '{"path": self.path', '{"open": lambda: 0, "path": 0')
+    log = call(sys.executable, "-c", SPAWNING, cwd=case.root, status=2).stderr
+    assert "or set runtime.workers: 0" in log
+    assert "Traceback" not in log
+
+
+@pytest.mark.parametrize("model", ["particles"])
+@pytest.mark.skipif(cores() < 2, reason="needs a second core")
+def test_small_graphs_get_one_thread_and_large_ones_more(case, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    case.set("train.fast_dev_run", True)
+    assert "(cpu, 1 thread)" in case.stage("train").stderr
+    case.set("train.batch_size", 4096)
+    assert "threads)" in case.stage("train").stderr
