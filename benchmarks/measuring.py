@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -13,6 +14,10 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from ruamel.yaml import YAML
+
+from stages.engine.description import PACKAGE, all_sections
+from stages.scaffold import params_file
+from stages.scaffold.init import pipeline_text
 
 ROUNDS = 3  # taking turns spreads the machine's noise over both sides
 STAGEWISE = sys.executable, "-m", "stages"
@@ -67,9 +72,20 @@ def new_project(root: Path, task: str, settings: Mapping[str, object]) -> Path:
     return root
 
 
-def default_project(root: Path, task: str) -> Path:
+def plain_project(root: Path, task: str, settings: Mapping[str, object]) -> Path:
+    """Write what the stages need, and nothing that needs git or DVC."""
+    sections = params_file.fill(task, all_sections(task), settings)
+    shutil.copytree(PACKAGE, root / "stages")
+    (root / "params.yaml").write_text(params_file.render(sections), encoding="utf-8")
+    (root / "dvc.yaml").write_text(pipeline_text(task, simulated=True), encoding="utf-8")
+    for empty in ("init_from", "points"):
+        (root / "data" / empty).mkdir(parents=True)
+    return root
+
+
+def default_project(root: Path, task: str, settings: Mapping[str, object] | None = None) -> Path:
     """With its synthetic data, ready to train."""
-    new_project(root, task, SETTINGS.get(task, {}))
+    plain_project(root, task, SETTINGS.get(task, {}) if settings is None else settings)
     for name in PREPARATION[task]:
         stage(root, f"{task}.{name}")
     return root
@@ -92,6 +108,13 @@ def trained(root: Path, **environment: str) -> dict[str, float]:
     """Run the train stage, and return its metrics."""
     stage(root, "train", **environment)
     return json.loads((root / "metrics/train.json").read_bytes())
+
+
+def looped(root: Path) -> dict[str, float]:
+    """Run `bare_loop` in the project, and return its figures."""
+    paths = os.pathsep.join(filter(None, [str(PACKAGE.parent), os.environ.get("PYTHONPATH")]))
+    command, variables = [sys.executable, "-m", "benchmarks.bare_loop"], {"PYTHONPATH": paths}
+    return json.loads(subprocess.check_output(command, cwd=root, env=os.environ | variables))
 
 
 def middle(ratios: Sequence[float], style: str = ".2f") -> str:

@@ -1,0 +1,97 @@
+"""The rate of the project's model with no trainer, and with Lightning alone. Run it in a project.
+
+The bare loop stays on one batch that is on the device already. Lightning adds only the clipping.
+Both have the stage's optimizer, precision and allocator, and the faster of one thread and all.
+"""
+
+import json
+import time
+from collections.abc import Callable
+from typing import Any
+
+import stages.startup  # noqa: F401  # isort: skip  # which must come before torch
+
+import numpy as np
+import torch
+from lightning.fabric.utilities.apply_func import move_data_to_device
+from lightning.pytorch import LightningModule
+from torch import Tensor
+
+from stages.engine.distributed.memory import keep_freed_memory, peak_memory_mb
+from stages.engine.distributed.precision import computing, using
+from stages.engine.distributed.runtime import choose_devices
+from stages.engine.distributed.world import World
+from stages.engine.training.job import Job, load_job
+from stages.engine.training.optimizers import build_optimizer
+from stages.engine.training.sampling import Batches, Draw
+from stages.engine.training.trainer import build_trainer, run_trainer
+
+LOOP_SECONDS = 4
+BATCHES = 16  # a task's batches may differ in size, so a loop stays on each in turn
+
+
+class Bare(LightningModule):
+    def __init__(self, job: Job, device: torch.device) -> None:
+        super().__init__()
+        self.job, self.model, self.place = job, job.new_model().to(device), device
+
+    def configure_optimizers(self) -> torch.optim.AdamW:
+        return build_optimizer(self.model, self.job.options, self.place)
+
+    def training_step(self, batch: Any) -> Tensor:
+        with computing(self.job.dtype, self.place):
+            total, count = self.job.task.loss(self.model, batch)
+        return total / count
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        self.clip_gradients(optimizer, self.job.options.gradient_clip_val)
+
+    def in_torch(self, batches: list[Any]) -> None:
+        optimizer = self.configure_optimizers()
+        optimizer._step_supports_amp_scaling = self.job.options.optimizer == "adamw"
+        scaler = torch.amp.GradScaler(self.place.type, enabled=self.job.dtype == "float16")
+        for batch in batches:
+            optimizer.zero_grad()
+            scaler.scale(self.training_step(batch)).backward()
+            scaler.step(optimizer)
+            scaler.update()
+        next(self.parameters()).cpu()  # waits for a GPU
+
+    def in_lightning(self, batches: list[Any]) -> None:
+        run_trainer(build_trainer(self.job.options, World([self.place]), []), self, iter(batches))
+
+
+def rates(job: Job, device: torch.device) -> dict[str, float]:
+    """Measure samples per second, and the bare loop's peak memory."""
+    samples, rng, size = job.task.dataset("train"), np.random.default_rng(0), job.options.batch_size
+    draws = (Draw((0,), rng.choice(len(samples), size).tolist()) for _ in range(BATCHES))
+    batches = move_data_to_device([*map(Batches(samples, job.task.collate).batch, draws)], device)
+    bare = Bare(job, device)
+
+    def seconds(loop: Callable[[list[Any]], None], steps_each: int, threads: int) -> float:
+        torch.set_num_threads(threads)
+        started = time.perf_counter()
+        loop([batch for batch in batches for _ in range(steps_each)])
+        return time.perf_counter() - started
+
+    choices = [torch.get_num_threads(), 1]
+    once, threads = min((seconds(bare.in_torch, 1, it), it) for it in 3 * choices)
+    steps_each = 1 + int(LOOP_SECONDS / once)
+    total = BATCHES * size * steps_each
+    return {
+        "bare": total / seconds(bare.in_torch, steps_each, threads),
+        "memory": peak_memory_mb(device),
+        "lightning": total / seconds(bare.in_lightning, steps_each, threads),
+    }
+
+
+def main() -> None:
+    keep_freed_memory()
+    job = load_job()
+    device = choose_devices(job.runtime)[0]
+    with using(job.kernels, job.dtype, device):
+        print(json.dumps(rates(job, device)))
+
+
+if __name__ == "__main__":
+    main()
