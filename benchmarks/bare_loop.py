@@ -65,7 +65,7 @@ def rates(job: Job, device: torch.device) -> dict[str, float]:
     """Measure samples per second, and the bare loop's peak memory."""
     samples, rng, size = job.task.dataset("train"), np.random.default_rng(0), job.options.batch_size
     draws = (Draw((0,), rng.choice(len(samples), size).tolist()) for _ in range(BATCHES))
-    batches = move_data_to_device([*map(Batches(samples, job.task.collate).batch, draws)], device)
+    batches = move_data_to_device([*map(Batches.of(job.task, samples).batch, draws)], device)
     bare = Bare(job, device)
 
     def seconds(loop: Callable[[list[Any]], None], steps_each: int, threads: int) -> float:

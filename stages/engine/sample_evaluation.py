@@ -38,7 +38,7 @@ class SampleEvaluation(Evaluation):
         blocks = np.array_split(np.arange(len(test)), min(TEST_UNITS, len(test)))
         self.members = units or {f"block_{n:02}": it.tolist() for n, it in enumerate(blocks)}
         self.task, self.model, self.batch_size = task, model, batch_size
-        self.test = Batches(test, task.collate)
+        self.test = Batches.of(task, test)
         self.samples, self.units = len(test), list(self.members)
         self.metrics, self.chosen = {**metrics, "loss": LOSS}, {}
         self.headline = list(self.metrics)[:3]

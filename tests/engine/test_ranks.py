@@ -12,10 +12,10 @@ import psutil
 import pytest
 
 from stages.console import UserError
+from stages.engine.distributed.exchange import SMALL_MODEL
 from stages.engine.distributed.failure import LOST_PEER
 from stages.engine.distributed.runtime import Runtime, choose_devices
 from stages.engine.distributed.slurm import rank_variables
-from stages.engine.training.step import SMALL_MODEL
 from stages.formats.files.parallel import cores
 from tests.projects import table
 from tests.toy_project import LOOPBACK, STEPS, STEPS_PER_EPOCH, read_reports

@@ -13,8 +13,8 @@ import pytest
 from ruamel.yaml import YAML
 
 from stages.console import UserError
+from stages.engine.distributed.exchange import SMALL_MODEL
 from stages.engine.training.checkpoints import claimed
-from stages.engine.training.step import SMALL_MODEL
 from tests.projects import call
 from tests.toy_project import PIPELINE, STEPS, until
 

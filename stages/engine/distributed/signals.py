@@ -12,7 +12,9 @@ from functools import partial
 
 import psutil
 
-STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
+from stages.console import UNWINDING
+
+STOPS = (*UNWINDING, signal.SIGINT)
 POLL_SECONDS = 0.25
 REPEAT_SECONDS = 10
 PR_SET_PDEATHSIG = 1  # from Linux's prctl.h

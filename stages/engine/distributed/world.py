@@ -74,18 +74,6 @@ class World:
             distributed.broadcast_object_list(box)
         return box[0]
 
-    def average_gradients(self, weights: Sequence[nn.Parameter]) -> None:
-        """Do what DDP does, in one message. A weight that no rank used keeps having no gradient."""
-        used = torch.tensor([float(weight.grad is not None) for weight in weights])
-        gradients = [torch.zeros_like(it) if it.grad is None else it.grad for it in weights]
-        flat = torch.cat([used, *(gradient.reshape(-1) for gradient in gradients)]) / self.size
-        distributed.all_reduce(flat)
-        used, *means = flat.split([len(weights), *(weight.numel() for weight in weights)])
-        for weight, gradient, mean, its in zip(
-            weights, gradients, means, used.tolist(), strict=True
-        ):
-            weight.grad = gradient.copy_(mean.view_as(gradient)) if its else None
-
     def share_buffers(self, model: nn.Module) -> None:
         """Give every rank the buffers of rank 0, whose batch normalisation is the model's."""
         for buffer in model.buffers() if self.size > 1 else ():

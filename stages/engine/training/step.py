@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, TypeGuard
+from typing import Any
 
 import torch
 from lightning.fabric.utilities.apply_func import move_data_to_device
@@ -11,15 +11,13 @@ from lightning.pytorch import LightningModule
 from lightning.pytorch.strategies import DDPStrategy
 from torch import Tensor, nn
 
+from stages.engine.distributed.exchange import exchange, fetched, fits_one_message
 from stages.engine.distributed.precision import computing
 from stages.engine.distributed.world import World
 from stages.engine.training.job import Job
 from stages.engine.training.optimizers import build_optimizer
 from stages.engine.training.record import Record
 from stages.engine.training.sampling import Drawn, seed_dropout
-
-# With fewer weights, DDP's buckets cost CPUs more time than they hide behind the backward pass.
-SMALL_MODEL = 2**18
 
 
 class Training(LightningModule):
@@ -67,16 +65,15 @@ class Training(LightningModule):
             share = counts * world.size / record.last_count  # DDP takes the mean of the ranks
             with self._exchanging_gradients(place == len(batches) - 1 and not self._is_small):
                 self.manual_backward(scaler.scale(loss * share))
-        if self._is_small:
-            world.average_gradients(self._weights)
-        scaler.unscale_(optimizer)
 
-        # Wait for the device once, and hear from the other ranks once.
+        # Wait for the device once, and for the other ranks once, besides DDP's own exchange.
+        heard = self._is_small and exchange(self._report(fetched(sums)), self._weights, world)
+        scaler.unscale_(optimizer)
         gradients = [weight.grad for weight in self._weights if weight.grad is not None]
-        norm, order = nn.utils.get_total_norm(gradients), job.options.track_grad_norm
-        logged = nn.utils.get_total_norm(gradients, order) if order > 0 else math.nan
-        length, tracked, *own = _fetched([norm, logged, *sums], world.device)
-        total, count, *self.votes = world.sum(sum(own[::2]), sum(own[1::2]), *self.ballot())
+        order = job.options.track_grad_norm
+        norms = {it: nn.utils.get_total_norm(gradients, it) for it in {2, order} if it > 0}
+        length, tracked, *own = fetched([norms[2], norms.get(order, math.nan), *sums])
+        total, count, *self.votes = heard or world.sum(*self._report(own))
         self.loss, self.grad_norm = total / count if count else 0.0, math.nan
         record.step += 1
 
@@ -85,7 +82,7 @@ class Training(LightningModule):
             factor = record.last_count / count if count else 1.0
             record.last_count, self.grad_norm = count or record.last_count, factor * tracked
             if math.isfinite(length) or not scaler.is_enabled():  # else the scale was too high
-                self._clip(gradients, factor, norm, factor * length)
+                self._clip(gradients, factor, norms[2], factor * length)
                 optimizer.step()
             record.add_loss(total, count)
             record.bad_steps = 0
@@ -97,6 +94,10 @@ class Training(LightningModule):
 
         # Log, validate and save a checkpoint, as far as each is due.
         self.trainer.should_stop = self.after_step(self)
+
+    def _report(self, sums: Sequence[float]) -> list[float]:
+        """Give this rank's loss, count and ballot. `sums` has the first two for each batch."""
+        return [sum(sums[::2]), sum(sums[1::2]), *self.ballot()]
 
     def _clip(self, gradients: list[Tensor], factor: float, norm: Tensor, length: float) -> None:
         """Multiply gradients of that `norm` by `factor`, which gives them `length`, and clip."""
@@ -126,20 +127,6 @@ class Training(LightningModule):
         # Walking the modules for these at every step would slow a small model by a twentieth.
         groups = optimizer.param_groups
         self._weights = [it for group in groups for it in group["params"] if it.requires_grad]
-        size, shared = sum(it.numel() for it in self._weights), self.world.size > 1
-        self._is_small = shared and self.device.type == "cpu" and size < SMALL_MODEL
+        self._is_small = fits_one_message(self._weights, self.world)
         self._own_buffers = list(self.buffers())
         return optimizer
-
-
-def _fetched(values: Sequence[Tensor | float], device: torch.device) -> list[float]:
-    """Bring single values from the device in one transfer, as each one waits for all its work."""
-    if device.type == "cpu":
-        return list(map(float, values))
-    there = [it.float().reshape(()) for it in values if _is_away(it)]
-    arrived = iter(torch.stack(there).tolist())
-    return [next(arrived) if _is_away(it) else float(it) for it in values]
-
-
-def _is_away(value: Tensor | float) -> TypeGuard[Tensor]:
-    return isinstance(value, Tensor) and not value.is_cpu
