@@ -8,7 +8,7 @@ import sys
 from benchmarks.measuring import ROUNDS, change, default_project, looped, middle, scratch, trained
 
 # The share of one epoch, for training and validation alike. Null is the whole default training.
-SHARES = {"xpoint": 0.5, "tags": None, "particles": 0.3, "table": None}
+SHARES = {"xpoint": 0.5, "tags": None, "particles": 1.0, "table": None}
 
 
 def main() -> None:

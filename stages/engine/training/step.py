@@ -103,7 +103,7 @@ class Training(LightningModule):
         """Multiply gradients of that `norm` by `factor`, which gives them `length`, and clip."""
         limit = self.job.options.gradient_clip_val
         if factor != 1:
-            torch._foreach_mul_(gradients, factor)
+            torch._foreach_mul_(gradients, torch.tensor(factor))  # thrice as fast as by a float
         if limit and self.trainer.gradient_clip_algorithm == "value":
             nn.utils.clip_grad_value_(self._weights, limit)
         elif limit and length > limit:
