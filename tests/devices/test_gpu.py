@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -59,7 +60,8 @@ def test_a_killed_run_on_all_devices_ends_with_the_same_weights(case, accelerato
     with subprocess.Popen([sys.executable, "-m", "stages.train"], cwd=case.root) as first:
         until(lambda: list(case.root.glob("checkpoints/*/*.ckpt")), seconds=300)
         for process in reversed([own := psutil.Process(first.pid), *own.children()]):
-            process.send_signal(signal.SIGKILL)
+            with suppress(psutil.NoSuchProcess):  # one rank's end brings the others'
+                process.send_signal(signal.SIGKILL)
     assert "cannot be exact" not in case.stage("train").stderr
     resumed = case.json("metrics/train.json")
     assert 0 < resumed["resumed_from_step"] < resumed["steps"]
