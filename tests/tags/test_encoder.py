@@ -54,7 +54,8 @@ def test_tokenize_fetches_the_pinned_weights_and_training_asks_for_nothing(tags,
         tags.stage("train", env=env)
         assert server.requests == []
         tags.set("tokenize.encoder_revision", "v9")
-        assert "v9 is not a valid" in tags.stage("tags.tokenize", env=env, status=2).stderr
+        told = tags.stage("tags.tokenize", env=env, status=2).stderr
+        assert "some/bert at v9: v9 is not a valid" in told
 
 
 def test_only_the_chosen_part_of_the_backbone_moves_and_at_its_own_rate(tags, encoder):

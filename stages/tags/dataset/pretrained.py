@@ -12,20 +12,20 @@ from stages.console import UserError, import_extra
 
 
 @contextmanager
-def transformers_for(name: str) -> Iterator[Any]:
+def transformers_for(name: str, revision: str | None = None) -> Iterator[Any]:
     transformers = import_extra("transformers", name)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
         yield transformers
     except (OSError, ValueError) as error:
-        cause = str(error).splitlines()[0]
-        raise UserError(f"tokenize.encoder: cannot load {name}: {cause}") from None
+        asked, cause = f"{name} at {revision}" if revision else name, str(error).splitlines()[0]
+        raise UserError(f"tokenize.encoder: cannot load {asked}: {cause}") from None
 
 
 def load_weights(name: str, commit: str | None) -> Any:
     """Load an encoder with torch's own kernels. On a GPU it would download others as it trains."""
-    with transformers_for(name) as transformers:
+    with transformers_for(name, commit) as transformers:
         return transformers.AutoModel.from_pretrained(
             name, revision=commit, dtype="float32", trust_remote_code=False, use_kernels=False
         )
@@ -41,7 +41,7 @@ def fetch_encoder(name: str, revision: str | None, most_tokens: int) -> dict[str
         raise UserError(
             f"params.yaml: tokenize.encoder_revision does not apply to a folder, {name}"
         )
-    with transformers_for(name) as transformers:
+    with transformers_for(name, revision) as transformers:
         # The cache names a folder by its commit. A branch may move before training starts.
         cached = transformers.utils.cached_file(name, "config.json", revision=revision)
         commit = None if is_folder else Path(cached).parent.name
