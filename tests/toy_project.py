@@ -74,6 +74,9 @@ class ToyProject(Project):
     def checkpoints(self):
         return sorted(self.root.glob("checkpoints/*/*.ckpt"))
 
+    def last_step(self):
+        return int(self.checkpoints()[-1].stem.removeprefix("step_"))
+
     def processes(self, *arguments):
         """Every live process that works in this project, and has these arguments."""
         inside = []

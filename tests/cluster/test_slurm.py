@@ -86,10 +86,6 @@ def finish(project, job):
     return log
 
 
-def last_step(project):
-    return int(project.checkpoints()[-1].stem.removeprefix("step_"))
-
-
 @pytest.mark.parametrize(
     ("options", "count"),
     [("-n 4", 4), ("-n 3", 3), ("-N 2 --ntasks-per-node=2 --distribution=cyclic", 4)],
@@ -124,7 +120,7 @@ def test_srun_saves_the_step_in_hand(toy, uninterrupted, how):
             os.killpg(dvc.pid, signal.SIGINT)
         else:
             os.kill(dvc.pid if how == "dvc is killed" else -dvc.pid, signal.SIGKILL)
-    assert f" at step {last_step(toy)}; run the same command to resume" in dvc.log
+    assert f" at step {toy.last_step()}; run the same command to resume" in dvc.log
     assert "Traceback" not in dvc.log
     assert "resuming from step" in toy.dvc("repro").stderr
     assert toy.outcome() == uninterrupted[4]
@@ -167,7 +163,7 @@ def test_a_job_is_requeued_in_a_data_stage_and_in_training(
         until(reached, seconds=300)
         call("scancel", "--batch", "--signal=USR1", job)  # as SLURM does before the time limit
         until(lambda expected=str(restarts): state(job)["Restarts"] == expected)
-        stopped = toy.checkpoints() and last_step(toy)
+        stopped = toy.checkpoints() and toy.last_step()
     log = finish(toy, job)
     assert f"at step {stopped}; run the same" in log
     assert f"resuming from step {stopped}\n" in log

@@ -211,6 +211,6 @@ def test_under_torchrun_a_signal_saves_the_step_in_hand_and_leaves_no_rank(toy, 
     with toy.training(*STAGE) as stage:
         torchrun = psutil.Process(stage.ranks[0]).ppid()
         os.kill(stage.pid if whom == "stage" else torchrun, signal.Signals[name])
-    step = int(toy.checkpoints()[-1].stem.removeprefix("step_"))
+    step = toy.last_step()
     assert stage.returncode != 0
     assert f" at step {step}; run the same command to resume" in stage.log

@@ -115,7 +115,7 @@ def test_a_signal_leaves_no_process_and_a_stage_that_is_not_up_to_date(toy, whom
     assert toy.stale() == {"train"}
     assert "Traceback" not in dvc.log
     if (whom, name) != ("rank", "SIGKILL"):
-        step = int(toy.checkpoints()[-1].stem.removeprefix("step_"))
+        step = toy.last_step()
         assert f" at step {step}; run the same command to resume" in dvc.log
 
 
