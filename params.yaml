@@ -227,3 +227,8 @@ runtime:
   walltime: null
   # Show the progress of training and evaluation.
   progress: true
+  # Also log training, under logs/: dvclive, tensorboard, mlflow, or a Lightning logger's class,
+  # such as CSVLogger or my_package.MyLogger.
+  logger: null
+  # More arguments of that logger.
+  logger_kwargs: {}

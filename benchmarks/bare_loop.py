@@ -58,14 +58,18 @@ class Bare(LightningModule):
         next(self.parameters()).cpu()  # waits for a GPU
 
     def in_lightning(self, batches: list[Any]) -> None:
-        run_trainer(build_trainer(self.job.options, World([self.place]), []), self, iter(batches))
+        run_trainer(build_trainer(self.job.options, World([self.place])), self, iter(batches))
 
 
 def rates(job: Job, device: torch.device) -> dict[str, float]:
     """Measure samples per second, and the bare loop's peak memory."""
-    samples, rng, size = job.task.dataset("train"), np.random.default_rng(0), job.options.batch_size
+    samples, rng, size = (
+        Batches.of(job.task, "train"),
+        np.random.default_rng(0),
+        job.options.batch_size,
+    )
     draws = (Draw((0,), rng.choice(len(samples), size).tolist()) for _ in range(BATCHES))
-    batches = move_data_to_device([*map(Batches.of(job.task, samples).batch, draws)], device)
+    batches = move_data_to_device([*map(samples.batch, draws)], device)
     bare = Bare(job, device)
 
     def seconds(loop: Callable[[list[Any]], None], steps_each: int, threads: int) -> float:

@@ -14,6 +14,7 @@ def train(world: World) -> None:
     # Lightning takes seconds to import, and a process that only starts the ranks needs none of it.
     from stages.engine.training.fit import fit
     from stages.engine.training.results import save_results
+    from stages.engine.watching.curves import watching
 
     keep_freed_memory()
     job = load_job().with_useful_threads(world)
@@ -24,7 +25,9 @@ def train(world: World) -> None:
             fit(job, world)
             return
         with claimed(experiment_folder(job.runtime.checkpoints_path, job.identity())) as saved:
-            save_results(job, world, fit(job, world, saved), saved.folder)
+            with watching(job, saved.folder) as live:
+                fitted = fit(job, world, saved, live, live.logger)
+            save_results(job, world, fitted, saved.folder)
             saved.clear()
     add_evaluate_section()
 

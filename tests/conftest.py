@@ -21,7 +21,7 @@ settings.load_profile("seeded")
 
 # Tests see none of the caller's settings. This comes before any test imports torch or stages.
 CALLERS = (
-    r"GIT_(?!SSL|EXEC).*|(DVC|GITHUB|GOMP|MASTER|OMP|OPENAI|SLURM|TOY)_.*|(LOCAL_)?(RANK|WORLD_SIZE)"
+    r"GIT_(?!SSL|EXEC).*|(DVC|GITHUB|GOMP|MASTER|MLFLOW|OMP|OPENAI|SLURM|TOY)_.*|(LOCAL_)?(RANK|WORLD_SIZE)"
     r"|STAGEWISE_(STARTER|RENDEZVOUS)|PYTHON(DONTWRITEBYTECODE|WARNINGS)|TORCH|COLUMNS|EMAIL|MAKE.*"
 )
 for name in filter(re.compile(CALLERS).fullmatch, list(os.environ)):
@@ -71,6 +71,7 @@ def _a_users_environment(tmp_path_factory):
         (site := tmp_path_factory.mktemp("site") / "sitecustomize.py").write_text(SELDOM_COLLECT)
         patch.setenv("PYTHONPATH", str(site.parent), prepend=os.pathsep)
         patch.setenv("DVC_NO_ANALYTICS", "1")
+        patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
         patch.setenv("DVC_SITE_CACHE_DIR", str(tmp_path_factory.mktemp("dvc-site")))
         for level in ("GLOBAL", "SYSTEM"):
             patch.setenv(f"DVC_{level}_CONFIG_DIR", str(tmp_path_factory.mktemp("dvc-config")))

@@ -32,13 +32,13 @@ class SampleEvaluation(Evaluation):
         units: Mapping[str, Sequence[int]] | None = None,
         batch_size: int = 64,
     ) -> None:
-        test = task.dataset("test")
+        test = Batches.of(task, "test")
         if not len(test):
             raise UserError("there are no test samples")
         blocks = np.array_split(np.arange(len(test)), min(TEST_UNITS, len(test)))
         self.members = units or {f"block_{n:02}": it.tolist() for n, it in enumerate(blocks)}
         self.task, self.model, self.batch_size = task, model, batch_size
-        self.test = Batches.of(task, test)
+        self.test = test
         self.samples, self.units = len(test), list(self.members)
         self.metrics, self.chosen = {**metrics, "loss": LOSS}, {}
         self.headline = list(self.metrics)[:3]

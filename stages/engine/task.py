@@ -5,16 +5,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
 from torch import Tensor, nn
-from torch.utils.data import default_collate
+from torch.utils.data import Dataset, default_collate
 
 from stages.console import UserError, refuse_flags
 from stages.engine.scores import Counts, Evaluation, Formula, Ratio
 from stages.engine.splits import Split
 from stages.params import Section
+
+if TYPE_CHECKING:
+    from lightning.pytorch import Callback
 
 PACKAGE = Path(__file__).parents[1]
 
@@ -23,7 +26,7 @@ class BySample(Protocol):
     def __len__(self) -> int: ...
 
     def sample(self, index: int, rng: np.random.Generator) -> Any:
-        """Make one sample for the task's `collate`. Whatever is random must come from `rng`."""
+        """Make one sample for the task's `collate`, with a generator that is seeded for it."""
 
 
 class ByBatch(Protocol):
@@ -34,7 +37,7 @@ class ByBatch(Protocol):
     def batch(self, indices: Sequence[int]) -> Any: ...
 
 
-Samples = BySample | ByBatch
+Samples = Dataset[Any] | BySample | ByBatch
 
 
 @dataclass(frozen=True)
@@ -54,9 +57,9 @@ class Request:
 class Task(ABC):
     """Data, a model and a loss. The engine owns order, seeds, precision, devices and stopping.
 
-    It calls `validate`, `calibrate`, `evaluation` and `predict` with the model on its device, in
-    evaluation mode and at the precision it was trained in. Import what only the last two need
-    inside them, so that editing it does not retrain.
+    It calls `validate`, `calibrate`, `evaluation`, `answer` and `predict` with the model on its
+    device, in evaluation mode and at the precision it was trained in. Import what only the last
+    three need inside them, so that editing it does not retrain.
     """
 
     Settings: ClassVar[type[Section]]
@@ -88,6 +91,10 @@ class Task(ABC):
         """Count the threads that such a batch keeps busy on a CPU, if more would slow it down."""
         return None
 
+    def callbacks(self) -> Sequence["Callback"]:
+        """Make the Lightning callbacks of one training."""
+        return ()
+
     @abstractmethod
     def build_model(self) -> nn.Module:
         """Build the model. Its `rate_factors` may give shares of train.lr by weights' prefixes."""
@@ -108,18 +115,30 @@ class Task(ABC):
     def calibrate(self, model: Any) -> None:  # noqa: B027
         """Add to `facts` what is chosen on validation data once the weights are final."""
 
+    def example_input(self) -> Any:
+        """Make up an input, of tensors and plain values, by which loading checks the code."""
+        return None
+
+    def example_output(self, model: Any, example: Any) -> Tensor | np.ndarray:
+        """Compute numbers from it on the CPU, through as much of the task's code as they can."""
+        return model(example)
+
     @abstractmethod
     def evaluation(self, model: Any) -> Evaluation: ...
+
+    def answer(self, model: Any, *data: Any, **options: Any) -> Any:
+        """Predict for data in memory. This gets the arguments of `stagewise.load(…).predict`."""
+        raise UserError(f"the task of this model, {type(self).__name__}, has no answer method")
 
     def predict(self, model: Any, request: Request) -> None:
         raise UserError(f"the task of this model, {type(self).__name__}, has no predict method")
 
 
-def find_task(name: str, where: object) -> type[Task]:
+def find_task(name: str, where: object, remedy: str = "") -> type[Task]:
     """Import a task's class. `where` is the file that names the task, for the error."""
     known = sorted(path.parent.name for path in PACKAGE.glob("*/task.py"))
     known.remove("engine")
     if name not in known:
-        raise UserError(f"{where}: there is no task {name!r} here, only {', '.join(known)}")
+        raise UserError(f"{where}: there is no task {name!r} here, only {', '.join(known)}{remedy}")
     task: type[Task] = importlib.import_module(f"stages.{name}.task").TASK
     return task

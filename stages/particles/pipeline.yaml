@@ -50,6 +50,7 @@ stages:
       - stages/engine/distributed
       - stages/engine/outputs
       - stages/engine/training
+      - stages/engine/watching
       - stages/train.py
       - stages/particles/task.py
       - stages/particles/dataset

@@ -49,6 +49,7 @@ stages:
       - stages/engine/distributed
       - stages/engine/outputs
       - stages/engine/training
+      - stages/engine/watching
       - stages/train.py
       - stages/table/task.py
       - stages/table/dataset

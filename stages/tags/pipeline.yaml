@@ -88,6 +88,7 @@ stages:
       - stages/engine/distributed
       - stages/engine/outputs
       - stages/engine/training
+      - stages/engine/watching
       - stages/train.py
       - stages/tags/task.py
       - stages/tags/corpus

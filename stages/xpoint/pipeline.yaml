@@ -86,6 +86,7 @@ stages:
       - stages/engine/distributed
       - stages/engine/outputs
       - stages/engine/training
+      - stages/engine/watching
       - stages/train.py
       - stages/xpoint/task.py
       - stages/xpoint/dataset
@@ -135,5 +136,4 @@ stages:
       - metrics/plots: {cache: false, x: recall, y: precision}
 
 plots: [{Loss: {x: epoch, y: {metrics/loss.csv: [train_loss, valid_loss]}, y_label: loss}}]
-
 artifacts: {model: {path: models/model.pt, type: model}}

@@ -50,6 +50,7 @@ class Fitting:
     """`each_step` is called with the number of the batch, and may return a factor for its loss."""
 
     valid_metrics = {"valid_slope": Ratio({"slope": 1}, {"batches": 1}, "higher")}  # noqa: RUF012
+    own_callbacks = ()
 
     def __init__(self, valid_slopes=SLOPES, layers=(), each_step=lambda _: None):
         self.valid_slopes, self.layers, self.each_step = valid_slopes, layers, each_step
@@ -60,6 +61,9 @@ class Fitting:
 
     def collate(self, samples):
         return [torch.tensor(np.array(column)) for column in zip(*samples, strict=True)]
+
+    def callbacks(self):
+        return self.own_callbacks
 
     def build_model(self):
         line = nn.Linear(2, 1, bias=False)

@@ -6,7 +6,7 @@ import re
 import sys
 from contextlib import suppress
 from functools import cache
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 import torch
 from pydantic import BeforeValidator, Field, field_validator
@@ -68,6 +68,12 @@ class Runtime(Section):
         description="Checkpoint and fail this long after train starts, as seconds or HH:MM:SS.",
     )
     progress: bool = Field(True, description="Show the progress of training and evaluation.")
+    logger: str | None = Field(
+        None,
+        description="Also log training, under logs/: dvclive, tensorboard, mlflow, or a Lightning "
+        "logger's class, such as CSVLogger or my_package.MyLogger.",
+    )
+    logger_kwargs: dict[str, Any] = Field({}, description="More arguments of that logger.")
 
     @field_validator("devices")
     @classmethod

@@ -14,8 +14,10 @@ from torch import nn
 
 from stages import params
 from stages.console import UserError, lacks_memory, warn
+from stages.engine.distributed.generators import borrowed_generators
 from stages.engine.distributed.precision import Kernels, inferring, using
 from stages.engine.distributed.runtime import named_device
+from stages.engine.outputs.example import disagreement, make_example
 from stages.engine.task import PACKAGE, Task, find_task
 from stages.formats.files.atomic import atomic_file
 from stages.formats.files.versions import Format
@@ -24,6 +26,7 @@ from stages.pipeline.released import released_defaults
 FORMAT = Format("stagewise.model", 1)
 MODEL = Path("models/model.pt")
 DAMAGE = pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError, OSError
+OWN_CODE = "give --project, with the folder of the project that trained it"
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,7 @@ def save_model(path: Path, trained: Trained) -> None:
         "debug": trained.debug,
         "kernels": asdict(trained.kernels),
         "sources": _source_hashes(trained.task),
+        "example": make_example(trained.task, trained.model),
         "weights": {name: value.cpu() for name, value in trained.model.state_dict().items()},
     }
     torch.save(contents, packed := io.BytesIO())  # on a file, it would hide why a write failed
@@ -59,24 +63,31 @@ def save_model(path: Path, trained: Trained) -> None:
         draft.write_bytes(packed.getbuffer())
 
 
+@borrowed_generators(0)
 def load_model(path: Path) -> Trained:
-    contents = _read(path)
-    kind = find_task(contents["task"], path)
+    """Load a model, unless the code here computes something else with it than its own did."""
+    contents = read_model_file(path)
+    kind = find_task(contents["task"], path, f"; {OWN_CODE}")
     absent = released_defaults(contents["task"], "model", kind.Settings.model_fields)
     settings = params.check(kind.Settings, absent | contents["settings"], f"{path}: ", "model")
     task = kind(settings, contents["facts"])
     now = _source_hashes(task)
     changed = ", ".join(f"stages/{n}" for n in now if now[n] != contents["sources"].get(n))
     model = task.build_model()
+    code = f"{changed or 'stages/'} of {PACKAGE.parent}"
+    remedy = f"{OWN_CODE}, at the commit that trained it"
     try:
         model.load_state_dict(contents["weights"])
     except RuntimeError:
-        raise UserError(
-            f"{path}: its weights do not fit the model in {changed or 'stages/'}; run this from "
-            "the root of the project that trained it, at the commit that trained it"
-        ) from None
-    if changed:
-        warn(f"{path}: {changed} changed since this model was trained; results may be off")
+        raise UserError(f"{path}: its weights do not fit the model in {code}; {remedy}") from None
+    if example := contents.get("example"):
+        if cause := disagreement(task, model, example):
+            raise UserError(f"{path}: was trained by other code than {code}, {cause}; {remedy}")
+    elif changed:
+        warn(
+            f"{path}: {changed} changed since this model was trained; results may be off. The code "
+            f"that runs is in {PACKAGE}; for another copy, {OWN_CODE}"
+        )
     kernels = Kernels(**contents.get("kernels", {}))
     return Trained(contents["task"], task, model, contents["dtype"], contents.get("debug"), kernels)
 
@@ -96,7 +107,7 @@ def weights_sha256(model: nn.Module) -> str:
     return digest.hexdigest()
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_model_file(path: Path) -> dict[str, Any]:
     with path.open("rb") as stream:
         try:
             contents = torch.load(stream, map_location="cpu", weights_only=True)

@@ -21,6 +21,7 @@ from stages.pipeline.inputs import inputs_hash, real_project
 
 FORMAT = Format("stagewise.checkpoint", 1)
 KEPT = 2  # so that a damaged one has one before it
+LOGGED = "logged.json"  # how far the run's logger has got
 LOCK_SECONDS = 30  # for a run that is just ending
 
 
@@ -63,7 +64,7 @@ class Checkpoints:
             old.unlink()
 
     def clear(self) -> None:
-        for path in self.folder.glob("step_*"):
+        for path in [*self.folder.glob("step_*"), *self.folder.glob(LOGGED)]:
             path.unlink()
 
     def _files(self) -> list[Path]:

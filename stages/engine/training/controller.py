@@ -4,7 +4,7 @@ import math
 import signal
 import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,15 +12,16 @@ import psutil
 from lightning.pytorch import Callback
 from torch import nn
 
-from stages.console import UserError, progress_bar, say
+from stages.console import progress_bar, say
 from stages.engine.distributed.signals import STOPS, handling_stops
 from stages.engine.distributed.world import World
 from stages.engine.training.job import Job
 from stages.engine.training.plan import Plan
-from stages.engine.training.record import Record, Row
+from stages.engine.training.record import DivergedError, Record
 from stages.engine.training.sampling import Drawn
 from stages.engine.training.step import Training
 from stages.engine.training.validation import monitor, validate
+from stages.engine.watching.callbacks import Hooks
 
 MOST_BAD_STEPS = 20
 STEP_ROWS = 200
@@ -38,6 +39,8 @@ class Controller(Callback):
     record: Record
     valid: Iterable[list[Drawn]]
     save: Callable[[Training], None]
+    watch: Callable[[Record], None]
+    hooks: Hooks | None  # if the task has callbacks
     exit_status: int = 0  # not 0 once the run is interrupted
     _signal: int = 0
     _saved: float = 0  # when, by the monotonic clock
@@ -55,8 +58,9 @@ class Controller(Callback):
         """Say whether, for this rank, time is up or a signal has come."""
         self._tick()
         limit, walltime = self.job.options.max_time, self.job.runtime.walltime
+        is_asked = self.hooks and self.hooks.trainer.should_stop
         return [
-            bool(limit and self.record.seconds >= limit),
+            bool(is_asked or (limit and self.record.seconds >= limit)),
             bool(walltime and time.time() - self._born >= walltime),
             *(self._signal == stop for stop in STOPS),
         ]
@@ -66,20 +70,24 @@ class Controller(Callback):
         record = self.record
         self._log(training)
         self._count_votes(training.votes)
-        if not self.exit_status and not self.validate_if_due():
+        if self.hooks:
+            self._end_step_with_hooks(self.hooks, training.loss)
+        elif not self.exit_status and not self.validate_if_due():
             self._vote()
         if record.bad_steps >= (2 if self.finished() else MOST_BAD_STEPS):
-            raise UserError(
+            raise DivergedError(
                 f"training diverged: the loss has not been finite since step "
                 f"{record.step - record.bad_steps + 1}. Lower train.lr, leave float16, or look for "
                 "NaN in the data. The last good checkpoint, if there is one, is kept"
             )
         stop = bool(self.exit_status) or self.finished()
         due = time.monotonic() - self._saved >= self.job.runtime.checkpoint_seconds
-        if (due or stop) and not record.bad_steps:
+        # From the last step's checkpoint, Lightning would not start, and the last hooks be lost.
+        if (due or stop) and not record.bad_steps and not (self.hooks and self.finished()):
             self._tick()
             self.save(training)
             self._saved = time.monotonic()
+        self.watch(record)
         if stop:
             self._vote()  # for a signal that came during the last save
             if self.exit_status:
@@ -97,22 +105,22 @@ class Controller(Callback):
         job, record = self.job, self.record
         if record.validated or not (record.out_of_time or self.plan.validates_after(record.step)):
             return True
-        metrics = validate(job, self.model, self.valid, self.world, lambda: self._signal)
-        if metrics is None:
-            return False
-        place = {"epoch": self.plan.epoch(record.step), "step": record.step}
-        loss, rate = record.take_mean_loss("epochs"), self.rate(record.step - 1)
-        record.epochs.append({**place, "train_loss": loss, **metrics, "lr": rate})
-        if self.ranker:
-            self.ranker.rank(record, self.model, job.options.checkpoints_save_top_k)
+        with self.hooks.validating() if self.hooks else nullcontext():
+            metrics = validate(job, self.model, self.valid, self.world, self._is_interrupted)
+            if metrics is None:
+                return False
+            place = {"epoch": self.plan.epoch(record.step), "step": record.step}
+            loss, rate = record.take_mean_loss("epochs"), self.rate(record.step - 1)
+            record.epochs.append({**place, "train_loss": loss, **metrics, "lr": rate})
+            if self.ranker:
+                self.ranker.rank(record, self.model, job.options.checkpoints_save_top_k)
         return True
 
-    def add_step_row(self, grad_norm: float = math.nan) -> Row:
+    def add_step_row(self, grad_norm: float = math.nan) -> None:
         """Put the mean loss since the last row into the curve by steps."""
         record = self.record
         loss, rate = record.take_mean_loss("steps"), self.rate(record.step - 1)
         record.steps.append({"step": record.step, "loss": loss, "lr": rate, "grad_norm": grad_norm})
-        return record.steps[-1]
 
     def on_train_start(self, *_args: Any) -> None:
         # Only now, so as to replace Lightning's handler, which would exit 0.
@@ -125,9 +133,25 @@ class Controller(Callback):
 
     def on_train_end(self, *_args: Any) -> None:
         self._while_training.close()
+        if self.hooks and not self.exit_status:
+            self.hooks.fire("on_train_end")
+            self.hooks.fire("on_fit_end")
 
     def on_exception(self, *_args: Any) -> None:
         self._while_training.close()
+
+    def _end_step_with_hooks(self, hooks: Hooks, loss: float) -> None:
+        """Fire all that is due, whatever signal has come, so no checkpoint falls between hooks."""
+        hooks.end_step(loss)
+        self._vote()
+        self.validate_if_due()
+        if self.record.step % self.plan.steps_per_epoch == 0 or self.finished():
+            hooks.fire("on_train_epoch_end")
+            self._vote()
+            self.validate_if_due()
+
+    def _is_interrupted(self) -> bool:
+        return bool(self._signal) and not self.hooks
 
     def _stalled(self) -> bool:
         record, options = self.record, self.job.options
@@ -140,9 +164,7 @@ class Controller(Callback):
     def _log(self, training: Training) -> None:
         record = self.record
         if record.step % math.ceil(self.plan.steps / STEP_ROWS) == 0:
-            row = self.add_step_row(training.grad_norm)
-            for logger in training.loggers:
-                logger.log_metrics(row, record.step)
+            self.add_step_row(training.grad_norm)
         shown = {"loss": record.steps[-1]["loss"] if record.steps else training.loss}
         if record.epochs:
             shown["valid_loss"] = record.epochs[-1]["valid_loss"]

@@ -2,27 +2,28 @@
 
 import math
 import platform
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 
 import torch
+from lightning.pytorch.loggers.logger import DummyLogger, Logger
 from torch import nn
 
-from stages.console import UserError, counted, note, say, warn
+from stages.console import counted, note, say, warn
 from stages.engine.distributed.world import World
-from stages.engine.task import Samples
 from stages.engine.training.checkpoints import Checkpoints
 from stages.engine.training.controller import Controller
 from stages.engine.training.job import Job
 from stages.engine.training.options import Train
 from stages.engine.training.plan import Plan, plan_training, validation_samples
-from stages.engine.training.record import Record, Row
+from stages.engine.training.record import DivergedError, Record, Row
 from stages.engine.training.sampling import Batches, Drawn, TrainingDraws, fixed_draws, loader
 from stages.engine.training.step import Training
 from stages.engine.training.sweep import find_rate
 from stages.engine.training.trainer import build_trainer, check_trainer_kwargs, run_trainer
+from stages.engine.watching.callbacks import Hooks
 
 BATCH_NORMS = nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d
 LEAST_SHARE = 3  # of a batch, in samples, for their statistics
@@ -37,18 +38,32 @@ class Fitted:
     resumed_from_step: int
 
 
-def fit(job: Job, world: World, checkpoints: Checkpoints | None = None) -> Fitted:
-    """Train to the end, or save a checkpoint and exit. Only rank 0 has `checkpoints`."""
+def fit(
+    job: Job,
+    world: World,
+    checkpoints: Checkpoints | None = None,
+    watch: Callable[[Record], None] = lambda _record: None,
+    logger: Logger | None = None,
+) -> Fitted:
+    """Train to the end, or save a checkpoint and exit. `watch` sees the record after each step.
+
+    Only rank 0 gets the last three arguments.
+    """
     task, options = job.task, job.options
     check_trainer_kwargs(options)
-    samples = task.dataset("train")
+    samples = Batches.of(task, "train")
     plan, model = plan_training(options, len(samples)), job.new_model()
     state = world.from_first(checkpoints.latest() if checkpoints else None)
     record = Record(**state["record"]) if state else Record(options.lr)
     start = record.step
     _warn_of_small_batches(model, options, world)
+    hooks = None
+    if callbacks := task.callbacks():
+        hooks = Hooks(callbacks, plan, record, (state or {}).get("callbacks", {}))
+        logger = logger or DummyLogger()  # as some callbacks insist on one
     with _valid_batches(job, plan, samples, world) as valid:
-        controller = Controller(job, plan, world, model, record, valid, partial(_save, checkpoints))
+        save = partial(_save, checkpoints, hooks)
+        controller = Controller(job, plan, world, model, record, valid, save, watch, hooks)
         between_steps = controller.rate, controller.after_step, controller.ballot
         training = Training(job, model, world, record, *between_steps)
         if state:
@@ -60,10 +75,12 @@ def fit(job: Job, world: World, checkpoints: Checkpoints | None = None) -> Fitte
             record.lr = find_rate(job, world).suggestion
 
         controller.validate_if_due()
+        watch(record)
         if not controller.finished():
             draws = TrainingDraws(plan, len(samples), job.seed, world, start)
-            with loader(Batches.of(task, samples), draws, job.runtime, world) as steps:
-                run_trainer(build_trainer(options, world, [controller]), training, steps)
+            trainer = build_trainer(options, world, [controller, *filter(None, [hooks])], logger)
+            with loader(samples, draws, job.runtime, world) as steps:
+                run_trainer(trainer, training, steps)
     if controller.exit_status:
         raise SystemExit(controller.exit_status)
     if not record.steps or record.steps[-1]["step"] < record.step:  # it ended between two rows
@@ -90,13 +107,18 @@ def _warn_of_small_batches(model: nn.Module, options: Train, world: World) -> No
 
 
 def _valid_batches(
-    job: Job, plan: Plan, train: Samples, world: World
+    job: Job, plan: Plan, train: Batches, world: World
 ) -> AbstractContextManager[Iterable[list[Drawn]]]:
     options = job.options
-    samples = train if options.overfit_batches else job.task.dataset("valid")
+    samples = train if options.overfit_batches else Batches.of(job.task, "valid")
+    if samples is not train and samples.starts_like(train):
+        warn(
+            "train and valid start with the same sample. Random numbers that `dataset` itself "
+            "draws are the same for every split; give each its own data"
+        )
     count = plan.samples if options.overfit_batches else validation_samples(options, len(samples))
     draws = fixed_draws(len(samples), count, options.batch_size, world)
-    return loader(Batches.of(job.task, samples), draws, job.runtime, world)
+    return loader(samples, draws, job.runtime, world)
 
 
 def _keep(model: nn.Module, record: Record, load_best: bool) -> Row:
@@ -105,19 +127,20 @@ def _keep(model: nn.Module, record: Record, load_best: bool) -> Row:
         kept, weights = record.best[0]
         model.load_state_dict(weights)
     if not math.isfinite(kept["valid_loss"]):
-        raise UserError(
+        raise DivergedError(
             f"training diverged: valid_loss is not finite at step {kept['step']}; lower train.lr"
         )
     return kept
 
 
-def _save(checkpoints: Checkpoints | None, training: Training) -> None:
+def _save(checkpoints: Checkpoints | None, hooks: Hooks | None, training: Training) -> None:
     if checkpoints and all(weight.isfinite().all() for weight in training.model.parameters()):
         state = {
             "record": vars(training.record),
             "weights": training.model.state_dict(),
             "optimizer": training.trainer.optimizers[0].state_dict(),
             "scaler": training.scaler.state_dict(),
+            "callbacks": hooks.state_dict() if hooks else {},
             "hardware": _hardware(training.world),
         }
         checkpoints.save(training.record.step, state)

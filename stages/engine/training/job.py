@@ -11,10 +11,11 @@ from torch import nn
 
 from stages import params
 from stages.console import UserError
+from stages.engine.distributed.generators import borrowed_generators, seed_generators
 from stages.engine.distributed.precision import Kernels
 from stages.engine.distributed.runtime import Runtime, load_runtime
 from stages.engine.distributed.world import World
-from stages.engine.outputs.model_file import load_model
+from stages.engine.outputs.model_file import read_model_file
 from stages.engine.task import Task, find_task
 from stages.engine.training.options import NO_START, Amp, Train
 
@@ -51,11 +52,12 @@ class Job:
         return replace(self, runtime=self.runtime.model_copy(update={"threads": useful}))
 
     def new_model(self) -> nn.Module:
-        torch.manual_seed(self.seed)
+        seed_generators(self.seed)
+        torch.manual_seed(self.seed)  # for a GPU's too
         model = self.task.build_model()
         if start := _start(Path(self.options.init_from)):
             try:
-                model.load_state_dict(load_model(start).model.state_dict())
+                model.load_state_dict(read_model_file(start)["weights"])
             except RuntimeError:
                 raise UserError(
                     f"{start}: its weights do not fit this model (train.init_from); give the "
@@ -74,7 +76,8 @@ def load_options() -> tuple[Train, Runtime, Amp]:
 def load_job() -> Job:
     project = params.load_project()
     kind = find_task(project.task, "params.yaml")
-    task = kind(params.load("model", kind.Settings), {})
+    with borrowed_generators(0):
+        task = kind(params.load("model", kind.Settings), {})
     options, runtime, amp = load_options()
     return Job(project.task, task, options, runtime, amp.dtype, project.seed, amp.tf32)
 

@@ -6,7 +6,13 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from stages.console import UserError
+
 Row = dict[str, Any]
+
+
+class DivergedError(UserError):
+    """The loss is not finite, which other parameters may mend."""
 
 
 @dataclass
@@ -16,7 +22,7 @@ class Record:
     lr: float
     step: int = 0
     seconds: float = 0.0
-    out_of_time: bool = False
+    out_of_time: bool = False  # by train.max_time, or because a callback says so
     last_count: float = 0.0  # what the last step's loss was divided by
     bad_steps: int = 0  # in a row, with a loss that was not finite
     # The loss and its count since the last row of each curve.

@@ -1,4 +1,4 @@
-"""What a finished training leaves: the model, its metrics and its curves."""
+"""What a finished training leaves: the model and its metrics."""
 
 import copy
 import json
@@ -11,14 +11,13 @@ from stages.console import counted, say
 from stages.engine.distributed.memory import peak_memory_mb
 from stages.engine.distributed.precision import inferring
 from stages.engine.distributed.world import World
-from stages.engine.outputs.metric_files import EPOCHS, STEPS, TRAINING
+from stages.engine.outputs.metric_files import TRAINING
 from stages.engine.outputs.model_file import MODEL, Trained, save_model, weights_sha256
 from stages.engine.training.fit import Fitted
 from stages.engine.training.job import Job
 from stages.engine.training.trainer import PROFILES
 from stages.engine.training.validation import valid_metrics
 from stages.formats.files.atomic import together, write_text
-from stages.formats.files.tables import save_table
 
 
 @together()
@@ -53,8 +52,6 @@ def save_results(job: Job, world: World, fitted: Fitted, top_k_folder: Path) -> 
         "resumed_from_step": fitted.resumed_from_step,
         **({"debug": job.options.debug} if job.options.debug else {}),
     }
-    for path, rows in ((EPOCHS, record.epochs), (STEPS, record.steps)):
-        save_table(path, list(rows[0]), (list(row.values()) for row in rows))
     write_text(TRAINING, json.dumps(metrics, indent=2) + "\n")
     if job.options.profiler:
         say(f"train: profile → {PROFILES}")

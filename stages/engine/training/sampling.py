@@ -1,24 +1,30 @@
 """Which samples make up a step, and how each is augmented: a function of the seed and the step."""
 
+import inspect
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import torch
 from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor
-from torch.utils.data import Dataset, default_collate
+from torch.utils._pytree import tree_leaves
+from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate
 
+from stages.console import UserError
+from stages.engine.distributed.generators import borrowed_generators, seed_generators, seed_of
 from stages.engine.distributed.runtime import Runtime, count_workers
 from stages.engine.distributed.workers import BURST_SECONDS, Workers
 from stages.engine.distributed.world import World
-from stages.engine.task import Samples, Task
+from stages.engine.splits import SPLITS, Split
+from stages.engine.task import Task
 from stages.engine.training.plan import Plan
 
-ORDER, AUGMENTATION, DROPOUT, FIXED = range(4)  # independent streams from one seed
+ORDER, AUGMENTATION, DROPOUT, FIXED, GLOBAL = range(5)  # independent streams from one seed
 
 Drawn = tuple[Any, bool]  # a batch, and whether it counts
 
@@ -80,22 +86,67 @@ def _fixed_choice(available: int, samples: int) -> np.ndarray:
 
 @dataclass
 class Batches(Dataset[Any]):
-    samples: Samples
+    """A split's batches. The global generators are seeded for each sample, wherever it is made."""
+
+    samples: Any
     collate: Callable[[list[Any]], Any]
+    split: Split = "train"
 
     @classmethod
-    def of(cls, task: Task, samples: Samples) -> Self:
-        """Take the task along only if it has its own `collate`, as a worker may need it pickled."""
-        return cls(samples, default_collate if type(task).collate is Task.collate else task.collate)
+    def of(cls, task: Task, split: Split) -> Self:
+        with borrowed_generators(0):  # so that a `random_split` in there is the same every time
+            samples = task.dataset(split)
+        if isinstance(samples, DataLoader | IterableDataset) or not hasattr(samples, "__len__"):
+            raise UserError(
+                f"{type(task).__name__}.dataset gives a {type(samples).__name__}; return a Dataset "
+                "with __len__ and __getitem__, as the trainer orders and batches the samples"
+            )
+        # A worker may need this pickled, so the task comes along only for a `collate` of its own.
+        collate = default_collate if type(task).collate is Task.collate else task.collate
+        return cls(samples, collate, split)
+
+    def __len__(self) -> int:
+        return len(self.samples)
 
     def __getitem__(self, draws: list[Draw]) -> list[Drawn]:
         return [(self.batch(draw), draw.counts) for draw in draws]
 
     def batch(self, draw: Draw) -> Any:
-        if hasattr(self.samples, "batch"):
+        with borrowed_generators():
+            if self.method != "batch":
+                return self.collate([self._sample(draw.stream, it) for it in draw.indices])
+            self._seed(draw.stream, draw.indices[0])
             return self.samples.batch(draw.indices)
-        rngs = (np.random.default_rng([*draw.stream, index]) for index in draw.indices)
-        return self.collate(list(map(self.samples.sample, draw.indices, rngs)))
+
+    @cached_property
+    def method(self) -> str:
+        """Name the way to read it. Hugging Face's datasets have a `batch` of another meaning."""
+        is_indexed = hasattr(self.samples, "__getitem__")
+        for name, arguments in (("batch", 1), ("sample", 2)):
+            if callable(method := getattr(self.samples, name, None)) and (
+                not is_indexed or len(inspect.signature(method).parameters) == arguments
+            ):
+                return name
+        return "__getitem__"
+
+    def starts_like(self, other: Self) -> bool:
+        """Tell whether two plain Datasets have one first sample, by its largest tensor."""
+        if self.method != "__getitem__" or not len(self):
+            return False
+        ours, theirs = (
+            [leaf for leaf in tree_leaves(it.batch(Draw((FIXED,), [0]))) if torch.is_tensor(leaf)]
+            for it in (self, other)
+        )
+        return bool(ours) and torch.equal(max(ours, key=torch.numel), max(theirs, key=torch.numel))
+
+    def _sample(self, stream: tuple[int, ...], index: int) -> Any:
+        self._seed(stream, index)
+        if self.method == "sample":
+            return self.samples.sample(index, np.random.default_rng([*stream, index]))
+        return self.samples[index]
+
+    def _seed(self, stream: tuple[int, ...], index: int) -> None:
+        seed_generators(seed_of(GLOBAL, SPLITS.index(self.split), index, *stream))
 
 
 @dataclass(frozen=True)
@@ -137,8 +188,7 @@ def loader(
 
 
 def seed_dropout(seed: int, batch: int, world: World) -> None:
-    state = int(np.random.SeedSequence([DROPOUT, seed, batch, world.rank]).generate_state(1)[0])
-    # For each kind of GPU that is not in use, torch.manual_seed would save a traceback.
-    torch.default_generator.manual_seed(state)
+    """Seed whatever the model and the loss draw."""
+    seed_generators(state := seed_of(DROPOUT, seed, batch, world.rank))
     if world.device.type in ("cuda", "mps"):
         torch.get_device_module(world.device).manual_seed(state)

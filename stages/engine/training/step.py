@@ -44,6 +44,10 @@ class Training(LightningModule):
         self.loss, self.grad_norm = math.nan, math.nan  # of the latest step
         self.votes: list[float] = []  # the sum of its ballots
 
+    def forward(self, *inputs: Any, **options: Any) -> Any:
+        """Apply the model, for a callback."""
+        return self.model(*inputs, **options)
+
     def training_step(self, batches: list[Drawn]) -> None:
         job, record, world, scaler = self.job, self.record, self.world, self.scaler
         optimizer: Any = self.optimizers()

@@ -40,7 +40,7 @@ def find_rate(job: Job, world: World) -> Sweep:
     """Sweep the rate on a model of its own, so that training starts as it would without."""
     unlimited = {"max_epochs": STEPS, "max_steps": STEPS, "fast_dev_run": False, "profiler": None}
     job = replace(job, options=job.options.model_copy(update=unlimited))
-    samples, rates = job.task.dataset("train"), np.geomspace(LOWEST, HIGHEST, STEPS)
+    samples, rates = Batches.of(job.task, "train"), np.geomspace(LOWEST, HIGHEST, STEPS)
     losses: list[float] = []
     plan = plan_training(job.options, len(samples))
     draws = TrainingDraws(plan, len(samples), job.seed, world, 0)
@@ -56,9 +56,9 @@ def find_rate(job: Job, world: World) -> Sweep:
     training = Training(job, job.new_model(), world, Record(1.0), rates.item, blew_up)
     with (
         progress_bar("lr-find", STEPS, "step", job.runtime.progress) as bar,
-        loader(Batches.of(job.task, samples), draws, job.runtime, world) as steps,
+        loader(samples, draws, job.runtime, world) as steps,
     ):
-        run_trainer(build_trainer(job.options, world, []), training, steps)
+        run_trainer(build_trainer(job.options, world), training, steps)
     if len(losses) < 2 * WINDOW:
         raise UserError("lr-find: the loss blows up at the very lowest rates; look at the data")
     sweep = Sweep(rates[: len(losses)], np.array(losses))

@@ -8,7 +8,7 @@ import inspect
 import logging
 import signal
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.fabric.utilities.warnings import PossibleUserWarning
 from lightning.pytorch import Callback, LightningModule, Trainer, profilers
+from lightning.pytorch.loggers import Logger
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
@@ -38,7 +39,7 @@ DDP: dict[str, Any] = {
     # Rank 0's buffers are the model's. The others need them only to validate, and get them then.
     "forward_sync_buffers": False,
 }
-IN_THE_PLAN = ("limit_train_batches", "limit_val_batches")
+APPLIED_ELSEWHERE = ("limit_train_batches", "limit_val_batches", "logger")
 SET_ELSEWHERE = {
     **{name: f"train.{name}" for name in Train.model_fields},
     **{name: f"runtime.{name}" for name in ("accelerator", "devices", "num_nodes")},
@@ -49,7 +50,7 @@ SET_ELSEWHERE = {
     "min_steps": "train.min_epochs",
     "val_check_interval": "train.check_val_every_n_epoch",
     "num_sanity_val_steps": "train.fast_dev_run",
-    "callbacks": "train.early_stopping",
+    "callbacks": "the task's `callbacks` method",
     "enable_checkpointing": "train.checkpoints",
     "enable_progress_bar": "runtime.progress",
 }
@@ -84,8 +85,17 @@ class _Unlaunched(DDPStrategy):
         return None
 
 
+class _Uncounted(Trainer):
+    """A Trainer whose counters can be set, so that callbacks see those of the whole run."""
+
+    current_epoch = global_step = estimated_stepping_batches = 0
+    max_epochs = 1
+
+
 def check_trainer_kwargs(options: Train) -> None:
     known = inspect.signature(Trainer).parameters
+    if not isinstance(options.trainer_kwargs.get("logger") or False, bool):
+        raise UserError("params.yaml: train.trainer_kwargs.logger: name it in runtime.logger")
     for name in options.trainer_kwargs:
         where = f"params.yaml: train.trainer_kwargs.{name}"
         if name in SET_ELSEWHERE:
@@ -94,17 +104,19 @@ def check_trainer_kwargs(options: Train) -> None:
             raise UserError(f"{where} is no argument of Lightning's Trainer{suggest(name, known)}")
 
 
-def build_trainer(options: Train, world: World, callbacks: list[Callback]) -> Trainer:
+def build_trainer(
+    options: Train, world: World, callbacks: Sequence[Callback] = (), logger: Logger | None = None
+) -> Trainer:
     for name in ("lightning.pytorch", "lightning.fabric"):  # their tips are not for our users
         logging.getLogger(name).setLevel(logging.WARNING)
     kind = world.device.type
     if options.trainer_kwargs.get("sync_batchnorm") and kind == "cpu":
         raise UserError("params.yaml: train.trainer_kwargs.sync_batchnorm needs GPUs")
     profiler = options.profiler and PROFILERS[options.profiler](PROFILES, options.profiler)
-    extra = {k: v for k, v in options.trainer_kwargs.items() if k not in IN_THE_PLAN}
-    quiet: dict[str, Any] = {"logger": False, "enable_model_summary": False}
+    extra = {k: v for k, v in options.trainer_kwargs.items() if k not in APPLIED_ELSEWHERE}
+    quiet: dict[str, Any] = {"enable_model_summary": False}
     try:
-        return Trainer(
+        return _Uncounted(
             accelerator="tpu" if kind == "xla" else kind,
             devices=1 if kind == "cpu" else [world.device.index],
             num_nodes=world.size,
@@ -112,7 +124,8 @@ def build_trainer(options: Train, world: World, callbacks: list[Callback]) -> Tr
             plugins=[_AlreadyStarted(world)],
             max_epochs=1,
             profiler=profiler,
-            callbacks=callbacks,
+            callbacks=list(callbacks),
+            logger=logger or False,
             use_distributed_sampler=False,
             enable_checkpointing=False,
             enable_progress_bar=False,
@@ -125,7 +138,7 @@ def build_trainer(options: Train, world: World, callbacks: list[Callback]) -> Tr
 
 
 def run_trainer(trainer: Trainer, training: LightningModule, steps: Iterable[Any]) -> None:
-    # Besides checkpoints, which name themselves, only a profiler or a logger writes here.
+    # Besides checkpoints and curves, which name themselves, a profiler or a logger writes here.
     folder = vars(trainer)["profiler"].dirpath or trainer.default_root_dir
     with warnings.catch_warnings(), writing(Path(folder)):
         warnings.filterwarnings("ignore", category=PossibleUserWarning)
