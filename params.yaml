@@ -1,6 +1,6 @@
 # Edit a value and run `dvc repro`, or try one with `dvc exp run -S train.lr=0.001`.
 # A section reruns the stage of its name and what follows from it; seed, amp and model rerun train,
-# and runtime reruns nothing.
+# and runtime and tune rerun nothing.
 
 # With 2, a key that you delete keeps the value that `init` wrote. Without this line, it has the
 # value that it had in stagewise 0.3.0.
@@ -232,3 +232,16 @@ runtime:
   logger: null
   # More arguments of that logger.
   logger_kwargs: {}
+
+tune:
+  # Trainings to try; the first has today's values.
+  trials: 20
+  # The validation metric to judge by; null is that of train.checkpoints.
+  metric: null
+  # For keys of model, train and amp: LOW..HIGH, LOW..HIGH:log, or a list of choices. Without any,
+  # the task's own are searched.
+  space:
+    train.lr: 0.001..0.016:log
+    train.weight_decay: 0.001..0.3:log
+    train.batch_size: [4, 8, 16]
+    model.width: [6, 8, 12]

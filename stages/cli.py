@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that `--help` starts fast."""
 
+import argparse
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -19,6 +20,14 @@ IS_A_COPY = not Path(__file__).with_name("scaffold").is_dir()  # which holds onl
 Inputs = Annotated[list[Path], Argument(metavar="INPUT...", help="Files, or folders of them.")]
 Out = Annotated[Path | None, Option(metavar="FILE", help="Write here, not to standard output.")]
 Plot = Annotated[Path | None, Option(metavar="DIR", help="Draw pictures into this folder.")]
+
+IN_THIS_FOLDER = "init", "lr-find", "report", "seeds", "tune"  # which take no --project
+OTHER_CODE = "--project DIR runs the command with the code of the project in DIR."
+# A copy's `main` would hand over again, to the project in this folder. 0.3.0 has no `dispatch`.
+START = (
+    "import sys; from stages import cli; "
+    "cli.run(lambda: cli.dispatch(sys.argv[1:]) if hasattr(cli, 'dispatch') else cli.app())"
+)
 
 
 def init(
@@ -139,6 +148,31 @@ def seeds(
     measure_spread(count)
 
 
+def tune(
+    trials: Annotated[
+        int | None, Option(metavar="N", help="How many in all.  [default: tune.trials]")
+    ] = None,
+    ranges: Annotated[
+        list[str] | None,
+        Option(
+            "--range",
+            metavar="KEY=RANGE",
+            help="Search this and not tune.space, as LOW..HIGH, LOW..HIGH:log or choices A,B,C.",
+        ),
+    ] = None,
+    metric: Annotated[
+        str | None, Option(metavar="NAME", help="Of validation.  [default: tune.metric]")
+    ] = None,
+    out: Out = None,
+    plot: Annotated[Path, Option(metavar="PNG", help="Draw the history here.")] = Path("tune.png"),
+    experiment: Annotated[bool, Option(help="Run the best as a DVC experiment.")] = True,
+) -> None:
+    """Search parameters on validation data, and list the trials as CSV."""
+    from stages.tuning.command import tune as search
+
+    search({"trials": trials, "metric": metric}, ranges or [], out, plot, experiment)
+
+
 def _task_command(task: str, command: Command) -> Callable[..., None]:
     def call(inputs: Inputs, out: Out = None, plot: Plot = None, **flags: Any) -> None:
         _spare_inputs(out, inputs)
@@ -179,6 +213,7 @@ def dispatch(arguments: Sequence[str]) -> None:
         "lr-find": lr_find,
         "report": report,
         "seeds": seeds,
+        "tune": tune,
     }
     if IS_A_COPY and arguments and arguments[0] not in commands and arguments[0][:1] != "-":
         raise UserError(
@@ -194,7 +229,8 @@ def dispatch(arguments: Sequence[str]) -> None:
     )
     presets = " ".join(f"The preset {it} is for {n}." for n in tasks for it in tasks[n].presets)
     for name, command in commands.items():
-        epilog = f"The tasks are {', '.join(tasks)}. {presets}" if command is init else None
+        epilog = None if name in IN_THIS_FOLDER else OTHER_CODE
+        epilog = f"The tasks are {', '.join(tasks)}. {presets}" if command is init else epilog
         app.command(name, epilog=epilog)(command)
     try:
         app(list(arguments), prog_name="stagewise")
@@ -205,12 +241,25 @@ def dispatch(arguments: Sequence[str]) -> None:
             raise
 
 
-def main() -> None:
-    """Hand over to the project's own copy, if there is one, so that its edits are what runs."""
-    local = Path("stages/cli.py")
-    in_project = local.is_file() and Path("dvc.yaml").is_file()
-    if in_project and sys.argv[1:2] != ["init"] and not local.samefile(__file__):
-        paths = os.pathsep.join(filter(None, [os.getcwd(), os.environ.get("PYTHONPATH")]))
-        command = [sys.executable, "-m", "stages", *sys.argv[1:]]
+def hand_over(arguments: list[str]) -> None:
+    """Run the command with the code of `--project`, or of the project in this folder if any."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--project", type=Path, nargs="?", const=False)
+    project = None
+    if arguments and arguments[0] not in IN_THIS_FOLDER:
+        given, arguments = parser.parse_known_args(arguments)
+        project = given.project
+    root = project or Path()
+    is_project = (root / "stages/cli.py").is_file() and (root / "dvc.yaml").is_file()
+    if project is not None and not (project and is_project):
+        named = f"--project {project}:" if project else "--project:"
+        raise UserError(f"{named} give the root of a project, which has stages/ and dvc.yaml")
+    if is_project and arguments[:1] != ["init"] and not (root / "stages/cli.py").samefile(__file__):
+        paths = os.pathsep.join(filter(None, [str(root.resolve()), os.environ.get("PYTHONPATH")]))
+        command = [sys.executable, "-P", "-c", START, *arguments]
         os.execve(sys.executable, command, {**os.environ, "PYTHONPATH": paths})
-    run(lambda: dispatch(sys.argv[1:]))
+    dispatch(arguments)
+
+
+def main() -> None:
+    run(lambda: hand_over(sys.argv[1:]))

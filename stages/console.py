@@ -30,6 +30,7 @@ NO_MEMORY = re.compile(
 )
 
 quiet = False  # on every rank but the first, which speaks for them; errors are still told
+listener: Callable[[str], object] | None = None  # gets the messages, for the Python interface
 _input: object = None  # the user's file that was opened last
 
 
@@ -68,7 +69,9 @@ def import_extra(package: str, user: object) -> Any:
 
 
 def say(message: str) -> None:
-    if not quiet:
+    if listener:
+        listener(message)
+    elif not quiet:
         _write(message)
 
 
@@ -122,7 +125,7 @@ def progress_bar(
     every = SECONDS_BETWEEN_LINES
     plain = {"file": _PlainLines(), "mininterval": every, "maxinterval": 4 * every, "delay": every}
     style: Any = {"dynamic_ncols": True} if sys.stderr.isatty() else {**plain, "ncols": 0}
-    style |= {"leave": False, "disable": quiet or not shown}
+    style |= {"leave": False, "disable": quiet or bool(listener) or not shown}
     return tqdm(desc=label, total=total, unit=unit, initial=initial, **style)
 
 

@@ -93,7 +93,12 @@ def _refuse_unused(values: Mapping[str, Any]) -> None:
     """Refuse a top-level key that no stage has among its `params` or takes as a variable."""
     text, stages = PIPELINE.read_text(encoding="utf-8"), stages_around(Path.cwd())[1].values()
     names = [*VARIABLE.findall(text), *(name for stage in stages for name in stage.params)]
-    used = {"runtime", *Project.model_fields, *(re.split(r"[.\[]", name)[0] for name in names)}
+    used = {
+        "runtime",
+        "tune",
+        *Project.model_fields,
+        *(re.split(r"[.\[]", name)[0] for name in names),
+    }
     # In version 1, a section of the user's own need only be mentioned.
     mentioned = re.findall(r"[\w-]+", text) if values["format_version"] == 1 else []
     for key, value in values.items():

@@ -11,6 +11,7 @@ from typing import Any
 
 from pydantic import Field
 
+from stages.engine.search import Tune
 from stages.params import Project, Section
 
 PACKAGE = Path(__file__).parents[1]
@@ -68,6 +69,9 @@ class Description:
     predict: type[Section] = ReleasedFlags
     convert: Converter | None = None
     commands: Sequence[Command] = ()
+    search_space: Mapping[str, Any] = field(  # the default of `tune.space`
+        default_factory=lambda: {"train.lr": "0.0001..0.03:log"}
+    )
 
     # The rest is for `stagewise init`.
     sections: Callable[[], Sections] = dict  # of the data stages and evaluate, in their order
@@ -104,7 +108,7 @@ def all_sections(task: str) -> Sections:
     own, model = describe(task).sections(), find_task(task, "params.yaml").Settings
     last = {"evaluate": own.pop("evaluate")} if "evaluate" in own else {}
     shared: Sections = {"model": model, "train": Train, **last, "runtime": Runtime}
-    return {TOP: Project, "amp": Amp, **own, **shared}
+    return {TOP: Project, "amp": Amp, **own, **shared, "tune": Tune}
 
 
 def dotted_keys(sections: Mapping[str, type[Section]]) -> list[str]:

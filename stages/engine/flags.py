@@ -10,7 +10,7 @@ from pydantic.fields import FieldInfo
 from typer import Option
 
 from stages.console import UserError, flag, refuse_flags
-from stages.params import S, Section, check
+from stages.params import S, Section, check, suggest
 
 
 def with_flags(
@@ -40,6 +40,16 @@ def parse_flags(kind: type[S], given: Mapping[str, Any], what: str) -> S:
     """Check the given flags, and refuse any that has no meaning for `what`."""
     refuse_flags(given.keys() - kind.model_fields.keys(), what)
     return check(kind, given, spell=flag)
+
+
+def parse_options(kind: type[S], given: Mapping[str, Any]) -> S:
+    """Check flags that were given as a function's keyword arguments."""
+    for name in sorted(given.keys() - kind.model_fields.keys()):
+        known = ", ".join(kind.model_fields)
+        raise UserError(
+            f"{name} is no option{suggest(name, kind.model_fields) or f', only {known}'}"
+        )
+    return check(kind, given)
 
 
 def _parameter(name: str, fields: Mapping[str, FieldInfo]) -> Parameter:

@@ -126,7 +126,7 @@ class Task(ABC):
     @abstractmethod
     def evaluation(self, model: Any) -> Evaluation: ...
 
-    def answer(self, model: Any, *data: Any, **options: Any) -> Any:
+    def answer(self, model: Any, *args: Any, **kwargs: Any) -> Any:
         """Predict for data in memory. This gets the arguments of `stagewise.load(…).predict`."""
         raise UserError(f"the task of this model, {type(self).__name__}, has no answer method")
 

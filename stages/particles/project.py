@@ -51,4 +51,10 @@ DESCRIPTION = Description(
     sections=sections,
     check_data=check_data,
     headline=("valid_loss", "rollout_mse"),
+    search_space={
+        "train.lr": "0.0005..0.01:log",
+        "train.batch_size": [2, 4, 8],
+        "model.latent": [24, 32, 48],
+        "model.steps": "3..6",
+    },
 )

@@ -13,6 +13,7 @@ from stages.engine.splits import Split
 from stages.engine.task import Request, Task
 from stages.particles.dataset.scene import Scene, read_scene
 from stages.particles.dataset.store import METADATA, TRAJECTORIES, Store, store_of
+from stages.particles.model.example import accelerations_of, made_up_cloud
 from stages.particles.model.graphs import Example, Features, Model, Windows, collate
 from stages.particles.model.network import Simulator, squared_error
 
@@ -51,10 +52,21 @@ class Particles(Task):
     def loss(self, model: Simulator, batch: Example) -> tuple[Tensor, Tensor]:
         return squared_error(model(batch.graph), batch)
 
+    def example_input(self) -> dict[str, Any]:
+        return made_up_cloud(self.features)
+
+    def example_output(self, model: Simulator, example: dict[str, Any]) -> np.ndarray:
+        return accelerations_of(model, self.features, example)
+
     def evaluation(self, model: Simulator) -> Evaluation:
         from stages.particles.scoring.evaluation import ParticlesEvaluation
 
         return ParticlesEvaluation(model, self.features, Store(store_of("test")))
+
+    def answer(self, model: Simulator, *data: Any, **options: Any) -> np.ndarray:
+        from stages.particles.commands.predict import answer
+
+        return answer(model, self.features, data, options)
 
     def predict(self, model: Simulator, request: Request) -> None:
         from stages.particles.commands.predict import predict

@@ -13,7 +13,7 @@ from stages.pipeline.dvc_yaml import PIPELINE, Stage, running_stage, stages_arou
 
 def inputs_hash(stage_name: str, settings: object, skipped: Container[Path] = ()) -> str:
     """Hash `settings` and the deps of the stage that runs `stages.STAGE_NAME`."""
-    project, name, stage = _stage(stage_name)
+    project, name, stage = stage_running(stage_name)
     digest = hashlib.sha256(json.dumps([settings, name.partition("@")[2]], sort_keys=True).encode())
     for path in (file for dep in stage.deps for file in _files(project, dep)):
         if path not in skipped:
@@ -27,7 +27,7 @@ def real_project() -> Path:
     return Path(os.environ.get("DVC_ROOT", ""))
 
 
-def _stage(wanted: str) -> tuple[Path, str, Stage]:
+def stage_running(wanted: str) -> tuple[Path, str, Stage]:
     """Find the stage that DVC is running or, outside DVC, the first of that kind."""
     project, stages = stages_around(Path.cwd())
     fitting = (

@@ -1,5 +1,6 @@
 """YAML as DVC reads it, and values by their dotted names."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -26,10 +27,10 @@ def parse_yaml(text: str | bytes, where: str, as_text: bool = False) -> Any:
         raise UserError(f"{where}: {str(error).splitlines()[0]}") from None
 
 
-def flat(tree: Tree, prefix: str = "") -> dict[str, Any]:
-    """Turn `{"noisy": {"f1": 1}}` into `{"noisy.f1": 1}`."""
+def flat(tree: Tree, prefix: str = "", depth: float = math.inf) -> dict[str, Any]:
+    """Turn `{"noisy": {"f1": 1}}` into `{"noisy.f1": 1}`, with at most `depth` names in a key."""
     values: dict[str, Any] = {}
     for key, value in tree.items():
-        name = f"{prefix}{key}"
-        values |= flat(value, f"{name}.") if isinstance(value, dict) else {name: value}
+        name, is_branch = f"{prefix}{key}", isinstance(value, dict) and depth > 1
+        values |= flat(value, f"{name}.", depth - 1) if is_branch else {name: value}
     return values

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from stages.engine.description import TOP, Sections, all_sections
+from stages.engine.description import TOP, Sections, all_sections, describe
 from stages.engine.task import find_task
 from stages.formats.files.atomic import write_text
 from stages.params import DEFAULT_TASK
@@ -12,15 +12,15 @@ from stages.pipeline.released import ABSENT
 from stages.scaffold.init import known_tasks, pipeline_text
 from stages.scaffold.params_file import inline
 
-SHARED = (TOP, "amp", "train", "runtime")
+SHARED = (TOP, "amp", "train", "runtime", "tune")
 INTRODUCTION = """\
 # Parameters
 
 This page lists every key of params.yaml. `make generated` writes it from the parameter classes.
 
 A section reruns the stage of its name and what follows from it. `seed`, `amp` and `model` rerun
-train, and `runtime` reruns nothing. The default is what `stagewise init` writes, and what a key
-means if you delete it. A task may have its own defaults for the trainer, listed with it.
+train, and `runtime` and `tune` rerun nothing. The default is what `stagewise init` writes, and what
+a key means if you delete it. A task may have its own defaults for the trainer, listed with it.
 
 A params.yaml from stagewise 0.3.0 has no `format_version`. There an absent key keeps the meaning
 that it had, which stands under each task where it differs. DVC does not watch that line, so if
@@ -44,7 +44,10 @@ def page() -> str:
         own = {name: kind for name, kind in all_sections(task).items() if name not in SHARED}
         kind = find_task(task, "")
         trainer = _settings({"train": kind.train_defaults, "runtime": kind.runtime_defaults})
-        blocks += [f"## {task}\n", *_tables(own), f"Its defaults for the trainer are {trainer}.\n"]
+        space = _settings({"": describe(task).search_space})
+        blocks += [f"## {task}\n", *_tables(own)]
+        blocks += [f"Its defaults for the trainer are {trainer}.\n"] * bool(trainer)
+        blocks.append(f"`stagewise tune` searches {space}.\n")
         if task in ABSENT:
             blocks.append(f"Without `format_version`, these hold: {_settings(ABSENT[task])}.\n")
     return "\n".join(blocks)
@@ -52,7 +55,7 @@ def page() -> str:
 
 def _settings(sections: Mapping[str, Mapping[str, Any]]) -> str:
     pairs = ((f"{name}.{key}", it) for name, own in sections.items() for key, it in own.items())
-    return ", ".join(f"`{key}: {inline(value)}`" for key, value in pairs)
+    return ", ".join(f"`{key.lstrip('.')}: {inline(value)}`" for key, value in pairs)
 
 
 def _tables(sections: Sections) -> Iterator[str]:

@@ -14,7 +14,8 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from stages.console import UserError, say
-from stages.engine.description import PACKAGE, Preset, all_sections, describe
+from stages.engine.description import PACKAGE, TOP, Preset, all_sections, describe
+from stages.engine.distributed.runtime import LOGGERS
 from stages.formats.files.atomic import write_text, writing
 from stages.scaffold import params_file
 from stages.scaffold.pins import own_version, pinned_requirements
@@ -45,6 +46,10 @@ def init_project(
     values = {**chosen.values, **params_file.parse_assignments(assignments, kinds)}
     if values.get("task", task) != task:
         raise UserError("--set task: choose the task with --task")
+    if data and "convert" not in kinds:
+        raise UserError(
+            f"--data: the {task} task reads what its Dataset reads; name the data there"
+        )
     if data:
         values["convert.source"] = data
     for key in values.keys() & set(description.path_parameters):
@@ -55,6 +60,8 @@ def init_project(
     sections = params_file.fill(task, kinds, values)
     ignored = own_data and description.check_data(sections["convert"])
     extras = description.extras(sections["convert"]) if own_data else ()
+    logger = sections["runtime"].model_dump()["logger"]
+    extras = [chosen.extra, *extras, logger if logger in LOGGERS else ""]
     main = values.get("evaluate.main")
     if own_data and not main and (main := description.main_metric(sections["convert"])):
         sections["evaluate"] = sections["evaluate"].model_copy(update={"main": main})
@@ -63,14 +70,15 @@ def init_project(
         sections["convert"] = sections["convert"].model_copy(update={"source": str(link)})
 
     shown = [*description.headline[:1], main] if main else description.headline
-    files = _template(task, place, [*shown, *filter(None, kinds)]) | {
+    files = _template(task, place, [*shown, *(it for it in kinds if it not in (TOP, "tune"))]) | {
         "params.yaml": params_file.render(sections),
         "dvc.yaml": pipeline_text(task, simulated=not own_data),
-        "requirements.txt": pinned_requirements(",".join(filter(None, [chosen.extra, *extras]))),
+        "requirements.txt": pinned_requirements(",".join(filter(None, extras))),
     }
     files[".dvcignore"] += ignored or ""
     with _undone_on_failure(folder, place.workflow), writing(folder):
-        _copy_code(folder / "stages", {"__pycache__", "scaffold", *tasks} - {task})
+        for package in ("stages", "stagewise"):
+            _copy_code(package, folder, {"__pycache__", "scaffold", *tasks} - {task})
         for name, text in files.items():
             write_text(place.workflow if name == WORKFLOW else folder / name, text)
         if linked:
@@ -82,10 +90,10 @@ def init_project(
     say(f"  cd {shlex.quote(str(folder))}\n  dvc repro    # or `make`, for a venv of its own")
 
 
-def _copy_code(folder: Path, left_out: set[str]) -> None:
-    """Copy the package, and stop at the first failure, where `shutil.copytree` would go on."""
-    for path in PACKAGE.rglob("*"):
-        if path.is_file() and left_out.isdisjoint((name := path.relative_to(PACKAGE)).parts):
+def _copy_code(package: str, folder: Path, left_out: set[str]) -> None:
+    """Copy a package, and stop at the first failure, where `shutil.copytree` would go on."""
+    for path in PACKAGE.with_name(package).rglob("*"):
+        if path.is_file() and left_out.isdisjoint((name := path.relative_to(PACKAGE.parent)).parts):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(path.read_bytes())
 

@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 
 from stages import params
 from stages.console import UserError
-from stages.engine.description import TOP, Sections, dotted_keys
+from stages.engine.description import TOP, Sections, describe, dotted_keys
 from stages.engine.task import find_task
 from stages.params import Section
 from stages.pipeline.values import parse_yaml
@@ -22,7 +22,7 @@ NULLS = "", "~", "null", "Null", "NULL"
 HEADER = """\
 # Edit a value and run `dvc repro`, or try one with `dvc exp run -S train.lr=0.001`.
 # A section reruns the stage of its name and what follows from it; seed, amp and model rerun train,
-# and runtime reruns nothing.
+# and runtime and tune rerun nothing.
 """
 
 
@@ -65,6 +65,7 @@ def fill(task: str, sections: Sections, values: Mapping[str, Any]) -> dict[str, 
     grouped: dict[str, dict[str, Any]] = {name: {} for name in sections}
     grouped[TOP]["task"], kind = task, find_task(task, "--task")
     grouped |= {"train": {**kind.train_defaults}, "runtime": {**kind.runtime_defaults}}
+    grouped["tune"] = {"space": {**describe(task).search_space}}
     for dotted, value in values.items():
         if dotted not in known:
             meant = " or ".join(params.namesakes(dotted, known))
@@ -82,7 +83,10 @@ def render(sections: Mapping[str, Section]) -> str:
         for key, value in section.model_dump(mode="json").items():
             comment, description = f"{indent}# ", type(section).model_fields[key].description or ""
             lines += [comment + line for line in textwrap.wrap(description, WIDTH - len(comment))]
-            lines.append(f"{indent}{key}: {inline(value)}")
+            if (name, key) == ("tune", "space") and value:  # a line for each, to be edited
+                lines += ["  space:", *(f"    {n}: {inline(it)}" for n, it in value.items())]
+            else:
+                lines.append(f"{indent}{key}: {inline(value)}")
         blocks.append("\n".join(lines) + "\n")
     return "\n".join([HEADER, *blocks])
 

@@ -13,14 +13,15 @@ from stages.console import UserError, counted, progress, run, say, warn
 from stages.engine.splits import SPLITS, percent
 from stages.formats.files.atomic import atomic_folder
 from stages.formats.files.tables import save_table
+from stages.table.dataset.encoding import Column, encode, fitted
 from stages.table.dataset.rows import FORMAT, MANIFEST, PLACES, ROWS, write_rows
 from stages.table.ingest.columns import Columns, wanted_columns
-from stages.table.ingest.encoding import Column, encode, fit_target, fitted
 from stages.table.ingest.kinds import IN_SECONDS
 from stages.table.ingest.leaks import warn_of_giveaways
 from stages.table.ingest.options import Convert
 from stages.table.ingest.splitting import TEST, TRAIN, VALID, undersampled
 from stages.table.ingest.table import Table, open_table
+from stages.table.ingest.target import fit_target
 
 UNUSED = len(SPLITS)  # the split of a row that undersampling leaves out
 

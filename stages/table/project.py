@@ -44,4 +44,11 @@ DESCRIPTION = Description(
     check_data=check_data,
     main_metric=main_metric,
     headline=("valid_loss", "accuracy", "rmse"),
+    search_space={
+        "train.lr": "0.001..0.02:log",
+        "train.weight_decay": "0.005..0.5:log",
+        "model.width": [64, 128, 192],
+        "model.dropout": "0..0.4",
+        "model.bins": [4, 16, 48, 128],
+    },
 )

@@ -12,6 +12,7 @@ from stages.engine.task import Request, Task
 from stages.table.dataset.rows import FORMAT, MANIFEST, ROWS
 from stages.table.model.batches import Batch, Batches, outputs_of
 from stages.table.model.ensemble import Ensemble, choose_knots
+from stages.table.model.example import made_up_cells, outputs_for
 from stages.table.model.network import ResidualMLP
 from stages.table.model.objectives import counts_of, objective_of
 from stages.table.model.settings import Model
@@ -66,10 +67,21 @@ class Tables(Task):
             outputs, target = outputs_of(model, inputs), self.facts["target"]
             self.facts["threshold"] = choose_threshold(rule, target, outputs, answers)
 
+    def example_input(self) -> dict[str, list[str]]:
+        return made_up_cells(self.facts)
+
+    def example_output(self, model: nn.Module, example: dict[str, list[str]]) -> Tensor:
+        return outputs_for(model, self.facts, example)
+
     def evaluation(self, model: nn.Module) -> Evaluation:
         from stages.table.scoring.evaluation import TableEvaluation
 
         return TableEvaluation(model, self.facts, self.settings, params.load("evaluate", Rivalled))
+
+    def answer(self, model: nn.Module, *data: Any, **options: Any) -> Any:
+        from stages.table.commands.predict import answer
+
+        return answer(model, self.facts, data, options)
 
     def predict(self, model: nn.Module, request: Request) -> None:
         from stages.table.commands.predict import predict

@@ -62,4 +62,9 @@ DESCRIPTION = Description(
     presets={"encoder": Preset(ENCODER, extra="encoders")},
     headline=("valid_f1", "micro.f1"),
     path_parameters=("convert.source", "augment.prompt", "train.init_from"),
+    search_space={
+        "train.lr": "0.001..0.01:log",
+        "train.weight_decay": "0.01..1:log",
+        "model.dropout": "0..0.6",
+    },
 )

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from stages import params
@@ -14,7 +15,7 @@ from stages.engine.scores import Counts, Evaluation, Formula, Ratio, Rivalled
 from stages.engine.splits import Split
 from stages.engine.task import Request, Task
 from stages.tags.corpus.paths import TOKENS
-from stages.tags.dataset.shards import Shards
+from stages.tags.dataset.shards import Shards, Tokenized
 from stages.tags.dataset.vocabulary import FORMAT, MANIFEST, Vocabulary
 from stages.tags.model import taggers
 from stages.tags.model.batches import Batch, collate, tagged
@@ -99,11 +100,27 @@ class Tags(Task):
         f1 = support.cumsum() / (len(valid) * np.arange(1, len(support) + 1) + support.sum())
         self.facts["baseline_labels"] = int(f1.argmax()) + 1
 
+    def example_input(self) -> dict[str, Any]:
+        """Make up texts, and tokens too, as the model may know none of their words."""
+        names = ", ".join(self.vocabulary.labels[:8])
+        texts = [f"On {names}\nIt is one of the results, and we think that they matter!", names]
+        return {"texts": texts, "tokens": torch.randint(1, self.vocabulary.tokenizer.size, (4, 4))}
+
+    def example_output(self, model: Tagger, example: dict[str, Any]) -> Tensor:
+        tokens = [*map(self.vocabulary.tokenizer, example["texts"]), *example["tokens"].numpy()]
+        margins, scored, _ = next(tagged(model, self.vocabulary, map(Tokenized, tokens)))
+        return torch.cat([margins, scored])
+
     def evaluation(self, model: Tagger) -> Evaluation:
         from stages.tags.scoring.evaluation import TagsEvaluation
 
         test, options = self.documents("test"), params.load("evaluate", Rivalled)
         return TagsEvaluation(self, model, self.vocabulary, test, self.manifest, options)
+
+    def answer(self, model: Tagger, *data: Any, **options: Any) -> Any:
+        from stages.tags.commands.predict import answer
+
+        return answer(model, self.vocabulary, self.facts["thresholds"], data, options)
 
     def predict(self, model: Tagger, request: Request) -> None:
         from stages.tags.commands.predict import predict

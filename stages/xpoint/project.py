@@ -45,19 +45,18 @@ class TrackFlags(Finding, Reading):
 
 def find(inputs: list[Path], out: Path | None, plot: Path | None, flags: FindFlags) -> None:
     """List the X- and O-points of a simulation's frames."""
-    from stages.xpoint.commands.search import search
+    from stages.xpoint.commands import search
     from stages.xpoint.ingest.runs import open_runs
-    from stages.xpoint.labels.classical import Finder
 
-    columns = [] if flags.min_depth is None else ["depth"]
-    search("find", open_runs(inputs, flags), Finder(flags), columns, flags.sample, out, plot)
+    search.find(open_runs(inputs, flags), out, plot, flags)
 
 
 def track(inputs: list[Path], out: Path | None, plot: Path | None, flags: TrackFlags) -> None:
     """Follow points through time, and give each X-point's reconnection rate."""
     from stages.xpoint.commands import track
+    from stages.xpoint.ingest.runs import open_runs
 
-    track.track(inputs, out, plot, flags)
+    track.track(open_runs(inputs, flags), out, plot, flags)
 
 
 def convert(source: Path, destination: Path, flags: Reading) -> str:
@@ -112,4 +111,10 @@ DESCRIPTION = Description(
     headline=("valid_f1", "noisy.f1"),
     path_parameters=("convert.source", "label.points", "train.init_from"),
     data_link=LINK,
+    search_space={
+        "train.lr": "0.001..0.016:log",
+        "train.weight_decay": "0.001..0.3:log",
+        "train.batch_size": [4, 8, 16],
+        "model.width": [6, 8, 12],
+    },
 )

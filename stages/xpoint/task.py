@@ -9,7 +9,9 @@ from stages import params
 from stages.engine.scores import Counts, Evaluation, Ratio
 from stages.engine.splits import Split
 from stages.engine.task import Request, Samples, Task
+from stages.xpoint.field.frame import Array
 from stages.xpoint.model import marking
+from stages.xpoint.model.example import frame_of, made_up_field
 from stages.xpoint.model.matching import share
 from stages.xpoint.model.settings import Model
 from stages.xpoint.restoring import method as restoring
@@ -51,11 +53,22 @@ class XPoints(Task):
     def calibrate(self, model: nn.Module) -> None:
         self.facts.update(self.method.calibrate(model, self.settings))
 
+    def example_input(self) -> Array:
+        return made_up_field()
+
+    def example_output(self, model: nn.Module, example: Tensor) -> Array:
+        return self.method.example_output(model, self.facts, frame_of(example))
+
     def evaluation(self, model: Any) -> Evaluation:
         from stages.xpoint.scoring.evaluation import XPointEvaluation
         from stages.xpoint.scoring.metrics import Evaluate
 
         return XPointEvaluation(model, self.facts, params.load("evaluate", Evaluate))
+
+    def answer(self, model: Any, *data: Any, **options: Any) -> Any:
+        from stages.xpoint.commands.predict import answer
+
+        return answer(model, self.facts, data, options)
 
     def predict(self, model: Any, request: Request) -> None:
         from stages.xpoint.commands.predict import predict

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stages.table.ingest.cells import labels, parse
+from stages.table.dataset.cells import labels, parse
 
 
 def one(text, kind, style):

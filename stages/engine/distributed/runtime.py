@@ -20,6 +20,11 @@ from stages.params import Section
 
 PROCESSES_PER_CORE = 2
 MOST_WORKERS = 8  # that `auto` gives a rank
+LOGGERS = {  # each named as its package, and as the extra of stagewise that brings it
+    "dvclive": "dvclive.lightning.DVCLiveLogger",
+    "tensorboard": "lightning.pytorch.loggers.TensorBoardLogger",
+    "mlflow": "lightning.pytorch.loggers.MLFlowLogger",
+}
 
 
 def _seconds(value: object) -> object:

@@ -19,11 +19,11 @@ TOLERANCE = 1e-4  # of the largest output
 
 def make_example(task: Task, model: nn.Module) -> dict[str, Any] | None:
     """Compute the task's example, if it has one. That leaves the model on the CPU."""
-    with borrowed_generators(0):
-        given = apply_to_collection(task.example_input(), np.ndarray, torch.tensor)
-    if given is None:
-        return None
     try:
+        with borrowed_generators(0):
+            given = apply_to_collection(task.example_input(), np.ndarray, torch.tensor)
+        if given is None:
+            return None
         if not is_plain(given):
             raise TypeError("it holds more than tensors, arrays and plain values")
         if not (output := _output(task, model, given)).isfinite().all():

@@ -27,8 +27,11 @@ LOCK_SECONDS = 30  # for a run that is just ending
 
 def experiment_folder(checkpoints_path: str, settings: dict[str, Any]) -> Path:
     """Name a folder by a hash of `settings` and of the train stage's data and code."""
-    folder = Path(os.path.expandvars(checkpoints_path)).expanduser()
-    return real_project() / folder / inputs_hash("train", settings)
+    return resume_folder(checkpoints_path, inputs_hash("train", settings))
+
+
+def resume_folder(checkpoints_path: str, key: str) -> Path:
+    return real_project() / Path(os.path.expandvars(checkpoints_path)).expanduser() / key
 
 
 class Checkpoints:

@@ -27,6 +27,8 @@ MOST_BAD_STEPS = 20
 STEP_ROWS = 200
 WALLTIME = 75  # the exit status: a temporary failure
 
+Watch = Callable[[Record, bool], None]  # gets each step's record, and whether it is the last
+
 
 @dataclass(eq=False)
 class Controller(Callback):
@@ -39,7 +41,7 @@ class Controller(Callback):
     record: Record
     valid: Iterable[list[Drawn]]
     save: Callable[[Training], None]
-    watch: Callable[[Record], None]
+    watch: Watch
     hooks: Hooks | None  # if the task has callbacks
     exit_status: int = 0  # not 0 once the run is interrupted
     _signal: int = 0
@@ -87,7 +89,7 @@ class Controller(Callback):
             self._tick()
             self.save(training)
             self._saved = time.monotonic()
-        self.watch(record)
+        self.watch(record, stop)
         if stop:
             self._vote()  # for a signal that came during the last save
             if self.exit_status:

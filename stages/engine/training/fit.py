@@ -2,7 +2,7 @@
 
 import math
 import platform
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +14,7 @@ from torch import nn
 from stages.console import counted, note, say, warn
 from stages.engine.distributed.world import World
 from stages.engine.training.checkpoints import Checkpoints
-from stages.engine.training.controller import Controller
+from stages.engine.training.controller import Controller, Watch
 from stages.engine.training.job import Job
 from stages.engine.training.options import Train
 from stages.engine.training.plan import Plan, plan_training, validation_samples
@@ -42,10 +42,10 @@ def fit(
     job: Job,
     world: World,
     checkpoints: Checkpoints | None = None,
-    watch: Callable[[Record], None] = lambda _record: None,
+    watch: Watch = lambda _record, _is_last: None,
     logger: Logger | None = None,
 ) -> Fitted:
-    """Train to the end, or save a checkpoint and exit. `watch` sees the record after each step.
+    """Train to the end, or save a checkpoint and exit.
 
     Only rank 0 gets the last three arguments.
     """
@@ -75,7 +75,7 @@ def fit(
             record.lr = find_rate(job, world).suggestion
 
         controller.validate_if_due()
-        watch(record)
+        watch(record, controller.finished())
         if not controller.finished():
             draws = TrainingDraws(plan, len(samples), job.seed, world, start)
             trainer = build_trainer(options, world, [controller, *filter(None, [hooks])], logger)

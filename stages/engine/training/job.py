@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -16,8 +17,12 @@ from stages.engine.distributed.precision import Kernels
 from stages.engine.distributed.runtime import Runtime, load_runtime
 from stages.engine.distributed.world import World
 from stages.engine.outputs.model_file import read_model_file
+from stages.engine.scores import nested
 from stages.engine.task import Task, find_task
 from stages.engine.training.options import NO_START, Amp, Train
+from stages.params import Section
+
+Sections = Mapping[str, Any]  # `model`, `train` and `amp`
 
 
 @dataclass(frozen=True)
@@ -36,10 +41,18 @@ class Job:
 
     def identity(self) -> dict[str, Any]:
         """Gather the parameters that the result depends on."""
-        sections = {"model": self.task.settings, "train": self.options}
-        plain = {name: section.model_dump(mode="json") for name, section in sections.items()}
-        amp = {"dtype": self.dtype, "tf32": self.tf32}
-        return {"task": self.task_name, "seed": self.seed, **amp, **plain}
+        sections = plain_values(self.sections())
+        return {"task": self.task_name, "seed": self.seed, **sections.pop("amp"), **sections}
+
+    def sections(self) -> Sections:
+        amp = Amp.model_validate({"dtype": self.dtype, "tf32": self.tf32})
+        return {"model": self.task.settings, "train": self.options, "amp": amp}
+
+    def varied(self, values: Mapping[str, Any]) -> Self:
+        """Make the job, with a new task, that these values by dotted key would give."""
+        new = with_values(self.sections(), values)
+        task, amp = _new_task(type(self.task), new["model"]), new["amp"]
+        return replace(self, task=task, options=new["train"], dtype=amp.dtype, tf32=amp.tf32)
 
     def with_useful_threads(self, world: World) -> Self:
         """Compute with no more threads than the task can use, and so leave cores to workers."""
@@ -73,13 +86,33 @@ def load_options() -> tuple[Train, Runtime, Amp]:
     return options, load_runtime(), params.load("amp", Amp)
 
 
+def load_sections() -> Sections:
+    """Load the sections that a training's result depends on. That reads no data."""
+    kind, (options, _, amp) = find_task(params.load_project().task, "params.yaml"), load_options()
+    return {"model": params.load("model", kind.Settings), "train": options, "amp": amp}
+
+
 def load_job() -> Job:
-    project = params.load_project()
-    kind = find_task(project.task, "params.yaml")
-    with borrowed_generators(0):
-        task = kind(params.load("model", kind.Settings), {})
-    options, runtime, amp = load_options()
-    return Job(project.task, task, options, runtime, amp.dtype, project.seed, amp.tf32)
+    project, (model, options, amp) = params.load_project(), load_sections().values()
+    task = _new_task(find_task(project.task, "params.yaml"), model)
+    return Job(project.task, task, options, load_runtime(), amp.dtype, project.seed, amp.tf32)
+
+
+def plain_values(sections: Sections) -> dict[str, dict[str, Any]]:
+    return {name: it.model_dump(mode="json") for name, it in sections.items()}
+
+
+def with_values(sections: Sections, values: Mapping[str, Any], where: str = "") -> Sections:
+    """Put in values by dotted key, and check the sections again."""
+    return {
+        name: params.check(type(it), it.model_dump() | nested(values).get(name, {}), where, name)
+        for name, it in sections.items()
+    }
+
+
+@borrowed_generators(0)
+def _new_task(kind: type[Task], settings: Section) -> Task:
+    return kind(settings, {})
 
 
 def _start(path: Path) -> Path | None:

@@ -80,6 +80,13 @@ def fixed_draws(available: int, samples: int, batch_size: int, world: World) -> 
     return [[Draw((FIXED,), order[start : start + batch_size])] for start in starts]
 
 
+def fixed_batches(batches: "Batches", most: int, batch_size: int) -> Iterator[Any]:
+    """Make batches of up to `most` samples, which are the same ones every time."""
+    alone = World([torch.device("cpu")])
+    for (draw,) in fixed_draws(len(batches), min(most, len(batches)), batch_size, alone):
+        yield batches.batch(draw)
+
+
 def _fixed_choice(available: int, samples: int) -> np.ndarray:
     return np.sort(np.random.default_rng(FIXED).permutation(available)[:samples])
 

@@ -32,9 +32,9 @@ class Live:
     def logger(self) -> Logger | None:
         return self.log.logger if self.log else None
 
-    def __call__(self, record: Record) -> None:
+    def __call__(self, record: Record, is_last: bool) -> None:
         self.record = record
-        if time.monotonic() - self._written >= SECONDS:
+        if is_last or time.monotonic() - self._written >= SECONDS:
             self.write()
 
     def write(self) -> None:

@@ -17,8 +17,9 @@ from lightning.pytorch.loggers import CSVLogger, Logger, MLFlowLogger, TensorBoa
 
 from stages import params
 from stages.console import UserError, explaining, import_extra, say, warn
+from stages.engine.distributed.runtime import LOGGERS
 from stages.engine.training.checkpoints import LOGGED
-from stages.engine.training.job import Job
+from stages.engine.training.job import Job, plain_values
 from stages.engine.training.record import Record
 from stages.formats.files.atomic import write_text
 from stages.formats.files.versions import Format
@@ -27,11 +28,6 @@ from stages.pipeline.values import flat
 
 FORMAT = Format("stagewise.logged", 1)
 LOGS = Path("logs")
-CLASSES = {
-    "dvclive": "dvclive.lightning.DVCLiveLogger",
-    "tensorboard": "lightning.pytorch.loggers.TensorBoardLogger",
-    "mlflow": "lightning.pytorch.loggers.MLFlowLogger",
-}
 WHERE = "params.yaml: runtime.logger"
 
 
@@ -85,7 +81,7 @@ def open_log(job: Job, resume_folder: Path) -> Log | None:
     name, given = job.runtime.logger, job.runtime.logger_kwargs
     if name:
         kind = _class(name)
-        short = next((n for n, it in CLASSES.items() if it.endswith(f".{kind.__name__}")), None)
+        short = next((n for n, it in LOGGERS.items() if it.endswith(f".{kind.__name__}")), None)
         folder = real_project() / LOGS / (short or kind.__name__)
     elif job.options.trainer_kwargs.get("logger") is True:  # which is Lightning's default logger
         kind = TensorBoardLogger if find_spec("tensorboard") else CSVLogger
@@ -111,10 +107,10 @@ def open_log(job: Job, resume_folder: Path) -> Log | None:
 
 def _class(name: str) -> type[Logger]:
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
-    if name in CLASSES:
+    if name in LOGGERS:
         import_extra(name, f"{WHERE}: {name}")
-    dotted = CLASSES.get(name, name if "." in name else f"lightning.pytorch.loggers.{name}")
-    choices = f"give {', '.join(CLASSES)}, or a Lightning logger's class, such as CSVLogger"
+    dotted = LOGGERS.get(name, name if "." in name else f"lightning.pytorch.loggers.{name}")
+    choices = f"give {', '.join(LOGGERS)}, or a Lightning logger's class, such as CSVLogger"
     cause = f"cannot be {name!r}; {choices}"
     with explaining(WHERE, cause, ImportError, AttributeError, ValueError):
         kind = pkgutil.resolve_name(dotted)
@@ -148,6 +144,4 @@ def _arguments(kind: type[Logger], folder: Path, run: Any, resumed: bool) -> dic
 def _parameters(job: Job) -> dict[str, Any]:
     """Gather all that the result depends on, with the defaults of keys that params.yaml lacks."""
     written = {key: it for key, it in params.read().items() if key not in ("runtime", "tune")}
-    used = job.identity()
-    used["amp"] = {key: used.pop(key) for key in ("dtype", "tf32")}
-    return flat(written | used)
+    return flat(written | {"seed": job.seed} | plain_values(job.sections()))

@@ -1,20 +1,22 @@
 """Rollouts from the first frames of new trajectories."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from stages.console import UserError, counted, listed, note, progress, say, warn
+from stages.console import UserError, counted, listed, note, progress, refuse_flags, say, warn
+from stages.engine.flags import parse_options
 from stages.engine.task import Request
 from stages.formats.arrays import hdf5
 from stages.formats.files.atomic import together
 from stages.particles.commands.paraview import write_series
 from stages.particles.dataset.scene import Scene
 from stages.particles.dataset.store import write_hdf5, write_npz
-from stages.particles.dataset.trajectory import Trajectory
+from stages.particles.dataset.trajectory import Trajectory, checked
 from stages.particles.ingest.readers import read_trajectories
 from stages.particles.model.graphs import Features
 from stages.particles.model.network import Simulator
@@ -24,6 +26,7 @@ from stages.particles.scoring.drawing import save_animation
 
 WRITERS = {".npz": write_npz, **dict.fromkeys(hdf5.SUFFIXES, write_hdf5), ".pvd": write_series}
 FORMATS = ".npz, .h5, .gif, or .pvd for ParaView"
+PARTS = "positions", "types", "material"
 
 
 def predict(model: Simulator, features: Features, request: Request) -> None:
@@ -43,12 +46,7 @@ def predict(model: Simulator, features: Features, request: Request) -> None:
             if names and suffix == ".gif" and not request.plot:
                 note(f"{out} shows {names[0]}; --trajectory chooses another, and --plot draws all")
                 return
-            _check_fit(where, true, features.scene)
-            steps = _steps(where, true, features, flags.steps)
-            frames = progress(simulated(model, features, true, steps), true.name, steps, "step")
-            positions = np.empty((given + steps, *true.positions.shape[1:]), true.positions.dtype)
-            for step, frame in enumerate(chain(true.positions[:given], frames)):
-                positions[step] = frame
+            positions = _rollout(model, features, where, true, flags.steps)
             pictures = [out] if out and suffix == ".gif" and not names else []
             for path in pictures + ([request.plot / f"{true.name}.gif"] if request.plot else []):
                 shown = range(given, len(positions))
@@ -64,6 +62,35 @@ def predict(model: Simulator, features: Features, request: Request) -> None:
                 pass
     places = " and ".join(str(it) for it in (out, request.plot) if it)
     say(f"predict: {counted(len(names), 'rollout')} from {given} frames → {places}")
+
+
+def answer(
+    model: Simulator, features: Features, data: Sequence[Any], options: Mapping[str, Any]
+) -> np.ndarray:
+    """Roll out from positions [step, particle, axis], with their types and material if need be."""
+    given, known = dict(zip(PARTS, data, strict=False)), features.scene.particle_types
+    refuse_flags(options.keys() - {*PARTS[len(data) :], "steps"}, "positions in memory")
+    given |= {name: options[name] for name in PARTS if name in options}
+    steps = parse_options(PredictFlags, {"steps": options.get("steps")}).steps
+    if "positions" not in given or len(data) > len(PARTS):
+        raise UserError(f"a particle simulator takes these arrays: {', '.join(PARTS)}")
+    if "types" not in given and len(known) > 1:
+        raise UserError(f"give the particles' types too, as the model knows several: {known}")
+    parts = given["positions"], given.get("types", known[0]), given.get("material")
+    return _rollout(model, features, "the arrays", checked("the arrays", "arrays", *parts), steps)
+
+
+def _rollout(
+    model: Simulator, features: Features, where: str, start: Trajectory, asked: int | None
+) -> np.ndarray:
+    """Return the frames that the model starts from, and then its own."""
+    _check_fit(where, start, features.scene)
+    steps, given = _steps(where, start, features, asked), features.history + 1
+    frames = progress(simulated(model, features, start, steps), start.name, steps, "step")
+    positions = np.empty((given + steps, *start.positions.shape[1:]), start.positions.dtype)
+    for step, frame in enumerate(chain(start.positions[:given], frames)):
+        positions[step] = frame
+    return positions
 
 
 def _starts(inputs: Sequence[Path], only: str | None) -> Iterator[tuple[str, Trajectory]]:

@@ -65,7 +65,7 @@ def read_pipeline(revision: Revision) -> Pipeline:
                 if not stage.is_resolved:  # a rare kind of variable: as DVC last resolved it
                     declared.pop(name.partition("@")[0], None)
                     declared[name] = replace(stage, **vars(it))
-    if not (needed := _leading_to(METRICS, declared)):
+    if not (needed := leading_to(METRICS, declared)):
         raise Corrupt(PIPELINE, "has no stage that writes the metrics")
     return Pipeline(
         {name: stage for name, stage in declared.items() if name in needed},
@@ -86,7 +86,7 @@ def _locked(entry: Tree, folder: Path) -> Locked:
     return Locked(entry["cmd"], values, hashes("deps"), hashes("outs"))
 
 
-def _leading_to(path: Path, stages: Mapping[str, Stage]) -> set[str]:
+def leading_to(path: Path, stages: Mapping[str, Stage]) -> set[str]:
     needed: set[str] = set()
     wanted = [path]
     while wanted:

@@ -1,80 +1,141 @@
 """Each row of new tables, with the model's answer after its own cells."""
 
+import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from stages.console import UserError, counted, listed, note, say, warn
+from stages.console import UserError, counted, listed, note, refuse_flags, say, warn
+from stages.engine.flags import parse_options
 from stages.engine.task import Request
 from stages.formats.files.atomic import spare
 from stages.formats.files.tables import save_table
 from stages.formats.text.header import Dialect
-from stages.table.ingest.cells import DURATION
-from stages.table.ingest.encoding import Column, encode
+from stages.table.dataset.cells import DURATION
+from stages.table.dataset.encoding import Column, encode
 from stages.table.ingest.parts import part_files
+from stages.table.ingest.readers import read_frame
 from stages.table.ingest.styles import settle_styles
-from stages.table.ingest.table import Table, find_column, open_table
+from stages.table.ingest.table import Table, copied_table, find_column, open_table
 from stages.table.model.batches import outputs_of
 from stages.table.model.objectives import Classes
+from stages.table.project import PredictFlags
 
 NEEDED_AS = "the model needs it"
+IN_MEMORY = Path("the DataFrame")
+
+Facts = Mapping[str, Any]
+Answered = Iterator[tuple[dict[str, pd.Series], list[list[Any]]]]  # cells by column; answers by row
 
 
-def predict(model: nn.Module, facts: Mapping[str, Any], request: Request) -> None:
+def predict(model: nn.Module, facts: Facts, request: Request) -> None:
     request.accept("a table", "threshold", "backslashes")
     spare((file for path in request.inputs for file in part_files(path)), request.out)
-    if "threshold" in request.options and len(facts["target"].get("classes", ())) != 2:
-        raise UserError(f"--threshold needs two classes, which {facts['target']['name']} has not")
-    threshold = request.options.get("threshold", facts.get("threshold", 0.5))
+    threshold = _threshold(facts, request.options.get("threshold"))
     if request.out and request.out.suffix.lower() not in ("", ".csv"):
         raise UserError(f"{request.out}: predictions are written as CSV; name a .csv file")
-    trained, target = [Column(**it) for it in facts["columns"]], facts["target"]
-    wanted = {column.name: NEEDED_AS for column in trained}
-    backslashes = request.options.get("backslashes", facts.get("backslashes", False))
-    dialect = Dialect(facts.get("header", True), backslashes, [target["name"]])
+    wanted = {column["name"]: NEEDED_AS for column in facts["columns"]}
+    dialect = _dialect(facts, request.options.get("backslashes", facts.get("backslashes", False)))
     with ExitStack() as stack:
         tables = [stack.enter_context(open_table(path, wanted, dialect)) for path in request.inputs]
-        own = [_columns_of(table, trained, facts["missing"]) for table in tables]
-        for table in tables:
-            _check_durations(table, facts.get("durations", ()))
+        own = [_columns_of(table, facts) for table in tables]
         names = list(dict.fromkeys(name for table in tables for name in table.columns))
-        added = ["prediction", *(f"probability_{name}" for name in target.get("classes", ()))]
-        while set(added) & set(names):
-            added = [f"new_{name}" for name in added]
 
         def rows(table: Table, columns: list[Column]) -> Iterator[list[object]]:
-            unseen = Counter[str]()
-            categories = [column.name for column in columns if column.categories]
-            for chunk in table.chunks():
-                inputs = torch.from_numpy(encode(chunk, columns, facts["missing"]))
-                zeros = (inputs[:, facts["numbers"] :] == 0).sum(dim=0).tolist()
-                unseen += Counter(dict(zip(categories, zeros, strict=True)))
-                answers = _answers(outputs_of(model, inputs), target, threshold)
-                cells = (
-                    pd.DataFrame(chunk).reindex(columns=names, fill_value="").to_numpy().tolist()
-                )
-                yield from map(list.__add__, cells, answers)
-            if unseen:
-                counts = listed(f"{count:,} in {name}" for name, count in unseen.items())
-                note(f"{table.path}: some categories were not seen in training: {counts}")
+            for chunk, answers in _answered(model, facts, table, columns, threshold):
+                cells = pd.DataFrame(chunk).reindex(columns=names, fill_value="")
+                yield from map(list.__add__, cells.to_numpy().tolist(), answers)
 
-        save_table(request.out, names + added, chain.from_iterable(map(rows, tables, own)))
+        every_row = chain.from_iterable(map(rows, tables, own))
+        save_table(request.out, names + _added(facts, names), every_row)
     total = counted(sum(map(len, tables)), "row")
     say(f"predict: {total}{f' → {request.out}' if request.out else ''}")
 
 
-def _columns_of(table: Table, trained: list[Column], missing: list[str]) -> list[Column]:
+def answer(
+    model: nn.Module, facts: Facts, data: Sequence[Any], options: Mapping[str, Any]
+) -> pd.DataFrame:
+    """Return the DataFrame as it is, with the columns that the command adds."""
+    refuse_flags(options.keys() - {"threshold"}, "a DataFrame")
+    threshold = _threshold(facts, parse_options(PredictFlags, options).threshold)
+    if len(data) != 1 or not isinstance(frame := data[0], pd.DataFrame):
+        raise UserError("a model of tables takes one pandas DataFrame; for a row, df.iloc[[n]]")
+    named, answers = _named(frame, facts), []
+    if len(frame):
+        with copied_table(IN_MEMORY, read_frame(IN_MEMORY, named)) as table:
+            answered = _answered(model, facts, table, _columns_of(table, facts), threshold)
+            answers = [row for _, rows in answered for row in rows]
+    added = pd.DataFrame(answers, frame.index, _added(facts, frame.columns))
+    if classes := facts["target"].get("classes"):
+        typed = _typed(classes, named.get(facts["target"]["name"]))
+        added[added.columns[0]] = added.iloc[:, 0].map(dict(zip(classes, typed, strict=True)))
+    return frame.assign(**{name: it.array for name, it in added.items()})
+
+
+def _named(frame: pd.DataFrame, facts: Facts) -> pd.DataFrame:
+    """Name the columns as in training: numbered ones as without a header, and a named index too."""
+    if facts.get("header", True) is not True and list(frame) == list(range(frame.shape[1])):
+        frame = frame.set_axis(_dialect(facts, False).names(IN_MEMORY, frame.shape[1]), axis=1)
+    wanted = {column["name"] for column in facts["columns"]} - {*frame.columns}
+    return frame.reset_index([name for name in frame.index.names if name in wanted])
+
+
+def _typed(classes: list[str], target: pd.Series | None) -> list[Any]:
+    """Give the classes as numbers or booleans, if that is what they spell and the target holds."""
+    if target is None or target.infer_objects().to_numpy().dtype.kind in "biuf":
+        with suppress(ValueError):
+            values = [json.loads(name.lower()) for name in classes]
+            if all(isinstance(it, int | float) for it in values):
+                return values
+    return classes
+
+
+def _threshold(facts: Facts, given: float | None) -> float:
+    if given is not None and len(facts["target"].get("classes", ())) != 2:
+        raise UserError(f"--threshold needs two classes, which {facts['target']['name']} has not")
+    return facts.get("threshold", 0.5) if given is None else given
+
+
+def _dialect(facts: Facts, backslashes: bool) -> Dialect:
+    return Dialect(facts.get("header", True), backslashes, [facts["target"]["name"]])
+
+
+def _added(facts: Facts, taken: Collection[str]) -> list[str]:
+    added = ["prediction", *(f"probability_{name}" for name in facts["target"].get("classes", ()))]
+    while set(added) & set(taken):
+        added = [f"new_{name}" for name in added]
+    return added
+
+
+def _answered(
+    model: nn.Module, facts: Facts, table: Table, columns: list[Column], threshold: float
+) -> Answered:
+    unseen, categories = Counter[str](), [column.name for column in columns if column.categories]
+    for chunk in table.chunks():
+        inputs = torch.from_numpy(encode(chunk, columns, facts["missing"]))
+        zeros = (inputs[:, facts["numbers"] :] == 0).sum(dim=0).tolist()
+        unseen += Counter(dict(zip(categories, zeros, strict=True)))
+        yield chunk, _answers(outputs_of(model, inputs), facts["target"], threshold)
+    if unseen:
+        counts = listed(f"{count:,} in {name}" for name, count in unseen.items())
+        note(f"{table.path}: some categories were not seen in training: {counts}")
+
+
+def _columns_of(table: Table, facts: Facts) -> list[Column]:
     """Match the trained columns to this table's names and to its styles of numbers and dates."""
+    trained = (Column(**it) for it in facts["columns"])
     named = {find_column(table.path, table.columns, it.name, NEEDED_AS): it for it in trained}
-    kinds = {name: it.kind for name, it in named.items()}
-    styles = settle_styles(table, kinds, missing, {}, {n: it.style for n, it in named.items()})
+    kinds, before = ({n: getattr(it, key) for n, it in named.items()} for key in ("kind", "style"))
+    styles = settle_styles(table, kinds, facts["missing"], {}, before)
+    _check_durations(table, facts.get("durations", ()))
     return [replace(it, name=name, style=styles.get(name, "")) for name, it in named.items()]
 
 

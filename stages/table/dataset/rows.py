@@ -5,13 +5,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stages.engine.splits import SPLITS
 from stages.formats.files.versions import Format
+
+Kind = Literal["number", "category", "date", "ignored"]  # of a column
 
 SIMULATED = Path("data/simulated.csv")
 ROWS = Path("data/rows")

@@ -9,9 +9,9 @@ import pandas as pd
 
 from stages.console import UserError, note
 from stages.engine.splits import percent
+from stages.table.dataset.encoding import Column
 from stages.table.dataset.rows import has_rare_class
 from stages.table.ingest.columns import wanted_columns
-from stages.table.ingest.encoding import Column
 from stages.table.ingest.kinds import guess_kind, missing_in
 from stages.table.ingest.options import Convert
 from stages.table.ingest.table import checked_cells, find_column

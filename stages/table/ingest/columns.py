@@ -8,17 +8,18 @@ from numpy.typing import NDArray
 
 from stages.console import UserError, counted, listed, note
 from stages.engine.splits import SPLIT_NAMES
-from stages.table.ingest import splitting
-from stages.table.ingest.cells import (
+from stages.table.dataset.cells import (
     NO_VALUE,
     label,
     labels,
     present,
 )
-from stages.table.ingest.encoding import Column
+from stages.table.dataset.encoding import Column
+from stages.table.dataset.rows import Kind
+from stages.table.ingest import splitting
 from stages.table.ingest.kinds import guess_kind, missing_in
 from stages.table.ingest.leaks import Repeats, find_repeats
-from stages.table.ingest.options import Convert, Kind
+from stages.table.ingest.options import Convert
 from stages.table.ingest.splitting import Codes
 from stages.table.ingest.styles import settle_styles
 from stages.table.ingest.table import Table, find_column

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from stages.console import listed
-from stages.table.ingest.cells import (
+from stages.table.dataset.cells import (
     DURATION,
     NO_VALUE,
     STYLES,
@@ -15,7 +15,8 @@ from stages.table.ingest.cells import (
     parse,
     present,
 )
-from stages.table.ingest.options import Convert, Kind
+from stages.table.dataset.rows import Kind
+from stages.table.ingest.options import Convert
 from stages.table.ingest.readers import Cells, Stated
 from stages.table.ingest.table import Table
 

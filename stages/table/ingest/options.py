@@ -7,9 +7,7 @@ from pydantic import Field, model_validator
 from stages.engine.dialect import Backslashes, Header
 from stages.engine.splits import Shares
 from stages.formats.text.header import Dialect
-from stages.table.dataset.rows import SIMULATED
-
-Kind = Literal["number", "category", "date", "ignored"]
+from stages.table.dataset.rows import SIMULATED, Kind
 
 
 class Convert(Shares):

@@ -59,6 +59,15 @@ def read_file(path: Path, wanted: Collection[str], dialect: Dialect, sheet: str 
     return Cells(names, _chunked(_below(path, text, "line"), names), "line", text.separator)
 
 
+def read_frame(path: Path, frame: pd.DataFrame) -> Cells:
+    """Take a DataFrame as a file with its types would give it. `path` names it in messages."""
+    names = _names(path, list(map(str, frame.columns)))
+    numeric = (name for name, it in zip(names, frame.dtypes, strict=True) if it.kind in "iuf")
+    frame, size = frame.set_axis(names, axis=1).reset_index(drop=True), rows_at_once(names)
+    chunks = (frame[at : at + size].astype("str").fillna("") for at in range(0, len(frame), size))
+    return Cells(names, chunks, "row", None, dict.fromkeys(numeric, "number"))
+
+
 def rows_at_once(columns: Sequence[str]) -> int:
     return max(CHUNK_CELLS // max(len(columns), 1) + 1, FEWEST_ROWS)
 

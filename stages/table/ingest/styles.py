@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 import pandas as pd
 
 from stages.console import UserError, note
-from stages.table.ingest.cells import STYLES, Missing, parse, present
-from stages.table.ingest.options import Kind
+from stages.table.dataset.cells import STYLES, Missing, parse, present
+from stages.table.dataset.rows import Kind
 from stages.table.ingest.table import Table
 
 PARAMETERS = {"number": "convert.decimal", "date": "convert.dates"}

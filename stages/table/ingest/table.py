@@ -1,7 +1,7 @@
 """A table of any length, read a column or a chunk at a time."""
 
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from tempfile import TemporaryFile, gettempdir
 from typing import Any
@@ -16,7 +16,7 @@ from stages.console import UserError, listed, warn
 from stages.formats.files.atomic import writing
 from stages.formats.text.header import NO_HEADER, Dialect, letters, likeness
 from stages.params import suggest
-from stages.table.ingest.cells import as_cells
+from stages.table.dataset.cells import as_cells
 from stages.table.ingest.parts import PER_PART, read_parts
 from stages.table.ingest.readers import Cells, read_file, rows_at_once
 
@@ -94,12 +94,16 @@ def checked_cells(
     return cells
 
 
-@contextmanager
 def open_table(
     path: Path, wanted: dict[str, str], dialect: Dialect, sheet: str | None = None
-) -> Iterator[Table]:
-    """Copy the cells to a temporary file, which gives one column without reading the others."""
+) -> AbstractContextManager[Table]:
     cells = checked_cells(path, wanted, dialect, sheet)
+    return copied_table(path, cells, wanted if dialect.header is True else ())
+
+
+@contextmanager
+def copied_table(path: Path, cells: Cells, in_header: Collection[str] = ()) -> Iterator[Table]:
+    """Copy the cells to a temporary file, which gives one column without reading the others."""
     schema = pa.schema([(str(n), pa.large_string()) for n in range(len(cells.columns))])
     with TemporaryFile(buffering=0) as copy:
         places: list[Any] = []
@@ -110,8 +114,8 @@ def open_table(
             parquet.ParquetWriter(buffer, schema) as writer,
         ):
             for chunk in cells.chunks:
-                if not places and dialect.header is True:
-                    _warn_if_header_is_data(path, chunk, wanted)
+                if not places:
+                    _warn_if_header_is_data(path, chunk, in_header)
                 texts = (pa.array(it.array, pa.large_string()) for _, it in chunk.items())
                 stripped = [pc.utf8_trim(pc.utf8_trim_whitespace(it), "\0") for it in texts]
                 writer.write(pa.table(stripped, schema=schema))

@@ -1,14 +1,16 @@
-"""A trained tagger's tags for new documents, as JSON Lines."""
+"""A trained tagger's tags for new documents, as JSON Lines or a DataFrame."""
 
 import sys
-from collections.abc import Iterator, Sequence
-from itertools import tee
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import count, starmap, tee
+from typing import Any
 
 import msgspec
 import numpy as np
 
-from stages.console import counted, listed, say, warn
+from stages.console import UserError, counted, listed, refuse_flags, say, warn
+from stages.engine.flags import parse_options
 from stages.engine.task import Request
 from stages.formats.files.atomic import spare
 from stages.formats.json.records import write_lines
@@ -22,50 +24,91 @@ from stages.tags.model.batches import tagged
 from stages.tags.model.taggers import Tagger
 from stages.tags.project import PredictFlags
 
+TAKEN = "a text, a list of texts or of records, or a DataFrame"
+
 
 def predict(
     model: Tagger, vocabulary: Vocabulary, thresholds: Sequence[float], request: Request
 ) -> None:
     request.accept("documents", *PredictFlags.model_fields)
     flags = PredictFlags(**request.options)
-    least = np.array(thresholds if flags.threshold is None else flags.threshold, np.float32)
     given = flags.model_dump(include={"backslashes"}, exclude_unset=True)
     fields = Fields(**{**vocabulary.fields, "key": flags.key, **given})
     files = [path for source in request.inputs for path in data_files(source)]
     spare(files, request.out)
-    named, to_score = tee(_texts(files, fields))
+    read = partial(_id_and_text, fields, either := _with_text(fields))
+    texts = (it for path in files for it in read_records(path, either, read, Rejects()))
+    least, total = thresholds if flags.threshold is None else flags.threshold, count()
+    results = zip(_tagged(model, vocabulary, least, texts), total, strict=False)
+    lines = (msgspec.json.encode(result) for result, _ in results)
+    if request.out:
+        write_lines(request.out, lines)
+    else:
+        sys.stdout.buffer.writelines(line + b"\n" for line in lines)
+    say(f"predict: {counted(next(total), 'document')}{f' → {request.out}' if request.out else ''}")
+
+
+def answer(
+    model: Tagger,
+    vocabulary: Vocabulary,
+    thresholds: Sequence[float],
+    data: Sequence[Any],
+    options: Mapping[str, Any],
+) -> Any:
+    """Tag a text, several, or records. Return a DataFrame with a row for each."""
+    import pandas as pd  # which the command can do without
+
+    refuse_flags(options.keys() - {"threshold"}, "texts in memory")
+    threshold = parse_options(PredictFlags, options).threshold
+    if len(data) != 1 or not isinstance(given := data[0], Iterable) or isinstance(given, bytes):
+        raise UserError(f"a tagger takes one argument: {TAKEN}")
+    index = given.index if isinstance(given, pd.Series | pd.DataFrame) else None
+    if isinstance(given, pd.DataFrame):
+        given = given.astype(object).where(given.notna(), None).to_dict("records")
+    elif isinstance(given, dict) and all(pd.api.types.is_list_like(it) for it in given.values()):
+        raise UserError(f"a mapping of columns must be made a DataFrame; give {TAKEN}")
+    fields = Fields(**vocabulary.fields)
+    either = _with_text(fields)
+
+    def read(place: int, item: Any) -> tuple[str, str]:
+        if not isinstance(item, str | dict) and pd.isna(item) is not True:
+            raise UserError(f"document {place:,}: is a {type(item).__name__}; give {TAKEN}")
+        record = item if isinstance(item, dict) else {"text": item if isinstance(item, str) else ""}
+        try:
+            return _id_and_text(fields, either, record)
+        except BadRecord as error:
+            raise UserError(f"document {place:,}: {error}") from None
+
+    texts = starmap(read, enumerate([given] if isinstance(given, str | dict) else given))
+    results = _tagged(model, vocabulary, thresholds if threshold is None else threshold, texts)
+    return pd.DataFrame(list(results), index, ["id", "tags", "scores"])
+
+
+def _tagged(
+    model: Tagger,
+    vocabulary: Vocabulary,
+    thresholds: Sequence[float] | float,
+    texts: Iterable[tuple[str, str]],
+) -> Iterator[dict[str, Any]]:
+    named, to_score = tee(texts)
     batches = tagged(model, vocabulary, (Tokenized(vocabulary.tokenizer(it)) for _, it in to_score))
     rows = (row for _, scores, _ in batches for row in scores.cpu().numpy())
-    total = empty = 0
-
-    def lines() -> Iterator[bytes]:
-        nonlocal total, empty
-        for (name, text), row in zip(named, rows, strict=True):
-            chosen = np.flatnonzero((row >= least) & bool(text))
-            chosen = chosen[np.argsort(-row[chosen], kind="stable")]
-            tags = [vocabulary.labels[label] for label in chosen]
-            total, empty = total + 1, empty + (not text)
-            yield msgspec.json.encode(
-                {"id": name, "tags": tags, "scores": [round(float(s), 4) for s in row[chosen]]}
-            )
-
-    if request.out:
-        write_lines(request.out, lines())
-    else:
-        sys.stdout.buffer.writelines(line + b"\n" for line in lines())
+    least, empty = np.array(thresholds, np.float32), 0
+    for (name, text), row in zip(named, rows, strict=True):
+        chosen = np.flatnonzero((row >= least) & bool(text))
+        chosen = chosen[np.argsort(-row[chosen], kind="stable")]
+        tags, empty = [vocabulary.labels[label] for label in chosen], empty + (not text)
+        yield {"id": name, "tags": tags, "scores": [round(float(it), 4) for it in row[chosen]]}
     if empty:
         warn(f"{counted(empty, 'document')} without text got no tags")
-    say(f"predict: {counted(total, 'document')}{f' → {request.out}' if request.out else ''}")
 
 
-def _texts(files: Sequence[Path], trained: Fields) -> Iterator[tuple[str, str]]:
-    """Yield ids and texts from the fields that training read, or failing one, from `text` too."""
-    either = trained.model_copy(update={"text": list(dict.fromkeys([*trained.text, "text"]))})
+def _with_text(trained: Fields) -> Fields:
+    return trained.model_copy(update={"text": list(dict.fromkeys([*trained.text, "text"]))})
 
-    def read(record: Record) -> tuple[str, str]:
-        if not record.keys() & set(either.text):
-            raise BadRecord(f"has none of {listed(either.text)}, only {listed(record, 8)}")
-        return id_and_text(record, trained if record.keys() >= set(trained.text) else either)
 
-    for path in files:
-        yield from read_records(path, either, read, Rejects())
+def _id_and_text(trained: Fields, either: Fields, record: Record) -> tuple[str, str]:
+    """Read the fields that training read or, failing one, `text` too."""
+    if not record.keys() & set(either.text):
+        raise BadRecord(f"has none of {listed(either.text)}, only {listed(map(str, record), 8)}")
+    return id_and_text(record, trained if record.keys() >= set(trained.text) else either)

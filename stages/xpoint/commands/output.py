@@ -12,22 +12,33 @@ from tempfile import TemporaryFile, gettempdir
 import numpy as np
 
 from stages.console import UserError
+from stages.formats.arrays.hdf5 import SUFFIXES
 from stages.formats.files.atomic import together, writing
 from stages.formats.files.tables import save_table, write_table
 from stages.xpoint.field.frame import Array, Frame
 from stages.xpoint.field.points import interpolated
 
 Save = Callable[[Sequence[str], Iterable[Sequence[object]]], None]  # columns, and rows
+Out = Path | Save | None  # a file, what keeps the table in memory, or standard output
+
+
+def store_in(out: Out) -> Path | None:
+    """Return `out` if it names a store of frames, and not a table."""
+    return out if isinstance(out, Path) and out.suffix.lower() in SUFFIXES else None
+
+
+def arrows(*outputs: object) -> str:
+    return "".join(f" → {it}" for it in outputs if isinstance(it, Path))
 
 
 @contextmanager
-def held_back(out: Path | None, plot: Path | None) -> Iterator[Save]:
+def held_back(out: Out, plot: Path | None) -> Iterator[Save]:
     """Give what saves the table. If a frame is bad, nothing appears, not even half a table."""
     if plot and plot.is_file():
         raise UserError(f"{plot}: is a file, and --plot takes a folder")
     if out:
         with together():
-            yield partial(save_table, out)
+            yield partial(save_table, out) if isinstance(out, Path) else out
         return
     with writing(Path(gettempdir())), TemporaryFile("w+", encoding="utf-8", newline="") as held:
         with together():

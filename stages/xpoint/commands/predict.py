@@ -1,6 +1,6 @@
 """A trained network's points in new files."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,9 +10,10 @@ import numpy as np
 
 from stages.console import UserError, note, warn
 from stages.engine.task import Request
-from stages.formats.arrays.hdf5 import SUFFIXES
+from stages.xpoint.commands.arrays import tabulated
+from stages.xpoint.commands.output import Out, store_in
 from stages.xpoint.commands.search import Locate, search
-from stages.xpoint.field.frame import Array, Frame, Grid
+from stages.xpoint.field.frame import Array, Frame, Grid, Run
 from stages.xpoint.field.points import Found
 from stages.xpoint.field.spectrum import analyse
 from stages.xpoint.ingest.raw import SMALLEST_SIDE
@@ -65,10 +66,27 @@ class Marks:
 
 def predict(model: UNet | Restorer, facts: Mapping[str, Any], request: Request) -> None:
     flags = PredictFlags(**request.options)
+    _predict(model, facts, open_runs(request.inputs, flags), request.out, request.plot, flags)
+
+
+def answer(
+    model: UNet | Restorer, facts: Mapping[str, Any], data: Sequence[Any], options: dict[str, Any]
+) -> Any:
+    return tabulated(partial(_predict, model, facts), PredictFlags, data, options)
+
+
+def _predict(
+    model: UNet | Restorer,
+    facts: Mapping[str, Any],
+    runs: Sequence[Run],
+    out: Out,
+    plot: Path | None,
+    flags: PredictFlags,
+) -> None:
     threshold = facts["threshold"] if flags.threshold is None else flags.threshold
     find: Locate
     if isinstance(model, UNet):
-        _refuse_what_needs_a_field(flags, request.out, model.settings.target)
+        _refuse_what_needs_a_field(flags, out, model.settings.target)
         find = Marks(model, flags.zoom, facts.get("correlation_length"))
     else:
         if flags.zoom != 1:
@@ -83,15 +101,14 @@ def predict(model: UNet | Restorer, facts: Mapping[str, Any], request: Request) 
         return Found(frame, points)
 
     extras = ["score"] if flags.min_depth is None else ["score", "depth"]
-    runs = open_runs(request.inputs, flags)
-    search("predict", runs, likely, extras, flags.sample, request.out, request.plot)
+    search("predict", runs, likely, extras, flags.sample, out, plot)
 
 
-def _refuse_what_needs_a_field(flags: PredictFlags, out: Path | None, target: str) -> None:
+def _refuse_what_needs_a_field(flags: PredictFlags, out: Out, target: str) -> None:
     asked = {
         "--kinds XO": flags.kinds != "X",
         "--min-depth": flags.min_depth is not None,
-        f"--out {out}": out and out.suffix.lower() in SUFFIXES,
+        f"--out {out}": store_in(out),
     }
     for flag in filter(asked.get, asked):
         raise UserError(

@@ -6,16 +6,29 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from stages.console import counted, say
-from stages.formats.arrays.hdf5 import SUFFIXES
-from stages.xpoint.commands.output import further_cells, held_back, with_samples
+from stages.xpoint.commands.output import (
+    Out,
+    arrows,
+    further_cells,
+    held_back,
+    store_in,
+    with_samples,
+)
 from stages.xpoint.field.frame import Frame, Run
 from stages.xpoint.field.points import COLUMNS, Found, point_rows
 from stages.xpoint.field.store import write_store
 from stages.xpoint.ingest.catalog import numbered_stem
 from stages.xpoint.ingest.runs import each_frame
+from stages.xpoint.labels.classical import Finder
 from stages.xpoint.labels.depth import depths
+from stages.xpoint.project import FindFlags
 
 Locate = Callable[[Frame], Found]
+
+
+def find(runs: Sequence[Run], out: Out, plot: Path | None, flags: FindFlags) -> None:
+    columns = [] if flags.min_depth is None else ["depth"]
+    search("find", runs, Finder(flags), columns, flags.sample, out, plot)
 
 
 def search(
@@ -24,12 +37,11 @@ def search(
     locate: Locate,
     extras: Sequence[str],
     samples: Sequence[str],
-    out: Path | None,
+    out: Out,
     plot: Path | None,
 ) -> None:
     """Write the points with their `extras`; or, if `out` is HDF5, store the frames they lie in."""
-    store = out if out and out.suffix.lower() in SUFFIXES else None
-    totals: Counter[str] = Counter()
+    store, totals = store_in(out), Counter[str]()
 
     def located() -> Iterator[tuple[str, Found]]:
         for run, frame in each_frame(runs, command):
@@ -47,8 +59,7 @@ def search(
         save(with_samples([*COLUMNS, *extras], samples), rows if store else everything)
     counts = " and ".join(counted(total, f"{kind}-point") for kind, total in totals.items())
     frames = counted(sum(run.count for run in runs), "frame")
-    written = "".join(f" → {path}" for path in (out, plot) if path)
-    say(f"{command}: {counts} in {frames}{written}")
+    say(f"{command}: {counts} in {frames}{arrows(out, plot)}")
 
 
 def _rows(found: Found) -> Iterator[list[object]]:

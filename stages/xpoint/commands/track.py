@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from itertools import chain, count, groupby
 from pathlib import Path
@@ -10,13 +10,20 @@ from pathlib import Path
 import numpy as np
 
 from stages.console import UserError, counted, flag, listed, note, say, warn
-from stages.formats.arrays.hdf5 import SUFFIXES
 from stages.formats.movies import Movie, filming
-from stages.xpoint.commands.output import further_cells, held_back, rounded, with_samples
+from stages.xpoint.commands.output import (
+    Out,
+    arrows,
+    further_cells,
+    held_back,
+    rounded,
+    store_in,
+    with_samples,
+)
 from stages.xpoint.commands.surveys import Survey, surveying
-from stages.xpoint.field.frame import Frame
+from stages.xpoint.field.frame import Frame, Run
 from stages.xpoint.field.points import COLUMNS, point_rows
-from stages.xpoint.ingest.runs import each_frame, open_runs
+from stages.xpoint.ingest.runs import each_frame
 from stages.xpoint.project import TrackFlags
 from stages.xpoint.tracking.histories import History, Linked, histories
 from stages.xpoint.tracking.linking import Linker
@@ -25,9 +32,9 @@ from stages.xpoint.tracking.summary import Summary
 TRACKED = "track", "partner", "flux", "rate", "event", "event_with"
 
 
-def track(inputs: list[Path], out: Path | None, plot: Path | None, flags: TrackFlags) -> None:
+def track(runs: Sequence[Run], out: Out, plot: Path | None, flags: TrackFlags) -> None:
     _check(out, flags)
-    runs, numbers = open_runs(inputs, flags), count(1)
+    numbers = count(1)
     own = [*COLUMNS, *(["score"] if flags.model else []), "depth"]
     remarks, events = list[str](), Counter[str]()
     with (
@@ -55,7 +62,7 @@ def track(inputs: list[Path], out: Path | None, plot: Path | None, flags: TrackF
         say(remark)
     if all(run.count == 1 for run in runs):
         note("a rate needs two frames of one run, or more")
-    written = "".join(f" → {path}" for path in (out, plot, flags.movie) if path)
+    written = arrows(out, plot, flags.movie)
     say(
         f"track: {counted(next(numbers) - 1, 'track')} in "
         f"{counted(sum(run.count for run in runs), 'frame')}, with "
@@ -63,8 +70,8 @@ def track(inputs: list[Path], out: Path | None, plot: Path | None, flags: TrackF
     )
 
 
-def _check(out: Path | None, flags: TrackFlags) -> None:
-    if out and out.suffix.lower() in SUFFIXES:
+def _check(out: Out, flags: TrackFlags) -> None:
+    if store_in(out):
         raise UserError(f"--out {out}: track writes CSV; `find` and `predict` can store the frames")
     if flags.model and flags.denoise:
         raise UserError("--denoise sets the finder, and a model takes the noise off by itself")
@@ -73,7 +80,11 @@ def _check(out: Path | None, flags: TrackFlags) -> None:
     if flags.device and not flags.model:
         raise UserError("--device is for a --model; the finder runs on the CPU")
     for name in ("model", "movie"):
-        if out and (other := getattr(flags, name)) and other.resolve() == out.resolve():
+        if (
+            isinstance(out, Path)
+            and (other := getattr(flags, name))
+            and other.resolve() == out.resolve()
+        ):
             raise UserError(f"--out {out}: is {flag(name)} too; name another file")
 
 

@@ -84,6 +84,14 @@ class Frame:
     samples: Mapping[str, Array] = field(default_factory=dict)  # other fields, by name
     reading: str = ""  # how its file was read, in words
 
+    @property
+    def x(self) -> Array:
+        return self.grid.axis(0)
+
+    @property
+    def y(self) -> Array:
+        return self.grid.axis(1)
+
     def unmasked(self, points: Array) -> Array:
         """Drop the points, as rows that start with indices, in cells with a masked corner."""
         if self.masked is None:

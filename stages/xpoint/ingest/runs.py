@@ -3,6 +3,7 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import groupby, starmap
@@ -20,9 +21,9 @@ from stages.xpoint.ingest.layouts import Layout, allowed_layouts
 from stages.xpoint.ingest.options import Reading
 from stages.xpoint.ingest.orientation import settle_layout
 from stages.xpoint.ingest.raw import RawFrame
-from stages.xpoint.ingest.snapshots import Snapshot
-from stages.xpoint.readers.contents import size_name
-from stages.xpoint.readers.registry import is_folder
+from stages.xpoint.ingest.snapshots import Snapshot, field_file
+from stages.xpoint.readers.contents import Contents, size_name
+from stages.xpoint.readers.registry import Reader, is_folder
 
 
 def open_runs(sources: Sequence[Path], options: Reading) -> list[Run]:
@@ -43,6 +44,17 @@ def open_runs(sources: Sequence[Path], options: Reading) -> list[Run]:
         if seen[run.name] > 1:
             runs[place] = replace(run, name=f"{run.name} ({seen[run.name]})")
     return runs
+
+
+def run_in_memory(name: str, contents: Contents, options: Reading) -> Run:
+    """Take arrays as the one file of a run."""
+    if options.pattern != "*":
+        raise UserError("--pattern chooses among files, and does not apply to arrays")
+    file = field_file(Path(name), Reader(lambda *_: nullcontext(contents), ()), options)
+    numbered = ((n, at) for n, at in enumerate(file.positions) if is_chosen(name, n, options))
+    if not (entries := [Entry(file, name, *it) for it in numbered]):
+        raise nothing_chosen(file.path, options)
+    return Run(name, len(entries), partial(_read_run, entries, Path(), options))
 
 
 def each_frame(runs: Sequence[Run], label: str) -> Iterator[tuple[str, Frame]]:

@@ -1,5 +1,6 @@
 """`model.target: heatmap` and `mask`: the network marks the labelled X-points."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,7 @@ from stages.engine.splits import Split
 from stages.xpoint.dataset.features import noisy_field
 from stages.xpoint.dataset.labelled import LabelledSplit
 from stages.xpoint.dataset.patches import PatchStore
-from stages.xpoint.field.frame import Array, Grid
+from stages.xpoint.field.frame import Array, Frame, Grid
 from stages.xpoint.field.paths import PATCHES
 from stages.xpoint.model import matching
 from stages.xpoint.model.augment import SYMMETRIES, drawn_noise, transformed, with_noise
@@ -69,6 +70,10 @@ def validate(model: UNet, batch: list[Tensor], settings: Model) -> Counts:
         points.append(candidates[scores >= VALID_THRESHOLD])
     outcomes = named("", matching.tally(points[0], points[1], Grid(strip.shape), RADIUS))
     return {"loss_sum": total.item(), "loss_count": count, **outcomes}
+
+
+def example_output(model: UNet, _facts: Mapping[str, Any], frame: Frame) -> Array:
+    return detect(model, frame.bx, frame.by, frame.grid).picture
 
 
 def calibrate(model: UNet, settings: Model) -> dict[str, Any]:

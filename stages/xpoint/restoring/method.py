@@ -59,6 +59,18 @@ def validate(model: Restorer, batch: list[Tensor], _settings: Model) -> Counts:
     return {"loss_sum": total.item(), "loss_count": count, **outcomes}
 
 
+def example_output(model: Restorer, facts: Mapping[str, Any], frame: Frame) -> Array:
+    """List what restoring takes off B, and the scores that points along a diagonal would get."""
+    if not (restored := restore(model, frame)):
+        raise ValueError("the frame shows no noise")
+    places, fluxes = np.linspace((1, 2), (30, 31), 8), np.geomspace(0.01, 10, 8)
+    evidences = confidence.evidence(restored, places, fluxes)
+    scores = confidence.probability(facts["confidence"], evidences)
+    return np.concatenate(
+        [frame.bx - restored.frame.bx, frame.by - restored.frame.by, scores], None
+    )
+
+
 def calibrate(model: Restorer, settings: Model) -> dict[str, Any]:
     """Fit the scores and choose a threshold on noisy validation frames, and a depth on clean."""
     valid, cases = list(LabelledSplit("valid").sample()), []

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from stages.table.ingest.options import Kind
+from stages.table.dataset.rows import Kind
 
 # As a category, `none` or `-` can mean something.
 NO_VALUE = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?")
