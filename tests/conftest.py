@@ -101,7 +101,8 @@ def trained(tmp_path_factory, worker_id):
         if task == "guide":
             follow_guide(project.root)
         else:
-            stagewise("init", project.root, "--task", task, *(f"--set={it}" for it in SMALL[task]))
+            settings = SMALL.get(task, ())
+            stagewise("init", project.root, "--task", task, *(f"--set={it}" for it in settings))
         imports.mkdir()
         (imports / "sitecustomize.py").write_text(SELDOM_COLLECT + RECORD_IMPORTS)
         project.imports = imports

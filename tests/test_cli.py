@@ -10,8 +10,7 @@ import pytest
 import torch
 from scipy.signal import resample
 
-from stages.xpoint.dataset.noise import Noise
-from tests.fields import f1_between, save_islands, turbulence, with_noise
+from tests.fields import f1_between, save_islands
 from tests.projects import REPO, call, refusal, stagewise, table
 
 
@@ -142,14 +141,11 @@ def test_a_heatmap_warns_of_another_resolution_and_zoom_mends_it(marking, tmp_pa
     assert "leaves too little" in refusal(*arguments, "--zoom", "0.01")
 
 
-def test_predict_uses_the_projects_own_model_and_says_when_it_was_edited(project):
+def test_predict_uses_the_projects_own_code_and_refuses_it_once_it_is_edited(project):
     source = "stages/xpoint/restoring/network.py"
     project.edit(source, "error.log() + change", "error.log() + 9 + change")
-    bx, by = with_noise(turbulence(), Noise(), 0.1)
-    np.savez(project.root / "noisy.npz", bx=bx, by=by)
-    done = project.stagewise("predict", "models/model.pt", "noisy.npz")
-    assert f"{source} changed since this model was trained" in done.stderr
-    assert table(done.stdout) == []
+    done = project.stagewise("predict", "models/model.pt", "data/simulated", status=2)
+    assert f"was trained by other code than {source} of {project.root}" in done.stderr
 
 
 def test_predict_refuses_a_model_of_a_later_format(tiny, tmp_path):

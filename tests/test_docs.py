@@ -28,7 +28,7 @@ def settings_in(page):
                 words = shlex.split(line, comments=True)
                 flags = (n for n, word in enumerate(words) if word in ("-S", "--set"))
                 yield [words[n + 1] for n in flags]
-    for block in blocks(page, "yaml") if page.name != "adding-a-task.md" else ():
+    for block in blocks(page, "yaml"):
         sections = YAML(typ="safe").load(block).items()
         yield {f"{name}.{key}": it for name, own in sections for key, it in own.items()}
 

@@ -1,13 +1,16 @@
 """Installing into a clean venv outside the checkout, which takes minutes and a package index."""
 
 import os
+import shutil
 import sys
+from pathlib import Path
 from zipfile import ZipFile
 
 import pytest
 from ruamel.yaml import YAML
 
-from tests.projects import REPO, STAGES, TINY, Project, call, stages_run
+from tests.projects import REPO, SMALL, STAGES, TINY, Project, call, stages_run
+from tests.python.agreeing import SCRIPT
 
 
 def venv(folder):
@@ -24,6 +27,7 @@ def first_project(folder, requirement):
     call("stagewise", "init", project.root, *settings, cwd=folder, env=env)
     assert stages_run(project.dvc("repro", env=env)) == STAGES
     assert project.json("metrics/eval.json")["f1"] > 0.8
+    project.env = env
     return project
 
 
@@ -41,6 +45,23 @@ def test_a_wheel_writes_a_whole_project_whose_workflow_passes_actionlint(from_wh
     assert hidden <= set(from_wheel.git("ls-files").splitlines())
     for root in (from_wheel.root, REPO):
         call("actionlint", cwd=root)
+
+
+@pytest.mark.install
+@pytest.mark.parametrize("task", [*SMALL, "blank"])
+def test_from_a_wheel_python_predicts_what_the_command_does_twice(task, from_wheel, tmp_path):
+    env, project = from_wheel.env, from_wheel if task == "xpoint" else Project(tmp_path / "project")
+    if task != "xpoint":
+        settings = (f"--set={it}" for it in [*SMALL.get(task, ()), "train.max_steps=30"])
+        call("stagewise", "init", project.root, "--task", task, *settings, cwd=tmp_path, env=env)
+        project.dvc("repro", "train", env=env)
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    script = shutil.copy(SCRIPT, elsewhere)
+    done = call("python", script, task, project.root, cwd=elsewhere, env=env)
+    assert not done.stderr
+    installed = Path(done.stdout.strip())
+    assert installed.is_relative_to(from_wheel.root.parent / "venv")
+    assert installed.with_name("py.typed").exists()
 
 
 @pytest.mark.install

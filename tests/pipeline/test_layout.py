@@ -10,7 +10,11 @@ from tests.projects import REPO, SMALL
 
 
 def test_no_folder_has_more_than_15_modules():
-    files = (it for top in ("stages", "tests", "benchmarks") for it in (REPO / top).rglob("*.py"))
+    files = (
+        it
+        for top in ("stages", "stagewise", "tests", "benchmarks")
+        for it in (REPO / top).rglob("*.py")
+    )
     assert [it for it, count in Counter(file.parent for file in files).items() if count > 15] == []
 
 
@@ -30,7 +34,7 @@ def test_a_tasks_own_modules_are_its_stages(task):
 
 def test_the_shared_code_names_no_task():
     tasks = "|".join(SMALL)
-    for pattern in ("cli.py", "engine/**/*.py", "report/**/*.py"):
+    for pattern in ("cli.py", "engine/**/*.py", "report/**/*.py", "tuning/*.py"):
         for path in (REPO / "stages").glob(pattern):
             assert not re.search(
                 rf"stages[./]({tasks})\b|\"({tasks})\"\)?[,:]|xpoint", path.read_text()

@@ -5,7 +5,7 @@ from ruamel.yaml import YAML
 
 from stages import params
 from stages.console import UserError
-from stages.engine.description import TOP, all_sections
+from stages.engine.description import TOP, all_sections, describe
 from stages.engine.task import find_task
 from stages.engine.training.options import Train
 from stages.xpoint.convert import Convert
@@ -78,6 +78,7 @@ def test_an_absent_key_means_what_init_writes(task, tmp_path, monkeypatch):
     )
     for name, section in all_sections(task).items():
         own = getattr(find_task(task, ""), f"{name}_defaults", {})
+        own = {"space": describe(task).search_space} if name == "tune" else own
         loaded = params.load(name, section, own) if name else params.load_project()
         assert loaded.model_dump(mode="json").items() <= written.get(name, written).items()
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from ruamel.yaml import YAML
 
-from tests.guide import FILES, add_the_guides_flag
-from tests.projects import REPO, SMALL, stages_run, stagewise, table
+from tests.guide import TASK, add_the_guides_flag, blocks
+from tests.projects import REPO, SMALL, refusal, stages_run, stagewise, table
 from tests.toy_project import until
 
 SHARED = ["train", "evaluate"]
@@ -47,18 +47,26 @@ def train_alone(task, project):
 
 
 def test_no_task_is_left_out():
-    assert {path.parent.name for path in REPO.glob("stages/*/pipeline.yaml")} <= SMALL.keys()
+    """The guide's task is the blank one, with a Dataset that draws from the global generators."""
+    assert {path.parent.name for path in REPO.glob("stages/*/pipeline.yaml")} <= {*SMALL, "blank"}
+
+
+def test_the_guide_shows_the_blank_task_which_comes_without_any_other(tmp_path):
+    stagewise("init", tmp_path / "a", "--task", "blank")
+    assert blocks("python")[0] == (tmp_path / "a" / TASK).read_text()
+    assert {it.parent.name for it in tmp_path.glob("a/stages/*/task.py")} == {"blank", "engine"}
+    assert "its Dataset" in refusal(
+        "init", tmp_path / "b", "--task", "blank", "--data", REPO / "docs"
+    )
 
 
 @pytest.mark.slow
-def test_the_guides_task_is_short_touches_nothing_else_and_learns(trained):
-    assert sum(FILES[name].count("\n") for name in FILES if name.endswith(".py")) < 80
-    assert {name.rpartition("/")[0] or name for name in FILES} == {
-        "stages/ring",
-        "dvc.yaml",
-        "params.yaml",
-    }
-    metrics = trained("guide").json("metrics/eval.json")
+@pytest.mark.parametrize("name", ["blank", "guide"])
+def test_the_guides_task_is_short_and_learns(trained, name):
+    source = (trained(name).root / TASK).read_text()
+    assert source.count("\n") <= 40
+    assert name == "blank" or ("np.random." in source and "torch.rand(" in source)
+    metrics = trained(name).json("metrics/eval.json")
     assert metrics["mae"] < metrics["baseline"]["mae"] / 3
 
 

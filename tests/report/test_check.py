@@ -36,7 +36,7 @@ def judge(project, main, change=None):
     if change:
         contents = torch.load(project.root / "models/model.pt", weights_only=True)
         change(contents["weights"]["heads"], contents["weights"]["biases"])
-        torch.save(contents, project.root / "models/model.pt")
+        torch.save(contents | {"example": None}, project.root / "models/model.pt")
     project.run_here("evaluate")
     project.dvc("commit", "--force")
 

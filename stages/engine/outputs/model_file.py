@@ -82,6 +82,7 @@ def load_model(path: Path) -> Trained:
         raise UserError(f"{path}: its weights do not fit the model in {code}; {remedy}") from None
     if example := contents.get("example"):
         if cause := disagreement(task, model, example):
+            cause += "" if changed else " (unless its weights were edited)"
             raise UserError(f"{path}: was trained by other code than {code}, {cause}; {remedy}")
     elif changed:
         warn(

@@ -1,0 +1,196 @@
+"""`stagewise tune`, on a small table."""
+
+import io
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import chdir
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from stages.engine.description import describe
+from stages.engine.training.job import load_sections
+from stages.engine.training.record import Monitor
+from stages.scaffold.init import known_tasks
+from stages.tuning.history import History, Trial
+from stages.tuning.proposals import Proposal
+from stages.tuning.space import Range, read_space, space_of_flags
+from tests.projects import SMALL, refusal, stages_run, stagewise
+from tests.toy_project import until
+
+WIDE = "--range=train.lr=1e-5..0.03:log", "--range=model.width=8..24"
+
+
+@pytest.fixture
+def project(trained, tmp_path):
+    project = trained("table").copy(tmp_path / "project")
+    project.configure(train={"max_epochs": 4})
+    project.commit()
+    return project
+
+
+def trials(project, *flags):
+    done = stagewise("tune", "--no-experiment", *flags, cwd=project.root)
+    return pd.read_csv(io.StringIO(done.stdout), index_col="trial").drop(columns="seconds")
+
+
+def test_a_search_without_a_test_split_prunes_and_scores_as_training_does(project):
+    test, opened = project.root / "data/rows/test.f32", []
+    test.write_text("no rows")
+    test.chmod(0)  # which does not stop root, so every opening is noted too
+    sys.addaudithook(
+        lambda event, args: event == "open" and ".f32" in str(args[0]) and opened.append(args[0])
+    )
+    project.set("train.lr", 1e-6)  # which lies outside the range
+    project.commit()
+    found = trials(project, "--trials=9", *WIDE)
+    assert project.git("status", "--porcelain") == ""
+    assert {Path(it).name for it in opened} == {"train.f32", "valid.f32"}
+    assert (project.root / "tune.png").exists()
+    assert list(found.loc[0, ["train.lr", "model.width"]]) == [1e-6, 32]
+    assert found["model.width"][1:].between(8, 24).all()
+    complete, pruned = (found[found.state == it] for it in ("complete", "pruned"))
+    assert pruned.epochs.max() < 4
+    assert pruned.valid_loss.min() > complete.valid_loss.min() < found.valid_loss[0]
+
+    best = complete.loc[complete.valid_loss.idxmin()]
+    project.configure(
+        train={"lr": float(best["train.lr"])}, model={"width": int(best["model.width"])}
+    )
+    test.unlink()
+    project.run_here("train")
+    assert project.json("metrics/train.json")["valid_loss"] == pytest.approx(
+        best.valid_loss, abs=1e-6
+    )
+
+
+@pytest.mark.slow
+def test_a_killed_search_ends_as_an_uninterrupted_one_and_can_be_extended(project, tmp_path):
+    project.configure(runtime={"checkpoint_seconds": 0.001})
+    whole = trials(project.copy(tmp_path / "other"), "--trials=8", *WIDE)
+    command = sys.executable, "-m", "stages", "tune", "--trials=8", *WIDE
+    with subprocess.Popen(command, cwd=project.root) as process:
+        until(lambda: list(project.root.glob("checkpoints/tune-*/trial_2/*.ckpt")))
+        process.send_signal(signal.SIGKILL)
+    pd.testing.assert_frame_equal(trials(project, "--trials=5", *WIDE), whole[:5])
+    again = stagewise("tune", "--no-experiment", "--trials=8", *WIDE, cwd=project.root).stderr
+    assert "5 are done already" in again
+    pd.testing.assert_frame_equal(trials(project, "--trials=8", *WIDE), whole)
+
+
+@pytest.mark.slow
+def test_the_best_is_an_experiment_for_the_report_even_of_a_key_that_params_yaml_lacks(project):
+    project.edit("params.yaml", "  optimizer: muon\n", "")
+    project.configure(train={"lr": 1e-4})
+    project.set("tune.space", {"train": {"lr": [1e-4, 0.01], "optimizer": ["adamw", "muon"]}})
+    project.dvc("repro")
+    project.commit()
+    done = project.stagewise("tune", "--metric=valid_accuracy", "--out=trials.csv")
+    assert "have covered the space" in done.stderr
+    assert "warning" not in done.stderr
+    (name,) = project.dvc("exp", "list", "--name-only").stdout.split()
+    assert f"stagewise report --head {name}" in done.stderr
+    assert project.git("status", "--porcelain") == "?? trials.csv\n"
+    report = project.check("--head", name)
+    assert report.startswith("### Better")
+    assert "`train.lr` `0.0001` → `0.01`" in report
+    project.dvc("exp", "apply", name)
+    assert stages_run(project.dvc("repro")) == []
+    found = pd.read_csv(project.root / "trials.csv")
+    assert len(found) == 4
+    assert project.json("metrics/train.json")["valid_accuracy"] == pytest.approx(
+        found.valid_accuracy.max(), abs=1e-6
+    )
+
+
+@pytest.mark.slow
+def test_changed_or_missing_data_are_prepared_and_start_another_search(project):
+    first = trials(project, "--trials=1")
+    shutil.rmtree(project.root / "data/rows")
+    assert trials(project, "--trials=1").equals(first)
+    project.set("simulate.rows", 1500)
+    assert trials(project, "--trials=1").valid_loss[0] != first.valid_loss[0]
+    assert len(list(project.root.glob("checkpoints/tune-*"))) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", SMALL)
+def test_every_tasks_default_search_runs(task, trained, tmp_path):
+    project = trained(task).copy(tmp_path / "project")
+    project.configure(train={"max_steps": 6})
+    found = trials(project, "--trials=3")
+    assert list(found.state) == ["complete"] * 3
+    assert found.iloc[:, 1].nunique() > 1
+
+
+def test_a_trial_that_diverges_or_cannot_be_fails_and_the_search_goes_on(project):
+    project.configure(train={"min_epochs": 2})
+    found = trials(project, "--range=train.lr=0.01,1e30", "--range=train.warmup=0,0.05")
+    assert len(found) == 4
+    assert ((found.state == "failed") == (found["train.lr"] > 1)).all()
+    found = trials(project, "--range=train.min_epochs=2,3", "--range=train.max_epochs=2,4")
+    assert list(found.state == "failed").count(True) == 1
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--range=lr=0.1..1", "did you mean train.lr?"),
+        ("--range=train.lrr=0.1..1", "did you mean train.lr?"),
+        ("--range=convert.seed=1..5", "one of a data stage with `dvc exp run`"),
+        ("--range=train.lr", "expected KEY=RANGE"),
+        ("--range=train.lr=0.1", "write LOW..HIGH"),
+        ("--range=train.lr=0.1-1", "train.lr cannot be '0.1-1'"),
+        ("--range=train.lr=1..0.1", "LOW must be below HIGH"),
+        ("--range=train.lr=a..b", "has an end that is no number"),
+        ("--range=model.dropout=0..0.5:log", "with :log above 0"),
+        ("--range=model.dropout=0..2", "model.dropout cannot be 2.0"),
+        ("--range=model.width=1.5..8", "model.width cannot be 1.5"),
+        ("--range=train.optimizer=adamw,sgd", "train.optimizer cannot be 'sgd'"),
+        ("--metric=accuracy", "choose a metric of validation, from valid_loss, valid_accuracy"),
+        ("--trials=0", "--trials cannot be 0"),
+        ("--out=params.yaml", "name a file that ends in .csv"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_trial(trained, flag, message):
+    root = trained("table").root
+    assert message in refusal("tune", flag, cwd=root)
+    assert not list(root.glob("checkpoints/*"))
+
+
+def test_ranges_are_read_as_people_type_them(trained):
+    with chdir(trained("table").root):
+        sections = load_sections()
+    typed = ["train.lr = 1e-4 .. 1e-2 log", "model.dropout=0..0.5", "model.width=8..64:log"]
+    typed += ["amp.dtype=[float32, bfloat16]", "train.max_steps=auto,50", "amp.tf32=true,false"]
+    assert list(space_of_flags(typed, sections).values()) == [
+        Range(1e-4, 1e-2, log=True, whole=False),
+        Range(0, 0.5, log=False, whole=False),
+        Range(8, 64, log=True, whole=True),
+        ["float32", "bfloat16"],
+        ["auto", 50],
+        [True, False],
+    ]
+
+
+@pytest.mark.parametrize("task", known_tasks())
+def test_every_task_has_a_valid_space_in_its_params_yaml(task, tmp_path):
+    stagewise("init", tmp_path / "a", "--task", task)
+    with chdir(tmp_path / "a"):
+        space = read_space(describe(task).search_space, "", load_sections())
+    assert len(space) > 1
+    assert all(f"\n    {key}: " in (tmp_path / "a/params.yaml").read_text() for key in space)
+
+
+@pytest.mark.parametrize("maximise", [False, True])
+def test_proposals_close_in_on_the_optimum_whichever_way_is_better(maximise, tmp_path):
+    history, space = History(tmp_path / "t.json", Monitor("m", maximise)), {"a": Range(0, 1, 0, 0)}
+    for number in range(30):
+        values = Proposal(history, space, seed=0).values()
+        score = abs(values["a"] - 0.8) * (-1 if maximise else 1)
+        history.add(Trial(number, values, score=score, curve=[(1, score)]))
+    assert history.best.values["a"] == pytest.approx(0.8, abs=0.02)
+    assert pd.Series([abs(it.score) for it in history.trials[15:]]).median() < 0.12
