@@ -246,7 +246,7 @@ def hand_over(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--project", type=Path, nargs="?", const=False)
     project = None
-    if arguments and arguments[0] not in IN_THIS_FOLDER:
+    if any(it.startswith("--project") for it in arguments) and arguments[0] not in IN_THIS_FOLDER:
         given, arguments = parser.parse_known_args(arguments)
         project = given.project
     root = project or Path()

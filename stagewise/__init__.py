@@ -7,8 +7,9 @@ Mistakes raise `Error`. Nothing is printed: warnings are Python's, and notes go 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
-from itertools import chain, islice
+from dataclasses import replace
+from functools import cache, partial
+from itertools import accumulate, chain, islice
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack, overload
@@ -36,10 +37,11 @@ class Model:
     module: Module
 
     def __init__(self, path: Path, project: Path | None, device: str) -> None:
-        self.path = path.absolute()
-        with choose_copy(project).running() as stages:
+        self.path, self._copy = path.absolute(), choose_copy(project)
+        with self._copy.running() as stages:
             self.task: str = stages.task_of(path)
-        self._copy = choose_copy(project, self.task)
+        if project is None:
+            self._copy = choose_copy(None, self.task)
         with self._copy.running() as stages:
             self.module, self._answer = stages.load(path, str(device))
 
@@ -61,14 +63,23 @@ class Frames(Sequence["Frame"]):
     """The frames of `read_frames`, each read when it is reached, which is fastest in order."""
 
     def __init__(self, copy: Copy, runs: Sequence[Run]) -> None:
-        self._copy, self.runs = copy, runs
+        self._copy, self._runs = copy, runs
         self._place, self._reading = 0, self._all()
 
+    @property
+    def runs(self) -> list[Run]:
+        """The simulations, each with its `name`, its `count` of frames, and `frames()`."""
+        ends = accumulate(run.count for run in self._runs)
+        return [
+            replace(run, frames=partial(map, self.__getitem__, range(end - run.count, end)))
+            for run, end in zip(self._runs, ends, strict=True)
+        ]
+
     def __len__(self) -> int:
-        return sum(run.count for run in self.runs)
+        return sum(run.count for run in self._runs)
 
     def __repr__(self) -> str:
-        return f"<stagewise.Frames: {len(self)} of {', '.join(run.name for run in self.runs)}>"
+        return f"<stagewise.Frames: {len(self)} of {', '.join(run.name for run in self._runs)}>"
 
     @overload
     def __getitem__(self, index: int) -> Frame: ...
@@ -87,7 +98,7 @@ class Frames(Sequence["Frame"]):
         return frame
 
     def _all(self) -> Iterator[Frame]:
-        return chain.from_iterable(run.frames() for run in self.runs)
+        return chain.from_iterable(run.frames() for run in self._runs)
 
 
 def load(path: StrPath, *, project: StrPath | None = None, device: str = "auto") -> Model:

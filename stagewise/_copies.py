@@ -8,7 +8,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -34,7 +34,7 @@ class Copy:
     def running(self) -> Iterator[Any]:
         """Give its `stages.interface`. What it warns of becomes Python's warnings."""
         heard: list[str] = []
-        with _lock, nullcontext() if self._is_importable() else self._swapped_in():
+        with _lock, self._in_place() if self._is_importable() else self._swapped_in():
             interface = importlib.import_module("stages.interface")
             try:
                 with interface.silently(heard.append, Error):
@@ -48,11 +48,17 @@ class Copy:
                 logging.getLogger("stagewise").info(message)
 
     def _is_importable(self) -> bool:
-        """Tell whether `import stages` gives this copy. Once it does not, the copy stays apart."""
+        """Tell whether `import stages` gives this copy. One that was imported apart stays so."""
         spec = importlib.util.find_spec("stages")
         is_ours = spec and spec.origin and Path(spec.origin).resolve().parents[1] == self.root
-        self._is_apart |= not is_ours
-        return not self._is_apart
+        self._is_apart |= not is_ours and not self._modules
+        return bool(is_ours) and not self._is_apart
+
+    @contextmanager
+    def _in_place(self) -> Iterator[None]:
+        """Keep its modules, in case it is needed later while another copy is swapped in."""
+        yield
+        self._modules = _modules_of({"stages"})
 
     @contextmanager
     def _swapped_in(self) -> Iterator[None]:
@@ -101,9 +107,12 @@ def _roots() -> Iterator[Path]:
     yield Path(__file__).parents[1]
 
 
+def _modules_of(packages: set[str]) -> dict[str, ModuleType]:
+    return {n: it for n, it in sys.modules.copy().items() if n.partition(".")[0] in packages}
+
+
 def _taken_out(packages: set[str]) -> dict[str, ModuleType]:
-    names = [name for name in list(sys.modules) if name.partition(".")[0] in packages]
-    return {name: sys.modules.pop(name) for name in names}
+    return {name: sys.modules.pop(name) for name in _modules_of(packages)}
 
 
 def _as_keywords(message: str) -> str:

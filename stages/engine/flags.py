@@ -24,7 +24,7 @@ def with_flags(
     fields: dict[str, dict[str, FieldInfo]] = {}
     for task, kind in declared.items():
         for name, field in kind.model_fields.items():
-            if name in ("help", *(it.name for it in own)):
+            if name in ("help", "project", *(it.name for it in own)):
                 raise UserError(f"stages/{task}/project.py: {flag(name)} is taken; rename it")
             fields.setdefault(name, {})[task] = field
 

@@ -58,6 +58,8 @@ def read_space(given: Mapping[str, Any], where: str, sections: Sections) -> Spac
                 f"{where}{key}: is no parameter of model, train or amp, which are all that trials "
                 f"can vary{hint or '; try one of a data stage with `dvc exp run`'}"
             )
+        if key == "train.lr" and known["train.auto_lr_find"]:
+            raise UserError(f"{where}{key}: has no effect while train.auto_lr_find is true")
         space[key] = _dimension(key, written, where, sections)
     return space
 

@@ -26,6 +26,9 @@ class Lines(Logger):
     def log_hyperparams(self, params):
         self.path.with_suffix(".params").write_text(json.dumps(params))
 
+    def finalize(self, status):
+        self.log_metrics({}, self.breaks_at) if self.breaks_at else None
+
     def log_metrics(self, metrics, step):
         if step == self.breaks_at:
             raise ConnectionError("the server is down")

@@ -108,6 +108,26 @@ def test_copies_serve_one_process_in_turn_and_leave_its_imports_as_they_were(edi
     assert ("layers" in sys.modules, sys.path) == (False, path)
 
 
+def test_frames_serve_a_model_of_another_copy_and_their_errors_stay_ours(tiny, tmp_path, capfd):
+    run = shutil.copytree(tiny.root / "data/simulated/run_000", tmp_path / "run")
+    path, frames = tiny.root / "models/model.pt", stagewise.read_frames(run)
+    own = stagewise.load(path, project=tiny.root)
+    pd.testing.assert_frame_equal(own.predict(frames), stagewise.load(path).predict(run))
+    max(run.glob("*.npz")).write_text("damaged")
+    with pytest.raises(stagewise.Error, match=r"frame_2\.npz"):
+        own.predict(frames)
+    assert capfd.readouterr().err == ""
+
+
+@pytest.mark.slow
+def test_every_model_loads_with_the_kernels_of_an_older_processor(trained):
+    paths = [trained(task).root / "models/model.pt" for task in EDITS]
+    older = {"ATEN_CPU_CAPABILITY": "default", "MKL_CBWR": "COMPATIBLE", "OMP_NUM_THREADS": "2"}
+    script = "import sys, stagewise; print(*(stagewise.load(it).task for it in sys.argv[1:]))"
+    done = call(sys.executable, "-c", script, *paths, env=older)
+    assert (done.stdout.split(), done.stderr) == (list(EDITS), "")
+
+
 def test_at_a_projects_root_its_code_runs_its_model_and_all_else_still_works(edited, tiny):
     script = f"""
 import numpy as np, stagewise

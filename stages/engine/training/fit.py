@@ -47,7 +47,7 @@ def fit(
 ) -> Fitted:
     """Train to the end, or save a checkpoint and exit.
 
-    Only rank 0 gets the last three arguments.
+    Only rank 0 gets the last three arguments. `logger` is for the task's callbacks.
     """
     task, options = job.task, job.options
     check_trainer_kwargs(options)
@@ -60,7 +60,6 @@ def fit(
     hooks = None
     if callbacks := task.callbacks():
         hooks = Hooks(callbacks, plan, record, (state or {}).get("callbacks", {}))
-        logger = logger or DummyLogger()  # as some callbacks insist on one
     with _valid_batches(job, plan, samples, world) as valid:
         save = partial(_save, checkpoints, hooks)
         controller = Controller(job, plan, world, model, record, valid, save, watch, hooks)
@@ -78,7 +77,9 @@ def fit(
         watch(record, controller.finished())
         if not controller.finished():
             draws = TrainingDraws(plan, len(samples), job.seed, world, start)
-            trainer = build_trainer(options, world, [controller, *filter(None, [hooks])], logger)
+            trainer = build_trainer(options, world, [controller, *filter(None, [hooks])])
+            if hooks:  # some callbacks insist on a logger
+                trainer.loggers = [logger or DummyLogger()]
             with loader(samples, draws, job.runtime, world) as steps:
                 run_trainer(trainer, training, steps)
     if controller.exit_status:

@@ -16,7 +16,6 @@ from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.fabric.utilities.warnings import PossibleUserWarning
 from lightning.pytorch import Callback, LightningModule, Trainer, profilers
-from lightning.pytorch.loggers import Logger
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
@@ -104,9 +103,7 @@ def check_trainer_kwargs(options: Train) -> None:
             raise UserError(f"{where} is no argument of Lightning's Trainer{suggest(name, known)}")
 
 
-def build_trainer(
-    options: Train, world: World, callbacks: Sequence[Callback] = (), logger: Logger | None = None
-) -> Trainer:
+def build_trainer(options: Train, world: World, callbacks: Sequence[Callback] = ()) -> Trainer:
     for name in ("lightning.pytorch", "lightning.fabric"):  # their tips are not for our users
         logging.getLogger(name).setLevel(logging.WARNING)
     kind = world.device.type
@@ -125,7 +122,7 @@ def build_trainer(
             max_epochs=1,
             profiler=profiler,
             callbacks=list(callbacks),
-            logger=logger or False,
+            logger=False,
             use_distributed_sampler=False,
             enable_checkpointing=False,
             enable_progress_bar=False,

@@ -108,6 +108,7 @@ class Hooks(Callback):
 
     def teardown(self, _trainer: Any, _module: Any, stage: str) -> None:
         self.fire("teardown", stage)
+        self.trainer.loggers = []  # or Lightning would close the log before its last row
 
     def _in_evaluation_mode(self, *hooks: str) -> None:
         self.trainer.lightning_module.eval()
