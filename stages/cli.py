@@ -25,7 +25,7 @@ IN_THIS_FOLDER = "init", "lr-find", "report", "seeds", "tune"  # which take no -
 OTHER_CODE = "--project DIR runs the command with the code of the project in DIR."
 # A copy's `main` would hand over again, to the project in this folder. 0.3.0 has no `dispatch`.
 START = (
-    "import sys; from stages import cli; "
+    "import sys; from stages import cli; sys.argv[0] = 'stagewise'; "
     "cli.run(lambda: cli.dispatch(sys.argv[1:]) if hasattr(cli, 'dispatch') else cli.app())"
 )
 

@@ -29,7 +29,8 @@ class Section(BaseModel):
     def _true_is_no_number(cls, value: object, info: ValidationInfo) -> object:
         kind = cls.model_fields[str(info.field_name)].annotation
         if isinstance(value, bool) and bool not in (kind, *get_args(kind)):
-            raise ValueError("it is not a switch")
+            words = ", ".join(it for it in get_args(kind) if isinstance(it, str))
+            raise ValueError(f"it is not a switch{words and f', but one of {words}'}")
         return value
 
 

@@ -42,7 +42,7 @@ class Model:
             self.task: str = stages.task_of(path)
         if project is None:
             self._copy = choose_copy(None, self.task)
-        with self._copy.running() as stages:
+        with self._copy.running(calls=2) as stages:
             self.module, self._answer = stages.load(path, str(device))
 
     def __repr__(self) -> str:

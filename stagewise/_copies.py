@@ -31,8 +31,8 @@ class Copy:
         self._modules: dict[str, ModuleType] = {}
 
     @contextmanager
-    def running(self) -> Iterator[Any]:
-        """Give its `stages.interface`. What it warns of becomes Python's warnings."""
+    def running(self, calls: int = 1) -> Iterator[Any]:
+        """Give its `stages.interface`. Warnings become Python's, of the line `calls` calls up."""
         heard: list[str] = []
         with _lock, self._in_place() if self._is_importable() else self._swapped_in():
             interface = importlib.import_module("stages.interface")
@@ -43,7 +43,7 @@ class Copy:
                 raise Error(_as_keywords(str(error))) from None
         for message in map(_as_keywords, heard):
             if message.startswith("warning: "):
-                warnings.warn(message.removeprefix("warning: "), stacklevel=4)
+                warnings.warn(message.removeprefix("warning: "), stacklevel=3 + calls)
             else:
                 logging.getLogger("stagewise").info(message)
 

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import stagewise
+from stages.engine.outputs.example import TOLERANCE
 from tests.fields import box, islands
 from tests.projects import REPO, Project, call
 
@@ -123,9 +124,19 @@ def test_frames_serve_a_model_of_another_copy_and_their_errors_stay_ours(tiny, t
 def test_every_model_loads_with_the_kernels_of_an_older_processor(trained):
     paths = [trained(task).root / "models/model.pt" for task in EDITS]
     older = {"ATEN_CPU_CAPABILITY": "default", "MKL_CBWR": "COMPATIBLE", "OMP_NUM_THREADS": "2"}
-    script = "import sys, stagewise; print(*(stagewise.load(it).task for it in sys.argv[1:]))"
+    script = """
+import pathlib, sys
+from stages.engine.outputs import example, model_file
+for path in map(pathlib.Path, sys.argv[1:]):
+    loaded, stored = model_file.load_model(path), model_file.read_model_file(path)["example"]
+    output = example._output(loaded.task, loaded.model, stored["input"])
+    print(float((output - stored["output"]).abs().max() / output.abs().max()))
+"""
     done = call(sys.executable, "-c", script, *paths, env=older)
-    assert (done.stdout.split(), done.stderr) == (list(EDITS), "")
+    gaps = dict(zip(EDITS, map(float, done.stdout.split()), strict=True))
+    print(gaps)
+    assert max(gaps.values()) < TOLERANCE / 5
+    assert not done.stderr
 
 
 def test_at_a_projects_root_its_code_runs_its_model_and_all_else_still_works(edited, tiny):
@@ -157,8 +168,9 @@ def test_a_model_without_an_example_warns_and_names_the_copy_that_runs(edited):
     other = changed(edited.root / "models/model.pt", "other.pt", example=None)
     with pytest.warns(
         UserWarning, match=f"changed since this model was trained.*is in {REPO}/stages"
-    ):
+    ) as caught:
         stagewise.load(other)
+    assert caught[0].filename == __file__
 
 
 def test_a_model_file_names_no_code_to_import(trained, tmp_path):

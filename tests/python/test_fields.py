@@ -117,9 +117,10 @@ def test_track_equals_the_command_and_gives_the_analytic_rate(tmp_path):
     assert set(stagewise.track(psi=dated, frames="1-2").frame) == {1, 2}
 
 
-def test_frames_are_a_sequence_that_is_read_as_it_is_reached(tmp_path):
+def test_frames_are_a_sequence_that_is_read_as_it_is_reached(tmp_path, monkeypatch):
     run = save_run(tmp_path / "run", GRID, TIMES, growing)
-    frames = stagewise.read_frames(run)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    frames = stagewise.read_frames("~/run")
     assert [it.time for it in frames] == list(TIMES) == [it.time for it in frames[::-1]][::-1]
     np.testing.assert_allclose(frames[-3].psi, growing(0.5), atol=1e-6)
     np.testing.assert_allclose(pickle.loads(pickle.dumps(frames[0])).x, X)
@@ -146,6 +147,7 @@ def test_frames_are_a_sequence_that_is_read_as_it_is_reached(tmp_path):
         (lambda: stagewise.find([]), "no magnetic field"),
         (lambda: stagewise.find(BX, BY, mindepth=1), "did you mean min_depth"),
         (lambda: stagewise.find(BX, BY, min_depth=2), "min_depth cannot be 2"),
+        (lambda: stagewise.find(BX, BY, periodic=True), "not a switch, but one of auto, xy, x"),
         (lambda: stagewise.find(BX, BY, ghosts=30), "`ghosts` 30 leaves too little"),
         (lambda: stagewise.find(BX, BY, pattern="a*"), "does not apply to arrays"),
         (lambda: stagewise.find("nowhere"), "nowhere: no such file"),

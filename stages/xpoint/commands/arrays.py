@@ -45,7 +45,7 @@ def tabulated(
     given = {name: it for name, it in options.items() if name not in (*ARRAYS, "plot")}
     flags = parse_options(kind, given)
     with explaining("--plot", "takes a folder", TypeError):
-        plot = Path(options["plot"]) if "plot" in options else None
+        plot = Path(options["plot"]).expanduser() if "plot" in options else None
     command(_runs(data, named, flags), keep, plot, flags)
     return tables[0]
 
@@ -99,7 +99,8 @@ def _sampling(run: Run, names: Sequence[str]) -> Iterator[Frame]:
 
 def _paths(given: Any) -> list[Path]:
     items = given if isinstance(given, list | tuple) else [given]
-    return list(map(Path, items)) if all(isinstance(it, str | os.PathLike) for it in items) else []
+    are_paths = all(isinstance(it, str | os.PathLike) for it in items)
+    return [Path(it).expanduser() for it in items] if are_paths else []
 
 
 def _are_arrays(items: Sequence[Any]) -> bool:
