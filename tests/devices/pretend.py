@@ -5,12 +5,13 @@ torch's manual says cannot repeat on CUDA. It prints what each step of training 
 It rests on private parts of torch, and so needs a process of its own.
 """
 
+import functools
 import json
 import runpy
 import sys
 
 import torch
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Callback
 from lightning.pytorch.accelerators import CPUAccelerator
 from lightning.pytorch.strategies import SingleDeviceStrategy
 from torch.overrides import TorchFunctionMode
@@ -130,9 +131,9 @@ class Counting(Callback):
         waits.clear()
 
 
-def trainer(callbacks, **options):
+def trainer(kind, callbacks, **options):
     there = {"accelerator": AnyDevice(), "devices": 1, "strategy": SingleDeviceStrategy(DEVICE)}
-    return Trainer(callbacks=[*callbacks, Counting()], **options | there)
+    return kind(callbacks=[*callbacks, Counting()], **options | there)
 
 
 if __name__ == "__main__":
@@ -143,7 +144,7 @@ if __name__ == "__main__":
     runtime.named_device = lambda _: DEVICE
     from stages.engine.training import trainer as training
 
-    training.Trainer = trainer
+    training._Uncounted = functools.partial(trainer, training._Uncounted)
     with Constructors(), Operations(), torch.autograd.set_multithreading_enabled(False):
         for command in json.loads(sys.argv[1]):
             sys.argv = command
