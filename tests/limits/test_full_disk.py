@@ -19,6 +19,7 @@ from tests.fields import box, islands, save_run
 from tests.projects import call
 
 needs_dev_full = pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+CURVES = "metrics/loss.csv", "metrics/steps.csv"  # which change while training runs
 STAGES = {
     "xpoint": ["simulate", "convert", "label", "patchify"],
     "table": ["simulate", "convert"],
@@ -35,7 +36,8 @@ PREDICTIONS = {
 
 def contents(folder):
     files = (it for it in folder.rglob("*") if it.is_file() and "__pycache__" not in it.parts)
-    return {it: hashlib.md5(it.read_bytes()).hexdigest() for it in files}
+    kept = (it for it in files if str(it.relative_to(folder)) not in CURVES)
+    return {it: hashlib.md5(it.read_bytes()).hexdigest() for it in kept}
 
 
 def refused(folder, *arguments, room=None, stdout=subprocess.PIPE):
@@ -64,7 +66,7 @@ def test_each_stage_names_its_output_and_keeps_the_earlier_one(trained, tmp_path
     root = trained(task).copy(tmp_path / "project").root
     for module in (*(f"{task}.{it}" for it in STAGES[task]), "train", "evaluate"):
         named = refused(root, f"stages.{module}", room=40)
-        assert (root / named).exists() or named.startswith(("checkpoints/", "/dev/shm")), module
+        assert (root / named).exists() or named.startswith(("checkpoints/", "/dev/shm", *CURVES))
     source, outs = PREDICTIONS[task]
     for out in outs:
         (root / out).write_text("earlier")
@@ -130,7 +132,7 @@ def test_a_full_standard_output_is_named(tmp_path):
 
 @pytest.mark.slow
 def test_an_error_in_a_worker_ends_the_stage(project):
-    project.edit("stages/engine/training/sampling.py", "if hasattr(", "if 1 / 0 or hasattr(")
+    project.edit("stages/engine/training/sampling.py", "(draw), draw.counts)", "(draw), 1 / 0)")
     done = call(
         "timeout",
         "-s",
