@@ -3,8 +3,9 @@
 So these names and their arguments stay as they are.
 """
 
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,8 @@ def silently(listener: Callable[[str], object], error: type[Exception]) -> Itera
     before, console.listener = console.listener, listener
     console.working_on(None)
     try:
-        yield
+        with _in_float32() if "torch" in sys.modules else nullcontext():
+            yield
     except Exception as cause:
         if not (message := console.as_message(cause)):
             raise
@@ -68,3 +70,16 @@ def read_runs(paths: Any, options: Mapping[str, Any]) -> Any:
     from stages.xpoint.commands import arrays
 
     return arrays.read_runs(paths, options)
+
+
+@contextmanager
+def _in_float32() -> Iterator[None]:
+    """Make tensors as a stage does, whatever dtype the caller has made torch's default."""
+    import torch
+
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)

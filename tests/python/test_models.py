@@ -47,6 +47,15 @@ def test_loading_leaves_the_generators_alone_and_gives_a_network_without_dropout
     assert torch.is_grad_enabled()
 
 
+def test_the_callers_default_dtype_changes_nothing_and_stays(trained, request):
+    rows = pd.read_csv((project := trained("table")).root / "data/simulated.csv", nrows=20)
+    expected = model_of(project).predict(rows)
+    request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
+    torch.set_default_dtype(torch.float64)
+    assert model_of(project).predict(rows).equals(expected)
+    assert torch.zeros(1).dtype == torch.float64
+
+
 def test_a_field_may_be_given_in_any_form_and_with_the_commands_options(tiny):
     model, field = model_of(tiny), islands(box())
     bx, by, expected = field["bx"], field["by"], model.predict(field["bx"], field["by"])
