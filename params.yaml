@@ -136,6 +136,8 @@ train:
   batch_size: 8
   # Batches that make one step.
   accumulate_grad_batches: 1
+  # Leave out each epoch's last step if it is short.
+  drop_last: false
   # The most passes over the training samples.
   max_epochs: 2
   # Epochs that pass before an early stop.

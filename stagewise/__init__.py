@@ -38,6 +38,7 @@ class Model:
 
     def __init__(self, path: Path, project: Path | None, device: str) -> None:
         self.path, self._copy = path.absolute(), choose_copy(project)
+        self._arguments = self.path, project and project.absolute(), device
         with self._copy.running() as stages:
             self.task: str = stages.task_of(path)
         if project is None:
@@ -47,6 +48,10 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<stagewise.Model of the {self.task} task, from {self.path}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Have a copy, as in another process, load the file again."""
+        return Model, self._arguments
 
     def predict(self, *data: Any, **options: Any) -> Any:
         """Apply the model as `stagewise predict` does. Its flags are keyword arguments here.

@@ -79,7 +79,9 @@ class Supervised(Task):
             given = inputs if isinstance(inputs, Tensor) else torch.from_numpy(np.array(inputs))
         shapes = f"have the shape {tuple(given.shape)}, and a sample had {tuple(like['shape'])}"
         if given.ndim != len(like["shape"]) + 1:
-            raise UserError(f"the inputs: {shapes}; give several, along a first axis")
+            raise UserError(
+                f"the inputs: {shapes}; put samples along a first axis, as x[None] does"
+            )
         is_alike = list(given.shape[1:]) == like["shape"]
         with explaining("the inputs", shapes, *([] if is_alike else [RuntimeError])):
             parts = (it.to(device, getattr(torch, like["dtype"])) for it in given.split(AT_ONCE))
@@ -171,14 +173,18 @@ class Classification(Supervised):
     def loss(self, model: nn.Module, batch: Any) -> tuple[Tensor, float]:
         inputs, targets = self.pair(batch)
         logits = model(inputs).float()
-        fits = logits.ndim == 2 and targets.numel() == len(logits)
-        # To look at the classes on a GPU, each step would have to wait for it.
-        if not fits or (
-            targets.is_cpu and {*targets.flatten().tolist()} - {*range(len(logits[0]))}
-        ):
+        if logits.ndim != 2 or logits.shape[1] < 2 or targets.numel() != len(logits):
             raise UserError(
-                f"{type(self).__name__}: each target must be one class number from 0, and the "
-                f"network, which gives {tuple(logits.shape)}, must have an output for each class"
+                f"{type(self).__name__}: the network gives {tuple(logits.shape)} for targets of "
+                f"{tuple(targets.shape)}; a sample needs one class number, and an output for each "
+                "class, so two for yes and no"
+            )
+        # To look at the classes on a GPU, each step would have to wait for it.
+        seen, classes = {*targets.flatten().tolist()} if targets.is_cpu else set(), logits.shape[1]
+        for target in seen - {*range(classes)}:
+            raise UserError(
+                f"{type(self).__name__}: a target is {target:g}; with the network's {classes} "
+                f"outputs, each must be one class number from 0 to {classes - 1}"
             )
         return -logits.log_softmax(1).gather(1, targets.long().reshape(-1, 1)).sum(), len(logits)
 

@@ -80,7 +80,8 @@ def _dimension(key: str, written: Any, where: str, sections: Sections) -> Range 
         with suppress(UserError):
             written = parse_yaml(f"[{written.strip().removeprefix('[').removesuffix(']')}]", key)
     plain = isinstance(written, list) and not any(isinstance(it, list | dict) for it in written)
-    choices = dict.fromkeys(_checked(key, it, where, sections) for it in written) if plain else {}
+    several = written if plain and len(written) > 1 else []
+    choices = dict.fromkeys(_checked(key, it, where, sections) for it in several)
     if len(choices) < 2:
         raise UserError(f"{where}{key}: {SYNTAX}")
     return list(choices)

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import callbacks as stock
 from lightning.pytorch.callbacks import EarlyStopping, LearningRateMonitor
 
 from stages.console import UserError
 from stages.engine.outputs.model_file import weights_sha256
 from stages.engine.training.checkpoints import Checkpoints
-from tests.engine.line import SLOPES, STEPS_PER_EPOCH, Fitting, column, interrupt_at, train
+from tests.engine.line import SLOPES, STEPS_PER_EPOCH, Fitting, column, interrupt_at, slopes, train
 
 EVERY_ATTEMPT = "setup", "on_fit_start", "on_train_start", "teardown"
 ONCE = (
@@ -104,6 +105,43 @@ def test_a_callback_reaches_the_network_and_the_batch_and_can_stop_within_an_epo
             trainer.should_stop = batch_idx == 2
 
     assert column(train(having(Stop())), "step") == [3]
+
+
+def test_a_stop_before_the_first_step_leaves_a_validated_model():
+    (task := Fitting()).own_callbacks = stock.Timer("00:00:00:00")  # one needs no list
+    assert column(train(task), "step") == [1]
+
+
+def test_averaged_weights_are_the_mean_of_the_steps_and_resume_exactly(tmp_path):
+    options = {"max_epochs": 3, "load_best": False}
+    task = having(stock.WeightAveraging(), each_step=interrupt_at(10))
+    with pytest.raises(SystemExit):
+        train(task, Checkpoints(tmp_path), **options)
+    resumed = train(having(stock.WeightAveraging()), Checkpoints(tmp_path), **options)
+    assert weights_sha256(resumed.model) == weights_sha256(
+        train(having(stock.WeightAveraging()), **options).model
+    )
+    last = slopes(train(plain := Fitting(), **options).model)
+    np.testing.assert_allclose(slopes(resumed.model), np.mean([*plain.weights[1:], last], 0), 1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:Using ModelCheckpoint with manual")
+def test_lightnings_own_checkpoints_are_named_for_their_step(tmp_path):
+    saving = stock.ModelCheckpoint(tmp_path, save_top_k=-1, every_n_train_steps=10)
+    train(having(saving), max_epochs=3)
+    assert {it.stem for it in tmp_path.iterdir()} == {"epoch=1-step=10", "epoch=2-step=20"}
+
+
+@pytest.mark.parametrize(
+    ("callback", "other"),
+    [
+        (stock.StochasticWeightAveraging(0.05), "Lightning's WeightAveraging"),
+        (stock.TQDMProgressBar(), "runtime.progress"),
+    ],
+)
+def test_a_callback_that_needs_lightnings_own_loops_is_refused(callback, other):
+    with pytest.raises(UserError, match=f"does not fit this trainer; use {other}"):
+        train(having(callback))
 
 
 def test_a_hook_that_never_fires_gets_a_warning(capsys):

@@ -172,7 +172,8 @@ def test_an_example_that_cannot_be_stored_costs_only_a_warning(capsys):
     [
         (Regression, sum, 3, r"gives \(8, 3\) for targets of \(8,\)"),
         (Regression, str, 1, r"a sample must be \(input, target\)"),
-        (Classification, lambda _: 2, 2, "an output for each class"),
+        (Classification, lambda _: 2, 2, "a target is 2; .* from 0 to 1"),
+        (Classification, lambda _: 1, 1, "so two for yes and no"),
         (Classification, lambda _: 0.5, 2, "one class number"),
     ],
 )

@@ -19,6 +19,7 @@ from tests.engine.line import (
     SLOPES,
     STEPS_PER_EPOCH,
     Fitting,
+    Line,
     column,
     interrupt_at,
     prepare,
@@ -344,3 +345,27 @@ def test_clipping_by_value_bounds_each_part_of_the_gradient():
     ):
         train(gradient_clip_val=2**-10, trainer_kwargs=kwargs, max_steps=1)
     assert np.abs(seen).ravel().tolist() == [2**-10] * 2
+
+
+def test_drop_last_leaves_out_the_short_step_that_batch_normalisation_refuses(capsys):
+    def run(**options):
+        task = Fitting(layers=[nn.BatchNorm1d(2)])
+        train(task, batch_size=7, max_epochs=2, **options)
+        return [batch[2].tolist() for batch in task.batches]
+
+    with pytest.raises(ValueError, match="more than 1 value"):
+        run()
+    assert "last step has 1 sample, and BatchNorm1d" in capsys.readouterr().err
+    batches = run(drop_last=True)
+    assert list(map(len, batches)) == [7] * 14
+    assert (
+        len({index for batch in batches for index in batch}) == 50
+    )  # another is left out each time
+    assert "BatchNorm1d" not in capsys.readouterr().err
+
+
+def test_an_empty_validation_split_is_named_before_training():
+    (task := Fitting()).dataset = lambda split: Line(50 * (split == "train"), SLOPES)
+    with pytest.raises(UserError, match="there are no validation samples"):
+        train(task)
+    assert not task.batches

@@ -117,6 +117,8 @@ def test_a_logger_gets_every_row_once_in_one_run_across_a_stop_and_a_kill(logger
     assert rows_so_far(toy) == toy.last_step() == 8
     toy.train("train:9:SIGKILL:0", TOY_PAUSE="0.3")
     assert rows_so_far(toy) > toy.last_step() == 8  # so the log is ahead of the checkpoint
+    for summary in toy.root.glob("logs/dvclive/*/metrics.json"):
+        summary.write_text("")  # as a kill may leave it
     assert "resuming from step 8" in toy.train().stderr
     logged, params = READERS[logger](toy.root)
     assert [step for step, _ in logged["loss"]] == list(range(1, STEPS + 1))

@@ -1,6 +1,8 @@
 """load and predict on what a notebook holds."""
 
 import doctest
+import io
+import pickle
 import random
 
 import numpy as np
@@ -78,6 +80,8 @@ def typed(tmp_path_factory):
             "visits": pd.Series(rng.integers(0, 50, count), dtype="Int64").mask(gaps),
             "region": pd.Categorical(rng.choice(["NA", "EU", "=A1"], count)),
             "member": pd.Series(rng.random(count) < 0.5, dtype="boolean").mask(gaps[::-1]),
+            "zip": rng.choice(["00501", "02139", "90210"], count),
+            "grade": rng.choice(["0.1", "1.1", "7", "07", "other"], count),
             "since": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 999, count), "D"),
             "waited": pd.to_timedelta(rng.integers(0, 9999, count), "s"),
             "target": rng.integers(0, 2, count),
@@ -98,6 +102,8 @@ def typed(tmp_path_factory):
         lambda it: it,
         lambda it: it.convert_dtypes(dtype_backend="pyarrow"),
         lambda it: it.astype({"region": object, "member": object, "visits": float}),
+        lambda it: it.astype({"zip": int, "member": float}).astype({"zip": "category"}),
+        lambda it: it.assign(grade=it.grade.astype(object).replace("0.1", np.float32(0.1))),
         lambda it: it.drop(columns="target").iloc[:, ::-1].set_axis(["same"] * len(it)),
         lambda it: it.set_index(["since", "region"]).assign(extra=[[1]] * len(it)),
     ],
@@ -109,6 +115,19 @@ def test_a_dataframe_keeps_its_types_and_index_and_gets_the_files_answers(typed,
     pd.testing.assert_frame_equal(found.iloc[:, :-3], before)
     pd.testing.assert_frame_equal(given, before)
     pd.testing.assert_frame_equal(found.iloc[:, -3:].reset_index(drop=True), expected, rtol=1e-6)
+
+
+def test_categories_that_are_unseen_or_that_pandas_took_for_missing_get_a_warning(typed):
+    model, rows, _ = typed
+    with pytest.warns(UserWarning, match="not seen in training: 300 in zip"):
+        model.predict(rows.assign(zip=12345))
+    with pytest.warns(UserWarning, match="region has missing values.*keep_default_na=False"):
+        model.predict(pd.read_csv(io.StringIO(rows.to_csv()), dtype={"grade": str}))
+
+
+def test_a_pickled_model_answers_alike(typed):
+    model, rows, _ = typed
+    assert pickle.loads(pickle.dumps(model)).predict(rows).equals(model.predict(rows))
 
 
 def test_a_table_takes_a_threshold_no_rows_and_classes_as_text(typed):
@@ -123,6 +142,7 @@ def test_a_table_takes_a_threshold_no_rows_and_classes_as_text(typed):
     [
         (lambda model, it: model.predict(it.drop(columns="price")), "has no column 'price'"),
         (lambda model, it: model.predict(it.assign(price="dear")), "row 0: price is 'dear'"),
+        (lambda model, it: model.predict(it.assign(grade=7)), "any of the categories .*07"),
         (lambda model, it: model.predict(it.to_numpy()), "takes one pandas DataFrame"),
         (lambda model, it: model.predict(it, threshold=2), "threshold cannot be 2"),
         (lambda model, it: model.predict(it, zoom=2), "`zoom` does not apply"),

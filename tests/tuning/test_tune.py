@@ -143,7 +143,7 @@ def test_a_trial_that_diverges_or_cannot_be_fails_and_the_search_goes_on(project
         ("--range=convert.seed=1..5", "one of a data stage with `dvc exp run`"),
         ("--range=train.lr", "expected KEY=RANGE"),
         ("--range=train.lr=0.1", "write LOW..HIGH"),
-        ("--range=train.lr=0.1-1", "train.lr cannot be '0.1-1'"),
+        ("--range=train.lr=0.1-1", "write LOW..HIGH"),
         ("--range=train.lr=1..0.1", "LOW must be below HIGH"),
         ("--range=train.lr=a..b", "has an end that is no number"),
         ("--range=model.dropout=0..0.5:log", "with :log above 0"),

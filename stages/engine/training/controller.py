@@ -60,7 +60,7 @@ class Controller(Callback):
         """Say whether, for this rank, time is up or a signal has come."""
         self._tick()
         limit, walltime = self.job.options.max_time, self.job.runtime.walltime
-        is_asked = self.hooks and self.hooks.trainer.should_stop
+        is_asked = self.hooks and self.hooks.asks_to_stop
         return [
             bool(is_asked or (limit and self.record.seconds >= limit)),
             bool(walltime and time.time() - self._born >= walltime),

@@ -16,7 +16,6 @@ from stages.engine.distributed.world import World
 from stages.engine.training.checkpoints import Checkpoints
 from stages.engine.training.controller import Controller, Watch
 from stages.engine.training.job import Job
-from stages.engine.training.options import Train
 from stages.engine.training.plan import Plan, plan_training, validation_samples
 from stages.engine.training.record import DivergedError, Record, Row
 from stages.engine.training.sampling import Batches, Drawn, TrainingDraws, fixed_draws, loader
@@ -56,7 +55,7 @@ def fit(
     state = world.from_first(checkpoints.latest() if checkpoints else None)
     record = Record(**state["record"]) if state else Record(options.lr)
     start = record.step
-    _warn_of_small_batches(model, options, world)
+    _warn_of_small_batches(model, plan, world)
     hooks = None
     if callbacks := task.callbacks():
         hooks = Hooks(callbacks, plan, record, (state or {}).get("callbacks", {}))
@@ -96,14 +95,22 @@ def fit(
     return Fitted(model, record, kept, plan.samples_seen(record.step) / record.seconds, start)
 
 
-def _warn_of_small_batches(model: nn.Module, options: Train, world: World) -> None:
+def _warn_of_small_batches(model: nn.Module, plan: Plan, world: World) -> None:
+    options, last = plan.options, plan.samples % plan.step_size
     share, synced = options.batch_size // world.size, options.trainer_kwargs.get("sync_batchnorm")
-    normalises = any(isinstance(it, BATCH_NORMS) for it in model.modules())
-    if normalises and share < LEAST_SHARE and not synced:
+    norms = [it for it in model.modules() if isinstance(it, BATCH_NORMS) and not synced]
+    if norms and share < LEAST_SHARE:
         or_sync = ", or set train.trainer_kwargs.sync_batchnorm" * (world.device.type == "cuda")
         warn(
             f"batch normalisation gets only {counted(max(share, 1), 'sample')} on each device, "
             f"which makes it noisy; raise train.batch_size{or_sync if world.size > 1 else ''}"
+        )
+    elif any(isinstance(it, nn.BatchNorm1d) for it in norms) and (
+        0 < last < 2 * world.size * options.accumulate_grad_batches
+    ):
+        warn(
+            f"each epoch's last step has {counted(last, 'sample')}, and BatchNorm1d may refuse a "
+            "batch of one; set train.drop_last"
         )
 
 

@@ -26,6 +26,7 @@ class Amp(Section):
 class Train(Section):
     batch_size: int = Field(16, ge=1, description="Samples in a batch, over all devices together.")
     accumulate_grad_batches: int = Field(1, ge=1, description="Batches that make one step.")
+    drop_last: bool = Field(False, description="Leave out each epoch's last step if it is short.")
     max_epochs: int = Field(5, ge=1, description="The most passes over the training samples.")
     min_epochs: int = Field(1, ge=1, description="Epochs that pass before an early stop.")
     max_steps: Annotated[int, Field(ge=1)] | Literal["auto"] | None = Field(

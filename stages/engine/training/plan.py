@@ -57,13 +57,17 @@ class Plan:
 def plan_training(options: Train, samples: int) -> Plan:
     if not samples:
         raise UserError("there are no training samples")
-    if options.overfit_batches:
-        limit = options.overfit_batches
-        return Plan(options, _limited(samples, options, limit if limit < 1 else int(limit)))
-    return Plan(options, _limited(samples, options, _limit(options, "limit_train_batches")))
+    if limit := options.overfit_batches:
+        plan = Plan(options, _limited(samples, options, limit if limit < 1 else int(limit)))
+    else:
+        plan = Plan(options, _limited(samples, options, _limit(options, "limit_train_batches")))
+    whole = plan.samples - plan.samples % plan.step_size
+    return Plan(options, whole) if options.drop_last and whole else plan
 
 
 def validation_samples(options: Train, samples: int) -> int:
+    if not samples:
+        raise UserError("there are no validation samples")
     limit = 1 if options.fast_dev_run else _limit(options, "limit_val_batches")
     return _limited(samples, options, limit)
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import callbacks as stock
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from stages.console import UserError, listed, warn
@@ -17,37 +18,50 @@ from stages.engine.outputs.example import is_plain
 from stages.engine.training.plan import Plan
 from stages.engine.training.record import Record
 
-NEVER_FIRED = (
-    *("on_validation_batch_start", "on_validation_batch_end"),
-    *("on_save_checkpoint", "on_load_checkpoint"),
-)
+NEVER_FIRED = "on_validation_batch_start", "on_validation_batch_end"
+REPLACED = {  # callbacks that need Lightning's own loops, and what to use in their place
+    stock.BatchSizeFinder: "train.batch_size",
+    stock.GradientAccumulationScheduler: "train.accumulate_grad_batches",
+    stock.LearningRateFinder: "train.auto_lr_find",
+    stock.ModelPruning: "torch.nn.utils.prune on the trained model",
+    stock.ProgressBar: "runtime.progress",
+    stock.StochasticWeightAveraging: "Lightning's WeightAveraging",
+    stock.ThroughputMonitor: "samples_per_second in metrics/train.json",
+}
 
 
 class Hooks(Callback):
     """Passes Lightning's own hooks on, and fires those of steps, epochs and validation."""
 
     def __init__(
-        self, callbacks: Sequence[Callback], plan: Plan, record: Record, saved: Mapping[str, Any]
+        self, given: Sequence[Callback], plan: Plan, record: Record, saved: Mapping[str, Any]
     ) -> None:
-        self.callbacks, self.plan, self.record, self._saved = callbacks, plan, record, saved
+        self.callbacks = [given] if isinstance(given, Callback) else list(given)
+        self.plan, self.record, self._saved, self.asks_to_stop = plan, record, saved, False
         self.trainer: Any = None
-        for callback in callbacks:
+        for callback in self.callbacks:
             if not isinstance(callback, Callback):
                 raise UserError(f"the task's callbacks: {callback!r} is no Lightning Callback")
+            for other in (it for kind, it in REPLACED.items() if isinstance(callback, kind)):
+                raise UserError(f"{type(callback).__name__} does not fit this trainer; use {other}")
             if never := [it for it in NEVER_FIRED if is_overridden(it, callback, Callback)]:
                 warn(f"{type(callback).__name__}: the trainer never calls {listed(never, 4)}")
 
     def fire(self, hook: str, *arguments: Any) -> None:
+        before = self.trainer.should_stop
         for callback in self.callbacks:
             getattr(callback, hook)(self.trainer, self.trainer.lightning_module, *arguments)
+        # Lightning would stop at once, with no validation and without the other ranks.
+        self.asks_to_stop |= bool(self.trainer.should_stop and not before)
+        self.trainer.should_stop = before
 
     def state_dict(self) -> dict[str, Any]:
-        states = {_key(n, it): it.state_dict() for n, it in enumerate(self.callbacks)}
-        for key in (key for key, state in states.items() if not is_plain(state)):
-            raise UserError(
-                f"callback {key}: its state_dict may hold only tensors and Python's plain values, "
-                "as loading a checkpoint runs no code"
-            )
+        states = self._own_states()
+        if any(is_overridden("on_save_checkpoint", it, Callback) for it in self.callbacks):
+            added = {"epoch": self.trainer.current_epoch, "global_step": self.record.step}
+            added["state_dict"] = self.trainer.lightning_module.state_dict()
+            self.fire("on_save_checkpoint", added)
+            states["checkpoint"] = _plain(added, "the callbacks' on_save_checkpoint may add")
         return states
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -59,10 +73,12 @@ class Hooks(Callback):
         for holder in (pl_module, *self.callbacks):
             vars(holder).update(log=self._log, log_dict=self._log_dict)
         self.fire("setup", stage)
+        if added := self._saved.get("checkpoint"):
+            self.fire("on_load_checkpoint", added)
         for place, callback in enumerate(self.callbacks):
             if state := self._saved.get(_key(place, callback)):
                 callback.load_state_dict(state)
-        self.state_dict()  # so that a mistake shows now, and not at the first checkpoint
+        self._own_states()  # so that a mistake shows now, and not at the first checkpoint
 
     def on_fit_start(self, *_args: Any) -> None:
         self.fire("on_fit_start")
@@ -99,7 +115,9 @@ class Hooks(Callback):
         """Surround a validation, which must add its row to the record."""
         self._in_evaluation_mode("on_validation_start", "on_validation_epoch_start")
         yield
-        row = self.record.epochs[-1]
+        row = {
+            key: it for key, it in self.record.epochs[-1].items() if key not in ("epoch", "step")
+        }
         self.trainer.callback_metrics.update({key: torch.tensor(it) for key, it in row.items()})
         self._in_evaluation_mode("on_validation_epoch_end", "on_validation_end")
 
@@ -109,6 +127,10 @@ class Hooks(Callback):
     def teardown(self, _trainer: Any, _module: Any, stage: str) -> None:
         self.fire("teardown", stage)
         self.trainer.loggers = []  # or Lightning would close the log before its last row
+
+    def _own_states(self) -> dict[str, Any]:
+        states = {_key(n, it): it.state_dict() for n, it in enumerate(self.callbacks)}
+        return {k: _plain(it, f"callback {k}: its state_dict may hold") for k, it in states.items()}
 
     def _in_evaluation_mode(self, *hooks: str) -> None:
         self.trainer.lightning_module.eval()
@@ -125,6 +147,14 @@ class Hooks(Callback):
         self.trainer.callback_metrics.update({n: torch.tensor(it) for n, it in numbers.items()})
         for logger in self.trainer.loggers:
             logger.log_metrics(numbers, self.record.step)
+
+
+def _plain(state: dict[str, Any], who_may: str) -> dict[str, Any]:
+    if not is_plain(state):
+        raise UserError(
+            f"{who_may} only tensors and plain values, as loading a checkpoint runs no code"
+        )
+    return state
 
 
 def _key(place: int, callback: Callback) -> str:

@@ -132,6 +132,8 @@ def _arguments(kind: type[Logger], folder: Path, run: Any, resumed: bool) -> dic
         named["run_id" if resumed else "run_name"] = run
         return named if os.environ.get("MLFLOW_TRACKING_URI") else named | local
     if any(it.__module__.startswith("dvclive.") for it in kind.__mro__):
+        if (summary := folder / run / "metrics.json").exists() and not summary.stat().st_size:
+            summary.unlink()  # which a kill has emptied, and DVCLive could not read
         # Left alone, it would edit dvc.yaml and save experiments.
         passive = {"dvcyaml": None, "save_dvc_exp": False}
         return {"run_name": run, "dir": str(folder / run), "resume": resumed, **passive}

@@ -79,6 +79,8 @@ def _numbers(where: str, what: str, given: Any) -> NDArray[np.floating]:
         values = np.asarray(given)
     except ValueError:
         raise UserError(f"{where}: the {what} have rows of different lengths") from None
+    except (TypeError, RuntimeError) as error:  # of a tensor that numpy cannot hold
+        raise UserError(f"{where}: the {what} are no array ({error})") from None
     if values.dtype.kind not in "biuf":
         raise UserError(f"{where}: the {what} are not numbers")
     single = values.dtype.kind == "f" and values.dtype.itemsize <= 4

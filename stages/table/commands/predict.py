@@ -1,12 +1,10 @@
 """Each row of new tables, with the model's answer after its own cells."""
 
-import json
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -19,6 +17,7 @@ from stages.engine.task import Request
 from stages.formats.files.atomic import spare
 from stages.formats.files.tables import save_table
 from stages.formats.text.header import Dialect
+from stages.table.commands.dataframes import IN_MEMORY, NEEDED_AS, as_trained, typed_classes
 from stages.table.dataset.cells import DURATION
 from stages.table.dataset.encoding import Column, encode
 from stages.table.ingest.parts import part_files
@@ -28,9 +27,6 @@ from stages.table.ingest.table import Table, copied_table, find_column, open_tab
 from stages.table.model.batches import outputs_of
 from stages.table.model.objectives import Classes
 from stages.table.project import PredictFlags
-
-NEEDED_AS = "the model needs it"
-IN_MEMORY = Path("the DataFrame")
 
 Facts = Mapping[str, Any]
 Answered = Iterator[tuple[dict[str, pd.Series], list[list[Any]]]]  # cells by column; answers by row
@@ -68,34 +64,16 @@ def answer(
     threshold = _threshold(facts, parse_options(PredictFlags, options).threshold)
     if len(data) != 1 or not isinstance(frame := data[0], pd.DataFrame):
         raise UserError("a model of tables takes one pandas DataFrame; for a row, df.iloc[[n]]")
-    named, answers = _named(frame, facts), []
+    named, answers = as_trained(frame, facts, _dialect(facts, False)), []
     if len(frame):
         with copied_table(IN_MEMORY, read_frame(IN_MEMORY, named)) as table:
             answered = _answered(model, facts, table, _columns_of(table, facts), threshold)
             answers = [row for _, rows in answered for row in rows]
     added = pd.DataFrame(answers, frame.index, _added(facts, frame.columns))
     if classes := facts["target"].get("classes"):
-        typed = _typed(classes, named.get(facts["target"]["name"]))
+        typed = typed_classes(classes, named.get(facts["target"]["name"]))
         added[added.columns[0]] = added.iloc[:, 0].map(dict(zip(classes, typed, strict=True)))
     return frame.assign(**{name: it.array for name, it in added.items()})
-
-
-def _named(frame: pd.DataFrame, facts: Facts) -> pd.DataFrame:
-    """Name the columns as in training: numbered ones as without a header, and a named index too."""
-    if facts.get("header", True) is not True and list(frame) == list(range(frame.shape[1])):
-        frame = frame.set_axis(_dialect(facts, False).names(IN_MEMORY, frame.shape[1]), axis=1)
-    wanted = {column["name"] for column in facts["columns"]} - {*frame.columns}
-    return frame.reset_index([name for name in frame.index.names if name in wanted])
-
-
-def _typed(classes: list[str], target: pd.Series | None) -> list[Any]:
-    """Give the classes as numbers or booleans, if that is what they spell and the target holds."""
-    if target is None or target.infer_objects().to_numpy().dtype.kind in "biuf":
-        with suppress(ValueError):
-            values = [json.loads(name.lower()) for name in classes]
-            if all(isinstance(it, int | float) for it in values):
-                return values
-    return classes
 
 
 def _threshold(facts: Facts, given: float | None) -> float:
@@ -126,7 +104,8 @@ def _answered(
         yield chunk, _answers(outputs_of(model, inputs), facts["target"], threshold)
     if unseen:
         counts = listed(f"{count:,} in {name}" for name, count in unseen.items())
-        note(f"{table.path}: some categories were not seen in training: {counts}")
+        tell = warn if max(unseen.values()) > len(table) / 2 else note
+        tell(f"{table.path}: some categories were not seen in training: {counts}")
 
 
 def _columns_of(table: Table, facts: Facts) -> list[Column]:
