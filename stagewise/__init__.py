@@ -113,8 +113,9 @@ def load(path: StrPath, *, project: StrPath | None = None, device: str = "auto")
 
 def read_frames(path: StrPath | Sequence[StrPath], **options: Unpack[Reading]) -> Frames:
     """Open files or folders. A frame has bx, by, psi and jz, indexed [x, y], and x, y and time."""
-    with _for_fields().running() as stages:
-        return Frames(_for_fields(), stages.read_runs(path, _given(options)))
+    copy = _for_fields()
+    with copy.running() as stages:
+        return Frames(copy, stages.read_runs(path, _given(options)))
 
 
 def find(

@@ -90,8 +90,7 @@ class Supervised(Task):
     def predict(self, model: nn.Module, request: Request) -> None:
         """Answer npy files, with a row of CSV for each sample."""
         request.accept("arrays")
-        if request.out and request.out.suffix.lower() not in ("", ".csv"):
-            raise UserError(f"{request.out}: predictions are written as CSV; name a .csv file")
+        request.require_csv()
         answers = []
         for path in request.inputs:
             with explaining(path, "is no npy file of numbers", ValueError):

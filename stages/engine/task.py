@@ -53,6 +53,10 @@ class Request:
         """Refuse any other flag but --out, as having no meaning for `what`."""
         refuse_flags({*self.options, *(["plot"] if self.plot else [])} - set(flags), what)
 
+    def require_csv(self) -> None:
+        if self.out and self.out.suffix.lower() not in ("", ".csv"):
+            raise UserError(f"{self.out}: predictions are written as CSV; name a .csv file")
+
 
 class Task(ABC):
     """Data, a model and a loss. The engine owns order, seeds, precision, devices and stopping.

@@ -9,6 +9,7 @@ from stages.engine.task import find_task
 from stages.formats.files.atomic import write_text
 from stages.params import DEFAULT_TASK
 from stages.pipeline.released import ABSENT
+from stages.pipeline.values import flat
 from stages.scaffold.init import known_tasks, pipeline_text
 from stages.scaffold.params_file import inline
 
@@ -44,7 +45,7 @@ def page() -> str:
         own = {name: kind for name, kind in all_sections(task).items() if name not in SHARED}
         kind = find_task(task, "")
         trainer = _settings({"train": kind.train_defaults, "runtime": kind.runtime_defaults})
-        space = _settings({"": describe(task).search_space})
+        space = _settings(describe(task).search_space)
         blocks += [f"## {task}\n", *_tables(own)]
         blocks += [f"Its defaults for the trainer are {trainer}.\n"] * bool(trainer)
         blocks.append(f"`stagewise tune` searches {space}.\n")
@@ -53,9 +54,8 @@ def page() -> str:
     return "\n".join(blocks)
 
 
-def _settings(sections: Mapping[str, Mapping[str, Any]]) -> str:
-    pairs = ((f"{name}.{key}", it) for name, own in sections.items() for key, it in own.items())
-    return ", ".join(f"`{key.lstrip('.')}: {inline(value)}`" for key, value in pairs)
+def _settings(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"`{key}: {inline(it)}`" for key, it in flat(values, depth=2).items())
 
 
 def _tables(sections: Sections) -> Iterator[str]:

@@ -45,10 +45,12 @@ class Log:
     has_failed: bool = False
 
     def catch_up(self, record: Record) -> None:
+        if self.has_failed:
+            return
         curves = {"steps": record.steps, "epochs": record.epochs}
         new = [(name, row) for name, rows in curves.items() for row in rows[self.progress[name] :]]
         with self._surviving():
-            for name, row in sorted(new, key=lambda it: it[1]["step"]) * (not self.has_failed):
+            for name, row in sorted(new, key=lambda it: it[1]["step"]):
                 repeated = ("step", "lr") if name == "epochs" else ("step",)
                 own = {key: it for key, it in row.items() if key not in repeated}
                 self._send({key: it for key, it in own.items() if math.isfinite(it)}, row["step"])

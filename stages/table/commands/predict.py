@@ -36,8 +36,7 @@ def predict(model: nn.Module, facts: Facts, request: Request) -> None:
     request.accept("a table", "threshold", "backslashes")
     spare((file for path in request.inputs for file in part_files(path)), request.out)
     threshold = _threshold(facts, request.options.get("threshold"))
-    if request.out and request.out.suffix.lower() not in ("", ".csv"):
-        raise UserError(f"{request.out}: predictions are written as CSV; name a .csv file")
+    request.require_csv()
     wanted = {column["name"]: NEEDED_AS for column in facts["columns"]}
     dialect = _dialect(facts, request.options.get("backslashes", facts.get("backslashes", False)))
     with ExitStack() as stack:
@@ -112,7 +111,8 @@ def _columns_of(table: Table, facts: Facts) -> list[Column]:
     """Match the trained columns to this table's names and to its styles of numbers and dates."""
     trained = (Column(**it) for it in facts["columns"])
     named = {find_column(table.path, table.columns, it.name, NEEDED_AS): it for it in trained}
-    kinds, before = ({n: getattr(it, key) for n, it in named.items()} for key in ("kind", "style"))
+    kinds = {name: it.kind for name, it in named.items()}
+    before = {name: it.style for name, it in named.items()}
     styles = settle_styles(table, kinds, facts["missing"], {}, before)
     _check_durations(table, facts.get("durations", ()))
     return [replace(it, name=name, style=styles.get(name, "")) for name, it in named.items()]
