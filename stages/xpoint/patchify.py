@@ -1,26 +1,19 @@
 """Split the frames, cut patches from train and valid, and balance those of train."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 from pydantic import Field
 
 from stages import params
-from stages.console import UserError, counted, listed, note, progress, run, say
+from stages.console import UserError, counted, listed, progress, run, say
 from stages.engine.splits import SPLITS, Split
 from stages.formats.arrays.hdf5 import create_hdf5
 from stages.formats.files.atomic import together, write_text
+from stages.grids.patches.balance import Balancer, valid_patches
+from stages.grids.patches.lattice import lattice_starts
 from stages.xpoint.dataset.features import features, noise_scales
-from stages.xpoint.dataset.patches import (
-    DESCRIPTION,
-    FORMAT,
-    Patch,
-    Place,
-    Windows,
-    lay_windows,
-    write_patches,
-)
+from stages.xpoint.dataset.patches import DESCRIPTION, FORMAT, Patch, Place, write_patches
 from stages.xpoint.dataset.split import Runs, Splitting, Unit, split_as_json, split_frames
 from stages.xpoint.dataset.twins import (
     field_digests,
@@ -28,12 +21,12 @@ from stages.xpoint.dataset.twins import (
     with_twins_counted,
     without_twins,
 )
-from stages.xpoint.field.frame import Array, Frame, Indices
+from stages.xpoint.dataset.windows import Windows
+from stages.xpoint.field.frame import Array, Frame
 from stages.xpoint.field.paths import FRAMES, LABELS, PATCHES, SPLIT
 from stages.xpoint.field.points import read_labels
 from stages.xpoint.field.store import FrameStore, Key
 
-VALID_PER_TRAIN = 0.1
 SMALLEST_PATCH, USUAL_PATCH = 8, 64
 
 Lattices = dict[Key, Windows]
@@ -57,27 +50,8 @@ class Patchify(Splitting):
     seed: int = Field(0, ge=0, description="Seed of the choice of patches. It moves no split.")
 
 
-@dataclass(frozen=True)
-class Counts:
-    occupied: int
-    empty: int
-
-    def __str__(self) -> str:
-        return f"{self.occupied:,} with X-points + {self.empty:,} empty"
-
-
-def counts_to_keep(available: Counts, most: int, empty_ratio: float | None) -> Counts:
-    """Choose up to `most` patches, in the set ratio or else in the one they come in."""
-    ratio = available.empty / available.occupied if empty_ratio is None else empty_ratio
-    occupied = min(available.occupied, max(1, int(most / (1 + ratio))))
-    wanted = min(round(occupied * ratio), most - occupied)
-    if available.empty < wanted:
-        note(
-            f"too few empty patches for patchify.empty_ratio {ratio:g}: there are "
-            f"{available.empty:,} of the {wanted:,} wanted; a smaller patchify.size gives more"
-        )
-        return Counts(min(available.occupied, most - available.empty), available.empty)
-    return Counts(occupied, wanted)
+def in_words(counts: Sequence[int]) -> str:
+    return f"{counts[0]:,} with X-points + {counts[1]:,} empty"
 
 
 def patch_size(store: FrameStore, units: list[Unit], wanted: int | None) -> int:
@@ -94,27 +68,14 @@ def patch_size(store: FrameStore, units: list[Unit], wanted: int | None) -> int:
     return size
 
 
-def count_windows(lattices: Lattices) -> Indices:
-    """Count each frame's windows with an X-point and without, as (2, frames)."""
-    masks = (windows.occupied() for windows in lattices.values())
-    return np.transpose([(mask.sum(), (~mask).sum()) for mask in masks])
+def balancer(lattices: Lattices) -> Balancer[Key]:
+    return Balancer.counting(list(lattices), lambda key: lattices[key].empty(), kinds=2)
 
 
-def draw_patches(
-    store: FrameStore, lattices: Lattices, kept: Counts, rng: np.random.Generator
+def cut_patches(
+    store: FrameStore, lattices: Lattices, chosen: Mapping[Key, list[int]]
 ) -> Iterator[tuple[Patch, Place]]:
-    """Draw uniformly from each kind of window, holding a few frames at a time."""
-    kinds = zip(count_windows(lattices), (kept.occupied, kept.empty), strict=True)
-    quotas = [rng.multivariate_hypergeometric(available, total) for available, total in kinds]
-    chosen: dict[Key, list[int]] = {}
-    for (key, windows), quota in zip(lattices.items(), np.transpose(quotas), strict=True):
-        if quota.any():
-            occupied = windows.occupied()
-            chosen[key] = [
-                window
-                for mask, count in zip((occupied, ~occupied), quota, strict=True)
-                for window in rng.choice(np.flatnonzero(mask), count, replace=False)
-            ]
+    """Cut the chosen windows, holding a few frames at a time."""
 
     def prepare(key: Key, frame: Frame) -> tuple[Key, Array, Array]:
         field = frame.bx, frame.by, frame.grid
@@ -150,28 +111,28 @@ def main() -> None:
     rng = np.random.default_rng(settings.seed)
     limits: dict[Split, tuple[int, float | None]] = {
         "train": (settings.max_patches, settings.empty_ratio),
-        "valid": (max(2, round(settings.max_patches * VALID_PER_TRAIN)), None),
+        "valid": (valid_patches(settings.max_patches), None),
     }
     outcome = {}
     with FrameStore(FRAMES) as store, create_hdf5(PATCHES, FORMAT, DESCRIPTION) as file:
         size = patch_size(store, units["train"] + units["valid"], settings.size)
         for split, (most, empty_ratio) in limits.items():
-            keys = ((unit.run, number) for unit in units[split] for number in unit.frames)
-            lattices = {
-                key: lay_windows(store.runs[key[0]].grid, labels[key], size, settings.stride, rng)
-                for key in keys
-            }
-            available = Counts(*count_windows(lattices).sum(axis=1).tolist())
-            if not available.occupied:
+            lattices: Lattices = {}
+            for key in ((unit.run, number) for unit in units[split] for number in unit.frames):
+                grid = store.runs[key[0]].grid
+                starts = lattice_starts(grid.shape, size, settings.stride, rng, grid.periodic)
+                lattices[key] = Windows(size, starts, grid, labels[key])
+            windows = balancer(lattices)
+            if not windows.available[0]:
                 raise UserError(
                     f"{LABELS}: the {split} split ({listed(unit.name for unit in units[split])}) "
                     "has no X-points; name other frames in patchify.train, valid and test"
                 )
-            kept = counts_to_keep(available, most, empty_ratio)
-            total = kept.occupied + kept.empty
-            patches = progress(draw_patches(store, lattices, kept, rng), split, total, "patch")
-            write_patches(file.create_group(split), patches, total, size)
-            outcome[split] = f"{available} → {kept}"
+            kept = windows.to_keep(most, empty_ratio)
+            patches = cut_patches(store, lattices, dict(windows.draw(kept, rng)))
+            shown = progress(patches, split, sum(kept), "patch")
+            write_patches(file.create_group(split), shown, sum(kept), size)
+            outcome[split] = f"{in_words(windows.available)} → {in_words(kept)}"
         write_text(SPLIT, split_as_json(units))
 
     frames = ", ".join(f"{sum(len(u.frames) for u in units[split])} {split}" for split in SPLITS)

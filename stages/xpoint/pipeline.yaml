@@ -61,6 +61,7 @@ stages:
       - stages/formats/files
       - stages/formats/arrays
       - stages/engine/splits.py
+      - stages/grids/patches
       - stages/xpoint/patchify.py
       - stages/xpoint/dataset
       - stages/xpoint/field
@@ -87,6 +88,7 @@ stages:
       - stages/engine/outputs
       - stages/engine/training
       - stages/engine/watching
+      - stages/grids/network
       - stages/train.py
       - stages/xpoint/task.py
       - stages/xpoint/dataset
@@ -95,8 +97,7 @@ stages:
       - stages/xpoint/model
       - stages/xpoint/restoring
     outs: [models/model.pt]
-    metrics:
-      - metrics/train.json: {cache: false}
+    metrics: [{metrics/train.json: {cache: false}}]
     plots:
       - metrics/loss.csv: {cache: false, x: epoch, y: valid_loss, title: Validation loss by epoch}
       - metrics/steps.csv: {cache: false, x: step, y: loss, title: Training loss by step}
@@ -120,6 +121,7 @@ stages:
       - stages/engine/task.py
       - stages/engine/distributed
       - stages/engine/outputs
+      - stages/grids/network
       - stages/evaluate.py
       - stages/xpoint/task.py
       - stages/xpoint/dataset
@@ -128,9 +130,7 @@ stages:
       - stages/xpoint/model
       - stages/xpoint/restoring
       - stages/xpoint/scoring
-    metrics:
-      - metrics/eval.json: {cache: false}
-      - metrics/schema.json: {cache: false}
+    metrics: [{metrics/eval.json: {cache: false}}, {metrics/schema.json: {cache: false}}]
     plots:
       - metrics/units.csv: {cache: false, x: misses, y: unit, template: bar_horizontal}
       - metrics/plots: {cache: false, x: recall, y: precision}

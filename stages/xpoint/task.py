@@ -36,7 +36,8 @@ class XPoints(Task):
         super().__init__(settings, facts)
         restores = settings.target == "field"
         self.method: Any = restoring if restores else marking  # two modules of the same functions
-        self.sources = [f"xpoint/{name}.py" for name in (RESTORING if restores else MARKING)]
+        own = [f"xpoint/{name}.py" for name in (RESTORING if restores else MARKING)]
+        self.sources = own if restores else [*own, "grids/network/unet.py"]
 
     def dataset(self, split: Split) -> Samples:
         return self.method.dataset(split, self.settings)

@@ -1,21 +1,19 @@
-"""Patches, which are squares of features with their X-points: cutting, storing, reading."""
+"""Patches, which are squares of features with their X-points, and their store."""
 
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
 import h5py
 import numpy as np
-from numpy.typing import NDArray
 
 from stages.console import UserError
 from stages.formats.arrays.hdf5 import open_hdf5
 from stages.formats.files.binary import read_at
 from stages.formats.files.versions import Format
-from stages.xpoint.field.frame import Array, Grid, Indices
+from stages.xpoint.field.frame import Array
 from stages.xpoint.field.store import Key
 
 FORMAT = Format("stagewise.patches", 1)
@@ -24,7 +22,6 @@ DESCRIPTION = (
     "the X-points points[first_point[n] : first_point[n + 1]], as indices into it. Its middle "
     "lies at the indices centre[n] of the frame that run[n] and frame[n] name."
 )
-MARGIN = 12  # X-points this many cells outside a patch are kept, as their targets may reach in
 WRITTEN_AT_ONCE = 64
 
 
@@ -95,51 +92,3 @@ class PatchStore:
         data = read_at(self._path, self._start + index * size, size)
         points = self._points[self._first[index] : self._first[index + 1]]
         return Patch(np.frombuffer(data, "f4").reshape(self._shape), points, self._scales[index])
-
-
-@dataclass(frozen=True)
-class Windows:
-    """A lattice of squares that takes no notice of the X-points, so they lie anywhere in them."""
-
-    grid: Grid
-    size: int
-    starts: tuple[Indices, Indices]
-    points: Array
-
-    def occupied(self) -> NDArray[np.bool_]:
-        """Mark which windows hold an X-point, flat in C order."""
-        covers = []
-        for axis, starts in enumerate(self.starts):
-            within = np.floor(self.points[:, axis] + 0.5) - starts[:, None]
-            within = within % self.grid.shape[axis] if self.grid.periodic[axis] else within
-            covers.append(((within >= 0) & (within < self.size)).astype(np.float32))
-        return np.ravel(covers[0] @ covers[1].T > 0)
-
-    def corner(self, window: int) -> Indices:
-        row, column = divmod(window, len(self.starts[1]))
-        return np.array([self.starts[0][row], self.starts[1][column]])
-
-    def cut(self, features: Array, window: int) -> tuple[Array, Array]:
-        """Cut out a window's features, and the X-points in and around it as indices into it."""
-        corner = self.corner(window)
-        i, j = corner[:, None] + np.arange(self.size)
-        points = self._images - corner
-        near = ((points >= -MARGIN) & (points < self.size + MARGIN)).all(axis=1)
-        return features.take(i, 1, mode="wrap").take(j, 2, mode="wrap"), points[near]
-
-    @cached_property
-    def _images(self) -> Array:
-        """The points with their periodic images: on a small frame, several may be near a window."""
-        shifts = np.unique(np.mgrid[-1:3, -1:3].reshape(2, -1).T * self.grid.boxsize, axis=0)
-        return (self.points + shifts[:, None]).reshape(-1, 2)
-
-
-def lay_windows(
-    grid: Grid, points: Array, size: int, stride: int, rng: np.random.Generator
-) -> Windows:
-    """Lay a lattice of windows, which wrap around a periodic axis and stop at walls."""
-    starts = []
-    for length, periodic in zip(grid.shape, grid.periodic, strict=True):
-        lattice = np.arange(-rng.integers(stride), length, stride)
-        starts.append(np.unique(lattice % length if periodic else lattice.clip(0, length - size)))
-    return Windows(grid, size, (starts[0], starts[1]), points)

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from scipy.special import expit
 
+from stages.grids.network.tiling import TILE, tiled, tiles
 from stages.xpoint.dataset.features import features
 from stages.xpoint.field.frame import Array, Grid
 from stages.xpoint.model.targets import peaks
-from stages.xpoint.model.tiling import TILE, tiled
 from stages.xpoint.model.unet import UNet
 
 
@@ -27,5 +27,5 @@ def detect(model: UNet, bx: Array, by: Array, grid: Grid) -> Detection:
 
 
 def tiled_logits(model: UNet, inputs: Array, grid: Grid, tile: int = TILE) -> Array:
-    device = next(model.parameters()).device
-    return tiled(model, inputs, grid, device, model.stride, model.reach, tile)
+    cover = tiles(grid.shape, model.stride, model.reach, grid.periodic, tile)
+    return tiled(model, inputs, cover, next(model.parameters()).device)

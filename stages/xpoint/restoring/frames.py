@@ -8,13 +8,13 @@ from scipy.fft import next_fast_len
 from scipy.ndimage import map_coordinates
 from torch import Tensor
 
+from stages.grids.network.tiling import tiled, tiles
 from stages.xpoint.field.frame import Array, Frame, Grid
 from stages.xpoint.field.physics import with_field
 from stages.xpoint.field.spectrum import Curled, analyse
 from stages.xpoint.field.waves import divergent_part, resampled, resized
 from stages.xpoint.labels.denoising import own_divergence
 from stages.xpoint.labels.noise_floor import noise_floor
-from stages.xpoint.model.tiling import tiled
 from stages.xpoint.restoring.inputs import coarsening, inputs, square_cell_weights
 from stages.xpoint.restoring.network import Restorer
 
@@ -57,7 +57,8 @@ def restore(model: Restorer, frame: Frame) -> Restored | None:
             total = total + output.flip(axes) * factors[-3:]
         return total / len(MIRRORS)
 
-    output = tiled(averaged, seen.bands, grid, device, model.stride, HALO)
+    cover = tiles(grid.shape, model.stride, HALO, grid.periodic)
+    output = tiled(averaged, seen.bands, cover, device)
     del seen, curled
     field = resampled(output[:2] / square_cell_weights(grid), grid, frame.grid)
     doubt = np.exp(output[2]) * scale
