@@ -31,7 +31,9 @@ class ResidualUNet(nn.Module):
     from an output cell that it affects.
     """
 
-    def __init__(self, inputs: int, outputs: int, width: int, depth: int, dropout: float) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, width: int, depth: int, dropout: float = 0
+    ) -> None:
         super().__init__()
         widths = [width * 2**level for level in range(depth)]
         self.down = nn.ModuleList(ResidualBlock(*pair) for pair in pairwise([inputs, *widths]))

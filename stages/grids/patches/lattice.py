@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.ndimage import minimum_filter1d
 
 Indices = NDArray[np.intp]
 
@@ -20,6 +22,15 @@ class Lattice:
         """Find the first cell of a window. They are numbered in C order."""
         row, column = divmod(window, len(self.starts[1]))
         return np.array([self.starts[0][row], self.starts[1][column]])
+
+    def lowest(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Find the lowest of (nx, ny) values in each window, flat. The axes must not wrap."""
+        for axis, starts in enumerate(self.starts):
+            ahead = minimum_filter1d(
+                values, self.size, axis, mode="nearest", origin=-(self.size // 2)
+            )
+            values = ahead.take(starts, axis)
+        return values.ravel()
 
 
 def lattice_starts(

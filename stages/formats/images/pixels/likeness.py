@@ -1,0 +1,37 @@
+"""Whether pictures are copies of one another, or consecutive slices of one thing."""
+
+import hashlib
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from stages.formats.images.pixels.stacks import Pixels
+
+SIDE = 24  # of a thumbnail
+APART = 5  # places, after which consecutive slices are less alike
+FADING = 0.85  # the most that neighbours may differ, as a share of what those so far apart do
+MOST_COMPARED = 2000
+
+
+def digest(pixels: Pixels) -> bytes:
+    """Hash a picture so that its flips and quarter turns give the same, and all else another."""
+    bits = pixels.view(f"u{pixels.itemsize}")
+    rows, columns = (bits.sum(axis=(0, axis), dtype=np.uint64) for axis in (2, 1))
+    profiles = sorted(min(it.tobytes(), it[::-1].tobytes()) for it in (rows, columns))
+    return hashlib.sha256(b"".join(profiles)).hexdigest()[:32].encode()
+
+
+def thumbnail(pixels: Pixels) -> NDArray[np.float16]:
+    """Shrink a picture to a flat vector with a mean of 0 and an rms of 1."""
+    grey = np.nan_to_num(pixels.mean(axis=0, dtype=np.float32), copy=False, posinf=0, neginf=0)
+    small = np.array(Image.fromarray(grey).resize((SIDE, SIDE), Image.Resampling.BOX), float)
+    return ((small - small.mean()) / (small.std() or 1)).ravel().astype(np.float16)
+
+
+def are_consecutive(thumbnails: NDArray[np.float16]) -> bool:
+    """Tell whether likeness fades along their order. Pictures that are sorted by kind do not."""
+    if len(some := thumbnails[:MOST_COMPARED].astype(np.float32)) < 2 * APART:
+        return False
+    near, far = (np.median(np.square(some[it:] - some[:-it]).mean(axis=1)) for it in (1, APART))
+    return bool(near < FADING * far)

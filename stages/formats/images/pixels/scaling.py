@@ -1,0 +1,58 @@
+"""Bringing pixels of any type and unit to a mean of 0 and a standard deviation of 1."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stages.console import UserError, counted, warn
+from stages.formats.images.pixels.stacks import Pixels, white
+
+MOST_PIXELS = 2**18  # of one picture, that its statistics come from
+STRANGE = 30  # times as large or as small as the usual numbers
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Each channel's mean and spread, once 8 and 16 bits are brought to the range from 0 to 1."""
+
+    mean: list[float]
+    spread: list[float]
+
+    @classmethod
+    def of(cls, pictures: Iterable[Pixels], channels: int) -> Self:
+        """Weigh all pictures alike, whatever their size."""
+        samples = (it for it in map(_sample, pictures) if it.size)
+        moments = [np.broadcast_to([it.mean(1), it.var(1)], (2, channels)) for it in samples]
+        means, variances = np.swapaxes(moments, 0, 1)
+        spread = np.sqrt(variances.mean(axis=0) + means.var(axis=0))
+        return cls(means.mean(axis=0).tolist(), np.where(spread, spread, 1).tolist())
+
+    def __call__(self, pixels: Pixels) -> NDArray[np.float32]:
+        """Scale a picture. Grey fills all three colours, and what is not finite becomes 0."""
+        mean, spread = (np.reshape(it, (-1, 1, 1)) for it in (self.mean, self.spread))
+        scaled = ((pixels / np.float64(white(pixels)) - mean) / spread).astype(np.float32)
+        return np.nan_to_num(scaled, copy=False, posinf=0, neginf=0)
+
+    def check(self, pixels: Pixels, where: str) -> None:
+        """Refuse a picture with other channels, and warn of one in other units."""
+        if len(pixels) != (channels := len(self.mean)) and (len(pixels), channels) != (1, 3):
+            own = counted(len(pixels), "channel")
+            raise UserError(f"{where}: has {own}, and the model learned from {channels}")
+        size = np.sqrt(np.square(sample).mean()) if (sample := _sample(pixels)).size else 0
+        usual = np.sqrt(np.mean(np.square(self.mean) + np.square(self.spread)))
+        if size and not 1 / STRANGE < size / usual < STRANGE:
+            warn(
+                f"{where}: its numbers are {size / usual:.2g} times those that the model "
+                "learned from. 8 and 16 bits count as 0 to 1, and other types as they "
+                "are; save it as the training pictures were"
+            )
+
+
+def _sample(pixels: Pixels) -> NDArray[np.float64]:
+    """Take finite pixels from all over a picture, as (channels, n)."""
+    step = 1 + int((pixels[0].size / MOST_PIXELS) ** 0.5)
+    some = pixels[:, ::step, ::step].reshape(len(pixels), -1) / np.float64(white(pixels))
+    return some[:, np.isfinite(some).all(axis=0)]

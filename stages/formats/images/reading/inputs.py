@@ -1,0 +1,58 @@
+"""The pictures that a model is to be applied to."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from stages.console import UserError, counted, explaining, listed, note, progress
+from stages.formats.images.pixels.scaling import Scaling
+from stages.formats.images.pixels.stacks import Pixels, Stack, layout_with
+from stages.formats.images.reading.files import Source, from_pillow, sources
+from stages.formats.images.reading.pairs import own_names, without_masks
+
+
+def named_pictures(inputs: Sequence[Path], scaling: Scaling) -> Iterator[tuple[str, Pixels]]:
+    """Read files and folders a picture at a time, each with a name of its own."""
+    named: list[tuple[str, Source]] = []
+    for root in inputs:
+        own = without_masks(found := sources(root))
+        if masks := len(found) - len(own):
+            note(f"{root}: passed over {counted(masks, 'mask')}")
+        folder = f"{root.resolve().name}/" if root.is_dir() and inputs[1:] else ""
+        named += zip((folder + it for it in own_names(own)), own, strict=True)
+    for name, count in Counter(name for name, _ in named).items():
+        if count > 1 or ".." in name.split("/"):  # an array's name is the file's to choose
+            files = listed(str(it) for its, it in named if its == name)
+            raise UserError(f"{files}: cannot be written under the name {name}; rename one")
+    for name, source in progress(named, "predict", len(named), "file"):
+        with source.open() as stack:
+            yield from checked_pictures(stack, name, scaling)
+
+
+@contextmanager
+def opened(given: Any, channels: int) -> Iterator[Stack]:
+    """Take a file with one picture or stack, an array, or an image of Pillow's."""
+    with ExitStack() as files:
+        if isinstance(given, str | PathLike):
+            own = without_masks(sources(Path(given)))
+            if own[1:]:
+                raise UserError(f"{given}: holds {listed(it.name for it in own)}; give one of them")
+            stack = files.enter_context(own[0].open())
+        elif isinstance(given, Image.Image):
+            stack = from_pillow(given.copy(), "the picture")
+        else:
+            with explaining("the picture", "is no array", ValueError, TypeError, RuntimeError):
+                stack = Stack("the picture", np.asarray(given))
+        yield layout_with(stack, channels)
+
+
+def checked_pictures(stack: Stack, name: str, scaling: Scaling) -> Iterator[tuple[str, Pixels]]:
+    for own, pixels in layout_with(stack, len(scaling.mean)).pictures(name):
+        scaling.check(pixels, stack.where)
+        yield own, pixels

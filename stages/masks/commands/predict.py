@@ -1,0 +1,48 @@
+"""Masks and overlays for new pictures, as files or in memory."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stages.console import UserError, counted, say
+from stages.engine.flags import parse_options
+from stages.engine.task import Request
+from stages.formats.images import writing
+from stages.formats.images.reading import inputs
+from stages.formats.images.reading.files import SUFFIXES
+from stages.masks.model.verdicts import Segmenter
+from stages.masks.project import PredictFlags
+
+
+def predict(model: Segmenter, facts: Mapping[str, Any], request: Request) -> None:
+    request.accept("pictures", "threshold", "plot")
+    out, count = request.out or Path("predicted"), 0
+    plot, threshold = (
+        request.plot or out / "overlays",
+        request.options.get("threshold", facts["threshold"]),
+    )
+    if (
+        out.is_file()
+        or out.suffix.lower() in (*SUFFIXES, ".csv")
+        or out.resolve() == plot.resolve()
+    ):
+        raise UserError(f"{out}: name a folder for the masks, and another than that of --plot")
+    for name, pixels in inputs.named_pictures(request.inputs, model.scaling):
+        mask, overlay = (writing.unclaimed(it / f"{name}.png") for it in (out, plot))
+        writing.save_mask(mask, labels := model.labels(pixels, threshold), facts["classes"])
+        writing.save_overlay(overlay, pixels, labels, facts["classes"])
+        count += 1
+    say(f"predict: {counted(count, 'mask')} → {out}, and overlays → {plot}")
+
+
+def answer(model: Segmenter, facts: Mapping[str, Any], given: Any, options: Any) -> np.ndarray:
+    threshold = parse_options(PredictFlags, options).threshold
+    threshold = facts["threshold"] if threshold is None else threshold
+    with inputs.opened(given, len(model.scaling.mean)) as stack:
+        masks = [
+            model.labels(it, threshold)
+            for _, it in inputs.checked_pictures(stack, "", model.scaling)
+        ]
+    return writing.as_painted(np.stack(masks) if "N" in stack.axes else masks[0], facts["classes"])

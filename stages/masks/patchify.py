@@ -1,0 +1,79 @@
+"""Split the pictures, take the scaling from train, and choose patches that balance the classes."""
+
+import numpy as np
+from pydantic import Field
+
+from stages import params
+from stages.console import UserError, run, say, warn
+from stages.engine.splits import SPLITS, Twins
+from stages.formats.files.atomic import together
+from stages.formats.files.tables import save_table
+from stages.formats.images.pixels.likeness import are_consecutive
+from stages.formats.images.pixels.scaling import Scaling
+from stages.formats.images.pixels.stacks import IGNORED
+from stages.grids.patches.balance import Balancer, valid_patches
+from stages.grids.patches.lattice import Lattice, lattice_starts
+from stages.masks.dataset.files import PATCHES, PATCHES_FORMAT, PICTURES, SPLIT
+from stages.masks.dataset.split import Splitting, split_pictures
+
+
+class Patchify(Splitting):
+    size: int = Field(64, ge=16, description="Side of a square patch, in pixels.")
+    stride: int = Field(4, ge=1, description="Pixels between one possible patch and the next.")
+    max_patches: int = Field(
+        4000, ge=2, description="Most training patches to keep; validation gets a tenth as many."
+    )
+    empty_ratio: float | None = Field(
+        1.0, ge=0, description="Empty patches per patch with foreground; null does not balance."
+    )
+    seed: int = Field(0, ge=0, description="Seed of the choice of patches. It moves no split.")
+
+
+def choose(
+    numbers: list[int], settings: Patchify, most: int, ratio: float | None
+) -> tuple[list[list[int]], int]:
+    """List patches as [picture, row, column], and count the empty ones."""
+    rng, size, lattices = np.random.default_rng(settings.seed), settings.size, {}
+    for n, shape in zip(numbers, PICTURES["shape"][numbers], strict=True):
+        starts = lattice_starts(shape, size, settings.stride, rng, overhang=size // 2)
+        lattices[n] = Lattice(size, starts)
+    # A patch is of the kind of the rarest class in it.
+    order = [*(1 + PICTURES["counts"][numbers, 1:-1].sum(axis=0).argsort(kind="stable")), 0]
+    kinds = np.array([order.index(n) if n in order else IGNORED for n in range(256)], np.uint8)
+    windows = Balancer.counting(
+        numbers, lambda n: lattices[n].lowest(kinds[PICTURES[f"labels/{n}"]]), len(order)
+    )
+    drawn = windows.draw(kept := windows.to_keep(most, ratio), rng)
+    return [[n, *lattices[n].corner(it).tolist()] for n, own in drawn for it in own], kept[-1]
+
+
+@together()
+def main() -> None:
+    settings, (classes, channels) = params.load("patchify", Patchify), PICTURES.header()
+    names, digests = [it.decode() for it in PICTURES["name"]], PICTURES["digest"]
+    table, how = split_pictures(names, are_consecutive(PICTURES["thumbnail"]), settings)
+    train, valid, test = parts = [table.index[table.split == it].tolist() for it in SPLITS]
+    for split, own in zip(SPLITS, parts, strict=True):
+        if not (pixels := PICTURES["counts"][own, :-1].sum(axis=0)).all():
+            lack = f"{split} has no pixel of the class {classes[pixels.argmin()]['name']}"
+            lack += "; choose other pictures with patchify.valid and patchify.test"
+            if split == "train" and np.count_nonzero(pixels) < 2:
+                raise UserError(lack)
+            warn(lack)
+    twins = [np.isin(digests[it], digests[train]).mean() for it in (valid, test)]
+    Twins(*twins).warn("pictures", "take the copies out, or give them one patchify.group")
+    scaling = Scaling.of((it for it, _ in PICTURES.read(train)), channels)
+    patches, empty = choose(train, settings, settings.max_patches, settings.empty_ratio)
+    unbalanced, _ = choose(valid, settings, valid_patches(settings.max_patches), None)
+    facts = {"classes": classes, "scaling": vars(scaling)}
+    contents = {"facts": facts, "twins": twins, "size": settings.size}
+    PATCHES_FORMAT.write_json(PATCHES, contents | {"train": patches, "valid": unbalanced}, None)
+    save_table(SPLIT, list(table), table.itertuples(index=False))
+    say(
+        f"patchify: pictures {len(train)} train, {len(valid)} valid, {len(test)} test, {how}; "
+        f"training patches {len(patches) - empty:,} with foreground + {empty:,} empty"
+    )
+
+
+if __name__ == "__main__":
+    run(main)

@@ -1,0 +1,45 @@
+"""Draw small synthetic pictures of round cells among rods that are just as bright."""
+
+import numpy as np
+from pydantic import Field
+from scipy.ndimage import gaussian_filter
+
+from stages import params
+from stages.console import counted, run, say
+from stages.formats.files.atomic import atomic_folder
+from stages.formats.images.writing import save_png
+from stages.masks.dataset.files import SIMULATED
+
+
+class Simulate(params.Section):
+    pictures: int = Field(60, ge=3, description="Synthetic pictures to draw.")
+    size: int = Field(80, ge=24, description="Their side, in pixels.")
+    seed: int = Field(0, ge=0, description="Seed of the pictures.")
+
+
+def drawn(size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    def blob(length: float, width: float) -> np.ndarray:
+        place = np.arange(size) + 1j * np.arange(size)[:, None] - complex(*rng.uniform(0, size, 2))
+        place *= np.exp(1j * rng.uniform(0, np.pi))
+        return np.hypot(place.real / length, place.imag / width) < 1
+
+    cells = np.any([blob(*rng.uniform(3.5, 6, 2)) for _ in range(rng.integers(1, 4))], axis=0)
+    rods = np.any([blob(rng.uniform(10, 20), rng.uniform(1.5, 3.5)) for _ in range(4)], axis=0)
+    shading = 500 * gaussian_filter(rng.normal(size=cells.shape), 10, mode="wrap")
+    picture = 90 + shading + gaussian_filter(50.0 * (cells | rods), 1)
+    return rng.normal(picture, 20).clip(0, 255).astype(np.uint8), cells * np.uint8(255)
+
+
+def main() -> None:
+    settings = params.load("simulate", Simulate)
+    with atomic_folder(SIMULATED) as folder:
+        for number in range(settings.pictures):
+            pair = drawn(settings.size, np.random.default_rng([settings.seed, number]))
+            for kind, values in zip(("images", "masks"), pair, strict=True):
+                (folder / kind).mkdir(exist_ok=True)
+                save_png(folder / kind / f"{number:03}.png", values)
+    say(f"simulate: {counted(settings.pictures, 'synthetic picture')} → {SIMULATED}")
+
+
+if __name__ == "__main__":
+    run(main)
