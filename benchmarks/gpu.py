@@ -12,7 +12,7 @@ from stages.engine.distributed.runtime import named_device
 
 DTYPES = "float32", "bfloat16", "float16"
 # The share of the default training's batches. A CPU gets a hundredth of that.
-SHARES = {"xpoint": 0.5, "tags": 1.0, "particles": 0.5, "table": 1.0}
+SHARES = {"xpoint": 0.5, "tags": 1.0, "particles": 0.5, "table": 1.0, "masks": 0.5}
 
 
 def main() -> None:

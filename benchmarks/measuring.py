@@ -26,6 +26,7 @@ PREPARATION = {
     "tags": ("simulate", "convert", "augment", "tokenize"),
     "particles": ("simulate", "convert"),
     "table": ("simulate", "convert"),
+    "masks": ("simulate", "convert", "patchify"),
 }
 
 # The trainer is measured on a heatmap, whose samples cost little beside its network.

@@ -58,7 +58,8 @@ class Model:
 
         A field, given as to `find`, yields a DataFrame of points. A table's DataFrame comes back
         with the predictions added. Texts yield a DataFrame of tags, and the positions [step,
-        particle, axis] of particles a longer such array.
+        particle, axis] of particles a longer such array. A picture, as an array or a path, yields
+        its mask as an array.
         """
         with self._copy.running():
             return self._answer(data, _given(options))

@@ -1,6 +1,7 @@
 import fcntl
 import functools
 import importlib
+import json
 import os
 import pickle
 import re
@@ -51,10 +52,10 @@ atexit.register(record)
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Training a project of tags or of particles takes too long for `make test`."""
+    """Training a project of tags, particles or masks takes too long for `make test`."""
     for item in items:
         task = getattr(item, "callspec", None) and item.callspec.params.get("task")
-        by_task = "trained" in item.fixturenames and task in ("tags", "particles", "guide")
+        by_task = "trained" in item.fixturenames and task in ("tags", "particles", "masks", "guide")
         if by_task or {"tagged", "collapsed", "marking"} & set(item.fixturenames):
             item.add_marker("slow")
 
@@ -141,6 +142,19 @@ def marking(tiny, tmp_path_factory):
 def project(tiny, tmp_path):
     """A copy of the tiny project, to change."""
     return tiny.copy(tmp_path / "project")
+
+
+@pytest.fixture
+def stage(tmp_path, monkeypatch):
+    """Runs a stage's module in this process, in `tmp_path`, with these parameters."""
+    monkeypatch.chdir(tmp_path)
+
+    def stage(module, **section):
+        name = module.__name__.split(".")[-1]
+        (tmp_path / "params.yaml").write_text(json.dumps({name: section}))
+        module.main()
+
+    return stage
 
 
 @pytest.fixture(scope="session")

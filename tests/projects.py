@@ -46,6 +46,13 @@ SMALL = {
         "train.lr=0.01",
     ],
     "table": ["simulate.rows=2000", "model.width=32", "train.max_epochs=12", "train.lr=0.01"],
+    "masks": [
+        "simulate.pictures=60",
+        "simulate.size=32",
+        "patchify.size=24",
+        "patchify.max_patches=320",
+        "model.depth=3",
+    ],
     "particles": [
         "simulate.train=12",
         "simulate.valid=1",

@@ -1,4 +1,4 @@
-"""Tables and tags on public data, against their rivals. Prints the documented figures."""
+"""Tables, tags and masks on public data, against their rivals. Prints the documented figures."""
 
 import gzip
 import json
@@ -111,3 +111,30 @@ def test_the_tagger_keeps_up_with_the_svm(corpora, tmp_path, name, flags, least,
     metrics = reproduced(tmp_path / "project", "tags", *corpora[name], *flags)
     print(f"\n{name} {flags}: {metrics}")
     assert metrics["micro"]["f1"] >= max(metrics["rival"]["micro"]["f1"], least) + lead
+
+
+def every_fifth(folder):
+    """In order of name, three of each five pictures train, the fourth validates, the fifth tests."""
+    names = sorted(it.stem for it in folder.glob("*.jpg"))
+    return f"patchify.valid={json.dumps(names[3::5])}", f"patchify.test={json.dumps(names[4::5])}"
+
+
+def masks_run(root, folder, settings):
+    found = reproduced(root, "masks", folder, settings)
+    figures = ", ".join(f"{it} {found[it]:.3f}" for it in ("dice", "iou", "precision", "recall"))
+    rival = found.get("rival", {}).get("dice")
+    print(f"\n{root.name}: {figures}; the rival's dice {rival}; {found['repro']} s")
+    return found
+
+
+def test_masks_of_membranes_beat_the_rival_with_no_settings(outside, tmp_path):
+    found = masks_run(tmp_path / "membrane", outside / "masks/membrane", ())
+    assert found["dice"] >= max(0.79, found["rival"]["dice"])
+
+
+def test_masks_of_blowholes_beat_the_rival_and_gain_from_balancing(outside, tmp_path):
+    split = every_fifth(folder := outside / "masks/blowholes")
+    found = masks_run(tmp_path / "balanced", folder, split)
+    assert found["dice"] >= max(0.74, found["rival"]["dice"])
+    plain = *split, "patchify.empty_ratio=null", "evaluate.rival=false"
+    assert masks_run(tmp_path / "unbalanced", folder, plain)["dice"] < found["dice"]

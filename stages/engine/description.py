@@ -82,8 +82,6 @@ class Description:
     # Takes the `convert` section, and names the extras of stagewise that the user's data needs.
     extras: Callable[[Any], Sequence[str]] = lambda _settings: ()
     presets: Mapping[str, Preset] = field(default_factory=dict)
-    # Parameters by dotted key that suit the synthetic data, for a project without `--data`.
-    demonstration: Mapping[str, Any] = field(default_factory=dict)
     headline: Sequence[str] = ()  # the metrics of `make experiments`, that of validation first
     path_parameters: Sequence[str] = ("convert.source", "train.init_from")
     data_link: Path | None = None  # through which a folder of the user's is read

@@ -9,7 +9,6 @@ from pydantic import Field
 
 from stages import params
 from stages.console import counted, progress, run, say
-from stages.engine.splits import percent
 from stages.formats.images.labels.census import Census
 from stages.formats.images.labels.legend import Legend, find_legend
 from stages.formats.images.labels.values import mask_values
@@ -31,7 +30,7 @@ class Convert(params.Section):
     )
     masks: str | None = Field(None, description="Likewise for masks. Give both, or neither.")
     classes: dict[Annotated[str, Field(pattern=r"^[\w -]+$")], Value] = Field(
-        {}, description="Names for values, background first, as in {tile: 0, crack: '#ff0000'}."
+        {}, description="Names for the masks' values, as in {background: 0, crack: '#ff0000'}."
     )
     foreground: Value | Literal["nonzero"] | None = Field(
         None, description="The one value to find, or nonzero. Of two classes, null is the rarer."
@@ -64,7 +63,7 @@ def main() -> None:
     PICTURES.write(labelled(pairs, legend), legend.classes)
     names, counts = [it["name"] for it in legend.classes], PICTURES["counts"]
     shares = zip([f"{names[0]} (background)", *names[1:], "ignored"], counts.sum(0), strict=True)
-    told = ", ".join(f"{name}: {percent(it / counts.sum())}" for name, it in shares if it)
+    told = ", ".join(f"{name}: {100 * it / counts.sum():.3g}%" for name, it in shares if it)
     say(f"convert: {counted(len(counts), 'picture')} → {PICTURES.path}; classes {told}")
 
 

@@ -18,7 +18,9 @@ from stages.masks.dataset.split import Splitting, split_pictures
 
 
 class Patchify(Splitting):
-    size: int = Field(64, ge=16, description="Side of a square patch, in pixels.")
+    size: int = Field(
+        64, ge=16, description="Side of a square patch, unless all pictures are smaller."
+    )
     stride: int = Field(4, ge=1, description="Pixels between one possible patch and the next.")
     max_patches: int = Field(
         4000, ge=2, description="Most training patches to keep; validation gets a tenth as many."
@@ -50,8 +52,12 @@ def choose(
 @together()
 def main() -> None:
     settings, (classes, channels) = params.load("patchify", Patchify), PICTURES.header()
+    settings = settings.model_copy(
+        update={"size": min(settings.size, int(PICTURES["shape"].max()))}
+    )
     names, digests = [it.decode() for it in PICTURES["name"]], PICTURES["digest"]
-    table, how = split_pictures(names, are_consecutive(PICTURES["thumbnail"]), settings)
+    slices = are_consecutive(PICTURES["thumbnail"], PICTURES["shape"])
+    table, how = split_pictures(names, slices, settings)
     train, valid, test = parts = [table.index[table.split == it].tolist() for it in SPLITS]
     for split, own in zip(SPLITS, parts, strict=True):
         if not (pixels := PICTURES["counts"][own, :-1].sum(axis=0)).all():

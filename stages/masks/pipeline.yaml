@@ -29,7 +29,6 @@ stages:
       - stages/formats/images/labels
       - stages/formats/images/pixels
       - stages/formats/images/reading
-      - stages/engine/splits.py
       - stages/masks/convert.py
       - stages/masks/dataset
     outs: [data/pictures.h5]

@@ -18,7 +18,7 @@ def sections() -> Sections:
     from stages.engine.scores import Rivalled
     from stages.masks import convert, patchify, simulate
 
-    own = {"simulate": simulate.Simulate, "convert": convert.Convert}
+    own: Sections = {"simulate": simulate.Simulate, "convert": convert.Convert}
     return {**own, "patchify": patchify.Patchify, "evaluate": Rivalled}
 
 
@@ -32,7 +32,6 @@ DESCRIPTION = Description(
     predict=PredictFlags,
     sections=sections,
     check_data=check_data,
-    demonstration={"patchify.max_patches": 1200},
     headline=("valid_dice", "dice"),
     search_space={"train.lr": "0.002..0.03:log", "model.width": [6, 8, 12], "model.depth": [3, 4]},
 )

@@ -57,8 +57,6 @@ def init_project(
     own_data = "convert.source" in values
     if own_data:
         kinds.pop("simulate", None)
-    else:
-        values = {**description.demonstration, **values}
     sections = params_file.fill(task, kinds, values)
     ignored = own_data and description.check_data(sections["convert"])
     extras = description.extras(sections["convert"]) if own_data else ()

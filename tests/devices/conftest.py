@@ -23,6 +23,7 @@ MODELS = {
     "particles": ("particles", {}),
     "classes": ("table", {}),
     "numbers": ("table", {"convert.target": "age"}),
+    "pictures": ("masks", {}),
     "mlp": ("table", {"model.network": "mlp"}),
 }
 PREDICT = {
@@ -30,6 +31,7 @@ PREDICT = {
     "tags": ["data/documents/test.jsonl", "--out", "predicted.jsonl"],
     "particles": ["data/simulated/valid.npz", "--out", "predicted.h5"],
     "table": ["data/simulated.csv", "--out", "predicted.csv"],
+    "masks": ["data/simulated/images", "--out", "predicted"],
 }
 SHORTER = {
     "xpoint": {"simulate.runs": 5, "simulate.sheets": 0, "patchify.max_patches": 80},

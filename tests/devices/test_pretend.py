@@ -28,6 +28,10 @@ def on_the_device(case, *commands, status=0):
     return *([*map(json.loads, lines)] for lines in lists), done.stderr
 
 
+def bytes_in(path):
+    return sum(it.stat().st_size for it in (path.glob("*.png") if path.is_dir() else [path]))
+
+
 def test_a_device_gives_the_cpus_results_repeatably_with_one_wait_a_step(case, model):
     case.set("train.deterministic", True)
     case.set("train.check_val_every_n_epoch", 9)
@@ -43,9 +47,9 @@ def test_a_device_gives_the_cpus_results_repeatably_with_one_wait_a_step(case, m
     assert all(it["repeatable"] > 50 and not it["others"] for it in operations)
 
     predicted = case.root / case.predict[-1]
-    size = predicted.stat().st_size
+    size = bytes_in(predicted)
     stagewise(*case.predict, cwd=case.root)
-    assert predicted.stat().st_size == pytest.approx(size, rel=0.02)
+    assert bytes_in(predicted) == pytest.approx(size, rel=0.02)
 
 
 @pytest.mark.parametrize("model", ["heatmap"])

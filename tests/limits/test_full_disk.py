@@ -25,12 +25,14 @@ STAGES = {
     "table": ["simulate", "convert"],
     "tags": ["simulate", "convert", "augment", "tokenize"],
     "particles": ["simulate", "convert"],
+    "masks": ["simulate", "convert", "patchify"],
 }
 PREDICTIONS = {
     "xpoint": ("data/frames.h5", ["a.csv"]),
     "table": ("data/simulated.csv", ["a.csv"]),
     "tags": ("data/simulated.json", ["a.jsonl"]),
     "particles": ("data/simulated/valid.npz", ["a.npz", "a.h5", "a.gif", "a.pvd"]),
+    "masks": ("data/simulated/images", []),
 }
 
 
@@ -72,6 +74,9 @@ def test_each_stage_names_its_output_and_keeps_the_earlier_one(trained, tmp_path
         (root / out).write_text("earlier")
         named = refused(root, "stages", "predict", "models/model.pt", source, "--out", out, room=40)
         assert named in (out, "a_vtu") or task == "table"  # which first needs a temporary copy
+    if not outs:
+        named = refused(root, "stages", "predict", "models/model.pt", source, room=40)
+        assert named == "predicted/000.png"
 
 
 @pytest.mark.slow

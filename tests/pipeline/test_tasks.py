@@ -15,7 +15,7 @@ from tests.toy_project import until
 SHARED = ["train", "evaluate"]
 # Dropout knows the rank, and batch normalisation sees only its own rank's samples.
 WITHOUT_DROPOUT = {"tags": {"dropout": 0, "term_dropout": 0}, "table": {"dropout": 0}}
-BETWEEN_RANKS = {"xpoint": 0.3}
+BETWEEN_RANKS = {"xpoint": 0.3, "masks": 0.3}
 
 
 @pytest.fixture(params=[*SMALL, "guide"])

@@ -8,6 +8,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pandas as pd
+from PIL import Image
 
 import stagewise
 
@@ -46,6 +47,16 @@ def particles(root, command):
         name = next(iter(given))
         parts = [given[name][it][()] for it in ("positions", "particle_type", "material_property")]
         return parts, rolled[name]["positions"][()]
+
+
+def masks(root, command):
+    files = sorted(root.glob("data/simulated/images/*.png"))
+    folder = command(files[0].parent, "out")
+    given, found = (
+        [np.array(Image.open(at / it.name)) for it in files] for at in (files[0].parent, folder)
+    )
+    assert set(np.unique(found)) == {0, 255}
+    return (np.array(given),), np.array(found)
 
 
 def blank(_root, command):

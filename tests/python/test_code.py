@@ -29,6 +29,7 @@ EDITS = {
         ("model/taggers.py", "pooled = gelu(", "pooled = torch.tanh("),
         ("dataset/vocabulary.py", "]) >> 8", "]) >> 9"),
     ],
+    "masks": [("../grids/network/unet.py", "functional.relu(", "functional.silu(")],
     "particles": [
         ("model/network.py", "nn.ReLU(inplace=True)", "nn.SiLU()"),
         ("model/graphs.py", "WALL_REACH = 2", "WALL_REACH = 3"),

@@ -54,7 +54,7 @@ def test_init_needs_no_git_identity(tmp_path):
         ("new --set lr=0.1", "did you mean train.lr?"),
         ("new --set train.lr=-1", "train.lr cannot be -1"),
         ("new --set train.lr", "expected KEY=VALUE"),
-        ("new --task nonsense", "no such task, only blank, particles, table, tags, xpoint"),
+        ("new --task nonsense", "no such task, only blank, masks, particles, table, tags, xpoint"),
         ("new --data missing", "missing: no such file"),
         ("new --data empty", "empty: holds no frames"),
         ("new --data frames --set simulate.runs=3", "simulate.runs is not a parameter"),

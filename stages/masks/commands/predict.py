@@ -9,6 +9,7 @@ import numpy as np
 from stages.console import UserError, counted, say
 from stages.engine.flags import parse_options
 from stages.engine.task import Request
+from stages.formats.files.atomic import together
 from stages.formats.images import writing
 from stages.formats.images.reading import inputs
 from stages.formats.images.reading.files import SUFFIXES
@@ -16,6 +17,7 @@ from stages.masks.model.verdicts import Segmenter
 from stages.masks.project import PredictFlags
 
 
+@together()
 def predict(model: Segmenter, facts: Mapping[str, Any], request: Request) -> None:
     request.accept("pictures", "threshold", "plot")
     out, count = request.out or Path("predicted"), 0

@@ -46,8 +46,11 @@ class Census:
         is_shared = len({*indices.values()}) == len(self.palette) == len(self.pixels)
         return indices if is_shared and max(indices) >= COLOUR else {}
 
+    def number(self, value: int) -> int:
+        return self.indices.get(value, value)
+
     def name(self, value: int) -> str:
-        value = self.indices.get(value, value)
+        value = self.number(value)
         return f"#{value - COLOUR:06x}" if value >= COLOUR else str(value)
 
     def value(self, written: int | str) -> int:
@@ -68,7 +71,7 @@ class Census:
                 "both mean the same, or convert.ignore: 255 if that stands for no label"
             )
         others = [it for it in numbers if it >= 0 and it != 255]
-        is_counted = len(others) > 1 and max(others) < CLASS_NUMBERS
+        is_counted = (1 in others or len(others) > 3) and max(others) < CLASS_NUMBERS
         return {
             numbers[it] for it in numbers if others[1:] and (it < 0 or (it == 255 and is_counted))
         }
@@ -94,7 +97,7 @@ class Census:
 
     def as_saved(self, values: list[int]) -> list[dict[str, Any]]:
         """Give each class the `value` that a PNG mask is to have, and in a palette a `colour`."""
-        numbers = [self.indices.get(it, it) for it in values]
+        numbers = list(map(self.number, values))
         numbers = numbers if all(0 <= it < 2**16 for it in numbers) else [*range(len(values))]
         colours = channels_of(values).astype(int).tolist()
         coloured = max(values) >= COLOUR

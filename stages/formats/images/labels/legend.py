@@ -12,6 +12,7 @@ from stages.formats.images.labels.values import COLOUR, UNKNOWN, Values, distanc
 from stages.formats.images.pixels.stacks import IGNORED, Labels
 
 MOST_CLASSES, USUAL_CLASSES = 64, 8
+BACKGROUND = "background"
 OBJECTS = "if they number single objects, set convert.foreground: nonzero"
 
 
@@ -42,6 +43,7 @@ def find_legend(
         kinds, nearest, order = [0, 255], np.sign(np.abs(known)), [0, 1]
     else:
         kinds = _kinds(census, [it for it in known if it not in ignored], list(named))
+        kinds.sort(key=census.number)
         nearest = np.argmin([distances(known, it) for it in kinds], axis=0)
         order = list(range(len(kinds)))
         if wanted is not None:
@@ -49,8 +51,12 @@ def find_legend(
                 there = listed(map(census.name, kinds), USUAL_CLASSES)
                 raise UserError(f"convert.foreground: the masks have no {wanted}, only {there}")
             order = [int(kinds[0] == value), kinds.index(value)]
-        elif not named and (len(kinds) == 2 or kinds[0]):  # else 0 is the background
-            pixels = np.bincount(nearest, [census.pixels[it] * (it not in ignored) for it in known])
+        elif BACKGROUND in names:
+            order.insert(0, order.pop(kinds.index(census.value(names[BACKGROUND]))))
+        elif len(kinds) == 2 or census.number(kinds[0]):  # else 0 is the background
+            pixels = np.bincount(
+                nearest, [census.pixels[it] * (it not in ignored) for it in known], len(kinds)
+            )
             order.insert(0, order.pop(pixels.argmax()))
     if len(order) > USUAL_CLASSES and not named:
         note(f"the masks have {len(order)} classes; {OBJECTS}")
@@ -62,7 +68,7 @@ def find_legend(
 
 
 def _kinds(census: Census, values: list[int], named: list[int]) -> list[int]:
-    if not 2 <= len(kinds := named or census.plain(values)) <= MOST_CLASSES:
+    if not 2 <= len(kinds := named[:] or census.plain(values)) <= MOST_CLASSES:
         where = "convert.classes" if named else census.first[max(census.first)]
         raise UserError(
             f"{where}: the masks have {counted(len(kinds), 'plain value')} in all "

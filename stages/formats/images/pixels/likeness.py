@@ -29,9 +29,13 @@ def thumbnail(pixels: Pixels) -> NDArray[np.float16]:
     return ((small - small.mean()) / (small.std() or 1)).ravel().astype(np.float16)
 
 
-def are_consecutive(thumbnails: NDArray[np.float16]) -> bool:
-    """Tell whether likeness fades along their order. Pictures that are sorted by kind do not."""
-    if len(some := thumbnails[:MOST_COMPARED].astype(np.float32)) < 2 * APART:
+def are_consecutive(thumbnails: NDArray[np.float16], shapes: NDArray[np.intp]) -> bool:
+    """Tell whether neighbours have one size, and likeness fades along their order.
+
+    It does not fade among pictures that are only sorted by kind.
+    """
+    some = thumbnails[:MOST_COMPARED].astype(np.float32)
+    if len(some) < 2 * APART or np.diff(shapes, axis=0).any(axis=1).mean() > 1 / 2:
         return False
     near, far = (np.median(np.square(some[it:] - some[:-it]).mean(axis=1)) for it in (1, APART))
     return bool(near < FADING * far)

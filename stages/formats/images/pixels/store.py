@@ -51,8 +51,8 @@ class PictureStore:
                 rows.append(
                     (name, it.labels.shape, counts, digest(it.pixels), thumbnail(it.pixels))
                 )
-            for name, column in zip(COLUMNS, zip(*rows, strict=True), strict=True):
-                file[name] = np.array(column)
+            for key, column in zip(COLUMNS, zip(*rows, strict=True), strict=True):
+                file[key] = np.array(column)
             file.attrs.update(classes=json.dumps(classes), channels=shared_channels(channels))
 
     def header(self) -> tuple[list[dict[str, Any]], int]:

@@ -139,7 +139,7 @@ def _tiff(stream: Any, where: str) -> Stack:
     is_named = "C" in named and named in LAYOUTS.get(len(pages.shape), ())
     palette = None
     if page.photometric == tifffile.PHOTOMETRIC.PALETTE and page.bitspersample <= 8:
-        colours = np.transpose(page.colormap)
+        colours = np.asarray(page.colormap).T
         palette = (colours >> 8 * (colours.max() > 255)).astype(np.uint8)
     return Stack(where, pages, named if is_named else "", palette)
 

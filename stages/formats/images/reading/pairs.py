@@ -2,10 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stages.console import UserError, counted, listed
+from stages.console import UserError, listed
 from stages.formats.images.reading.files import LOSSLESS, LOSSY, Source
 
 MASK = re.compile(
@@ -32,10 +32,10 @@ def pair_up(found: Sequence[Source], images: str | None, masks: str | None) -> l
         raise UserError("give both convert.images and convert.masks, or neither")
     groups = _by_patterns(found, images, masks) if images and masks else _by_names(found)
     if odd := [it for it in groups if len(it) != 2]:
-        group, more = odd[0], f", as {counted(len(odd) - 1, 'other')} too" * (len(odd) > 1)
+        group, more = odd[0], f" ({len(odd):,} files lack a partner)" * (len(odd) > 1)
         if len(group) > 2:
             raise UserError(f"{listed(map(str, group))}: go by one name; rename them, {WAY_OUT}")
-        is_mask = _matched(masks, group[0]) is not None if masks else _rank(group[0])[0] > 0
+        is_mask = _matched(masks, group[0]) if masks else _rank(group[0])[0] > 0
         lack = "picture" if is_mask else "mask"
         raise UserError(f"{group[0]}: has no {lack}{more}; add one, move it away, {WAY_OUT}")
     for picture, mask in [] if masks else groups:
@@ -47,52 +47,51 @@ def pair_up(found: Sequence[Source], images: str | None, masks: str | None) -> l
 
 def without_masks(found: Sequence[Source]) -> list[Source]:
     """Leave out what is plainly the mask of another of them."""
-    masks = {it[1] for it in _by_names(found) if len(it) == 2 and _rank(it[0]) < _rank(it[1])}
+    masks = {it[1] for it in _by_names(found) if _is_pair(it)}
     return [it for it in found if it not in masks]
 
 
 def _by_names(found: Sequence[Source]) -> list[Group]:
-    """Group by the whole path or, where the folders are named unlike, by fewer of its parts."""
-
-    def key(source: Source, kept: Callable[[int, list[str]], bool]) -> Hashable:
-        parts = [it.split() for it in " ".join(_words(source)).split("/")]
-        words = (word for n, part in enumerate(parts[::-1]) if kept(n, part) for word in part)
-        return tuple(it for it in words if not (MASK.fullmatch(it) or PICTURE.fullmatch(it)))
-
-    def grouped(kept: Callable[[int, list[str]], bool]) -> list[Group]:
+    """Group by the whole path or, if that pairs more, without one level of folders or any."""
+    levels = set(range(1 + max(it.name.count("/") for it in found)))  # 0 is the name's last part
+    words, ways = {it: " ".join(_words(it)).split("/")[::-1] for it in found}, []
+    for kept in (levels, *(levels - {it} for it in levels - {0}), {0}):
         groups = defaultdict(list)
-        for source in found:
-            groups[key(source, kept)].append(source)
-        return [sorted(it, key=_rank) for it in groups.values()]
+        for source, parts in words.items():
+            own = " ".join(it for n, it in enumerate(parts) if n in kept).split()
+            key = tuple(it for it in own if not (MASK.fullmatch(it) or PICTURE.fullmatch(it)))
+            groups[key].append(source)
+        ways.append([sorted(it, key=_rank) for it in groups.values()])
+    return max(ways, key=lambda way: sum(map(_is_pair, way)))
 
-    depth = max(it.name.count("/") for it in found)
-    rules: list[Callable[[int, list[str]], bool]] = [lambda *_: True]
-    rules += [lambda n, _, skipped=it: n != skipped for it in range(1, depth + 1)]  # type: ignore[misc]
-    ways = [grouped(rule) for rule in (*rules, lambda n, _: n == 0)]
-    return max(ways, key=lambda way: sum(len(g) == 2 and _rank(g[0]) < _rank(g[1]) for g in way))
+
+def _is_pair(group: Group) -> bool:
+    return len(group) == 2 and _rank(group[0]) < _rank(group[1])
 
 
 def _by_patterns(found: Sequence[Source], images: str, masks: str) -> list[Group]:
-    groups: dict[str, list[Group]] = defaultdict(lambda: [[], []])
-    for source in found:
-        for side, pattern in ((1, masks), (0, images)):  # *.png fits *_mask.png too
-            if (name := _matched(pattern, source)) is not None:
-                groups[name][side].append(source)
-                break
-    for side, (key, pattern) in enumerate((("images", images), ("masks", masks))):
-        if not any(it[side] for it in groups.values()):
-            there = listed(map(str, found))
-            raise UserError(f"convert.{key}: {pattern!r} fits none of {there}")
-    return [(a + b) if a and b else (a + b)[:1] for a, b in groups.values()]
+    """Group by what the patterns leave of the names, with the folders before them or without."""
+    of_masks = {it: rest for it in found if (rest := _matched(masks, it))}  # *.png may fit them too
+    of_images = {it: rest for it in found if it not in of_masks and (rest := _matched(images, it))}
+    for key, pattern, fits in (("images", images, of_images), ("masks", masks, of_masks)):
+        if not fits:
+            raise UserError(f"convert.{key}: {pattern!r} fits none of {listed(map(str, found))}")
+    ways = []
+    for start in (0, 1):
+        groups: dict[str, tuple[Group, Group]] = defaultdict(lambda: ([], []))
+        for source, rest in (of_images | of_masks).items():
+            groups["".join(rest[start:])][source in of_masks].append(source)
+        ways.append([a + b if a and b else (a + b)[:1] for a, b in groups.values()])
+    return max(ways, key=lambda way: sum(len(it) == 2 for it in way))
 
 
-def _matched(pattern: str, source: Source) -> str | None:
-    """Give what is left of a name around the pattern and in its stars, if it fits."""
+def _matched(pattern: str, source: Source) -> tuple[str, ...]:
+    """Give what stands before the pattern, in its stars and after it, or nothing if it misfits."""
     inner = re.escape(pattern.strip("/").removeprefix("./")).replace(r"\*", "([^/]*)")
     for name in (source.name, source.name + source.path.suffix):
         if fit := re.fullmatch(f"(.*/)?{inner}(?:/(.*))?", name):
-            return "".join(filter(None, fit.groups()))
-    return None
+            return fit.groups("")
+    return ()
 
 
 def _words(source: Source) -> list[str]:

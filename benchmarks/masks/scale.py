@@ -1,0 +1,80 @@
+"""The masks task's time and memory on many synthetic pictures, and on one that is very large."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from benchmarks.measuring import (
+    ROUNDS,
+    STAGEWISE,
+    change,
+    measure,
+    middle,
+    plain_project,
+    scratch,
+    stage,
+)
+from stages.engine.outputs.model_file import predicting
+from stages.grids.network.tiling import TILE
+from stages.masks.model.verdicts import segmenter
+from stages.masks.simulate import drawn
+
+COUNTS, SIDE, LARGE = (200, 2000), 256, 8192
+PART = 3 * TILE  # of the large picture, which one pass can hold
+
+
+def mosaic(side: int, seed: int) -> list[np.ndarray]:
+    """Lay small synthetic pictures side by side, and their masks likewise."""
+    rng = np.random.default_rng(seed)
+    parts = np.array([drawn(32, rng) for _ in range(16)])[rng.integers(16, size=(side // 32,) * 2)]
+    return [parts[:, :, it].swapaxes(1, 2).reshape(side, side) for it in (0, 1)]
+
+
+def project_of(folder: Path, count: int) -> Path:
+    (source := folder / f"pictures-{count}").mkdir()
+    for n in range(count):
+        for name, values in zip((f"{n}.png", f"{n}_mask.png"), mosaic(SIDE, n), strict=True):
+            Image.fromarray(values).save(source / name, compress_level=1)
+    return plain_project(folder / str(count), "masks", {"convert.source": str(source)})
+
+
+def compare_preparation(roots: list[Path]) -> None:
+    names = "masks.convert", "masks.patchify"
+    rounds = [[[stage(root, it) for it in names] for root in roots] for _ in range(ROUNDS)]
+    for count, costs in zip(COUNTS, rounds[-1], strict=True):
+        print(f"{count:,} pictures of {SIDE}²: convert {costs[0]}; patchify {costs[1]}")
+    seconds = np.array(rounds)[..., 0].sum(axis=2)
+    print(
+        f"ten times the pictures take {middle(list(seconds[:, 1] / seconds[:, 0]))} times as long"
+    )
+
+
+def predict_large(root: Path) -> None:
+    change(root, {"train.max_steps": 200})
+    stage(root, "train")
+    grey = mosaic(LARGE, 0)[0]
+    Image.fromarray(grey).save(root / "large.png", compress_level=1)
+    cost = measure([*STAGEWISE, "predict", "models/model.pt", "large.png"], root)
+    with predicting(root / "models/model.pt", "cpu") as trained:
+        model = segmenter(trained.model, trained.task.facts)
+        odds = model.logits(model.scaling(grey[None, :PART, :PART])).diff(dim=0)[0]
+        whole = (torch.sigmoid(odds) >= trained.task.facts["threshold"]).numpy()
+    inner = np.s_[: PART - model.reach, : PART - model.reach]
+    tiled = np.array(Image.open(root / "predicted/large.png"))[inner] > 0
+    print(
+        f"a picture of {LARGE}²: {cost}. In its corner, of which {tiled.mean():.1%} is foreground, "
+        f"{(tiled != whole[inner]).sum()} of {tiled.size:,} pixels differ from one pass without tiles"
+    )
+
+
+def main() -> None:
+    with scratch() as folder:
+        roots = [project_of(folder, it) for it in COUNTS]
+        compare_preparation(roots)
+        predict_large(roots[0])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,58 @@
+"""Small made-up pictures, saved by each format's own library."""
+
+from pathlib import Path
+
+import numpy as np
+import tifffile
+from PIL import Image
+
+from stages.masks.dataset.files import PICTURES
+
+SHAPE = 36, 44
+
+
+def picture(seed, shape=SHAPE):
+    return np.random.default_rng(seed).integers(0, 256, shape, dtype=np.uint8)
+
+
+def labels(seed, classes=2, shape=SHAPE):
+    """A square for each class but 0."""
+    own, rng = np.zeros(shape, np.uint8), np.random.default_rng(seed)
+    for number in range(1, classes):
+        top, left = rng.integers(shape[0] - 10), 12 * number - 10
+        own[top : top + 10, left : left + 10] = number
+    return own
+
+
+def save(name, values, **options):
+    (path := Path(name)).parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix == ".tif":
+        tifffile.imwrite(path, values, **options)
+    elif path.suffix == ".npy":
+        np.save(path, values)
+    else:
+        (values if isinstance(values, Image.Image) else Image.fromarray(values)).save(
+            path, **options
+        )
+
+
+def save_pairs(names, classes=2, shape=SHAPE):
+    for seed, name in enumerate(names):
+        save(f"in/images/{name}.png", picture(seed, shape))
+        save(f"in/masks/{name}.png", labels(seed, classes, shape))
+
+
+def paletted(indices, colours):
+    image = Image.fromarray(indices.astype(np.uint8))
+    image.putpalette(np.array(colours, np.uint8).tobytes())
+    return image
+
+
+def stored():
+    """By name, the pixels and labels in the store."""
+    names = [it.decode() for it in PICTURES["name"]]
+    return dict(zip(names, PICTURES.read(range(len(names))), strict=True))
+
+
+def class_names():
+    return [it["name"] for it in PICTURES.header()[0]]

@@ -1,0 +1,152 @@
+"""Masks as people paint and save them."""
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.ndimage import binary_dilation, gaussian_filter
+
+from stages.console import UserError
+from stages.masks import convert
+from tests.masks.pictures import class_names, labels, paletted, picture, save, stored
+
+TWO, FOUR = ([labels(n, classes) for n in range(3)] for classes in (2, 4))
+COLOURS = np.array([(0, 0, 0), (255, 0, 0), (0, 128, 0), (30, 30, 255)], np.uint8)
+NUMBERS, HEX = ["0", "1", "2", "3"], ["0", "#008000", "#1e1eff", "#ff0000"]
+BY_HEX = np.array([0, 3, 1, 2])
+
+
+@pytest.fixture
+def read(stage):
+    def read(masks, suffix="png", **settings):
+        for n, mask in enumerate(masks):
+            save(f"in/images/{n}.png", picture(n))
+            save(f"in/masks/{n}.{suffix}", mask)
+        stage(convert, source="in", **settings)
+        return np.array([it for _, it in stored().values()])
+
+    return read
+
+
+def soft(mask):
+    return gaussian_filter(mask.astype(float), 0.4)
+
+
+def rimmed(mask):
+    return np.where(mask, 255, 100 * binary_dilation(mask)).astype(np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("paint", "suffix", "names"),
+    [
+        (lambda it: it, "png", ["0", "1"]),
+        (lambda it: it * 255, "png", ["0", "255"]),
+        (lambda it: 255 - it * 255, "png", ["255", "0"]),
+        (lambda it: it > 0, "png", ["0", "255"]),
+        (lambda it: it * np.uint16(65535), "png", ["0", "65535"]),
+        (lambda it: (255 * soft(it)).round().astype(np.uint8), "png", ["0", "255"]),
+        (rimmed, "png", ["0", "255"]),
+        (lambda it: it * 255, "jpg", ["0", "255"]),
+        (soft, "tif", ["0", "255"]),
+        (lambda it: it.astype(np.float32), "npy", ["0", "1"]),
+        (lambda it: 2 * it.astype(int) - 1, "npy", ["-1", "1"]),
+        (lambda it: Image.fromarray(it * 255).convert("RGB"), "png", ["0", "255"]),
+        (lambda it: paletted(1 - it, [(255, 255, 255), (0, 0, 0)]), "png", ["0", "255"]),
+        (lambda it: paletted(it, [(0, 0, 0), (0, 0, 0)]), "png", ["0", "1"]),
+        (
+            lambda it: np.stack([0 * it + 255, 0 * it, 0 * it, it * 255], -1),
+            "png",
+            ["0", "#ff0000"],
+        ),
+    ],
+)
+def test_of_two_classes_the_rarer_is_the_foreground(read, capsys, paint, suffix, names):
+    np.testing.assert_array_equal(read(map(paint, TWO), suffix), TWO)
+    assert class_names() == names
+    assert f"{names[0]} (background): 93.7%, {names[1]}: 6.31%" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("paint", "suffix", "names"),
+    [
+        (lambda it: it, "png", NUMBERS),
+        (lambda it: it * 85, "png", ["0", "85", "170", "255"]),
+        (lambda it: paletted(it, COLOURS), "png", NUMBERS),
+        (lambda it: np.eye(4)[it], "npy", NUMBERS),
+        (lambda it: COLOURS[it], "png", HEX),
+        (lambda it: Image.fromarray(COLOURS[it]).quantize(4), "gif", None),
+    ],
+)
+def test_many_classes_are_numbers_greys_colours_or_channels(read, paint, suffix, names):
+    found = read(map(paint, FOUR), suffix)
+    assert len({*zip(found.flat, np.ravel(FOUR), strict=True)}) == len(np.unique(found)) == 4
+    assert not names or class_names() == names
+    assert not names or (found == (BY_HEX[FOUR] if names is HEX else FOUR)).all()
+
+
+def test_palettes_that_differ_between_files_go_by_colour(read):
+    orders = [0, 1, 2, 3], [3, 2, 1, 0], [1, 0, 3, 2]
+    masks = (paletted(np.argsort(o)[it], COLOURS[o]) for it, o in zip(FOUR, orders, strict=True))
+    np.testing.assert_array_equal(read(masks), BY_HEX[FOUR])
+
+
+def test_blended_colours_count_as_the_nearest_painted_one(read):
+    blended = (gaussian_filter(COLOURS[it].astype(float), 0.4, axes=(0, 1)) for it in FOUR)
+    np.testing.assert_array_equal(read(it.round().astype(np.uint8) for it in blended), BY_HEX[FOUR])
+
+
+@pytest.mark.parametrize(
+    ("value", "settings", "suffix"),
+    [
+        (255, {}, "png"),
+        (255, {}, "palette"),
+        (-1, {}, "npy"),
+        (np.nan, {}, "npy"),
+        (9, {"ignore": 9}, "png"),
+    ],
+)
+def test_unlabelled_pixels_are_no_class(read, capsys, value, settings, suffix):
+    masks = np.where(np.arange(44) > 39, value, np.array(FOUR, int))
+    masks = masks if suffix == "npy" else masks.astype(np.uint8)
+    palette = [*COLOURS, *[(9, 9, 9)] * 251, (224, 224, 192)]
+    painted = [paletted(it, palette) for it in masks] if suffix == "palette" else masks
+    found = read(painted, suffix.replace("palette", "png"), **settings)
+    np.testing.assert_array_equal(found, np.where(np.arange(44) > 39, 255, FOUR))
+    assert "ignored: 9.09%" in capsys.readouterr().err
+
+
+def test_parameters_choose_the_foreground_and_name_the_classes(read):
+    np.testing.assert_array_equal(read(TWO, foreground=0), 1 - np.array(TWO))
+    np.testing.assert_array_equal(read(FOUR, foreground=2), np.equal(FOUR, 2))
+    np.testing.assert_array_equal(read(FOUR, foreground="nonzero"), np.sign(FOUR))
+    found = read(map(rimmed, TWO), classes={"tile": 0, "hole": "#ffffff", "rim": 100})
+    np.testing.assert_array_equal(found == 2, TWO)
+    assert class_names() == ["tile", "rim", "hole"]
+    assert (found == 1).sum() > 100
+    np.testing.assert_array_equal(read(TWO, classes={"a": 0, "background": 1}), 1 - np.array(TWO))
+
+
+@pytest.mark.parametrize(
+    ("masks", "settings", "message"),
+    [
+        ([0 * it for it in TWO], {}, r"masks/0.png: the masks have 1 plain value in all \(0\)"),
+        ([TWO[0], 255 * TWO[1]], {}, "0.png marks with 1, and .*1.png with 255"),
+        ([np.kron(np.arange(99, dtype="u2").reshape(9, 11), np.ones((4, 4), "u2"))], {}, "nonzero"),
+        (FOUR, {"classes": {"a": 0, "b": 1, "c": 2}}, "0.png: has the value 3, which convert.cl"),
+        (FOUR, {"foreground": 7}, "the masks have no 7, only 0, 1, 2, 3"),
+    ],
+)
+def test_masks_that_are_ambiguous_are_refused(read, masks, settings, message):
+    with pytest.raises(UserError, match=message):
+        read(masks, **settings)
+
+
+@pytest.mark.parametrize(
+    ("folder", "told"),
+    [
+        ("membrane", "30 pictures → data/pictures.h5; classes 255 (background): 78%, 0: 22%"),
+        ("blowholes", "115 pictures → data/pictures.h5; classes 0 (background): 99.8%, 255: 0.1"),
+    ],
+)
+def test_public_sets_convert_untouched(stage, outside, capsys, folder, told):
+    stage(convert, source=str(outside / "masks" / folder))
+    assert told in capsys.readouterr().err

@@ -1,0 +1,81 @@
+"""The loss, the metrics, the threshold and the tiles, against independent answers."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.special import expit
+from sklearn import metrics
+
+from stages.formats.images.pixels.scaling import Scaling
+from stages.grids.network.unet import ResidualUNet
+from stages.masks import convert
+from stages.masks.model.overlap import SMOOTH, loss_of, outcomes, overall
+from stages.masks.model.samples import Augmentation, Patches
+from stages.masks.model.verdicts import THRESHOLDS, Segmenter, segmenter
+from tests.masks.pictures import labels, save
+
+PLAIN = Scaling([0.0], [1.0])
+THEIRS = {"dice": metrics.f1_score, "iou": metrics.jaccard_score}
+THEIRS |= {"precision": metrics.precision_score, "recall": metrics.recall_score}
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+@pytest.mark.parametrize("metric", THEIRS)
+def test_the_metrics_are_scikit_learns_over_the_foreground(metric, classes):
+    true, found = np.random.default_rng(0).integers(min(classes, 4), size=(2, 40, 40), dtype="u1")
+    true[:5], found[found == 3] = 255, 1  # class 3 is never found, and class 4 is nowhere
+    options = {"labels": range(1, min(classes, 4)), "average": "macro", "zero_division": 0}
+    expected = THEIRS[metric](true[5:].ravel(), found[5:].ravel(), **options)
+    assert overall(metric, classes).of(outcomes(found, true, classes)) == pytest.approx(expected)
+
+
+def test_the_loss_is_cross_entropy_and_dice_and_ignored_pixels_teach_nothing():
+    logits = torch.randn(1, 2, 12, 12, generator=torch.manual_seed(0), requires_grad=True)
+    true = (torch.rand(1, 12, 12) < 0.3).long()
+    true[:, :3] = 255
+    chance, known = logits.softmax(1)[0, 1, 3:], true[0, 3:]
+    dice = (2 * (chance * known).sum() + SMOOTH) / (chance.sum() + known.sum() + SMOOTH)
+    entropy = torch.nn.functional.cross_entropy(logits, true, ignore_index=255)
+    (loss := loss_of(logits, true)).backward()
+    torch.testing.assert_close(loss, entropy + 1 - dice)
+    assert not logits.grad[..., :3, :].any()
+
+
+def test_the_threshold_is_the_best_by_scikit_learns_f1():
+    rng = np.random.default_rng(0)
+    true = (rng.random((60, 60)) < 0.1).astype(np.uint8)
+    odds = rng.normal(3 * true + 1.0, 1)[None]
+    model = Segmenter(lambda it: torch.tensor(np.concatenate([0 * it, it])), PLAIN, 1, 0)
+    scores = [metrics.f1_score(true.ravel(), odds.ravel() >= it) for it in THRESHOLDS]
+    best = model.best_threshold([(odds, true)], 2)
+    assert best == pytest.approx(expit(THRESHOLDS[np.argmax(scores)]), abs=1e-6)
+    assert metrics.f1_score(true.ravel(), model.labels(odds, best).ravel()) == max(scores)
+
+
+@pytest.mark.parametrize("depth", [1, 4, 5])
+def test_tiles_leave_no_seam(depth):
+    torch.manual_seed(0)
+    network, pixels = ResidualUNet(1, 2, 2, depth).eval(), torch.randn(1, 1061, 531)
+    stitched = np.full(pixels.shape[1:], np.nan)
+    with torch.no_grad():
+        for tile, odds, _ in segmenter(network, {"scaling": vars(PLAIN)}).odds(pixels.numpy()):
+            stitched[tile.core] = odds
+        whole = network(pixels[None])[0].diff(dim=0)[0]
+    np.testing.assert_allclose(stitched, whole, atol=2e-6)
+
+
+@pytest.mark.parametrize(("flips", "turns", "ways"), [(1, 1, 8), (1, 0, 4), (0, 1, 4), (0, 0, 1)])
+def test_a_mask_turns_with_its_picture_and_a_small_one_gets_an_ignored_rim(
+    stage, flips, turns, ways
+):
+    save("in/a.npy", labels(0).astype(float))
+    save("in/a_mask.png", labels(0))
+    stage(convert, source="in")
+    changes = Augmentation(flips=bool(flips), turns=bool(turns))
+    patches = Patches([[0, 0, 0]], 40, PLAIN, changes)
+    drawn = [patches.sample(0, np.random.default_rng(seed)) for seed in range(60)]
+    assert len({it.tobytes() for _, it in drawn}) == ways
+    assert len({it.max() for it, _ in drawn}) == 60
+    for (pixels,), true in drawn:
+        assert (true == 255).sum() == 4 * 40
+        np.testing.assert_array_equal((pixels > pixels.min())[true < 255], true[true < 255])

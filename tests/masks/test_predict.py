@@ -1,0 +1,104 @@
+"""A small model of three classes in colour, from training to predictions."""
+
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+from sklearn.metrics import f1_score
+
+import stagewise as interface
+from benchmarks.measuring import plain_project
+from tests.masks.pictures import labels, paletted, save
+from tests.projects import Project, refusal, stagewise
+
+pytestmark = [pytest.mark.xdist_group("masks"), pytest.mark.filterwarnings("error::UserWarning")]
+PALETTE = [(0, 0, 0), (200, 0, 0), (0, 0, 200)]
+
+
+def photo(seed):
+    noise = np.random.default_rng(seed).normal(100, 35, (36, 44, 3))
+    return (noise + np.array(PALETTE)[labels(seed, 3)] / 4).clip(0, 255).astype(np.uint8)
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("colours")
+    for n in range(24):
+        save(folder / f"in/images/{n}.png", photo(n))
+        save(folder / f"in/masks/{n}.png", paletted(labels(n, 3), PALETTE))
+    settings = {"convert.source": str(folder / "in"), "patchify.size": 16, "model.depth": 2}
+    settings |= {"patchify.max_patches": 240, "runtime.workers": 0}
+    settings |= {"convert.classes": {"rest": 0, "red": 1, "blue": 2}}
+    project = Project(plain_project(folder / "project", "masks", settings))
+    for module in ("masks.convert", "masks.patchify", "train", "evaluate"):
+        project.log = project.run_here(module).stderr
+    project.data, project.model = folder / "in", project.root / "models/model.pt"
+    return project
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_the_scores_are_those_of_the_masks_that_predict_writes(project):
+    assert "passed over 24 masks" in stagewise("predict", project.model, project.data).stderr
+    tested = [
+        it.split(",")[0]
+        for it in (project.root / "data/split.csv").read_text().split()
+        if ",test," in it
+    ]
+    found = [Image.open(f"predicted/{it}.png") for it in tested]
+    true = np.ravel([labels(int(it), 3) for it in tested])
+    expected, scores = (
+        f1_score(true, np.ravel(found), average=None),
+        project.json("metrics/eval.json"),
+    )
+    assert [scores["class"][it]["dice"] for it in ("rest", "red", "blue")] == pytest.approx(
+        expected, abs=1e-5
+    )
+    assert scores["dice"] == pytest.approx(expected[1:].mean(), abs=1e-5)
+    assert min(scores["dice"], scores["rival"]["dice"]) > 0.85 > 0.1 > scores["baseline"]["dice"]
+    assert "its rival on dice" in project.log
+    assert found[0].getpalette()[:9] == np.ravel(PALETTE).tolist()
+    assert Image.open(f"predicted/overlays/{tested[0]}.png").size == (44, 36)
+
+
+def test_python_takes_a_picture_in_any_form(project):
+    model, path, pixels = interface.load(project.model), project.data / "images/0.png", photo(0)
+    expected = model.predict(pixels)
+    assert np.mean(expected == labels(0, 3)) > 0.97
+    deep, first = pixels.astype(np.uint16) * 257, np.moveaxis(pixels, -1, 0)
+    for given in (path, str(path), Image.open(path).convert("RGBA"), pixels / 255, deep, first):
+        np.testing.assert_array_equal(model.predict(given), expected, strict=True)
+    np.testing.assert_array_equal(model.predict([photo(1), pixels])[1], expected)
+    assert model.predict(pixels[:1, :1]).shape == (1, 1)
+    assert model.predict(pixels[..., 0]).shape == (36, 44)
+    assert model.predict(pixels, threshold=0).all()
+    with pytest.warns(UserWarning, match="times those that the model learned from"):
+        model.predict(pixels.astype(float))
+    for given, message in [
+        (np.ones((36, 44, 5)), "has 5 channels, and the model learned from 3"),
+        (np.ones(9), r"is float64 of shape \(9,\)"),
+        (project.data, "give one of them"),
+    ]:
+        with pytest.raises(interface.Error, match=message):
+            model.predict(given)
+
+
+def test_predict_replaces_its_own_files_and_never_anothers(project, tmp_path):
+    shutil.copytree(project.data, "in")
+    before = {it: it.read_bytes() for it in tmp_path.rglob("*.png")}
+    told = refusal("predict", project.model, "in/images", "--out", "in/masks")
+    assert "in/masks/0.png: exists, and stagewise did not write it" in told
+    assert "name a folder" in refusal("predict", project.model, "in/images", "--out", "a.png")
+    save("other/0.png", photo(0))
+    assert "rename one" in refusal("predict", project.model, "in/images/0.png", "other/0.png")
+    (tmp_path / "other/1.png").write_text("damaged")
+    assert "other/1.png: cannot be read" in refusal("predict", project.model, "other")
+    assert {it: it.read_bytes() for it in tmp_path.glob("[!o]*/**/*.png")} == before
+    for threshold in (0.5, 0):
+        stagewise("predict", project.model, "in/images/0.png", "--threshold", threshold, "--plot=p")
+    assert np.array(Image.open("predicted/0.png")).all()
+    assert (tmp_path / "p/0.png").exists()
