@@ -52,6 +52,7 @@ SMALL = {
         "patchify.size=24",
         "patchify.max_patches=320",
         "model.depth=3",
+        "train.batch_size=8",
     ],
     "particles": [
         "simulate.train=12",

@@ -114,7 +114,7 @@ def test_the_tagger_keeps_up_with_the_svm(corpora, tmp_path, name, flags, least,
 
 
 def every_fifth(folder):
-    """In order of name, three of each five pictures train, the fourth validates, the fifth tests."""
+    """Of each five pictures by name, three train, the fourth validates and the fifth tests."""
     names = sorted(it.stem for it in folder.glob("*.jpg"))
     return f"patchify.valid={json.dumps(names[3::5])}", f"patchify.test={json.dumps(names[4::5])}"
 

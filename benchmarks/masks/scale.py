@@ -65,7 +65,7 @@ def predict_large(root: Path) -> None:
     tiled = np.array(Image.open(root / "predicted/large.png"))[inner] > 0
     print(
         f"a picture of {LARGE}²: {cost}. In its corner, of which {tiled.mean():.1%} is foreground, "
-        f"{(tiled != whole[inner]).sum()} of {tiled.size:,} pixels differ from one pass without tiles"
+        f"{(tiled != whole[inner]).sum()} of {tiled.size:,} pixels differ from one untiled pass"
     )
 
 

@@ -8,14 +8,14 @@ import numpy as np
 from pydantic import Field
 
 from stages import params
-from stages.console import counted, progress, run, say
+from stages.console import counted, run, say
 from stages.formats.images.labels.census import Census
 from stages.formats.images.labels.legend import Legend, find_legend
 from stages.formats.images.labels.values import mask_values
-from stages.formats.images.pixels.stacks import IGNORED, paired_layouts
+from stages.formats.images.pixels.stacks import IGNORED
 from stages.formats.images.pixels.store import Picture
 from stages.formats.images.reading.files import sources
-from stages.formats.images.reading.pairs import Pair, pair_up
+from stages.formats.images.reading.pairs import Pair, opened_pairs, pair_up
 from stages.masks.dataset.files import PICTURES, SIMULATED
 
 Value = int | Annotated[str, Field(pattern="^#[0-9a-fA-F]{6}$")]
@@ -45,20 +45,17 @@ def find_pairs(settings: Convert) -> list[Pair]:
 
 
 def labelled(pairs: list[Pair], legend: Legend) -> Iterator[Picture]:
-    for pair in progress(pairs, "convert", len(pairs), "file"):
-        with pair.picture.open() as one, pair.mask.open() as other:
-            stack, masks = paired_layouts(one, other)
-            for (name, pixels), raw in zip(stack.pictures(pair.name), masks.raw(), strict=True):
-                labels = legend.labels(mask_values(masks, raw))
-                labels[~np.isfinite(pixels).all(axis=0)] = IGNORED
-                yield Picture(name, stack.where, pixels, labels)
+    for stem, stack, masks in opened_pairs(pairs, "convert"):
+        for (name, pixels), raw in zip(stack.pictures(stem), masks.raw(), strict=True):
+            labels = legend.labels(mask_values(masks, raw))
+            labels[~np.isfinite(pixels).all(axis=0)] = IGNORED
+            yield Picture(name, stack.where, pixels, labels)
 
 
 def main() -> None:
     settings, census = params.load("convert", Convert), Census()
-    for pair in progress(pairs := find_pairs(settings), "masks", len(pairs), "file"):
-        with pair.picture.open() as one, pair.mask.open() as other:
-            census.add(paired_layouts(one, other)[1])
+    for _, _, masks in opened_pairs(pairs := find_pairs(settings), "masks"):
+        census.add(masks)
     legend = find_legend(census, settings.classes, settings.foreground, settings.ignore)
     PICTURES.write(labelled(pairs, legend), legend.classes)
     names, counts = [it["name"] for it in legend.classes], PICTURES["counts"]

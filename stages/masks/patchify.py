@@ -19,14 +19,14 @@ from stages.masks.dataset.split import Splitting, split_pictures
 
 class Patchify(Splitting):
     size: int = Field(
-        64, ge=16, description="Side of a square patch, unless all pictures are smaller."
+        96, ge=16, description="Side of a square patch, unless all pictures are smaller."
     )
     stride: int = Field(4, ge=1, description="Pixels between one possible patch and the next.")
     max_patches: int = Field(
-        4000, ge=2, description="Most training patches to keep; validation gets a tenth as many."
+        1800, ge=2, description="Most training patches to keep; validation gets a tenth as many."
     )
     empty_ratio: float | None = Field(
-        1.0, ge=0, description="Empty patches per patch with foreground; null does not balance."
+        1.0, ge=0, description="Most empty patches per one with foreground; null keeps any share."
     )
     seed: int = Field(0, ge=0, description="Seed of the choice of patches. It moves no split.")
 
@@ -45,6 +45,8 @@ def choose(
     windows = Balancer.counting(
         numbers, lambda n: lattices[n].lowest(kinds[PICTURES[f"labels/{n}"]]), len(order)
     )
+    *occupied, empty = windows.available  # if empty ones are the rarer, their share stays as it is
+    ratio = ratio and min(ratio, empty / max(sum(occupied), 1))
     drawn = windows.draw(kept := windows.to_keep(most, ratio), rng)
     return [[n, *lattices[n].corner(it).tolist()] for n, own in drawn for it in own], kept[-1]
 

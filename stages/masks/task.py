@@ -21,16 +21,17 @@ from stages.masks.model.verdicts import segmenter
 
 class Model(Augmentation):
     width: int = Field(8, ge=1, description="Channels for each pixel at the finest level.")
-    depth: int = Field(4, ge=1, le=6, description="Levels of the U-Net; each sees twice as far.")
+    depth: int = Field(5, ge=1, le=6, description="Levels of the U-Net; each sees twice as far.")
 
 
 class Masks(Task):
     Settings = Model
     train_defaults: ClassVar[Mapping[str, Any]] = {
-        "batch_size": 8,
-        "max_epochs": 4,
+        "batch_size": 4,
+        "max_epochs": 3,
         "optimizer": "muon",
         "lr": 0.008,
+        "load_best": False,  # few validation patches hold a rare class, so their loss is noisy
     }
     # The network is too small for a second thread to pay, so a worker takes that core.
     runtime_defaults: ClassVar[Mapping[str, Any]] = {"threads": 1}
@@ -42,14 +43,12 @@ class Masks(Task):
 
     def dataset(self, split: Split) -> Patches:
         own = PATCHES_FORMAT.read_json(PATCHES)
-        return Patches(
-            own[split], own["size"], self.scaling, self.settings if split == "train" else None
-        )
+        changes = self.settings if split == "train" else None
+        return Patches(own[split], own["size"], self.scaling, changes)
 
     def build_model(self) -> ResidualUNet:
-        return ResidualUNet(
-            len(self.scaling.mean), self.classes, self.settings.width, self.settings.depth
-        )
+        width, depth = self.settings.width, self.settings.depth
+        return ResidualUNet(len(self.scaling.mean), self.classes, width, depth)
 
     def loss(self, model: ResidualUNet, batch: list[Tensor]) -> tuple[Tensor, float]:
         return loss_of(model(batch[0]), batch[1]), len(batch[0])

@@ -17,15 +17,24 @@ SHARED = (TOP, "amp", "train", "runtime", "tune")
 INTRODUCTION = """\
 # Parameters
 
-This page lists every key of params.yaml. `make generated` writes it from the parameter classes.
+This page is for looking up a key of params.yaml. `make generated` writes it from the code.
 
-A section reruns the stage of its name and what follows from it. `seed`, `amp` and `model` rerun
-train, and `runtime` and `tune` rerun nothing. The default is what `stagewise init` writes, and what
-a key means if you delete it. A task may have its own defaults for the trainer, listed with it.
+A dotted name such as `train.lr` means the key `lr` in the section `train`. To change it, edit
+params.yaml and run `dvc repro`, or do both at once:
 
-A params.yaml from stagewise 0.3.0 has no `format_version`. There an absent key keeps the meaning
-that it had, which stands under each task where it differs. DVC does not watch that line, so if
-you add it to a file that lacks such keys, run `dvc repro --force`.
+```sh
+dvc exp run -S train.lr=0.003
+```
+
+A change in a section reruns the stage of that name, and the stages that use its output. A change
+in `seed`, `amp` or `model` reruns train, and a change in `runtime` or `tune` reruns nothing.
+
+The default is the value that `stagewise init` writes, and the value that a key has if you delete
+it. Some tasks have their own defaults for the trainer, which are listed in the task's section.
+
+A params.yaml from stagewise 0.3.0 has no `format_version`. In such a file an absent key keeps the
+value that it had in that release; each task's section lists those that differ from today's. DVC
+does not watch `format_version`, so run `dvc repro --force` if you add it to a file that lacks keys.
 """
 HEAD = "| key | default | allowed | meaning |\n|---|---|---|---|"
 BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}

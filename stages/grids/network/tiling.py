@@ -21,7 +21,7 @@ class Tile:
 
     def cut(self, inputs: NDArray[Any]) -> NDArray[Any]:
         """Copy the tile and its surroundings out of (channels, nx, ny)."""
-        return inputs.take(self.read[0], axis=1).take(self.read[1], axis=2)
+        return np.ascontiguousarray(inputs[:, self.read[0][:, None], self.read[1]])
 
 
 def tiles(

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from stages.formats.images.pixels.scaling import Scaling
 from stages.formats.images.pixels.stacks import IGNORED, Labels, Pixels
-from stages.grids.network.tiling import Tile, tiles
+from stages.grids.network.tiling import TILE, Tile, tiles
 
 THRESHOLDS = np.arange(-6, 10, 0.25)  # as logits
 
@@ -25,10 +25,11 @@ class Segmenter:
     scaling: Scaling
     stride: int
     reach: int
+    tile: int = TILE
 
     def odds(self, pixels: Pixels) -> Iterator[tuple[Tile, NDArray[Any], NDArray[Any]]]:
         """Yield by tile the logit of any foreground, and the likeliest class of it."""
-        for tile in tiles(pixels.shape[1:], self.stride, self.reach):
+        for tile in tiles(pixels.shape[1:], self.stride, self.reach, tile=self.tile):
             logits = self.logits(self.scaling(tile.cut(pixels)))[:, *tile.inner].cpu()
             yield (
                 tile,

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -20,28 +21,24 @@ from stages.masks.scoring.rival import TreeRival
 
 class MaskEvaluation(Evaluation):
     def __init__(self, segmenter: Segmenter, facts: Mapping[str, Any]) -> None:
-        self.segmenter, self.threshold, self.classes = (
-            segmenter,
-            facts["threshold"],
-            len(facts["classes"]),
-        )
+        self.segmenter, self.classes = segmenter, len(facts["classes"])
         self.test, self.members = members("test"), dict[str, list[int]]()
         for number, row in self.test.items():
             self.members.setdefault(row["unit"], []).append(number)
         self.units, self.samples, hashed = list(self.members), len(self.test), hashlib.sha256()
         for pixels, labels in PICTURES.read(self.test):
             hashed.update(pixels.tobytes() + labels.tobytes())
-        self.fingerprint, self.chosen = hashed.hexdigest(), {"threshold": self.threshold}
+        self.fingerprint, self.chosen = hashed.hexdigest(), {"threshold": facts["threshold"]}
         self.twins = Twins(*PATCHES_FORMAT.read_json(PATCHES)["twins"])
         train = PICTURES["counts"][list(members("train"))]
-        self.commonest, self.counted = 1 + train[:, 1:-1].sum(axis=0).argmax(), dict[int, Counts]()
+        self.commonest = 1 + train[:, 1:-1].sum(axis=0).argmax()  # the baseline's one answer
+        self._counts = cache(self._count)
 
         own = {it: overall(it, self.classes) for it in WEIGHTS}
         for n, kind in enumerate(facts["classes"]):
             own |= {f"class.{kind['name']}.{it}": of_class(it, n) for it in WEIGHTS}
-        baseline = {
-            f"baseline.{it}": overall(it, self.classes, "baseline_") for it in ("dice", "iou")
-        }
+        baseline = {f"baseline.{it}": overall(it, self.classes, "baseline_") for it in WEIGHTS}
+        del baseline["baseline.recall"]  # which marking everything cannot but win
         self.metrics, self.headline = own | baseline, [*WEIGHTS, "baseline.dice"]
         if (options := params.load("evaluate", Rivalled)).rival:
             shared = [it for it in own if it in (*WEIGHTS, options.main)]
@@ -51,29 +48,21 @@ class MaskEvaluation(Evaluation):
         return add_up([self._counts(it) for it in self.members[unit]])
 
     def draw(self, totals: Counts, folder: Path) -> None:
-        dice = {n: self.metrics["dice"].of(self._counts(n)) or 0.0 for n in self.test}
-        ranked = sorted(
-            (n for n in dice if self._counts(n)["hits_0"] < self._counts(n)["loss_count"]),
-            key=dice.__getitem__,
-        )
-        parts = {
-            "Best test pictures": ranked[::-1][:COLUMNS],
-            "Worst test pictures": ranked[:COLUMNS],
-        }
-        rows = {
-            heading: ((self.test[n]["name"], dice[n], *self._case(n)) for n in own)
-            for heading, own in parts.items()
-        }
+        # A picture in which there is nothing, and nothing was found, has no Dice.
+        scored = (n for n in self.test if (it := self._counts(n))["hits_0"] < it["loss_count"])
+        dice = {n: self.metrics["dice"].of(self._counts(n)) or 0.0 for n in scored}
+        ranked, rows = sorted(dice, key=dice.__getitem__), {}
+        for heading, own in (("Best test pictures", ranked[::-1]), ("Worst test pictures", ranked)):
+            rows[heading] = ((self.test[n]["name"], dice[n], *self._case(n)) for n in own[:COLUMNS])
         draw_cases(rows, folder / "cases.png")
 
-    def _counts(self, number: int) -> Counts:
-        if number not in self.counted:
-            _, found, true = self._case(number)
-            constant = outcomes(np.full_like(true, self.commonest), true, self.classes, "baseline_")
-            own = outcomes(found, true, self.classes)
-            self.counted[number] = {**own, **constant, "loss_count": np.sum(true != IGNORED)}
-        return self.counted[number]
+    def _count(self, number: int) -> Counts:
+        _, found, true = self._case(number)
+        constant = outcomes(np.full_like(true, self.commonest), true, self.classes, "baseline_")
+        return (
+            outcomes(found, true, self.classes) | constant | {"loss_count": np.sum(true != IGNORED)}
+        )
 
     def _case(self, number: int) -> tuple[np.ndarray, Labels, Labels]:
         ((pixels, true),) = PICTURES.read([number])
-        return pixels, self.segmenter.labels(pixels, self.threshold), true
+        return pixels, self.segmenter.labels(pixels, self.chosen["threshold"]), true

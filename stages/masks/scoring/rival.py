@@ -10,20 +10,28 @@ from scipy import ndimage
 
 from stages.engine.scores import Counts, add_up
 from stages.formats.images.pixels.scaling import Scaling
-from stages.grids.network.tiling import tiles
+from stages.grids.network.tiling import TILE, tiles
 from stages.masks.dataset.files import PICTURES, members
 from stages.masks.model.overlap import outcomes
 from stages.masks.model.verdicts import Segmenter
 
 SIGMAS, REACH = (1, 2, 4, 8), 32
 FILTERS = ndimage.gaussian_filter, ndimage.gaussian_gradient_magnitude, ndimage.gaussian_laplace
-MOST_NUMBERS = 1_000_000  # that it is fitted on: pixels times classes times channels
+MOST_PIXELS = 16_000_000  # of train, and of valid, that are filtered
+WORK, FEWEST = 1_000_000, 10_000  # a class gives WORK / (classes² × channels) pixels to fit on
 
 
 def responses(inputs: np.ndarray) -> np.ndarray:
     """Compute (height, width, features) from (channels, height, width)."""
     filtered = [each(it, sigma) for it in inputs for each in FILTERS for sigma in SIGMAS]
     return np.stack([*inputs, *filtered], axis=-1)
+
+
+def some_of(split: str) -> list[int]:
+    """Take pictures of about MOST_PIXELS together, from the most foreground to the least."""
+    counts, numbers = PICTURES["counts"], list(members(split))
+    numbers.sort(key=lambda it: -counts[it, 1:-1].sum())
+    return numbers[:: -(-counts[numbers].sum() // MOST_PIXELS)]
 
 
 @dataclass
@@ -36,40 +44,30 @@ class TreeRival:
     settings: Mapping[str, Any] = field(default_factory=dict)
 
     def fit(self) -> dict[str, Any]:
-        from sklearn.ensemble import HistGradientBoostingClassifier  # which takes a second
+        from sklearn.ensemble import HistGradientBoostingClassifier as Trees  # which takes a second
 
-        train, rng, taken = list(members("train")), np.random.default_rng(0), []
-        totals, chances = PICTURES["counts"][train, :-1].sum(axis=0), np.zeros(256)
-        chances[: self.classes] = (
-            MOST_NUMBERS / self.classes**2 / len(self.scaling.mean) / totals.clip(1)
-        )
+        train, channels, rng = some_of("train"), len(self.scaling.mean), np.random.default_rng(0)
+        side, chances, rows, answers = TILE if channels <= 8 else TILE // 4, np.zeros(256), [], []
+        quota = max(WORK / self.classes**2 / channels, FEWEST)
+        chances[: self.classes] = quota / PICTURES["counts"][train, :-1].sum(axis=0).clip(1)
         for pixels, labels in PICTURES.read(train):
-            for tile in tiles(labels.shape, 1, REACH):
+            for tile in tiles(labels.shape, 1, REACH, tile=side):
                 kept = rng.random((own := labels[tile.core]).shape) < chances[own]
-                taken.append(
-                    (responses(self.scaling(tile.cut(pixels)))[tile.inner][kept], own[kept])
-                )
-        features, answers = map(np.concatenate, zip(*taken, strict=True))
-        self.trees = HistGradientBoostingClassifier(
-            l2_regularization=1, early_stopping=False, random_state=0
-        ).fit(features, answers)
-        self.model = Segmenter(self._logits, self.scaling, 1, REACH)
-        self.threshold = self.model.best_threshold(PICTURES.read(members("valid")), self.classes)
-        return {
-            "threshold": self.threshold,
-            "fitted_on": f"{len(answers):,} of {totals.sum():,} pixels",
-        }
+                rows.append(responses(self.scaling(tile.cut(pixels)))[tile.inner][kept])
+                answers.append(own[kept])
+        self.trees = Trees(l2_regularization=1, early_stopping=False, random_state=0)
+        self.trees.fit(np.concatenate(rows), known := np.concatenate(answers))
+        self.model = Segmenter(self._logits, self.scaling, 1, REACH, side)
+        self.threshold = self.model.best_threshold(PICTURES.read(some_of("valid")), self.classes)
+        sample = f"{len(known):,} pixels of {len(train):,} of {len(members('train')):,} pictures"
+        return {"threshold": self.threshold, "fitted_on": sample}
 
     def score(self, unit: str) -> Counts:
-        cases = (
-            (self.model.labels(it, self.threshold), true)
-            for it, true in PICTURES.read(self.units[unit])
-        )
+        pictures = PICTURES.read(self.units[unit])
+        cases = ((self.model.labels(it, self.threshold), true) for it, true in pictures)
         return add_up([outcomes(*it, self.classes) for it in cases])
 
     def _logits(self, inputs: np.ndarray) -> torch.Tensor:
-        features, chances = responses(inputs), np.zeros((self.classes, inputs[0].size))
-        chances[self.trees.classes_] = self.trees.predict_proba(
-            features.reshape(inputs[0].size, -1)
-        ).T
+        rows, chances = responses(inputs), np.zeros((self.classes, inputs[0].size))
+        chances[self.trees.classes_] = self.trees.predict_proba(rows.reshape(inputs[0].size, -1)).T
         return torch.from_numpy(chances).clamp(1e-12).log().unflatten(1, inputs.shape[1:])

@@ -2,10 +2,11 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -37,21 +38,27 @@ class Source:
     def __str__(self) -> str:
         return f"{self.path}: {self.key}" if self.key else str(self.path)
 
-    @contextmanager
-    def open(self) -> Iterator[Stack]:
-        working_on(self)
-        suffix = self.path.suffix.lower()
+
+def each_opened(groups: Iterable[Sequence[Source]]) -> Generator[list[Stack]]:
+    """Open each group's sources until the next is asked for. Groups in a row share their files."""
+    for paths, in_a_row in groupby(groups, lambda group: {it.path for it in group}):
         with ExitStack() as files:
-            if self.key:
-                data = files.enter_context(_arrays(self.path))[self.key]
-                yield Stack(str(self), _Dataset(data) if suffix in hdf5.SUFFIXES else data)
-            elif suffix == ".npy":
-                yield Stack(str(self), files.enter_context(open_npy(self.path)))
-            else:
-                stream = files.enter_context(self.path.open("rb"))
-                with explaining(self, *DAMAGE):
-                    stack = (_tiff if suffix in TIFFS else _flat)(stream, str(self))
-                yield stack
+            own = (it for it in paths if it.suffix.lower() in CONTAINERS)
+            arrays = {it: files.enter_context(_arrays(it)) for it in own}
+            for group in in_a_row:
+                yield [_stack(it, arrays.get(it.path, {}), files) for it in group]
+
+
+def _stack(source: Source, arrays: Mapping[str, Any], files: ExitStack) -> Stack:
+    working_on(where := str(source))
+    if (suffix := source.path.suffix.lower()) in CONTAINERS:
+        data = arrays[source.key]
+        return Stack(where, _Dataset(data) if suffix in hdf5.SUFFIXES else data)
+    if suffix == ".npy":
+        return Stack(where, files.enter_context(open_npy(source.path)))
+    stream = files.enter_context(source.path.open("rb"))
+    with explaining(where, *DAMAGE):
+        return (_tiff if suffix in TIFFS else _flat)(stream, where)
 
 
 def sources(root: Path) -> list[Source]:

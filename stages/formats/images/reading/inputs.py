@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from PIL import Image
 from stages.console import UserError, counted, explaining, listed, note, progress
 from stages.formats.images.pixels.scaling import Scaling
 from stages.formats.images.pixels.stacks import Pixels, Stack, layout_with
-from stages.formats.images.reading.files import Source, from_pillow, sources
+from stages.formats.images.reading.files import Source, each_opened, from_pillow, sources
 from stages.formats.images.reading.pairs import own_names, without_masks
 
 
@@ -30,9 +30,9 @@ def named_pictures(inputs: Sequence[Path], scaling: Scaling) -> Iterator[tuple[s
         if count > 1 or ".." in name.split("/"):  # an array's name is the file's to choose
             files = listed(str(it) for its, it in named if its == name)
             raise UserError(f"{files}: cannot be written under the name {name}; rename one")
-    for name, source in progress(named, "predict", len(named), "file"):
-        with source.open() as stack:
-            yield from checked_pictures(stack, name, scaling)
+    stacks = progress(each_opened([it] for _, it in named), "predict", len(named), "file")
+    for (name, _), (stack,) in zip(named, stacks, strict=True):
+        yield from checked_pictures(stack, name, scaling)
 
 
 @contextmanager
@@ -43,7 +43,7 @@ def opened(given: Any, channels: int) -> Iterator[Stack]:
             own = without_masks(sources(Path(given)))
             if own[1:]:
                 raise UserError(f"{given}: holds {listed(it.name for it in own)}; give one of them")
-            stack = files.enter_context(own[0].open())
+            (stack,) = next(files.enter_context(closing(each_opened([own]))))
         elif isinstance(given, Image.Image):
             stack = from_pillow(given.copy(), "the picture")
         else:

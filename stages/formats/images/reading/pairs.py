@@ -2,11 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from stages.console import UserError, listed
-from stages.formats.images.reading.files import LOSSLESS, LOSSY, Source
+from stages.console import UserError, listed, progress
+from stages.formats.images.pixels.stacks import Stack, paired_layouts
+from stages.formats.images.reading.files import LOSSLESS, LOSSY, Source, each_opened
 
 MASK = re.compile(
     "(mask|label|annotation|annot|ann|segmentation|seg|target|gt|groundtruth|ground|truth|lbl)s?"
@@ -43,6 +44,13 @@ def pair_up(found: Sequence[Source], images: str | None, masks: str | None) -> l
             raise UserError(f"{picture} and {mask}: put `mask` into the name of one, {WAY_OUT}")
     names = own_names([picture for picture, _ in groups])
     return [Pair(name, *group) for name, group in zip(names, groups, strict=True)]
+
+
+def opened_pairs(pairs: Sequence[Pair], label: str) -> Iterator[tuple[str, Stack, Stack]]:
+    """Open the pictures and the masks of each name, in layouts that fit one another."""
+    opened = progress(each_opened((it.picture, it.mask) for it in pairs), label, len(pairs), "pair")
+    for pair, stacks in zip(pairs, opened, strict=True):
+        yield pair.name, *paired_layouts(*stacks)
 
 
 def without_masks(found: Sequence[Source]) -> list[Source]:
