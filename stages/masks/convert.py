@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from stages import params
-from stages.console import counted, run, say
+from stages.console import counted, listed, run, say
 from stages.formats.images.labels.census import Census
 from stages.formats.images.labels.legend import Legend, find_legend
 from stages.formats.images.labels.values import mask_values
@@ -61,7 +61,8 @@ def main() -> None:
     names, counts = [it["name"] for it in legend.classes], PICTURES["counts"]
     shares = zip([f"{names[0]} (background)", *names[1:], "ignored"], counts.sum(0), strict=True)
     told = ", ".join(f"{name}: {100 * it / counts.sum():.3g}%" for name, it in shares if it)
-    say(f"convert: {counted(len(counts), 'picture')} → {PICTURES.path}; classes {told}")
+    sizes = listed(dict.fromkeys(f"{width}×{height}" for height, width in PICTURES["shape"]), 2)
+    say(f"convert: {counted(len(counts), 'picture')} ({sizes}) → {PICTURES.path}; classes {told}")
 
 
 if __name__ == "__main__":

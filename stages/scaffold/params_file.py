@@ -48,6 +48,8 @@ def _value(text: str, where: str, annotation: Any) -> Any:
             return parse_yaml(re.sub(r"(?<=[\[, ])\?(?= *[],])", "'?'", text), where, as_text=True)
         if kinds == [list] and text not in NULLS:
             return [_value(text, where, str)]
+    if text.startswith("#"):  # such as a colour, which YAML would take for a comment
+        return text
     if str not in kinds:
         return parse_yaml(text, where)
     with suppress(UserError):

@@ -1,5 +1,7 @@
 """Masks as people paint and save them."""
 
+import io
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -19,7 +21,7 @@ BY_HEX = np.array([0, 3, 1, 2])
 def read(stage):
     def read(masks, suffix="png", **settings):
         for n, mask in enumerate(masks):
-            save(f"in/images/{n}.png", picture(n))
+            save(f"in/images/{n}.png", picture(n, np.shape(mask)[:2]))
             save(f"in/masks/{n}.{suffix}", mask)
         stage(convert, source="in", **settings)
         return np.array([it for _, it in stored().values()])
@@ -29,6 +31,11 @@ def read(stage):
 
 def soft(mask):
     return gaussian_filter(mask.astype(float), 0.4)
+
+
+def jpeg(colours, quality):
+    Image.fromarray(colours).save(stream := io.BytesIO(), "JPEG", quality=quality)
+    return np.array(Image.open(stream))
 
 
 def rimmed(mask):
@@ -46,6 +53,8 @@ def rimmed(mask):
         (lambda it: (255 * soft(it)).round().astype(np.uint8), "png", ["0", "255"]),
         (rimmed, "png", ["0", "255"]),
         (lambda it: it * 255, "jpg", ["0", "255"]),
+        (lambda it: (38 * gaussian_filter(1.0 * it, 0.6)).round().astype("u1"), "png", ["0", "38"]),
+        (lambda it: np.stack(3 * [it * 255] + [it * 255], -1), "tif", ["0", "255"]),
         (soft, "tif", ["0", "255"]),
         (lambda it: it.astype(np.float32), "npy", ["0", "1"]),
         (lambda it: 2 * it.astype(int) - 1, "npy", ["-1", "1"]),
@@ -114,6 +123,33 @@ def test_unlabelled_pixels_are_no_class(read, capsys, value, settings, suffix):
     assert "ignored: 9.09%" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("quality", [75, 95])
+def test_no_class_is_lost_in_jpeg_and_colours_are_named_as_they_were_painted(read, quality):
+    true = np.kron(FOUR, np.ones((3, 3), int))
+    masks = [jpeg(COLOURS[it], quality) for it in true]
+    found = read(masks)
+    assert len(class_names()) == 4
+    assert all(np.bincount(found[true == n]).max() > 0.97 * np.sum(true == n) for n in range(4))
+    found = read(masks, foreground="#ff0000", ignore="#1e1eff")
+    assert np.mean(found == np.array([0, 1, 0, 255])[true]) > 0.99
+
+
+def test_a_wide_blur_is_an_edge_too(read):
+    shades = np.clip(8 * np.arange(-6, 38) + np.arange(36)[:, None] % 8, 0, 255).astype(np.uint8)
+    np.testing.assert_array_equal(read([shades], foreground=255)[0], shades > 127)
+    assert class_names() == ["0", "255"]
+
+
+def test_a_thin_smooth_line_of_another_colour_is_not_taken_for_an_edge(read):
+    masks = COLOURS[2 * np.array(TWO)].astype(float)
+    masks[:, :, 30] = COLOURS[1]
+    masks = gaussian_filter(masks, 0.5, axes=(1, 2)).astype(np.uint8)
+    with pytest.raises(UserError, match="has thin marks in colours such as #c"):
+        read(masks)
+    found = read(masks, classes={"background": 0, "blob": "#008000", "line": "#ff0000"})
+    assert (found[:, :, 30] == 2).all()
+
+
 def test_parameters_choose_the_foreground_and_name_the_classes(read):
     np.testing.assert_array_equal(read(TWO, foreground=0), 1 - np.array(TWO))
     np.testing.assert_array_equal(read(FOUR, foreground=2), np.equal(FOUR, 2))
@@ -132,6 +168,12 @@ def test_parameters_choose_the_foreground_and_name_the_classes(read):
         ([TWO[0], 255 * TWO[1]], {}, "0.png marks with 1, and .*1.png with 255"),
         ([np.kron(np.arange(99, dtype="u2").reshape(9, 11), np.ones((4, 4), "u2"))], {}, "nonzero"),
         (FOUR, {"classes": {"a": 0, "b": 1, "c": 2}}, "0.png: has the value 3, which convert.cl"),
+        ([85 * it for it in FOUR], {"classes": {"a": 0, "b": 255}}, "has the value 85"),
+        (TWO, {"classes": {"a": 0, "b": 255}}, "has the value 1"),
+        (TWO, {"classes": {"a": 1, "b": 1}}, "two names have one value"),
+        ([255 * TWO[0], np.uint16(65535) * TWO[1]], {}, "marks with 255, and .* with 65535"),
+        ([FOUR[0], paletted(FOUR[1], COLOURS)], {}, "marks with 1, and .* with #ff0000"),
+        ([np.stack([*3 * [0 * TWO[0]], 255 * TWO[0]], -1)], {}, "black paint on transparency"),
         (FOUR, {"foreground": 7}, "the masks have no 7, only 0, 1, 2, 3"),
     ],
 )
@@ -143,8 +185,11 @@ def test_masks_that_are_ambiguous_are_refused(read, masks, settings, message):
 @pytest.mark.parametrize(
     ("folder", "told"),
     [
-        ("membrane", "30 pictures → data/pictures.h5; classes 255 (background): 78%, 0: 22%"),
-        ("blowholes", "115 pictures → data/pictures.h5; classes 0 (background): 99.8%, 255: 0.1"),
+        (
+            "membrane",
+            "30 pictures (512×512) → data/pictures.h5; classes 255 (background): 78%, 0: 22%",
+        ),
+        ("blowholes", "→ data/pictures.h5; classes 0 (background): 99.8%, 255: 0.1"),
     ],
 )
 def test_public_sets_convert_untouched(stage, outside, capsys, folder, told):

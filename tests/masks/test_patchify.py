@@ -69,6 +69,8 @@ def test_the_public_slices_are_known_for_what_they_are_and_the_tiles_are_not(
     [
         (("train", "val", "test"), [{"train"}, {"valid"}, {"test"}]),
         (("Training", "Testing"), [{"train", "valid"}, {"test"}]),
+        (("TrainSet", "testA"), [{"train", "valid"}, {"test"}]),
+        (("data", "test"), [{"train", "valid"}, {"test"}]),
         (("train", "val"), [{"train", "valid"}, {"test"}]),
     ],
 )

@@ -1,10 +1,12 @@
 """A small model of three classes in colour, from training to predictions."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 from sklearn.metrics import f1_score
 
 import stagewise as interface
@@ -91,7 +93,7 @@ def test_predict_replaces_its_own_files_and_never_anothers(project, tmp_path):
     shutil.copytree(project.data, "in")
     before = {it: it.read_bytes() for it in tmp_path.rglob("*.png")}
     told = refusal("predict", project.model, "in/images", "--out", "in/masks")
-    assert "in/masks/0.png: exists, and stagewise did not write it" in told
+    assert "in/masks/0.png: exists, and is not as stagewise wrote it" in told
     assert "name a folder" in refusal("predict", project.model, "in/images", "--out", "a.png")
     save("other/0.png", photo(0))
     assert "rename one" in refusal("predict", project.model, "in/images/0.png", "other/0.png")
@@ -102,3 +104,19 @@ def test_predict_replaces_its_own_files_and_never_anothers(project, tmp_path):
         stagewise("predict", project.model, "in/images/0.png", "--threshold", threshold, "--plot=p")
     assert np.array(Image.open("predicted/0.png")).all()
     assert (tmp_path / "p/0.png").exists()
+    with Image.open("predicted/0.png") as corrected:
+        (info := PngInfo()).add_text("Software", corrected.info["Software"])
+        corrected.putpixel((0, 0), 0)
+        corrected.save("predicted/0.png", pnginfo=info)
+    assert "is not as stagewise wrote" in refusal("predict", project.model, "in/images/0.png")
+
+
+def test_a_photograph_is_predicted_even_if_it_is_named_like_a_mask(project):
+    for name in ("img_3.png", "target_3.png"):
+        save(f"in/{name}", photo(0))
+    assert "predict: 2 masks" in stagewise("predict", project.model, "in").stderr
+
+
+def test_init_takes_a_colour_as_typed():
+    stagewise("init", "new", "--task=masks", "--set=convert.foreground=#c80000")
+    assert "foreground: '#c80000'" in Path("new/params.yaml").read_text().replace('"', "'")

@@ -44,6 +44,9 @@ def assert_paired(count=3):
         ("images/train/{}.png", "labels/train/{}.png", "train/0"),
         ("train/rgb/{}.png", "train/annotations/{}.png", "train/rgb/0"),
         ("JPEGImages/{}.png", "SegmentationClass/{}.png", "JPEGImages/0"),
+        ("{}.png", "{}.tif", "0"),
+        ("images/00{}.ome.tif", "Ground Truth/{}.jpg.png", "000.ome"),
+        ("images/caf\xe9{}.png", "masks/cafe\u0301{}.png", "caf\xe90"),
         ("case{}/image.npy", "case{}/mask.npy", "case0"),
         ("seg/images/label{}.png", "seg/masks/label{}.png", "seg/label0"),
     ],
@@ -66,6 +69,7 @@ def test_pictures_find_their_masks_by_name(stage, image, mask, name):
         ("a/{}.png", "b/{}.png", ("a", "b/")),
         ("{}.png", "{}_m.png", ("*.png", "*_m.png")),
         ("x/{}_training.tif", "y/{}_manual1.png", ("x/*_training", "*_manual1.png")),
+        ("x/{0}_part{0}.tif", "y/{}_manual1.png", ("*_*.tif", "*_manual1.png")),
     ],
 )
 def test_names_that_say_nothing_are_refused_until_patterns_say_it(stage, image, mask, patterns):
@@ -134,15 +138,61 @@ def test_every_bit_of_every_channel_arrives(stage, write, expected):
         assert file["pixels/0"].chunks
 
 
-def test_pixels_without_a_number_are_ignored(stage):
-    save("in/a.tif", np.where(GREY > 250, np.nan, GREY))
+def test_signs_in_names_keep_pictures_apart(stage):
+    save_pairs(["a+1", "a-1", "a1"])
+    stage(convert, source="in")
+    assert all((stored()[it][1] == labels(n)).all() for n, it in enumerate(["a+1", "a-1", "a1"]))
+
+
+@pytest.mark.parametrize("folders", [("test/images", "train/masks"), ("images/day1", "masks/day2")])
+def test_files_of_unrelated_folders_are_no_pair(stage, folders):
+    save(f"in/{folders[0]}/0.png", GREY)
+    save(f"in/{folders[1]}/0.png", MASK)
+    with pytest.raises(UserError, match="has no mask"):
+        stage(convert, source="in")
+
+
+@pytest.mark.parametrize("kind", ["matlab", "imagej", "narrow"])
+def test_slices_and_channels_are_told_apart(stage, kind):
+    images, masks = np.array([(picture(n), labels(n)) for n in range(11)]).swapaxes(0, 1)
+    for name, stack in (("a", images), ("a_mask", masks)):
+        if kind == "narrow":
+            save(f"in/{name}.tif", last(stack[0, :12] // np.uint8([[[1]], [[2]], [[3]]])))
+        else:
+            save(
+                f"in/{name}.tif",
+                last(stack) if kind == "matlab" else stack,
+                imagej=kind == "imagej",
+            )
+    settings = {"classes": {"a": 0, "b": "#010000"}} if kind == "narrow" else {}
+    stage(convert, source="in", **settings)
+    if kind == "narrow":
+        assert stored()["a"][0].shape == (3, 12, 44)
+    else:
+        assert_paired(11)
+
+
+def test_pictures_in_other_units_are_warned_of(stage, capsys):
+    save_pairs(range(3))
+    save("in/images/3.tif", picture(3) * np.uint16(257))
+    save("in/masks/3.png", MASK)
+    stage(convert, source="in")
+    assert "warning" not in capsys.readouterr().err
+    save("in/images/3.tif", picture(3).astype(float))
+    stage(convert, source="in")
+    assert "warning: in/images/3.tif: its numbers are 25" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("none", [np.nan, -3.4e38])
+def test_pixels_without_a_number_are_ignored(stage, none):
+    save("in/a.tif", np.where(GREY > 250, none, GREY))
     save("in/a_mask.png", MASK)
     stage(convert, source="in")
     np.testing.assert_array_equal(stored()["a"][1], np.where(GREY > 250, 255, MASK))
 
 
-def cut_off(path):
-    Path(path).write_bytes(Path(path).read_bytes()[:300])
+def cut_off(path, size=300):
+    Path(path).write_bytes(Path(path).read_bytes()[:size])
 
 
 @pytest.mark.parametrize(
@@ -155,6 +205,8 @@ def cut_off(path):
         (lambda: cut_off("in/images/1.png"), "in/images/1.png: cannot be read as a picture"),
         (lambda: Path("in/masks/1.png").write_text(""), "in/masks/1.png: cannot be read"),
         (lambda: save("in/images/3.tif", MANY), "in/images/3.tif: has 7 channels, but .* has 1"),
+        (lambda: cut_off("in/images/3.tif", 5), "in/images/3.tif: cannot be read"),
+        (lambda: Path("in/masks/up").symlink_to(".."), "in/masks/up: is a link to a folder above"),
         (lambda: cut_off("in/images/3.tif"), "in/images/3.tif: cannot be read"),
         (lambda: save("in/images/3.tif", GREY * 1j), "in/images/3.tif: is complex"),
     ],

@@ -1,5 +1,6 @@
 """Masks and overlays as PNG files that say who wrote them."""
 
+import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +14,6 @@ from stages.console import UserError
 from stages.formats.files.atomic import atomic_file
 from stages.formats.images.pixels.stacks import Labels, Pixels
 
-MARK = "Software", "stagewise"
 LONGEST_SIDE = 2048  # of an overlay
 OPACITY = 0.6
 TINTS = (255, 40, 40), (0, 150, 255), (255, 220, 0), (0, 220, 120), (255, 0, 220), (0, 240, 240)
@@ -24,7 +24,7 @@ Classes = Sequence[Mapping[str, Any]]  # as in a Legend
 def save_png(path: Path, values: NDArray[Any], palette: bytes = b"") -> None:
     """Save grey or colour, or indices into a palette of red, green and blue."""
     image, info = Image.fromarray(values), PngImagePlugin.PngInfo()
-    info.add_text(*MARK)
+    info.add_text("Software", _mark(image))
     if palette:
         image.putpalette(palette)
     with atomic_file(path) as draft:
@@ -49,13 +49,17 @@ def save_overlay(path: Path, pixels: Pixels, labels: Labels, classes: Classes) -
 
 
 def unclaimed(path: Path) -> Path:
-    """Refuse to replace a file that `save_png` did not write, such as a mask that someone drew."""
+    """Refuse to replace a file that `save_png` did not write, or that was corrected since."""
     if path.exists():
-        with suppress(SyntaxError), PngImagePlugin.PngImageFile(path) as image:
-            if image.info.get(MARK[0]) == MARK[1]:
+        with suppress(SyntaxError, OSError), PngImagePlugin.PngImageFile(path) as image:
+            if image.info.get("Software") == _mark(image):
                 return path
-        raise UserError(f"{path}: exists, and stagewise did not write it; choose another folder")
+        raise UserError(f"{path}: exists, and is not as stagewise wrote it; choose another folder")
     return path
+
+
+def _mark(image: Image.Image) -> str:
+    return f"stagewise; pixels {zlib.crc32(image.tobytes()):08x}"
 
 
 def overlay(pixels: Pixels, marks: Labels, colours: NDArray[Any], side: int) -> NDArray[np.uint8]:

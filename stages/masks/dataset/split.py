@@ -71,9 +71,10 @@ def _stated(names: list[str], settings: Splitting) -> list[str]:
         if not fits or any(owner.setdefault(it, split) != split for it in fits):
             cause = "is in patchify.valid too" if fits else f"is none of {listed(names)}"
             raise UserError(f"params.yaml: patchify.{split}: {pattern!r} {cause}")
-    words = (map(SPLIT_NAMES.get, re.findall("[a-z]+", it.lower())) for it in names)
-    said = [next(filter(None, it), "") for it in words]
-    if owner or settings.split != "auto" or "train" not in said:
+    words = (re.findall("[A-Z]?[a-z]+|[A-Z]+", it) for it in names)
+    said = [next(filter(None, (SPLIT_NAMES.get(it.lower()) for it in own)), "") for own in words]
+    in_folders = "" in said and all("/" in it for it, its in zip(names, said, strict=True) if its)
+    if owner or settings.split != "auto" or not ("train" in said or in_folders):
         return [owner.get(it, "train") for it in names]
     if is_test := "valid" in said and "test" not in said:
         note("no folder is named test, so that for validation is the test")

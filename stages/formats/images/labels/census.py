@@ -1,4 +1,4 @@
-"""What the values of a set of masks mean: a class, a soft edge, or that a pixel has no label."""
+"""The values that a set of masks has, and what they are called."""
 
 import re
 from collections import Counter
@@ -6,20 +6,22 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from stages.console import UserError, counted, note
-from stages.formats.images.labels.values import COLOUR, Values, channels_of, distances, mask_values
+from stages.console import UserError
+from stages.formats.images.labels.values import COLOUR, Values, channels_of, mask_values
 from stages.formats.images.pixels.stacks import Stack
 
 CLASS_NUMBERS = 128  # values below it are counted out, and those from it on are painted
-NEAR = 24  # of 255: how far JPEG moves a plain colour
-BLENDS = 8  # more thin colours than this are blends of the others
+LOW_NUMBERS = 32  # the same for two or three values, which may as well be dark greys
+RIPPLE = 16  # by which JPEG makes neighbours in a plain area differ
 
 
 @dataclass
 class Census:
     pixels: Counter[int] = field(default_factory=Counter)
     inner: Counter[int] = field(default_factory=Counter)  # pixels that start a plain 2×2 square
+    calm: Counter[int] = field(default_factory=Counter)  # or one that is plain but for a ripple
     first: dict[int, str] = field(default_factory=dict)  # the first mask with each value
     palette: set[tuple[int, int]] = field(default_factory=set)  # values with their indices
     # By a mask's largest value, and whether it has areas of 1: the first such mask.
@@ -33,6 +35,8 @@ class Census:
             own, inner = _counted(values), _counted(corner[plain & (corner == values[1:, 1:])])
             self.pixels.update(own)
             self.inner.update(inner)
+            if max(own) >= CLASS_NUMBERS and len(own) > 2:
+                self.calm.update(_counted(corner[_calm(values)]))
             self.first |= {it: stack.where for it in own if it not in self.first}
             self.tops.setdefault((max(own), 3 * inner[1] > own[1]), stack.where)
             if stack.palette is not None:
@@ -67,33 +71,26 @@ class Census:
         ones = self.tops.get((1, True)) or self.tops.get((1, False))
         if ones and (255, True) not in self.tops and (whites := self.tops.get((255, False))):
             raise UserError(
-                f"{ones} marks with 1, and {whites} with 255; set convert.foreground: nonzero if "
-                "both mean the same, or convert.ignore: 255 if that stands for no label"
+                f"{ones} marks with 1, and {whites} with 255 or with fractions; save them alike, "
+                "or set convert.foreground: nonzero, or convert.ignore: 255 if that means no label"
             )
-        others = [it for it in numbers if it >= 0 and it != 255]
-        is_counted = (1 in others or len(others) > 3) and max(others) < CLASS_NUMBERS
-        return {
-            numbers[it] for it in numbers if others[1:] and (it < 0 or (it == 255 and is_counted))
-        }
+        if len(others := [it for it in numbers if it >= 0 and it != 255]) < 2:
+            return set()
+        is_counted = max(others) < (CLASS_NUMBERS if indices or len(others) > 3 else LOW_NUMBERS)
+        return {numbers[it] for it in numbers if it < 0 or (it == 255 and is_counted)}
 
-    def plain(self, values: list[int]) -> list[int]:
-        """Keep the values that were painted, and drop those that smoothing or JPEG put between."""
-        solid = [it for it in values if 3 * self.inner[it] > self.pixels[it]]
-        thin, top = len(values) - len(solid), max(values, default=0)
-        fewest = max(BLENDS, len(solid)) if top >= COLOUR else max(1, len(solid) - 1)
-        if top < CLASS_NUMBERS or thin < fewest:
-            return values
-        ends, near = ([], NEAR) if top >= COLOUR else ([min(values), top], NEAR * top / 255)
-        kept: list[int] = []
-        for value in [*ends, *sorted(solid, key=lambda it: -self.pixels[it])]:
-            if not kept or distances(kept, value).min() > near:
-                kept.append(value)
-        if soft := len(values) - len(kept):
-            note(
-                f"{counted(soft, 'value')} of the masks lie on soft edges, and count as the "
-                "nearest class; if one is a class of its own, name them all in convert.classes"
+    def require_one_style(self) -> None:
+        """Refuse masks that give one class two values: white in 8 and 16 bits, or by index too."""
+        coloured = ((index, it) for it, index in self.palette if it >= COLOUR and index)
+        in_palettes = {it for it, _ in self.palette}
+        twice = [it for it in coloured if it[0] in self.pixels and it[0] not in in_palettes]
+        if {*self.pixels} == {0, 255, 65535}:
+            twice.append((255, 65535))
+        for one, other in sorted(twice):
+            raise UserError(
+                f"{self.first[one]} marks with {one}, and {self.first[other]} with "
+                f"{self.name(other)}; save all masks alike"
             )
-        return sorted(kept)
 
     def as_saved(self, values: list[int]) -> list[dict[str, Any]]:
         """Give each class the `value` that a PNG mask is to have, and in a palette a `colour`."""
@@ -103,6 +100,15 @@ class Census:
         coloured = max(values) >= COLOUR
         pairs = zip(numbers, colours, strict=True)
         return [{"value": number, "colour": it if coloured else None} for number, it in pairs]
+
+
+def _calm(values: Values) -> NDArray[np.bool_]:
+    calm = np.ones(values[1:, 1:].shape, bool)
+    for shift in (16, 8, 0) if values.max() >= COLOUR else (0,):
+        channel = np.where(values >= COLOUR, values >> shift & 255, values)
+        for neighbour in (channel[1:, :-1], channel[:-1, 1:], channel[1:, 1:]):
+            calm &= np.abs(neighbour - channel[:-1, :-1]) <= RIPPLE
+    return calm
 
 
 def _counted(values: Values) -> Counter[int]:

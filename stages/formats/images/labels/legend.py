@@ -7,13 +7,17 @@ from typing import Any
 import numpy as np
 
 from stages.console import UserError, counted, listed, note
-from stages.formats.images.labels.census import CLASS_NUMBERS, NEAR, Census
+from stages.formats.images.labels.census import CLASS_NUMBERS, Census
+from stages.formats.images.labels.edges import painted, require_blends, tolerance
 from stages.formats.images.labels.values import COLOUR, UNKNOWN, Values, distances
 from stages.formats.images.pixels.stacks import IGNORED, Labels
 
 MOST_CLASSES, USUAL_CLASSES = 64, 8
 BACKGROUND = "background"
-OBJECTS = "if they number single objects, set convert.foreground: nonzero"
+MANY = (
+    "if they number single objects, set convert.foreground: nonzero, and if they are shades of "
+    "fewer classes, name those in convert.classes"
+)
 
 
 @dataclass(frozen=True)
@@ -29,55 +33,83 @@ class Legend:
 def find_legend(
     census: Census,
     names: Mapping[str, int | str],
-    wanted: int | str | None,
+    foreground: int | str | None,
     ignore: int | str | None,
 ) -> Legend:
     """Apply the parameters convert.classes, convert.foreground and convert.ignore."""
-    named = {census.value(value): name for name, value in names.items()}
-    known, ignored = sorted(census.pixels), {UNKNOWN}
+    known, named = sorted(census.pixels), {census.value(it): name for name, it in names.items()}
+    if len(named) < len(names):
+        raise UserError("convert.classes: two names have one value")
+    wanted = None if foreground is None or foreground == "nonzero" else census.value(foreground)
+    ignored, left_out = {UNKNOWN}, None
     if ignore is not None and ignore != "auto":
-        ignored.add(census.value(ignore))
-    elif ignore and wanted != "nonzero":
-        ignored |= census.unlabelled() - {*named, None if wanted is None else census.value(wanted)}
-    if wanted == "nonzero":
-        kinds, nearest, order = [0, 255], np.sign(np.abs(known)), [0, 1]
+        ignored.add(left_out := census.value(ignore))
+    elif ignore and foreground == "nonzero":
+        ignored |= {it for it in known if it < 0}
+    elif ignore:
+        ignored |= census.unlabelled() - {*named, wanted}
+
+    if foreground == "nonzero":
+        kinds, belongs = [0, 255], np.where(known, 255, 0)
     else:
-        kinds = _kinds(census, [it for it in known if it not in ignored], list(named))
-        kinds.sort(key=census.number)
-        nearest = np.argmin([distances(known, it) for it in kinds], axis=0)
-        order = list(range(len(kinds)))
+        kinds = _kinds(census, [it for it in known if it not in ignored], list(named), left_out)
+        anchors = kinds if left_out is None else [*kinds, left_out]
+        belongs = np.array(anchors)[np.argmin([distances(known, it) for it in anchors], axis=0)]
         if wanted is not None:
-            if (value := census.value(wanted)) not in kinds:
-                there = listed(map(census.name, kinds), USUAL_CLASSES)
-                raise UserError(f"convert.foreground: the masks have no {wanted}, only {there}")
-            order = [int(kinds[0] == value), kinds.index(value)]
+            kinds = _against_the_rest(census, kinds, wanted)
         elif BACKGROUND in names:
-            order.insert(0, order.pop(kinds.index(census.value(names[BACKGROUND]))))
+            kinds.sort(key=lambda it: named[it] != BACKGROUND)
         elif len(kinds) == 2 or census.number(kinds[0]):  # else 0 is the background
-            pixels = np.bincount(
-                nearest, [census.pixels[it] * (it not in ignored) for it in known], len(kinds)
-            )
-            order.insert(0, order.pop(pixels.argmax()))
-    if len(order) > USUAL_CLASSES and not named:
-        note(f"the masks have {len(order)} classes; {OBJECTS}")
-    numbers = np.array([order.index(it) if it in order else 0 for it in nearest], np.uint8)
-    numbers[np.isin(known, list(ignored))] = IGNORED
-    values = [kinds[it] for it in order]
-    saved = zip(values, census.as_saved(values), strict=True)
+            pixels = np.array([census.pixels[it] * (it not in ignored) for it in known])
+            commonest = max(kinds, key=lambda it: pixels[belongs == it].sum())
+            kinds.sort(key=lambda it: it != commonest)
+
+    numbers = np.array([kinds.index(it) if it in kinds else 0 for it in belongs], np.uint8)
+    numbers[np.isin(known, list(ignored)) | np.isin(belongs, list(ignored - {*kinds}))] = IGNORED
+    if left_out is not None and IGNORED not in numbers:
+        note(f"no mask has the value {ignore} of convert.ignore")
+    saved = zip(kinds, census.as_saved(kinds), strict=True)
     return Legend([{"name": named.get(v, census.name(v)), **it} for v, it in saved], known, numbers)
 
 
-def _kinds(census: Census, values: list[int], named: list[int]) -> list[int]:
-    if not 2 <= len(kinds := named[:] or census.plain(values)) <= MOST_CLASSES:
-        where = "convert.classes" if named else census.first[max(census.first)]
+def _kinds(census: Census, values: list[int], named: list[int], left_out: int | None) -> list[int]:
+    """List the value of each class, in order of their numbers."""
+    if not values:
+        raise UserError(f"{census.first[max(census.first)]}: no mask has a labelled pixel")
+    census.require_one_style()
+    plain = painted(census, values)
+    is_soft = len(plain) < len(values)
+    near = tolerance(values) if is_soft else 0
+    plain = [it for it in plain if left_out is None or distances([it], left_out)[0] > near]
+    if not 2 <= len(kinds := named or plain) <= MOST_CLASSES:
+        where = "convert.classes" if named else census.first[values[-1]]
         raise UserError(
             f"{where}: the masks have {counted(len(kinds), 'plain value')} in all "
             f"({listed(map(census.name, kinds))}), and there must be 2 to {MOST_CLASSES}; "
-            + (OBJECTS if kinds[2:] else "check them, or name two in convert.classes")
+            + (MANY if kinds[2:] else "check them, or name two in convert.classes")
         )
-    if named and not CLASS_NUMBERS <= max(named) < COLOUR:  # any grey lies between two others
-        for value in census.plain(values):
-            if distances(named, value).min() > NEAR * (max(named) >= COLOUR):
-                lack = f"has the value {census.name(value)}, which convert.classes does not name"
-                raise UserError(f"{census.first[value]}: {lack}")
-    return kinds
+    are_shades = CLASS_NUMBERS <= values[-1] < COLOUR and len(plain) > USUAL_CLASSES + len(named)
+    if named and not are_shades:
+        for value in (it for it in plain if distances(named, it).min() > near):
+            lack = f"has the value {census.name(value)}, which convert.classes does not name"
+            raise UserError(f"{census.first[value]}: {lack}")
+    if is_soft and values[-1] >= COLOUR:
+        require_blends(census, values, kinds if left_out is None else [*kinds, left_out])
+    if is_soft and not named:
+        note(
+            f"the masks have soft edges, so each pixel counts as the nearest of "
+            f"{listed(map(census.name, kinds), USUAL_CLASSES)}; to change that, set convert.classes"
+        )
+    if len(kinds) > USUAL_CLASSES and not named:
+        note(f"the masks have {len(kinds)} classes; {MANY}")
+    return sorted(kinds, key=census.number)
+
+
+def _against_the_rest(census: Census, kinds: list[int], wanted: int) -> list[int]:
+    gaps = distances(kinds, wanted)
+    if gaps.min() > (tolerance(kinds) if max(kinds) >= COLOUR else 0):
+        there = listed(map(census.name, kinds), USUAL_CLASSES)
+        raise UserError(
+            f"convert.foreground: the masks have no {census.name(wanted)}, only {there}"
+        )
+    return [kinds[int(gaps.argmin() == 0)], kinds[gaps.argmin()]]

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stages.console import UserError
-from stages.formats.images.pixels.stacks import Pixels, Stack
+from stages.formats.images.pixels.stacks import Pixels, Stack, on_black, white
 
 COLOUR = 1 << 30  # marks #rrggbb; a grey counts as its number
 UNKNOWN = -COLOUR  # stands for NaN
@@ -20,8 +20,15 @@ def mask_values(stack: Stack, raw: Pixels) -> Values:
     pixels = stack.shown(raw)
     if len(raw) > 1 and raw.max() == 1 and (raw.sum(axis=0) == 1).all():
         return raw.argmax(axis=0).astype(np.int32)
+    if stack.hides_black:
+        raise UserError(
+            f"{stack.where}: has black paint on transparency; put a background under it"
+        )
+    if len(pixels) in (2, 4) and white(pixels) > 1:
+        pixels = on_black(pixels)
     if pixels.dtype.kind == "f":
-        is_fraction = (pixels % 1 > 0).any() and not (pixels > 1.001).any()
+        pixels = np.where(np.isfinite(pixels), pixels, np.nan)
+        is_fraction = ((pixels % 1 > 0).any() or len(pixels) == 3) and not (pixels > 1.001).any()
         pixels = np.nan_to_num(np.round(pixels * (255 if is_fraction else 1)), nan=UNKNOWN)
     if len(pixels) == 1:
         return pixels[0].clip(max=min(int(pixels.max()), COLOUR - 1)).astype(np.int32)

@@ -1,6 +1,7 @@
 """Bringing pixels of any type and unit to a mean of 0 and a standard deviation of 1."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,6 +13,7 @@ from stages.formats.images.pixels.stacks import Pixels, white
 
 MOST_PIXELS = 2**18  # of one picture, that its statistics come from
 STRANGE = 30  # times as large or as small as the usual numbers
+UNITS = "8 and 16 bits count as 0 to 1, and other types as they are"
 
 
 @dataclass(frozen=True)
@@ -41,14 +43,31 @@ class Scaling:
         if len(pixels) != (channels := len(self.mean)) and (len(pixels), channels) != (1, 3):
             own = counted(len(pixels), "channel")
             raise UserError(f"{where}: has {own}, and the model learned from {channels}")
-        size = np.sqrt(np.square(sample).mean()) if (sample := _sample(pixels)).size else 0
+        size = magnitude(pixels)
         usual = np.sqrt(np.mean(np.square(self.mean) + np.square(self.spread)))
         if size and not 1 / STRANGE < size / usual < STRANGE:
             warn(
                 f"{where}: its numbers are {size / usual:.2g} times those that the model "
-                "learned from. 8 and 16 bits count as 0 to 1, and other types as they "
-                "are; save it as the training pictures were"
+                f"learned from. {UNITS}; save it like the training pictures"
             )
+
+
+def magnitude(pixels: Pixels) -> float:
+    return float(np.sqrt(np.square(sample).mean())) if (sample := _sample(pixels)).size else 0
+
+
+def warn_of_units(magnitudes: Sequence[tuple[float, str, str]]) -> None:
+    """Compare pictures of different number types, from each one's magnitude, type and file."""
+    by_type = defaultdict(list)
+    for size, kind, file in sorted(magnitudes):
+        by_type[kind].append((size, file))
+    middles = sorted(own[len(own) // 2] for own in by_type.values())
+    (least, dark), (most, bright) = middles[0], middles[-1]
+    if most > STRANGE * least > 0:
+        warn(
+            f"{bright}: its numbers are {most / least:.0f} times those of {dark}. "
+            f"{UNITS}; save all alike"
+        )
 
 
 def _sample(pixels: Pixels) -> NDArray[np.float64]:

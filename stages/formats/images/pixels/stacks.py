@@ -14,8 +14,9 @@ Labels = NDArray[np.uint8]  # (height, width): the place of each pixel's class a
 IGNORED = 255  # the label of a pixel that has none
 
 # By the number of axes. N counts pictures, and C channels.
-LAYOUTS = {2: ("YX",), 3: ("NYX", "YXC", "CYX"), 4: ("NYXC", "NCYX")}
+LAYOUTS = {2: ("YX",), 3: ("NYX", "YXN", "YXC", "CYX"), 4: ("NYXC", "NCYX")}
 SHORTEST_SIDE = 16  # an axis below it is taken for channels, if it can be
+NO_DATA = 1e30  # a number below minus this stands for none, as in maps
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Stack:
     data: Any  # with a shape, where [()] reads all and [n] one slice of the first axis
     axes: str = ""
     palette: NDArray[np.uint8] | None = None  # (entries, 3), if the data are indices into it
+    hides_black: bool = False  # whether transparency was made black beside pixels that are black
 
     def layouts(self) -> list["Stack"]:
         """List the ways to read it, those with the fewest channels first."""
@@ -39,7 +41,14 @@ class Stack:
             )
         ways = [replace(self, axes=axes) for axes in LAYOUTS[len(shape)]]
         likely = [it for it in ways if min(it.length("Y"), it.length("X")) >= SHORTEST_SIDE]
-        return sorted(likely or ways, key=lambda it: it.length("C"))
+        # Slices come last only if they would be thin strips otherwise, and then are not.
+        is_last = (
+            len(shape) == 3
+            and 4 < shape[2] <= min(shape[:2]) / 3
+            and max(shape) <= 2 * min(shape[:2])
+        )
+        kept = [it for it in likely or ways if it.axes != ("NYX" if is_last else "YXN")]
+        return sorted(kept or ways[2:], key=lambda it: it.length("C"))
 
     def length(self, axis: str) -> int:
         return self.data.shape[self.axes.index(axis)] if axis in self.axes else 1
@@ -51,8 +60,9 @@ class Stack:
 
     def raw(self) -> Iterator[Pixels]:
         """Read the pictures one at a time, with the numbers that the file has."""
+        data = np.moveaxis(self.data[()], -1, 0) if self.axes == "YXN" else self.data
         for index in range(self.length("N")) if "N" in self.axes else [()]:
-            plane = np.asarray(self.data[index])
+            plane = np.asarray(data[index])
             plane = plane.astype(plane.dtype.newbyteorder("="), copy=False)
             plane = np.moveaxis(plane, -1, 0) if self.axes.endswith("C") else plane
             yield plane.reshape(-1, *plane.shape[-2:])
@@ -68,14 +78,24 @@ class Stack:
             pixels = self.palette.T[:, pixels[0].astype(np.uint8, copy=False)]
         if pixels.dtype == bool:
             pixels = pixels * np.uint8(255)
-        if len(pixels) == 4 and (pixels[3] == white(pixels)).all():
-            pixels = pixels[:3]
+        if pixels.dtype.kind == "f" and pixels.itemsize > 2 and (pixels < -NO_DATA).any():
+            pixels = np.where(pixels < -NO_DATA, np.nan, pixels)
+        if len(pixels) in (2, 4) and (pixels[-1] == white(pixels)).all():
+            pixels = pixels[:-1]
         return pixels[:1] if len(pixels) == 3 and (pixels[1:] == pixels[0]).all() else pixels
 
 
 def white(pixels: Pixels) -> int:
     """Give the number that stands for 1: the largest of 8 or 16 bits, and else 1 itself."""
     return {"uint8": 255, "uint16": 65535}.get(pixels.dtype.name, 1)
+
+
+def on_black(pixels: Pixels) -> Pixels:
+    """Take the last channel for alpha, and put the others on a black ground."""
+    colours, alpha = pixels[:-1], pixels[-1]
+    if alpha.min() == white(pixels):
+        return colours
+    return (colours * (alpha / np.float32(white(pixels)))).round().astype(pixels.dtype)
 
 
 def paired_layouts(pictures: Stack, masks: Stack) -> tuple[Stack, Stack]:
@@ -92,7 +112,7 @@ def paired_layouts(pictures: Stack, masks: Stack) -> tuple[Stack, Stack]:
 
 def layout_with(stack: Stack, channels: int) -> Stack:
     """Choose the layout that has so many channels, if there is one."""
-    return min(stack.layouts(), key=lambda it: it.length("C") != channels)
+    return min(stack.layouts(), key=lambda it: (it.length("C") != channels, it.axes == "YXN"))
 
 
 def shared_channels(examples: Mapping[int, str]) -> int:

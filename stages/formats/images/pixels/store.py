@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from stages.formats.arrays.hdf5 import create_hdf5, open_hdf5
 from stages.formats.files.versions import Format
 from stages.formats.images.pixels.likeness import digest, thumbnail
+from stages.formats.images.pixels.scaling import magnitude, warn_of_units
 from stages.formats.images.pixels.stacks import IGNORED, Labels, Pixels, shared_channels
 
 FORMAT = Format("stagewise.pictures", 1)
@@ -38,11 +39,12 @@ class PictureStore:
     path: Path
 
     def write(self, pictures: Iterable[Picture], classes: list[dict[str, Any]]) -> None:
-        rows, channels = [], dict[int, str]()
+        rows, magnitudes, channels = [], [], dict[int, str]()
         with create_hdf5(self.path, FORMAT, DESCRIPTION) as file:
             for n, it in enumerate(pictures):
                 channels.setdefault(len(it.pixels), it.file)
                 shared_channels(channels)
+                magnitudes.append((magnitude(it.pixels), it.pixels.dtype.name, it.file))
                 chunk = tuple(np.minimum(it.labels.shape, CHUNK))
                 file.create_dataset(f"pixels/{n}", data=it.pixels, chunks=(len(it.pixels), *chunk))
                 file.create_dataset(f"labels/{n}", data=it.labels, chunks=chunk, compression=1)
@@ -51,6 +53,7 @@ class PictureStore:
                 rows.append(
                     (name, it.labels.shape, counts, digest(it.pixels), thumbnail(it.pixels))
                 )
+            warn_of_units(magnitudes)
             for key, column in zip(COLUMNS, zip(*rows, strict=True), strict=True):
                 file[key] = np.array(column)
             file.attrs.update(classes=json.dumps(classes), channels=shared_channels(channels))

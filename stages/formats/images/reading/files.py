@@ -2,6 +2,7 @@
 
 import math
 import os
+import struct
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -19,12 +20,13 @@ from stages.formats.arrays import hdf5
 from stages.formats.arrays.npz import open_npy, open_npz
 from stages.formats.files.memory import require_memory
 from stages.formats.files.names import natural_key
-from stages.formats.images.pixels.stacks import LAYOUTS, Stack, white
+from stages.formats.images.pixels.stacks import LAYOUTS, Stack, on_black, white
 
-LOSSY, LOSSLESS, TIFFS = (".jpg", ".jpeg", ".webp"), (".bmp", ".png", ".gif"), (".tif", ".tiff")
-CONTAINERS = (".npz", *hdf5.SUFFIXES)
-SUFFIXES = (*LOSSY, *TIFFS, ".npy", *LOSSLESS, *CONTAINERS)
-DAMAGE = "cannot be read as a picture", OSError, ValueError, SyntaxError, RuntimeError, LookupError
+TIFFS, CONTAINERS = (".tif", ".tiff"), (".npz", *hdf5.SUFFIXES)
+SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".webp", ".gif", *TIFFS, ".npy", *CONTAINERS)
+OTHER_COLOURS = "CMYK", "YCbCr", "HSV", "LAB"
+ERRORS = OSError, ValueError, SyntaxError, RuntimeError, LookupError, struct.error
+DAMAGE = "cannot be read as a picture", *ERRORS
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,8 @@ def sources(root: Path) -> list[Source]:
     """List what a file or a folder holds, in order of name, without hidden files."""
     paths = [] if root.is_dir() else [root]
     for folder, folders, names in os.walk(root, followlinks=True):
+        if Path(folder).resolve() in _above(Path(folder), root):
+            raise UserError(f"{folder}: is a link to a folder above itself; remove it")
         folders[:] = [it for it in folders if not it.startswith((".", "__MACOSX"))]
         paths += [Path(folder, it) for it in names if not it.startswith(".")]
     found = []
@@ -81,6 +85,10 @@ def sources(root: Path) -> list[Source]:
         cause = "holds no pictures" if root.exists() else "no such file or folder"
         raise UserError(f"{root}: {cause}; they may be {', '.join(SUFFIXES)}")
     return sorted(found, key=lambda it: (natural_key(it.name), it.path))
+
+
+def _above(folder: Path, root: Path) -> list[Path]:
+    return [(root / it).resolve() for it in folder.relative_to(root).parents]
 
 
 @contextmanager
@@ -116,7 +124,7 @@ def _flat(stream: Any, where: str) -> Stack:
         import imagecodecs  # Pillow would keep 8 of the 16 bits of a colour
 
         stream.seek(0)
-        return _on_black(imagecodecs.png_decode(stream.read()), where)
+        return _without_alpha(imagecodecs.png_decode(stream.read()), where)
     return from_pillow(image, where)
 
 
@@ -126,29 +134,32 @@ def from_pillow(image: Image.Image, where: str) -> Stack:
     if image.mode == "P":
         colours = np.array([*(image.getpalette() or []), *bytes(768)], np.uint8)
         return Stack(where, np.asarray(image), "YX", colours[:768].reshape(-1, 3))
-    return _on_black(np.asarray(image.convert("RGB") if image.mode == "CMYK" else image), where)
+    return _without_alpha(
+        np.asarray(image.convert("RGB") if image.mode in OTHER_COLOURS else image), where
+    )
 
 
-def _on_black(data: Any, where: str) -> Stack:
-    if data.ndim == 3 and data.shape[2] in (2, 4):
-        data, alpha = data[..., :-1], data[..., -1:]
-        if alpha.min() < white(data):
-            data = (data * (alpha / np.float32(white(data)))).round().astype(data.dtype)
-    return Stack(where, data, "YXC"[: data.ndim])
+def _without_alpha(data: Any, where: str) -> Stack:
+    if data.ndim == 2 or data.shape[2] not in (2, 4):
+        return Stack(where, data, "YXC"[: data.ndim])
+    alpha = data[..., -1]
+    hides = not alpha.all() and bool(((alpha == white(data)) & ~data[..., :-1].any(axis=2)).any())
+    return Stack(where, on_black(np.moveaxis(data, -1, 0)), "CYX", hides_black=hides)
 
 
 def _tiff(stream: Any, where: str) -> Stack:
-    """Take only a named axis of channels on trust, as arrays are saved as TIFF in any layout."""
+    """Take only samples of colour on trust, as arrays are saved as TIFF in any layout."""
     file = tifffile.TiffFile(stream)
     first, page = file.series[0], file.pages.first
     pages = _Pages([it for it in file.series if it.shape == first.shape], where)
-    named = "".join(it if it in "YXC" else "N" for it in first.axes)
-    is_named = "C" in named and named in LAYOUTS.get(len(pages.shape), ())
+    in_colour = first.axes.endswith("S") and first.shape[-1] <= 4 and len(pages.shape) <= 4
     palette = None
     if page.photometric == tifffile.PHOTOMETRIC.PALETTE and page.bitspersample <= 8:
         colours = np.asarray(page.colormap).T
         palette = (colours >> 8 * (colours.max() > 255)).astype(np.uint8)
-    return Stack(where, pages, named if is_named else "", palette)
+    elif page.photometric == tifffile.PHOTOMETRIC.MINISWHITE and page.bitspersample == 1:
+        palette = np.array([[255] * 3, [0] * 3], np.uint8)
+    return Stack(where, pages, "NYXC"[-len(pages.shape) :] if in_colour else "", palette)
 
 
 class _Pages:

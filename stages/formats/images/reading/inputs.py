@@ -14,7 +14,8 @@ from stages.console import UserError, counted, explaining, listed, note, progres
 from stages.formats.images.pixels.scaling import Scaling
 from stages.formats.images.pixels.stacks import Pixels, Stack, layout_with
 from stages.formats.images.reading.files import Source, each_opened, from_pillow, sources
-from stages.formats.images.reading.pairs import own_names, without_masks
+from stages.formats.images.reading.names import own_names
+from stages.formats.images.reading.pairs import without_masks
 
 
 def named_pictures(inputs: Sequence[Path], scaling: Scaling) -> Iterator[tuple[str, Pixels]]:
@@ -22,8 +23,8 @@ def named_pictures(inputs: Sequence[Path], scaling: Scaling) -> Iterator[tuple[s
     named: list[tuple[str, Source]] = []
     for root in inputs:
         own = without_masks(found := sources(root))
-        if masks := len(found) - len(own):
-            note(f"{root}: passed over {counted(masks, 'mask')}")
+        if masks := sorted(map(str, {*found} - {*own})):
+            note(f"passed over {counted(len(masks), 'mask')}: {listed(masks)}")
         folder = f"{root.resolve().name}/" if root.is_dir() and inputs[1:] else ""
         named += zip((folder + it for it in own_names(own)), own, strict=True)
     for name, count in Counter(name for name, _ in named).items():

@@ -1,21 +1,20 @@
-"""Which file or array is the mask of which picture, by their names."""
+"""Which file or array is the mask of which picture."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
 
 from stages.console import UserError, listed, progress
 from stages.formats.images.pixels.stacks import Stack, paired_layouts
-from stages.formats.images.reading.files import LOSSLESS, LOSSY, Source, each_opened
+from stages.formats.images.reading import names
+from stages.formats.images.reading.files import Source, each_opened
 
-MASK = re.compile(
-    "(mask|label|annotation|annot|ann|segmentation|seg|target|gt|groundtruth|ground|truth|lbl)s?"
-)
-PICTURE = re.compile("(image|img|picture|photo|input|raw|volume)s?")
-WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W_]|/")
-OF_ARRAYS = {"x": "image", "y": "mask", "data": "image"}  # which mean this only inside a file
 WAY_OUT = "or say which is which in convert.images and convert.masks"
+PLAIN = 0.5  # the least share of a mask's pixels that equal the next one
 
 Group = list[Source]
 
@@ -36,14 +35,11 @@ def pair_up(found: Sequence[Source], images: str | None, masks: str | None) -> l
         group, more = odd[0], f" ({len(odd):,} files lack a partner)" * (len(odd) > 1)
         if len(group) > 2:
             raise UserError(f"{listed(map(str, group))}: go by one name; rename them, {WAY_OUT}")
-        is_mask = _matched(masks, group[0]) if masks else _rank(group[0])[0] > 0
+        is_mask = names.around(masks, group[0]) if masks else _score(group[0]) > 0
         lack = "picture" if is_mask else "mask"
         raise UserError(f"{group[0]}: has no {lack}{more}; add one, move it away, {WAY_OUT}")
-    for picture, mask in [] if masks else groups:
-        if _rank(picture) == _rank(mask):
-            raise UserError(f"{picture} and {mask}: put `mask` into the name of one, {WAY_OUT}")
-    names = own_names([picture for picture, _ in groups])
-    return [Pair(name, *group) for name, group in zip(names, groups, strict=True)]
+    own = names.own_names([picture for picture, _ in groups])
+    return [Pair(name, *group) for name, group in zip(own, groups, strict=True)]
 
 
 def opened_pairs(pairs: Sequence[Pair], label: str) -> Iterator[tuple[str, Stack, Stack]]:
@@ -54,73 +50,83 @@ def opened_pairs(pairs: Sequence[Pair], label: str) -> Iterator[tuple[str, Stack
 
 
 def without_masks(found: Sequence[Source]) -> list[Source]:
-    """Leave out what is plainly the mask of another of them."""
-    masks = {it[1] for it in _by_names(found) if _is_pair(it)}
+    """Leave out what is named as the mask of another of them, and looks like one."""
+    named = [it[1] for it in _by_names(found) if len(it) == 2]
+    masks = {it for it, share in zip(named, _plainness(named), strict=True) if share > PLAIN}
     return [it for it in found if it not in masks]
 
 
 def _by_names(found: Sequence[Source]) -> list[Group]:
-    """Group by the whole path or, if that pairs more, without one level of folders or any."""
-    levels = set(range(1 + max(it.name.count("/") for it in found)))  # 0 is the name's last part
-    words, ways = {it: " ".join(_words(it)).split("/")[::-1] for it in found}, []
-    for kept in (levels, *(levels - {it} for it in levels - {0}), {0}):
+    """Group in the strictest way that pairs the most. In each pair, the mask comes second."""
+    parts, scores = {it: names.parts_of(it) for it in found}, {it: _score(it) for it in found}
+
+    def shared(source: Source, without: int = -1) -> Hashable:
+        return names.shared_words(
+            chain(*(it for n, it in enumerate(parts[source]) if n != without))
+        )
+
+    def grouped(key: Callable[[Source], Hashable]) -> list[Group]:
         groups = defaultdict(list)
-        for source, parts in words.items():
-            own = " ".join(it for n, it in enumerate(parts) if n in kept).split()
-            key = tuple(it for it in own if not (MASK.fullmatch(it) or PICTURE.fullmatch(it)))
-            groups[key].append(source)
-        ways.append([sorted(it, key=_rank) for it in groups.values()])
-    return max(ways, key=lambda way: sum(map(_is_pair, way)))
+        for source in found:
+            groups[key(source)].append(source)
+        return [sorted(it, key=lambda it: (scores[it], it.path.suffix)) for it in groups.values()]
+
+    ways = [grouped(lambda it: (shared(it), it.name.rpartition("/")[2])), grouped(shared)]
+    # One folder may be named freely, as rgb/ is, if it stands beside one for masks.
+    for level in range(1, max(map(len, parts.values()))):
+        ways.append([])
+        for group in grouped(lambda it: shared(it, level)):  # noqa: B023
+            words = parts[group[-1]][level : level + 1]
+            is_pair = len(group) == 2 and scores[group[0]] < scores[group[1]]
+            is_pair &= any(map(names.MASK.fullmatch, chain(*words)))
+            ways[-1] += [group] if is_pair else [[it] for it in group]
+    best = max(ways, key=lambda way: sum(len(it) == 2 for it in way))
+    _put_masks_second([it for it in best if len(it) == 2 and scores[it[0]] == scores[it[1]]])
+    return best
 
 
-def _is_pair(group: Group) -> bool:
-    return len(group) == 2 and _rank(group[0]) < _rank(group[1])
+def _put_masks_second(pairs: Sequence[Group]) -> None:
+    """Where only the suffixes differ, take the mask to be the plainer of the first such pair."""
+    swapped: dict[tuple[str, ...], bool] = {}
+    for pair in pairs:
+        if (suffixes := tuple(it.path.suffix for it in pair)) not in swapped:
+            first, second = _plainness(pair)
+            swapped[suffixes] = first > second
+        if swapped[suffixes]:
+            pair.reverse()
+
+
+def _plainness(found: Iterable[Source]) -> Iterator[float]:
+    with closing(each_opened([it] for it in found)) as opened:
+        for (stack,) in opened:
+            pixels = next(stack.layouts()[0].raw())
+            yield (
+                float(np.mean(pixels.ravel()[1:] == pixels.ravel()[:-1])) if pixels.size > 1 else 0
+            )
+
+
+def _score(source: Source) -> int:
+    return names.mask_score(chain(*names.parts_of(source)))
 
 
 def _by_patterns(found: Sequence[Source], images: str, masks: str) -> list[Group]:
-    """Group by what the patterns leave of the names, with the folders before them or without."""
-    of_masks = {it: rest for it in found if (rest := _matched(masks, it))}  # *.png may fit them too
-    of_images = {it: rest for it in found if it not in of_masks and (rest := _matched(images, it))}
+    """Group by as much of what the patterns leave of the names as pairs the most."""
+    of_masks = {it: rest for it in found if (rest := names.around(masks, it))}
+    others = (it for it in found if it not in of_masks)  # as *.png fits *_mask.png too
+    of_images = {it: rest for it in others if (rest := names.around(images, it))}
     for key, pattern, fits in (("images", images, of_images), ("masks", masks, of_masks)):
         if not fits:
             raise UserError(f"convert.{key}: {pattern!r} fits none of {listed(map(str, found))}")
+    keys: list[Callable[[tuple[str, ...]], Hashable]] = [
+        "".join,
+        lambda rest: "".join(rest[1:]),
+        lambda rest: rest[1],
+        lambda rest: names.shared_words(names.words_in("/".join(rest))),
+    ]
     ways = []
-    for start in (0, 1):
-        groups: dict[str, tuple[Group, Group]] = defaultdict(lambda: ([], []))
+    for key_of in keys:
+        groups: dict[Hashable, tuple[Group, Group]] = defaultdict(lambda: ([], []))
         for source, rest in (of_images | of_masks).items():
-            groups["".join(rest[start:])][source in of_masks].append(source)
+            groups[key_of(rest)][source in of_masks].append(source)
         ways.append([a + b if a and b else (a + b)[:1] for a, b in groups.values()])
     return max(ways, key=lambda way: sum(len(it) == 2 for it in way))
-
-
-def _matched(pattern: str, source: Source) -> tuple[str, ...]:
-    """Give what stands before the pattern, in its stars and after it, or nothing if it misfits."""
-    inner = re.escape(pattern.strip("/").removeprefix("./")).replace(r"\*", "([^/]*)")
-    for name in (source.name, source.name + source.path.suffix):
-        if fit := re.fullmatch(f"(.*/)?{inner}(?:/(.*))?", name):
-            return fit.groups("")
-    return ()
-
-
-def _words(source: Source) -> list[str]:
-    file = source.name.removesuffix(source.key)
-    of_file, of_key = ([it.lower() for it in WORD.findall(part)] for part in (file, source.key))
-    return of_file + [OF_ARRAYS.get(it, it) for it in of_key]
-
-
-def _rank(source: Source) -> tuple[int, int]:
-    """Rank by how much it looks like a mask: by its words, and then by its format."""
-    words, suffix = _words(source), source.path.suffix.lower()
-    score = sum(bool(MASK.fullmatch(it)) - bool(PICTURE.fullmatch(it)) for it in words)
-    return score, (suffix in LOSSLESS) - (suffix in LOSSY)
-
-
-def _own_parts(source: Source) -> list[str]:
-    parts = [*source.name.removesuffix(source.key).split("/"), *source.key.split("/")]
-    return [it for it in parts if it and not PICTURE.fullmatch(it.lower())]
-
-
-def own_names(found: Sequence[Source]) -> list[str]:
-    """Name pictures without folders such as images/, unless those tell them apart."""
-    names = ["/".join(_own_parts(it)) for it in found]
-    return names if len({*names, ""}) > len(names) else [it.name for it in found]
