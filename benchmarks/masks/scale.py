@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-import torch
 from PIL import Image
 
 from benchmarks.measuring import (
@@ -12,17 +11,14 @@ from benchmarks.measuring import (
     change,
     measure,
     middle,
-    plain_project,
+    new_project,
     scratch,
     stage,
 )
-from stages.engine.outputs.model_file import predicting
-from stages.grids.network.tiling import TILE
-from stages.masks.model.verdicts import segmenter
 from stages.masks.simulate import drawn
 
 COUNTS, SIDE, LARGE = (200, 2000), 256, 8192
-PART = 3 * TILE  # of the large picture, which one pass can hold
+PART = 1536  # of the large picture: three tiles, which one pass can still hold
 
 
 def mosaic(side: int, seed: int) -> list[np.ndarray]:
@@ -37,7 +33,7 @@ def project_of(folder: Path, count: int) -> Path:
     for n in range(count):
         for name, values in zip((f"{n}.png", f"{n}_mask.png"), mosaic(SIDE, n), strict=True):
             Image.fromarray(values).save(source / name, compress_level=1)
-    return plain_project(folder / str(count), "masks", {"convert.source": str(source)})
+    return new_project(folder / str(count), "masks", {"convert.source": str(source)})
 
 
 def compare_preparation(roots: list[Path]) -> None:
@@ -57,10 +53,14 @@ def predict_large(root: Path) -> None:
     grey = mosaic(LARGE, 0)[0]
     Image.fromarray(grey).save(root / "large.png", compress_level=1)
     cost = measure([*STAGEWISE, "predict", "models/model.pt", "large.png"], root)
+    # Only now, as a process that is started from this one would count torch among its memory.
+    from stages.engine.outputs.model_file import predicting
+    from stages.masks.model.verdicts import segmenter
+
     with predicting(root / "models/model.pt", "cpu") as trained:
         model = segmenter(trained.model, trained.task.facts)
         odds = model.logits(model.scaling(grey[None, :PART, :PART])).diff(dim=0)[0]
-        whole = (torch.sigmoid(odds) >= trained.task.facts["threshold"]).numpy()
+        whole = (odds.sigmoid() >= trained.task.facts["threshold"]).numpy()
     inner = np.s_[: PART - model.reach, : PART - model.reach]
     tiled = np.array(Image.open(root / "predicted/large.png"))[inner] > 0
     print(

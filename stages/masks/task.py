@@ -48,7 +48,10 @@ class Masks(Task):
 
     def build_model(self) -> ResidualUNet:
         width, depth = self.settings.width, self.settings.depth
-        return ResidualUNet(len(self.scaling.mean), self.classes, width, depth)
+        model = ResidualUNet(len(self.scaling.mean), self.classes, width, depth)
+        for norm in (it for it in model.modules() if isinstance(it, torch.nn.BatchNorm2d)):
+            norm.momentum = 0.02  # the usual 0.1 would remember only some forty patches
+        return model
 
     def loss(self, model: ResidualUNet, batch: list[Tensor]) -> tuple[Tensor, float]:
         return loss_of(model(batch[0]), batch[1]), len(batch[0])

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
 import numpy as np
 import torch
-from scipy import ndimage
+from scipy.ndimage import gaussian_filter
 
 from stages.engine.scores import Counts, add_up
 from stages.formats.images.pixels.scaling import Scaling
@@ -15,16 +16,19 @@ from stages.masks.dataset.files import PICTURES, members
 from stages.masks.model.overlap import outcomes
 from stages.masks.model.verdicts import Segmenter
 
-SIGMAS, REACH = (1, 2, 4, 8), 32
-FILTERS = ndimage.gaussian_filter, ndimage.gaussian_gradient_magnitude, ndimage.gaussian_laplace
-MOST_PIXELS = 16_000_000  # of train, and of valid, that are filtered
+SIGMAS, REACH = (1, 2, 4, 8, 16), 64
+ORDERS = (0, 0), (1, 0), (0, 1), (2, 0), (0, 2)  # of the derivatives along y and x
+MOST_PIXELS = 8_000_000  # of train, and of valid, that are filtered
 WORK, FEWEST = 1_000_000, 10_000  # a class gives WORK / (classes² × channels) pixels to fit on
 
 
 def responses(inputs: np.ndarray) -> np.ndarray:
-    """Compute (height, width, features) from (channels, height, width)."""
-    filtered = [each(it, sigma) for it in inputs for each in FILTERS for sigma in SIGMAS]
-    return np.stack([*inputs, *filtered], axis=-1)
+    """Compute (height, width, features). The Laplacian's two parts tell a spot from a stripe."""
+    features = list(inputs)
+    for channel, sigma in product(inputs, SIGMAS):
+        smooth, y, x, yy, xx = (gaussian_filter(channel, sigma, it) for it in ORDERS)
+        features += [smooth, np.hypot(y, x), yy + xx, yy, xx]
+    return np.stack(features, axis=-1)
 
 
 def some_of(split: str) -> list[int]:
@@ -47,7 +51,7 @@ class TreeRival:
         from sklearn.ensemble import HistGradientBoostingClassifier as Trees  # which takes a second
 
         train, channels, rng = some_of("train"), len(self.scaling.mean), np.random.default_rng(0)
-        side, chances, rows, answers = TILE if channels <= 8 else TILE // 4, np.zeros(256), [], []
+        side, chances, rows, answers = TILE if channels <= 4 else TILE // 4, np.zeros(256), [], []
         quota = max(WORK / self.classes**2 / channels, FEWEST)
         chances[: self.classes] = quota / PICTURES["counts"][train, :-1].sum(axis=0).clip(1)
         for pixels, labels in PICTURES.read(train):
