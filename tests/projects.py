@@ -51,7 +51,6 @@ SMALL = {
         "simulate.size=32",
         "patchify.size=24",
         "patchify.max_patches=320",
-        "model.depth=3",
         "train.batch_size=8",
     ],
     "particles": [

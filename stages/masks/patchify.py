@@ -19,11 +19,11 @@ from stages.masks.dataset.split import Splitting, split_pictures
 
 class Patchify(Splitting):
     size: int = Field(
-        96, ge=16, description="Side of a square patch, unless all pictures are smaller."
+        80, ge=16, description="Side of a square patch, unless all pictures are smaller."
     )
     stride: int = Field(4, ge=1, description="Pixels between one possible patch and the next.")
     max_patches: int = Field(
-        1800, ge=2, description="Most training patches to keep; validation gets a tenth as many."
+        2700, ge=2, description="Most training patches to keep; validation gets a tenth as many."
     )
     empty_ratio: float | None = Field(
         1.0, ge=0, description="Most empty patches per one with foreground; null keeps any share."
@@ -73,9 +73,9 @@ def main() -> None:
     scaling = Scaling.of((it for it, _ in PICTURES.read(train)), channels)
     patches, empty = choose(train, settings, settings.max_patches, settings.empty_ratio)
     unbalanced, _ = choose(valid, settings, valid_patches(settings.max_patches), None)
-    facts = {"classes": classes, "scaling": vars(scaling)}
-    contents = {"facts": facts, "twins": twins, "size": settings.size}
-    PATCHES_FORMAT.write_json(PATCHES, contents | {"train": patches, "valid": unbalanced}, None)
+    facts = {"classes": classes, "scaling": vars(scaling), "size": settings.size}
+    contents = {"facts": facts, "twins": twins, "train": patches, "valid": unbalanced}
+    PATCHES_FORMAT.write_json(PATCHES, contents, indent=None)
     save_table(SPLIT, list(table), table.itertuples(index=False))
     say(
         f"patchify: pictures {len(train)} train, {len(valid)} valid, {len(test)} test, {how}; "

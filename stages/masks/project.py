@@ -33,5 +33,9 @@ DESCRIPTION = Description(
     sections=sections,
     check_data=check_data,
     headline=("valid_dice", "dice"),
-    search_space={"train.lr": "0.002..0.03:log", "model.width": [6, 8, 12], "model.depth": [4, 5]},
+    search_space={
+        "train.lr": "0.002..0.03:log",
+        "model.width": [6, 8, 12],
+        "model.depth": [3, 4, 5],
+    },
 )

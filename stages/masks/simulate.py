@@ -13,7 +13,7 @@ from stages.masks.dataset.files import SIMULATED
 
 class Simulate(params.Section):
     pictures: int = Field(200, ge=3, description="Synthetic pictures to draw.")
-    size: int = Field(36, ge=24, description="Their side, in pixels.")
+    size: int = Field(40, ge=24, description="Their side, in pixels.")
     seed: int = Field(0, ge=0, description="Seed of the pictures.")
 
 

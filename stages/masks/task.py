@@ -21,7 +21,9 @@ from stages.masks.model.verdicts import segmenter
 
 class Model(Augmentation):
     width: int = Field(8, ge=1, description="Channels for each pixel at the finest level.")
-    depth: int = Field(5, ge=1, le=6, description="Levels of the U-Net; each sees twice as far.")
+    depth: int | None = Field(
+        None, ge=1, le=7, description="Levels of the U-Net; null halves a patch to 4 to 7 pixels."
+    )
 
 
 class Masks(Task):
@@ -30,7 +32,8 @@ class Masks(Task):
         "batch_size": 4,
         "max_epochs": 3,
         "optimizer": "muon",
-        "lr": 0.008,
+        "lr": 0.006,
+        "weight_decay": 0.05,
         "load_best": False,  # few validation patches hold a rare class, so their loss is noisy
     }
     # The network is too small for a second thread to pay, so a worker takes that core.
@@ -42,13 +45,13 @@ class Masks(Task):
         self.valid_metrics = {"valid_dice": overall("dice", self.classes)}
 
     def dataset(self, split: Split) -> Patches:
-        own = PATCHES_FORMAT.read_json(PATCHES)
+        places = PATCHES_FORMAT.read_json(PATCHES)[split]
         changes = self.settings if split == "train" else None
-        return Patches(own[split], own["size"], self.scaling, changes)
+        return Patches(places, self.facts["size"], self.scaling, changes)
 
     def build_model(self) -> ResidualUNet:
-        width, depth = self.settings.width, self.settings.depth
-        model = ResidualUNet(len(self.scaling.mean), self.classes, width, depth)
+        depth = self.settings.depth or max(self.facts["size"].bit_length() - 2, 1)
+        model = ResidualUNet(len(self.scaling.mean), self.classes, self.settings.width, depth)
         for norm in (it for it in model.modules() if isinstance(it, torch.nn.BatchNorm2d)):
             norm.momentum = 0.02  # the usual 0.1 would remember only some forty patches
         return model
