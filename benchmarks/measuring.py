@@ -16,8 +16,6 @@ from typing import NamedTuple
 from ruamel.yaml import YAML
 
 from stages.engine.description import PACKAGE, all_sections
-from stages.scaffold import params_file
-from stages.scaffold.init import pipeline_text
 
 ROUNDS = 3  # taking turns spreads the machine's noise over both sides
 STAGEWISE = sys.executable, "-m", "stages"
@@ -75,6 +73,10 @@ def new_project(root: Path, task: str, settings: Mapping[str, object]) -> Path:
 
 def plain_project(root: Path, task: str, settings: Mapping[str, object]) -> Path:
     """Write what the stages need, and nothing that needs git or DVC."""
+    # These import torch, whose memory would then count towards every process that this one starts.
+    from stages.scaffold import params_file
+    from stages.scaffold.init import pipeline_text
+
     sections = params_file.fill(task, all_sections(task), settings)
     shutil.copytree(PACKAGE, root / "stages")
     (root / "params.yaml").write_text(params_file.render(sections), encoding="utf-8")
