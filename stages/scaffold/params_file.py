@@ -43,7 +43,8 @@ def _value(text: str, where: str, annotation: Any) -> Any:
     is_union = get_origin(annotation) in (Union, UnionType)
     options = get_args(annotation) if is_union else [annotation]
     kinds = [get_origin(it) or it for it in options]
-    if any(get_args(it)[:1] == (str,) for it in options):  # a list or a mapping of texts
+    contents = [get_args(it) for it in options]
+    if any(it[:1] == (str,) and Any not in it for it in contents):  # a list or a mapping of texts
         if text.lstrip()[:1] in ("[", "{"):
             return parse_yaml(re.sub(r"(?<=[\[, ])\?(?= *[],])", "'?'", text), where, as_text=True)
         if kinds == [list] and text not in NULLS:

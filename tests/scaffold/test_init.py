@@ -134,3 +134,9 @@ def test_a_clone_that_converts_line_endings_has_nothing_to_rerun(tiny, tmp_path)
     clone.dvc("cache", "dir", "--local", tiny.root / ".dvc/cache")
     clone.dvc("checkout")
     assert not clone.stale()
+
+
+def test_numbers_and_switches_in_a_free_mapping_keep_their_types():
+    typed = "train.trainer_kwargs={limit_val_batches: 1, benchmark: true}"
+    (values,) = parse_assignments([typed], all_sections("table")).values()
+    assert values == {"limit_val_batches": 1, "benchmark": True}
