@@ -47,10 +47,10 @@ SMALL = {
     ],
     "table": ["simulate.rows=2000", "model.width=32", "train.max_epochs=12", "train.lr=0.01"],
     "masks": [
-        "simulate.pictures=60",
+        "simulate.pictures=160",
         "simulate.size=32",
         "patchify.size=24",
-        "patchify.max_patches=320",
+        "patchify.max_patches=640",
         "train.batch_size=8",
     ],
     "particles": [
