@@ -54,15 +54,14 @@ def choose(
 @together()
 def main() -> None:
     settings, (classes, channels) = params.load("patchify", Patchify), PICTURES.header()
-    settings = settings.model_copy(
-        update={"size": min(settings.size, int(PICTURES["shape"].max()))}
-    )
+    shapes, counts = PICTURES["shape"], PICTURES["counts"]
+    settings = settings.model_copy(update={"size": min(settings.size, int(shapes.max()))})
     names, digests = [it.decode() for it in PICTURES["name"]], PICTURES["digest"]
-    slices = are_consecutive(PICTURES["thumbnail"], PICTURES["shape"])
+    slices = are_consecutive(PICTURES["thumbnail"], shapes)
     table, how = split_pictures(names, slices, settings)
     train, valid, test = parts = [table.index[table.split == it].tolist() for it in SPLITS]
     for split, own in zip(SPLITS, parts, strict=True):
-        if not (pixels := PICTURES["counts"][own, :-1].sum(axis=0)).all():
+        if not (pixels := counts[own, :-1].sum(axis=0)).all():
             lack = f"{split} has no pixel of the class {classes[pixels.argmin()]['name']}"
             lack += "; choose other pictures with patchify.valid and patchify.test"
             if split == "train" and np.count_nonzero(pixels) < 2:

@@ -58,7 +58,8 @@ def without_masks(found: Sequence[Source]) -> list[Source]:
 
 def _by_names(found: Sequence[Source]) -> list[Group]:
     """Group in the strictest way that pairs the most. In each pair, the mask comes second."""
-    parts, scores = {it: names.parts_of(it) for it in found}, {it: _score(it) for it in found}
+    parts = {it: names.parts_of(it) for it in found}
+    scores = {it: names.mask_score(chain(*own)) for it, own in parts.items()}
 
     def shared(source: Source, without: int = -1) -> Hashable:
         return names.shared_words(
