@@ -7,7 +7,7 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import Any, NoReturn, TypeVar
@@ -36,6 +36,20 @@ _input: object = None  # the user's file that was opened last
 
 class UserError(Exception):
     """A mistake that the user can mend. The message names the place, the cause and the way out."""
+
+
+class Question(UserError):
+    """Input that can be read in several ways, of which none is safe.
+
+    `answers` maps each meaning to the line of params.yaml, or the flag, that chooses it.
+    """
+
+    def __init__(self, cause: str, answers: Mapping[str, str]) -> None:
+        super().__init__(cause, answers)
+
+    def __str__(self) -> str:
+        cause, answers = self.args
+        return "\n".join([cause, *(f"  {meaning}:  {line}" for meaning, line in answers.items())])
 
 
 @contextmanager

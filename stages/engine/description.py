@@ -75,8 +75,10 @@ class Description:
 
     # The rest is for `stagewise init`.
     sections: Callable[[], Sections] = dict  # of the data stages and evaluate, in their order
-    # Takes the `convert` section, fails on bad data, and may give lines for .dvcignore.
-    check_data: Callable[[Any], str | None] = lambda _settings: None
+    # Takes the `convert` section, and fails on bad data. After a Question, `init` goes on.
+    check_data: Callable[[Any], object] = lambda _settings: None
+    # Takes the `convert` section, and gives lines for .dvcignore.
+    dvcignore: Callable[[Any], str] = lambda _settings: ""
     # Takes the `convert` section, and may choose `evaluate.main` for the user's data.
     main_metric: Callable[[Any], str | None] = lambda _settings: None
     # Takes the `convert` section, and names the extras of stagewise that the user's data needs.

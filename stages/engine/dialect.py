@@ -14,3 +14,6 @@ Header = Annotated[
 Backslashes = Annotated[
     bool, Field(description='Whether \\" stands for a quotation mark in CSV, as Spark writes it.')
 ]
+Encoding = Annotated[
+    str | None, Field(description="The encoding of a text file, such as cp1251; null finds it.")
+]

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
-from stages.console import UserError, say
+from stages.console import Question, UserError, say
 from stages.engine.description import PACKAGE, TOP, Preset, all_sections, describe
 from stages.engine.distributed.runtime import LOGGERS
 from stages.formats.files.atomic import write_text, writing
@@ -58,7 +58,13 @@ def init_project(
     if own_data:
         kinds.pop("simulate", None)
     sections = params_file.fill(task, kinds, values)
-    ignored = own_data and description.check_data(sections["convert"])
+    question = None
+    try:
+        if own_data:
+            description.check_data(sections["convert"])
+    except Question as asked:
+        question = asked
+    ignored = description.dvcignore(sections["convert"]) if own_data else ""
     extras = description.extras(sections["convert"]) if own_data else ()
     logger = sections["runtime"].model_dump()["logger"]
     extras = [chosen.extra, *extras, logger if logger in LOGGERS else ""]
@@ -75,7 +81,7 @@ def init_project(
         "dvc.yaml": pipeline_text(task, simulated=not own_data),
         "requirements.txt": pinned_requirements(",".join(filter(None, extras))),
     }
-    files[".dvcignore"] += ignored or ""
+    files[".dvcignore"] += ignored
     with _undone_on_failure(folder, place.workflow), writing(folder):
         for package in ("stages", "stagewise"):
             _copy_code(package, folder, {"__pycache__", "scaffold", *tasks} - {task})
@@ -86,6 +92,9 @@ def init_project(
         commit_project(
             place, ["Start a stagewise project", _command(task, preset, data, assignments)]
         )
+    if question:
+        say(f"init: answer this in {folder / 'params.yaml'}, or convert will stop at it.")
+        say(f"{question}\n")
     say(f"init: a project for the {task} task → {folder}. Next:\n")
     say(f"  cd {shlex.quote(str(folder))}\n  dvc repro    # or `make`, for a venv of its own")
 

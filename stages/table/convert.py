@@ -6,65 +6,32 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stages import params
-from stages.console import UserError, counted, progress, run, say, warn
-from stages.engine.splits import SPLITS, percent
+from stages.console import UserError, counted, run, say
+from stages.engine.splits import SPLITS
 from stages.formats.files.atomic import atomic_folder
 from stages.formats.files.tables import save_table
-from stages.table.dataset.encoding import Column, encode, fitted
+from stages.table.dataset.encoding import encode
 from stages.table.dataset.rows import FORMAT, MANIFEST, PLACES, ROWS, write_rows
 from stages.table.ingest.columns import Columns, wanted_columns
+from stages.table.ingest.features import fit_features
 from stages.table.ingest.kinds import IN_SECONDS
 from stages.table.ingest.leaks import warn_of_giveaways
 from stages.table.ingest.options import Convert
-from stages.table.ingest.splitting import TEST, TRAIN, VALID, undersampled
+from stages.table.ingest.splitting import TEST, TRAIN, VALID, repeats_of, split_rows, undersampled
 from stages.table.ingest.table import Table, open_table
 from stages.table.ingest.target import fit_target
 
 UNUSED = len(SPLITS)  # the split of a row that undersampling leaves out
 
 
-def fit_features(columns: Columns, train: NDArray[np.bool_]) -> list[Column]:
-    """Fit the encoding of each column to train, and print the type of every column."""
-    features, lines, cuts, kinds = [], [], [], columns.kinds
-    width, most = min(max(map(len, kinds)), 40), columns.settings.max_categories
-    for name in progress(columns.table.columns, "columns", len(kinds), "column"):
-        kind, remarks = kinds[name], [columns.reasons[name]]
-        if name == columns.target:
-            remarks.insert(0, f"the target, to {'regress' if kind == 'number' else 'classify'}")
-        elif kind != "ignored":
-            values = columns.values(name)
-            if column := fitted(columns.unfitted(name), values[train], most):
-                features.append(column)
-                if column.categories:
-                    remarks.append(counted(len(column.categories), "value"))
-                if len(column.categories) == most < (distinct := values[train].nunique()):
-                    lost = percent(float((column.codes(values) == 0).mean()))
-                    cuts.append(
-                        f"{name} keeps its {most:,} most frequent of {distinct:,} values, so it "
-                        f"says nothing in {lost} of the rows; raise convert.max_categories for more"
-                    )
-                gaps = int((values.array == "").sum() if column.categories else values.isna().sum())
-                remarks.append(f"{gaps:,} missing" if gaps else "")
-            else:
-                kind, remarks = "ignored", ["the same in all of train"]
-        lines.append(f"  {name:{width}}  {kind:8}  {'; '.join(filter(None, remarks))}")
-    say("\n".join(line.rstrip() for line in lines))
-    for cut in cuts:
-        warn(cut)
-    if not features:
-        raise UserError(f"{columns.table.path}: no column is left to learn from; see convert.types")
-    return features
-
-
 def convert(table: Table, settings: Convert, folder: Path) -> list[int]:
     """Write the table's encoded rows into `folder`, and return the size of each split."""
     columns = Columns(table, settings)
     cells, values = table[columns.target], columns.values(columns.target)
-    repeats = columns.repeats()
-    splits, units = columns.split(values, repeats)
+    repeats = repeats_of(columns)
+    splits, units = split_rows(columns, values, repeats)
     for empty in set(range(len(SPLITS))) - set(splits.tolist()):
         raise UserError(f"{table.path}: of {counted(len(table), 'row')}, {SPLITS[empty]} gets none")
     train = splits == TRAIN

@@ -78,17 +78,25 @@ def sections() -> Sections:
     }
 
 
-def check_data(settings: Any) -> str | None:
-    """Fail if the user's data has no frames, and have DVC ignore its other files."""
-    from stages.xpoint.ingest import catalog, layouts, runs, watching
+def check_data(settings: Any) -> None:
+    """Fail if the user's data has no frames."""
+    from stages.xpoint.ingest import catalog, layouts, runs
 
     if not (source := Path(settings.source)).is_dir():
         runs.open_runs([source], settings)
-        return None
-    found = catalog.catalog([source], settings)
-    first = found[0][1][0]
+        return
+    first = catalog.catalog([source], settings)[0][1][0]
     for snapshot in first.file.read([first.position], settings):
         layouts.allowed_layouts(snapshot, settings)
+
+
+def dvcignore(settings: Any) -> str:
+    """Have DVC ignore the other files in the user's folder of frames."""
+    from stages.xpoint.ingest import catalog, watching
+
+    if not (source := Path(settings.source)).is_dir():
+        return ""
+    found = catalog.catalog([source], settings)
     return watching.own_rules(source, {entry.file for _, run in found for entry in run})
 
 
@@ -107,6 +115,7 @@ DESCRIPTION = Description(
     commands=[Command(find, FindFlags), Command(track, TrackFlags)],
     sections=sections,
     check_data=check_data,
+    dvcignore=dvcignore,
     extras=extras,
     headline=("valid_f1", "noisy.f1"),
     path_parameters=("convert.source", "label.points", "train.init_from"),

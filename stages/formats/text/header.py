@@ -18,6 +18,7 @@ class Dialect:
     header: bool | Sequence[str] = True  # or none, or the names that it would have
     backslashes: bool = False  # whether they escape quotation marks
     answers: Collection[str] = ()  # columns that a file without a header may lack
+    encoding: str | None = None
 
     def is_header(self, cells: Sequence[str]) -> bool:
         """Tell whether the likeliest line is a header. With names given, it must have most."""

@@ -1,4 +1,4 @@
-"""Each column of the user's table with its type, and the values that decide the split."""
+"""Each column of the user's table with its type."""
 
 import json
 
@@ -7,7 +7,6 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from stages.console import UserError, counted, listed, note
-from stages.engine.splits import SPLIT_NAMES
 from stages.table.dataset.cells import (
     NO_VALUE,
     label,
@@ -16,11 +15,8 @@ from stages.table.dataset.cells import (
 )
 from stages.table.dataset.encoding import Column
 from stages.table.dataset.rows import Kind
-from stages.table.ingest import splitting
 from stages.table.ingest.kinds import guess_kind, missing_in
-from stages.table.ingest.leaks import Repeats, find_repeats
 from stages.table.ingest.options import Convert
-from stages.table.ingest.splitting import Codes
 from stages.table.ingest.styles import settle_styles
 from stages.table.ingest.table import Table, find_column
 
@@ -43,9 +39,9 @@ def _drop_totals(table: Table) -> None:
 def wanted_columns(settings: Convert) -> dict[str, str]:
     """Map each column that a parameter names to that parameter."""
     named = {getattr(settings, it): f"convert.{it}" for it in ("target", "group", "time", "split")}
-    return {name: key for name, key in named.items() if name} | {
-        name: "convert.types" for name in settings.types if name not in named
-    }
+    for key in ("types", "independent"):
+        named |= {name: f"convert.{key}" for name in getattr(settings, key) if name not in named}
+    return {name: key for name, key in named.items() if name}
 
 
 class Columns:
@@ -53,19 +49,19 @@ class Columns:
 
     def __init__(self, table: Table, settings: Convert) -> None:
         self.table, self.settings, missing = table, settings, settings.missing
-        self._found = {
+        self.found = {
             name: find_column(table.path, table.columns, name, key)
             for name, key in wanted_columns(settings).items()
         }
         _drop_totals(table)
-        self.target = self._found[settings.target]
-        given = {self._found[name]: kind for name, kind in settings.types.items()}
+        self.target = self.found[settings.target]
+        given = {self.found[name]: kind for name, kind in settings.types.items()}
         self.kinds: dict[str, Kind] = {}
         self.reasons: dict[str, str] = {}
         for name in sorted(table.columns, key=self.target.__ne__):
             if name in given:
                 kind, reason = given[name], "convert.types"
-            elif name in (self._found.get(it or "") for it in (settings.group, settings.split)):
+            elif name in (self.found.get(it or "") for it in (settings.group, settings.split)):
                 kind, reason = "ignored", "it decides the split"
             else:
                 stated, own = table.stated.get(name), missing_in(table, name, settings)
@@ -122,33 +118,3 @@ class Columns:
     def values(self, name: str, kind: Kind | None = None) -> pd.Series:
         missing = missing_in(self.table, name, self.settings)
         return self.unfitted(name, kind).values(self.table[name], missing)
-
-    def repeats(self) -> Repeats:
-        inputs = (name for name, kind in self.kinds.items() if kind != "ignored")
-        values = (self.values(name).to_numpy() for name in inputs if name != self.target)
-        return find_repeats(values, len(self.table))
-
-    def split(self, target: pd.Series, repeats: Repeats) -> tuple[Codes, Codes]:
-        """Decide each row's split and unit."""
-        settings = self.settings
-        if not (key := settings.group or settings.time or settings.split):
-            if settings.group_twins and not repeats.by_chance:
-                return splitting.stratified_with_twins(target, repeats.groups, settings)
-            return splitting.stratified(target, settings)
-        name = self._found[key]
-        if settings.time and self.kinds[name] not in ("number", "date"):
-            raise UserError(
-                f"{self.table.path}: {name} (convert.time) must be a date or a number; say which "
-                "in convert.types"
-            )
-        values = self.values(name, None if settings.time else "category")
-        unusable = ~values.isin(SPLIT_NAMES) if settings.split else values.isna() | values.eq("")
-        if unusable.any():
-            row, needed = unusable.idxmax(), "train, valid or test" if settings.split else "a value"
-            raise UserError(
-                f"{self.table.where(row)}: {name} is {self.table[name][row]!r}, and the split "
-                f"needs {needed}"
-            )
-        if settings.split:
-            return splitting.as_named(values, target, settings)
-        return (splitting.by_time if settings.time else splitting.by_group)(values, settings)

@@ -1,10 +1,10 @@
 """The `convert` section."""
 
-from typing import Literal, Self
+from typing import Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
-from stages.engine.dialect import Backslashes, Header
+from stages.engine.dialect import Backslashes, Encoding, Header
 from stages.engine.splits import Shares
 from stages.formats.text.header import Dialect
 from stages.table.dataset.rows import SIMULATED, Kind
@@ -29,6 +29,7 @@ class Convert(Shares):
     sheet: str | None = Field(None, description="The xlsx sheet; null is the first that fits.")
     header: Header = True
     backslashes: Backslashes = False
+    encoding: Encoding = None
     missing: list[str] = Field([], description="More ways to write a missing value, such as -999.")
     not_missing: list[str] = Field(
         [], description="Categories that would count as missing in a text file, such as NA."
@@ -47,9 +48,16 @@ class Convert(Shares):
         None, description="Split by this column, such as a patient, so that none is in two splits."
     )
     time: str | None = Field(None, description="Split by this column, with the latest as the test.")
-    split: str | None = Field(None, description="A column that says train, valid or test.")
+    split: str | None = Field(
+        None, description="A column that says train, valid or test; null looks for one."
+    )
+    independent: list[str] = Field(
+        [],
+        description="Ids and dates that need not decide the split, as the rows to predict will be "
+        "of the same ones as those in the table.",
+    )
     group_twins: bool = Field(
-        True, description="In the stratified split, keep rows with the same inputs on one side."
+        True, description="Keep rows with the same inputs on one side; false if they are no copies."
     )
     positive: str | None = Field(
         None, description="Of two classes, the one to be found; null is the rarer in train."
@@ -61,10 +69,4 @@ class Convert(Shares):
 
     @property
     def dialect(self) -> Dialect:
-        return Dialect(self.header, self.backslashes)
-
-    @model_validator(mode="after")
-    def _splits_in_one_way(self) -> Self:
-        if sum(map(bool, (self.group, self.time, self.split))) > 1:
-            raise ValueError("give only one of group, time and split")
-        return self
+        return Dialect(self.header, self.backslashes, encoding=self.encoding)

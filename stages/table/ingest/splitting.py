@@ -13,6 +13,8 @@ from stages.engine.splits import (
     split_in_time,
     split_units,
 )
+from stages.table.ingest.columns import Columns
+from stages.table.ingest.leaks import Repeats, find_repeats
 from stages.table.ingest.options import Convert
 
 Codes = NDArray[np.int64]
@@ -96,3 +98,35 @@ def _distinct(values: pd.Series, settings: Convert) -> tuple[Codes, list[str]]:
             "split by"
         )
     return codes, distinct.tolist()
+
+
+def repeats_of(columns: Columns) -> Repeats:
+    inputs = (name for name, kind in columns.kinds.items() if kind != "ignored")
+    values = (columns.values(name).to_numpy() for name in inputs if name != columns.target)
+    return find_repeats(values, len(columns.table))
+
+
+def split_rows(columns: Columns, target: pd.Series, repeats: Repeats) -> tuple[Codes, Codes]:
+    """Decide each row's split and unit."""
+    settings = columns.settings
+    if not (key := settings.group or settings.time or settings.split):
+        if settings.group_twins and not repeats.by_chance:
+            return stratified_with_twins(target, repeats.groups, settings)
+        return stratified(target, settings)
+    name = columns.found[key]
+    if settings.time and columns.kinds[name] not in ("number", "date"):
+        raise UserError(
+            f"{columns.table.path}: {name} (convert.time) must be a date or a number; say which "
+            "in convert.types"
+        )
+    values = columns.values(name, None if settings.time else "category")
+    unusable = ~values.isin(SPLIT_NAMES) if settings.split else values.isna() | values.eq("")
+    if unusable.any():
+        row, needed = unusable.idxmax(), "train, valid or test" if settings.split else "a value"
+        raise UserError(
+            f"{columns.table.where(row)}: {name} is {columns.table[name][row]!r}, and the split "
+            f"needs {needed}"
+        )
+    if settings.split:
+        return as_named(values, target, settings)
+    return (by_time if settings.time else by_group)(values, settings)
