@@ -62,6 +62,7 @@ stages:
       - stages/formats/files
       - stages/formats/arrays
       - stages/engine/splits.py
+      - stages/engine/splitter.py
       - stages/grids/patches
       - stages/xpoint/patchify.py
       - stages/xpoint/dataset
@@ -84,6 +85,7 @@ stages:
       - stages/formats/arrays
       - stages/engine/scores.py
       - stages/engine/splits.py
+      - stages/engine/splitter.py
       - stages/engine/task.py
       - stages/engine/distributed
       - stages/engine/outputs
@@ -119,6 +121,7 @@ stages:
       - stages/formats/pictures.py
       - stages/engine/scores.py
       - stages/engine/splits.py
+      - stages/engine/splitter.py
       - stages/engine/task.py
       - stages/engine/distributed
       - stages/engine/outputs

@@ -31,6 +31,7 @@ from stages.formats.text.broken import Rejects
 from stages.particles.ingest.readers import read_trajectories
 from stages.table.ingest.columns import Columns, wanted_columns
 from stages.table.ingest.options import Convert as TableOptions
+from stages.table.ingest.splitting import repeats_of
 from stages.table.ingest.table import open_table
 from stages.tags.ingest.documents import document
 from stages.tags.ingest.records import read_records
@@ -63,7 +64,7 @@ Reader = Callable[[Path], object]
 def table(path: Path, **options: object) -> None:
     settings = TableOptions.model_validate(options)
     with open_table(path, wanted_columns(settings), settings.dialect) as opened:
-        Columns(opened, settings).repeats()
+        repeats_of(Columns(opened, settings))
 
 
 def tags(path: Path, **options: object) -> None:

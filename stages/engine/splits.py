@@ -1,4 +1,4 @@
-"""Dividing independent units, or one stretch of time, into train, valid and test."""
+"""The names and shares of train, valid and test. splitter.py divides samples among them."""
 
 import hashlib
 from collections.abc import Mapping, Sequence

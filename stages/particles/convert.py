@@ -37,14 +37,8 @@ def _kind(it: Trajectory) -> str:
 
 
 def check_held_out(stores: Mapping[Split, Store], scene: Scene) -> None:
-    seen = dict.fromkeys(stores["train"].digests.values(), "train")
     for split in SPLITS[1:]:
-        digests = stores[split].digests
-        if again := [name for name, digest in digests.items() if digest in seen]:
-            other = seen[digests[again[0]]]
-            warn(f"{split} repeats {listed(again)} from {other}, so its scores will flatter")
         check_inside(split, stores[split], scene.box)
-        seen |= dict.fromkeys(digests.values(), split)
         types = {n for it in stores[split] for n in it.types.tolist()}
         if new := types - set(scene.particle_types):
             warn(f"{split} has particles of type {listed(map(str, sorted(new)))}, and train none")

@@ -26,6 +26,7 @@ stages:
       - stages/formats/files
       - stages/formats/arrays
       - stages/engine/splits.py
+      - stages/engine/splitter.py
       - stages/particles/convert.py
       - stages/particles/dataset
       - stages/particles/ingest

@@ -1,7 +1,8 @@
 """What an absent key meant in stagewise 0.3.0, wherever that is not what it means today.
 
 It holds for a params.yaml without `format_version`, and for the settings in any model file. When
-a default changes, or a new key changes what a model does, add what held before. Remove nothing.
+a default changes, or a new key changes what a model does, add what held before. A default
+that gave a wrong result is not kept.
 """
 
 from collections.abc import Container
@@ -22,7 +23,6 @@ REQUEST = {"temperature": 1.0, "max_tokens": 1000, "response_format": {"type": "
 ABSENT: dict[str, dict[str, dict[str, Any]]] = {  # by task, section and key
     "particles": {"train": TRAINER},
     "table": {
-        "convert": {"group_twins": False},
         "model": {"network": "mlp", "width": 64, "dropout": 0.2, "threshold": 0.5},
         "train": TRAINER | {"optimizer": "adamw"},
     },
@@ -35,7 +35,7 @@ ABSENT: dict[str, dict[str, dict[str, Any]]] = {  # by task, section and key
     },
     "xpoint": {
         "simulate": {"sheets": 0},
-        "patchify": {"size": 32, "max_patches": 10_000, "empty_ratio": 1.0, "drop_twins": False},
+        "patchify": {"size": 32, "max_patches": 10_000, "empty_ratio": 1.0},
         "model": {"target": "heatmap", "dropout": 0.05}
         | {"denoising": 0, "winding": False, "heatmap_sigma": 1.5}
         | {"noise": 0.25, "noisy_share": 0.5, "correlated_share": 0},

@@ -17,7 +17,6 @@ from stages.xpoint.dataset.patches import DESCRIPTION, FORMAT, Patch, Place, wri
 from stages.xpoint.dataset.split import Runs, Splitting, Unit, split_as_json, split_frames
 from stages.xpoint.dataset.twins import (
     field_digests,
-    twin_shares,
     with_twins_counted,
     without_twins,
 )
@@ -88,7 +87,7 @@ def cut_patches(
             yield Patch(*windows.cut(values, window), scales), (key, centre)
 
 
-def split_store(keys: Iterable[Key], settings: Splitting) -> dict[Split, list[Unit]]:
+def split_store(keys: Iterable[Key], settings: Splitting) -> tuple[dict[Split, list[Unit]], str]:
     with FrameStore(FRAMES) as store:
         digests = field_digests(store, keys)
     runs: Runs = {}
@@ -96,17 +95,15 @@ def split_store(keys: Iterable[Key], settings: Splitting) -> dict[Split, list[Un
         runs.setdefault(name, []).append(number)
     if settings.drop_twins and not settings.test:
         runs = without_twins(runs, digests)
-    units = with_twins_counted(split_frames(runs, settings), digests)
-    remedy = "name other frames" if settings.test else "patchify.drop_twins: true leaves them out"
-    twin_shares(units["valid"], units["test"]).warn("frames", remedy)
-    return units
+    units, left_out = split_frames(runs, settings, digests if settings.drop_twins else None)
+    return with_twins_counted(units, digests), left_out
 
 
 @together()
 def main() -> None:
     settings = params.load("patchify", Patchify)
     labels = read_labels(LABELS)
-    units = split_store(labels, settings)
+    units, left_out = split_store(labels, settings)
 
     rng = np.random.default_rng(settings.seed)
     limits: dict[Split, tuple[int, float | None]] = {
@@ -137,7 +134,7 @@ def main() -> None:
 
     frames = ", ".join(f"{sum(len(u.frames) for u in units[split])} {split}" for split in SPLITS)
     tested = counted(len(units["test"]), "unit")
-    say(f"patchify: frames {frames} ({tested}); training patches {outcome['train']}")
+    say(f"patchify: frames {frames} ({tested}){left_out}; training patches {outcome['train']}")
 
 
 if __name__ == "__main__":

@@ -61,6 +61,7 @@ stages:
       - stages/formats/files
       - stages/formats/arrays
       - stages/engine/splits.py
+      - stages/engine/splitter.py
       - stages/grids/patches
       - stages/xpoint/patchify.py
       - stages/xpoint/dataset
@@ -83,6 +84,7 @@ stages:
       - stages/formats/arrays
       - stages/engine/scores.py
       - stages/engine/splits.py
+      - stages/engine/splitter.py
       - stages/engine/task.py
       - stages/engine/distributed
       - stages/engine/outputs
@@ -118,6 +120,7 @@ stages:
       - stages/formats/pictures.py
       - stages/engine/scores.py
       - stages/engine/splits.py
+      - stages/engine/splitter.py
       - stages/engine/task.py
       - stages/engine/distributed
       - stages/engine/outputs

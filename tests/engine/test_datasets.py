@@ -88,11 +88,16 @@ def test_a_random_split_inside_dataset_gives_disjoint_parts():
     assert sorted(n for it in splits for n in Batches.of(task, it).samples) == list(range(30))
 
 
-def test_data_that_repeat_across_the_splits_get_a_warning(capsys):
+def test_data_that_repeat_across_the_splits_are_refused():
     train(Careless(Drawing), max_steps=1)
-    assert "same sample" not in capsys.readouterr().err
-    train(Careless(lambda: TensorDataset(torch.randn(9, 2), torch.randn(9))), max_steps=1)
-    assert "train and valid start with the same sample" in capsys.readouterr().err
+    with pytest.raises(UserError, match="train and valid start with the same samples"):
+        train(Careless(lambda: TensorDataset(torch.randn(9, 2), torch.randn(9))), max_steps=1)
+
+
+def test_a_tensor_that_all_samples_share_is_no_repeat():
+    task, grid = Fitting(), torch.ones(9, 50)
+    task.dataset = lambda split: TensorDataset(grid, torch.randn(9) + (split == "valid"))
+    assert not Batches.of(task, "valid").starts_like(Batches.of(task, "train"))
 
 
 @pytest.mark.parametrize("make", [lambda: DataLoader(Drawing()), lambda: iter(range(9))])

@@ -156,13 +156,15 @@ def test_metadata_is_used_where_it_fits_and_doubted_where_not(source, converted,
         ("dim", 3, "dim is 3"),
         ("vel_std", [1, 1], "vel_std is [1, 1], but train has"),
         ("bounds", [[0, 1]], "needs 2×2 numbers"),
-        ("bounds", [[0, 1], [0.6, 1]], "bounds in y are [0.6, 1], but particles span"),
         ("default_connectivity_radius", 0.001, "would be usual"),
         ("default_connectivity_radius", "wide", "needs a number"),
     ):
         doubted, messages = said({**true, key: wrong})
         assert message in messages
         assert doubted["vel_std"] == scene["vel_std"]
+    with pytest.raises(UserError, match=r"bounds in y are \[0.6, 1\], but particles span"):
+        said({**true, "bounds": [[0, 1], [0.6, 1]]})
+    assert converted(bounds=[[0, 1], [0.6, 1]])["bounds"] == [[0, 1], [0.6, 1]]
     (source / "metadata.json").write_text("{")
     with pytest.raises(UserError, match=r"metadata\.json: is not valid JSON"):
         converted()
@@ -185,9 +187,9 @@ def test_lennard_jones_is_measured_across_its_periodic_sides_with_or_without_met
     for key, order in (("vel_std", 1), ("acc_std", 2)):
         assert scene[key] == pytest.approx(np.diff(unwrapped, order, axis=0).std(axis=(0, 1)))
         assert guessed[key] == pytest.approx(scene[key], rel=0.05)
-    for wrong in ({"periodic": [False] * 3}, {"bounds": [[0, 5.1]] * 3}):
-        converted(**wrong)
-        assert "which is no period of the box" in capsys.readouterr().err
+    with pytest.raises(UserError, match="which is no period of the box"):
+        converted(bounds=[[0, 5.1]] * 3)
+    assert converted(periodic=[False] * 3)["periodic_boundary_conditions"] == [False] * 3
 
 
 def test_missing_splits_come_from_train_and_never_overlap(tmp_path, source, converted, capsys):
@@ -206,12 +208,17 @@ def test_missing_splits_come_from_train_and_never_overlap(tmp_path, source, conv
         {"00000_from_86": 12},
         {"00000_from_108": 12},
     ]
-    fill(source, train=[thrown(0, steps=120)], valid=None, test=[(100 * RUNS[1][0], 5, 1)])
+    far = [(100 * RUNS[1][0], 5, 1)]
+    fill(source, train=[thrown(0, steps=120)], valid=None, test=far)
     assert stored()[:2] == [{"run_0_from_0": 98}, {"run_0_from_108": 12}]
     assert "test: in run_0, particles lie far outside" in capsys.readouterr().err
     fill(source, test=RUNS[:1])
-    converted()
-    assert "test repeats run_0 from train" in capsys.readouterr().err
+    train, _, test = stored()
+    assert (list(train), list(test)) == ([f"run_{n}" for n in range(1, 8)], ["run_0"])
+    assert "left out 1 trajectory with a twin" in capsys.readouterr().err
+    fill(source, train=RUNS[:1], test=RUNS[:1])
+    with pytest.raises(UserError, match="every trajectory is in valid or test too"):
+        converted()
 
 
 def test_a_force_file_is_named_and_never_run(source, converted, tmp_path, capsys):

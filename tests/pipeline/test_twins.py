@@ -54,8 +54,8 @@ def test_repeated_texts_under_other_ids(tmp_path, split):
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"drop_twins": False}, {"valid": ["run_001"], "test": ["copy_0", "run_002"]}],
-    ids=["new", "released", "named"],
+    [{}, {"drop_twins": False}, {"valid": ["run_001"], "test": ["copy_0"]}],
+    ids=["new", "declared no copies", "named"],
 )
 def test_a_run_copied_into_other_folders(project, tmp_path, settings):
     runs = tmp_path / "runs"
@@ -72,15 +72,6 @@ def test_a_run_copied_into_other_folders(project, tmp_path, settings):
     }
     expected = {it: np.mean(is_copy[it]) * any(is_copy["train"]) for it in ("valid", "test")}
     assert project.json("metrics/eval.json")["twins"] == pytest.approx(expected, abs=1e-5)
-    assert (WARNING in said) == any(expected.values()) == bool(settings)
-    assert ("left out 18 frames" in said) == (not settings)
-
-
-@pytest.mark.slow
-def test_a_test_file_of_trajectories_that_repeats_train(trained, tmp_path):
-    project = trained("particles").copy(tmp_path / "project")
-    assert project.json("metrics/eval.json")["twins"] == {"valid": 0, "test": 0}
-    shutil.copy(*(project.root / f"data/simulated/{it}.npz" for it in ("test", "train")))
-    assert "test repeats" in project.run_here("particles.convert").stderr
-    assert WARNING in project.run_here("evaluate").stderr
-    assert project.json("metrics/eval.json")["twins"] == {"valid": 0, "test": 1}
+    assert any(expected.values()) == ("drop_twins" in settings)
+    assert "warning" not in said
+    assert ("left out 18 frames" in said) == ("drop_twins" not in settings)

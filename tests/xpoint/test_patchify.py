@@ -101,7 +101,7 @@ def test_what_cannot_be_cut_is_refused_and_leaves_no_output(cut, options, messag
 
 
 def frames(runs, **settings):
-    split = split_frames(runs, Splitting(**settings))
+    split, _ = split_frames(runs, Splitting(**settings))
     return [[f"{u.run}{n}" for u in units for n in u.frames] for units in split.values()]
 
 

@@ -11,7 +11,7 @@ import torch
 from lightning.pytorch.loggers.logger import DummyLogger, Logger
 from torch import nn
 
-from stages.console import counted, note, say, warn
+from stages.console import UserError, counted, note, say, warn
 from stages.engine.distributed.world import World
 from stages.engine.training.checkpoints import Checkpoints
 from stages.engine.training.controller import Controller, Watch
@@ -120,9 +120,10 @@ def _valid_batches(
     options = job.options
     samples = train if options.overfit_batches else Batches.of(job.task, "valid")
     if samples is not train and samples.starts_like(train):
-        warn(
-            "train and valid start with the same sample. Random numbers that `dataset` itself "
-            "draws are the same for every split; give each its own data"
+        raise UserError(
+            "train and valid start with the same samples, so the scores would reward remembering "
+            "them. Random numbers that `dataset` itself draws are the same for every split; give "
+            "each its own data"
         )
     count = plan.samples if options.overfit_batches else validation_samples(options, len(samples))
     draws = fixed_draws(len(samples), count, options.batch_size, world)

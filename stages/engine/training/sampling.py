@@ -25,6 +25,7 @@ from stages.engine.task import Task
 from stages.engine.training.plan import Plan
 
 ORDER, AUGMENTATION, DROPOUT, FIXED, GLOBAL = range(5)  # independent streams from one seed
+COMPARED = 16  # samples, to tell that two splits are the same data
 
 Drawn = tuple[Any, bool]  # a batch, and whether it counts
 
@@ -137,14 +138,21 @@ class Batches(Dataset[Any]):
         return "__getitem__"
 
     def starts_like(self, other: Self) -> bool:
-        """Tell whether two plain Datasets have one first sample, by its largest tensor."""
-        if self.method != "__getitem__" or not len(self):
+        """Tell whether two plain Datasets start alike, by their largest tensor that varies."""
+        if self.method != "__getitem__" or min(len(self), len(other)) < 2:
             return False
-        ours, theirs = (
-            [leaf for leaf in tree_leaves(it.batch(Draw((FIXED,), [0]))) if torch.is_tensor(leaf)]
-            for it in (self, other)
-        )
-        return bool(ours) and torch.equal(max(ours, key=torch.numel), max(theirs, key=torch.numel))
+        first = range(min(len(self), len(other), COMPARED))
+        ours, theirs = ([data._tensors(index) for index in first] for data in (self, other))
+        places = range(min(map(len, ours + theirs)))
+        varying = [n for n in places if not all(torch.equal(row[n], ours[0][n]) for row in ours)]
+        if not varying:
+            return False
+        place = max(varying, key=lambda place: ours[0][place].numel())
+        return all(torch.equal(a[place], b[place]) for a, b in zip(ours, theirs, strict=True))
+
+    def _tensors(self, index: int) -> list[torch.Tensor]:
+        leaves = tree_leaves(self.batch(Draw((FIXED,), [index])))
+        return [leaf for leaf in leaves if torch.is_tensor(leaf)]
 
     def _sample(self, stream: tuple[int, ...], index: int) -> Any:
         self._seed(stream, index)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from stages.console import UserError, counted, listed, note, progress, refuse_flags, say, warn
+from stages.console import UserError, counted, listed, note, progress, refuse_flags, say
 from stages.engine.flags import parse_options
 from stages.engine.task import Request
 from stages.formats.arrays import hdf5
@@ -17,6 +17,7 @@ from stages.particles.commands.paraview import write_series
 from stages.particles.dataset.scene import Scene
 from stages.particles.dataset.store import write_hdf5, write_npz
 from stages.particles.dataset.trajectory import Trajectory, checked
+from stages.particles.ingest.boundaries import FAR
 from stages.particles.ingest.readers import read_trajectories
 from stages.particles.model.graphs import Features
 from stages.particles.model.network import Simulator
@@ -109,9 +110,16 @@ def _check_fit(where: str, start: Trajectory, scene: Scene) -> None:
     if scene.material_std and start.material is None:
         raise UserError(f"{where}: has no material property, and the model needs one")
     if new := set(start.types.tolist()) - set(scene.particle_types):
-        warn(f"{where}: the model never saw particles of type {listed(map(str, sorted(new)))}")
-    if (scene.box.to_walls(start.frame(0)) < -scene.default_connectivity_radius).any():
-        warn(f"{where}: some particles start outside the model's walls, {scene.bounds}")
+        raise UserError(
+            f"{where}: the model never saw particles of type {listed(map(str, sorted(new)))}; it "
+            f"knows {scene.particle_types}"
+        )
+    box = scene.box
+    if (box.to_walls(start.frame(0)) < -FAR * (box.upper - box.lower).max()).any():
+        raise UserError(
+            f"{where}: some particles start far outside the model's walls, {scene.bounds}; check "
+            "the units, or train a model with other convert.bounds"
+        )
 
 
 def _steps(where: str, start: Trajectory, features: Features, asked: int | None) -> int:

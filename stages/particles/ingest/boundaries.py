@@ -1,11 +1,12 @@
 """Finding the box that the training trajectories move in."""
 
+import json
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from stages.console import UserError, note, warn
+from stages.console import Question, UserError, note, warn
 from stages.particles.dataset.scene import Box, shown
 from stages.particles.dataset.trajectory import AXES, Array, Trajectory
 from stages.particles.ingest.metadata import Metadata
@@ -37,10 +38,16 @@ def find_box(train: Iterable[Trajectory], settings: Convert, metadata: Metadata)
         for axis in np.flatnonzero(wraps):
             note(f"particles jump across the box in {AXES[axis]}, so it is taken as periodic")
     fits = wraps & ((bounds is None) | (abs(jumps - sizes) <= 2 * jolts + 1e-5 * sizes))
-    for axis in np.flatnonzero((jumps > spans / 2) & ~(periodic & fits)):
-        warn(
-            f"particles jump by {jumps[axis]:.3g} in {AXES[axis]}, which is no period of the box; "
-            "check convert.periodic and convert.bounds"
+    unexplained = np.where(periodic, (jumps > spans / 2) & ~fits, jumps > sizes / 2)
+    for axis in np.flatnonzero(unexplained & (periodic | (settings.periodic is None))):
+        closed = json.dumps((periodic & (np.arange(dim) != axis)).tolist())
+        raise Question(
+            f"{settings.source}: particles jump by {jumps[axis]:.3g} in {AXES[axis]}, which is no "
+            "period of the box. Say which is true in params.yaml:",
+            {
+                "the axis is periodic": "convert.bounds, one period wide, and convert.periodic",
+                "they leave and are put back": f"convert.periodic: {closed}",
+            },
         )
 
     if bounds is None:
@@ -48,10 +55,15 @@ def find_box(train: Iterable[Trajectory], settings: Convert, metadata: Metadata)
         bounds = np.column_stack([lowest, lowest + np.where(lengths > 0, lengths, spans.max())])
         note(f"no bounds are given, so they are the data's: {', '.join(map(shown, bounds))}")
     beyond = np.maximum(bounds[:, 0] - lowest, highest - bounds[:, 1]) > MARGIN * sizes
-    for axis in np.flatnonzero(beyond & ~periodic & (spans > 0)):
-        warn(
-            f"the bounds in {AXES[axis]} are {shown(bounds[axis])}, but particles span "
-            f"{shown([lowest[axis], highest[axis]])}; check convert.bounds and {metadata.path}"
+    for axis in np.flatnonzero(beyond & ~periodic & (spans > 0) & (settings.bounds is None)):
+        extent = np.column_stack([lowest, highest]).tolist()
+        raise Question(
+            f"{metadata.path}: the bounds in {AXES[axis]} are {shown(bounds[axis])}, but particles "
+            f"span {shown(extent[axis])}. Say which is true in params.yaml:",
+            {
+                "particles escape through the walls": f"convert.bounds: {bounds.tolist()}",
+                "the walls are where the particles end": f"convert.bounds: {extent}",
+            },
         )
     return Box(bounds.tolist(), periodic.tolist())
 

@@ -5,10 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
-from stages.console import UserError, listed, note
-from stages.engine.splits import SPLIT_NAMES, SPLITS, Shares, Split, split_in_time, split_units
+from stages.console import UserError, counted, listed, note
+from stages.engine.splits import SPLIT_NAMES, SPLITS, Shares, Split
+from stages.engine.splitter import TEST, TRAIN, TWIN, VALID, Samples, hashes, split_samples
 from stages.particles.dataset.store import SIMULATED
 from stages.particles.dataset.trajectory import Trajectory
 from stages.particles.ingest.readers import SUFFIXES, read_trajectories
@@ -74,41 +76,39 @@ def split_trajectories(
     files: Mapping[Split, Path], settings: Convert
 ) -> Iterator[tuple[Split, Path, Trajectory]]:
     """Yield each trajectory with its split. A split that has no file is taken from train."""
-    for split in (split for split in SPLITS if split in files):
-        path = files[split]
-        if split == "train" and len(files) < len(SPLITS):
-            for part, trajectory in _divided(path, settings, [s for s in SPLITS if s not in files]):
-                yield part, path, trajectory
-        else:
-            yield from ((split, path, trajectory) for trajectory in read_trajectories(path))
-
-
-def _divided(
-    path: Path, settings: Convert, missing: list[Split]
-) -> Iterator[tuple[Split, Trajectory]]:
-    """Divide train by whole trajectories, or if there are too few, by blocks of time."""
-    digests = {it.name: it.digest() for it in read_trajectories(path)}
-    units = sorted(set(digests.values()))
-    by_time = len(units) < len(SPLITS)
-    note(f"{path}: gives {' and '.join(missing)} too, by {'time' if by_time else 'trajectory'}")
-    splits = {} if by_time else split_units(units, settings.valid, settings.test)
-    for it in read_trajectories(path):
-        if by_time:
-            yield from _blocks(path, it, settings, missing)
-        else:
-            split = splits[digests[it.name]]
-            yield split if split in missing else "train", it
+    paths = {SPLITS.index(split): files[split] for split in SPLITS if split in files}
+    found = [(side, it.digest()) for side, path in paths.items() for it in read_trajectories(path)]
+    digests = hashes(digest for _, digest in found)
+    samples = Samples(np.array([side for side, _ in found]), group=digests)
+    sides = split_samples(samples, settings.valid, settings.test)
+    if copies := int((sides == TWIN).sum()):
+        note(f"left out {counted(copies, 'trajectory')} with a twin in a held-out split")
+    if TRAIN not in sides:
+        raise UserError(f"{files['train']}: every trajectory is in valid or test too")
+    missing = [side for side in (VALID, TEST) if side not in sides]  # for too few trajectories
+    if taken := [SPLITS[side] for side in (VALID, TEST) if side not in sides[samples.given > 0]]:
+        how = "time" if missing else "trajectory"
+        note(f"{files['train']}: gives {' and '.join(taken)} too, by {how}")
+    everything = ((path, it) for path in paths.values() for it in read_trajectories(path))
+    for side, (path, trajectory) in zip(sides, everything, strict=True):
+        if side == TRAIN and missing:
+            yield from _blocks(path, trajectory, settings, missing)
+        elif side != TWIN:
+            yield SPLITS[side], path, trajectory
 
 
 def _blocks(
-    path: Path, it: Trajectory, settings: Convert, missing: list[Split]
-) -> Iterator[tuple[Split, Trajectory]]:
-    if (used := len(it.positions) - 2 * GAP) < len(SPLITS) * SHORTEST:
-        raise UserError(f"{path}: the {len(it.positions)} steps of {it.name} are too few to split")
-    valid, last = (max(getattr(settings, it), SHORTEST / used) for it in ("valid", missing[-1]))
-    blocks = split_in_time(len(it.positions), valid, last, GAP)
-    if len(missing) == 1:
-        blocks = {"train": range(blocks["valid"].stop), missing[0]: blocks["test"]}
-    for split, block in blocks.items():
-        name, frames = f"{it.name}_from_{block.start}", it.positions[block.start : block.stop]
-        yield split, replace(it, name=name, positions=frames)
+    path: Path, whole: Trajectory, settings: Convert, missing: list[int]
+) -> Iterator[tuple[Split, Path, Trajectory]]:
+    """Cut a trajectory in time, into train and the `missing` sides."""
+    count = len(whole.positions)
+    if (used := count - 2 * GAP) < len(SPLITS) * SHORTEST:
+        raise UserError(f"{path}: the {count} steps of {whole.name} are too few to split")
+    valid = max(settings.valid, SHORTEST / used) if VALID in missing else 0
+    test = max(settings.test, SHORTEST / used) if TEST in missing else 0
+    samples = Samples(np.full(count, TRAIN), time=np.arange(count))
+    sides = split_samples(samples, valid, test, gap=GAP)
+    for side in (TRAIN, *missing):
+        first, last = np.flatnonzero(sides == side)[[0, -1]]
+        name, frames = f"{whole.name}_from_{first}", whole.positions[first : last + 1]
+        yield SPLITS[side], path, replace(whole, name=name, positions=frames)

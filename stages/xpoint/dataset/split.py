@@ -1,8 +1,10 @@
 """Which frames are for training, validation and testing."""
 
 import json
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
 from fnmatch import fnmatchcase
+from itertools import compress
 from pathlib import Path
 from typing import Self
 
@@ -10,8 +12,10 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from stages.console import UserError, counted, listed
-from stages.engine.splits import SPLITS, Shares, Split, split_in_time, split_units
+from stages.engine.splits import SPLITS, Shares, Split
+from stages.engine.splitter import Samples, hashes, left_out, split_samples
 from stages.xpoint.field.ranges import frame_range
+from stages.xpoint.field.store import Key
 
 MOST_BLOCKS = 10
 
@@ -36,7 +40,8 @@ class Splitting(Shares):
         [], description="The runs or frames for the test. Name both valid and test, or neither."
     )
     drop_twins: bool = Field(
-        True, description="Unless you name the split, leave out frames that repeat another's field."
+        True,
+        description="Leave out frames that repeat another's field; false keeps them.",
     )
 
     @model_validator(mode="after")
@@ -56,38 +61,52 @@ class Unit:
     twins: int = 0  # in valid and test: how many of the frames have their field in train too
 
 
-def split_frames(runs: Runs, settings: Splitting) -> dict[Split, list[Unit]]:
-    if settings.test:
-        chosen = _named(runs, settings)
-    elif len(runs) >= len(SPLITS):
-        assigned = split_units(list(runs), settings.valid_share, settings.test_share)
-        chosen = {s: {run: runs[run] for run in runs if assigned[run] == s} for s in SPLITS}
-    else:
-        chosen = _in_time(runs, settings)
+def split_frames(
+    runs: Runs, settings: Splitting, twins: Mapping[Key, bytes] | None = None
+) -> tuple[dict[Split, list[Unit]], str]:
+    """Split as named, or else by run, or else each run in time. Also say what was left out."""
+    given = _named(runs, settings) if settings.test else {}
+    keys = [(run, frame) for run in runs for frame in runs[run]]
+    keys = [key for key in keys if key in given or not given]
+    names = hashes(run for run, _ in keys)
+    samples = Samples(
+        names=names,
+        given=np.array([SPLITS.index(given.get(key, "train")) for key in keys]),
+        twins=None if twins is None else hashes(twins[key].hex() for key in keys),
+    )
+    if not given and len(runs) >= len(SPLITS):
+        samples = replace(samples, group=names)
+    elif not given:
+        _require_enough(runs, settings.gap)
+        samples = replace(samples, series=names, time=np.array([frame for _, frame in keys]))
+    sides = split_samples(samples, settings.valid_share, settings.test_share, gap=settings.gap)
     units: dict[Split, list[Unit]] = {split: [] for split in SPLITS}
-    for split in SPLITS:
-        for run, frames in chosen[split].items():
+    for side, split in enumerate(SPLITS):
+        chosen: Runs = {}
+        for run, frame in compress(keys, sides == side):
+            chosen.setdefault(run, []).append(frame)
+        if not chosen:
+            raise UserError(
+                f"params.yaml: every frame of patchify.{split} repeats a field of a held-out "
+                "split; name other frames"
+            )
+        for run, frames in chosen.items():
             units[split] += _units(run, frames, frames == runs[run], settings.gap)
-    return units
+    return units, left_out(sides, "frame")
 
 
-def _in_time(runs: Runs, settings: Splitting) -> dict[Split, Runs]:
-    chosen: dict[Split, Runs] = {split: {} for split in SPLITS}
+def _require_enough(runs: Runs, gap: int) -> None:
     for run, frames in runs.items():
-        if len(frames) < (fewest := len(SPLITS) + 2 * settings.gap):
+        if len(frames) < (fewest := len(SPLITS) + 2 * gap):
             raise UserError(
                 f"{run}: too few frames to split: it has {len(frames)}, and train, valid and test "
-                f"with patchify.gap {settings.gap} between them take {fewest}; "
+                f"with patchify.gap {gap} between them take {fewest}; "
                 "add frames, bring three runs or more, or lower the gap"
             )
-        blocks = split_in_time(len(frames), settings.valid_share, settings.test_share, settings.gap)
-        for split, block in blocks.items():
-            chosen[split][run] = frames[block.start : block.stop]
-    return chosen
 
 
-def _named(runs: Runs, settings: Splitting) -> dict[Split, Runs]:
-    owner: dict[tuple[str, int], Split] = {}
+def _named(runs: Runs, settings: Splitting) -> dict[Key, Split]:
+    owner: dict[Key, Split] = {}
     for split in SPLITS:
         for selector in getattr(settings, split):
             for run, frame in _select(runs, selector, f"params.yaml: patchify.{split}"):
@@ -105,14 +124,10 @@ def _named(runs: Runs, settings: Splitting) -> dict[Split, Runs]:
                     owner[run, frame] = "train"
         if len(owner) == len(held_out):
             raise UserError("params.yaml: patchify.valid, test and gap leave nothing to train on")
-    chosen: dict[Split, Runs] = {split: {} for split in SPLITS}
-    for run, frames in runs.items():
-        for frame in (frame for frame in frames if (run, frame) in owner):
-            chosen[owner[run, frame]].setdefault(run, []).append(frame)
-    return chosen
+    return owner
 
 
-def _select(runs: Runs, selector: str, where: str) -> list[tuple[str, int]]:
+def _select(runs: Runs, selector: str, where: str) -> list[Key]:
     def named(pattern: str) -> list[str]:
         return [pattern] if pattern in runs else [run for run in runs if fnmatchcase(run, pattern)]
 
