@@ -214,7 +214,7 @@ def test_missing_splits_come_from_train_and_never_overlap(tmp_path, source, conv
     assert "test: in run_0, particles lie far outside" in capsys.readouterr().err
     fill(source, test=RUNS[:1])
     train, _, test = stored()
-    assert (list(train), list(test)) == ([f"run_{n}" for n in range(1, 8)], ["run_0"])
+    assert (sorted(train), list(test)) == ([f"run_{n}" for n in range(1, 8)], ["run_0"])
     assert "left out 1 trajectory with a twin" in capsys.readouterr().err
     fill(source, train=RUNS[:1], test=RUNS[:1])
     with pytest.raises(UserError, match="every trajectory is in valid or test too"):

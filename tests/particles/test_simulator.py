@@ -68,6 +68,8 @@ def test_predict_explains_mistakes(collapsed, tmp_path):
     for parts, message in (
         ((x[:6], types, material), "say how far with --steps"),
         ((x, types), "has no material property"),
+        ((x, types + 20, material), "never saw particles of type"),
+        ((1000 * x, types, material), "start far outside the model's walls"),
     ):
         save_npz(tmp_path / "a.npz", [parts])
         assert message in predict(
