@@ -60,20 +60,26 @@ def convert(
     set_aside: Annotated[
         Path | None, Option(metavar="FILE", help="Put broken JSON records here, and go on.")
     ] = None,
+    encoding: Annotated[
+        str | None, Option(metavar="NAME", help="Of JSON that is not Unicode or cp1252.")
+    ] = None,
     **flags: Any,
 ) -> None:
     """Convert JSON to JSON Lines, or a task's data to HDF5."""
     _spare_inputs(destination, [source])
     if destination.suffix.lower() == ".jsonl":
         from stages.formats.json.records import convert_json
+        from stages.formats.text.header import Dialect
 
         refuse_flags(flags, "JSON")
         _spare_inputs(set_aside, [source])
         if set_aside and set_aside.resolve() == destination.resolve():
             raise UserError(f"--set-aside {set_aside}: is DEST too; name another file")
-        written = counted(convert_json(source, destination, key, set_aside), "record")
+        dialect = Dialect(encoding=encoding)
+        written = counted(convert_json(source, destination, key, set_aside, dialect), "record")
     elif destination.suffix.lower() in (".h5", ".hdf5"):
-        flags |= {name: it for name, it in (("key", key), ("set_aside", set_aside)) if it}
+        for_json = {"key": key, "set_aside": set_aside, "encoding": encoding}
+        flags |= {name: value for name, value in for_json.items() if value}
         written = _to_hdf5(source, destination, flags)
     else:
         raise UserError(f"{destination}: the suffix chooses the format; use .jsonl or .h5")

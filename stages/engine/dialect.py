@@ -15,5 +15,6 @@ Backslashes = Annotated[
     bool, Field(description='Whether \\" stands for a quotation mark in CSV, as Spark writes it.')
 ]
 Encoding = Annotated[
-    str | None, Field(description="The encoding of a text file, such as cp1251; null finds it.")
+    str | None,
+    Field(description="The encoding of a text file that is not Unicode or cp1252, such as cp1251."),
 ]

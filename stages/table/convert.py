@@ -68,6 +68,8 @@ def convert(table: Table, settings: Convert, folder: Path) -> list[int]:
         manifest["durations"] = timed
     if settings.backslashes:
         manifest["backslashes"] = True
+    if settings.encoding:
+        manifest["encoding"] = settings.encoding
     FORMAT.write_json(folder / MANIFEST, manifest)
     fresh = repeats.by_chance | ~repeats.in_train(train)[splits == VALID]
     warn_of_giveaways(folder, manifest, fresh)

@@ -14,6 +14,7 @@ class PredictFlags(Section):
         None, ge=0, le=1, description="For two classes: the lowest probability of a positive row."
     )
     backslashes: bool = Field(False, description='In CSV, \\" stands for a quotation mark.')
+    encoding: str | None = Field(None, description="That of a text file, such as cp1251.")
 
 
 def sections() -> Sections:

@@ -25,6 +25,7 @@ stages:
       - stages/pipeline
       - stages/formats/files
       - stages/formats/json
+      - stages/formats/records.py
       - stages/formats/text
       - stages/formats/typed
       - stages/engine/dialect.py

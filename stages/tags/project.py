@@ -19,6 +19,7 @@ class PredictFlags(Section):
         None, description="Where a JSON object has its records, such as response.docs."
     )
     backslashes: bool = Field(False, description='In CSV, \\" stands for a quotation mark.')
+    encoding: str | None = Field(None, description="That of a text file, such as cp1251.")
 
 
 def sections() -> Sections:

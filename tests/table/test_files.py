@@ -16,7 +16,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stages.console import UserError
+from stages.console import Question, UserError
+from stages.formats.text.header import Dialect
 from stages.table import convert
 from stages.table.ingest.columns import Columns, wanted_columns
 from stages.table.ingest.options import Convert
@@ -83,7 +84,7 @@ def test_every_layout_gives_the_same_types_and_rows(converted, tmp_path, layout)
     assert np.array_equal(done.rows["train"], expected.rows["train"])
 
 
-def test_a_file_without_a_header_is_told_how_to_name_or_number_its_columns(converted, capsys):
+def test_a_file_without_a_header_is_told_how_to_name_or_number_its_columns(converted):
     text = SITES.to_csv(header=False, index=False)
     for first in ("", "0,a,0,no\n"):
         with pytest.raises(UserError, match=r"set convert\.header to false"):
@@ -94,8 +95,11 @@ def test_a_file_without_a_header_is_told_how_to_name_or_number_its_columns(conve
         UserError, match=r"has 4 columns and no header, but convert\.header gives 2"
     ):
         converted(text, header=["a", "target"])
-    converted(text, target=str(SITES["count"][0]))  # a cell that passes for a name
-    assert "if the file has no header" in capsys.readouterr().err
+    with pytest.raises(Question, match=r"looks like a row\n.*convert\.header: false"):
+        converted(text, target=str(SITES["count"][0]))  # a cell that passes for a name
+    names = ["3", "1", "7", "2"]
+    named = SITES.set_axis(names, axis=1)
+    assert len(converted(named, target=2, header=names).splits) == 60
 
 
 def test_a_decimal_comma_is_not_taken_for_a_row_name(converted):
@@ -195,6 +199,49 @@ def test_a_json_part_may_lack_a_key(tmp_path):
     assert read(tmp_path)[1] == {"target": list("aabb"), "x": ["", "", "c", "c"]}
 
 
+def test_to_be_predicted_a_record_needs_each_key_that_training_never_lacked(tmp_path):
+    def sizes(*records, sparse=()):
+        (path := tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, records)))
+        dialect = Dialect(answers=["target"], sparse=sparse)
+        with open_table(path, {"site": "the model", "size": "the model"}, dialect) as opened:
+            return opened["size"].tolist()
+
+    whole, lacking = {"site": "east", "size": 2}, {"site": "east"}
+    assert sizes(whole, lacking | {"size": None}) == ["2", ""]
+    assert sizes(whole, lacking, sparse=["size"]) == ["2", ""]
+    with pytest.raises(UserError, match="line 2: has no size, which the model needs"):
+        sizes(whole, lacking)
+    with pytest.raises(UserError, match=r"line 2: has no size.* but has size_m"):
+        sizes(whole, lacking | {"size_m": 2}, sparse=["size"])
+    with pytest.raises(UserError, match="has no column 'size'"):
+        sizes(lacking | {"size_m": 2})
+
+
+def test_cells_are_stripped_for_the_model_and_kept_as_written_for_the_echo(tmp_path):
+    (path := tmp_path / "a.csv").write_text("site,size\n east  ,2 \n")
+    with open_table(path, {"site": "the model"}, Dialect()) as opened:
+        (stripped,), (written,) = opened.chunks(), opened.chunks(as_written=True)
+        assert [opened["site"].item(), stripped["size"].item()] == ["east", "2"]
+        assert [written["site"].item(), written["size"].item()] == [" east  ", "2 "]
+
+
+def test_a_target_has_hugging_faces_class_names_and_minus_one_is_unlabelled(converted, tmp_path):
+    codes = pa.Table.from_pandas(SITES.assign(target=np.resize([0, 1, 1, -1], 60)))
+    features = {"target": {"names": ["stays", "leaves"], "_type": "ClassLabel"}}
+    noted = {"huggingface": json.dumps({"info": {"features": features}})}
+    parquet.write_table(codes.replace_schema_metadata(noted), tmp_path / "a.parquet")
+    done = converted("a.parquet")
+    assert (done.manifest["target"]["classes"], len(done.splits)) == (["leaves", "stays"], 45)
+    assert done.manifest["target"]["shares"][0] == pytest.approx(2 / 3, abs=0.03)
+
+
+def test_a_named_encoding_is_used_and_kept_for_predict(converted, tmp_path):
+    frame = SITES.assign(target=np.resize(["да", "нет"], 60))
+    frame.to_csv(tmp_path / "b.csv", index=False, encoding="cp1251")
+    manifest = converted("b.csv", encoding="cp1251").manifest
+    assert (manifest["target"]["classes"], manifest["encoding"]) == (["да", "нет"], "cp1251")
+
+
 def test_merged_cells_have_their_value_and_a_merged_remark_is_no_row(tmp_path):
     SITES.set_index(["site", "count"]).to_excel(tmp_path / "a.xlsx", startrow=1)
     sheet = (book := openpyxl.load_workbook(tmp_path / "a.xlsx")).active
@@ -205,12 +252,11 @@ def test_merged_cells_have_their_value_and_a_merged_remark_is_no_row(tmp_path):
     assert read(tmp_path / "a.xlsx")[1] == SITES.to_dict("list")
 
 
-def test_formulas_without_values_and_errors_are_named_as_such(tmp_path, capsys):
+def test_formulas_without_values_and_errors_are_named_as_such(tmp_path):
     path = saved(SITES.assign(area="=A2*A2", rate="#DIV/0!"), tmp_path, "a.xlsx")
     kinds, _ = read(path)
     assert kinds["area"] == "ignored formulas with no stored values"
     assert kinds["rate"] == "ignored errors such as #N/A"
-    assert "area from row 2; open it in a spreadsheet program" in capsys.readouterr().err
     with pytest.raises(UserError, match=r"target area .*\(formulas with no stored values\)"):
         read(path, target="area")
 

@@ -27,11 +27,11 @@ MOST_COLUMNS = 2**14  # before a wanted one; more are records that are keyed by 
 
 def table_records(path: Path, wanted: Collection[str], dialect: Dialect) -> Iterator[Record] | None:
     """Give such a table's rows as records, or None for a file that holds records already."""
-    cursor = Cursor(path, longest=sys.maxsize)
+    cursor = Cursor(path, dialect, longest=sys.maxsize)
     start = cursor.peek()
     cursor.look_ahead(GLANCE)
     if ROWS.match(cursor.text, cursor.at):
-        return _from_rows(path, read_json(path, lambda row, _: row), dialect)
+        return _from_rows(path, read_json(path, lambda row, _: row, dialect=dialect), dialect)
     first = start == "{" and NAME.match(cursor.text, cursor.at + 1)
     if not first or not COLUMN.match(cursor.text, first.end()):
         return None

@@ -11,6 +11,7 @@ from stages.console import UserError
 from stages.formats.files.memory import require_memory
 from stages.formats.text.broken import LONGEST_RECORD, BadRecord
 from stages.formats.text.decoding import text_blocks
+from stages.formats.text.header import PLAIN, Dialect
 
 DEEPEST = 200
 TOO_DEEP = f"the record is nested more than {DEEPEST} deep"
@@ -22,11 +23,11 @@ MARGIN = 64
 
 
 class Cursor:
-    def __init__(self, path: Path, longest: int = LONGEST_RECORD) -> None:
+    def __init__(self, path: Path, dialect: Dialect = PLAIN, longest: int = LONGEST_RECORD) -> None:
         self.longest = longest  # of a value that is decoded
         self.path, self.text, self.at = path, "", 0
         self.returned: deque[str] = deque()  # blocks that were taken and not used
-        self._blocks = text_blocks(path)
+        self._blocks = text_blocks(path, dialect)
         self._line, self._counted = 1, 0
 
     @property

@@ -25,6 +25,7 @@ from stages.formats.json.cursor import Cursor, check_depth
 from stages.formats.json.layout import GAP, Layout, layouts, member_name
 from stages.formats.json.recovery import broken_length
 from stages.formats.text.broken import BadRecord, Rejects, setting_aside
+from stages.formats.text.header import PLAIN, Dialect
 
 T = TypeVar("T")
 Convert = Callable[[Any, bytes], T]  # a record, and its JSON on one line; may raise BadRecord
@@ -41,18 +42,24 @@ def as_written(_record: Any, raw: bytes) -> bytes:
 
 
 def read_json(
-    path: Path, convert: Convert[T], rejects: Rejects | None = None, key: str | None = None
+    path: Path,
+    convert: Convert[T],
+    rejects: Rejects | None = None,
+    key: str | None = None,
+    dialect: Dialect = PLAIN,
 ) -> Iterator[T]:
-    cursor = Cursor(path)
+    cursor = Cursor(path, dialect)
     parts = (_records(cursor, it, convert, rejects or Rejects()) for it in layouts(cursor, key))
     return chain.from_iterable(chain.from_iterable(parts))
 
 
-def convert_json(source: Path, destination: Path, key: str | None, aside: Path | None) -> int:
+def convert_json(
+    source: Path, destination: Path, key: str | None, aside: Path | None, dialect: Dialect = PLAIN
+) -> int:
     """Write a JSON file's records as JSON Lines, and return their number."""
     hint = "--set-aside FILE sets such records aside"
     with together(), setting_aside(aside) if aside else nullcontext(Rejects(hint)) as rejects:
-        return write_lines(destination, read_json(source, as_written, rejects, key))
+        return write_lines(destination, read_json(source, as_written, rejects, key, dialect))
 
 
 def write_lines(path: Path, lines: Iterable[bytes]) -> int:

@@ -3,19 +3,23 @@
 import bz2
 import codecs
 import gzip
-import io
-import json
 import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from stages.console import UserError, listed, note, progress_bar, working_on
+from charset_normalizer import from_bytes
 
-BLOCK = 2**19  # characters
+from stages.console import Question, UserError, listed, note, progress_bar, working_on
+from stages.formats.text.header import PLAIN, Dialect
+
+BLOCK = 2**19  # bytes, and a whole number of UTF-32's characters
+UNICODE = "utf_8", "utf_16", "utf_32"
+NAME_THE_ENCODING = "convert.encoding: NAME, or --encoding NAME"
 COMPRESSIONS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zXZ": lzma}
 SHOWN_BYTES = 32  # of a value that is no text
 SURROGATE = re.compile("[\ud800-\udfff]")
@@ -46,8 +50,62 @@ def plain_name(path: Path) -> Path:
     return Path(name.stem) if name.suffix in PACKED_SUFFIXES else name
 
 
-def text_blocks(path: Path, longest_line: int = 0) -> Iterator[str]:
-    """Yield blocks that end with a line, unless that is longer than a block and `longest_line`."""
+def text_blocks(path: Path, dialect: Dialect = PLAIN) -> Generator[str, None, None]:
+    """Yield the text in blocks. One that holds a line feed ends with one, except the last."""
+    rest = ""
+    for text in _decoded(path, dialect):
+        end = text.rfind("\n") + 1 or len(text)
+        if block := rest + text[:end]:
+            yield block
+        rest = text[end:]
+    if rest:
+        yield rest
+
+
+def _decoded(path: Path, dialect: Dialect) -> Iterator[str]:
+    """Decode the blocks. ASCII says nothing of the encoding, so the first other block decides."""
+    blocks, encoding = _byte_blocks(path), dialect.encoding
+    for data in blocks:
+        if encoding or not data.isascii():
+            break
+        yield data.decode("ascii")
+    else:
+        return
+    encoding = encoding or _encoding_of(path, data, dialect.code_page)
+    try:
+        "".encode(encoding)  # refuses codecs that are not of text, such as hex
+        texts = codecs.iterdecode(chain([data], blocks), encoding)
+        yield next(texts, "").removeprefix("\ufeff")
+        yield from texts
+    except LookupError:
+        raise UserError(f"{encoding!r} is no encoding of text; give one such as cp1251") from None
+    except UnicodeError as error:
+        raise Question(
+            f"{path}: is not {encoding} throughout ({error}); save it as UTF-8, or name its "
+            "encoding",
+            {"its encoding, such as cp1252": NAME_THE_ENCODING},
+        ) from None
+
+
+def _encoding_of(path: Path, data: bytes, code_page: str) -> str:
+    # With a chunk of one character, a BOM or the first candidate that fits decides. Weighing the
+    # letters of longer chunks takes a table with `€5` in UTF-8 for cp1252.
+    match = from_bytes(
+        data, steps=1, chunk_size=1, cp_isolation=[*UNICODE, code_page], preemptive_behaviour=False
+    ).best()
+    if match is None:
+        raise Question(
+            f"{path}: is no text in UTF-8, UTF-16 or {code_page}",
+            {"its encoding, such as cp932": NAME_THE_ENCODING},
+        )
+    if match.encoding not in UNICODE:
+        near = re.search(r".{0,15}[^\0-\x7f].{0,15}", str(match))
+        note(f"{path}: is read as {match.encoding}, as in {near and near[0]!r}")
+    return match.encoding
+
+
+def _byte_blocks(path: Path) -> Iterator[bytes]:
+    """Yield the unpacked bytes. A block ends on two of ASCII, and so between characters."""
     working_on(path)
     with (
         path.open("rb") as file,
@@ -55,32 +113,14 @@ def text_blocks(path: Path, longest_line: int = 0) -> Iterator[str]:
     ):
         try:
             stream = _unpacked(file, path)
-            encoding = json.detect_encoding(stream.peek(4))
-            errors = _latin_fallback(path) if "8" in encoding else "strict"
-            text = io.TextIOWrapper(stream, encoding, errors, newline="")
-            while block := text.read(BLOCK) + text.readline(max(BLOCK, longest_line)):
-                yield block
+            while block := stream.read(BLOCK):
+                parts = [block]
+                while not parts[-1][-2:].isascii() and len(parts) < BLOCK:
+                    parts.append(stream.read(4))
+                yield b"".join(parts)
                 bar.update(file.tell() // 10**6 - bar.n if file.seekable() else 0)
-        except UnicodeError:
-            raise UserError(f"{path}: is not text, or is cut off within a character") from None
         except DAMAGE as error:
             raise UserError(f"{path}: cannot be unpacked ({error})") from None
-
-
-def _latin_fallback(path: Path) -> str:
-    """Register an error handler that reads stray bytes as browsers read Latin-1, and name it."""
-    noted = False
-
-    def handle(error: Any) -> tuple[str, int]:
-        nonlocal noted
-        if not noted:
-            near = error.object[max(error.start - 15, 0) : error.end + 15].decode("latin-1")
-            note(f"{path}: is not UTF-8, so it is read as Latin-1, as in {near!r}")
-        byte, noted = error.object[error.start : error.start + 1], True
-        return byte.decode("cp1252", errors="ignore") or byte.decode("latin-1"), error.start + 1
-
-    codecs.register_error(name := ascii(path), handle)
-    return name
 
 
 def _unpacked(file: Any, path: Path) -> Any:

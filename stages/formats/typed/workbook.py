@@ -2,29 +2,26 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
 
-from stages.console import UserError, listed, note, warn
+from stages.console import UserError, listed, note
 from stages.formats.files.memory import require_memory
-from stages.formats.text.header import HEADER_WITHIN_LINES, Dialect, Headed, likeness
+from stages.formats.text.header import HEADER_WITHIN_LINES, Dialect, Headed, letters, likeness
 from stages.formats.typed.sheets import NO_VALUE, Range, Row, Sheet, open_sheets
 
 LONGEST_GAP = 100  # of blank rows or columns, within a table
 MOST_BLANKS, BLANKS_PER_CELL = 2_000_000, 1000  # a sheet may exceed one of these
 
 
-@dataclass(frozen=True)
-class Workbook(Headed):
-    numeric: set[int]  # the places in `header` of the columns that have numbers
-    unread: dict[int, str]  # and of those with cells that have no value, with the cause
-
-
 def read_workbook(
-    path: Path, wanted: Collection[str], dialect: Dialect, name: str | None = None
-) -> Workbook:
-    """Read the sheet of that name, or else the first whose header has most `wanted` names."""
+    path: Path, wanted: Collection[str], dialect: Dialect, name: str | None, complete: bool
+) -> Headed:
+    """Read the sheet of that name, or else the first whose header has most `wanted` names.
+
+    With `complete`, the wanted columns are all that will be used, and none may lack its values.
+    """
     with open_sheets(path) as sheets:
         if name and name not in sheets:
             raise UserError(f"{path}: has no sheet {name!r}, only {listed(sheets, 8)}")
@@ -40,6 +37,8 @@ def read_workbook(
             note(f"{path}: the sheet {name!r} is read, and no other")
         require_memory(path, f"the sheet {name!r}", (sheet := Sheet(sheets[name])).size)
         rows, merged = dict(sheet.rows()), sheet.merged()
+        if sheet.has_placeholders():
+            rows = dict((sheet := Sheet(sheets[name], computed=False)).rows())
     line *= dialect.is_header([*rows[line].values()])
     top, rows = rows.get(line, {}), {number: it for number, it in rows.items() if number > line}
     used = {column for row in (top, *rows.values()) for column in row} | sheet.unread.keys()
@@ -56,8 +55,16 @@ def read_workbook(
     for cells in merged:
         _fill(rows, cells, numbers, columns)
     header = [top.get(it, "") for it in columns] if line else dialect.names(path, len(columns))
-    _warn_of_formulas(path, sheet, dict(zip(columns, header, strict=True)))
-    return Workbook(
+    for column, title in zip(columns, header, strict=True):
+        if (first_row := sheet.unread.get(column, {}).get(NO_VALUE, 0)) > line:
+            # A column without any value is left out of training, which says why.
+            is_used = any(column in row for row in rows.values())
+            if _is_wanted(title, wanted) if complete else is_used:
+                raise UserError(
+                    f"{path}: {title or column} has {NO_VALUE}, from row {first_row:,}; open it in "
+                    "a spreadsheet program, and save it"
+                )
+    return Headed(
         line,
         "",
         header,
@@ -96,10 +103,5 @@ def _fill(rows: dict[int, Row], merged: Range, numbers: list[int], columns: list
         rows[number] = within | rows.get(number, {})
 
 
-def _warn_of_formulas(path: Path, sheet: Sheet, names: dict[int, str]) -> None:
-    remedy = "open it in a spreadsheet program, and save it"
-    unread = {column: it[NO_VALUE] for column, it in sheet.unread.items() if NO_VALUE in it}
-    if places := [f"{names[it] or it} from row {row:,}" for it, row in unread.items()]:
-        warn(f"{path}: {NO_VALUE} count as missing, in {listed(places)}; {remedy}")
-    elif sheet.results == {0}:  # as XlsxWriter leaves them
-        warn(f"{path}: all its formulas have 0 stored, as if never computed; {remedy}")
+def _is_wanted(title: str, wanted: Collection[str]) -> bool:
+    return any(letters(title) == letters(name) or fnmatchcase(title, name) for name in wanted)

@@ -16,7 +16,7 @@ from stages.engine.flags import parse_options
 from stages.engine.task import Request
 from stages.formats.files.atomic import spare
 from stages.formats.files.tables import save_table
-from stages.formats.text.header import Dialect
+from stages.formats.text.header import CODE_PAGE, Dialect
 from stages.table.commands.dataframes import IN_MEMORY, NEEDED_AS, as_trained, typed_classes
 from stages.table.dataset.cells import DURATION
 from stages.table.dataset.encoding import Column, encode
@@ -33,12 +33,16 @@ Answered = Iterator[tuple[dict[str, pd.Series], list[list[Any]]]]  # cells by co
 
 
 def predict(model: nn.Module, facts: Facts, request: Request) -> None:
-    request.accept("a table", "threshold", "backslashes")
+    request.accept("a table", *PredictFlags.model_fields)
     spare((file for path in request.inputs for file in part_files(path)), request.out)
     threshold = _threshold(facts, request.options.get("threshold"))
     request.require_csv()
     wanted = {column["name"]: NEEDED_AS for column in facts["columns"]}
-    dialect = _dialect(facts, request.options.get("backslashes", facts.get("backslashes", False)))
+    dialect = _dialect(
+        facts,
+        request.options.get("backslashes", facts.get("backslashes", False)),
+        request.options.get("encoding"),
+    )
     with ExitStack() as stack:
         tables = [stack.enter_context(open_table(path, wanted, dialect)) for path in request.inputs]
         own = [_columns_of(table, facts) for table in tables]
@@ -81,8 +85,11 @@ def _threshold(facts: Facts, given: float | None) -> float:
     return facts.get("threshold", 0.5) if given is None else given
 
 
-def _dialect(facts: Facts, backslashes: bool) -> Dialect:
-    return Dialect(facts.get("header", True), backslashes, [facts["target"]["name"]])
+def _dialect(facts: Facts, backslashes: bool, encoding: str | None = None) -> Dialect:
+    """Read a file as training did, though it may be Unicode where that was not."""
+    sparse = [it["name"] for it in facts["columns"] if it["has_gaps"] or "" in it["categories"]]
+    header, answers = facts.get("header", True), [facts["target"]["name"]]
+    return Dialect(header, backslashes, answers, sparse, encoding, facts.get("encoding", CODE_PAGE))
 
 
 def _added(facts: Facts, taken: Collection[str]) -> list[str]:

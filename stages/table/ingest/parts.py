@@ -10,10 +10,11 @@ import pandas as pd
 from stages.console import UserError, listed, note, warn
 from stages.engine.splits import SPLIT_NAMES
 from stages.formats.files.names import natural_key
+from stages.formats.records import JSON_SUFFIXES
 from stages.formats.text import delimited
 from stages.formats.text.decoding import plain_name
 from stages.formats.typed import parquet, suffixes
-from stages.table.ingest.readers import JSON_SUFFIXES, Cells
+from stages.table.ingest.readers import Cells
 
 KINDS = {"Parquet": suffixes.PARQUET, "CSV": delimited.SUFFIXES, "JSON": JSON_SUFFIXES}
 PER_PART = 10**12  # a row's index is its place in its part, plus this for each part before

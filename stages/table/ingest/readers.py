@@ -12,20 +12,16 @@ from typing import Any, Literal
 import pandas as pd
 import pyarrow as pa
 
-from stages.console import UserError, counted, explaining, listed, note, warn
-from stages.formats.json.columns import table_records
-from stages.formats.json.layout import LINE_SUFFIXES
-from stages.formats.json.records import read_json
+from stages.console import UserError, explaining, listed
+from stages.formats.records import Grid, ParquetRecords, Reading, Record, Records, open_records
 from stages.formats.text.broken import BadRecord
-from stages.formats.text.decoding import plain_name, text_of, whole_letters
-from stages.formats.text.delimited import read_delimited
-from stages.formats.text.header import NO_HEADER, Dialect, Headed, letters, likeness, named_width
-from stages.formats.typed import parquet, suffixes
+from stages.formats.text.decoding import text_of, whole_letters
+from stages.formats.text.header import NO_HEADER, letters
+from stages.formats.typed import parquet
 
 CHUNK_CELLS = 500_000
 FEWEST_ROWS = 1000  # in a chunk, as each of its columns has a cost of its own
 MOST_COLUMNS = 100_000
-JSON_SUFFIXES = (".json", *LINE_SUFFIXES)
 
 Stated = Literal["number", "text", "category", "nested"]
 
@@ -41,22 +37,13 @@ class Cells:
     parts: Sequence[str] = ()  # the files of a folder
 
 
-def read_file(path: Path, wanted: Collection[str], dialect: Dialect, sheet: str | None) -> Cells:
-    """Open a table by its suffix. The header is the line with the most of the `wanted` names."""
-    suffix = path.suffix.lower()
-    if suffix in suffixes.WORKBOOK:
-        return _workbook(path, wanted, dialect, sheet)
-    if suffix in (".xls", ".ods", ".numbers"):
-        raise UserError(f"{path}: save it as xlsx or CSV")
-    if sheet:
-        raise UserError(f"{path}: is no xlsx file, so it has no sheet {sheet!r} (convert.sheet)")
-    if suffix in suffixes.PARQUET:
-        return _parquet(path)
-    if plain_name(path).suffix in JSON_SUFFIXES:
-        return _records(path, wanted, dialect)
-    text = read_delimited(path, lambda cells: likeness(cells, wanted), dialect=dialect)
-    names = _names(path, text.header)
-    return Cells(names, _chunked(_below(path, text, "line"), names), "line", text.separator)
+def read_file(path: Path, reading: Reading) -> Cells:
+    records = open_records(path, reading)
+    if isinstance(records, Grid):
+        return _grid(records)
+    return (
+        _parquet(path, reading.classes) if isinstance(records, ParquetRecords) else _json(records)
+    )
 
 
 def read_frame(path: Path, frame: pd.DataFrame) -> Cells:
@@ -72,20 +59,18 @@ def rows_at_once(columns: Sequence[str]) -> int:
     return max(CHUNK_CELLS // max(len(columns), 1) + 1, FEWEST_ROWS)
 
 
-def _workbook(path: Path, wanted: Collection[str], dialect: Dialect, sheet: str | None) -> Cells:
-    from stages.formats.typed.workbook import read_workbook  # openpyxl is slow to import
-
-    book = read_workbook(path, wanted, dialect, sheet)
-    names = _names(path, book.header)
-    stated: dict[str, Stated] = {names[place]: "number" for place in book.numeric}
-    unread = {names[place]: cause for place, cause in book.unread.items()}
-    return Cells(names, _chunked(_below(path, book, "row"), names), "row", None, stated, unread)
+def _grid(grid: Grid) -> Cells:
+    table, names = grid.table, _names(grid.path, grid.table.header)
+    chunks = _chunked(((number, cells) for number, cells, _ in grid.rows()), names)
+    stated: dict[str, Stated] = {names[place]: "number" for place in table.numeric}
+    unread = {names[place]: cause for place, cause in table.unread.items()}
+    return Cells(names, chunks, grid.place, table.separator or None, stated, unread)
 
 
-def _parquet(path: Path) -> Cells:
+def _parquet(path: Path, classes: str | None) -> Cells:
     def chunks() -> Iterator[pd.DataFrame]:
         done = 0
-        for batch in parquet.batches(path, file, rows_at_once(names)):
+        for batch in parquet.batches(path, file, rows_at_once(names), classes):
             with explaining(path, "has a value that cannot be read", *parquet.ERRORS):
                 flat = pa.table(list(map(_flattened, batch)), names)
                 frame = flat.to_pandas(integer_object_nulls=True).astype("str").fillna("")
@@ -121,29 +106,49 @@ def _stated(kind: pa.DataType) -> Stated | None:
     return next((name for name, own in tests.items() if any(test(kind) for test in own)), None)
 
 
-def _records(path: Path, wanted: Collection[str], dialect: Dialect) -> Cells:
-    def read(convert: Callable[[Any], Any]) -> Iterator[Any]:
-        if (records := table_records(path, wanted, dialect)) is None:
-            return read_json(path, lambda record, _: convert(record))
-        return map(convert, records)
-
-    def types(record: object) -> tuple[tuple[str, type], ...]:
-        if not isinstance(record, dict):
-            raise BadRecord("the record is not an object with fields")
+def _json(records: Records) -> Cells:
+    def types(record: Record) -> tuple[tuple[str, type], ...]:
         return tuple((key, type(it) if it == it else type(None)) for key, it in record.items())
 
-    held = {pair: None for pairs in read(types) for pair in pairs}
-    keys = list(dict.fromkeys(key for key, _ in held))
-    absent = [name for name in wanted if letters(name) not in map(letters, keys)]
-    if 0 < len(absent) < len(wanted):  # JSON may write a missing cell by leaving out its key
-        warn(f"{path}: no record has {listed(absent)}, which is taken as missing")
-        keys += absent
-    names = _names(path, keys)
+    def cells(record: Record) -> list[str]:
+        if not record.keys() >= needed:
+            _refuse_gaps(record, needed, sparse, usual)
+        return [_cell(record.get(key)) for key in keys]
+
+    held: Counter[tuple[str, type]] = Counter()
+    count = 0
+    for pairs in records.map(types):
+        held.update(pairs)
+        count += 1
+    uses: Counter[str] = Counter()
+    for (key, _), times in held.items():
+        uses[key] += times
+    reading, keys, names = records.reading, list(uses), _names(records.path, list(uses))
+    needed = _keys_for(reading.wanted if reading.complete else (), keys)
+    needed -= parquet.partition_of(records.path).keys()
+    sparse = _keys_for(reading.dialect.sparse, keys)
+    usual = {key for key in keys if uses[key] == count} | {*reading.dialect.answers}
     kinds: dict[type, Stated] = {int: "number", float: "number", list: "nested", dict: "nested"}
     name_of = dict(zip(keys, names, strict=True))
     stated = {name_of[key]: kinds[kind] for key, kind in held if kind in kinds}
-    rows = read(lambda record: [_cell(record.get(key)) for key in keys])
-    return Cells(names, _chunked(enumerate(rows, 1), names), "record", None, stated)
+    return Cells(names, _chunked(enumerate(records.map(cells), 1), names), "record", None, stated)
+
+
+def _keys_for(names: Iterable[str], keys: Collection[str]) -> set[str]:
+    """Spell each name as the records do."""
+    spelled = {letters(key): key for key in keys}
+    return {name if name in keys else spelled.get(letters(name), name) for name in names}
+
+
+def _refuse_gaps(record: Record, needed: set[str], sparse: set[str], usual: set[str]) -> None:
+    """Refuse a record that lacks a key, unless that is `sparse` and nothing took its place."""
+    absent, strange = needed - record.keys(), record.keys() - needed - usual
+    if strange or not absent <= sparse:
+        instead = f", but has {listed(sorted(strange))}" if strange else ""
+        raise BadRecord(
+            f"has no {listed(sorted(absent))}, which the model needs{instead}; a missing value "
+            "needs null"
+        )
 
 
 def _cell(value: object) -> str:
@@ -152,25 +157,6 @@ def _cell(value: object) -> str:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     return json.dumps(value, default=lambda it: text_of(it) if type(it) is bytes else str(it))
-
-
-def _below(path: Path, table: Headed, place: str) -> Iterator[tuple[int, list[str]]]:
-    """Yield the rows below the header, without blank lines, remarks and the header's repeats."""
-    width, named = len(table.header), named_width(table.header)
-    remarks, short = [], []
-    for number, cells, _ in table.rows:
-        is_blank = len(cells) < max(named, 2) and not "".join(cells).strip()
-        if is_blank or (table.line and cells == table.header):
-            continue
-        if len(cells) < named and (cells[0].startswith("#") or len(cells) == 1):
-            remarks.append(str(number))
-        else:
-            short += [str(number)] * (len(cells) < named)
-            yield number, cells[:width] + [""] * (width - len(cells))
-    if remarks:
-        note(f"{path}: passed over {counted(len(remarks), 'remark')}: {place} {listed(remarks)}")
-    if short:
-        warn(f"{path}: too few cells in {place} {listed(short)}; the last count as missing")
 
 
 def _names(path: Path, header: Sequence[str]) -> list[str]:

@@ -14,11 +14,12 @@ from stages.engine.flags import parse_options
 from stages.engine.task import Request
 from stages.formats.files.atomic import spare
 from stages.formats.json.records import write_lines
+from stages.formats.records import Record
 from stages.formats.text.broken import BadRecord, Rejects
 from stages.tags.dataset.shards import Tokenized
 from stages.tags.dataset.vocabulary import Vocabulary
 from stages.tags.ingest.documents import id_and_text
-from stages.tags.ingest.fields import Fields, Record
+from stages.tags.ingest.fields import Fields
 from stages.tags.ingest.records import data_files, read_records
 from stages.tags.model.batches import tagged
 from stages.tags.model.taggers import Tagger

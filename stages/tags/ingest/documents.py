@@ -6,7 +6,8 @@ from typing import NamedTuple
 import msgspec
 
 from stages.engine.splits import id_hash
-from stages.tags.ingest.fields import Fields, Record, as_text
+from stages.formats.records import Record
+from stages.tags.ingest.fields import Fields, as_text
 from stages.tags.ingest.labels import labels_of
 
 YEAR = re.compile(r"(?<!\d)(1[5-9]|20)\d\d(?=\D|\Z|[01]\d[0-3]\d\Z)")

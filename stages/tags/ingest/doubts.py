@@ -10,8 +10,9 @@ from itertools import chain
 from pathlib import Path
 
 from stages.console import UserError, counted, listed, warn
+from stages.formats.records import Record
 from stages.formats.text.broken import BadRecord
-from stages.tags.ingest.fields import Fields, Record, as_text
+from stages.tags.ingest.fields import Fields, as_text
 from stages.tags.ingest.labels import NO_VALUE, places, switch
 from stages.tags.ingest.lists import parsed
 

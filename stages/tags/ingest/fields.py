@@ -1,17 +1,14 @@
 """Which fields of the user's records hold what, and how they are written."""
 
 from functools import cached_property
-from typing import Any
 
 from pydantic import Field, field_validator
 
-from stages.engine.dialect import Backslashes, Header
+from stages.engine.dialect import Backslashes, Encoding, Header
 from stages.formats.text.broken import BadRecord
 from stages.formats.text.decoding import text_of, whole_letters
 from stages.formats.text.header import Dialect
 from stages.params import Section
-
-Record = dict[str, Any]
 
 
 class Fields(Section):
@@ -49,6 +46,7 @@ class Fields(Section):
     )
     header: Header = True
     backslashes: Backslashes = False
+    encoding: Encoding = None
 
     @field_validator("text", mode="before")
     @classmethod
@@ -67,12 +65,11 @@ class Fields(Section):
     @property
     def names(self) -> list[str]:
         """List the names that a header is known by."""
-        labels = (name for name in self.label_fields if "*" not in name)
-        return ["id", self.id, *self.text, *labels, self.year]
+        return ["id", self.id, *self.text, *self.label_fields, self.year]
 
     @property
     def dialect(self) -> Dialect:
-        return Dialect(self.header, self.backslashes, self.label_fields)
+        return Dialect(self.header, self.backslashes, self.label_fields, encoding=self.encoding)
 
 
 def as_text(value: object, field: str) -> str:

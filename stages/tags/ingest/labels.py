@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
+from stages.formats.records import Record
 from stages.formats.text.broken import BadRecord
-from stages.tags.ingest.fields import Fields, Record, as_text
+from stages.tags.ingest.fields import Fields, as_text
 from stages.tags.ingest.lists import parsed
 
 # How programs write a missing value into a text file.

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stages.engine.splits import Split, id_hash, split_at
+from stages.formats.records import Record
 from stages.formats.text.broken import Rejects
 from stages.tags.corpus.twins import text_hash
 from stages.tags.ingest.documents import document
-from stages.tags.ingest.fields import Record
 from stages.tags.ingest.labels import Marked
 from stages.tags.ingest.records import read_records
 from stages.tags.ingest.repeats import merged_tags

@@ -12,12 +12,13 @@ from pydantic import Field, model_validator
 
 from stages.console import UserError, listed, note, warn
 from stages.engine.splits import SPLIT_NAMES, SPLITS, Shares, Split
+from stages.formats.records import Record
 from stages.formats.text.broken import BadRecord, Rejects
 from stages.formats.text.decoding import plain_name
 from stages.params import suggest
 from stages.tags.corpus.paths import SIMULATED
 from stages.tags.ingest.doubts import Tally, doubts, refuse_vectors, switch_like
-from stages.tags.ingest.fields import Fields, Record
+from stages.tags.ingest.fields import Fields
 from stages.tags.ingest.labels import labels_of
 from stages.tags.ingest.records import data_files, read_records
 
