@@ -1,7 +1,7 @@
 """What the commands know of the table task."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -15,6 +15,15 @@ class PredictFlags(Section):
     )
     backslashes: bool = Field(False, description='In CSV, \\" stands for a quotation mark.')
     encoding: str | None = Field(None, description="That of a text file, such as cp1251.")
+    decimal: Literal["point", "comma"] | None = Field(
+        None, description="The decimal mark of 1,234 or 1.234, if it is not that of training."
+    )
+    dates: Literal["day_first", "month_first"] | None = Field(
+        None, description="The order of 01/02/2024, if it is not that of training."
+    )
+    allow_unseen: bool = Field(
+        False, description="Predict even if a column has mostly categories that training lacked."
+    )
 
 
 def sections() -> Sections:

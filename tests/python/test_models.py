@@ -117,11 +117,12 @@ def test_a_dataframe_keeps_its_types_and_index_and_gets_the_files_answers(typed,
     pd.testing.assert_frame_equal(found.iloc[:, -3:].reset_index(drop=True), expected, rtol=1e-6)
 
 
-def test_categories_that_are_unseen_or_that_pandas_took_for_missing_get_a_warning(typed):
+def test_categories_that_are_unseen_or_that_pandas_took_for_missing_stop_the_call(typed):
     model, rows, _ = typed
-    with pytest.warns(UserWarning, match="not seen in training: 300 in zip"):
+    with pytest.raises(stagewise.Error, match=r"(?s)300 of 300 rows, zip .*`allow_unseen`"):
         model.predict(rows.assign(zip=12345))
-    with pytest.warns(UserWarning, match="region has missing values.*keep_default_na=False"):
+    assert len(model.predict(rows.assign(zip=12345), allow_unseen=True)) == 300
+    with pytest.raises(stagewise.Error, match=r"(?s)region has missing.*keep_default_na=False"):
         model.predict(pd.read_csv(io.StringIO(rows.to_csv()), dtype={"grade": str}))
 
 

@@ -107,12 +107,12 @@ def lines(*cells, separator=","):
         ),
         (
             lines("999", "1.234", separator=";"),
-            "line 3: .* set convert.decimal",
+            r"line 3: .*\n.*\n  if it is 1234:  convert.decimal: comma",
             {"decimal": "comma"},
         ),
         (
             lines("01/02/2024", "03/04/2024"),
-            "set convert.dates to day_first",
+            r"\n.*convert.dates: day_first",
             {"dates": "day_first"},
         ),
         (

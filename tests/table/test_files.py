@@ -118,20 +118,10 @@ def test_backslashes_need_their_parameter_and_spare_paths_and_nulls(tmp_path):
     assert values["x"] == ['say "hi", \\', "c:\\temp", "", '5"']
 
 
-def test_in_text_a_class_named_na_needs_the_parameter_that_the_note_names(converted, capsys):
-    frame = REGIONS.assign(size=REGIONS["size"].mask(REGIONS.index < 5, "NA"))
-    assert len(converted(frame).splits) == 40
-    assert 'set convert.not_missing: ["NA"]' in capsys.readouterr().err
-    done = converted(frame, not_missing=["NA"])
-    assert done.manifest["target"]["classes"] == ["AS", "EU", "NA"]
-    assert done.columns["size"]["has_gaps"]
-
-
 @pytest.mark.parametrize("layout", ["a.parquet", "a.xlsx", "lines.jsonl"])
-def test_in_a_typed_file_na_is_text_and_only_null_is_missing(tmp_path, capsys, layout):
+def test_in_a_typed_file_na_is_text_and_only_null_is_missing(tmp_path, layout):
     path = saved(REGIONS.assign(target=REGIONS.target.mask(REGIONS.index < 3)), tmp_path, layout)
     assert read(path)[1]["target"] == ["na", "eu", "as"] * 19
-    assert 'taken as a class; if it is not, set convert.missing: ["NA"]' in capsys.readouterr().err
     assert read(path, missing=["NA"])[1]["target"] == ["eu", "as"] * 19
 
 
@@ -292,9 +282,9 @@ def test_predict_reads_as_training_did_and_echoes_numbers_as_they_are(tmp_path):
     run(convert.main)
     call(sys.executable, "-m", "stages.train", cwd=root)
     (tmp_path / "new").mkdir()
-    (tmp_path / "new/a.csv").write_text("-1.2E-05,NA,5\n-.5,EU,5\n10,NA,5\n10,EU,5\n")
+    rows = "-1.2E-05,NA", "-.5,EU", "10,NA", "10,EU"
+    (tmp_path / "new/a.csv").write_text("".join(f"{row},0:00:05\n" for row in rows))
     done = stagewise("predict", root / "models/model.pt", tmp_path / "new")
-    assert "4 was a duration in training" in done.stderr
     rows = table(done.stdout)
     assert [it["2"] for it in rows[:2]] == ["-1.2E-05", "-.5"]
     assert [it["prediction"] for it in rows[2:]] == ["NA", "EU"]

@@ -105,7 +105,7 @@ def test_a_cut_category_says_how_many_rows_it_loses(converted, capsys):
     shops = np.random.default_rng(0).integers(0, 400, 4000)
     frame = pd.DataFrame({"shop": [f"s{it}" for it in shops], "target": np.arange(4000) % 2})
     kept = converted(frame, max_categories=40).columns["shop"]["categories"]
-    lost = f"in {1 - frame.shop.isin(kept).mean():.0%} of the rows; raise convert.max_categories"
+    lost = f"max_categories keeps 40, so {1 - frame.shop.isin(kept).mean():.0%} of the rows"
     assert lost in capsys.readouterr().err
     converted(frame, max_categories=400)
     assert "warning" not in capsys.readouterr().err

@@ -170,7 +170,7 @@ def test_predict_answers_every_row_of_a_table_in_another_shape(trained, tmp_path
     known.to_parquet(tmp_path / "a.parquet")
     other = known.drop(columns="target").iloc[:, ::-1].rename(columns=str.title)
     other.to_csv(tmp_path / "b.csv", sep=";", decimal=",", date_format="%d/%m/%Y", index=False)
-    said = predict(project, tmp_path / "a.parquet", tmp_path / "b.csv")
+    said = predict(project, tmp_path / "a.parquet", tmp_path / "b.csv", "--dates=day_first")
     assert said.id[:30].tolist() == said.Id[30:].tolist() == known.id.tolist()
     chances = said.probability_stays.to_numpy()
     assert np.isfinite(chances).all()

@@ -1,9 +1,7 @@
 """Each row of new tables, with the model's answer after its own cells."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -11,19 +9,18 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from stages.console import UserError, counted, listed, note, refuse_flags, say, warn
-from stages.engine.flags import parse_options
+from stages.console import UserError, counted, refuse_flags, say
+from stages.engine.flags import parse_flags, parse_options
 from stages.engine.task import Request
 from stages.formats.files.atomic import spare
 from stages.formats.files.tables import save_table
 from stages.formats.text.header import CODE_PAGE, Dialect
-from stages.table.commands.dataframes import IN_MEMORY, NEEDED_AS, as_trained, typed_classes
-from stages.table.dataset.cells import DURATION
+from stages.table.commands.dataframes import IN_MEMORY, as_trained, typed_classes
+from stages.table.commands.reading import NEEDED_AS, columns_for
 from stages.table.dataset.encoding import Column, encode
 from stages.table.ingest.parts import part_files
 from stages.table.ingest.readers import read_frame
-from stages.table.ingest.styles import settle_styles
-from stages.table.ingest.table import Table, copied_table, find_column, open_table
+from stages.table.ingest.table import Table, copied_table, open_table
 from stages.table.model.batches import outputs_of
 from stages.table.model.objectives import Classes
 from stages.table.project import PredictFlags
@@ -34,18 +31,19 @@ Answered = Iterator[tuple[dict[str, pd.Series], list[list[Any]]]]  # cells by co
 
 def predict(model: nn.Module, facts: Facts, request: Request) -> None:
     request.accept("a table", *PredictFlags.model_fields)
+    flags = parse_flags(PredictFlags, request.options, "a table")
     spare((file for path in request.inputs for file in part_files(path)), request.out)
-    threshold = _threshold(facts, request.options.get("threshold"))
+    threshold = _threshold(facts, flags.threshold)
     request.require_csv()
     wanted = {column["name"]: NEEDED_AS for column in facts["columns"]}
     dialect = _dialect(
         facts,
         request.options.get("backslashes", facts.get("backslashes", False)),
-        request.options.get("encoding"),
+        flags.encoding,
     )
     with ExitStack() as stack:
         tables = [stack.enter_context(open_table(path, wanted, dialect)) for path in request.inputs]
-        own = [_columns_of(table, facts) for table in tables]
+        own = [columns_for(table, facts, flags) for table in tables]
         names = list(dict.fromkeys(name for table in tables for name in table.columns))
 
         def rows(table: Table, columns: list[Column]) -> Iterator[list[object]]:
@@ -63,14 +61,15 @@ def answer(
     model: nn.Module, facts: Facts, data: Sequence[Any], options: Mapping[str, Any]
 ) -> pd.DataFrame:
     """Return the DataFrame as it is, with the columns that the command adds."""
-    refuse_flags(options.keys() - {"threshold"}, "a DataFrame")
-    threshold = _threshold(facts, parse_options(PredictFlags, options).threshold)
+    refuse_flags(options.keys() - {"threshold", "decimal", "dates", "allow_unseen"}, "a DataFrame")
+    flags = parse_options(PredictFlags, options)
+    threshold = _threshold(facts, flags.threshold)
     if len(data) != 1 or not isinstance(frame := data[0], pd.DataFrame):
         raise UserError("a model of tables takes one pandas DataFrame; for a row, df.iloc[[n]]")
     named, answers = as_trained(frame, facts, _dialect(facts, False)), []
     if len(frame):
         with copied_table(IN_MEMORY, read_frame(IN_MEMORY, named)) as table:
-            answered = _answered(model, facts, table, _columns_of(table, facts), threshold)
+            answered = _answered(model, facts, table, columns_for(table, facts, flags), threshold)
             answers = [row for _, rows in answered for row in rows]
     added = pd.DataFrame(answers, frame.index, _added(facts, frame.columns))
     if classes := facts["target"].get("classes"):
@@ -102,37 +101,9 @@ def _added(facts: Facts, taken: Collection[str]) -> list[str]:
 def _answered(
     model: nn.Module, facts: Facts, table: Table, columns: list[Column], threshold: float
 ) -> Answered:
-    unseen, categories = Counter[str](), [column.name for column in columns if column.categories]
     for chunk in table.chunks():
         inputs = torch.from_numpy(encode(chunk, columns, facts["missing"]))
-        zeros = (inputs[:, facts["numbers"] :] == 0).sum(dim=0).tolist()
-        unseen += Counter(dict(zip(categories, zeros, strict=True)))
         yield chunk, _answers(outputs_of(model, inputs), facts["target"], threshold)
-    if unseen:
-        counts = listed(f"{count:,} in {name}" for name, count in unseen.items())
-        tell = warn if max(unseen.values()) > len(table) / 2 else note
-        tell(f"{table.path}: some categories were not seen in training: {counts}")
-
-
-def _columns_of(table: Table, facts: Facts) -> list[Column]:
-    """Match the trained columns to this table's names and to its styles of numbers and dates."""
-    trained = (Column(**it) for it in facts["columns"])
-    named = {find_column(table.path, table.columns, it.name, NEEDED_AS): it for it in trained}
-    kinds = {name: it.kind for name, it in named.items()}
-    before = {name: it.style for name, it in named.items()}
-    styles = settle_styles(table, kinds, facts["missing"], {}, before)
-    _check_durations(table, facts.get("durations", ()))
-    return [replace(it, name=name, style=styles.get(name, "")) for name, it in named.items()]
-
-
-def _check_durations(table: Table, names: Iterable[str]) -> None:
-    """Warn of bare numbers, as pandas writes days to xlsx and milliseconds to JSON."""
-    for name in names:
-        cells = table[find_column(table.path, table.columns, name, NEEDED_AS)]
-        if cells.str.contains(r"\d").any() and not cells.str.match(DURATION).any():
-            warn(
-                f"{table.path}: {name} was a duration in training, so its numbers count as seconds"
-            )
 
 
 def _answers(outputs: Tensor, target: Mapping[str, Any], threshold: float) -> list[list[Any]]:

@@ -1,10 +1,11 @@
 """Text cells as numbers, dates or categories. What cannot be read becomes NaN.
 
-Arrow is called directly, because pandas' cost per call is most of the time of a wide table.
+A cell is read by itself, whatever stands in the others. Arrow is called directly, because pandas'
+cost per call is most of the time of a wide table.
 """
 
 import re
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from stages.table.dataset.dates import FIRST_YEAR, LIKE_A_DATE, days_of_text
 from stages.table.dataset.rows import Kind
 
 # As a category, `none` or `-` can mean something.
@@ -32,16 +34,12 @@ SPACERS = (
     "[ '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{THIN SPACE}\N{NARROW NO-BREAK SPACE}]"
 )
 CURRENCY = "[$€£¥₹]"
+SIGN = f"{CURRENCY}|%"
 DIGITS = r"[-+]?(\d+|[1-9]\d{{0,2}}({group}\d{{2,3}})*{group}\d{{3}})?({mark}\d*)?([eE][-+]?\d+)?"
-SHORT_DATE = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d)\b"
-MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-LONG_DATE = rf"(?i).*(\d[a-z]*[- ]{MONTH}|{MONTH}\.? \d\d?[a-z]*),?[- ]\d\d.*"
-YEAR_FIRST = r"\d{4}[-/.]\d\d?([-/.]\d\d?([T ].*)?)?"
 # As pandas prints one or writes it to JSON, or a time of day.
 DURATION = r"^-?(\d+ days?|(\d+ days? \+?)?\d+:\d\d:\d\d(\.\d+)?|P-?\d+DT\d+H\d+M[\d.]+S)$"
 # Quick to check, and true of all that the patterns above would read.
 LIKE_A_NUMBER = r"^[^A-Za-z/]*\d[^A-DF-Za-df-z/]*$"
-LIKE_A_DATE = rf"(?i)^\d{{4}}[-/.]\d|^\d+[-/.]\d+[-/.]\d|{MONTH}.*\d"
 NEEDLESS_ENDING = re.compile(r"^(-?\d+)[.,]00?$|(\w)\.$", re.ASCII)
 
 
@@ -65,24 +63,45 @@ def present(cells: pd.Series, kind: Kind, missing: Missing) -> pd.Series:
     return cells[~absent] if absent.any() else cells
 
 
-def parse(cells: pd.Series, kind: Kind, style: str) -> pd.Series:
+def parse(cells: pd.Series, kind: Kind, style: str, first_year: int = FIRST_YEAR) -> pd.Series:
     """Read the cells as numbers, with a duration in seconds, or as dates in days since 1970."""
     if kind == "number":
         return pd.Series(_numbers(_text(cells), style), cells.index, name=cells.name)
     if _any(_text(cells), LIKE_A_DATE):
-        return _days(cells, style)
+        return days_of_text(cells, style, first_year)
     return pd.Series(np.nan, cells.index, name=cells.name)
 
 
-def labels(cells: pd.Series) -> pd.Series:
+def are_durations(cells: pd.Series) -> NDArray[np.bool_]:
+    return np.asarray(pc.match_substring_regex(_text(cells), DURATION))
+
+
+def labels(cells: pd.Series, known: Sequence[str] = ()) -> pd.Series:
+    """Give each cell's category: a `known` one, or the first of them in any case, or its label."""
     coded = _text(cells).dictionary_encode()
-    plain = pa.array(list(map(label, coded.dictionary.to_pylist())), pa.large_string())
-    return as_cells(plain.take(coded.indices), cells.index, cells.name)
+    texts = coded.dictionary.to_pylist()
+    names = list(map(label, texts))
+    if any(name != name.casefold() for name in known):
+        exact, in_any_case = set(known), {name.casefold(): name for name in reversed(known)}
+        names = [
+            spelled if spelled in exact else in_any_case.get(name, name)
+            for spelled, name in zip(map(spelling, texts), names, strict=True)
+        ]
+    return as_cells(pa.array(names, pa.large_string()).take(coded.indices), cells.index, cells.name)
 
 
 def label(text: str) -> str:
     """Spell a category one way: `New  York` is `new york`, `2.0` is `2`, and `Yes.` is `yes`."""
-    return NEEDLESS_ENDING.sub(r"\1\2", " ".join(normalize("NFKC", text).casefold().split()))
+    return _tidied(normalize("NFKC", text).casefold())
+
+
+def spelling(text: str) -> str:
+    """Spell a category as `label` does, but in its own case."""
+    return _tidied(normalize("NFKC", text))
+
+
+def _tidied(text: str) -> str:
+    return NEEDLESS_ENDING.sub(r"\1\2", " ".join(text.split()))
 
 
 def as_cells(text: pa.Array | pa.ChunkedArray, index: pd.Index, name: Hashable) -> pd.Series:
@@ -126,9 +145,7 @@ def _undecorated(text: pa.Array) -> tuple[pa.Array, Any]:
     """Take off signs of currency and percent, and give what each number is to be divided by."""
     replaced = pc.replace_substring_regex
     text = replaced(text, "[\N{MINUS SIGN}\N{EN DASH}]", "-")
-    for priced in text.filter(pc.match_substring_regex(text, CURRENCY))[:1].to_pylist():
-        sign = re.findall(CURRENCY, priced)[0]  # another currency stays unread
-        text = replaced(text, f"{SPACERS}?[{sign}]{SPACERS}?", "")
+    text = replaced(text, f"{SPACERS}?{CURRENCY}{SPACERS}?", "")
     text = replaced(text, r"^\((.+)\)$|^([\d.,]+)-$", r"-\1\2")  # as accountants do
     return replaced(text, f"{SPACERS}?%$", ""), np.where(pc.ends_with(text, "%"), 100, 1)
 
@@ -136,26 +153,3 @@ def _undecorated(text: pa.Array) -> tuple[pa.Array, Any]:
 def _finite(text: pa.Array) -> NDArray[np.float64]:
     values = text.cast(pa.float64()).to_numpy(zero_copy_only=False)
     return np.where(np.isfinite(values), values, np.nan)
-
-
-def _days(cells: pd.Series, style: str) -> pd.Series:
-    codes, distinct = cells.factorize()
-    text = pd.Series(distinct)
-    year_first = r"\3-\2-\1" if style == "day_first" else r"\3-\1-\2"
-    text = text.str.replace(SHORT_DATE, year_first, regex=True)
-    for years, century in (("[7-9]", "19"), ("[0-6]", "20")):
-        text = text.mask(text.str.match(years + r"\d-\d\d?-\d"), century + text)
-        short_year = rf"^(\d\d?[- ][A-Za-z]+[- ])({years}\d)( |$)"
-        text = text.str.replace(short_year, rf"\g<1>{century}\2\3", regex=True)
-    ordered = text.str.fullmatch(YEAR_FIRST)
-    days = _since_1970(text.where(ordered), "ISO8601")
-    # One by one, which is slow: with a month's name, or with AM or PM.
-    rest = days.isna() & (text.str.fullmatch(LONG_DATE) | ordered & text.str.contains("(?i)[ap]m"))
-    days[rest] = _since_1970(text[rest], "mixed")
-    return pd.Series(days.to_numpy(float)[codes], cells.index, name=cells.name)
-
-
-def _since_1970(text: pd.Series, form: str) -> pd.Series:
-    times = pd.to_datetime(text, format=form, errors="coerce", utc=True).dt.as_unit("us")
-    # In nanoseconds, a date such as 9999-12-31 would overflow.
-    return (times - pd.Timestamp(0, tz="UTC").as_unit("us")) / pd.Timedelta(days=1)

@@ -1,7 +1,7 @@
 """How columns become the model's inputs. It is fitted on train, and kept with it."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from stages.table.dataset.cells import NO_VALUE, STYLES, Missing, label, labels, parse, present
+from stages.table.dataset.dates import FIRST_YEAR, days_of_numbers
 from stages.table.dataset.rows import CYCLES, Kind, input_count
 
 LINEAR_WITHIN = 5  # standard deviations; further out, a value counts by its logarithm
@@ -21,24 +22,44 @@ MARKS = frozenset(map(label, NO_VALUE)) - {""}
 class Column:
     name: str
     kind: Kind
-    style: str = ""
-    categories: list[str] = field(default_factory=list)  # coded from 1, and any other as 0
+    style: str = ""  # for the cells that read in two ways, if training showed one
+    # Coded from 1, and any other as 0. They are in lower case, unless only case tells two apart.
+    categories: list[str] = field(default_factory=list)
     centre: float = 0.0  # which also stands in for a missing value
     scale: float = 1.0
     has_gaps: bool = False  # then another input says which values were missing
+    novelty: float = 0.0  # the share of new rows that is expected to have an unseen category
+    has_thousands: bool = False  # whether training separated them, by a comma or a point
+    sign: str | None = None  # of currency or percent, or "" for none, if training kept to one
+    first_year: int = FIRST_YEAR  # of the hundred that two digits stand for
+    clock: str = ""  # how a number gives a date
 
     @property
     def numbers(self) -> int:
         """How many numbers the column gives the model."""
         return 0 if self.kind == "category" else input_count(self.kind, self.has_gaps)
 
+    def missing(self, also: Collection[str]) -> Missing:
+        """NA is a value wherever it was one in training, whatever the kind of file."""
+        return Missing(also, MARKS.intersection(map(str.casefold, self.categories)))
+
+    def parse(self, cells: pd.Series, style: str) -> pd.Series:
+        """Read filled cells in one style, as numbers or as days."""
+        values = parse(cells, self.kind, style or STYLES[self.kind][0], self.first_year)
+        if not self.clock:
+            return values
+        return days_of_numbers(parse(cells, "number", "point"), self.clock).fillna(values)
+
     def values(self, cells: pd.Series, missing: Missing) -> pd.Series:
         """Read cells as numbers with NaN for a missing one, or as categories with an empty text."""
         filled = present(cells, self.kind, missing)
         if self.kind == "category":
-            values, gap = labels(filled), ""
+            values, gap = labels(filled, self.categories), ""
         else:
-            values, gap = parse(filled, self.kind, self.style or STYLES[self.kind][0]), None
+            values, gap = self.parse(filled, self.style), None
+            for style in STYLES[self.kind]:  # a cell that only one style reads is in no doubt
+                if values.hasnans:
+                    values = values.fillna(self.parse(filled[values.isna()], style))
         return values if filled is cells else values.reindex(cells.index, fill_value=gap)
 
     def codes(self, values: pd.Series) -> NDArray[np.int64]:
@@ -61,7 +82,11 @@ def fitted(column: Column, train: pd.Series, max_categories: int) -> Column | No
         order = pc.sort_indices(counts, [("counts", "descending"), ("values", "ascending")])
         ranked = counts.field("values").take(order)
         kept = ranked[:max_categories].to_pylist()
-        return Column(column.name, "category", categories=kept) if len(ranked) > 1 else None
+        # Good and Turing's estimate: a new row is as often unseen as a row of train is alone.
+        sizes = np.asarray(counts.field("counts").take(order))
+        alone = (sizes[:max_categories] == 1).sum() + sizes[max_categories:].sum()
+        novelty = float(alone / len(train))
+        return replace(column, categories=kept, novelty=novelty) if len(ranked) > 1 else None
     known = train.to_numpy()[~np.isnan(train.to_numpy())]
     has_gaps = len(known) < len(train)
     if not len(known) or not (has_gaps or np.ptp(known)):
@@ -70,7 +95,7 @@ def fitted(column: Column, train: pd.Series, max_categories: int) -> Column | No
     core = known.clip(*np.quantile(known, CORE, method="nearest"))
     core = core if np.ptp(core) else known
     centre, scale = float(core.mean()), float(core.std()) or 1.0
-    return Column(column.name, column.kind, column.style, [], centre, scale, has_gaps)
+    return replace(column, centre=centre, scale=scale, has_gaps=has_gaps)
 
 
 def encode(
@@ -79,9 +104,7 @@ def encode(
     """Encode rows as [row, input]: all the numbers, and then the code of each category."""
     numbers, codes = [], []
     for column in columns:
-        # NA is a value wherever it was one in training, whatever the kind of file.
-        spared = MARKS.intersection(column.categories)
-        values = column.values(chunk[column.name], Missing(missing, spared))
+        values = column.values(chunk[column.name], column.missing(missing))
         if column.kind == "category":
             codes.append(column.codes(values))
         else:

@@ -5,16 +5,12 @@ from contextlib import redirect_stderr, suppress
 from io import StringIO
 from pathlib import Path
 
-import pandas as pd
-
 from stages.console import UserError, note
 from stages.engine.splits import percent
-from stages.table.dataset.encoding import Column
-from stages.table.dataset.rows import has_rare_class
-from stages.table.ingest.columns import wanted_columns
-from stages.table.ingest.kinds import guess_kind, missing_in
+from stages.table.dataset.rows import Kind, has_rare_class
+from stages.table.ingest.columns import Columns, wanted_columns
 from stages.table.ingest.options import Convert
-from stages.table.ingest.table import checked_cells, find_column
+from stages.table.ingest.table import find_column, open_table
 
 
 def main_metric(settings: Convert) -> str | None:
@@ -36,11 +32,14 @@ def main_metric(settings: Convert) -> str | None:
 
 def _class_sizes(settings: Convert) -> Counter[str]:
     source = Path(settings.source)
-    table = checked_cells(source, wanted_columns(settings), settings.dialect, settings.sheet)
-    name = find_column(source, table.columns, settings.target, "convert.target")
-    cells = pd.concat([pd.Series(dtype="str"), *(it[name].str.strip() for it in table.chunks)])
-    given = {find_column(source, table.columns, n, ""): it for n, it in settings.types.items()}
-    stated, missing = table.stated.get(name), missing_in(table, name, settings)
-    if (given.get(name) or guess_kind(cells, stated, missing, is_target=True)[0]) != "category":
-        return Counter()
-    return Counter(filter(None, Column(name, "category").values(cells, missing).tolist()))
+    with open_table(source, wanted_columns(settings), settings.dialect, settings.sheet) as table:
+        target = find_column(source, table.columns, settings.target, "convert.target")
+        # The inputs are ignored, so that a question about one of them does not hide the classes.
+        types: dict[str, Kind] = {name: "ignored" for name in table.columns if name != target}
+        for name, kind in settings.types.items():
+            if find_column(source, table.columns, name, "convert.types") == target:
+                types[target] = kind
+        columns = Columns(table, settings.model_copy(update={"types": types}))
+        return Counter(
+            columns.values(target).tolist() if columns.kinds[target] == "category" else ()
+        )

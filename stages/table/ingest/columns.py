@@ -1,45 +1,31 @@
 """Each column of the user's table with its type."""
 
 import json
+from dataclasses import replace
+from itertools import islice
+from typing import Any
 
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from stages.console import UserError, counted, listed, note
-from stages.table.dataset.cells import (
-    NO_VALUE,
-    label,
-    labels,
-    present,
-)
+from stages.console import Question, UserError, counted, listed, note
+from stages.table.dataset.cells import are_durations, present
 from stages.table.dataset.encoding import Column
 from stages.table.dataset.rows import Kind
-from stages.table.ingest.kinds import guess_kind, missing_in
+from stages.table.ingest.categories import cased_spellings, marks_that_are_values
+from stages.table.ingest.class_codes import are_class_codes
+from stages.table.ingest.kinds import IN_SECONDS, guess_kind, missing_in
 from stages.table.ingest.options import Convert
+from stages.table.ingest.strays import drop_totals, refuse_second_header
 from stages.table.ingest.styles import settle_styles
 from stages.table.ingest.table import Table, find_column
 
-TOTALS = r"(?i)(grand |sub ?)?(totals?|sum|summe|gesamt|mean|average)\b"
-LAST_ROWS = 5
-FIRST_COLUMNS = 3
-
-
-def _drop_totals(table: Table) -> None:
-    """Drop a spreadsheet's last rows where they sum up the others."""
-    for name in table.columns[:FIRST_COLUMNS] if table.place != "record" else ():
-        cells = table[name]
-        totals = cells.str.match(TOTALS)
-        if totals.any() and not totals.iloc[:-LAST_ROWS].any() and len(cells) > 2 * LAST_ROWS:
-            for row, text in cells[totals].items():
-                note(f"{table.where(row)}: passed over, as {text!r} sums up other rows")
-            table.drop(totals)
+MOST_INPUTS = 200  # to look at for the order of the target's values
 
 
 def wanted_columns(settings: Convert) -> dict[str, str]:
     """Map each column that a parameter names to that parameter."""
     named = {getattr(settings, it): f"convert.{it}" for it in ("target", "group", "time", "split")}
-    for key in ("types", "independent"):
+    for key in ("types", "independent", "match_case", "first_year"):
         named |= {name: f"convert.{key}" for name in getattr(settings, key) if name not in named}
     return {name: key for name, key in named.items() if name}
 
@@ -48,31 +34,72 @@ class Columns:
     """A table's columns with their types. It drops totals, and rows without a target."""
 
     def __init__(self, table: Table, settings: Convert) -> None:
-        self.table, self.settings, missing = table, settings, settings.missing
+        self.table, self.settings = table, settings
         self.found = {
             name: find_column(table.path, table.columns, name, key)
             for name, key in wanted_columns(settings).items()
         }
-        _drop_totals(table)
+        drop_totals(table)
         self.target = self.found[settings.target]
-        given = {self.found[name]: kind for name, kind in settings.types.items()}
+        given = self._by_column(settings.types)
+        self._missing = {name: missing_in(table, name, settings) for name in table.columns}
         self.kinds: dict[str, Kind] = {}
         self.reasons: dict[str, str] = {}
         for name in sorted(table.columns, key=self.target.__ne__):
             if name in given:
                 kind, reason = given[name], "convert.types"
+                if kind == "number" and are_durations(table[name]).any():
+                    reason = IN_SECONDS
             elif name in (self.found.get(it or "") for it in (settings.group, settings.split)):
                 kind, reason = "ignored", "it decides the split"
             else:
-                stated, own = table.stated.get(name), missing_in(table, name, settings)
-                kind, reason = guess_kind(table[name], stated, own, name == self.target)
+                stated, missing = table.stated.get(name), self._missing[name]
+                kind, reason = guess_kind(table[name], stated, missing, name == self.target)
                 reason = table.unread.get(name, reason) if reason == "empty" else reason
             self.kinds[name], self.reasons[name] = kind, reason
+            if kind == "category":
+                self._spare_marks(name)
             if name == self.target:
                 self._drop_unlabelled(kind, reason)
-        styles = {"number": settings.decimal, "date": settings.dates}
-        styles = {kind: style for kind, style in styles.items() if style != "auto"}
-        self.styles = settle_styles(table, self.kinds, missing, styles)
+        if self.target not in given:
+            refuse_second_header(table, self.kinds, self.target)
+        first_years = self._by_column(settings.first_year)
+        self._unfitted = settle_styles(table, self.kinds, settings, first_years)
+        self._settle_case()
+        if self.target not in given and self.kinds[self.target] == "number":
+            self._ask_about_class_codes()
+
+    def _by_column(self, parameter: dict[str, Any]) -> dict[str, Any]:
+        return {self.found[name]: value for name, value in parameter.items()}
+
+    def _spare_marks(self, name: str) -> None:
+        missing = self._missing[name]
+        marks = marks_that_are_values(self.table, self.table[name], missing, name == self.target)
+        self._missing[name] = replace(missing, spared=[*missing.spared, *marks])
+
+    def _settle_case(self) -> None:
+        match_case = self._by_column(self.settings.match_case)
+        for name, kind in self.kinds.items():
+            if kind == "category":
+                cells = present(self.table[name], kind, self._missing[name])
+                cased = cased_spellings(
+                    self.table, cells, name == self.target, match_case.get(name)
+                )
+                self._unfitted[name] = Column(name, kind, categories=cased)
+
+    def _ask_about_class_codes(self) -> None:
+        names = (name for name in self._unfitted if name != self.target)
+        target = self.values(self.target)
+        if are_class_codes(target, map(self.values, islice(names, MOST_INPUTS))):
+            line = f"convert.types: {{{json.dumps(self.target, ensure_ascii=False)}: "
+            raise Question(
+                f"{self.table.path}: {self.target} has {target.nunique():,} whole numbers, and "
+                "rows with neighbouring ones are no more alike than any others",
+                {
+                    "if they are codes of classes": line + "category}",
+                    "if they count or measure something": line + "number}",
+                },
+            )
 
     def _drop_unlabelled(self, kind: Kind, reason: str) -> None:
         table, cells = self.table, self.table[self.target]
@@ -81,10 +108,7 @@ class Columns:
                 f"{table.path}: the target {self.target} must be a number or a category, but it "
                 f"is {'a date' if kind == 'date' else f'{kind} ({reason})'}"
             )
-        missing = missing_in(table, self.target, self.settings)
-        absent = ~cells.index.isin(present(cells, kind, missing).index)
-        if kind == "category":
-            self._note_marks(cells, absent)
+        absent = ~cells.index.isin(present(cells, kind, self._missing[self.target]).index)
         if absent.all():
             raise UserError(f"{table.path}: no row has a {self.target}")
         if absent.any():
@@ -95,26 +119,11 @@ class Columns:
             note(f"{table.path}: left out {rows} with no {self.target}: {table.place} {places}")
             table.drop(absent)
 
-    def _note_marks(self, cells: pd.Series, absent: NDArray[np.bool_]) -> None:
-        """Say how a class such as NA is taken, unless a parameter has settled it."""
-        settled = map(label, [*self.settings.missing, *self.settings.not_missing])
-        marked = cells.str.lower().isin(NO_VALUE[1:])
-        if not marked.any():
-            return
-        marked &= ~labels(cells).isin(settled)
-        if marks := cells[marked].unique().tolist():
-            taken, key = (
-                ("missing", "not_missing") if absent[marked].all() else ("a class", "missing")
-            )
-            note(
-                f"{self.table.path}: {self.target} is {listed(map(repr, marks))} in "
-                f"{counted(marked.sum(), 'row')}, which is taken as {taken}; if it is not, set "
-                f"convert.{key}: {json.dumps(marks)}"
-            )
-
     def unfitted(self, name: str, kind: Kind | None = None) -> Column:
-        return Column(name, kind or self.kinds[name], self.styles.get(name, ""))
+        """Say how the column is read, as its own type or as another."""
+        if kind in (None, self.kinds[name]) and name in self._unfitted:
+            return self._unfitted[name]
+        return Column(name, kind or self.kinds[name])
 
     def values(self, name: str, kind: Kind | None = None) -> pd.Series:
-        missing = missing_in(self.table, name, self.settings)
-        return self.unfitted(name, kind).values(self.table[name], missing)
+        return self.unfitted(name, kind).values(self.table[name], self._missing[name])

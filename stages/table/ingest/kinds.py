@@ -17,7 +17,7 @@ from stages.table.dataset.cells import (
 )
 from stages.table.dataset.rows import Kind
 from stages.table.ingest.options import Convert
-from stages.table.ingest.readers import Cells, Stated
+from stages.table.ingest.readers import Stated
 from stages.table.ingest.table import Table
 
 GLANCE = 2000  # cells, from all through the column
@@ -27,7 +27,7 @@ ID_NAME = re.compile(r"(?i:(^|[^a-z])(id|uuid)$|^_*index(_level_\d+__)?$|^unname
 IN_SECONDS = "in seconds"
 
 
-def missing_in(table: Table | Cells, name: str, settings: Convert) -> Missing:
+def missing_in(table: Table, name: str, settings: Convert) -> Missing:
     """A file with types has its own missing value, so there a text such as NA is a category."""
     is_text = not table.separator and table.stated.get(name) != "number"
     return Missing(settings.missing, NO_VALUE if is_text else settings.not_missing)
@@ -42,11 +42,11 @@ def guess_kind(
     if filled.empty and present(cells, "category", missing).empty:
         marks = listed(map(repr, cells[cells != ""].unique()))
         return "ignored", f"only {marks}, which counts as missing" if marks else "empty"
-    glance = filled.iloc[:: len(filled) // GLANCE + 1]
+    glance = glance_at(filled)
     few = distinct <= min(FEW, len(filled) / 4)
     unique = distinct == len(filled) > 1 and not is_target
 
-    odd = _unread(glance, "number")
+    odd = unread(glance, "number")
     if len(odd) < len(glance) * (0.05 if few else 0.5 if odd.nunique() <= ODD else 0.1):
         if glance.str.match(DURATION).mean() > 0.5:
             return ("category", "") if few else ("number", IN_SECONDS)
@@ -54,13 +54,17 @@ def guess_kind(
             return ("category", "") if stated == "category" else ("number", "")
         if stated in ("text", "category") and distinct <= len(filled) / 2:
             return "category", "stored as text"
+        is_padded = glance.str.match(r"0\d\d").any()
+        if is_target and few:
+            return "category", "a few whole numbers"
         if is_target:
-            return ("category", "a few whole numbers") if few else ("number", "")
+            are_codes = (named_id or is_padded) and distinct <= len(filled) / 4
+            return ("category", "codes") if are_codes else ("number", "")
         if unique and (named_id or _counts_up(filled)):
             return "ignored", "an id" if named_id else "it numbers the rows"
-        if not named_id and not glance.str.match(r"0\d\d").any():
+        if not named_id and not is_padded:
             return "number", ""
-    elif len(_unread(glance, "date")) < len(glance) * 0.1:
+    elif len(unread(glance, "date")) < len(glance) * 0.1:
         return "date", ""
     if not is_target and (unique or labels(filled).nunique() > max(FEW, len(filled) / 2)):
         if named_id or stated == "nested":
@@ -69,13 +73,17 @@ def guess_kind(
     return "category", ""
 
 
-def _unread(cells: pd.Series, kind: Kind) -> pd.Series:
+def glance_at(cells: pd.Series) -> pd.Series:
+    return cells.iloc[:: len(cells) // GLANCE + 1]
+
+
+def unread(cells: pd.Series, kind: Kind) -> pd.Series:
     """Keep the cells that no style reads."""
-    unread = np.ones(len(cells), bool)
+    left = np.ones(len(cells), bool)
     for style in STYLES[kind]:
-        if unread.any():
-            unread &= np.isnan(parse(cells, kind, style).to_numpy())
-    return cells if unread.all() else cells[unread]
+        if left.any():
+            left &= np.isnan(parse(cells, kind, style).to_numpy())
+    return cells if left.all() else cells[left]
 
 
 def _counts_up(whole: pd.Series) -> bool:

@@ -1,6 +1,6 @@
 """The `convert` section."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -34,10 +34,20 @@ class Convert(Shares):
     not_missing: list[str] = Field(
         [], description="Categories that would count as missing in a text file, such as NA."
     )
+    match_case: dict[str, bool] = Field(
+        {},
+        description="By column, whether Aa and AA are two categories, such as {genotype: true}. "
+        "Otherwise the data decide.",
+    )
     decimal: Literal["auto", "point", "comma"] = Field("auto", description="The decimal mark.")
     dates: Literal["auto", "day_first", "month_first"] = Field(
         "auto",
         description="Whether 01/02/2024 has its day or its month first; auto looks at the data.",
+    )
+    first_year: dict[str, Annotated[int, Field(ge=1000, le=9900)]] = Field(
+        {},
+        description="By column, the first of the hundred years that two digits stand for, such as "
+        "{born: 1925}. Otherwise the data decide.",
     )
     max_categories: int = Field(
         1000, ge=1, description="Categories that a column keeps; rarer ones count as unseen."

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from stages.console import UserError, counted, listed, say, warn
+from stages.console import UserError, counted, listed, say
 from stages.formats.files.names import natural_key
-from stages.table.dataset.cells import label
+from stages.table.dataset.cells import labels
 from stages.table.ingest.table import Table
 
 MOST_CLASSES = 1000
@@ -51,16 +51,16 @@ def fit_target(
     # Each class goes by its most common spelling.
     classes = cells.groupby(codes).agg(lambda own: own.mode().iloc[0]).tolist()
     counts = np.bincount(codes[train], minlength=len(keys))
-    if absent := [classes[code] for code in np.flatnonzero(counts == 0)]:
-        warn(f"{where}: train has no row whose {name} is {listed(absent)}")
     sizes = (f"{label} ({count:,})" for label, count in zip(classes, counts, strict=True))
     say(f"convert: {len(classes):,} classes, with their rows in train: {listed(sizes, 12)}")
+    if absent := [classes[code] for code in np.flatnonzero(counts == 0)]:
+        say(f"convert: train has no row of {listed(absent)}, which the model cannot learn")
     shares = np.maximum(counts, 0.5) / np.maximum(counts, 0.5).sum()  # for a finite log loss
     target: dict[str, Any] = {"name": name, "classes": classes, "shares": shares.tolist()}
     if len(keys) == 2:
         target["positive"] = int(counts[1] <= counts[0])
         if positive is not None:
-            if (key := label(positive)) not in keys:
+            if (key := labels(pd.Series([positive], dtype="str"), keys)[0]) not in keys:
                 known = " or ".join(classes)
                 raise UserError(
                     f"params.yaml: convert.positive cannot be {positive!r}: give {known}"
