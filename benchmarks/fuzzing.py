@@ -36,7 +36,7 @@ from stages.table.ingest.table import open_table
 from stages.tags.ingest.documents import document
 from stages.tags.ingest.records import read_records
 from stages.tags.ingest.source import Convert as TagOptions
-from stages.tags.ingest.source import check_fields, warn_of_tags
+from stages.tags.project import check_data
 from stages.xpoint.commands.export import export
 from stages.xpoint.ingest.options import Reading
 from stages.xpoint.labels.point_tables import read_table
@@ -69,7 +69,7 @@ def table(path: Path, **options: object) -> None:
 
 def tags(path: Path, **options: object) -> None:
     settings = TagOptions.model_validate({"set_aside": True, **options})
-    warn_of_tags(path, check_fields(path, settings), settings)
+    check_data(settings.model_copy(update={"source": str(path)}))
     read = partial(document, fields=settings)
     deque((it.line() for it in read_records(path, settings, read, Rejects("", io.StringIO()))), 0)
 

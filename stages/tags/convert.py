@@ -2,17 +2,16 @@
 
 import json
 from array import array
-from collections import Counter
 from collections.abc import Iterable
 from contextlib import ExitStack, nullcontext
 from dataclasses import asdict, dataclass, field
-from itertools import compress, islice
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from stages import params
-from stages.console import UserError, counted, note, run, say, warn
+from stages.console import UserError, counted, note, run, say
 from stages.engine.splits import SPLITS, Split, Twins, split_units
 from stages.formats.files.atomic import atomic_folder
 from stages.formats.files.versions import Format
@@ -20,16 +19,16 @@ from stages.formats.json.records import write_lines
 from stages.formats.text.broken import Rejects, setting_aside
 from stages.tags.corpus.paths import DOCUMENTS, FIELDS, documents_of
 from stages.tags.corpus.twins import text_hash
-from stages.tags.ingest.doubts import Tally, doubts
-from stages.tags.ingest.fields import Fields
-from stages.tags.ingest.repeats import Repeats, Seen
+from stages.tags.ingest.fields import NEEDED, Fields
+from stages.tags.ingest.label_checks import Tally, ask_for_separator, check_tags
+from stages.tags.ingest.repeats import Repeats
 from stages.tags.ingest.sorting import Outcome, outcomes
-from stages.tags.ingest.source import HINT, Convert, check_fields, source_files
+from stages.tags.ingest.source import HINT, Convert
+from stages.tags.ingest.survey import Survey, survey_source
 
 FORMAT = Format("stagewise.documents", 1)
 SET_ASIDE = "set_aside.jsonl"
 BATCH = 2000
-REPEATED = "with a repeated id"
 
 
 Texts = dict[Split, "array[int]"]  # the hashes of each split's
@@ -37,56 +36,43 @@ Texts = dict[Split, "array[int]"]  # the hashes of each split's
 
 @dataclass
 class Written:
+    repeats: Repeats
     texts: Texts = field(default_factory=lambda: {split: array("Q") for split in SPLITS})
-    left_out: Counter[str] = field(default_factory=Counter)  # records, by the reason
     tally: Tally = field(default_factory=Tally)
-    repeats: Repeats = field(default_factory=Repeats)
 
 
-def write_splits(folder: Path, decided: Iterable[Outcome]) -> Written:
-    done, seen, decided = Written(), Seen(), iter(decided)
+def write_splits(folder: Path, decided: Iterable[Outcome], survey: Survey) -> Written:
+    """Write each document once, with all its tags, and stop if those may have been misread."""
+    settings, decided = survey.settings, iter(decided)
+    done = Written(Repeats(settings.repeated_ids))
     with ExitStack() as stack:
         streams = {
             split: stack.enter_context(documents_of(split, folder).open("wb", buffering=2**20))
             for split in SPLITS
         }
         while batch := list(islice(decided, BATCH)):
-            done.left_out.update(outcome for outcome in batch if isinstance(outcome, str))
-            kept = [outcome for outcome in batch if not isinstance(outcome, str)]
-            firsts = seen.add([it.id_hash for it in kept]).tolist()
-            for it, is_first in zip(kept, firsts, strict=True):
-                if is_first:
-                    streams[it.split].write(it.line + b"\n")
-                    done.texts[it.split].append(it.text_hash)
-                else:
-                    done.left_out[REPEATED] += 1
-                    done.repeats.add(it.line, it.text_hash, it.labels)
-            done.tally.add([it.labels for it in compress(kept, firsts)])
+            kept = list(done.repeats.firsts(batch))
+            for it in kept:
+                streams[it.split].write(it.line + b"\n")
+                done.texts[it.split].append(it.text_hash)
+            done.tally.add([it.labels for it in kept])
+    for split in SPLITS:
+        done.repeats.merge(documents_of(split, folder), split, done.tally)
+    if survey.guesses_separator:
+        ask_for_separator(settings.source, done.tally, settings.separator)
+    check_tags(settings.source, done.tally, done.repeats.left_out, settings)
+    done.repeats.ask_of_copies(settings.source, done.tally)
     return done
 
 
-def account_for(done: Written, folder: Path, settings: Convert) -> None:
-    """Say what was read and what was left out, and warn if the tags make little sense."""
-    for reason, count in done.left_out.items():
-        verb = "merged" if (reason, settings.repeated_ids) == (REPEATED, "merge") else "left out"
-        note(f"{verb} {counted(count, 'record')} {reason}")
-    say(f"convert: {done.tally}")
-    found = [
-        *doubts(done.tally, settings),
-        *done.repeats.losses(documents_of(it, folder) for it in SPLITS),
-    ]
-    if not done.tally.has_lists and (copies := _copied_share(done.texts)) > 0.2:
-        found.append(
-            f"{copies:.0%} of the documents repeat a text. For a row per document and tag, name "
-            "the document's field in convert.id, and set convert.repeated_ids: merge"
-        )
-    for doubt in found:
-        warn(f"{settings.source}: {doubt}")
-
-
-def _copied_share(texts: Texts) -> float:
-    hashes = np.concatenate([np.asarray(it[:1_000_000]) for it in texts.values()])
-    return 1 - len(np.unique(hashes)) / len(hashes) if len(hashes) else 0.0
+def account_for(done: Written, survey: Survey) -> None:
+    """Say what was read, and what was left out."""
+    for reason, count in done.repeats.left_out.items():
+        note(f"left out {counted(count, 'record')} {reason}")
+    findings = list(survey.findings)
+    if done.tally.merged:
+        findings.append(f"{counted(done.tally.merged, 'record')} merged into the same document")
+    say("; ".join([f"convert: {done.tally}", *findings]))
 
 
 def twin_shares(texts: Texts) -> Twins:
@@ -117,15 +103,13 @@ def deal_out(folder: Path, settings: Convert) -> Texts:
 
 
 def main() -> None:
-    settings = params.load("convert", Convert)
-    files = source_files(settings)
-    for path in files:
-        check_fields(path, settings)
+    survey = survey_source(params.load("convert", Convert))
+    settings, files = survey.settings, survey.files
     with atomic_folder(DOCUMENTS) as folder:
         aside = setting_aside(folder / SET_ASIDE, shown_as=DOCUMENTS / SET_ASIDE)
         with aside if settings.set_aside else nullcontext(Rejects(HINT)) as rejects:
-            done = write_splits(folder, outcomes(files, settings, rejects))
-        account_for(done, folder, settings)
+            done = write_splits(folder, outcomes(files, settings, rejects), survey)
+        account_for(done, survey)
         texts = done.texts
         by_chance = settings.split != "year" and not any(files.values())
         if by_chance and not all(texts.values()) and sum(map(len, texts.values())) >= len(SPLITS):
@@ -136,7 +120,7 @@ def main() -> None:
             raise UserError(f"{settings.source}: a split is empty: it gives {shown}")
         twins = twin_shares(texts)
         twins.warn("documents", "convert.split: text keeps them together" if by_chance else "")
-        fields = settings.model_dump(include=set(Fields.model_fields))
+        fields = settings.model_dump(include=set(Fields.model_fields)) | {NEEDED: survey.needed}
         described = {"fields": fields, "split": settings.split, "twins": asdict(twins)}
         FORMAT.write_json(folder / FIELDS.name, described, None)
     say(f"convert: {counted(sum(sizes.values()), 'document')} ({shown}) → {DOCUMENTS}")

@@ -1,11 +1,18 @@
 """What the commands know of the tags task."""
 
+from contextlib import redirect_stderr
+from io import StringIO
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from pydantic import Field
 
 from stages.engine.description import Description, Preset, Sections
 from stages.params import Section
+
+TRIED_RECORDS = 20_000
 
 
 class PredictFlags(Section):
@@ -37,11 +44,17 @@ def sections() -> Sections:
 
 
 def check_data(settings: Any) -> None:
-    """Fail if the user's records lack the fields that the parameters name."""
-    from stages.tags.ingest.source import check_fields, source_files, warn_of_tags
+    """Convert the first records on trial, so that a wrong name or a question shows at once."""
+    from stages.formats.text.broken import Rejects
+    from stages.tags.convert import write_splits
+    from stages.tags.ingest.sorting import outcomes
+    from stages.tags.ingest.source import HINT
+    from stages.tags.ingest.survey import survey_source
 
-    for path in source_files(settings):
-        warn_of_tags(path, check_fields(path, settings), settings)
+    survey = survey_source(settings)
+    decided = outcomes(survey.files, survey.settings, Rejects(HINT, StringIO()))
+    with TemporaryDirectory() as folder, redirect_stderr(StringIO()):  # convert will say it
+        write_splits(Path(folder), islice(decided, TRIED_RECORDS), survey)
 
 
 ENCODER = {

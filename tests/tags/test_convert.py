@@ -3,10 +3,15 @@ import json
 from collections import Counter
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as parquet
 import pytest
 
-from stages.console import UserError
+from stages.console import Question, UserError
+from stages.formats.text.broken import BadRecord
+from stages.tags.commands.predict import TextReader
 from stages.tags.ingest.repeats import Seen
+from tests.projects import stagewise
 
 
 def article(number, **changes):
@@ -40,7 +45,7 @@ def test_odd_values_are_understood_and_all_that_is_left_out_is_counted(stage, tm
         article(1, pmid=1, title=None, year="2019 Jan-Feb", meshMajor=["A", "A", " B ", 7]),
         article(2, pmid=10**30, abstractText=["Two", "parts \ud83d"], year="19", meshMajor="A; B"),
         article(3, pmid=3.0, title=1984, year="20200131", meshMajor=[]),
-        article(1),
+        article(1, title=None, meshMajor=["A"]),
         article(4, title="", abstractText=None),
         article(5, meshMajor=None),
     ]
@@ -51,7 +56,7 @@ def test_odd_values_are_understood_and_all_that_is_left_out_is_counted(stage, tm
         "3": ("1984\nSome text.", [], 2020),
     }
     said = capsys.readouterr().err
-    for reason in ("with a repeated id", "without text", "whose tags are null"):
+    for reason in ("without text", "whose tags are null"):
         assert f"left out 1 record {reason}" in said
 
 
@@ -85,6 +90,93 @@ def test_a_folder_keeps_its_split_and_test_keeps_a_repeated_id(stage, tmp_path):
     assert len(carved["train"]) + len(carved["valid"]) == 99
     save(tmp_path / "own/validation/part-0.json", map(article, [200, 201]))
     assert [len(its) for its in stage("convert", source="own").values()] == [99, 2, 2]
+
+
+@pytest.mark.parametrize(
+    "unlabelled", [{"meshMajor": -1}, {"meshMajor": None}, {"meshMajor": ""}, {}]
+)
+def test_a_test_without_tags_is_no_test_so_one_is_taken_from_train(
+    stage, tmp_path, capsys, unlabelled
+):
+    save(tmp_path / "own/train.jsonl", (article(n, meshMajor=n % 2) for n in range(100)))
+    bare = ({"pmid": n, "title": "A", "abstractText": n} | unlabelled for n in range(100, 120))
+    save(tmp_path / "own/test.jsonl", bare)
+    splits = stage("convert", source="own")
+    assert sorted(map(int, by_id(splits))) == list(range(100))
+    assert all(splits.values())
+    assert "test.jsonl has no tags, so test is taken from train" in capsys.readouterr().err
+
+
+def test_a_test_whose_tags_are_misnamed_or_partly_minus_one_stops(stage, tmp_path):
+    save(tmp_path / "own/train.jsonl", (article(n, meshMajor=n % 2) for n in range(100)))
+    save(tmp_path / "own/test.jsonl", [{"pmid": 100, "title": "A", "mesh": 1}])
+    with pytest.raises(UserError, match=r"test\.jsonl: has no field meshMajor"):
+        stage("convert", source="own")
+    save(tmp_path / "own/test.jsonl", (article(100 + n, meshMajor=n - 1) for n in range(3)))
+    with pytest.raises(Question, match="holds '-1'"):
+        stage("convert", source="own")
+
+
+def test_ids_that_start_again_in_each_file_lose_nothing_and_the_test_keeps_its_tags(
+    stage, tmp_path
+):
+    save(tmp_path / "own/train.jsonl", (article(n, meshMajor=["a"]) for n in range(100)))
+    others = [article(n, title=f"Other {n}", meshMajor=["b"]) for n in range(9)]
+    save(tmp_path / "own/test.jsonl", [*others, article(99, meshMajor=["b"])])
+    splits = stage("convert", source="own")
+    assert [it["labels"] for it in splits["test"]] == [["b"]] * 10
+    assert len(splits["train"]) + len(splits["valid"]) == 99
+
+
+def test_hugging_faces_class_names_are_the_tags(stage, tmp_path):
+    table = pa.Table.from_pylist([article(n, meshMajor=n % 3 - 1) for n in range(30)])
+    features = {"meshMajor": {"names": ["rocks", "water"], "_type": "ClassLabel"}}
+    noted = {"huggingface": json.dumps({"info": {"features": features}})}
+    parquet.write_table(table.replace_schema_metadata(noted), tmp_path / "a.parquet")
+    documents = by_id(stage("convert", source="a.parquet"))
+    expected = {str(n): [["rocks"], ["water"]][n % 3 - 1] for n in range(30) if n % 3}
+    assert {name: it["labels"] for name, it in documents.items()} == expected
+
+
+def test_a_text_under_another_name_is_asked_about_and_a_title_alone_is_not(stage, tmp_path):
+    titles = [{"pmid": n, "title": f"T {n}", "meshMajor": ["a"], "time": "1"} for n in range(30)]
+    assert len(by_id(stage("convert", source=save(tmp_path / "a.jsonl", titles)))) == 30
+    for name, text in (("abstract", "short"), ("body", "many words " * 9)):
+        source = save(tmp_path / "a.jsonl", (it | {name: text} for it in titles))
+        with pytest.raises(Question, match=rf'convert\.text: \["title", "{name}"]'):
+            stage("convert", source=source)
+
+
+def test_init_tells_a_question_at_once_and_writes_the_project(tmp_path):
+    source = save(tmp_path / "a.jsonl", (article(n, meshMajor=n % 4 - 1) for n in range(30)))
+    done = stagewise("init", tmp_path / "project", "--task=tags", "--data", source)
+    assert 'convert.missing: ["-1"]' in done.stderr
+    assert (tmp_path / "project/params.yaml").exists()
+
+
+def test_predict_needs_the_fields_that_no_training_record_lacked(stage, tmp_path):
+    def reader(records):
+        stage("convert", source=save(tmp_path / "a.jsonl", records))
+        return TextReader(
+            json.loads((tmp_path / "data/documents/fields.json").read_text())["fields"]
+        )
+
+    title = {"pmid": "7", "title": "A"}
+    read = reader(map(article, range(30)))
+    assert read(title | {"abstractText": None}) == read({"id": 7, "text": "A"}) == ("7", "A")
+    with pytest.raises(BadRecord, match="has no abstractText, which the model reads"):
+        read(title)
+    read = reader([*map(article, range(30)), title | {"meshMajor": ["Humans"]}])
+    assert read(title) == ("7", "A")
+    with pytest.raises(BadRecord, match="but has abstract"):
+        read(title | {"abstract": "B"})
+
+
+def test_a_named_encoding_is_used(stage, tmp_path):
+    rows = (f"{n},текст {n},{['да', 'нет'][n % 2]}" for n in range(30))
+    (tmp_path / "a.csv").write_text("\n".join(["pmid,title,meshMajor", *rows]), "cp1251")
+    first = by_id(stage("convert", source="a.csv", encoding="cp1251"))["1"]
+    assert (first["text"], first["labels"]) == ("текст 1", ["нет"])
 
 
 @pytest.mark.parametrize(

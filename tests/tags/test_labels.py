@@ -1,7 +1,6 @@
 """Tags in each shape that data sets have them in, and documents in each layout."""
 
 import json
-import re
 
 import numpy as np
 import pandas as pd
@@ -9,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stages.console import UserError
+from stages.console import Question, UserError
 from stages.formats.text.broken import Rejects
 from stages.tags.ingest.documents import document
 from stages.tags.ingest.fields import Fields
@@ -60,12 +59,28 @@ def test_the_tags_are_summed_up_and_sound_ones_get_no_warning(convert, capsys):
     said = capsys.readouterr().err
     assert "4 tags, 2.13 per document; the most frequent: 'plants' (16), " in said
     assert "warning" not in said
-    convert(np.resize(["World News", "Sports News", "Science and Health", "Arts"], 30))
     assert convert([[0], [1], [0, 1]] * 10, "lines.jsonl")[:3] == [["0"], ["1"], ["0", "1"]]
-    convert([["Infant, Newborn"], ["Humans"], ["Aged, 80 and over"]] * 10, "lines.jsonl")
-    convert(np.resize([10, 11, 100], 30))
-    assert "convert.separator" not in (said := capsys.readouterr().err)
-    assert "vector" not in said
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [
+        ["World News", "Sports News", "Science and Health", "Arts"],
+        ["very good", "good", "neutral", "bad", "very bad"],
+        ["Infant, Newborn", "Humans", "Aged, 80 and over"],
+        ["Sci/Tech", "Arts/Film", "Arts/Music", "Arts"],
+        ["card_arrival", "lost_card", "top_up_failed", "card_not_working", "pending_top_up"],
+        ["0.5", "1", "1.5", "2", "2.5", "5"],
+        ["18-25", "25-35", "35-50"],
+        ["10", "11", "100"],
+        ["-1", "0", "1"],
+        ["none", "spam", "abuse"],
+        ["CO", "Co", "co"],
+    ],
+)
+def test_ordinary_classes_are_kept_whole_and_apart(convert, classes):
+    cells = np.resize(classes, 30).tolist()
+    assert convert(cells) == [[cell] for cell in cells]
 
 
 @pytest.mark.parametrize(
@@ -109,7 +124,7 @@ def test_numpys_list_of_numbers_is_a_list_unless_it_was_cut_short(convert):
     ],
 )
 def test_vectors_are_refused_until_the_parameter_says_so(convert, layout, spell):
-    with pytest.raises(UserError, match=r"looks like a vector.*set convert\.vectors"):
+    with pytest.raises(Question, match=r"looks like a vector.*\n.*convert\.vectors: true"):
         convert(map(spell, VECTORS), layout)
     assert convert(map(spell, VECTORS), layout, vectors=NAMES) == TAGS
     assert convert(map(spell, VECTORS), layout, vectors=True)[0] == ["1"]
@@ -130,68 +145,107 @@ def test_columns_of_tags_may_be_blank_or_marked_and_differ_in_punctuation_alone(
     assert convert(frame, layout, labels=["C", "C++"], missing=[-1]) == [["C"], ["C++"]] * 14
 
 
-def test_a_vector_must_fit_its_names_and_hold_only_0_and_1(convert, capsys):
+def test_a_vector_must_fit_its_names_and_hold_only_0_and_1(convert):
     with pytest.raises(UserError, match=r"line 2: its vector has 4 places, and convert\.vectors 2"):
         convert(VECTORS.tolist(), vectors=NAMES[:2])
     with pytest.raises(UserError, match=r"place 1 is '0\.5', where a tag needs 0 or 1"):
         convert((VECTORS / 2).tolist(), vectors=True)
-    convert((VECTORS * 3).tolist())
-    assert "its values are taken for tags" in capsys.readouterr().err
+    with pytest.raises(Question, match=r"convert\.vectors: false"):
+        convert((VECTORS * 3).tolist())
+    assert convert((VECTORS * 3).tolist(), vectors=False)[0] == ["0", "3"]
 
 
 @pytest.mark.parametrize("layout", ["plain.csv", "a.xlsx", "a.parquet", "lines.jsonl"])
-def test_a_column_per_tag_is_suggested_and_read(convert, capsys, layout):
+def test_a_column_per_tag_is_suggested_and_read(convert, layout):
     frame = BARE.join(pd.DataFrame(VECTORS, columns=NAMES).astype({"rocks": bool, "water": float}))
     with pytest.raises(UserError, match=r"list them: \[rocks, plants, weather, water]"):
         convert(frame, layout)
     assert convert(frame, layout, labels=NAMES) == convert(frame, layout, labels="*") == TAGS
-    convert(frame, layout, labels="plants")
-    assert "as convert.labels: [plants]" in capsys.readouterr().err
+    assert convert(frame, layout, labels="plants") == [[str(it)] for it in VECTORS[:, 1]]
     with pytest.raises(UserError, match=r"no field rock \(convert\.labels\)"):
         convert(frame, layout, labels=["plants", "rock"])
 
 
-@pytest.mark.parametrize("mark", [" ", ",", ", ", "|", "/", "\n"])
-def test_unsplit_tags_get_a_warning_with_their_separator(convert, capsys, mark):
-    convert(map(mark.join, TAGS))
-    assert (
-        f"if {json.dumps(mark[0])} separates tags, set convert.separator" in capsys.readouterr().err
-    )
-    assert convert(map(mark.join, TAGS), separator=mark[0]) == TAGS
+@pytest.mark.parametrize("mark", [*" ,|/\n+:&#-_、", ", ", " | ", "::", " - "])
+def test_tags_joined_by_any_one_separator_are_split(convert, capsys, mark):
+    assert convert(map(mark.join, TAGS)) == TAGS
+    assert "; split at" in capsys.readouterr().err
 
 
-def test_a_row_per_tag_says_what_is_lost_until_it_is_merged(convert, capsys):
+def test_tags_of_several_words_are_split_only_at_their_separator(convert):
+    tags = [[f"{tag} of sci-fi" for tag in own] for own in TAGS]
+    assert convert(map(", ".join, tags)) == convert(map(" - ".join, tags)) == tags
+
+
+def test_a_separator_that_the_tags_do_not_show_is_asked_for(convert):
+    pairs = [[first, second] for first in NAMES for second in NAMES if first < second] * 5
+    cells = list(map(" ".join, pairs))
+    with pytest.raises(Question, match=r'several:  convert\.separator: " "'):
+        convert(cells)
+    assert convert(cells, separator=" ") == pairs
+    assert convert(cells, separator=";") == [[cell] for cell in cells]
+    with pytest.raises(Question, match="may be one tag or several"):
+        convert(["a;b", "a|b", "c"] * 10)
+
+
+def test_a_separator_that_first_comes_late_is_not_missed(convert):
+    frame = pd.DataFrame({"pmid": range(1100), "meshMajor": ["rocks"] * 1099 + ["rocks|water"]})
+    with pytest.raises(Question, match=r'convert\.separator: "\|"'):
+        convert(frame.assign(title=frame.pmid))
+
+
+def test_a_row_per_tag_gives_each_document_all_its_tags(convert, capsys):
     rows = BARE.assign(meshMajor=TAGS).explode("meshMajor")
-    convert(rows)
-    assert re.search("22 ids.* 34 tag assignments.*repeated_ids: merge", capsys.readouterr().err)
-    assert convert(rows, repeated_ids="merge") == TAGS
-    assert "warning" not in capsys.readouterr().err
-    watery = [it for it in TAGS if "water" in it]
-    assert convert(rows, repeated_ids="merge", tags=["water"]) == watery
-    assert (
-        convert(rows.assign(title=rows.title.mask(rows.pmid.duplicated())), repeated_ids="merge")
-        == TAGS
-    )
-    convert(rows.assign(pmid=range(len(rows))))
-    assert "53% of the documents repeat a text" in capsys.readouterr().err
+    assert convert(rows) == TAGS
+    assert "4 tags, 2.13 per document" in (said := capsys.readouterr().err)
+    assert "34 records merged" in said
+    assert "left out" not in said
+    assert convert(rows.sort_values("meshMajor")) == list(map(sorted, TAGS))
+    watery = [sorted(it) for it in TAGS if "water" in it]
+    assert list(map(sorted, convert(rows, tags=["water"]))) == watery
+    assert convert(rows.assign(title=rows.title.mask(rows.pmid.duplicated()))) == TAGS
+    assert convert(rows, repeated_ids="first") == [it[:1] for it in TAGS]
 
 
-def test_another_document_with_the_same_id_is_not_merged(convert, capsys):
-    other = pd.DataFrame({"pmid": [0], "title": "Another", "meshMajor": [["fire"]]})
-    assert convert(pd.concat([BARE.assign(meshMajor=TAGS), other]), repeated_ids="merge") == TAGS
-    assert "with another text, so 1 document got lost" in capsys.readouterr().err
+def test_a_row_per_tag_with_an_id_per_row_is_asked_about(convert, stage):
+    rows = BARE.assign(meshMajor=TAGS).explode("meshMajor").assign(pmid=range(64))
+    with pytest.raises(Question, match=r"73% of the texts come again.*\n.*convert\.id: null"):
+        convert(rows)
+    assert len(convert(rows, repeated_ids="merge")) == 64
+    splits = stage("convert", source="plain.csv", text="title", id=None)
+    found = {it["text"]: it["labels"] for split in splits.values() for it in split}
+    assert found == dict(zip(BARE.title, TAGS, strict=True))
 
 
-def test_na_is_missing_in_text_and_a_tag_where_the_file_has_types(convert, capsys):
-    cells = ["NA"] * 3 + ["None"] + list(map(";".join, TAGS[4:]))
-    assert convert(cells) == [["None"], *TAGS[4:]]
-    said = capsys.readouterr().err
-    assert "left out 3 records with NA for tags; if that is a tag, list it in convert.not_m" in said
-    assert 'set convert.missing: ["None"]' in said
-    assert convert(cells, missing=["None"], not_missing=["NA"]) == [["NA"]] * 3 + TAGS[4:]
-    assert "warning" not in capsys.readouterr().err
-    assert convert(cells, "a.parquet")[0] == ["NA"]
-    assert "'NA', 'None' is learned as a tag" in capsys.readouterr().err
+def test_ids_that_start_again_lose_no_document(convert):
+    assert sorted(convert(BARE.assign(meshMajor=TAGS, pmid=BARE.pmid % 10))) == sorted(TAGS)
+
+
+def test_na_is_a_tag_or_missing_where_the_tags_show_which(convert, capsys):
+    joined = list(map(";".join, TAGS))
+    assert convert(["NA"] * 3 + joined[3:]) == TAGS[3:]
+    assert "left out 3 records with NA for tags" in capsys.readouterr().err
+    assert convert(["NA", "EU|NA", "EU"] * 10) == [["NA"], ["EU", "NA"], ["EU"]] * 10
+    assert convert(["[NA]", "{EU,NA}", 'c("EU", NA)'] * 10)[:3] == [["NA"], ["EU", "NA"], ["EU"]]
+    assert convert(["NA", "EU"] * 15, "a.parquet") == [["NA"], ["EU"]] * 15
+
+
+@pytest.mark.parametrize(
+    "cells", [("NA", "EU", "AS"), ("N/A", "a", "b"), ("None", "a", "b"), ("-1", "0", "2")]
+)
+def test_a_tag_that_may_mean_untagged_is_asked_about_once(convert, capsys, cells):
+    with pytest.raises(Question, match=rf'convert\.not_missing: \["{cells[0]}"]'):
+        convert(cells * 10)
+    assert convert(cells * 10, not_missing=cells[:1]) == [[cell] for cell in cells] * 10
+    assert convert(cells * 10, missing=cells[:1]) == [[cell] for cell in cells[1:]] * 10
+    assert "convert." not in capsys.readouterr().err
+
+
+def test_a_list_that_cannot_be_read_and_a_file_without_tags_stop(convert):
+    with pytest.raises(Question, match="looks like a list"):
+        convert(["['rocks', 'water"] * 30)
+    with pytest.raises(UserError, match="no document has a tag"):
+        convert([""] * 30)
 
 
 def test_backslashes_are_refused_or_warned_of_with_their_parameter(convert, capsys):

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from dataclasses import replace
 from itertools import count, starmap, tee
 from typing import Any
 
@@ -16,10 +16,11 @@ from stages.formats.files.atomic import spare
 from stages.formats.json.records import write_lines
 from stages.formats.records import Record
 from stages.formats.text.broken import BadRecord, Rejects
+from stages.formats.text.header import CODE_PAGE
 from stages.tags.dataset.shards import Tokenized
 from stages.tags.dataset.vocabulary import Vocabulary
 from stages.tags.ingest.documents import id_and_text
-from stages.tags.ingest.fields import Fields
+from stages.tags.ingest.fields import NEEDED, Fields, resembles
 from stages.tags.ingest.records import data_files, read_records
 from stages.tags.model.batches import tagged
 from stages.tags.model.taggers import Tagger
@@ -33,12 +34,16 @@ def predict(
 ) -> None:
     request.accept("documents", *PredictFlags.model_fields)
     flags = PredictFlags(**request.options)
-    given = flags.model_dump(include={"backslashes"}, exclude_unset=True)
-    fields = Fields(**{**vocabulary.fields, "key": flags.key, **given})
     files = [path for source in request.inputs for path in data_files(source)]
     spare(files, request.out)
-    read = partial(_id_and_text, fields, either := _with_text(fields))
-    texts = (it for path in files for it in read_records(path, either, read, Rejects()))
+    given = flags.model_dump(include={"backslashes"}, exclude_unset=True)
+    reader = TextReader({**vocabulary.fields, "key": flags.key, **given})
+    # Training's encoding is for a file that is not Unicode, which shows by itself.
+    code_page = reader.trained.encoding or CODE_PAGE
+    dialect = replace(reader.either.dialect, encoding=flags.encoding, code_page=code_page)
+    texts = (
+        it for path in files for it in read_records(path, reader.either, reader, Rejects(), dialect)
+    )
     least, total = thresholds if flags.threshold is None else flags.threshold, count()
     results = zip(_tagged(model, vocabulary, least, texts), total, strict=False)
     lines = (msgspec.json.encode(result) for result, _ in results)
@@ -68,15 +73,14 @@ def answer(
         given = given.astype(object).where(given.notna(), None).to_dict("records")
     elif isinstance(given, dict) and all(pd.api.types.is_list_like(it) for it in given.values()):
         raise UserError(f"a mapping of columns must be made a DataFrame; give {TAKEN}")
-    fields = Fields(**vocabulary.fields)
-    either = _with_text(fields)
+    reader = TextReader(vocabulary.fields)
 
     def read(place: int, item: Any) -> tuple[str, str]:
         if not isinstance(item, str | dict) and pd.isna(item) is not True:
             raise UserError(f"document {place:,}: is a {type(item).__name__}; give {TAKEN}")
         record = item if isinstance(item, dict) else {"text": item if isinstance(item, str) else ""}
         try:
-            return _id_and_text(fields, either, record)
+            return reader(record)
         except BadRecord as error:
             raise UserError(f"document {place:,}: {error}") from None
 
@@ -104,12 +108,26 @@ def _tagged(
         warn(f"{counted(empty, 'document')} without text got no tags")
 
 
-def _with_text(trained: Fields) -> Fields:
-    return trained.model_copy(update={"text": list(dict.fromkeys([*trained.text, "text"]))})
+class TextReader:
+    """Gives a record's id and text, from the fields that training read or, failing one, `text`."""
 
+    def __init__(self, stored: Mapping[str, Any]) -> None:
+        self.needed = stored.get(NEEDED, ())
+        fields = {key: value for key, value in stored.items() if key != NEEDED}
+        self.trained = Fields(**fields | {"id": fields["id"] or "id"})
+        names = list(dict.fromkeys([*self.trained.text, "text"]))
+        self.either = self.trained.model_copy(update={"text": names})
 
-def _id_and_text(trained: Fields, either: Fields, record: Record) -> tuple[str, str]:
-    """Read the fields that training read or, failing one, `text` too."""
-    if not record.keys() & set(either.text):
-        raise BadRecord(f"has none of {listed(either.text)}, only {listed(map(str, record), 8)}")
-    return id_and_text(record, trained if record.keys() >= set(trained.text) else either)
+    def __call__(self, record: Record) -> tuple[str, str]:
+        if not (absent := [name for name in self.trained.text if name not in record]):
+            return id_and_text(record, self.trained)
+        others = [name for name in map(str, record) if name not in self.either.names]
+        if not record.keys() & set(self.either.text):
+            held = listed(map(str, record), 8)
+            raise BadRecord(f"has none of {listed(self.either.text)}, only {held}")
+        for name in absent if "text" not in record else ():
+            for other in (other for other in others if resembles(name, other)):
+                raise BadRecord(f"has no {name}, which the model reads, but has {other}")
+            if name in self.needed:
+                raise BadRecord(f"has no {name}, which the model reads; give it, even if empty")
+        return id_and_text(record, self.either)

@@ -32,7 +32,7 @@ def document(record: Record, fields: Fields) -> Document:
 
 def id_and_text(record: Record, fields: Fields) -> tuple[str, str]:
     text = "\n".join(filter(None, (as_text(record.get(name), name) for name in fields.text)))
-    for field in (fields.id, "id"):
+    for field in (fields.id, "id") if fields.id else ():
         if not NO_ID.fullmatch(name := as_text(record.get(field), field)):
             return name, text
     return f"{id_hash(text):016x}", text

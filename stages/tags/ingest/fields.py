@@ -1,5 +1,6 @@
 """Which fields of the user's records hold what, and how they are written."""
 
+from difflib import SequenceMatcher
 from functools import cached_property
 
 from pydantic import Field, field_validator
@@ -7,14 +8,17 @@ from pydantic import Field, field_validator
 from stages.engine.dialect import Backslashes, Encoding, Header
 from stages.formats.text.broken import BadRecord
 from stages.formats.text.decoding import text_of, whole_letters
-from stages.formats.text.header import Dialect
+from stages.formats.text.header import Dialect, letters
 from stages.params import Section
+
+NEEDED = "needed"  # stored beside the fields: those of the text that no training record lacked
 
 
 class Fields(Section):
-    id: str = Field(
+    id: str | None = Field(
         "pmid",
-        description="The field with a document's id; failing that, `id`, or the text's hash.",
+        description="The field with a document's id; failing that, `id`, or the text's hash. "
+        "With null, a text is one document.",
     )
     text: list[str] = Field(
         ["title", "abstractText"],
@@ -27,17 +31,19 @@ class Fields(Section):
         description="The field with its tags, or a list of fields that each say 0 or 1 for one "
         "tag. There * matches any letters.",
     )
-    separator: str = Field(";", min_length=1, description="The text that separates tags in a cell.")
-    vectors: bool | list[str] = Field(
-        False,
+    separator: str | None = Field(
+        None, min_length=1, description="The text that separates tags in a cell; null finds it."
+    )
+    vectors: bool | list[str] | None = Field(
+        None,
         description="For tags as a vector of 0 and 1: true numbers them from 0, and a list names "
-        "them.",
+        "them. false says that lists of numbers are tags.",
     )
     missing: list[str] = Field(
         [], description="More ways to say that nobody tagged a document, such as None."
     )
     not_missing: list[str] = Field(
-        [], description="Tags that would count as missing in a CSV file, such as NA."
+        [], description="Tags that look like something else, such as NA or -1."
     )
     year: str = Field("year", description="The field with its year or date.")
     key: str | None = Field(
@@ -65,11 +71,17 @@ class Fields(Section):
     @property
     def names(self) -> list[str]:
         """List the names that a header is known by."""
-        return ["id", self.id, *self.text, *self.label_fields, self.year]
+        return ["id", self.id or "id", *self.text, *self.label_fields, self.year]
 
     @property
     def dialect(self) -> Dialect:
         return Dialect(self.header, self.backslashes, self.label_fields, encoding=self.encoding)
+
+
+def resembles(name: str, other: str) -> bool:
+    """Tell whether one field may be the other renamed, as abstract is abstractText."""
+    short, long = sorted(map(letters, (name, other)), key=len)
+    return (len(short) > 3 and short in long) or SequenceMatcher(None, short, long).ratio() > 0.8
 
 
 def as_text(value: object, field: str) -> str:

@@ -23,6 +23,10 @@ class Marked:
     text: str
 
 
+def marked_reason(mark: str) -> str:
+    return f"with {mark} for tags"
+
+
 def labels_of(record: Record, fields: Fields) -> list[str] | None:
     """Return the tags, each once, or None if nobody tagged the record."""
     if not isinstance(name := fields.labels, str):
@@ -44,7 +48,7 @@ def labels_of(record: Record, fields: Fields) -> list[str] | None:
 
 def switch_fields(record: Record, fields: Fields) -> tuple[str, ...]:
     """List the record's fields that `convert.labels` names or matches."""
-    others = "_key", "id", fields.id, fields.year, *fields.text
+    others = "_key", "id", fields.id or "id", fields.year, *fields.text
     return _matching(tuple(record), tuple(fields.label_fields), others)
 
 

@@ -13,7 +13,9 @@ BRACKETED = re.compile(
     r"""\[(.*)]|\{(.*)}|\((['"\d][^,]*,.*|)\)|c\((.*)\)|(?:set\(|character\(0)()\)""", re.DOTALL
 )
 NUMPY_SCALAR = re.compile(r"""\bnp\.\w+\(('[^']*'|"[^"]*"|[^()]*)\)""")
-NULLS = "None", "nan", "NA", "NULL", "null"
+USUAL_SEPARATOR = ";"
+NULLS = "None", "nan", "NULL", "null"
+R_MISSING = re.compile(r"(^|, )NA(?=,|$)")
 # A string, with the spaces that numpy prints for a comma; or a missing item.
 ITEM = re.compile(
     rf"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")(\s+(?=['"]))?|\b(?:{"|".join(NULLS)})\b"""
@@ -23,8 +25,9 @@ ANGLED = re.compile(r"(<[^<>]+>)+")
 SPARSE = re.compile(r"\((\d{1,5}), ?\[([\d, ]*)], ?\[([\d., ]*)]\)")  # a vector of Spark's
 
 
-def parsed(text: str, separator: str) -> object:
+def parsed(text: str, separator: str | None) -> object:
     """Read a cell as the list or object that a program printed, or else split it."""
+    separator = separator or USUAL_SEPARATOR
     if ANGLED.fullmatch(text):
         return text[1:-1].split("><")
     if sparse := SPARSE.fullmatch(text):
@@ -36,6 +39,8 @@ def parsed(text: str, separator: str) -> object:
     with suppress(ValueError, RecursionError):
         return json.loads(text)
     inner = NUMPY_SCALAR.sub(r"\1", match[match.lastindex or 0])
+    if text[0] == "c":
+        inner = R_MISSING.sub(r"\1NULL", inner)
     if text[0] == "{" and inner[:1] != "'" and not re.match(r"""("[^"]*"|\d+): """, inner):
         with suppress(csv.Error):  # as Postgres has it, where 250.10 may be a code
             cells = next(csv.reader([inner], escapechar="\\", skipinitialspace=True))
@@ -53,6 +58,10 @@ def parsed(text: str, separator: str) -> object:
         return _split(text, separator)
     items = (it.strip(' "') for it in inner.split(separator if separator in inner else ","))
     return [it for it in items if it not in NULLS]
+
+
+def is_printed_list(text: str) -> bool:
+    return bool(ANGLED.fullmatch(text) or BRACKETED.fullmatch(text))
 
 
 def _split(text: str, separator: str) -> list[str]:

@@ -9,7 +9,7 @@ from stages.formats.records import JSON_SUFFIXES, Grid, Reading, Record, open_re
 from stages.formats.text import delimited
 from stages.formats.text.broken import Rejects
 from stages.formats.text.decoding import PACKED_SUFFIXES, plain_name
-from stages.formats.text.header import NO_HEADER, likeness
+from stages.formats.text.header import NO_HEADER, Dialect, likeness
 from stages.formats.typed import suffixes
 from stages.tags.ingest.fields import Fields
 from stages.tags.ingest.labels import NO_VALUE, Marked
@@ -40,10 +40,16 @@ def data_files(source: Path) -> list[Path]:
 
 
 def read_records(
-    path: Path, fields: Fields, convert: Callable[[Record], T], rejects: Rejects
+    path: Path,
+    fields: Fields,
+    convert: Callable[[Record], T],
+    rejects: Rejects,
+    dialect: Dialect | None = None,
 ) -> Iterator[T]:
     column = fields.labels if isinstance(fields.labels, str) and not fields.vectors else None
-    reading = Reading(fields.names, fields.dialect, rejects, key=fields.key, classes=column)
+    reading = Reading(
+        fields.names, dialect or fields.dialect, rejects, key=fields.key, classes=column
+    )
     records = open_records(path, reading)
     if not isinstance(records, Grid):
         return records.map(convert)

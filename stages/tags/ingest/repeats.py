@@ -1,17 +1,27 @@
-"""Records that repeat an id: noticing them, and what becomes of their tags."""
+"""Records that repeat a document, as with a row for each tag. It is kept once, with all tags."""
 
 import json
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stages.console import counted
-from stages.engine.splits import id_hash
+from stages.console import Question
+from stages.engine.splits import Split
+from stages.formats.json.records import write_lines
 from stages.tags.corpus.twins import text_hash
 from stages.tags.ingest.documents import Document
+from stages.tags.ingest.label_checks import Tally
+from stages.tags.ingest.sorting import NO_TEXT, Kept, Outcome, Spare
+
+REPEATED = "with a repeated id"
+MOST_COMPARED = 200_000  # texts
+CONFLICTS = 0.05  # the share of texts with another tag under another id that noise explains
+
+Row = tuple[str, list[str]]  # why it is no document, and its tags
 
 
 class Seen:
@@ -36,49 +46,90 @@ class Seen:
 
 
 class Repeats:
-    """The texts' hashes and the tags of the records that were left out for their id."""
+    """Tells documents from their repeats. A document is an id with a text, unless ids decide."""
 
-    def __init__(self) -> None:
-        self._held: dict[bytes, set[int | str]] = {}  # by how the document's line starts
+    def __init__(self, repeated_ids: str) -> None:
+        self.keeps_first, self.is_answered = repeated_ids == "first", repeated_ids != "auto"
+        self.left_out: Counter[str] = Counter()  # records, by the reason
+        self._seen = Seen()
+        self._last: Kept | None = None  # of the record before, which one without text may continue
+        # By split, by how the document's line starts, and by its text's hash.
+        self._rows: dict[Split, dict[bytes, dict[int, list[Row]]]] = {}
+        self._only_tags: dict[int, str] = {}  # by the text's hash
+        self._conflicts: set[int] = set()
 
-    def add(self, line: bytes, text: int, tags: Iterable[str]) -> None:
-        self._held.setdefault(_id_part(line), set()).update([text], map(sys.intern, tags))
+    def firsts(self, batch: Sequence[Outcome]) -> Iterator[Kept]:
+        """Yield the documents that come for the first time, and hold the tags of the others."""
+        hashes = [self._hash(outcome) for outcome in batch if isinstance(outcome, Kept)]
+        is_first = iter(self._seen.add(hashes).tolist())
+        for outcome in batch:
+            if isinstance(outcome, str):
+                self.left_out[outcome] += 1
+                self._last = None
+            elif isinstance(outcome, Spare):
+                self._hold(*outcome)
+            elif next(is_first):
+                self._last = outcome
+                self._compare(outcome)
+                yield outcome
+            else:
+                self._hold(REPEATED, outcome)
 
-    def losses(self, files: Iterable[Path]) -> Iterator[str]:
-        """Look for the documents that were kept, and say what they lack."""
-        texts, tags = dict[str, int](), dict[str, int]()  # that are lost, by id
-        for path in files if self._held else ():
+    def merge(self, path: Path, split: Split, tally: Tally) -> None:
+        """Give the documents in a split's file the tags of their other records."""
+
+        def merged(line: bytes) -> bytes:
+            if not (by_text := held.get(_id_part(line))):
+                return line
+            document = Document(**json.loads(line))
+            tags = before = document.labels or []
+            for reason, more in by_text.get(text_hash(document.text), ()):
+                tags = list(dict.fromkeys([*tags, *more]))
+                self.left_out -= Counter([reason])
+                tally.merged += 1
+            tally.replace(before, tags)
+            return document._replace(labels=tags).line()
+
+        if held := self._rows.pop(split, None):
             with path.open("rb", buffering=2**20) as lines:
-                for line in (line for line in lines if _id_part(line) in self._held):
-                    kept = json.loads(line)
-                    lost = self._held[_id_part(line)] - {text_hash(kept["text"]), *kept["labels"]}
-                    if others := sum(isinstance(it, int) for it in lost):
-                        texts[kept["id"]] = others
-                    elif lost:
-                        tags[kept["id"]] = len(lost)
-        merge = "For a row per document and tag, set convert.repeated_ids: merge"
-        own_ids = "If they are different documents, set convert.id to a field that tells them apart"
-        for lost_by_id, what, noun, remedy in (
-            (texts, "another text", "document", own_ids),
-            (tags, "other tags", "tag assignment", merge),
-        ):
-            if lost_by_id:
-                yield (
-                    f"{counted(len(lost_by_id), 'id')}, such as {next(iter(lost_by_id))!r}, came "
-                    f"again with {what}, so {counted(sum(lost_by_id.values()), noun)} got lost. "
-                    f"{remedy}"
+                write_lines(
+                    anew := path.with_suffix(".merged"),
+                    (merged(line.rstrip(b"\n")) for line in lines),
                 )
+            anew.replace(path)
 
+    def ask_of_copies(self, source: str, tally: Tally) -> None:
+        """Stop if documents of one tag each often share their text, as rows of one document do."""
+        share = len(self._conflicts) / max(len(self._only_tags), 1)
+        if share > CONFLICTS and not (self.is_answered or tally.has_lists):
+            raise Question(
+                f"{source}: {share:.0%} of the texts come again with another id and another tag",
+                {
+                    "a text is one document, with a row for each tag": "convert.id: null",
+                    "only rows with one id are one document": "convert.repeated_ids: merge",
+                },
+            )
 
-def merged_tags(documents: Iterable[Document]) -> dict[int, list[str]]:
-    """Gather each id's tags, by its hash. A record with another text is another document."""
-    tags: dict[int, list[str]] = {}
-    texts: dict[int, int] = {}
-    for it in documents:
-        key, text = id_hash(it.id), text_hash(it.text)
-        if (not it.text or texts.setdefault(key, text) == text) and it.labels is not None:
-            tags[key] = list(dict.fromkeys([*tags.get(key, ()), *map(sys.intern, it.labels)]))
-    return tags
+    def _hash(self, kept: Kept) -> int:
+        return kept.id_hash if self.keeps_first else (2 * kept.id_hash + kept.text_hash) % 2**64
+
+    def _hold(self, reason: str, row: Kept) -> None:
+        self.left_out[reason] += 1
+        if reason != NO_TEXT:
+            self._last = row
+        if (document := self._last) and document.id_hash == row.id_hash and not self.keeps_first:
+            by_text = self._rows.setdefault(document.split, {}).setdefault(_id_part(row.line), {})
+            by_text.setdefault(document.text_hash, []).append(
+                (reason, [*map(sys.intern, row.labels)])
+            )
+
+    def _compare(self, kept: Kept) -> None:
+        if len(kept.labels) != 1:
+            return
+        if len(self._only_tags) < MOST_COMPARED:
+            self._only_tags.setdefault(kept.text_hash, sys.intern(kept.labels[0]))
+        if self._only_tags.get(kept.text_hash, kept.labels[0]) != kept.labels[0]:
+            self._conflicts.add(kept.text_hash)
 
 
 def _id_part(line: bytes) -> bytes:

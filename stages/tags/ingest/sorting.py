@@ -1,9 +1,6 @@
 """What becomes of each record: a line of one split, or a reason to leave it out."""
 
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import redirect_stderr
-from functools import partial
-from io import StringIO
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,11 +8,12 @@ from stages.engine.splits import Split, id_hash, split_at
 from stages.formats.records import Record
 from stages.formats.text.broken import Rejects
 from stages.tags.corpus.twins import text_hash
-from stages.tags.ingest.documents import document
-from stages.tags.ingest.labels import Marked
+from stages.tags.ingest.documents import Document, document
+from stages.tags.ingest.labels import Marked, marked_reason
 from stages.tags.ingest.records import read_records
-from stages.tags.ingest.repeats import merged_tags
-from stages.tags.ingest.source import HINT, Convert
+from stages.tags.ingest.source import Convert
+
+NO_TEXT = "without text"
 
 
 class Kept(NamedTuple):
@@ -26,33 +24,31 @@ class Kept(NamedTuple):
     labels: list[str]
 
 
-Outcome = Kept | str  # or why it is left out
+class Spare(NamedTuple):
+    """A record that is left out, unless it turns out to be one more row of a document."""
+
+    reason: str
+    row: Kept
+
+
+Outcome = Kept | Spare | str  # or why it is left out
 
 
 class Sorter:
     """Decides on each record of one file, on any core."""
 
-    def __init__(
-        self,
-        settings: Convert,
-        own: Split | None,
-        given: Collection[object],
-        merged: Mapping[int, list[str]],
-    ) -> None:
-        self.settings, self.own, self.merged = settings, own, merged
+    def __init__(self, settings: Convert, own: Split | None, given: Collection[object]) -> None:
+        self.settings, self.own = settings, own
         self.years, self.tags = settings.kept_years, set(settings.tags)
         self.test = 0 if "test" in given else settings.test
         self.valid = 0 if "valid" in given else settings.valid
 
     def __call__(self, record: Record) -> Outcome:
         its = document(record, self.settings)
-        of_id = id_hash(its.id)
         if not its.text:
-            return "without text"
-        if of_id in self.merged:
-            its = its._replace(labels=self.merged[of_id])
+            return Spare(NO_TEXT, self._kept(its)) if its.labels else NO_TEXT
         if its.labels is None and isinstance(mark := record.get(str(self.settings.labels)), Marked):
-            return f"with {mark.text} for tags; if that is a tag, list it in convert.not_missing"
+            return marked_reason(mark.text)
         if its.labels is None:
             return "whose tags are null or missing"
         if its.year is None and self.settings.needs_year:
@@ -60,10 +56,14 @@ class Sorter:
         if self.years is not None and its.year not in self.years:
             return "of other years"
         if self.tags and self.tags.isdisjoint(its.labels):
-            return "with none of convert.tags"
-        of_text = text_hash(its.text)
+            reason = "with none of convert.tags"
+            return Spare(reason, self._kept(its)) if len(its.labels) == 1 else reason
+        return self._kept(its)
+
+    def _kept(self, its: Document) -> Kept:
+        of_id, of_text = id_hash(its.id), text_hash(its.text)
         draw = (of_text if self.settings.split == "text" else of_id) / 2**64
-        return Kept(of_id, of_text, self._split(draw, its.year or 0), its.line(), its.labels)
+        return Kept(of_id, of_text, self._split(draw, its.year or 0), its.line(), its.labels or [])
 
     def _split(self, draw: float, year: int) -> Split:
         valid_from, test_from = self.settings.valid_from, self.settings.test_from
@@ -77,16 +77,6 @@ class Sorter:
 def outcomes(
     files: Mapping[Path, Split | None], settings: Convert, rejects: Rejects
 ) -> Iterator[Outcome]:
-    merged = {}
-    if settings.repeated_ids == "merge":
-        read, quiet = (
-            partial(document, fields=settings),
-            Rejects(HINT, rejects.stream and StringIO()),
-        )
-        with redirect_stderr(StringIO()):  # the second reading will say it
-            merged = merged_tags(
-                it for path in files for it in read_records(path, settings, read, quiet)
-            )
     for path, split in files.items():
-        sorter = Sorter(settings, split, files.values(), merged)
+        sorter = Sorter(settings, split, files.values())
         yield from read_records(path, settings, sorter, rejects)

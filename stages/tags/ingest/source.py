@@ -1,31 +1,20 @@
-"""The convert stage's parameters, and a quick look at whether the source fits them."""
+"""The convert stage's parameters, and the files that they name."""
 
 import re
-from contextlib import redirect_stderr, suppress
-from fnmatch import fnmatchcase
-from io import StringIO
-from itertools import islice
 from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from stages.console import UserError, listed, note, warn
+from stages.console import UserError, listed, note
 from stages.engine.splits import SPLIT_NAMES, SPLITS, Shares, Split
-from stages.formats.records import Record
-from stages.formats.text.broken import BadRecord, Rejects
 from stages.formats.text.decoding import plain_name
-from stages.params import suggest
 from stages.tags.corpus.paths import SIMULATED
-from stages.tags.ingest.doubts import Tally, doubts, refuse_vectors, switch_like
 from stages.tags.ingest.fields import Fields
-from stages.tags.ingest.labels import labels_of
-from stages.tags.ingest.records import data_files, read_records
+from stages.tags.ingest.records import data_files
 
 SPLIT_NAME = re.compile(rf"(?:.*[-_.=])?({'|'.join(SPLIT_NAMES)})(?:[-_.]?\d.*)?")
-REFORMATTED = re.compile(r"\d+[.,]0|\d[.,]\d+E\+\d+|\d{1,3}([,.\s]\d{3}){2,}|[\uff10-\uff19]+")
 HINT = "convert.set_aside: true sets such records aside"
-GLANCE = 1000  # records
 
 
 class Source(Shares):
@@ -39,10 +28,10 @@ class Source(Shares):
 
 class Convert(Fields, Source):
     set_aside: bool = Field(False, description="Put broken records in a file, instead of stopping.")
-    repeated_ids: Literal["first", "merge"] = Field(
-        "first",
-        description="Of records with one id, keep the first, or merge their tags, as for a row per "
-        "document and tag.",
+    repeated_ids: Literal["auto", "merge", "first"] = Field(
+        "auto",
+        description="merge joins the tags of records with one id and one text; auto also asks if "
+        "texts repeat under other ids; first keeps only the first record of an id.",
     )
     years: str | None = Field(
         None,
@@ -98,53 +87,3 @@ def source_files(settings: Convert) -> dict[Path, Split | None]:
     if others := [path.name for path in files if path not in named]:
         note(f"{source}: passed over {listed(others)}, which name no split")
     return dict(sorted(named.items(), key=lambda item: -SPLITS.index(item[1])))
-
-
-def check_fields(path: Path, settings: Convert) -> list[Record]:
-    """Look at the first records, so that a wrong name fails at once and not after the file."""
-    rejects = Rejects(HINT, StringIO() if settings.set_aside else None)
-    with redirect_stderr(StringIO()):  # the full reading will say it
-        records = list(islice(read_records(path, settings, dict, rejects), GLANCE))
-    held = list(dict.fromkeys(name for record in records for name in record))
-    if not records:
-        raise UserError(f"{path}: holds no records that can be read")
-    wanted = {"text": settings.text}
-    if settings.needs_year:
-        wanted["year"] = [settings.year]
-    for parameter, names in wanted.items():
-        if not set(names) & set(held):
-            raise UserError(
-                f"{path}: has no field {' or '.join(names)} (convert.{parameter}), only "
-                f"{listed(held, 12)}{suggest(names[-1], held)}"
-            )
-    _require_labels(path, records, held, settings)
-    for name in (name for name in settings.text if name not in held):
-        warn(f"{path}: its first records have no {name} (convert.text){suggest(name, held)}")
-    if not {settings.id, "id"} & set(held):
-        note(f"{path}: has no field {settings.id} (convert.id), so the text's hash is the id")
-    ids = (it for record in records if isinstance(it := record.get(settings.id), str))
-    if odd := next(filter(REFORMATTED.fullmatch, ids), None):
-        warn(f"{path}: ids are taken as text, and {odd!r} looks like a reformatted number")
-    refuse_vectors(path, records, settings)
-    return records
-
-
-def warn_of_tags(path: Path, records: list[Record], settings: Convert) -> None:
-    """Say of the first records what convert will say of all."""
-    with suppress(BadRecord):
-        tally = Tally()
-        tally.add([tags for it in records if (tags := labels_of(it, settings)) is not None])
-        for doubt in doubts(tally, settings):
-            warn(f"{path}: {doubt}")
-
-
-def _require_labels(path: Path, records: list[Record], held: list[str], settings: Convert) -> None:
-    for name in settings.label_fields:
-        if name in held or ("*" in name and any(fnmatchcase(it, name) for it in held)):
-            continue
-        hint = suggest(name, held)
-        if len(switches := switch_like(records)) > 1:
-            hint = f"; for a column of 0 and 1 per tag, list them: [{listed(switches, 12)}]"
-        raise UserError(
-            f"{path}: has no field {name} (convert.labels), only {listed(held, 12)}{hint}"
-        )
