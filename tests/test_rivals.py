@@ -113,12 +113,6 @@ def test_the_tagger_keeps_up_with_the_svm(corpora, tmp_path, name, flags, least,
     assert metrics["micro"]["f1"] >= max(metrics["rival"]["micro"]["f1"], least) + lead
 
 
-def every_fifth(folder):
-    """Of each five pictures by name, three train, the fourth validates and the fifth tests."""
-    names = sorted(it.stem for it in folder.glob("*.jpg"))
-    return f"patchify.valid={json.dumps(names[3::5])}", f"patchify.test={json.dumps(names[4::5])}"
-
-
 def masks_run(root, folder, settings):
     found = reproduced(root, "masks", folder, settings)
     figures = ", ".join(f"{it} {found[it]:.3f}" for it in ("dice", "iou", "precision", "recall"))
@@ -133,8 +127,8 @@ def test_masks_of_membranes_beat_the_rival_with_no_settings(outside, tmp_path):
 
 
 def test_masks_of_blowholes_beat_the_rival_and_gain_from_balancing(outside, tmp_path):
-    split = every_fifth(folder := outside / "masks/blowholes")
-    found = masks_run(tmp_path / "balanced", folder, split)
+    folder = outside / "masks/blowholes"
+    found = masks_run(tmp_path / "balanced", folder, ())
     assert found["dice"] >= max(0.74, found["rival"]["dice"])
-    plain = *split, "patchify.empty_ratio=null", "evaluate.rival=false"
+    plain = "patchify.empty_ratio=null", "evaluate.rival=false"
     assert masks_run(tmp_path / "unbalanced", folder, plain)["dice"] < found["dice"]

@@ -1,16 +1,20 @@
 """Split the pictures, take the scaling from train, and choose patches that balance the classes."""
 
+from itertools import compress
+
 import numpy as np
 from pydantic import Field
 
 from stages import params
-from stages.console import UserError, run, say, warn
-from stages.engine.splits import SPLITS, Twins
+from stages.console import counted, listed, run, say
+from stages.engine.splits import SPLITS
+from stages.engine.splitter import left_out
 from stages.formats.files.atomic import together
 from stages.formats.files.tables import save_table
 from stages.formats.images.pixels.likeness import are_consecutive
 from stages.formats.images.pixels.scaling import Scaling
 from stages.formats.images.pixels.stacks import IGNORED
+from stages.formats.images.pixels.twins import find_twins
 from stages.grids.patches.balance import Balancer, valid_patches
 from stages.grids.patches.lattice import Lattice, lattice_starts
 from stages.masks.dataset.files import PATCHES, PATCHES_FORMAT, PICTURES, SPLIT
@@ -56,28 +60,29 @@ def main() -> None:
     settings, (classes, channels) = params.load("patchify", Patchify), PICTURES.header()
     shapes, counts = PICTURES["shape"], PICTURES["counts"]
     settings = settings.model_copy(update={"size": min(settings.size, int(shapes.max()))})
-    names, digests = [it.decode() for it in PICTURES["name"]], PICTURES["digest"]
+    names, twins = [name.decode() for name in PICTURES["name"]], find_twins(PICTURES)
     slices = are_consecutive(PICTURES["thumbnail"], shapes)
-    table, how = split_pictures(names, slices, settings)
-    train, valid, test = parts = [table.index[table.split == it].tolist() for it in SPLITS]
-    for split, own in zip(SPLITS, parts, strict=True):
-        if not (pixels := counts[own, :-1].sum(axis=0)).all():
-            lack = f"{split} has no pixel of the class {classes[pixels.argmin()]['name']}"
-            lack += "; choose other pictures with patchify.valid and patchify.test"
-            if split == "train" and np.count_nonzero(pixels) < 2:
-                raise UserError(lack)
-            warn(lack)
-    twins = [np.isin(digests[it], digests[train]).mean() for it in (valid, test)]
-    Twins(*twins).warn("pictures", "take the copies out, or give them one patchify.group")
+    split = split_pictures(names, twins, counts[:, 1:-1].any(axis=1), slices, settings)
+    train, valid, test = (np.flatnonzero(split.sides == n).tolist() for n in range(len(SPLITS)))
     scaling = Scaling.of((it for it, _ in PICTURES.read(train)), channels)
     patches, empty = choose(train, settings, settings.max_patches, settings.empty_ratio)
     unbalanced, _ = choose(valid, settings, valid_patches(settings.max_patches), None)
     facts = {"classes": classes, "scaling": vars(scaling), "size": settings.size}
-    contents = {"facts": facts, "twins": twins, "train": patches, "valid": unbalanced}
+    leaked = [np.isin(twins[held_out], twins[train]).mean() for held_out in (valid, test)]
+    contents = {"facts": facts, "twins": leaked, "train": patches, "valid": unbalanced}
     PATCHES_FORMAT.write_json(PATCHES, contents, indent=None)
-    save_table(SPLIT, list(table), table.itertuples(index=False))
+    sides = [SPLITS[side] if side < len(SPLITS) else "none" for side in split.sides]
+    save_table(SPLIT, ["name", "split", "unit"], zip(names, sides, split.units, strict=True))
+
+    summary = f"pictures {len(train)} train, {len(valid)} valid, {len(test)} test, {split.how}"
+    if sets := [size for size in np.bincount(twins) if size > 1]:
+        summary += f"; {sum(sets):,} pictures are twins, of {counted(len(sets), 'specimen')}"
+    summary += left_out(split.sides, "picture")
+    for name, members in zip(SPLITS, (train, valid, test), strict=True):
+        if absent := list(compress(classes, ~counts[members].any(axis=0))):
+            summary += f"; {name} has no pixel of the class {listed(it['name'] for it in absent)}"
     say(
-        f"patchify: pictures {len(train)} train, {len(valid)} valid, {len(test)} test, {how}; "
+        f"patchify: {summary}; "
         f"training patches {len(patches) - empty:,} with foreground + {empty:,} empty"
     )
 

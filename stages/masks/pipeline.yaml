@@ -45,6 +45,7 @@ stages:
       - stages/formats/arrays
       - stages/formats/images/pixels
       - stages/engine/splits.py
+      - stages/engine/splitter.py
       - stages/grids/patches
       - stages/masks/patchify.py
       - stages/masks/dataset
@@ -66,6 +67,7 @@ stages:
       - stages/formats/images/pixels
       - stages/engine/scores.py
       - stages/engine/splits.py
+      - stages/engine/splitter.py
       - stages/engine/task.py
       - stages/engine/distributed
       - stages/engine/outputs
@@ -102,6 +104,7 @@ stages:
       - stages/formats/pictures.py
       - stages/engine/scores.py
       - stages/engine/splits.py
+      - stages/engine/splitter.py
       - stages/engine/task.py
       - stages/engine/distributed
       - stages/engine/outputs

@@ -12,6 +12,9 @@ class PredictFlags(Section):
     threshold: float | None = Field(
         None, ge=0, le=1, description="The lowest probability at which a pixel is foreground."
     )
+    any_scale: bool = Field(
+        False, description="Accept pictures whose numbers are far from those of training."
+    )
 
 
 def sections() -> Sections:

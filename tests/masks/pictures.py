@@ -24,6 +24,16 @@ def labels(seed, classes=2, shape=SHAPE):
     return own
 
 
+def photograph(specimen, light=0, ground=60.0, side=48):
+    """Discs on a ground, and their mask. Each light has its own gain, slope and noise."""
+    y, x = np.mgrid[:side, :side]
+    discs = np.random.default_rng(specimen).uniform([5, 5, 3], [side - 5, side - 5, 6], (4, 3))
+    mask = np.any([np.hypot(y - row, x - column) < radius for row, column, radius in discs], axis=0)
+    rng = np.random.default_rng([specimen, light, 1])
+    lit = (ground + 80 * mask) * (rng.uniform(0.7, 1.2) + rng.uniform(-0.2, 0.2) * x / side)
+    return rng.normal(lit, 6).clip(0, 255).astype(np.uint8), mask.astype(np.uint8)
+
+
 def save(name, values, **options):
     (path := Path(name)).parent.mkdir(parents=True, exist_ok=True)
     if path.suffix == ".tif":

@@ -1,5 +1,6 @@
 import json
 from collections import Counter
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ from scipy.ndimage import gaussian_filter
 from stages.console import UserError
 from stages.masks import convert, patchify
 from stages.masks.dataset.files import PATCHES, SPLIT
-from tests.masks.pictures import labels, picture, save, save_pairs, stored
+from tests.masks.pictures import labels, photograph, picture, save, save_pairs, stored
 
 
 @pytest.fixture
@@ -60,8 +61,14 @@ def test_the_public_slices_are_known_for_what_they_are_and_the_tiles_are_not(
 ):
     table = split(str(outside / "masks/membrane"))
     assert table.split.tolist() == 20 * ["train"] + 4 * ["valid"] + 6 * ["test"]
-    split(str(outside / "masks/blowholes"))
+    table = split(str(outside / "masks/blowholes"))
     assert "test, by picture" in capsys.readouterr().err
+    # The camera numbered its shots, so those of one tile are close together.
+    shots = table.index.str.rpartition("_").get_level_values(2).astype(int)
+    table = table.iloc[shots.argsort()].assign(
+        tile=(np.diff(sorted(shots), prepend=0) > 100).cumsum()
+    )
+    assert table.tile.nunique() == table.unit.nunique() == len(table.drop_duplicates()) == 20
 
 
 @pytest.mark.parametrize(
@@ -80,15 +87,15 @@ def test_folders_are_obeyed_and_a_missing_split_comes_from_train(split, folders,
     assert [set(splits.filter(like=f"{it}/")) for it in folders] == expected
 
 
-def test_named_pictures_are_held_out_and_a_shared_group_is_warned_of(split, capsys):
+def test_named_pictures_are_held_out_and_their_group_leaves_train(split, capsys):
     save_pairs(["a[1]", "a2", "b1", "b2", "c1", "=c2"])
     found = split(valid=["a[1]"], test=["b*"], group="[abc]").split
-    assert found.to_dict() == {"'=c2": "train", "a2": "train", "a[1]": "valid"} | {
+    assert found.to_dict() == {"'=c2": "train", "a2": "none", "a[1]": "valid"} | {
         "b1": "test",
         "b2": "test",
         "c1": "train",
     }
-    assert "the named splits share a," in capsys.readouterr().err
+    assert "left out 1 picture with a twin or their group" in capsys.readouterr().err
     for settings, message in [
         ({"test": ["d*"]}, r"patchify.test: 'd\*' is none of"),
         ({"valid": ["b1"], "test": ["b*"]}, "is in patchify.valid too"),
@@ -98,14 +105,62 @@ def test_named_pictures_are_held_out_and_a_shared_group_is_warned_of(split, caps
             split(**settings)
 
 
-def test_a_copy_is_a_twin_even_if_it_was_turned(split, capsys):
-    save_pairs(["train/a", "train/b", "valid/a", "valid/b", "test/a"])
-    split()
-    assert "twin" not in capsys.readouterr().err
-    save("in/images/valid/a.png", np.rot90(picture(0)))
-    save("in/masks/valid/a.png", np.rot90(labels(0)))
-    split()
-    assert "50% of the valid pictures and 0% of the test's have a twin" in capsys.readouterr().err
+def save_specimens(name, count=12, lights=4):
+    """Photograph each specimen under several lights. `name` has the fields n and light."""
+    for n, light in product(range(count), range(lights)):
+        pixels, mask = photograph(n, light)
+        save(f"in/{name.format(n=n, light=light)}.png", pixels)
+        save(f"in/{name.format(n=n, light=light)}_mask.png", mask)
+
+
+def sides_by_specimen(table):
+    table = table[table.split != "none"]
+    return table.groupby(table.index.str.extract(r"s(\d+)", expand=False)).split.unique()
+
+
+@pytest.mark.parametrize("name", ["l{light}_s{n:02}", "s{n:02}_l{light}", "l{light}/s{n:02}"])
+def test_a_specimen_under_other_light_stays_in_one_split_and_is_one_unit(split, capsys, name):
+    save_specimens(name)
+    table = split()
+    assert table.split.value_counts().to_dict() == {"train": 32, "valid": 8, "test": 8}
+    assert sides_by_specimen(table).map(len).tolist() == 12 * [1]
+    assert table.unit.nunique() == 12
+    said = capsys.readouterr().err
+    assert "48 pictures are twins, of 12 specimens" in said
+    assert "warning" not in said
+
+
+def test_twins_in_different_groups_are_on_one_side_too(split):
+    save_specimens("s{n:02}_l{light}", lights=2)
+    table = split(group=r"s\d+_l\d")
+    assert set(table.split) >= {"train", "valid", "test"}
+    assert sides_by_specimen(table).map(len).tolist() == 12 * [1]
+
+
+def test_the_users_test_stays_and_its_twins_leave_train(split, capsys):
+    save_specimens("train/s{n}_l{light}", count=8, lights=2)
+    save_specimens("test/s{n}", count=3, lights=1)
+    table = split()
+    assert table.split.filter(like="test/").tolist() == 3 * ["test"]
+    assert table.index[table.split == "none"].tolist() == [
+        f"train/s{n}_l{light}" for n in range(3) for light in range(2)
+    ]
+    assert "left out 6 pictures with a twin" in capsys.readouterr().err
+    patches = json.loads(PATCHES.read_text())
+    assert {table.split.iloc[n] for n, *_ in patches["train"]} == {"train"}
+
+
+def test_too_few_specimens_stop_however_many_pictures_show_them(split):
+    save_specimens("l{light}_s{n}", count=2)
+    with pytest.raises(UserError, match="leaves nothing for valid; add pictures of other"):
+        split()
+
+
+def test_a_slow_film_is_still_split_in_blocks(split):
+    volume = gaussian_filter(np.random.default_rng(0).normal(size=(20, 48, 48)), (6, 2, 2))
+    save("in/film.npy", volume)
+    save("in/film_mask.npy", (volume > np.quantile(volume, 0.7)).astype(np.uint8))
+    assert split().split.tolist() == 13 * ["train"] + 3 * ["valid"] + 4 * ["test"]
 
 
 def test_scaling_and_patches_know_nothing_of_the_test(split):
@@ -137,10 +192,26 @@ def test_training_patches_are_balanced_by_their_rarest_class_and_valid_is_not(sp
     assert valid[0] > 0.8 * valid.total()
 
 
-def test_a_split_without_foreground_is_told_and_for_train_refused(split, capsys):
+def test_rare_foreground_is_shared_out_among_the_splits(split):
+    save_pairs(range(20))
+    marked = split().query("split == 'train'").index[:3]
+    for name in set(map(str, range(20))) - set(marked):
+        save(f"in/masks/{name}.png", 0 * labels(0))
+    assert sorted(split().split[marked]) == ["test", "train", "valid"]
+
+
+@pytest.mark.parametrize(
+    ("empty", "valid", "test"), [("train", "b", "c"), ("valid", "a", "b"), ("test", "b", "a")]
+)
+def test_a_named_split_without_foreground_stops(split, empty, valid, test):
     save_pairs("abc")
     save("in/masks/a.png", 0 * labels(0))
-    split(valid=["a"], test=["b"])
-    assert "warning: valid has no pixel of the class 1" in capsys.readouterr().err
-    with pytest.raises(UserError, match="train has no pixel of the class 1"):
-        split(valid=["c"], test=["b"])
+    with pytest.raises(UserError, match=f"no picture in {empty} has any foreground.* b, c with"):
+        split(valid=[valid], test=[test])
+
+
+def test_a_class_that_a_split_lacks_is_in_the_summary(split, capsys):
+    save_pairs("abc", classes=3)
+    save("in/masks/a.png", labels(0))
+    split(valid=["b"], test=["a"])
+    assert "as named; test has no pixel of the class 2;" in capsys.readouterr().err

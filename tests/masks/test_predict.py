@@ -78,10 +78,12 @@ def test_python_takes_a_picture_in_any_form(project):
     assert model.predict(pixels[:1, :1]).shape == (1, 1)
     assert model.predict(pixels[..., 0]).shape == (36, 44)
     assert model.predict(pixels, threshold=0).all()
-    with pytest.warns(UserWarning, match="times those that the model learned from"):
-        model.predict(pixels.astype(float))
+    assert model.predict(pixels // 100).shape == (36, 44)  # dark, but in the units of training
+    assert model.predict(pixels.astype(float), any_scale=True).shape == (36, 44)
     for given, message in [
         (np.ones((36, 44, 5)), "has 5 channels, and the model learned from 3"),
+        (pixels.astype(float), "times those that the model learned from"),
+        (pixels.astype(np.uint16), "times those that the model learned from"),
         (np.ones(9), r"is float64 of shape \(9,\)"),
         (project.data, "give one of them"),
     ]:
@@ -120,3 +122,12 @@ def test_a_photograph_is_predicted_even_if_it_is_named_like_a_mask(project):
 def test_init_takes_a_colour_as_typed():
     stagewise("init", "new", "--task=masks", "--set=convert.foreground=#c80000")
     assert "foreground: '#c80000'" in Path("new/params.yaml").read_text().replace('"', "'")
+
+
+def test_a_picture_in_other_units_stops_predict_until_the_flag_accepts_it(project, tmp_path):
+    np.save(tmp_path / "a.npy", photo(0).astype(float))
+    arguments = "predict", project.model, tmp_path / "a.npy", "--out", tmp_path / "out"
+    assert "--any-scale" in project.stagewise(*arguments, status=2).stderr
+    assert not (tmp_path / "out/a.png").exists()
+    assert "warning" not in project.stagewise(*arguments, "--any-scale").stderr
+    assert (tmp_path / "out/a.png").exists()

@@ -172,15 +172,15 @@ def test_slices_and_channels_are_told_apart(stage, kind):
         assert_paired(11)
 
 
-def test_pictures_in_other_units_are_warned_of(stage, capsys):
+def test_pictures_in_other_units_are_refused(stage, capsys):
     save_pairs(range(3))
     save("in/images/3.tif", picture(3) * np.uint16(257))
     save("in/masks/3.png", MASK)
     stage(convert, source="in")
     assert "warning" not in capsys.readouterr().err
     save("in/images/3.tif", picture(3).astype(float))
-    stage(convert, source="in")
-    assert "warning: in/images/3.tif: its numbers are 25" in capsys.readouterr().err
+    with pytest.raises(UserError, match=r"in/images/3\.tif: its numbers are 25"):
+        stage(convert, source="in")
 
 
 @pytest.mark.parametrize("none", [np.nan, -3.4e38])

@@ -19,7 +19,7 @@ from stages.masks.project import PredictFlags
 
 @together()
 def predict(model: Segmenter, facts: Mapping[str, Any], request: Request) -> None:
-    request.accept("pictures", "threshold", "plot")
+    request.accept("pictures", "threshold", "any_scale", "plot")
     out, count = request.out or Path("predicted"), 0
     plot, threshold = (
         request.plot or out / "overlays",
@@ -31,7 +31,8 @@ def predict(model: Segmenter, facts: Mapping[str, Any], request: Request) -> Non
         or out.resolve() == plot.resolve()
     ):
         raise UserError(f"{out}: name a folder for the masks, and another than that of --plot")
-    for name, pixels in inputs.named_pictures(request.inputs, model.scaling):
+    any_scale = request.options.get("any_scale", False)
+    for name, pixels in inputs.named_pictures(request.inputs, model.scaling, any_scale):
         mask, overlay = (writing.unclaimed(it / f"{name}.png") for it in (out, plot))
         writing.save_mask(mask, labels := model.labels(pixels, threshold), facts["classes"])
         writing.save_overlay(overlay, pixels, labels, facts["classes"])
@@ -40,11 +41,11 @@ def predict(model: Segmenter, facts: Mapping[str, Any], request: Request) -> Non
 
 
 def answer(model: Segmenter, facts: Mapping[str, Any], given: Any, options: Any) -> np.ndarray:
-    threshold = parse_options(PredictFlags, options).threshold
-    threshold = facts["threshold"] if threshold is None else threshold
+    flags = parse_options(PredictFlags, options)
+    threshold = facts["threshold"] if flags.threshold is None else flags.threshold
     with inputs.opened(given, len(model.scaling.mean)) as stack:
         masks = [
             model.labels(it, threshold)
-            for _, it in inputs.checked_pictures(stack, "", model.scaling)
+            for _, it in inputs.checked_pictures(stack, "", model.scaling, flags.any_scale)
         ]
     return writing.as_painted(np.stack(masks) if "N" in stack.axes else masks[0], facts["classes"])

@@ -1,14 +1,28 @@
 """Which pictures are for training, validation and testing."""
 
 import re
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from itertools import compress
 from typing import Literal
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from pydantic import Field
 
-from stages.console import UserError, listed, note, warn
-from stages.engine.splits import SPLIT_NAMES, SPLITS, Shares, split_in_time, split_units
+from stages.console import UserError, listed, note
+from stages.engine.splits import SPLIT_NAMES, SPLITS, Shares
+from stages.engine.splitter import (
+    TEST,
+    TRAIN,
+    VALID,
+    Samples,
+    Sides,
+    hashes,
+    left_out,
+    split_samples,
+)
 
 
 class Splitting(Shares):
@@ -26,35 +40,72 @@ class Splitting(Shares):
     test: list[str] = Field([], description="Names for the test. The rest are for training.")
 
 
-def split_pictures(names: list[str], slices: bool, settings: Splitting) -> tuple[pd.DataFrame, str]:
-    """Give each name its `split` and its independent `unit`, and say how they were chosen."""
-    table = pd.DataFrame({"name": names, "split": _stated(names, settings), "unit": names})
-    folders, free, how = table.name.str.rpartition("/")[0], table.split == "train", "by picture"
+@dataclass(frozen=True)
+class PictureSplit:
+    sides: Sides
+    units: list[str]  # a name that pictures share unless they are independent
+    how: str
+
+
+def split_pictures(
+    names: list[str],
+    twins: NDArray[np.intp],
+    has_foreground: NDArray[np.bool_],
+    slices: bool,
+    settings: Splitting,
+) -> PictureSplit:
+    """Tell the splitter what is known of the pictures. `twins` has each one's first twin."""
+    given = np.array([SPLITS.index(split) for split in _stated(names, settings)], np.int8)
+    folders = [name.rpartition("/")[0] for name in names]
+    samples = Samples(given, names=hashes(names), twins=twins)
+    units, how = [names[first] for first in twins], "by picture"
+    slices = slices and settings.split == "auto"
     if settings.group:
-        table["unit"], how = [_group(it, settings.group) for it in names], "by group"
-    elif slices and settings.split == "auto" and folders[free].nunique() >= len(SPLITS):
-        table["unit"], how = folders, "by folder or stack, as these hold consecutive slices"
-    in_blocks = settings.split == "blocks" or (settings.split, how, slices) == (
-        "auto",
-        "by picture",
-        True,
-    )
-    lacking, shares = {*SPLITS[1:]} - {*table.split}, (settings.valid_share, settings.test_share)
-    for _, part in table[free].groupby(folders.where(free & in_blocks, "")[free]):
-        if len(units := list(part.unit.unique())) >= len(SPLITS):
-            blocks = split_in_time(len(units), *shares, gap=0).items()
-            in_order = {units[n]: split for split, block in blocks for n in block}
-            chosen = part.unit.map(in_order if in_blocks else split_units(units, *shares))
-            table.loc[part.index, "split"] = chosen.where(chosen.isin(lacking), "train")
-    if empty := [it for it in SPLITS if it not in {*table.split}]:
-        raise UserError(
-            f"a split {how} of {listed(table.unit.unique())} leaves nothing for {empty[0]}; add "
-            "pictures, cut large ones into parts, or change patchify.split, group, valid or test"
-        )
-    if both := [unit for unit, own in table.groupby("unit").split if own.nunique() > 1]:
-        warn(f"the named splits share {listed(both)}, so the scores reward remembering them")
-    how = "in blocks of consecutive slices" if in_blocks else how
-    return table, ("as named", f"as named and {how}", how)[len(lacking)]
+        units, how = [_group(name, settings.group) for name in names], "by group"
+        samples = replace(samples, group=hashes(units))
+    elif slices and len(set(compress(folders, given == TRAIN))) >= len(SPLITS):
+        units, how = folders, "by folder or stack, as these hold consecutive slices"
+        samples = replace(samples, group=hashes(units))
+    if settings.split == "blocks" or (slices and samples.group is None):
+        how = "in blocks of consecutive slices"
+        samples = replace(samples, time=pd.factorize(hashes(units))[0], series=hashes(folders))
+
+    named = [side for side in (VALID, TEST) if side in given]
+    how = (how, f"as named and {how}", "as named")[len(named)]
+    sides = _dealt(samples, settings.valid_share, settings.test_share)
+    if len(named) < 2 and not {TRAIN, VALID, TEST} <= set(sides[has_foreground]):
+        valid = 0 if VALID in named else settings.valid_share
+        test = 0 if TEST in named else settings.test_share
+        is_marked = np.isin(units, list(compress(units, has_foreground)))
+        for part in filter(np.any, (is_marked, ~is_marked)):
+            sides[part] = _dealt(samples[part], valid, test)
+        how += ", with foreground in each split"
+    if VALID in sides and TEST in sides:  # then the splitter only takes twins out
+        sides = split_samples(replace(samples, given=sides), 0, 0)
+
+    for side, split in enumerate(SPLITS):
+        if side not in sides:
+            raise UserError(
+                f"a split {how.partition(',')[0]} of {listed(dict.fromkeys(units))} leaves nothing "
+                f"for {split}{left_out(sides, 'picture')}; add pictures of other specimens, cut "
+                "large ones into parts, or change patchify.split, group, valid or test"
+            )
+        if side not in sides[has_foreground]:
+            raise UserError(
+                f"no picture in {split} has any foreground, which training, the threshold and the "
+                f"scores all need; add some, or share out {listed(compress(names, has_foreground))}"
+                " with patchify.valid and patchify.test"
+            )
+    return PictureSplit(sides, units, how)
+
+
+def _dealt(samples: Samples, valid: float, test: float) -> Sides:
+    """Split the pictures. Blocks are measured in units, however many pictures each has."""
+    if samples.time is None:
+        return split_samples(samples, valid, test)
+    keys = np.rec.fromarrays([samples.given, samples.series, samples.time])
+    _, firsts, unit_of = np.unique(keys, return_index=True, return_inverse=True)
+    return split_samples(samples[firsts], valid, test)[unit_of]
 
 
 def _group(name: str, pattern: re.Pattern[str]) -> str:

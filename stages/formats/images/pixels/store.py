@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from stages.formats.arrays.hdf5 import create_hdf5, open_hdf5
 from stages.formats.files.versions import Format
 from stages.formats.images.pixels.likeness import digest, thumbnail
-from stages.formats.images.pixels.scaling import magnitude, warn_of_units
+from stages.formats.images.pixels.scaling import magnitude, require_one_unit
 from stages.formats.images.pixels.stacks import IGNORED, Labels, Pixels, shared_channels
 
 FORMAT = Format("stagewise.pictures", 1)
@@ -53,7 +53,7 @@ class PictureStore:
                 rows.append(
                     (name, it.labels.shape, counts, digest(it.pixels), thumbnail(it.pixels))
                 )
-            warn_of_units(magnitudes)
+            require_one_unit(magnitudes)
             for key, column in zip(COLUMNS, zip(*rows, strict=True), strict=True):
                 file[key] = np.array(column)
             file.attrs.update(classes=json.dumps(classes), channels=shared_channels(channels))

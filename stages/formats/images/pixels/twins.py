@@ -17,6 +17,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from scipy.ndimage import gaussian_filter
 
 from stages.console import progress
+from stages.formats.images.pixels.likeness import are_consecutive
 from stages.formats.images.pixels.stacks import IGNORED, Labels, Pixels
 from stages.formats.images.pixels.store import PictureStore
 
@@ -68,16 +69,26 @@ class Backdrop:
         return np.clip(10 * _without(picture.detail, self._detail), -1, 1)
 
 
-def find_twins(store: PictureStore) -> list[int]:
-    """Number the pictures so that twins, and the twins of twins, have the same number."""
-    shapes = store["shape"]
-    count, side = len(shapes), min(DETAIL_SIDE, int(np.median(shapes)))
-    miniatures = [Miniature.of(*pair, side) for pair in store.read(range(count))]
-    backdrop = Backdrop(miniatures)
+def find_twins(store: PictureStore) -> NDArray[np.intp]:
+    """Give each picture the number of the first among itself, its twins and their twins."""
+    shapes, thumbnails = store["shape"], store["thumbnail"]
+    _, firsts, copies = np.unique(store["digest"], return_index=True, return_inverse=True)
+    firsts = firsts[copies]
+    side = min(DETAIL_SIDE, int(np.median(shapes)))
+    miniatures = [Miniature.of(*pair, side) for pair in store.read(range(len(shapes)))]
+    for members in map(sorted, _linked(miniatures, firsts).subsets()):
+        # In a slow film, each frame is a twin of the next, but the last is none of the first.
+        if not are_consecutive(thumbnails[members], shapes[members]):
+            firsts[members] = members[0]
+    return firsts
 
-    twins, first_copy = DisjointSet(range(count)), dict[bytes, int]()
-    for number, digest in enumerate(store["digest"]):
-        twins.merge(number, first_copy.setdefault(digest, number))
+
+def _linked(miniatures: list[Miniature], first_copies: NDArray[np.intp]) -> DisjointSet:
+    """Join the exact copies, and then each picture with those candidates that are its twins."""
+    count, backdrop = len(miniatures), Backdrop(miniatures)
+    twins = DisjointSet(range(count))
+    for number, first in enumerate(first_copies):
+        twins.merge(number, first)
     outlines = np.array([backdrop.own_outline(picture) for picture in miniatures])
     for number, candidates in enumerate(progress(_ranked(outlines), "twins", count, "picture")):
         misses = 0
@@ -88,7 +99,7 @@ def find_twins(store: PictureStore) -> list[int]:
                 twins.merge(number, other)
             elif (misses := misses + 1) == MISSES:
                 break
-    return [int(twins[number]) for number in range(count)]
+    return twins
 
 
 def _ranked(outlines: Map) -> Iterator[Iterable[tuple[int, int]]]:

@@ -18,7 +18,9 @@ from stages.formats.images.reading.names import own_names
 from stages.formats.images.reading.pairs import without_masks
 
 
-def named_pictures(inputs: Sequence[Path], scaling: Scaling) -> Iterator[tuple[str, Pixels]]:
+def named_pictures(
+    inputs: Sequence[Path], scaling: Scaling, any_scale: bool
+) -> Iterator[tuple[str, Pixels]]:
     """Read files and folders a picture at a time, each with a name of its own."""
     named: list[tuple[str, Source]] = []
     for root in inputs:
@@ -33,7 +35,7 @@ def named_pictures(inputs: Sequence[Path], scaling: Scaling) -> Iterator[tuple[s
             raise UserError(f"{files}: cannot be written under the name {name}; rename one")
     stacks = progress(each_opened([it] for _, it in named), "predict", len(named), "file")
     for (name, _), (stack,) in zip(named, stacks, strict=True):
-        yield from checked_pictures(stack, name, scaling)
+        yield from checked_pictures(stack, name, scaling, any_scale)
 
 
 @contextmanager
@@ -53,7 +55,9 @@ def opened(given: Any, channels: int) -> Iterator[Stack]:
         yield layout_with(stack, channels)
 
 
-def checked_pictures(stack: Stack, name: str, scaling: Scaling) -> Iterator[tuple[str, Pixels]]:
+def checked_pictures(
+    stack: Stack, name: str, scaling: Scaling, any_scale: bool
+) -> Iterator[tuple[str, Pixels]]:
     for own, pixels in layout_with(stack, len(scaling.mean)).pictures(name):
-        scaling.check(pixels, stack.where)
+        scaling.check(pixels, stack.where, any_scale)
         yield own, pixels
