@@ -51,7 +51,8 @@ convert:
   plane: auto
   # How the arrays are indexed: yx for [y, x], as from Fortran.
   order: auto
-  # B lies on the cells' faces: Bx at (i, j+½) and By at (i+½, j).
+  # B lies on the cells' faces, Bx at (i, j+½) and By at (i+½, j), even if its divergence does not
+  # show that.
   staggered: false
   # Ghost cells to leave out on every side.
   ghosts: 0
@@ -68,9 +69,9 @@ label:
   # Your own points: a CSV file, a folder of them, or reconClassifier's cache. While the default
   # folder is empty, the finder labels.
   points: data/points
-  # Take noise off B first: auto, or the width in cells of the narrowest structures to keep. 0
-  # leaves B as it is.
-  denoise: 0.0
+  # Take noise off B first: auto, which leaves clean frames as they are, or the width in cells of
+  # the narrowest structures to keep. 0 gives the raw nulls.
+  denoise: auto
   # Keep only the points with this much flux of their own, as a share of the range of ψ. Try 0.01.
   min_depth: null
 

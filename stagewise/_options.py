@@ -31,5 +31,4 @@ class Finding(Reading, total=False):
 class Tracking(Finding, total=False):
     device: str
     threshold: float
-    own_sheet: bool
     movie: StrPath

@@ -195,7 +195,7 @@ def adios(folder, saved):
     return openpmd(folder, saved, "run_%T.bp")
 
 
-def vtk(folder, saved, kind=vtkImageData, binary=True, cells=True, version=51):
+def vtk(folder, saved, kind=vtkImageData, binary=True, cells=True, version=51, annotate=None):
     """VTK has one order: x varies fastest."""
     axes = {letter: saved.axes.get(letter, np.zeros(1)) for letter in "xyz"}
     steps = {letter: it[1] - it[0] if len(it) > 1 else 1 for letter, it in axes.items()}
@@ -224,6 +224,8 @@ def vtk(folder, saved, kind=vtkImageData, binary=True, cells=True, version=51):
     data.SetScalars(named("rho", saved.density))
     (data.SetVectors if cells else data.AddArray)(named("magnetic field", *saved.b.values()))
     grid.GetFieldData().AddArray(named("TIME", np.array([saved.time])))
+    if annotate:
+        annotate(grid.GetFieldData(), data)
     writer = vtkDataSetWriter()
     writer.SetFileName(str(folder / "a.vtk"))
     writer.SetInputData(grid)
@@ -241,9 +243,8 @@ def structured_vtk(folder, saved):
     return vtk(folder, saved, vtkStructuredGrid, cells=False)
 
 
-STATING_POSITIONS = openpmd, fortran_openpmd, adios
 WRITERS = (
     *(npz, npy, mat, mat73, hdf5, pluto, scales, netcdf, classic_netcdf),
-    *STATING_POSITIONS,
+    *(openpmd, fortran_openpmd, adios),
     *(vtk, rectilinear_vtk, structured_vtk),
 )

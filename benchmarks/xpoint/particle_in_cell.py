@@ -18,7 +18,7 @@ DATA = Path(os.environ["STAGEWISE_TEST_DATA"]).resolve() / "pic"
 TURBULENCE = Grid((160, 160), periodic=(True, True))
 WAYS: dict[str, tuple[str | Path, ...]] = {
     "predict": ("predict", MODEL.resolve()),
-    "find --denoise auto": ("find", "--denoise", "auto"),
+    "find --denoise 0": ("find", "--denoise", "0"),
     "find --min-depth 0.01": ("find", "--min-depth", "0.01"),
     "find": ("find",),
 }

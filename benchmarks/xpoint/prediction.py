@@ -44,7 +44,7 @@ def other_resolutions(folder: Path, states: list[State]) -> None:
             true.append(find_nulls(bx, by, grid)["X"])
             bx, by = noisy_field(bx, by, NOISE, rng)
             np.savez(frames / f"frame_{number}.npz", bx=bx, by=by)
-        for command in (("predict", str(MODEL.resolve())), ("find", "--denoise=auto")):
+        for command in (("predict", str(MODEL.resolve())), ("find",)):
             measure([*STAGEWISE, *command, frames, "--out=points.csv"], folder)
             rows = pd.read_csv(folder / "points.csv").query("kind == 'X'")
             found = [rows[rows.frame == n][["i", "j"]].to_numpy() for n in range(len(true))]

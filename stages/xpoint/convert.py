@@ -11,10 +11,11 @@ from stages.console import UserError, counted, note, run, say
 from stages.formats.files.atomic import together
 from stages.formats.json.cursor import Cursor
 from stages.formats.json.records import as_written, read_json, write_lines
+from stages.xpoint.field.frame import Run
 from stages.xpoint.field.paths import FRAMES, RECORDS, SIMULATED
-from stages.xpoint.field.store import FrameStore, write_store
+from stages.xpoint.field.store import write_store
 from stages.xpoint.ingest.catalog import folders
-from stages.xpoint.ingest.options import Reading
+from stages.xpoint.ingest.options import Reading, asking_for_parameters
 from stages.xpoint.ingest.runs import each_frame, open_runs
 from stages.xpoint.ingest.watching import check_watched
 
@@ -33,7 +34,10 @@ class Convert(Reading, Source):
 
 def convert_frames(source: Path, store: Path, options: Reading) -> str:
     """Store the source's frames, and return what was stored, in words."""
-    runs = open_runs([source], options)
+    return store_runs(open_runs([source], options), store)
+
+
+def store_runs(runs: list[Run], store: Path) -> str:
     write_store(store, each_frame(runs, "convert"))
     return f"{counted(sum(run.count for run in runs), 'frame')} of {counted(len(runs), 'run')}"
 
@@ -59,12 +63,11 @@ def _listed_records(path: Path) -> Iterator[bytes]:
 def main() -> None:
     settings = params.load("convert", Convert)
     source = Path(settings.source)
-    with together():
+    with asking_for_parameters(), together():
+        runs = open_runs([source], settings)
+        check_watched(source, {file for it in runs for file in it.files})
         records = write_lines(RECORDS, records_below(source))
-        stored = convert_frames(source, FRAMES, settings)
-    with FrameStore(FRAMES) as store:
-        files = [file for it in store.runs.values() for file in it.files.values()]
-    check_watched(source, files, settings)
+        stored = store_runs(runs, FRAMES)
     say(f"convert: {stored} → {FRAMES}; {counted(records, 'record')} → {RECORDS}")
 
 

@@ -32,7 +32,7 @@ class Label(Finding, Source):
 
 
 def label(
-    store: FrameStore, own: OwnPoints | None, options: Finding, folder: Path
+    store: FrameStore, own: OwnPoints | None, finder: Finder, folder: Path
 ) -> tuple[int, int, int]:
     """Write points.csv and frames.csv. Returns the numbers of frames, X-points and O-points."""
     keys = [(name, number) for name, stored in store.runs.items() for number in stored.files]
@@ -40,8 +40,6 @@ def label(
         note(f"left out {counted(len(skipped), 'frame')} that your points omit: {listed(skipped)}")
         keys = [key for key in keys if key in own]
     tally: list[tuple[str, str, int, int, int]] = []
-
-    finder = Finder(options, lambda name, value: f"label.{name}: {value}")
 
     def locate(key: Key, frame: Frame) -> tuple[str, Found]:
         return key[0], Found(frame, own[key]) if own else finder(frame)
@@ -62,13 +60,14 @@ def main() -> None:
     source = Path(settings.points)
     with FrameStore(FRAMES) as store, atomic_folder(LABELS) as folder:
         by_finder = source == OWN_POINTS and not any(source.glob("[!.]*"))
-        if not by_finder and (settings.denoise or settings.min_depth):
+        if not by_finder and (settings.denoise not in ("auto", 0) or settings.min_depth):
             raise UserError(
                 f"params.yaml: label.denoise and label.min_depth set the finder, but the points "
-                f"come from {source}; set them to 0"
+                f"come from {source}; leave them out"
             )
         own = None if by_finder else read_own_points(source, store)
-        frames, x_points, o_points = label(store, own, settings, folder)
+        finder = Finder(settings)
+        frames, x_points, o_points = label(store, own, finder, folder)
         origin = "the finder" if by_finder else source
         if not x_points:
             raise UserError(
@@ -77,7 +76,7 @@ def main() -> None:
             )
     say(
         f"label: {counted(x_points, 'X-point')} and {counted(o_points, 'O-point')} "
-        f"in {counted(frames, 'frame')}, from {origin} → {LABELS}"
+        f"in {counted(frames, 'frame')}, from {origin}{finder.in_words()} → {LABELS}"
     )
 
 

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from stages.engine.description import Command, Converter, Description, Sections
 from stages.xpoint.field.paths import LINK
-from stages.xpoint.ingest.options import Reading
+from stages.xpoint.ingest.options import Reading, asking_for_parameters
 from stages.xpoint.labels.options import Finding
 
 
@@ -35,11 +35,6 @@ class TrackFlags(Finding, Reading):
     model: Path | None = Field(None, description="Find the points with this trained model.")
     device: str | None = Field(None, description="Where the model runs, as for predict.")
     threshold: float | None = PredictFlags.model_fields["threshold"]  # type: ignore[assignment]
-    own_sheet: bool = Field(
-        False,
-        description="In a periodic box with two current sheets, pair each sheet's main X-point "
-        "with an island of that sheet.",
-    )
     movie: Path | None = Field(None, description="Write a .gif, or with ffmpeg an .mp4.")
 
 
@@ -79,15 +74,14 @@ def sections() -> Sections:
 
 
 def check_data(settings: Any) -> None:
-    """Fail if the user's data has no frames."""
-    from stages.xpoint.ingest import catalog, layouts, runs
+    """Fail if the user's data has no frames, and ask what `convert` would of its first run."""
+    from stages.xpoint.ingest.runs import open_runs
+    from stages.xpoint.ingest.watching import require_real_folders
 
-    if not (source := Path(settings.source)).is_dir():
-        runs.open_runs([source], settings)
-        return
-    first = catalog.catalog([source], settings)[0][1][0]
-    for snapshot in first.file.read([first.position], settings):
-        layouts.allowed_layouts(snapshot, settings)
+    with asking_for_parameters():
+        runs = open_runs([source := Path(settings.source)], settings)
+        next(runs[0].frames())
+    require_real_folders(source, (file for run in runs for file in run.files))
 
 
 def dvcignore(settings: Any) -> str:

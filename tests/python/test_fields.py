@@ -165,12 +165,12 @@ def test_a_mistake_raises_the_one_error_and_prints_nothing(mistake, message, cap
     assert capfd.readouterr() == ("", "")
 
 
-def test_a_warning_is_pythons_at_the_callers_line_and_a_note_is_logged(caplog):
+def test_noise_is_taken_off_by_default_and_the_log_says_so(caplog):
     noise = np.random.default_rng(0).normal(0, 0.2, (2, *BX.shape))
-    with caplog.at_level(logging.INFO, "stagewise"), pytest.warns(UserWarning, match=".") as heard:
-        stagewise.find(BX + noise[0], BY + noise[1])
-    assert "noise, and so false nulls; try `denoise` auto" in str(heard[0].message)
-    assert heard[0].filename == __file__
+    with caplog.at_level(logging.INFO, "stagewise"):
+        found = stagewise.find(BX + noise[0], BY + noise[1])
+    assert [*found["kind"]] == [*stagewise.find(BX, BY)["kind"]]
+    assert "took noise off 1 frame" in caplog.text
     assert "periodic axes" in caplog.text
 
 

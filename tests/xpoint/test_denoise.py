@@ -1,4 +1,3 @@
-import re
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +11,10 @@ from stages.xpoint.field.paths import LABELS
 from stages.xpoint.field.physics import divergence
 from stages.xpoint.field.points import read_labels
 from stages.xpoint.field.waves import resampled, resized
-from stages.xpoint.labels.denoising import denoised
+from stages.xpoint.labels.denoising import Denoiser, denoised
 from stages.xpoint.synthetic.mhd import Solver
 from stages.xpoint.synthetic.sheets import sheets
+from stagewise import find
 from tests.fields import (
     box,
     f1_between,
@@ -22,6 +22,7 @@ from tests.fields import (
     frame_of,
     mesh,
     only_frame,
+    tracked,
     turbulence,
     with_noise,
 )
@@ -118,32 +119,65 @@ def test_a_resampled_wave_is_the_same_wave_at_the_new_places(periodic):
 
 @pytest.mark.parametrize("noise", NOISES)
 @pytest.mark.parametrize("share", [0.05, 0.3])
-def test_the_warning_measures_each_kind_of_noise_and_names_the_flag(tmp_path, noise, share):
-    bx, by = with_noise(turbulence(), NOISES[noise], share)
-    np.savez(tmp_path / "a.npz", bx=bx, by=by)
-    warned = stagewise("find", tmp_path / "a.npz").stderr
-    seen = re.search(r"about (\d+)% noise.*try --denoise auto", warned)[1]
-    assert int(seen) == pytest.approx(100 * share, rel=0.25)
-    assert "% noise" not in stagewise("find", tmp_path / "a.npz", "--denoise", "auto").stderr
+def test_each_kind_of_noise_is_measured(noise, share):
+    frame = frame_of(with_noise(turbulence(), NOISES[noise], share), GRID)
+    assert Denoiser(frame).floor.share == pytest.approx(share, rel=0.25)
+
+
+def noisy_sheet(folder, noise, island=0.05):
+    """Six frames with one X-point, at (1, 0), whose island's flux grows by 0.4 times `island`."""
+    x, y = mesh(grid := Grid((128, 64), (0, -2), (2 * np.pi / 128, 4 / 63)))
+    rng = np.random.default_rng(1)
+    for time in range(6):
+        wave = island * (1 + 0.2 * time) * np.exp(-(y**2))
+        field = np.array([np.tanh(2 * y) - 2 * y * wave * np.cos(x - 1), wave * np.sin(x - 1)])
+        bx, by = field + rng.normal(0, noise, field.shape)
+        np.savez(folder / f"f{time}.npz", bx=bx, by=by, x=grid.axis(0), y=grid.axis(1), time=time)
+    return folder
+
+
+@pytest.mark.parametrize(("noise", "island"), [(0.05, 0.05), (5e-4, 1e-3)])
+def test_a_noisy_sheet_has_one_site_with_its_rate_by_default(tmp_path, noise, island):
+    run = noisy_sheet(tmp_path, noise, island)
+    sites = [it for it in tracked(run) if it["kind"] == "X"]
+    assert [it["track"] for it in sites] == [1] * 6
+    np.testing.assert_allclose([it["x"] for it in sites], 1, atol=0.25)
+    assert np.mean([it["rate"] for it in sites]) == pytest.approx(0.4 * island, rel=0.15)
+    assert "6 O-points in 6 frames; took noise off 6 frames" in stagewise("find", run).stderr
+    assert len(table(stagewise("find", run, "--denoise", 0).stdout)) > 30
+
+
+def test_the_label_stage_denoises_by_default(stage, tmp_path):
+    (tmp_path / "run").mkdir()
+    stage(convert, source=str(noisy_sheet(tmp_path / "run", 0.05)))
+    stage(label)
+    assert [len(it) for it in read_labels(LABELS).values()] == [1] * 6
+
+
+def test_a_masks_edge_is_not_taken_for_noise():
+    x, y = mesh(grid := Grid((24, 31), (-2, -1.5), (4 / 23, 0.1)))
+    field = (np.ma.array(it, mask=np.hypot(x, y) > 1.45) for it in (2 * y + 3 * y**2, 0.6 - 2 * x))
+    points = find(*field, grid.axis(0), grid.axis(1))
+    np.testing.assert_allclose(points[["x", "y"]], [(0.3, -2 / 3), (0.3, 0)], atol=0.006)
 
 
 def test_find_and_label_denoise_alike_and_the_stored_frames_give_the_same_points(stage):
     for name, (bx, by) in {"a": with_noise(turbulence(), Noise(), 0.1), "b": turbulence()}.items():
         Path(name).mkdir()
         np.savez(f"{name}/f1.npz", bx=bx, by=by)
-    flags = "--denoise", "auto", "--min-depth", 0.002
+    flags = "--min-depth", 0.002
     found = table(stagewise("find", "a", *flags, "--out", "smooth.h5").stdout)
     assert f1_between(found, table(stagewise("find", "b").stdout), 192, 5) > 0.85
-    assert f1_between(found, table(stagewise("find", "smooth.h5", *flags[2:]).stdout), 192, 0) == 1
+    assert f1_between(found, table(stagewise("find", "smooth.h5", *flags).stdout), 192, 0) == 1
     assert error(only_frame("smooth.h5"), turbulence()) < 0.03
 
     stage(convert, source="a")
-    stage(label, denoise="auto", min_depth=0.002)
+    stage(label, min_depth=0.002)
     ours = [[float(it["i"]), float(it["j"])] for it in found if it["kind"] == "X"]
     np.testing.assert_allclose(read_labels(LABELS)["a", 1], ours, atol=1e-3)
     Path("own.csv").write_text("frame,i,j\n1,2,3")
     with pytest.raises(UserError, match="set the finder, but the points come from own"):
-        stage(label, denoise="auto", points="own.csv")
+        stage(label, denoise=2, points="own.csv")
 
 
 @pytest.mark.parametrize(
@@ -156,13 +190,12 @@ def test_a_bad_value_is_refused(tmp_path, flag):
 @pytest.mark.parametrize(("run", "share"), [("ppc1", 32), ("ppc4", 17)])
 def test_real_particle_noise_is_measured_and_taken_off(outside, run, share):
     folder = outside / "pic/turbulence" / run
-    seen = re.search(r"about (\d+)% noise", stagewise("find", folder).stderr)[1]
-    assert int(seen) == pytest.approx(share, rel=0.3)
-    found = table(stagewise("find", folder, "--denoise", "auto").stdout)
+    seen = Denoiser(only_frame(folder, frames="32")).floor.share
+    assert 100 * seen == pytest.approx(share, rel=0.3)
+    found = table(stagewise("find", folder).stdout)
     assert f1_on_real_noise(found, outside) > 0.94
 
 
-def test_clean_gkeyll_frames_get_no_warning_and_auto_changes_no_point(outside):
-    plain = stagewise("find", outside / "gkeyll/turbulence")
-    assert "warning" not in plain.stderr
-    assert stagewise("find", outside / "gkeyll/turbulence", "--denoise=auto").stdout == plain.stdout
+def test_clean_gkeyll_frames_keep_every_raw_null(outside):
+    raw = stagewise("find", outside / "gkeyll/turbulence", "--denoise=0")
+    assert stagewise("find", outside / "gkeyll/turbulence").stdout == raw.stdout

@@ -122,9 +122,7 @@ def test_min_depth_adds_a_last_column_and_ranks_and_zero_keeps_every_point(tmp_p
 
 
 def test_min_depth_leaves_the_known_sites_of_real_noisy_sheets(outside):
-    assert "; try --min-depth 0.01" in stagewise("find", outside / "pic/harris").stderr
-    done = stagewise("find", outside / "pic/harris", "--min-depth", 0.01)
-    assert "warning" not in done.stderr
+    done = stagewise("find", outside / "pic/harris", "--min-depth", 0.01, "--denoise", 0)
     for step, known in HARRIS.items():
         rows = [it for it in table(done.stdout) if (it["kind"], it["frame"]) == ("X", str(step))]
         found = [(float(it["i"]), float(it["j"])) for it in rows]

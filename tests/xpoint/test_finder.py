@@ -124,7 +124,9 @@ def test_modal_gkeyll(outside, order, subcells):
 
 
 def test_tokamaks(outside):
-    asdex, mast = (found(outside / f"tokamak/{name}.npz") for name in ("asdex", "mast"))
+    asdex, mast = (
+        found(outside / f"tokamak/{name}.npz", "--order=xy") for name in ("asdex", "mast")
+    )
     assert_same_places(places(asdex, "O"), [(1.658, 0.049)], within=0.001)
     assert_same_places(places(asdex, "X"), [(1.442, -0.924), (1.481, 1.162)], within=0.001)
     plasma = [row for row in mast if 0.5 < float(row["x"]) < 1.2]

@@ -133,13 +133,14 @@ def test_a_file_in_the_default_folder_is_never_ignored(labelled, stage):
 
 
 @pytest.mark.parametrize("share", [0, 0.1])
-def test_noisy_frames_get_a_warning(stage, capsys, share):
+def test_the_summary_says_whether_noise_was_taken_off(stage, capsys, share):
     field = islands(box(192, 192))
     bx, by = noisy_field(field["bx"], field["by"], share, np.random.default_rng(0))
     np.savez("a.npz", bx=bx, by=by)
     stage(convert, source="a.npz")
     stage(label)
-    assert re.findall(r"about (\d+)% noise", capsys.readouterr().err) == (["10"] if share else [])
+    assert ("took noise off 1 frame" in capsys.readouterr().err) == bool(share)
+    assert len(read_labels(LABELS)["a", 0]) == 2
 
 
 def test_records_are_gathered_and_a_broken_json_file_is_passed_over_whole(stage, capsys):

@@ -15,7 +15,7 @@ def contents_of(arrays: Mapping[str, Any]) -> Contents:
     brought = {str(n): it for one in arrays.values() for n, it in _coordinates(one).items()}
     replaced = {name: plain_array(name, it) for name, it in arrays.items() if name in brought}
     stored = {name: _stored(name, it, replaced) for name, it in (brought | {**arrays}).items()}
-    return Contents("in memory", {None: lambda: stored})
+    return Contents("in memory", {None: lambda: stored}, is_indexed_xy=True)
 
 
 def _coordinates(array: Any) -> Mapping[Any, Any]:

@@ -1,17 +1,17 @@
 """A trained network's points in new files."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from stages.console import UserError, note, warn
+from stages.console import UserError, note, say, warn
 from stages.engine.task import Request
 from stages.xpoint.commands.arrays import tabulated
-from stages.xpoint.commands.output import Out, store_in
+from stages.xpoint.commands.output import Out, arrows, store_in
 from stages.xpoint.commands.search import Locate, search
 from stages.xpoint.field.frame import Array, Frame, Grid, Run
 from stages.xpoint.field.points import Found
@@ -19,6 +19,7 @@ from stages.xpoint.field.spectrum import analyse
 from stages.xpoint.ingest.raw import SMALLEST_SIDE
 from stages.xpoint.ingest.runs import open_runs
 from stages.xpoint.labels.noise_floor import noise_floor
+from stages.xpoint.labels.residue import field_free
 from stages.xpoint.model.detect import detect
 from stages.xpoint.model.resolution import correlation_length, zoomed
 from stages.xpoint.model.unet import UNet
@@ -47,7 +48,8 @@ class Marks:
         found = detect(self.model, bx, by, grid)
         places = frame.grid.wrap(frame.grid.indices(grid.coordinates(found.candidates)))
         places = places.clip(0, np.subtract(frame.grid.shape, np.logical_not(grid.periodic)))
-        return Found(frame, {"X": frame.unmasked(np.column_stack([places, found.scores]))})
+        points = frame.unmasked(np.column_stack([places, found.scores]))
+        return Found(frame, {"X": replace(frame, masked=field_free(frame)).unmasked(points)})
 
     def _check_resolution(self, file: str, bx: Array, by: Array, grid: Grid) -> None:
         if not self.trained_length:
@@ -101,7 +103,7 @@ def _predict(
         return Found(frame, points)
 
     extras = ["score"] if flags.min_depth is None else ["score", "depth"]
-    search("predict", runs, likely, extras, flags.sample, out, plot)
+    say(search("predict", runs, likely, extras, flags.sample, out, plot) + arrows(out, plot))
 
 
 def _refuse_what_needs_a_field(flags: PredictFlags, out: Out, target: str) -> None:

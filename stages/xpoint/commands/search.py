@@ -28,7 +28,9 @@ Locate = Callable[[Frame], Found]
 
 def find(runs: Sequence[Run], out: Out, plot: Path | None, flags: FindFlags) -> None:
     columns = [] if flags.min_depth is None else ["depth"]
-    search("find", runs, Finder(flags), columns, flags.sample, out, plot)
+    finder = Finder(flags)
+    summary = search("find", runs, finder, columns, flags.sample, out, plot)
+    say(summary + finder.in_words() + arrows(out, plot))
 
 
 def search(
@@ -39,8 +41,11 @@ def search(
     samples: Sequence[str],
     out: Out,
     plot: Path | None,
-) -> None:
-    """Write the points with their `extras`; or, if `out` is HDF5, store the frames they lie in."""
+) -> str:
+    """Write the points with their `extras`, and return their count in words.
+
+    If `out` is HDF5, it gets the frames that they lie in.
+    """
     store, totals = store_in(out), Counter[str]()
 
     def located() -> Iterator[tuple[str, Found]]:
@@ -59,7 +64,7 @@ def search(
         save(with_samples([*COLUMNS, *extras], samples), rows if store else everything)
     counts = " and ".join(counted(total, f"{kind}-point") for kind, total in totals.items())
     frames = counted(sum(run.count for run in runs), "frame")
-    say(f"{command}: {counts} in {frames}{arrows(out, plot)}")
+    return f"{command}: {counts} in {frames}"
 
 
 def _rows(found: Found) -> Iterator[list[object]]:

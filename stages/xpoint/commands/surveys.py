@@ -14,16 +14,14 @@ from stages.xpoint.tracking.sites import Sites, sites_of
 Survey = Callable[[Frame, float], tuple[Frame, Sites]]  # takes the time; gives the frame as seen
 
 
-def surveying(flags: TrackFlags) -> AbstractContextManager[Survey]:
-    return _by_model(flags.model, flags) if flags.model else nullcontext(_by_finder(flags))
+def surveying(flags: TrackFlags, finder: Finder) -> AbstractContextManager[Survey]:
+    return _by_model(flags.model, flags) if flags.model else nullcontext(_by_finder(finder))
 
 
-def _by_finder(flags: TrackFlags) -> Survey:
-    finder = Finder(flags)
-
+def _by_finder(finder: Finder) -> Survey:
     def survey(frame: Frame, time: float) -> tuple[Frame, Sites]:
         found = finder.every_null(frame)
-        return found.frame, sites_of(found, time, flags.min_depth or 0, None, flags.own_sheet)
+        return found.frame, sites_of(found, time, finder.options.min_depth or 0, None)
 
     return survey
 
@@ -46,6 +44,6 @@ def _by_model(path: Path, flags: TrackFlags) -> Iterator[Survey]:
 
         def survey(frame: Frame, time: float) -> tuple[Frame, Sites]:
             frame, points = locate(model, {**facts, "min_depth": 0}, frame, "XO", None)
-            return frame, sites_of(Found(frame, points), time, depth, score, flags.own_sheet)
+            return frame, sites_of(Found(frame, points), time, depth, score)
 
         yield survey

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from stages.console import UserError, counted, flag, listed, note, say, warn
+from stages.console import UserError, counted, flag, listed, note, say
 from stages.formats.movies import Movie, filming
 from stages.xpoint.commands.output import (
     Out,
@@ -24,6 +24,7 @@ from stages.xpoint.commands.surveys import Survey, surveying
 from stages.xpoint.field.frame import Frame, Run
 from stages.xpoint.field.points import COLUMNS, point_rows
 from stages.xpoint.ingest.runs import each_frame
+from stages.xpoint.labels.classical import Finder
 from stages.xpoint.project import TrackFlags
 from stages.xpoint.tracking.histories import History, Linked, histories
 from stages.xpoint.tracking.linking import Linker
@@ -34,13 +35,13 @@ TRACKED = "track", "partner", "flux", "rate", "event", "event_with"
 
 def track(runs: Sequence[Run], out: Out, plot: Path | None, flags: TrackFlags) -> None:
     _check(out, flags)
-    numbers = count(1)
+    numbers, finder = count(1), Finder(flags)
     own = [*COLUMNS, *(["score"] if flags.model else []), "depth"]
     remarks, events = list[str](), Counter[str]()
     with (
         held_back(out, plot) as save,
         filming(flags.movie) if flags.movie else nullcontext() as movie,
-        surveying(flags) as survey,
+        surveying(flags, finder) as survey,
     ):
 
         def rows() -> Iterator[list[object]]:
@@ -51,7 +52,6 @@ def track(runs: Sequence[Run], out: Out, plot: Path | None, flags: TrackFlags) -
                     summary.add(history)
                     yield from _rows(history, len(own))
                 remarks.extend(filter(None, [summary.in_words()]))
-                _warn_of_other_sheets(summary)
                 events.update(summary.events)
                 if plot:
                     name = f"{run.replace('/', '_')}_rates" if len(runs) > 1 else "rates"
@@ -62,7 +62,7 @@ def track(runs: Sequence[Run], out: Out, plot: Path | None, flags: TrackFlags) -
         say(remark)
     if all(run.count == 1 for run in runs):
         note("a rate needs two frames of one run, or more")
-    written = arrows(out, plot, flags.movie)
+    written = finder.in_words() + arrows(out, plot, flags.movie)
     say(
         f"track: {counted(next(numbers) - 1, 'track')} in "
         f"{counted(sum(run.count for run in runs), 'frame')}, with "
@@ -73,7 +73,7 @@ def track(runs: Sequence[Run], out: Out, plot: Path | None, flags: TrackFlags) -
 def _check(out: Out, flags: TrackFlags) -> None:
     if store_in(out):
         raise UserError(f"--out {out}: track writes CSV; `find` and `predict` can store the frames")
-    if flags.model and flags.denoise:
+    if flags.model and flags.denoise != "auto":
         raise UserError("--denoise sets the finder, and a model takes the noise off by itself")
     if flags.threshold is not None and not flags.model:
         raise UserError("--threshold is for the scores of a --model; the finder has --min-depth")
@@ -86,15 +86,6 @@ def _check(out: Out, flags: TrackFlags) -> None:
             and other.resolve() == out.resolve()
         ):
             raise UserError(f"--out {out}: is {flag(name)} too; name another file")
-
-
-def _warn_of_other_sheets(summary: Summary) -> None:
-    if summary.across:
-        warn(
-            f"{summary.run}: the partner of track {listed(map(str, sorted(summary.across)))} lies "
-            "across the field outside its island, as between two current sheets, so its flux falls "
-            "as the island grows; for the island's own flux, give --own-sheet"
-        )
 
 
 def _timed(frames: Iterable[Frame], summary: Summary) -> Iterator[tuple[Frame, float]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -108,6 +109,7 @@ class Run:
     name: str
     count: int
     frames: Callable[[], Iterator[Frame]]
+    files: frozenset[Path] = frozenset()  # that the frames are read from
 
 
 def periodic_name(periodic: Periodic) -> str:

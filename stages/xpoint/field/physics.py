@@ -89,11 +89,15 @@ def noise_share(bx: Array, by: Array) -> float:
     """Estimate the white noise on B quickly, as a share of its rms. Other noise reads too low.
 
     Second differences along both axes leave little of a smooth field and six times the noise. Their
-    median ignores current sheets, and is 0.6745 of a normal distribution's deviation.
+    median ignores current sheets, and is 0.6745 of a normal distribution's deviation. Samples that
+    are NaN are left out.
     """
     rows = np.stack([part[:-2:3] - 2 * part[1:-1:3] + part[2::3] for part in (bx, by)])
     ripple = rows[..., :-2:3] - 2 * rows[..., 1:-1:3] + rows[..., 2::3]
-    return float(np.median(np.abs(ripple))) / 6 / 0.6745 / (rms(bx, by) or 1)
+    if not (ripple := ripple[np.isfinite(ripple)]).size:
+        return 0.0
+    unit = rms(bx[np.isfinite(bx)], by[np.isfinite(by)]) or 1
+    return float(np.median(np.abs(ripple))) / 6 / 0.6745 / unit
 
 
 def largest(values: Array) -> float:

@@ -11,7 +11,7 @@ from typing import Self, TypeVar
 import h5py
 import numpy as np
 
-from stages.console import UserError, listed, warn, working_on
+from stages.console import UserError, listed, working_on
 from stages.formats.arrays import hdf5
 from stages.formats.files.memory import require_memory
 from stages.formats.files.parallel import threaded_map
@@ -162,9 +162,9 @@ def _stored(group: h5py.Group) -> StoredRun:
 
 
 def _require_continues(before: Frame, frame: Frame) -> None:
-    way_out = "put each run in a sub-folder of its own, or choose files by a pattern"
+    way_out = "put each run in a sub-folder of its own, or choose one by pattern or frames"
     if frame.time < before.time:
-        warn(f"{frame.file}: time runs backwards after {before.file}; to part two runs, {way_out}")
+        raise UserError(f"{frame.file}: time runs backwards after {before.file}; {way_out}")
     if frame.number == before.number:
         twice = f"is frame {frame.number}, and so is {before.file}"
         raise UserError(f"{frame.file}: {twice}; {way_out}")

@@ -48,7 +48,7 @@ def arranged(snapshot: Snapshot, layout: Layout, options: Reading) -> RawFrame:
     if all(axis.points is not None for it in slabs.values() for axis in it.axes):
         slabs, points, offsets = _on_one_grid(where, slabs)
     elif has_faces:
-        slabs = _at_centres(where, slabs, options)
+        slabs = _at_centres(slabs)
     is_stated = has_faces or "bx" in offsets or "by" in offsets
     if layout.staggering and "bx" in slabs and not is_stated:
         offsets |= STAGGERINGS[layout.staggering]
@@ -69,7 +69,11 @@ def arranged(snapshot: Snapshot, layout: Layout, options: Reading) -> RawFrame:
 
 def _turned(slab: Slab, leader: Slab, layout: Layout) -> Slab:
     differs = all(slab.letters) and slab.letters == leader.letters[::-1] != leader.letters
-    return slab.transposed() if differs != layout.swapped else slab
+    slab = slab.transposed() if differs != layout.swapped else slab
+    (first, second), (nx, ny) = slab.letters, slab.values.shape
+    if first > second > "" and nx == ny:  # misnamed; in a square, coordinates go with their names
+        return slab._replace(axes=slab.axes[::-1])
+    return slab
 
 
 def _inside(points: Points, swapped: bool, size: int, ghosts: int) -> Points:
@@ -92,14 +96,9 @@ def _are_faces(bx: Slab, by: Slab) -> bool:
     return np.subtract(bx.values.shape, by.values.shape).tolist() == [1, -1]
 
 
-def _at_centres(where: str, slabs: dict[str, Slab], options: Reading) -> dict[str, Slab]:
+def _at_centres(slabs: dict[str, Slab]) -> dict[str, Slab]:
     """Average what lies on the cells' faces or corners."""
     bx, by = slabs["bx"].values, slabs["by"].values
-    if not options.staggered:
-        raise UserError(
-            f"{where}: bx is {size_name(bx.shape)} but by is {size_name(by.shape)}, as on the "
-            "cells' faces; if so, give --staggered"
-        )
 
     def centred(values: NDArray[Any]) -> NDArray[Any]:
         values = values[1:] / 2 + values[:-1] / 2 if len(values) == len(bx) else values

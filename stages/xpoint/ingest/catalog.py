@@ -19,9 +19,11 @@ from stages.xpoint.ingest.snapshots import FieldFile, Position, field_file
 from stages.xpoint.readers.contents import NoFieldError
 from stages.xpoint.readers.gkeyll import FIELD_FILE
 from stages.xpoint.readers.numpy_files import siblings
+from stages.xpoint.readers.osiris import leading_file
 from stages.xpoint.readers.registry import GKEYLL, NPY, READABLE, is_folder, reader_for
 
 CACHE_FILE = re.compile(r"(\d+)_(\w+)\.(?:npy|txt)")  # of reconClassifier
+ATHENA_FILE = re.compile(r"(.+)\.(\d+)\.athdf")  # out1.00007 is no decimal
 FIRST_CHOICE = (".npz", ".gkyl", *hdf5.SUFFIXES)  # where a folder has a frame in several formats
 
 
@@ -52,7 +54,7 @@ def catalog(sources: Sequence[Path], options: Reading) -> list[tuple[str, list[E
     """List the chosen frames of files and folders, in order, with the name of their run."""
     runs: list[tuple[str, list[Entry]]] = []
     together = defaultdict(list)  # numbered together, so that `run/*.npz` reads as `run` does
-    for source in dict.fromkeys(sources):
+    for source in dict.fromkeys(map(leading_file, sources)):
         if not source.exists():
             raise UserError(f"{source}: no such file or folder")
         if is_folder(source):
@@ -192,6 +194,8 @@ def _bare_name(path: Path) -> str:
 
 
 def _place(path: Path, numbered: dict[str, tuple[str, int | None]]) -> tuple[str, int | None]:
+    if athena := ATHENA_FILE.fullmatch(path.name):
+        return f"{athena[1]}.#", int(athena[2])
     gkeyll = FIELD_FILE.fullmatch(path.name)
     return (
         (f"{gkeyll[1] or ''}field_#", int(gkeyll[2])) if gkeyll else numbered[numbered_stem(path)]

@@ -40,7 +40,11 @@ def allowed_layouts(snapshot: Snapshot, options: Reading) -> list[Layout]:
     ]
     if options.order == "auto":
         return layouts
-    if not (asked := [it for it in layouts if it.swapped == (options.order[0] > options.order[1])]):
+    swapped = options.order[0] > options.order[1]
+    if any(snapshot.leader.letters) and "bx" in sources(snapshot, layouts[0].plane, options):
+        # Axes may be misnamed, and the divergence of B will show whether they are.
+        return [it._replace(swapped=swapped) for it in layouts]
+    if not (asked := [it for it in layouts if it.swapped == swapped]):
         raise UserError(
             f"{snapshot.where}: its axes show that it is indexed [{', '.join(layouts[0].order)}], "
             f"and --order is {options.order}; leave that out"
@@ -58,20 +62,19 @@ def sources(snapshot: Snapshot, plane: str, options: Reading) -> Sources:
     elif plane == options.plane == "rz" and "br" not in fields:  # as PLUTO's Bx1 and Bx2
         pair = ["bx", "by" if "by" in fields else "bz"]
 
-    def goes_along(role: str) -> bool:
-        """Tell whether ψ or Jz is in our own convention, as the names around it suggest."""
-        usual = (last_name(fields[it].key) == it for it in (*pair, role) if it in fields)
-        return role in options.names or (role in fields and plane == "xy" and all(usual))
-
     found: Sources = {}
-    if all(role in fields for role in pair) and not (plane == "rz" and "psi" in fields):
-        found = {"psi": ("psi", 1)} if goes_along("psi") else {}
+    if all(role in fields for role in pair):
+        # A ψ beside B may have other units, or be something else of that name.
+        found = {"psi": ("psi", 1)} if "psi" in options.names else {}
         found |= {"bx": (pair[0], 1), "by": (pair[1], 1)}
     elif "psi" in fields:
         found = {"psi": ("psi", 1)}
     elif potential in fields or fields.keys() & {"ax", "ay", "az"} == {"az"}:
         found = {"psi": (potential, sign) if potential in fields else ("az", 1)}
-    return found | {"jz": ("jz", 1)} if found and goes_along("jz") else found
+    # The names around it suggest whether a Jz is in our own convention.
+    has_our_names = all(last_name(fields[it].key) == it for it in (*pair, "jz") if it in fields)
+    takes_jz = "jz" in options.names or ("jz" in fields and plane == "xy" and has_our_names)
+    return found | {"jz": ("jz", 1)} if found and takes_jz else found
 
 
 def coordinates(snapshot: Snapshot, plane: str, ghosts: int) -> list[NDArray[Any] | None]:

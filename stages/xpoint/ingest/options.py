@@ -1,9 +1,13 @@
 """The options for reading frames, which the convert stage and the commands share."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from stages.console import Question
 from stages.params import Section
 from stages.xpoint.field.ranges import frame_range
 
@@ -56,7 +60,9 @@ class Reading(Section):
         "auto", description="How the arrays are indexed: yx for [y, x], as from Fortran."
     )
     staggered: bool = Field(
-        False, description="B lies on the cells' faces: Bx at (i, j+½) and By at (i+½, j)."
+        False,
+        description="B lies on the cells' faces, Bx at (i, j+½) and By at (i+½, j), even if its "
+        "divergence does not show that.",
     )
     ghosts: int = Field(0, ge=0, description="Ghost cells to leave out on every side.")
     sample: Annotated[list[str], BeforeValidator(_entries)] = Field(
@@ -74,3 +80,17 @@ class Reading(Section):
     poly_order: int | None = Field(
         None, ge=1, le=3, description="The order of modal Gkeyll files that do not state theirs."
     )
+
+
+@contextmanager
+def asking_for_parameters() -> Iterator[None]:
+    """Have a question's answers name keys of the `convert` section, in place of flags."""
+    try:
+        yield
+    except Question as question:
+        cause, answers = question.args
+        lines = {
+            meaning: re.sub(r"(?:^| )--(\w+) ", r", convert.\1: ", flags).removeprefix(", ")
+            for meaning, flags in answers.items()
+        }
+        raise Question(cause, lines) from None

@@ -1,20 +1,21 @@
 """Choosing a run's plane, order and staggering by the divergence of B, if nothing states them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from stages.console import UserError, warn
+from stages.console import Question, UserError
 from stages.xpoint.field.frame import Array
-from stages.xpoint.field.physics import field_from_flux, rms
+from stages.xpoint.field.physics import rms
 from stages.xpoint.ingest.arranging import arranged
 from stages.xpoint.ingest.layouts import PLANES, Layout, allowed_layouts, sources
 from stages.xpoint.ingest.options import Reading
 from stages.xpoint.ingest.raw import RawFrame
 from stages.xpoint.ingest.snapshots import Snapshot
+from stages.xpoint.readers.names import MAGNETIC_ROLES
 
 CLEARLY = 2.0  # times less divergence, for a layout to be the better
 NEGLIGIBLE = 1e-3  # divergence, as a share of all the slopes of B
@@ -25,45 +26,56 @@ SMOOTHING = 1.0  # samples
 
 
 def settle_layout(snapshots: Sequence[Snapshot], options: Reading) -> Layout:
-    """Choose for snapshots of one kind. Say so if it is not the usual way, or if it is in doubt."""
-    where, allowed = snapshots[0].where, allowed_layouts(snapshots[0], options)
+    """Choose for snapshots of one kind, or ask if they do not show how they are meant."""
+    first, allowed = snapshots[0], allowed_layouts(snapshots[0], options)
     usual = allowed[0]
     frames = [arranged(it, usual, options) for it in snapshots]
     if "bx" not in frames[0].fields:
-        if len({it.plane for it in allowed}) > 1:
-            warn(f"{where}: has three axes, and is read {usual}; for another plane, give --plane")
+        _require_one_layout_of_flux(first, frames, allowed)
         return usual
 
     misfits = {usual: _misfit(frames)}
     frames = list(map(_middle, frames))
-    for other in _others(snapshots[0], allowed, options):
+    for other in _others(first, allowed, options):
         if other.plane == usual.plane and misfits[usual] < NOTABLE:
             continue
         with suppress(UserError):  # its arrays or coordinates do not fit
             misfits[other] = _misfit([arranged(it, other, options) for it in snapshots])
     allowed = [it for it in allowed if it in misfits]
-    best, overall = min(allowed, key=misfits.__getitem__), min(misfits, key=misfits.__getitem__)
+    best = min(allowed, key=misfits.__getitem__)
     chosen = best if CLEARLY * misfits[best] < misfits[usual] else usual
-    close = (it for it in allowed if misfits[it] < CLEARLY * misfits[chosen])
-    rivals = " or ".join(sorted({it.plane for it in close} - {chosen.plane}))
-    flags = f"--plane {overall.plane} --order {overall.order}"
-    if rivals and chosen != usual:
-        raise UserError(f"{where}: B fits the plane {chosen.plane}, or {rivals}; give --plane")
-    if CLEARLY * misfits[overall] < misfits[chosen]:
-        warn(
-            f"{where}: is read {chosen}, as stated, but B is free of divergence only {overall}; "
-            f"if that is right, give {flags}, or mend the names of its axes"
-        )
-    elif rivals:
-        warn(f"{where}: is read {chosen}, but B fits the plane {rivals} as well; give --plane")
-    elif chosen != usual:
-        flags = f"--plane {chosen.plane} --order {chosen.order}"
-        warn(f"{where}: is read {chosen}, as only so is B free of divergence; {flags} says so")
+    close = [it for it in allowed if misfits[it] < CLEARLY * misfits[chosen]]
+    _require_one_plane(f"{first.where}: B fits several planes", close)
+    if chosen != usual:
         frames = [_middle(arranged(it, chosen, options)) for it in snapshots]
-    else:
-        _check_components(where, frames)
+    is_insisted_on = "auto" not in (options.plane, options.order) and options.names
+    if not is_insisted_on:
+        _require_least_divergence(first, frames, chosen, misfits, options)
     reason = " (by the divergence of B)" if chosen != usual else ""
-    return chosen._replace(staggering=_staggering(where, frames, options), reason=reason)
+    return chosen._replace(staggering=_staggering(frames, options), reason=reason)
+
+
+def _require_one_plane(cause: str, layouts: Sequence[Layout]) -> None:
+    if len(planes := sorted({it.plane for it in layouts})) > 1:
+        raise Question(cause, {f"the {'–'.join(it)} plane": f"--plane {it}" for it in planes})
+
+
+def _require_one_layout_of_flux(
+    snapshot: Snapshot, frames: Sequence[RawFrame], allowed: Sequence[Layout]
+) -> None:
+    """ψ alone has no divergence to show its plane, or which axis of a square comes first."""
+    where, (nx, ny) = snapshot.where, frames[0].grid.shape
+    _require_one_plane(f"{where}: has three axes, and its ψ does not show their plane", allowed)
+    is_symmetric = all(np.array_equal(it.fields["psi"], it.fields["psi"].T) for it in frames)
+    if len(allowed) > 1 and nx == ny and not is_symmetric and not snapshot.is_indexed_xy:
+        a, b = allowed[0].plane
+        raise Question(
+            f"{where}: {snapshot.leader.key} is {nx}×{ny}, and nothing shows which axis is first",
+            {
+                f"indexed [{a}, {b}]": f"--order {a}{b}",
+                f"indexed [{b}, {a}], as from meshgrid or Fortran": f"--order {b}{a}",
+            },
+        )
 
 
 def _middle(frame: RawFrame) -> RawFrame:
@@ -77,30 +89,49 @@ def _middle(frame: RawFrame) -> RawFrame:
     return replace(frame, fields=fields, samples={}, grid=grid, masked=None)
 
 
-def _check_components(where: str, frames: Sequence[RawFrame]) -> None:
-    """Warn if B would fit in a way that no layout covers, or if a ψ beside it is not its own."""
+def _require_least_divergence(
+    snapshot: Snapshot,
+    frames: Sequence[RawFrame],
+    chosen: Layout,
+    misfits: dict[Layout, float],
+    options: Reading,
+) -> None:
+    """Ask if B has clearly less divergence in another way than the file or a flag states."""
+    taken = sources(snapshot, chosen.plane, options)
+    bx, by = (snapshot.fields[taken[name][0]].key for name in ("bx", "by"))
+    answers = {
+        f"the arrays are {other}": f"--plane {other.plane} --order {other.order}"
+        for other, misfit in misfits.items()
+        if CLEARLY * misfit < misfits[chosen]
+    }
     misfit = _misfit(frames)
-
-    def fits(change: Callable[[RawFrame, Array, Array], tuple[Array, Array]]) -> bool:
-        pairs = (change(it, it.fields["bx"], it.fields["by"]) for it in frames)
-        changed = [
-            replace(it, fields={"bx": a, "by": b}) for it, (a, b) in zip(frames, pairs, strict=True)
-        ]
-        return CLEARLY * _misfit(changed) < misfit
-
-    def times_radius(frame: RawFrame, bx: Array, by: Array) -> tuple[Array, Array]:
-        return bx * frame.grid.axis(0)[:, None], by * frame.grid.axis(0)[:, None]
-
-    if misfit > NOTABLE and fits(lambda _, bx, by: (by, bx)):
-        warn(
-            f"{where}: B is free of divergence only with its two components exchanged; see --names"
+    if misfit > NOTABLE and CLEARLY * _misfit([*map(_exchanged, frames)]) < misfit:
+        answers["the two components are exchanged"] = f"--names {_names(by, bx, options)}"
+    may_be_radius = chosen.plane != "rz" and frames[0].grid.axis(0).min() >= 0
+    is_doubtful = misfit > NOTABLE and may_be_radius and options.plane == "auto"
+    if is_doubtful and CLEARLY * _misfit([*map(_times_radius, frames)]) < misfit:
+        answers["the first axis is a radius"] = "--plane rz"
+    if answers:
+        stated = f"--plane {chosen.plane} --order {chosen.order} --names {_names(bx, by, options)}"
+        raise Question(
+            f"{snapshot.where}: {bx} and {by} {chosen}, have a divergence, which B cannot have",
+            answers | {"they are right as they are": stated},
         )
-    elif misfit > NOTABLE and frames[0].grid.axis(0).min() > 0 and fits(times_radius):
-        warn(f"{where}: B is free of divergence only if x is a radius; if so, give --plane rz")
-    if "psi" in (last := frames[-1]).fields:
-        given = np.stack([last.fields["bx"], last.fields["by"]])
-        if rms(field_from_flux(last.fields["psi"], last.grid) - given) > rms(given) / 2:
-            warn(f"{where}: its psi is not the flux of its B; for B alone, give --names bx,by")
+
+
+def _names(bx: str, by: str, options: Reading) -> str:
+    """Write the value of --names for these two components, with the user's other names."""
+    others = {role: key for role, key in options.names.items() if role not in MAGNETIC_ROLES}
+    return ",".join(f"{role}={key}" for role, key in ({"bx": bx, "by": by} | others).items())
+
+
+def _exchanged(frame: RawFrame) -> RawFrame:
+    return replace(frame, fields={"bx": frame.fields["by"], "by": frame.fields["bx"]})
+
+
+def _times_radius(frame: RawFrame) -> RawFrame:
+    radius = frame.grid.axis(0)[:, None]
+    return replace(frame, fields={name: frame.fields[name] * radius for name in ("bx", "by")})
 
 
 def _others(snapshot: Snapshot, allowed: list[Layout], options: Reading) -> list[Layout]:
@@ -135,7 +166,7 @@ def _smoothed(frame: RawFrame, name: str, blocks: list[int]) -> Array:
     return gaussian_filter(means, SMOOTHING)[rim : nx - rim, rim : ny - rim]
 
 
-def _staggering(where: str, frames: Sequence[RawFrame], options: Reading) -> str:
+def _staggering(frames: Sequence[RawFrame], options: Reading) -> str:
     """On a staggered grid, the flux out of every cell is nil if it is summed the right way."""
     if frames[0].offsets.keys() & {"bx", "by"} or frames[0].subcells > 1:
         return ""
@@ -146,8 +177,6 @@ def _staggering(where: str, frames: Sequence[RawFrame], options: Reading) -> str
         lower, upper = across[:, :-1] + along[:-1], across[:, 1:] + along[1:]
         sums += rms(lower), rms(upper), rms(lower + upper) / 2, rms(across, along)
     yee, on_upper, together = sums[:3] + NEGLIGIBLE * sums[3]
-    if options.staggered:
+    if options.staggered or CLEARLY**2 * min(yee, on_upper) < together:
         return "upper" if CLEARLY * on_upper < yee else "yee"
-    if CLEARLY**2 * min(yee, on_upper) < together:
-        warn(f"{where}: B is free of divergence only on the cells' faces; try --staggered")
     return ""

@@ -34,7 +34,7 @@ def open_runs(sources: Sequence[Path], options: Reading) -> list[Run]:
     runs = [
         *(run for store in stores for run in _stored_runs(store, options)),
         *(
-            Run(name, len(entries), partial(_read_run, entries, base, options))
+            Run(name, len(entries), partial(_read_run, entries, base, options), _files(entries))
             for name, entries in catalog([s for s in sources if s not in stores], options)
         ),
     ]
@@ -44,6 +44,10 @@ def open_runs(sources: Sequence[Path], options: Reading) -> list[Run]:
         if seen[run.name] > 1:
             runs[place] = replace(run, name=f"{run.name} ({seen[run.name]})")
     return runs
+
+
+def _files(entries: list[Entry]) -> frozenset[Path]:
+    return frozenset(path for entry in entries for path in (entry.path, *entry.file.parts))
 
 
 def run_in_memory(name: str, contents: Contents, options: Reading) -> Run:

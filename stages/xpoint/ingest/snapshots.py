@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stages.console import UserError, note, working_on
+from stages.console import Question, UserError, listed, note, working_on
 from stages.xpoint.ingest.options import Reading
 from stages.xpoint.ingest.raw import require_plane
 from stages.xpoint.ingest.selection import Selection, held, select
@@ -45,6 +45,7 @@ class Snapshot:
     time: float
     subcells: int
     holds: str  # the file's arrays, in words
+    is_indexed_xy: bool
 
     @property
     def leader(self) -> Slab:
@@ -114,26 +115,44 @@ class _Stack:
         count = 1 if self.time_axis is None else shape[self.time_axis]
         if self.chosen.time and len(self.times) != count:
             note(f"{self.where}: its time is not one number per frame, and is left blank")
-        if count > 1 and len(self.times) != count:
-            grid = size_name([size for size in shape[1:] if size != 1])
-            note(f"{self.where}: taking {size_name(shape)} as {count} frames of {grid}")
         if count > 1 and shape[0] == shape[-1] == len(self.times) and not self.axes[0].name:
             note(f"{self.where}: time fits both ends of {size_name(shape)}; taking the first axis")
         return range(count) if count > 1 else [None]
 
     def snapshot(self, row: int | None) -> Snapshot:
         chosen, count = self.chosen, 1 if row is None else self.leader.shape[self.time_axis or 0]
+        kind = self.contents.kind
+        if count > 1 and len(self.times) != count:
+            self._require_flat_field()
+            kind += f", taken for a stack of {count} frames"
         fields = {role: self._slab(key, row) for role, key in self._fields().items()}
         return Snapshot(
             self.where if row is None else f"{self.where}, frame {row}",
-            self.contents.kind,
+            kind,
             fields,
             {name: self._slab(key, row) for name, key in chosen.samples.items()},
             self._coordinates,
             float(self.times[row or 0]) if len(self.times) == count else math.nan,
             self.contents.subcells,
             held(chosen.arrays),
+            self.contents.is_indexed_xy,
         )
+
+    def _require_flat_field(self) -> None:
+        """Ask about a stack without times that has all three components, as a 3-D field does."""
+        fields, is_stated = self.chosen.fields, any(it.name == "time" for it in self.axes)
+        for vector in (MAGNETIC_ROLES, ("ax", "ay", "az")):
+            keys = [fields[role] for role in vector if role in fields]
+            if len(keys) > 2 and not is_stated:
+                named = f"bx={keys[0]},by={keys[1]}" if "bx" in vector else f"psi={keys[2]}"
+                raise Question(
+                    f"{self.where}: {listed(keys)} are {size_name(self.leader.shape)} and have no "
+                    "time, which looks like a 3-D field",
+                    {
+                        "it is a 3-D field": "save a 2-D slice of it",
+                        "the first axis counts frames": f"--names {named}",
+                    },
+                )
 
     @cached_property
     def _coordinates(self) -> dict[str, NDArray[Any]]:

@@ -4,19 +4,18 @@ DVC applies .dvcignore only inside the project, so a folder elsewhere is reached
 """
 
 import re
+import shlex
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from stages.console import counted, listed, note, warn
+from stages.console import Question, UserError, counted, listed, note
 from stages.xpoint.field.paths import LINK
 from stages.xpoint.ingest.catalog import folders, is_companion, may_hold_frames, numbered_stem
-from stages.xpoint.ingest.options import Reading
 from stages.xpoint.ingest.snapshots import FieldFile
 from stages.xpoint.readers import adios
-from stages.xpoint.readers.numpy_files import files_read
 from stages.xpoint.readers.registry import SUFFIXES, is_folder
 
 IGNORE = Path(".dvcignore")
@@ -45,21 +44,21 @@ def own_rules(source: Path, files: Iterable[FieldFile]) -> str:
     return "".join(f"{rule}\n" for rule in sorted(rules, key=lambda it: (it[0] == "!", it)))
 
 
-def check_watched(source: Path, frames: Iterable[str], options: Reading) -> None:
-    """Say so if DVC hashes much that was not read, or would miss a change to what was."""
+def check_watched(source: Path, read: set[Path]) -> None:
+    """Stop if DVC would miss a change to the files that are read. Say so if it hashes much else."""
     if not is_folder(source):
         return
     inside = not source.is_absolute() and ".." not in source.parts and IGNORE.is_file()
     rules = IGNORE.read_text(encoding="utf-8", errors="replace").splitlines() if inside else []
-    ignored, read = GitIgnoreSpec.from_lines(rules).match_file, {source / file for file in frames}
-    for path in [it for it in read if it.suffix == ".npy"]:
-        read |= {*files_read(path, options).values()}
-    hidden = sorted(str(it) for it in read if ignored(it / "md.idx" if it.is_dir() else it))
-    if hidden:
-        warn(f"DVC will not notice a change to {listed(hidden)}, which {IGNORE} hides")
-    within = {folder for file in read for folder in file.parents if source in folder.parents}
-    if links := sorted(str(folder) for folder in within if folder.is_symlink()):
-        warn(f"DVC will not notice a change in {listed(links)}; link files there, not folders")
+    ignored = GitIgnoreSpec.from_lines(rules).match_file
+    below = sorted(it for it in read if it.is_relative_to(source) and it.is_file())
+    if hidden := [it for it in below if ignored(it)]:
+        lines = {f"!/{_escaped_path(source)}/**/{_series(it)}" for it in hidden}
+        raise UserError(
+            f"DVC would not notice a change to {listed(map(str, hidden))}, which {IGNORE} hides; "
+            f"add {' and '.join(sorted(lines))} at its end, or leave them out by convert.pattern"
+        )
+    require_real_folders(source, read)
     idle = [p for p in _files(source) if not (p in read or is_companion(p) or ignored(p))]
     if (size := sum(path.stat().st_size for path in idle if path.exists())) > HEAVY_BYTES:
         linked = source.as_posix().startswith(LINK.as_posix())
@@ -69,6 +68,22 @@ def check_watched(source: Path, frames: Iterable[str], options: Reading) -> None
             f"{source}: DVC also hashes {counted(len(idle), 'file')} of {size / 1e9:.1f} GB that "
             f"convert does not read ({listed(path.name for path in idle)}); {way_out}"
         )
+
+
+def require_real_folders(source: Path, read: Iterable[Path]) -> None:
+    """Stop at frames in a linked sub-folder, as DVC does not look into one."""
+    within = {folder for file in read for folder in file.parents if source in folder.parents}
+    if links := sorted(folder for folder in within if folder.is_symlink()):
+        link, target = (shlex.quote(str(it)) for it in (links[0], links[0].resolve()))
+        raise Question(
+            f"DVC would not notice a change in {listed(map(str, links))}, as it follows links to "
+            "files but not to sub-folders",
+            {"to link each file of such a folder": f"rm {link} && cp -rs {target} {link}"},
+        )
+
+
+def _escaped_path(path: Path) -> str:
+    return "/".join(map(_escaped, path.parts))
 
 
 def _files(source: Path) -> list[Path]:

@@ -1,41 +1,28 @@
 """The classical method in full: denoise, find the nulls, and keep the deep ones."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
 
 import numpy as np
+from scipy.spatial import KDTree
 
-from stages.console import flag, warn
-from stages.formats.files.memory import fits
-from stages.xpoint.field.frame import Array, Frame
-from stages.xpoint.field.physics import noise_share
+from stages.console import counted
+from stages.xpoint.field.frame import Frame
 from stages.xpoint.field.points import Found
-from stages.xpoint.field.spectrum import analyse
-from stages.xpoint.labels.denoising import denoised
-from stages.xpoint.labels.depth import deepest_first, depths
-from stages.xpoint.labels.finder import nulls_of
-from stages.xpoint.labels.noise_floor import noise_floor
+from stages.xpoint.labels.denoising import Denoiser, denoised
+from stages.xpoint.labels.depth import deepest_first
+from stages.xpoint.labels.finder import nulls_of, raw_nulls
 from stages.xpoint.labels.options import Finding
 
-NOISY = 0.015  # as a share of the rms of B
-SHALLOW = 0.002  # as a share of the range of ψ
-FEWEST = 6  # points, for most of them to be shallow
-CHECK_BYTES = 100  # a cell; a mere warning must not use up the memory
-GROWTH = 1.5  # in the number of a run's points, that calls for another look
+CROWDED = 4.0  # cells between two nulls
+FEWEST = 4  # nulls, for most of them to be crowded
 
 
 @dataclass
 class Finder:
-    """Finds the points of frame after frame, and warns once of noise and once of shallow points.
-
-    `spell` writes an option and its value as the user would give them: by default, as a flag.
-    """
+    """Finds the points of frame after frame, and keeps count of those that it denoised."""
 
     options: Finding
-    spell: Callable[[str, object], str] = lambda name, value: f"{flag(name)} {value}"
-    warned: set[str] = field(default_factory=set)
-    looked_at: dict[PurePosixPath, int] = field(default_factory=dict)  # points, by folder
+    denoised_files: list[str] = field(default_factory=list)  # once for each frame
 
     def __call__(self, frame: Frame) -> Found:
         frame, points = self.every_null(frame)
@@ -44,38 +31,34 @@ class Finder:
         return Found(frame, points)
 
     def every_null(self, frame: Frame) -> Found:
-        frame = denoised(frame, self.options.denoise)
-        points = nulls_of(frame)
-        if not self.options.min_depth and fits(CHECK_BYTES * frame.bx.size):
-            self._check(frame, points)
-        return Found(frame, points)
+        if not self.options.denoise:
+            return Found(frame, raw_nulls(frame))
+        smooth = denoised(frame, self.options.denoise)
+        found = nulls_of_quiet_frame(frame) if smooth is frame else Found(smooth, nulls_of(smooth))
+        if found.frame is not frame:
+            self.denoised_files.append(frame.file)
+        return found
 
-    def _check(self, frame: Frame, points: dict[str, Array]) -> None:
-        """Look only at a run's first frame and at suspicious ones, as a look is slow."""
-        run, count = PurePosixPath(frame.file).parent, sum(map(len, points.values()))
-        is_new = count > GROWTH * self.looked_at.get(run, -1)
-        if is_new:
-            self.looked_at[run] = count
-        may_be_noisy = not self.options.denoise and "noise" not in self.warned
-        may_be_noisy &= frame.masked is None  # whose edge would pass for noise
-        if may_be_noisy and (is_new or noise_share(frame.bx, frame.by) > NOISY / 4):
-            floor = noise_floor(analyse(frame.bx, frame.by, frame.grid)[1])
-            if floor and floor.share > NOISY:
-                cause = f"B has about {floor.share:.0%} noise, and so false nulls"
-                self._warn("noise", frame, f"{cause}; try {self.spell('denoise', 'auto')}")
-        if is_new and count >= FEWEST and self.options.min_depth is None:
-            self._check_depths(frame, points)
+    def in_words(self) -> str:
+        """Say, as the end of a summary line, how many frames were denoised."""
+        count = len(self.denoised_files)
+        return f"; took noise off {counted(count, 'frame')}" if count else ""
 
-    def _check_depths(self, frame: Frame, points: dict[str, Array]) -> None:
-        if "depth" in self.warned:
-            return
-        shallow = np.concatenate(list(depths(frame, points).values()))[:, 0] < SHALLOW
-        if shallow.mean() > 0.5:
-            cause = f"{shallow.sum():,} of its {len(shallow):,} points are shallow"
-            hint = f"as false ones on a noisy sheet are; try {self.spell('min_depth', 0.01)}"
-            self._warn("depth", frame, f"{cause}, {hint}")
 
-    def _warn(self, topic: str, frame: Frame, message: str) -> None:
-        if topic not in self.warned:
-            self.warned.add(topic)
-            warn(f"{frame.file}: {message}")
+def nulls_of_quiet_frame(frame: Frame) -> Found:
+    """Find the nulls of a frame that counts as clean.
+
+    Along a flat current sheet, even the faintest noise makes a crowd of false nulls. It is taken
+    off only where that is seen to happen.
+    """
+    as_given = Found(frame, nulls_of(frame))
+    places = np.concatenate([*as_given.points.values()])
+    if len(places) < FEWEST:
+        return as_given
+    gaps = KDTree(places, boxsize=frame.grid.boxsize).query(places, 2)[0][:, 1]
+    if np.median(gaps) > CROWDED:
+        return as_given
+    smooth = Denoiser(frame, faintest=0).denoised("auto")
+    points = nulls_of(smooth)
+    is_thinned = sum(map(len, points.values())) <= len(places) / 2
+    return Found(smooth, points) if is_thinned else as_given

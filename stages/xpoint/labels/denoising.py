@@ -6,7 +6,7 @@ The cut is steep, where a Gaussian would also flatten the eddies and so move the
 import numpy as np
 
 from stages.xpoint.field.frame import Array, Frame
-from stages.xpoint.field.physics import with_field
+from stages.xpoint.field.physics import noise_share, with_field
 from stages.xpoint.field.spectrum import (
     PER_OCTAVE,
     RINGS,
@@ -19,11 +19,12 @@ from stages.xpoint.field.spectrum import (
     polar,
 )
 from stages.xpoint.field.waves import divergent_part, filtered
-from stages.xpoint.labels.noise_floor import KNEE, noise_floor
+from stages.xpoint.labels.noise_floor import FAINTEST, KNEE, NoiseFloor, noise_floor
 from stages.xpoint.labels.options import Denoise
 
 ORDER = 8  # the power of k that the gain falls with, about as a field's own spectrum does
 STANDS_OUT = 3  # times the noise's power, beside the scatter of few modes
+LEAST_RIPPLE = 0.01  # the share of even smooth noise that shows from sample to sample
 
 
 def denoised(frame: Frame, width: Denoise) -> Frame:
@@ -34,10 +35,10 @@ def denoised(frame: Frame, width: Denoise) -> Frame:
 class Denoiser:
     """Analyses a frame once, to filter it to any number of widths above 0."""
 
-    def __init__(self, frame: Frame) -> None:
+    def __init__(self, frame: Frame, faintest: float = FAINTEST) -> None:
         self.frame = frame
         self.curled, self.spectrum = analyse(frame.bx, frame.by, frame.grid)
-        self.floor = noise_floor(self.spectrum)
+        self.floor = noise_of(frame, self.spectrum, faintest)
 
     def denoised(self, width: Denoise) -> Frame:
         frame, curled, floor = self.frame, self.curled, self.floor
@@ -53,6 +54,16 @@ class Denoiser:
         field += own_divergence(frame, curled.stretch, self.spectrum, noise)
         kept, grid = gain(octaves_beyond(curled, cutoffs)), frame.grid
         return with_field(frame, np.stack([filtered(it, grid, kept) for it in field]))
+
+
+def noise_of(frame: Frame, spectrum: Spectrum, faintest: float = FAINTEST) -> NoiseFloor | None:
+    """Estimate a frame's noise. A mask's edge looks like noise, so the rest must show it too."""
+    floor = noise_floor(spectrum, faintest)
+    if floor and frame.masked is not None:
+        known = (np.where(frame.masked, np.nan, it) for it in (frame.bx, frame.by))
+        if noise_share(*known) < LEAST_RIPPLE * floor.share:
+            return None
+    return floor
 
 
 def own_divergence(

@@ -1,6 +1,7 @@
 """The classical finder: nulls of the bilinear interpolant of B, classed by the Jacobian there."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +9,7 @@ from scipy.spatial import KDTree
 
 from stages.xpoint.field.frame import Array, Frame, Grid, Indices
 from stages.xpoint.field.physics import largest
+from stages.xpoint.labels.residue import field_free
 
 ROUNDING = 1e-13  # below this share of the strongest field, a value is zero
 SAME_PLACE = 1e-7  # in cells
@@ -16,7 +18,13 @@ STRIP_CELLS = 100_000
 
 
 def nulls_of(frame: Frame) -> dict[str, Array]:
-    """Find a frame's nulls by kind, leaving out any in its masked part."""
+    """Find a frame's nulls by kind, leaving out any where it is masked or has no field."""
+    marked = replace(frame, masked=field_free(frame))
+    return {kind: marked.unmasked(points) for kind, points in raw_nulls(frame).items()}
+
+
+def raw_nulls(frame: Frame) -> dict[str, Array]:
+    """Find a frame's nulls by kind, leaving out only those in its masked part."""
     found = find_nulls(frame.bx, frame.by, frame.grid)
     return {kind: frame.unmasked(points) for kind, points in found.items()}
 

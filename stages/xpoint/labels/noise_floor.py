@@ -33,8 +33,8 @@ class NoiseFloor:
     cutoffs: Array  # (SECTORS,), in rad/cell: where the field's power falls below the noise's
 
 
-def noise_floor(spectrum: Spectrum) -> NoiseFloor | None:
-    """Estimate the noise, or return None if none shows."""
+def noise_floor(spectrum: Spectrum, faintest: float = FAINTEST) -> NoiseFloor | None:
+    """Estimate the noise, or return None if none shows above the share `faintest`."""
     if not spectrum.power.any():
         return None
     power, modes = _pooled(spectrum)
@@ -51,7 +51,7 @@ def noise_floor(spectrum: Spectrum) -> NoiseFloor | None:
         if not (_is_noise(power, spectrum.divergence_evenness) and FAINT < share(twin) < COVERED):
             return None
         noise = twin
-    if share(noise) < FAINTEST:
+    if share(noise) < faintest:
         return None
     # Where the shortest waves are all noise, a sector that stays above it has more of it, as one
     # does in oblong cells.

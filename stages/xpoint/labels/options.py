@@ -23,9 +23,9 @@ Denoise = Annotated[Literal["auto"] | float, BeforeValidator(_width)]
 
 class Finding(Section):
     denoise: Denoise = Field(
-        0.0,
-        description="Take noise off B first: auto, or the width in cells of the narrowest "
-        "structures to keep. 0 leaves B as it is.",
+        "auto",
+        description="Take noise off B first: auto, which leaves clean frames as they are, or the "
+        "width in cells of the narrowest structures to keep. 0 gives the raw nulls.",
     )
     min_depth: float | None = Field(
         None,

@@ -45,6 +45,7 @@ class Contents:
     parts: Sequence[Path] = ()  # other files that it is read from
     subcells: int = 1  # samples per cell of the simulation, along each axis
     scaled_current: bool = False  # whether its Jz has other units than those of −∇²ψ
+    is_indexed_xy: bool = False  # whether its kind has x first, unless the arrays show otherwise
 
 
 def in_memory(values: NDArray[Any], axes: Sequence[Axis] = ()) -> Stored:

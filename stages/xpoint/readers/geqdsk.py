@@ -14,8 +14,10 @@ from stages.xpoint.ingest.options import Reading
 from stages.xpoint.readers.contents import Axis, Contents, in_memory
 
 SUFFIXES = ".geqdsk", ".eqdsk", ".gfile"
-# A line that ends in the grid's size, and one of five numbers with exponents.
-START = re.compile(rb"[^\n]*?(\d+) +(\d+)\s*\n(?: *[-+]?\d*\.\d+[eEdD][-+]\d\d){5}\s*\n")
+# A line that ends in the grid's size, and one of five numbers with exponents. Fortran gives each
+# size four columns, so that from 1000 on it touches the number before it.
+SIZE = rb"(\d{1,4})(?: +|(?=\d{4}\s*\n))(\d{1,4})"
+START = re.compile(rb"[^\n]*?" + SIZE + rb"\s*\n(?: *[-+]?\d*\.\d+[eEdD][-+]\d\d){5}\s*\n")
 
 
 @contextmanager

@@ -1,7 +1,7 @@
-"""HDF5, and what is built on it: netCDF-4, MATLAB 7.3, PLUTO's output and openPMD."""
+"""HDF5, and what is built on it: netCDF-4, MATLAB 7.3, openPMD, and three codes' output."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from stages.console import UserError, explaining
 from stages.formats.arrays import hdf5
 from stages.xpoint.field.store import FORMAT
 from stages.xpoint.ingest.options import Reading
-from stages.xpoint.readers import openpmd
+from stages.xpoint.readers import athena, openpmd, osiris
 from stages.xpoint.readers.contents import (
     Arrays,
     Axis,
@@ -41,6 +41,15 @@ def read_hdf5(path: Path, options: Reading) -> Iterator[Contents]:
             steps = {int(name): it for name, it in file.get("data", {}).items() if name.isdigit()}
             yield openpmd.contents({n: partial(_meshes, path, it) for n, it in steps.items()})
             return
+        if athena.is_athena(file):
+            with _listing(path):
+                variables = athena.variables(path, file, options, partial(_stored, path))
+            yield Contents("Athena++", {None: lambda: variables})
+            return
+        if osiris.is_osiris(path, file):
+            with _osiris_frame(path, file, options) as contents:
+                yield contents
+            return
         with _listing(path):
             datasets = hdf5.datasets(file)
             arrays = {key: _stored(path, it) for key, it in datasets.items() if not _is_bare(it)}
@@ -48,6 +57,17 @@ def read_hdf5(path: Path, options: Reading) -> Iterator[Contents]:
         parts = [source for it in datasets.values() for source, _ in hdf5.sources(it)]
         kind = "netCDF-4" if "_NCProperties" in file.attrs else "HDF5"
         yield Contents(kind, {None: lambda: arrays}, parts)
+
+
+@contextmanager
+def _osiris_frame(path: Path, file: h5py.File, options: Reading) -> Iterator[Contents]:
+    files, arrays = osiris.frame_files(path, options), {}
+    with ExitStack() as stack:
+        for quantity, part in files.items():
+            opened = file if part == path else stack.enter_context(hdf5.open_hdf5(part))
+            with _listing(part):
+                arrays |= osiris.arrays(quantity, opened, partial(_stored, part))
+        yield Contents("OSIRIS", {None: lambda: arrays}, [*files.values()])
 
 
 def _listing(path: Path) -> AbstractContextManager[None]:

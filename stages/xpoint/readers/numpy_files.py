@@ -43,11 +43,14 @@ def read_npy(path: Path, options: Reading) -> Iterator[Contents]:
         arrays = {word: _stored(stack.enter_context(open_npy(it))) for word, it in files.items()}
         if not named and len(shape := arrays["psi"].shape) == 3 and {2, 3} & {*shape[::2]}:
             arrays["B"] = arrays.pop("psi")
-        if "coords" in arrays:
+        if is_cache := "coords" in arrays:
             arrays |= _cached_axes(files["coords"], arrays.pop("coords"))
         kind = "npy" if named else f"npy, taken for {'ψ' if 'psi' in arrays else 'B'}"
         # reconClassifier's N_Jz.npy is divided by μ0.
-        yield Contents(kind, {None: lambda: arrays}, [*files.values()], scaled_current=True)
+        parts = [*files.values()]
+        yield Contents(
+            kind, {None: lambda: arrays}, parts, scaled_current=True, is_indexed_xy=is_cache
+        )
 
 
 def files_read(path: Path, options: Reading) -> dict[str, Path]:

@@ -31,7 +31,7 @@ GKEYLL = Reader(gkeyll.read_gkeyll, (".gkyl",))
 ADIOS = Reader(adios.read_adios, adios.SUFFIXES, lambda path, _: adios.is_adios(path))
 READERS = (
     ADIOS,
-    Reader(read_hdf5, (*hdf5.SUFFIXES, ".nc4"), lambda path, _: hdf5.is_hdf5(path)),
+    Reader(read_hdf5, (*hdf5.SUFFIXES, ".nc4", ".athdf"), lambda path, _: hdf5.is_hdf5(path)),
     Reader(
         scipy_files.read_classic_netcdf,
         (".nc", ".cdf"),

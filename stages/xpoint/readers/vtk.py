@@ -36,6 +36,8 @@ TYPES |= {"signed_char": "i1", "vtkidtype": "i4"}
 for _name, _size in {"char": 1, "short": 2, "int": 4, "long": 8}.items():
     TYPES |= {_name: f"i{_size}", f"unsigned_{_name}": f"u{_size}"}
 WIDTHS = {"VECTORS": 3, "NORMALS": 3, "TENSORS": 9, "TENSORS6": 6}
+WIDTHS |= dict.fromkeys(["GLOBAL_IDS", "PEDIGREE_IDS", "EDGE_FLAGS"], 1)
+TEXTS = "string", "utf8_string", "variant"
 LINE, WORD = re.compile(rb"\s*(\S[^\n]*)\n?"), re.compile(rb"\S+")
 BLANK_LINE = re.compile(rb"\n\r?\n|\Z")
 TITLED_TIME = re.compile(rb"time *= *([-+]?\d[\d.]*(?:e[-+]?\d+)?)", re.IGNORECASE)  # as Athena's
@@ -108,8 +110,9 @@ class _Parser:
             self.axes = [self.axis(n, keyword == "CELL_DATA") for n in (2, 1, 0)]
         elif keyword == "FIELD":
             for _ in range(int(words[1])):
-                name, width, tuples, kind = self.line()
-                self.take_array(name, int(tuples), int(width), kind, int(tuples) == count > 1)
+                if (header := self.line()) != ["NULL_ARRAY"]:
+                    name, width, tuples, kind = header
+                    self.take_array(name, int(tuples), int(width), kind, int(tuples) == count > 1)
         elif keyword == "SCALARS":
             start = self.at
             if self.line()[0].upper() != "LOOKUP_TABLE":
@@ -117,6 +120,8 @@ class _Parser:
             self.take_array(words[0], count, int(words[2]) if words[2:] else 1, words[1], True)
         elif keyword in WIDTHS:
             self.take_array(words[0], count, WIDTHS[keyword], words[1], True)
+        elif keyword == "TEXTURE_COORDINATES":
+            self.take_array(words[0], count, int(words[1]), words[2], True)
         elif keyword in ("LOOKUP_TABLE", "COLOR_SCALARS"):
             self.values(int(words[1]) * (4 if keyword == "LOOKUP_TABLE" else count), "char")
         else:
@@ -140,6 +145,18 @@ class _Parser:
 
         return cache(read)
 
+    def skip_texts(self, count: int, kind: str) -> None:
+        """Step over texts, which are a line each, or in binary follow their length."""
+        for _ in range(count):
+            if self.binary and kind != "variant":
+                size = 8 >> (self.data[self.at] >> 6)  # of the length, by its first two bits
+                length = int.from_bytes(self.data[self.at : self.at + size]) % 2 ** (8 * size - 2)
+                self.at += size + length
+            else:
+                self.at = self.data.find(b"\n", self.at) + 1 or len(self.data) + 1
+            if self.at > len(self.data):
+                raise ValueError(f"it ends within an array of {count:,} texts")
+
     def axis(self, n: int, of_cells: bool) -> Axis:
         nodes = self.origin[n] + self.spacing[n] * self.nodes[n].astype(float)
         return Axis(
@@ -154,6 +171,12 @@ class _Parser:
             raise NoFieldError(f"{self.path}: its points lie on no regular grid")
 
     def take_array(self, name: str, tuples: int, width: int, kind: str, on_grid: bool) -> None:
+        if kind.lower() in TEXTS or not tuples:
+            self.skip_texts(tuples * width, kind.lower())
+            return
+        if kind.lower() == "bit":  # which binary files pack eight to a byte
+            self.values(math.ceil(tuples * width / (8 if self.binary else 1)), "char")
+            return
         read, name = self.values(tuples * width, kind), unquote(name)
         axes = self.axes if on_grid else []
         sizes = [len(it.points) for it in axes if it.points is not None] or [tuples]

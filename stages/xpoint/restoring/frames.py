@@ -13,8 +13,7 @@ from stages.xpoint.field.frame import Array, Frame, Grid
 from stages.xpoint.field.physics import with_field
 from stages.xpoint.field.spectrum import Curled, analyse
 from stages.xpoint.field.waves import divergent_part, resampled, resized
-from stages.xpoint.labels.denoising import own_divergence
-from stages.xpoint.labels.noise_floor import noise_floor
+from stages.xpoint.labels.denoising import noise_of, own_divergence
 from stages.xpoint.restoring.inputs import coarsening, inputs, square_cell_weights
 from stages.xpoint.restoring.network import Restorer
 
@@ -38,7 +37,7 @@ class Restored:
 def restore(model: Restorer, frame: Frame) -> Restored | None:
     """Take the noise off the frame, or return None if it shows none."""
     curled, spectrum = analyse(frame.bx, frame.by, frame.grid)
-    if not (floor := noise_floor(spectrum)):
+    if not (floor := noise_of(frame, spectrum)):
         return None
     stretch, curled = curled.stretch, _coarsened(curled, coarsening(floor))
     grid, scale = curled.grid, np.float32(curled.unit)

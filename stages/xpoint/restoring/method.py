@@ -15,6 +15,7 @@ from stages.xpoint.field.frame import Array, Frame, Grid
 from stages.xpoint.field.paths import FRAMES, LABELS, PATCHES
 from stages.xpoint.field.physics import rms
 from stages.xpoint.field.points import Found
+from stages.xpoint.labels.classical import nulls_of_quiet_frame
 from stages.xpoint.labels.depth import DEPTHS, depths, ranking
 from stages.xpoint.labels.finder import find_nulls, nulls_of
 from stages.xpoint.model import matching
@@ -121,8 +122,11 @@ def locate(
 ) -> Found:
     """Find the points of these kinds, each with its score, and if asked, ranked by its depth."""
     restored = restore(model, frame)
-    frame = restored.frame if restored else frame
-    nulls = {k: it for k, it in nulls_of(frame).items() if k in kinds}
+    if restored:
+        frame, nulls = restored.frame, nulls_of(restored.frame)
+    else:
+        frame, nulls = nulls_of_quiet_frame(frame)
+    nulls = {kind: points for kind, points in nulls.items() if kind in kinds}
     least = facts["min_depth"] if min_depth is None else min_depth
     if not restored and not least and min_depth is None:
         return Found(frame, {k: np.column_stack([it, np.ones(len(it))]) for k, it in nulls.items()})

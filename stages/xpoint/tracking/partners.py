@@ -27,11 +27,11 @@ def partners(
     psi: dict[str, Array],
     kept: dict[str, Mask],
     measured: Measured,
-    own_sheet: bool,
 ) -> Partners:
     """Pair the kept X-points with kept O-points. `measured` is of all the points.
 
-    With `own_sheet`, one that cannot cancel takes the island whose ends it joins round the box.
+    One that cannot cancel, as the main X-point of a sheet in a periodic box, takes the island whose
+    ends it joins round the box.
     """
     grid, pairs, (x, o) = frame.grid, measured.pairs, (points[kind][:, :2] for kind in "XO")
     found = Partners(np.full(len(x), -1), np.zeros((len(x), 2), int))
@@ -46,7 +46,7 @@ def partners(
     def take(chosen: Indices, o_points: Indices, near: Array | Indices) -> None:
         found.o_points[chosen], found.turns[chosen] = o_points, grid.turns(o[o_points], near)
 
-    cancels = np.flatnonzero((owners[own] >= 0) & (~pairs.lasting[own] | own_sheet))
+    cancels = np.flatnonzero(owners[own] >= 0)
     pair = own[cancels]
     bottoms = pairs.bottoms[pair] - pairs.turns[pair] * grid.shape
     take(cancels, owners[pair], bottoms + saddles[cancels] - pairs.passes[pair])

@@ -23,7 +23,6 @@ class Sites:
     points: Array  # fractional indices, and after them any score
     psi: Array
     depth: Array
-    island: Array  # the flux that gives it its depth or, if it cannot cancel, its rank
     slopes: Array  # (n, 4), those of B, scaled to a norm of 1
     partner: Indices  # a row, or -1
     turns: Indices  # (n, 2), the periods by which the partner lies beyond its own place
@@ -43,9 +42,7 @@ class Sites:
         return np.where(self.partner < 0, np.nan, flux)
 
 
-def sites_of(
-    found: Found, time: float, least_depth: float, least_score: float | None, own_sheet: bool
-) -> Sites:
+def sites_of(found: Found, time: float, least_depth: float, least_score: float | None) -> Sites:
     """Measure all the nulls of a frame, and keep those that are deep and likely enough."""
     frame, points = found
     measured = measure(frame, points)
@@ -61,7 +58,7 @@ def sites_of(
     def rows(columns: dict[str, Array]) -> Array:
         return np.concatenate([columns[kind][order[kind]] for kind in "XO"])
 
-    o_points, turns = partners(frame, points, psi, kept, measured, own_sheet)
+    o_points, turns = partners(frame, points, psi, kept, measured)
     counts, row_of = [len(order[kind]) for kind in "XO"], np.full(len(points["O"]) + 1, -1)
     row_of[order["O"]] = counts[0] + np.arange(counts[1])
     return Sites(
@@ -72,7 +69,6 @@ def sites_of(
         rows(points),
         rows(psi),
         rows(measured.sizes)[:, 0],
-        rows(measured.sizes)[:, 1],
         rows(slopes),
         np.append(row_of[o_points[order["X"]]], np.full(counts[1], -1)),
         np.vstack([turns[order["X"]], np.zeros((counts[1], 2), int)]),

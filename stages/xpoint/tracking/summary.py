@@ -12,7 +12,6 @@ from stages.xpoint.tracking.histories import History
 
 KEPT = 40  # of each frame's deepest X-points
 DRAWN = 6
-UPSTREAM = 3  # times its own island's flux, from which a partner lies beyond the X-point's sheet
 
 
 @dataclass
@@ -23,7 +22,6 @@ class Summary:
     # By track: the frame's place in the run, depth, flux, rate, partner and the flux's sign.
     sites: dict[int, list[tuple[float, ...]]] = field(default_factory=lambda: defaultdict(list))
     events: Counter[str] = field(default_factory=Counter)
-    across: set[int] = field(default_factory=set)  # tracks whose partner is in another sheet
 
     def add(self, history: History) -> None:
         sites, tracks = history.frame.sites, history.frame.tracks
@@ -32,8 +30,6 @@ class Summary:
         for row in np.flatnonzero(sites.is_x)[:KEPT]:
             seen = sites.depth[row], flux[row], history.rates[row], partners[row], signs[row]
             self.sites[int(tracks[row])].append((len(self.counts), *seen))
-        if all(sites.grid.periodic):
-            self.across |= {*tracks[(sites.depth == 1) & (flux > UPSTREAM * sites.island)].tolist()}
         islands = sites.depth[~sites.is_x]
         self.counts.append((float(sites.time), len(islands), int((islands >= DEEP).sum())))
         events = history.events.items()

@@ -29,8 +29,8 @@ def test_periodicity_is_detected_per_axis(tmp_path, expected, given):
         ("gkeyll/gem", {}, "x"),
         ("gkeyll/native", {}, "xy"),
         ("gkeyll/dg", {"subcells": 8}, "xy"),
-        ("tokamak", {}, "none"),
-        ("tokamak", {"periodic": "y"}, "y"),
+        ("tokamak", {"order": "xy"}, "none"),
+        ("tokamak", {"order": "xy", "periodic": "y"}, "y"),
     ],
 )
 def test_real_boundaries(outside, name, options, expected):

@@ -9,7 +9,7 @@ from stages.xpoint.field.frame import Grid
 from stages.xpoint.field.points import interpolated
 from stages.xpoint.labels.finder import nulls_of
 from tests.fields import only_frame
-from tests.writers import STATING_POSITIONS, WRITERS, Saved, Waves
+from tests.writers import WRITERS, Saved, Waves
 
 PLANES = "xy", "xz", "yz"
 
@@ -41,8 +41,7 @@ def test_every_plane_order_and_staggering_gives_the_same_points(tmp_path, write)
     for n, (plane, swapped, staggered) in enumerate(product(PLANES, *[(False, True)] * 2)):
         saved = Saved(random_waves(rng), plane, swapped, staggered, ghosts=int(rng.integers(3)))
         (tmp_path / str(n)).mkdir()
-        flags = {"staggered": staggered and write not in STATING_POSITIONS, "ghosts": saved.ghosts}
-        frame = only_frame(write(tmp_path / str(n), saved), sample="rho", **flags)
+        frame = only_frame(write(tmp_path / str(n), saved), sample="rho", ghosts=saved.ghosts)
         assert_has_its_points(frame, saved.waves)
         assert (frame.plane, frame.time) == (plane, pytest.approx(saved.time))
 
@@ -52,9 +51,8 @@ def test_without_axes_the_divergence_decides_and_says_so(tmp_path, capsys, plane
     saved = Saved(Waves(1, Grid((48, 40))), plane, swapped)
     fields = {name: it for name, it in saved.arrays.items() if np.ndim(it) == 2}
     np.savez(tmp_path / "a.npz", **fields)
-    assert_has_its_points(only_frame(tmp_path / "a.npz", sample="rho"), saved.waves)
-    said = capsys.readouterr().err
-    assert (f"--plane {plane} --order {saved.order}" in said) == (saved.order != "xy")
+    assert_has_its_points(frame := only_frame(tmp_path / "a.npz", sample="rho"), saved.waves)
+    assert ("by the divergence of B" in frame.reading) == (saved.order != "xy")
     frame = only_frame(tmp_path / "a.npz", sample="rho", plane=plane, order=saved.order)
     assert_has_its_points(frame, saved.waves)
     assert not capsys.readouterr().err

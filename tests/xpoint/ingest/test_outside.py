@@ -34,16 +34,16 @@ def test_a_file_gives_its_known_points(outside, name, known, error):
     "name", ["scales-yx", "scales-rz", "packed", "blosc", "column-axes", "fill-value"]
 )
 def test_a_file_that_describes_itself_gives_its_points_and_their_flux(outside, name):
-    kinds, values = found(outside / f"cases/{name}.h5", columns=("x", "y", "psi"))
+    square = ["--order=xy"] * (name in ("packed", "blosc", "fill-value"))
+    kinds, values = found(outside / f"cases/{name}.h5", *square, columns=("x", "y", "psi"))
     assert kinds == ["X", "O"]
     np.testing.assert_allclose(values, [(1.3, -0.5, 0.12), (1.3, 0.1, 0)], atol=0.004)
 
 
-@pytest.mark.parametrize("arguments", ["fortran-order.h5", "staggered.npz --staggered"])
-def test_the_harris_sheets_are_the_same_from_fortran_and_from_a_yee_grid(outside, arguments):
-    name, *flags = arguments.split()
-    kinds, places = found(outside / "cases" / name, *flags, columns="ij")
-    true_kinds, true = found(outside / "pic/harris/f_0600.npz", columns="ij")
+@pytest.mark.parametrize("name", ["fortran-order.h5", "staggered.npz"])
+def test_the_harris_sheets_are_the_same_from_fortran_and_from_a_yee_grid(outside, name):
+    kinds, places = found(outside / "cases" / name, "--denoise=0", columns="ij")
+    true_kinds, true = found(outside / "pic/harris/f_0600.npz", "--denoise=0", columns="ij")
     assert kinds == true_kinds == ["X"] * 13 + ["O"] * 13
     np.testing.assert_allclose(places, true, atol=1e-3)
 
@@ -53,7 +53,7 @@ def test_each_run_gets_a_line_on_how_it_was_read(outside):
     assert said.splitlines() == [
         "read openpmd: openPMD, B/x and B/z in the x–z plane, indexed [z, x]; our y is its z; "
         "192×96; periodic axes: x",
-        "find: 2 X-points and 2 O-points in 2 frames",
+        "find: 2 X-points and 2 O-points in 2 frames; took noise off 1 frame",
     ]
 
 
@@ -63,9 +63,10 @@ def test_a_file_of_particles_is_refused_with_its_arrays(outside):
     )
 
 
-def test_plutos_field_loop_has_one_o_point_that_matters(outside):
-    kinds, places = found(outside / "pluto/field_loop.0001.vtk", "--min-depth", 0.01)
-    np.testing.assert_allclose(places[kinds.index("O")], 0, atol=0.02)
+def test_plutos_field_loop_is_one_o_point(outside):
+    kinds, places = found(outside / "pluto/field_loop.0001.vtk")
+    assert kinds == ["O"]
+    np.testing.assert_allclose(places, 0, atol=0.02)
 
 
 def test_plutos_blast_wave_converts_to_what_it_holds(outside, tmp_path):

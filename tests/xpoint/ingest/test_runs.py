@@ -110,11 +110,12 @@ def test_other_groups_of_an_hdf5_file_are_not_mistaken_for_the_fields(tmp_path):
     assert_is_islands(only_frame(save(tmp_path / "a.h5", arrays)))
 
 
-def test_time_that_runs_backwards_gets_a_warning(tmp_path, capsys):
+def test_time_that_runs_backwards_stops_the_conversion(tmp_path):
     for number, time in enumerate([5.0, 1.0]):
         save_islands(tmp_path / f"in/f{number}.npz", time=time)
-    convert_frames(tmp_path / "in", tmp_path / "all.h5", Reading())
-    assert "f1.npz: time runs backwards after f0.npz" in capsys.readouterr().err
+    with pytest.raises(UserError, match=r"f1\.npz: time runs backwards after f0\.npz"):
+        convert_frames(tmp_path / "in", tmp_path / "all.h5", Reading())
+    assert not (tmp_path / "all.h5").exists()
 
 
 def test_two_simulations_in_one_folder_are_two_runs(tmp_path):
@@ -182,7 +183,8 @@ def test_sub_cell_points_follow_the_field_that_gkeyll_projected(outside, order, 
     [
         ({"bx": np.ones((8, 8)), "by": np.ones((8, 7))}, "bx is 8×8 but by is 8×7"),
         ({"psi": np.ones((8, 8)), "x": np.arange(5)}, "x has 5 values"),
-        ({"bx": np.ones((9, 8)), "by": np.ones((8, 9))}, "give --staggered"),
+        (dict.fromkeys(["bx", "by", "bz"], np.ones((5, 8, 6))), "3-D field"),
+        ({"B": np.ones((5, 8, 6, 3))}, "3-D field"),
         ({"bx": np.eye(8), "by": np.eye(8), "x": range(8), "z": range(8)}, "choose with --plane"),
         ({"bx": np.eye(8), "bz": np.eye(8), "x": range(8), "y": range(8)}, "choose with --plane"),
         ({"psi": np.ones((8, 8)), "x": np.arange(8) ** 2}, "x is not evenly spaced"),

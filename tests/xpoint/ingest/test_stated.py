@@ -2,6 +2,7 @@
 
 import re
 import sys
+from itertools import product
 from pathlib import Path
 
 import h5py
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 from freeqdsk import geqdsk
 
-from stages.console import UserError
+from stages.console import Question, UserError
 from stages.xpoint.convert import convert_frames
 from stages.xpoint.field.frame import Grid
 from stages.xpoint.ingest.options import Reading
@@ -24,12 +25,13 @@ WAVES = Waves(3, Grid((64, 56), (1.0, -2.0), (0.1, 0.15)))
 X, Y = mesh(WAVES.grid)
 PSI, BX, BY = WAVES.at(X, Y)
 AXES = {"x": X[:, 0], "y": Y[0]}
+POLOIDAL = {"BR": BX / X, "BZ": BY / X, "R": X[:, 0], "Z": Y[0]}
 
 
 def assert_is_waves(frame, share=1):
     np.testing.assert_allclose(mesh(frame.grid), [X, Y], atol=1e-6)
     found = np.array([frame.psi, frame.bx, frame.by])
-    np.testing.assert_allclose(found, share * np.array([PSI, BX, BY]), atol=0.02 * share)
+    np.testing.assert_allclose(found, share * np.array([PSI, BX, BY]), atol=0.02 * abs(share))
 
 
 def saved(tmp_path, **arrays):
@@ -43,7 +45,7 @@ def saved(tmp_path, **arrays):
         ({"Az": PSI, **AXES}, {}),
         ({"A_y": -PSI, "Az": 0 * PSI, "x": X, "z": Y}, {}),
         ({"psi": PSI.T, "R": X.T, "Z": Y.T}, {}),
-        ({"BR": BX / X, "BZ": BY / X, "R": X[:, 0], "Z": Y[0]}, {}),
+        (POLOIDAL, {}),
         ({"B": np.stack([BX, BY, 0 * BX], axis=-1), **AXES}, {}),
         ({"B": np.stack([BX, BY]), **AXES}, {}),
         ({"b1": BX, "b2": BY, "psi": 0 * PSI, "x1": X[:, 0], "x2": Y[0]}, {}),  # a cleaning scalar
@@ -72,31 +74,85 @@ def test_the_current_of_an_x_z_plane_is_not_the_files_jz(tmp_path):
     np.testing.assert_allclose(frame.jz, only_frame(saved(tmp_path, psi=PSI, **AXES)).jz, atol=0.05)
 
 
-def test_b_on_all_the_faces_or_the_upper_ones_is_staggered(tmp_path, capsys):
+def test_b_on_all_the_faces_or_the_upper_ones_is_staggered(tmp_path):
     x, y = (np.append(it, it[-1] + step) - step / 2 for it, step in ((X[:, 0], 0.1), (Y[0], 0.15)))
     bx = WAVES.at(*np.meshgrid(x, Y[0], indexing="ij"))[1]
     by = WAVES.at(*np.meshgrid(X[:, 0], y, indexing="ij"))[2]
     for arrays in ({"bx": bx, "by": by, "x": x, "y": y}, {"bx": bx[1:], "by": by[:, 1:], **AXES}):
-        assert_is_waves(only_frame(saved(tmp_path, **arrays), staggered=True))
-    assert not capsys.readouterr().err
-    read(tmp_path)
-    assert "try --staggered" in capsys.readouterr().err
+        assert_is_waves(frame := only_frame(saved(tmp_path, **arrays)))
+        assert frame.reading.endswith("staggered")
     corners = WAVES.at(*np.meshgrid(x, y))[0]
-    frame = only_frame(saved(tmp_path, bx=bx.T, by=by.T, ez=corners), staggered=True, sample="ez")
+    frame = only_frame(saved(tmp_path, bx=bx.T, by=by.T, ez=corners), sample="ez")
     np.testing.assert_allclose([frame.bx, frame.samples["ez"]], [BX, PSI], atol=0.02)
 
 
+def answered(path, meaning, **flags):
+    """Read a file with the flags that its question gives for this meaning."""
+    with pytest.raises(Question) as asked:
+        read(path, **flags)
+    (words,) = (line.split() for said, line in asked.value.args[1].items() if meaning in said)
+    given = {flag.removeprefix("--"): it for flag, it in zip(words[::2], words[1::2], strict=True)}
+    return only_frame(path, **flags | given)
+
+
 @pytest.mark.parametrize(
-    ("arrays", "warning"),
+    ("arrays", "flags", "meaning"),
     [
-        ({"bx": BY, "by": BX}, "two components exchanged"),
-        ({"bx": BX / X, "by": BY / X}, "give --plane rz"),
-        ({"bx": BX, "by": BY, "psi": 1e-3 * BX}, "its psi is not the flux of its B"),
+        ({"B1": BY, "B2": BX, **AXES}, {}, "exchanged"),
+        ({"u": BY, "v": BX, "p": X[:, 0], "y": Y[0]}, {"names": "bx=u,by=v,x=p"}, "exchanged"),
+        ({"bx": BX / X, "by": BY / X, **AXES}, {}, "radius"),
+        ({"bx": BX, "by": PSI, "bz": BY, **AXES}, {}, "x–z plane, indexed [x, z]"),
+        ({"psi": PSI, "z": Y[0], **AXES}, {}, "x–z"),
     ],
 )
-def test_arrays_that_make_no_field_as_they_are_get_a_warning(tmp_path, capsys, arrays, warning):
-    read(saved(tmp_path, **arrays, **AXES))
-    assert warning in capsys.readouterr().err
+def test_arrays_that_make_no_field_stop_with_the_flag_that_does(tmp_path, arrays, flags, meaning):
+    assert_is_waves(answered(saved(tmp_path, **arrays), meaning, **flags))
+
+
+def test_a_user_may_insist_on_a_field_with_divergence(tmp_path):
+    frame = answered(saved(tmp_path, bx=BY, by=BX, **AXES), "as they are")
+    np.testing.assert_allclose(frame.bx, BY, atol=1e-6)
+
+
+@pytest.mark.parametrize("factor", [2 * np.pi, 1.4, -1])
+@pytest.mark.parametrize("field", [{"bx": BX, "by": BY, **AXES}, POLOIDAL])
+def test_psi_comes_from_b_unless_it_is_named(tmp_path, field, factor):
+    assert_is_waves(only_frame(path := saved(tmp_path, psi=factor * PSI, **field)))
+    assert_is_waves(only_frame(path, names="psi"), factor)
+
+
+@pytest.mark.parametrize("axes", [{"x": X[:56, 0], "y": Y[0]}, {}])
+def test_a_square_psi_stops_until_its_order_is_given(tmp_path, axes):
+    for values, meaning in [(PSI[:56], "[x, y]"), (PSI[:56].T, "[y, x]")]:
+        frame = answered(saved(tmp_path, psi=values, **axes), meaning)
+        np.testing.assert_allclose(frame.psi, PSI[:56], atol=1e-6)
+
+
+def test_a_square_psi_may_show_its_order_by_its_meshes_or_need_none(tmp_path):
+    frame = only_frame(saved(tmp_path, psi=PSI[:56].T, x=X[:56].T, y=Y[:56].T))
+    np.testing.assert_allclose(frame.psi, PSI[:56], atol=1e-6)
+    symmetric = PSI[:56] + PSI[:56].T
+    np.testing.assert_allclose(only_frame(saved(tmp_path, psi=symmetric)).psi, symmetric, atol=1e-6)
+
+
+@pytest.mark.parametrize("with_scales", [False, True])
+def test_misnamed_axes_stop_until_the_order_is_given(tmp_path, with_scales):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.update(bx=BX[:56].T, by=BY[:56].T, x=X[:56, 0], y=Y[0])
+        for name, (n, letter) in product(("bx", "by"), enumerate("xy")):
+            file[name].dims[n].label = letter
+            if with_scales:
+                file[name].dims[n].attach_scale(file[letter])
+    frame = answered(tmp_path / "a.h5", "x–y plane, indexed [y, x]")
+    found = [*mesh(frame.grid), frame.bx, frame.by]
+    np.testing.assert_allclose(found, np.array([X, Y, BX, BY])[:, :56], atol=1e-6)
+
+
+def test_three_components_without_a_time_are_frames_only_if_two_are_named(tmp_path):
+    shares = np.arange(1, 6)[:, None, None]
+    path = saved(tmp_path, bx=shares * BX, by=shares * BY, bz=shares * PSI, **AXES)
+    assert_is_waves(frame := answered(path, "counts frames", frames="2"), 3)
+    assert "a stack of 5 frames" in frame.reading
 
 
 @pytest.mark.parametrize("kind", ["NETCDF4", "NETCDF3_CLASSIC"])
@@ -117,18 +173,13 @@ def test_a_time_may_be_an_attribute_of_any_name(tmp_path):
     assert only_frame(tmp_path, names="time=tt").time == 4.5
 
 
-def test_a_flag_or_axes_against_the_divergence_get_a_warning(tmp_path, capsys):
-    read(saved(tmp_path, bx=BX.T, by=BY.T), order="xy")
-    assert "--plane xy --order yx" in capsys.readouterr().err
-    read(saved(tmp_path, bx=BX, by=PSI, bz=BY, **AXES))
-    assert "--plane xz --order xz" in capsys.readouterr().err
+def test_a_flag_against_the_divergence_stops(tmp_path):
+    frame = answered(saved(tmp_path, bx=BX.T, by=BY.T), "indexed [y, x]", order="xy")
+    np.testing.assert_allclose(frame.bx, BX, atol=1e-6)
 
 
-def test_a_plane_that_nothing_shows_gets_a_warning(tmp_path, capsys):
-    read(saved(tmp_path, bx=BX, by=BY, bz=BY))
-    assert "fits the plane xz as well; give --plane" in capsys.readouterr().err
-    read(saved(tmp_path, psi=PSI, z=Y[0], **AXES))
-    assert "has three axes" in capsys.readouterr().err
+def test_a_plane_that_nothing_shows_stops(tmp_path):
+    assert answered(saved(tmp_path, bx=BX, by=BY, bz=BY), "x–z").plane == "xz"
 
 
 def test_a_plain_first_frame_does_not_hide_a_runs_plane(tmp_path):

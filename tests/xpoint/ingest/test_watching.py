@@ -1,6 +1,8 @@
 """A run's folder on a scratch disk, as real DVC sees it."""
 
+import re
 import shutil
+import sys
 
 import h5py
 import numpy as np
@@ -13,6 +15,7 @@ from tests.fields import save_islands
 from tests.projects import REPO, Project, call, refusal, stages_run, stagewise
 from tests.writers import Saved, Waves
 
+CONVERT = sys.executable, "-m", "stages.xpoint.convert"
 HUGE = 2**40  # a sparse file that would take DVC hours to hash
 
 
@@ -81,6 +84,23 @@ def test_init_refuses_a_folder_whose_plane_is_in_doubt(tmp_path):
     assert "--plane" in refusal("init", tmp_path / "project", "--data", tmp_path / "run")
 
 
+@pytest.mark.parametrize(
+    ("arrays", "answer"),
+    [
+        ({"psi": np.tri(8)}, "convert.order: yx"),
+        (dict.fromkeys(["bx", "by", "bz"], np.ones((5, 8, 6))), "convert.names: bx=bx,by=by"),
+    ],
+)
+def test_init_asks_what_convert_would_and_still_writes_the_project(tmp_path, arrays, answer):
+    (tmp_path / "run").mkdir()
+    np.savez(tmp_path / "run/f_1.npz", **arrays)
+    assert answer in stagewise("init", tmp_path / "project", "--data", tmp_path / "run").stderr
+    project = Project(tmp_path / "project")
+    assert answer in call(*CONVERT, cwd=project.root, status=2).stderr
+    project.set(*answer.split(": "))
+    assert "of 1 run" in project.stage("xpoint.convert").stderr
+
+
 def test_an_adios_container_may_be_the_source_itself(tmp_path):
     writers.openpmd(tmp_path, Saved(Waves(0, Grid((40, 32)))), "run.bp", steps=(7, 14))
     stagewise("init", tmp_path / "project", "--data", tmp_path / "run.bp")
@@ -118,14 +138,24 @@ def test_an_experiment_in_a_copy_follows_the_link_and_shares_a_cache_on_scratch(
     assert "1 frame of 1 run" in linked.dvc("repro", "convert").stderr
 
 
-def test_convert_says_what_dvc_hashes_in_vain_or_cannot_see(linked, scratch, tmp_path):
+def test_convert_stops_at_what_dvc_cannot_see_and_says_what_it_hashes_in_vain(
+    linked, scratch, tmp_path
+):
     save_islands(tmp_path / "elsewhere/frame_1.npz")
     (scratch / "second").symlink_to(tmp_path / "elsewhere")
     with (linked.root / ".dvcignore").open("a") as rules:
         rules.write("frame_2.npz\n")
-    said = linked.stage("xpoint.convert").stderr
-    assert "a change to data/source/fields/frame_2.npz, which .dvcignore hides" in said
-    assert "a change in data/source/second;" in said
+    said = call(*CONVERT, cwd=linked.root, status=2)
+    assert "a change to data/source/fields/frame_2.npz, which .dvcignore hides" in said.stderr
+    with (linked.root / ".dvcignore").open("a") as rules:
+        rules.write(re.search(r"add (\S+) at its end", said.stderr)[1])
+    said = call(*CONVERT, cwd=linked.root, status=2)
+    assert "a change in data/source/second," in said.stderr
+    assert not (linked.root / "data/frames.h5").exists()
+    call("sh", "-c", said.stderr.rpartition(":  ")[2], cwd=linked.root)
+    assert "3 frames of 2 runs" in linked.dvc("repro", "convert").stderr
+    save_islands(tmp_path / "elsewhere/frame_1.npz", a=1)
+    assert "convert" in linked.stale()
     linked.set("convert.source", str(scratch))
     assert "DVC also hashes 4 files of 2199.0 GB" in linked.stage("xpoint.convert").stderr
 

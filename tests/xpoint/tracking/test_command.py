@@ -82,7 +82,7 @@ def test_a_frame_that_a_restart_repeats_is_no_step(tmp_path):
         ("--out a.h5", "track writes CSV"),
         ("--out a.gif --movie a.gif", "is --movie too"),
         ("--threshold 0.5", "the finder has --min-depth"),
-        ("--model a.pt --denoise auto", "a model takes the noise off"),
+        ("--model a.pt --denoise 2", "a model takes the noise off"),
         ("--model a.pt", "a.pt: No such file"),
         ("--out a.csv --movie a.gif --plot p", "f_9.npz: time runs backwards after f_3.npz"),
     ],
@@ -95,7 +95,7 @@ def test_a_mistake_is_refused_and_leaves_nothing(run, tmp_path, monkeypatch, fla
 
 
 def test_memory_does_not_grow_with_the_run(tmp_path):
-    grid, peaks = box(200, 200), []
+    grid, peaks = box(200, 199), []
     run = save_run(tmp_path, grid, np.arange(60) / 10, lambda t: growing(t, grid))
     for last in (3, 14, 59):  # the first is for the imports
         tracemalloc.start()
@@ -112,7 +112,7 @@ def test_a_model_tracks_through_noise(tiny, tmp_path):
         bx, by = np.roll(with_noise(np.roll(clean, 7 * t, 2), Noise(), 0.1), -7 * t, 2)
         np.savez(tmp_path / f"f{t}.npz", bx=bx, by=by, x=grid.axis(0), y=grid.axis(1), t=t)
     rows = tracked(tmp_path, "--model", tiny.root / "models/model.pt")
-    assert len(tracked(tmp_path)) > len(rows) == 24
+    assert len(tracked(tmp_path, "--denoise=0")) > len(rows) == 24
     assert {it["track"] for it in rows if it["score"] > 0.5} == {1, 2, 3, 4}
     assert np.mean([it["rate"] for it in rows if it["kind"] == "X"]) == pytest.approx(2, rel=0.05)
 

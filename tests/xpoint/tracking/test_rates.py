@@ -3,13 +3,10 @@
 import numpy as np
 import pytest
 
-from stages.xpoint.field import physics
 from stages.xpoint.field.frame import Grid
-from stages.xpoint.field.points import interpolated
 from stages.xpoint.synthetic.mhd import Solver
 from stages.xpoint.synthetic.sheets import sheets
 from tests.fields import box, mesh, random_flux, save_run, tracked
-from tests.projects import stagewise
 
 SHEET = Grid((200, 81), (0.0, -2.0), (2 * np.pi / 200, 0.05), (True, False))
 ETA = 0.008  # this and the solver's other settings are those of the default data
@@ -95,40 +92,41 @@ def test_a_point_that_can_cancel_has_its_depth_as_its_flux_also_across_a_seam(
         assert it["flux"] / np.ptp(psi) == pytest.approx(it["depth"], abs=0.002)
 
 
-def most_flux_reached(psi, grid, site):
-    """Follow the interpolated gradient in small steps: eight walks up, and eight down."""
-    slopes = [physics.derivative(psi, grid, axis) for axis in (0, 1)]
-    around = np.exp(2j * np.pi * np.arange(16) / 8)
-    places = [site["x"], site["y"]] + 0.02 * np.column_stack([around.real, around.imag])
-    for _ in range(1500):
-        uphill = np.column_stack([interpolated(it, grid.indices(places)) for it in slopes])
-        uphill /= np.linalg.norm(uphill, axis=1, keepdims=True)
-        places += np.repeat([0.005, -0.005], 8)[:, None] * uphill
-    return np.abs(interpolated(psi, grid.indices(places)) - site["psi"]).max()
+@pytest.mark.parametrize("seed", range(5))
+def test_the_two_x_points_that_cannot_cancel_bound_the_highest_and_lowest_island(tmp_path, seed):
+    psi = random_flux((160, 120), seed)
+    rows = tracked(save_run(tmp_path, box(160, 120), [0], lambda _: psi))
+    heights = {it["track"]: it["psi"] for it in rows}
+    partners = sorted(heights[it["partner"]] for it in rows[:2])
+    np.testing.assert_allclose(partners, [psi.min(), psi.max()], rtol=0.01)
 
 
-def test_a_point_that_cannot_cancel_takes_the_most_flux_that_its_slopes_lead_to(tmp_path):
-    grid, agreed = box(160, 120), []
-    for seed in range(10):
-        psi = random_flux(grid.shape, seed)
-        for site in tracked(save_run(tmp_path, grid, [0], lambda _, psi=psi: psi))[:2]:
-            assert site["depth"] == 1
-            agreed.append(site["flux"] == pytest.approx(most_flux_reached(psi, grid, site), 0.01))
-    assert sum(agreed) >= 19  # a walk from sample to sample may pass a saddle on its other side
+def test_in_r_z_the_flux_is_poloidal_per_radian_and_the_rate_is_r_times_e_phi(tmp_path):
+    """R·Aφ = (R − 2)² + Z² + g·Z³, with an O-point at (2, 0) and an X-point at (2, −2/3g)."""
+    r, z = np.linspace(1, 3, 81), np.linspace(-1.2, 0.8, 101)
+    radius, height = np.meshgrid(r, z, indexing="ij")
+    for number, time in enumerate([0, 0.1, 0.2]):
+        g = 1 - 0.1 * time
+        br, bz = -(2 * height + 3 * g * height**2) / radius, 2 * (radius - 2) / radius
+        arrays = {"BR": br, "BZ": bz, "Ephi": 0.1 * height**3 / radius, "R": r, "Z": z}
+        np.savez(tmp_path / f"f{number}.npz", **arrays, time=time)
+    found = pairs(tracked(tmp_path, "--sample", "Ephi"))
+    assert len(found) == 3
+    for site, o in found:
+        assert site["flux"] == pytest.approx(4 / 27 / (1 - 0.1 * site["time"]) ** 2, rel=0.005)
+        voltage = o["x"] * o["Ephi"] - site["x"] * site["Ephi"]  # per radian
+        assert site["rate"] == pytest.approx(voltage, rel=0.03)
 
 
-def test_between_two_sheets_the_partner_has_most_flux_unless_it_is_asked_to_be_of_its_own(tmp_path):
-    x, y = mesh(box(96, 96))
+def test_between_two_sheets_each_x_point_has_the_flux_of_its_own_island(tmp_path):
+    x, y = mesh(box(96, 90))
 
     def psi(t):
         upper, lower = np.cos(y / 2) ** 8, np.sin(y / 2) ** 8
         return np.cos(y) + (0.05 + 0.02 * t) * np.cos(x - 1) * upper + 0.05 * np.cos(x) * lower
 
-    run = save_run(tmp_path, box(96, 96), range(3), psi)
-    assert min(site["flux"] for site, _ in pairs(tracked(run))) > 1.9
-    assert "give --own-sheet" in stagewise("track", run).stderr
-    assert "warning" not in stagewise("track", run, "--own-sheet").stderr
-    found = pairs(tracked(run, "--own-sheet"))
+    run = save_run(tmp_path, box(96, 90), range(3), psi)
+    found = pairs(tracked(run))
     assert len(found) == 6
     for site, o in found:
         growth = 0.04 * (site["psi"] > 0)
@@ -146,7 +144,7 @@ def test_a_shallow_island_that_is_left_out_hands_its_x_point_on(tmp_path):
     assert (site["partner"], site["flux"]) == (island["track"], pytest.approx(0.2, rel=1e-3))
 
 
-@pytest.mark.parametrize("flags", ["", "--min-depth 0.01", "--denoise auto"])
+@pytest.mark.parametrize("flags", ["", "--min-depth 0.01", "--denoise 0"])
 def test_the_rate_of_a_real_sheet_is_that_which_its_ez_gives(outside, flags):
     rows = tracked(outside / "pic/warpx/npz", "--sample", "ez", *flags.split())
     deepest = max(
