@@ -2,7 +2,8 @@
 
     python tests/released/pin.py CHECKOUT_OF_THE_RELEASE NEW_FOLDER
 
-It runs only the release's own commands. Run it once for a release, and never edit what it wrote.
+Use a Python in which that release is installed, as this runs the release's own commands. Fit it to
+each release, run it once, and never edit what it wrote.
 """
 
 import json
@@ -16,18 +17,22 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 from ruamel.yaml import YAML
 
 SETTINGS = {
-    "xpoint": "simulate.runs=3 simulate.frames=1 simulate.modes=24 simulate.size=24 "
-    "simulate.wavenumber=2.5 patchify.size=8 patchify.max_patches=48 model.width=2 model.depth=2 "
-    "train.max_epochs=12 train.early_stopping=null",
+    "xpoint": "simulate.runs=3 simulate.sheets=0 simulate.frames=1 simulate.modes=24 "
+    "simulate.size=32 simulate.wavenumber=2.5 patchify.size=16 patchify.max_patches=48 "
+    "model.width=2 model.depth=2 train.max_epochs=8 train.early_stopping=null",
     "tags": "simulate.documents=60 simulate.labels=3 simulate.words=20 tokenize.max_terms=60 "
-    "model.width=4 train.batch_size=8 train.lr=0.03 train.early_stopping=null",
-    "table": "simulate.rows=120 model.width=4 model.blocks=1 train.batch_size=16 "
-    "train.max_epochs=8 train.lr=0.03",
+    "model.width=4 train.batch_size=8 train.lr=0.03 train.max_steps=60 train.early_stopping=null",
+    "table": "simulate.rows=120 model.width=4 model.blocks=1 model.members=2 model.bins=4 "
+    "train.batch_size=16 train.max_steps=60 train.lr=0.03 train.early_stopping=null",
     "particles": "simulate.train=2 simulate.valid=1 simulate.test=1 simulate.steps=12 "
     "simulate.cells=8 model.latent=4 model.steps=1 train.max_epochs=12 train.early_stopping=null",
+    "masks": "simulate.pictures=12 simulate.size=24 patchify.size=16 patchify.max_patches=64 "
+    "model.width=2 model.depth=2 train.early_stopping=null",
+    "blank": "model.width=4 train.max_steps=60 train.early_stopping=null",
 }
 # What `predict` is given, the file that it writes, and the stores to keep.
 FILES = {
@@ -39,26 +44,32 @@ FILES = {
     "tags": ("data/documents/test.jsonl", "predicted.jsonl", "documents tokens"),
     "table": ("data/simulated.csv", "predicted.csv", "rows"),
     "particles": ("data/simulated/test.npz", "predicted.h5", "trajectories"),
+    "masks": ("data/simulated/images", "predicted", "pictures.h5 patches.json split.csv"),
+    "blank": ("signals.npy", "predicted.csv", ""),
 }
 # Prints, for each task, what every absent key means; and each command's flags.
 INTERFACE = """
-import importlib, json, typer.main
-from stages.cli import app
+import contextlib, json, pathlib, re, subprocess, sys, tempfile
+from stages import params
+from stages.engine.description import TOP, all_sections
+from stages.engine.task import find_task
 from stages.scaffold.init import known_tasks
-from stages.scaffold.params_file import all_sections
-absent = {
-    task: {
-        name: kind().model_dump(mode="json")
-        for name, kind in all_sections(
-            importlib.import_module(f"stages.{task}.project").SECTIONS
-        ).items()
-    }
-    for task in known_tasks()
-}
-flags = {
-    name: [flag for it in command.params for flag in it.opts if flag.startswith("--")]
-    for name, command in typer.main.get_command(app).commands.items()
-}
+
+def shown(*command):
+    words = [sys.executable, "-m", "stages", *command, "--help"]
+    return subprocess.run(words, check=True, capture_output=True, text=True).stdout
+
+commands = re.findall(r"(?m)^  ([a-z][a-z-]+)  ", shown())
+flags = {name: re.findall(r"(?m)^  (--[\\w-]+)", shown(name)) for name in commands}
+absent = {}
+for task in known_tasks():
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        pathlib.Path("params.yaml").write_text(f"format_version: 2\\ntask: {task}")
+        absent[task] = {TOP: params.load_project().model_dump(mode="json")}
+        for name, kind in all_sections(task).items():
+            if name != TOP:
+                own = find_task(task, "").train_defaults if name == "train" else {}
+                absent[task][name] = params.load(name, kind, own).model_dump(mode="json")
 print(json.dumps({"flags": flags, "absent": absent}, indent=1))
 """
 
@@ -86,12 +97,14 @@ def keep_checkpoint(project, folder):
     """Stop a second training about a third of the way through."""
     steps = json.loads((project / "metrics/train.json").read_text())["steps"]
     text = (project / "params.yaml").read_text()
-    (project / "params.yaml").write_text(text.replace("seconds: 60.0", "seconds: 0.0001"))
+    text = text.replace("seconds: 60.0", "seconds: 0.0001")
+    (project / "params.yaml").write_text(text.replace("logger: null", "logger: CSVLogger"))
     with subprocess.Popen([sys.executable, "-m", "stages.train"], cwd=project) as process:
         while not any(int(it.stem[5:]) >= steps / 3 for it in project.glob("checkpoints/*/*.ckpt")):
             time.sleep(0.001)
         process.send_signal(signal.SIGTERM)
-    shutil.copy(max(project.glob("checkpoints/*/*.ckpt")), folder)
+    shutil.copy(checkpoint := max(project.glob("checkpoints/*/*.ckpt")), folder)
+    shutil.copy(checkpoint.with_name("logged.json"), folder)
 
 
 def pin_task(release, task, project, folder):
@@ -99,9 +112,15 @@ def pin_task(release, task, project, folder):
     settings = (f"--set={it}" for it in SETTINGS[task].split())
     stagewise("init", project, "--task", task, *settings, cwd=release)
     run("dvc", "repro", cwd=project)
+    if task == "blank":
+        np.save(project / given, np.sin(np.outer([8, 16, 24], np.linspace(0, 1, 64)), dtype="f4"))
+    for cached in project.glob(".dvc/tmp/rivals/*.json"):
+        folder.mkdir(exist_ok=True)
+        shutil.copy(cached, folder / "rival.json")
     stores = [f"data/{name}" for name in stores.split()]
     keep(project, ["params.yaml", "models", "metrics", *stores, given], folder)
     flags = ["--threshold", "0.01"] if task == "xpoint" else []
+    flags += ["--plot", "overlays"] if task == "masks" else []
     stagewise("predict", "models/model.pt", given, "--out", folder / predicted, *flags, cwd=project)
     stages = YAML().load(project / "dvc.yaml")["stages"]
     commands = {name: stage["cmd"] for name, stage in stages.items()}
@@ -124,27 +143,46 @@ def pin_generated(project, folder):
     keep(project, ["params.yaml", "prompt.txt", "generated", "replies"], folder)
 
 
-def pin_guide(release, project, folder):
-    guide = (release / "docs/adding-a-task.md").read_text()
-    files = dict(re.findall(r"^`(\S+)`\n\n```\w+\n(.*?)^```", guide, re.MULTILINE | re.DOTALL))
-    stagewise("init", project, "--task", "table", cwd=release)
-    (project / "stages/ring").mkdir()
-    for name, text in files.items():
-        (project / name).write_text(text)
+def pin_cells(release, project, folder):
+    """A table as people type one, whose model must go on reading its cells in the same way."""
+    rng, lines = np.random.default_rng(0), ["day;size;site;wait;share;target"]
+    for _ in range(90):
+        size, site = rng.uniform(0, 3000), rng.choice(["North", "north ", "SOUTH", "East", "NA"])
+        day = f"{rng.integers(1, 29):02}.{rng.integers(1, 13):02}.{rng.integers(20, 24)}"
+        wait = f"{rng.integers(3)}:{rng.integers(60):02}:00"
+        target = "Yes" if size / 3000 + (site == "East") + rng.normal(0, 0.4) > 0.8 else "No"
+        lines.append(f"{day};{size:.1f};{site};{wait};{rng.integers(99)}%;{target}")
+    source = project.with_suffix(".csv")
+    source.write_text("\n".join(re.sub(r"\.(\d;)", r",\1", line) for line in lines))
+    settings = (f"--set={it}" for it in SETTINGS["table"].split()[1:])
+    stagewise("init", project, "--task", "table", "--data", source, *settings, cwd=release)
+    run("dvc", "repro", "train", cwd=project)
+    keep(project, ["models"], folder)
+    shutil.copy(source, folder / "table.csv")
+    stagewise("predict", "models/model.pt", "table.csv", "--out", "predicted.csv", cwd=folder)
+
+
+def pin_edited(release, project, folder):
+    """A whole project, as a git bundle, whose network takes its activation from a new module."""
+    settings = (f"--set={it}" for it in SETTINGS["table"].split())
+    stagewise("init", project, "--task", "table", *settings, cwd=release)
+    (project / "layers.py").write_text("from torch import tanh\n")
+    network = project / "stages/table/model/ensemble.py"
+    text = network.read_text().replace("layer(hidden).relu()", "tanh(layer(hidden))")
+    network.write_text(text.replace("\nfrom stages", "\nfrom layers import tanh\nfrom stages", 1))
     run("dvc", "repro", cwd=project)
-    stagewise("seeds", "2", cwd=project)
     run("git", "add", "--all", cwd=project)
-    run("git", "commit", "--message", "Add the ring task", cwd=project)
-    keep(project, [*files, "dvc.lock", "metrics", "models"], folder)
-    (project / "params.yaml").write_text(files["params.yaml"].replace("lr: 0.01", "lr: 0.001"))
-    run("dvc", "repro", cwd=project)
-    keep(project, ["params.yaml", "dvc.lock", "metrics"], folder.with_name("guide_slower"))
-    folder.with_name("report.md").write_text(stagewise("report", cwd=project))
+    run("git", "commit", "--message", "Use tanh", cwd=project)
+    stagewise("seeds", "2", cwd=project)
+    keep(project, ["models", "metrics/uncovered.json", "metrics/seeds.json"], folder)
+    run("git", "bundle", "create", folder / "project.bundle", "HEAD", "main", cwd=project)
+    arguments = "models/model.pt", "data/simulated.csv", "--out", folder / "predicted.csv"
+    stagewise("predict", *arguments, cwd=project)
+    stagewise("tune", "--trials", "2", "--no-experiment", cwd=project)
+    shutil.copy(next(project.glob("checkpoints/tune-*/trials.json")), folder)
 
 
 def pin_array(release, scratch, folder):
-    import numpy as np
-
     from tests.fields import gkyl_bytes
 
     (scratch / "a.gkyl").write_bytes(gkyl_bytes(np.arange(72.0).reshape(4, 6, 3), upper=[2, 3]))
@@ -154,6 +192,8 @@ def pin_array(release, scratch, folder):
 def main(release, folder):
     sys.path.insert(0, str(release))
     os.environ |= {"DVC_NO_ANALYTICS": "1", "OMP_NUM_THREADS": "1", "no_proxy": "127.0.0.1"}
+    for role in ("AUTHOR", "COMMITTER"):
+        os.environ |= {f"GIT_{role}_NAME": "stagewise", f"GIT_{role}_EMAIL": "pin@example.invalid"}
     folder.mkdir()
     (folder / "interface.json").write_text(run(sys.executable, "-c", INTERFACE, cwd=release))
     with TemporaryDirectory() as name:
@@ -161,7 +201,8 @@ def main(release, folder):
         for task in SETTINGS:
             pin_task(release, task, scratch / task, folder / task)
         pin_generated(scratch / "tags", folder / "augmented")
-        pin_guide(release, scratch / "guide", folder / "guide")
+        pin_cells(release, scratch / "cells", folder / "cells")
+        pin_edited(release, scratch / "edited", folder / "edited")
         pin_array(release, scratch, folder)
 
 

@@ -1,4 +1,4 @@
-"""What users made with a release keeps working. pin.py made the files, with commit 48329f0."""
+"""What users made with a release keeps working. pin.py made the files, with each release."""
 
 import contextlib
 import importlib
@@ -6,6 +6,7 @@ import json
 import re
 import shutil
 import sys
+from dataclasses import asdict
 from pathlib import Path
 
 import h5py
@@ -13,32 +14,43 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from PIL import Image
 from ruamel.yaml import YAML
 
 from stages import params
 from stages.engine.description import TOP, all_sections
 from stages.engine.task import find_task
+from stages.engine.training.record import Monitor
 from stages.particles.dataset.scene import read_scene
 from stages.particles.dataset.store import Store
 from stages.pipeline.values import flat
 from stages.report.sides.results import read_results
 from stages.report.sides.revision import Revision
 from stages.tags.corpus.review import read_review
+from stages.tuning.history import History
 from stages.xpoint.dataset.patches import PatchStore
 from stages.xpoint.field.store import FrameStore
 from tests.fields import gkyl_bytes, save_islands
-from tests.projects import Project, call, stages_run, stagewise, table
+from tests.projects import Project, call, refusal, stages_run, stagewise, table
 from tests.released.pin import FILES
 from tests.tags.stand_in import serving
 
-RELEASE = Path(__file__).with_name("0.3.0")
-INTERFACE = json.loads((RELEASE / "interface.json").read_text())
+OLDER, NEWER = RELEASES = [Path(__file__).with_name(name) for name in ("0.3.0", "0.5.0")]
+PINNED = [release / task for release in RELEASES for task in FILES if (release / task).exists()]
+each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+each_task = pytest.mark.parametrize("pinned", PINNED, ids=lambda it: f"{it.parent.name}-{it.name}")
+# What CHANGELOG.md gives an upgrade step for.
+CORRECTED_DEFAULTS = {"label.denoise", "convert.repeated_ids"}
+REMOVED_FLAGS = {"--own-sheet"}
 STABLE_NAMES = {
     "stages.engine.task": ["Task", "Request"],
-    "stages.engine.scores": ["Evaluation", "Ratio", "Formula", "mean_of"],
+    "stages.engine.scores": ["Evaluation", "Ratio", "Formula", "Rival", "Judging", "mean_of"],
     "stages.engine.sample_evaluation": ["SampleEvaluation"],
     "stages.params": ["Section"],
     "stages.console": ["say"],
+    "stages.engine.supervised": ["Regression", "Classification"],
+    "stages.engine.splits": ["Twins"],
+    "stages.engine.description": ["Description"],
 }
 TIMINGS = ("seconds", "samples_per_second", "peak_memory_mb")
 # As the guide's table of options had it, with a flag that `predict` had for any task.
@@ -51,10 +63,10 @@ Ring.predict = predict
 """
 
 
-def upgraded(name, task, tmp_path):
+def upgraded(folder, task, tmp_path):
     """A project of today's, with the files that its user had."""
     stagewise("init", tmp_path / "project", "--task", task)
-    return Project(shutil.copytree(RELEASE / name, tmp_path / "project", dirs_exist_ok=True))
+    return Project(shutil.copytree(folder, tmp_path / "project", dirs_exist_ok=True))
 
 
 def weights(root):
@@ -66,7 +78,16 @@ def numbers(root, name):
     return {key: it for key, it in values.items() if key not in TIMINGS}
 
 
+def interface(release):
+    return json.loads((release / "interface.json").read_text())
+
+
 def assert_same_predictions(now, then):
+    if then.is_dir():
+        for path in then.iterdir():
+            ours, theirs = (np.array(Image.open(folder / path.name)) for folder in (now, then))
+            assert (ours != theirs).mean() < 0.01  # a pixel can lie on the threshold
+        return
     if then.suffix == ".h5":
         with h5py.File(now) as ours, h5py.File(then) as theirs:
             assert ours.keys() == theirs.keys()
@@ -82,20 +103,38 @@ def assert_same_predictions(now, then):
         for path in (now, then)
     )
     assert len(theirs)
+    for name in ours.select_dtypes("str"):  # as echoed cells lost their spaces
+        ours[name] = ours[name].str.strip()
     pd.testing.assert_frame_equal(ours.iloc[:, : theirs.shape[1]], theirs, atol=2e-3)
 
 
-@pytest.mark.parametrize("task", FILES)
-def test_a_released_model_predicts_what_it_predicted(task, tmp_path):
-    given, name, _ = FILES[task]
-    flags = ["--threshold", "0.01"] if task == "xpoint" else []
+@each_task
+def test_a_released_model_predicts_what_it_predicted(pinned, tmp_path):
+    given, name, _ = FILES[pinned.name]
+    flags = ["--threshold", "0.01"] if pinned.name == "xpoint" else []
     arguments = "models/model.pt", given, "--out", tmp_path / name, *flags
-    stagewise("predict", *arguments, cwd=RELEASE / task)
-    assert_same_predictions(tmp_path / name, RELEASE / task / name)
+    stagewise("predict", *arguments, cwd=pinned)
+    assert_same_predictions(tmp_path / name, pinned / name)
+
+
+def test_a_released_model_reads_typed_cells_as_it_did(tmp_path):
+    stagewise(
+        "predict", "models/model.pt", "table.csv", "--out", tmp_path / "a.csv", cwd=NEWER / "cells"
+    )
+    assert_same_predictions(tmp_path / "a.csv", NEWER / "cells/predicted.csv")
+
+
+def test_a_model_of_an_edited_network_runs_with_its_own_project_and_no_other(tmp_path):
+    edited, project = NEWER / "edited", tmp_path / "project"
+    call("git", "clone", edited / "project.bundle", project)
+    arguments = "predict", edited / "models/model.pt", NEWER / "table/data/simulated.csv"
+    assert "was trained by other code" in refusal(*arguments, cwd=tmp_path)
+    Project(tmp_path).stagewise(*arguments, "--project", project, "--out", "a.csv")
+    assert_same_predictions(tmp_path / "a.csv", edited / "predicted.csv")
 
 
 def test_a_model_from_before_some_of_its_settings_finds_what_it_found(tmp_path):
-    folder = RELEASE.with_name("0.2.0")
+    folder = OLDER.with_name("0.2.0")
     save_islands(tmp_path / "a.npz")
     rows = table(stagewise("predict", folder / "xpoint.pt", tmp_path / "a.npz").stdout)
     then = table((folder / "xpoint.csv").read_text())
@@ -105,62 +144,64 @@ def test_a_model_from_before_some_of_its_settings_finds_what_it_found(tmp_path):
         assert now == pytest.approx(before, abs=2e-3)
 
 
-@pytest.mark.parametrize("task", FILES)
-def test_released_stores_and_a_released_model_give_the_released_metrics(task, tmp_path):
-    project = upgraded(task, task, tmp_path)
+@each_task
+def test_released_stores_and_a_released_model_give_the_released_metrics(pinned, tmp_path):
+    project = upgraded(pinned, pinned.name, tmp_path)
     shutil.rmtree(project.root / "metrics")
     project.run_here("evaluate")
-    now, then = (numbers(root, "eval.json") for root in (project.root, RELEASE / task))
+    now, then = (numbers(root, "eval.json") for root in (project.root, pinned))
     assert {key: now[key] for key in then} == pytest.approx(then, rel=1e-3, abs=1e-6)
 
 
-@pytest.mark.parametrize("task", FILES)
-def test_a_released_checkpoint_resumes_to_the_released_weights(task, tmp_path):
-    project = upgraded(task, task, tmp_path)
+@each_task
+def test_a_released_checkpoint_resumes_to_the_released_weights(pinned, tmp_path):
+    project = upgraded(pinned, pinned.name, tmp_path)
     (checkpoint,) = project.root.glob("*.ckpt")
     (project.root / "models/model.pt").unlink()
     (folder := project.checkpoint_folder()).mkdir(parents=True)
     shutil.copy(checkpoint, folder)
     project.run_here("train")
-    now, then = (numbers(root, "train.json") for root in (project.root, RELEASE / task))
+    now, then = (numbers(root, "train.json") for root in (project.root, pinned))
     assert 0 < now["resumed_from_step"] == int(checkpoint.stem[5:]) < then["steps"] == now["steps"]
     assert now.keys() >= then.keys()
-    torch.testing.assert_close(weights(project.root), weights(RELEASE / task), atol=2e-3, rtol=0)
+    torch.testing.assert_close(weights(project.root), weights(pinned), atol=2e-3, rtol=0)
 
 
-@pytest.mark.parametrize("task", FILES)
-def test_a_released_params_file_prepares_the_same_data_by_the_same_commands(task, tmp_path):
-    stagewise("init", tmp_path / "project", "--task", task)
+@each_task
+def test_a_released_params_file_prepares_the_same_data_by_the_same_commands(pinned, tmp_path):
+    stagewise("init", tmp_path / "project", "--task", task := pinned.name)
     project = Project(tmp_path / "project")
-    shutil.copy(RELEASE / task / "params.yaml", project.root)
+    shutil.copy(pinned / "params.yaml", project.root)
     stages = YAML().load(project.root / "dvc.yaml")["stages"]
-    for name, command in json.loads((RELEASE / task / "stages.json").read_text()).items():
+    for name, command in json.loads((pinned / "stages.json").read_text()).items():
         assert stages[name]["cmd"] == command
         project.run_here(command.removeprefix("python -m stages."))
-    now, then = (numbers(root, "train.json") for root in (project.root, RELEASE / task))
+    now, then = (numbers(root, "train.json") for root in (project.root, pinned))
     assert (now["steps"], now["lr"]) == (then["steps"], then["lr"])
     schemas = (
-        json.loads((root / "metrics/schema.json").read_text())
-        for root in (project.root, RELEASE / task)
+        json.loads((root / "metrics/schema.json").read_text()) for root in (project.root, pinned)
     )
     # The sand's fingerprint hashes floats, whose last digits depend on the processor.
     assert task == "particles" or len({schema["fingerprint"] for schema in schemas}) == 1
 
 
-@pytest.mark.parametrize("task", FILES)
-def test_an_absent_key_of_a_released_params_file_means_what_it_meant(task, tmp_path, monkeypatch):
+@each_task
+def test_an_absent_key_of_a_released_params_file_means_what_it_meant(pinned, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("params.yaml").write_text(f"task: {task}")
-    sections, then = all_sections(task), INTERFACE["absent"][task]
+    task, version = pinned.name, "" if pinned.parent == OLDER else "format_version: 2"
+    Path("params.yaml").write_text(f"{version}\ntask: {task}")
+    sections, then = all_sections(task), interface(pinned.parent)["absent"][task]
     assert params.load_project().seed == then[TOP]["seed"]
     for name in then.keys() - {TOP}:
         own = find_task(task, "").train_defaults if name == "train" else {}
         now = params.load(name, sections[name], own).model_dump(mode="json")
-        assert {key: now[key] for key in then[name]} == then[name]
+        kept = [key for key in then[name] if f"{name}.{key}" not in CORRECTED_DEFAULTS]
+        assert {key: now[key] for key in kept} == {key: then[name][key] for key in kept}
 
 
-def test_released_stores_open_whole():
-    folder = RELEASE / "xpoint/data"
+@each_release
+def test_released_stores_open_whole(release):
+    folder = release / "xpoint/data"
     with FrameStore(folder / "frames.h5") as store:
         assert list(store.runs) == ["run_000", "run_001", "run_002"]
         with np.load(folder / "simulated/run_000/frame_1.npz") as source:
@@ -171,30 +212,32 @@ def test_released_stores_open_whole():
             [it.features for it in map(patches.__getitem__, range(len(patches)))],
             file["train/features"],
         )
-    folder = RELEASE / "particles/data"
+    folder = release / "particles/data"
     assert read_scene(folder / "trajectories/metadata.json").dt == 0.008
     with np.load(folder / "simulated/test.npz", allow_pickle=True) as source:
         (stored,) = Store(folder / "trajectories/test.h5")
         assert np.array_equal(stored.positions, source[stored.name][0])
 
 
-def test_released_documents_tokenize_to_the_released_tokens(tmp_path):
-    project = upgraded("tags", "tags", tmp_path)
+@each_release
+def test_released_documents_tokenize_to_the_released_tokens(release, tmp_path):
+    project = upgraded(release / "tags", "tags", tmp_path)
     shutil.rmtree(project.root / "data/tokens")
     project.run_here("tags.tokenize")
-    for path in (RELEASE / "tags/data/tokens").glob("*-*"):
+    for path in (release / "tags/data/tokens").glob("*-*"):
         assert (project.root / "data/tokens" / path.name).read_bytes() == path.read_bytes()
 
 
-def test_released_replies_are_not_bought_again_and_a_struck_one_stays_out(tmp_path):
-    project = upgraded("augmented", "tags", tmp_path)
-    shutil.copytree(RELEASE / "tags/data/documents", project.root / "data/documents")
+@each_release
+def test_released_replies_are_not_bought_again_and_a_struck_one_stays_out(release, tmp_path):
+    project = upgraded(release / "augmented", "tags", tmp_path)
+    shutil.copytree(release / "tags/data/documents", project.root / "data/documents")
     written = project.root / "generated/documents.jsonl"
     with serving() as server:
         project.set("augment.base_url", server.url)
         project.run_here("tags.augment", env={"no_proxy": "127.0.0.1"})
         assert (
-            written.read_bytes() == (RELEASE / "augmented/generated/documents.jsonl").read_bytes()
+            written.read_bytes() == (release / "augmented/generated/documents.jsonl").read_bytes()
         )
         with contextlib.chdir(project.root):
             assert len(read_review().struck) == 1
@@ -203,29 +246,60 @@ def test_released_replies_are_not_bought_again_and_a_struck_one_stays_out(tmp_pa
     assert (len(written.read_text().splitlines()), server.requests) == (3, [])
 
 
-def test_an_array_is_still_written_as_it_was(tmp_path):
+@each_release
+def test_an_array_is_still_written_as_it_was(release, tmp_path):
     (tmp_path / "a.gkyl").write_bytes(gkyl_bytes(np.arange(72.0).reshape(4, 6, 3), upper=[2, 3]))
     stagewise("convert", tmp_path / "a.gkyl", tmp_path / "array.h5")
-    with h5py.File(tmp_path / "array.h5") as now, h5py.File(RELEASE / "array.h5") as then:
+    with h5py.File(tmp_path / "array.h5") as now, h5py.File(release / "array.h5") as then:
         assert dict(now.attrs) == dict(then.attrs)
         assert all(np.array_equal(now[name], then[name]) for name in then)
 
 
-@pytest.mark.parametrize("task", FILES)
-def test_released_metrics_add_up_as_they_did(task):
-    root = RELEASE / task
-    files = {path.relative_to(root): path.read_bytes for path in root.glob("metrics/*")}
+@each_task
+def test_released_metrics_add_up_as_they_did(pinned):
+    files = {path.relative_to(pinned): path.read_bytes for path in pinned.glob("metrics/*")}
     results = read_results(Revision("released", files, ()))
-    assert results.value(results.main) == pytest.approx(
-        numbers(root, "eval.json")[results.main], rel=1e-3
-    )
+    expected = numbers(pinned, "eval.json")[results.main]
+    assert results.value(results.main) == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize("task", ["xpoint", "tags", "table", "masks"])
+def test_a_released_rival_is_read_and_not_fitted_again(task, tmp_path, monkeypatch):
+    project = upgraded(NEWER / task, task, tmp_path)
+    (cache := project.root / ".dvc/tmp/rivals").mkdir(parents=True)
+    shutil.copy(NEWER / task / "rival.json", cache / "kept.json")
+    monkeypatch.setattr("stages.engine.outputs.rivalry.inputs_hash", lambda *_, **__: "kept")
+    assert "fitting the rival" not in project.run_here("evaluate").stderr
+    now, then = (numbers(root, "eval.json") for root in (project.root, NEWER / task))
+    rivals = {key: value for key, value in then.items() if key.startswith("rival.")}
+    assert rivals
+    assert {key: now[key] for key in rivals} == rivals
+
+
+def test_a_released_log_goes_on_in_its_run(tmp_path):
+    project = upgraded(NEWER / "blank", "blank", tmp_path)
+    project.set("runtime.logger", "CSVLogger")
+    (folder := project.checkpoint_folder()).mkdir(parents=True)
+    for path in [*project.root.glob("*.ckpt"), project.root / "logged.json"]:
+        shutil.copy(path, folder)
+    assert f"logs the run {project.json('logged.json')['run']}" in project.run_here("train").stderr
+
+
+def test_released_trials_and_uncovered_imports_open_whole(tmp_path):
+    edited, project = NEWER / "edited", Project(tmp_path / "project")
+    stored = json.loads((edited / "trials.json").read_text())
+    trials = History(edited / "trials.json", Monitor(stored["metric"], False)).trials
+    assert [asdict(trial) for trial in trials] == stored["trials"]
+    assert len(trials) == 2
+    call("git", "clone", edited / "project.bundle", project.root)
+    assert "layers.py" in project.check(status=1)
 
 
 def test_the_report_judges_released_metrics_as_it_did(tmp_path):
-    project = upgraded("guide", "table", tmp_path)
+    project = upgraded(OLDER / "guide", "table", tmp_path)
     project.commit()
-    shutil.copytree(RELEASE / "guide_slower", project.root, dirs_exist_ok=True)
-    now, then = stagewise("report", cwd=project.root).stdout, (RELEASE / "report.md").read_text()
+    shutil.copytree(OLDER / "guide_slower", project.root, dirs_exist_ok=True)
+    now, then = stagewise("report", cwd=project.root).stdout, (OLDER / "report.md").read_text()
     assert "corrupt" not in now
     rows = [
         [re.findall(r"-?[^|\s:-]+", row) for row in re.findall(r"\|.*", it)] for it in (now, then)
@@ -236,26 +310,27 @@ def test_the_report_judges_released_metrics_as_it_did(tmp_path):
 
 @pytest.mark.slow
 def test_the_guides_task_runs_as_its_user_wrote_it(tmp_path):
-    project = upgraded("guide", "table", tmp_path)
+    project = upgraded(OLDER / "guide", "table", tmp_path)
     with (project.root / "stages/ring/task.py").open("a") as source:
         source.write(GUIDES_PREDICT)
     done = project.dvc("repro")
     assert stages_run(done) == ["simulate", "train", "evaluate"]
     assert "warning" not in done.stderr
-    now, then = (numbers(root, "eval.json") for root in (project.root, RELEASE / "guide"))
+    now, then = (numbers(root, "eval.json") for root in (project.root, OLDER / "guide"))
     assert now == pytest.approx(then, rel=0.02)
     project.commit()
     assert project.check().startswith("### No clear change")
-    arguments = "predict", RELEASE / "guide/models/model.pt", "data/test.npy"
+    arguments = "predict", OLDER / "guide/models/model.pt", "data/test.npy"
     assert project.stagewise(*arguments, "--threshold", "0.25").stdout == "0.5 test.npy None None\n"
     refused = project.stagewise(*arguments, "--zoom", "2", status=2)
     assert "--zoom does not apply to signals" in refused.stderr
 
 
-@pytest.mark.parametrize("command", INTERFACE["flags"])
-def test_every_released_command_has_its_flags(command):
-    shown = set(re.findall(r"^  (--[\w-]+)", stagewise(command, "--help").stdout, re.MULTILINE))
-    assert {"--help", *INTERFACE["flags"][command]} <= shown
+@each_release
+def test_every_released_command_has_its_flags(release):
+    for command, flags in interface(release)["flags"].items():
+        shown = re.findall(r"^  (--[\w-]+)", stagewise(command, "--help").stdout, re.MULTILINE)
+        assert {"--help", *flags} - REMOVED_FLAGS <= set(shown)
 
 
 def test_the_pull_request_script_has_its_flags():
