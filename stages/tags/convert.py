@@ -1,6 +1,5 @@
 """Turn the user's records into documents, each once, split into train, valid and test."""
 
-import json
 from array import array
 from collections.abc import Iterable
 from contextlib import ExitStack, nullcontext
@@ -8,22 +7,19 @@ from dataclasses import asdict, dataclass, field
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
-
 from stages import params
-from stages.console import UserError, counted, note, run, say
-from stages.engine.splits import SPLITS, Split, Twins, split_units
+from stages.console import counted, note, run, say
+from stages.engine.splits import SPLITS, Split
 from stages.formats.files.atomic import atomic_folder
 from stages.formats.files.versions import Format
-from stages.formats.json.records import write_lines
 from stages.formats.text.broken import Rejects, setting_aside
 from stages.tags.corpus.paths import DOCUMENTS, FIELDS, documents_of
-from stages.tags.corpus.twins import text_hash
 from stages.tags.ingest.fields import NEEDED, Fields
 from stages.tags.ingest.label_checks import Tally, ask_for_separator, check_tags
 from stages.tags.ingest.repeats import Repeats
 from stages.tags.ingest.sorting import Outcome, outcomes
 from stages.tags.ingest.source import HINT, Convert
+from stages.tags.ingest.splitting import split_documents
 from stages.tags.ingest.survey import Survey, survey_source
 
 FORMAT = Format("stagewise.documents", 1)
@@ -38,6 +34,7 @@ Texts = dict[Split, "array[int]"]  # the hashes of each split's
 class Written:
     repeats: Repeats
     texts: Texts = field(default_factory=lambda: {split: array("Q") for split in SPLITS})
+    ids: Texts = field(default_factory=lambda: {split: array("Q") for split in SPLITS})
     tally: Tally = field(default_factory=Tally)
 
 
@@ -55,6 +52,7 @@ def write_splits(folder: Path, decided: Iterable[Outcome], survey: Survey) -> Wr
             for it in kept:
                 streams[it.split].write(it.line + b"\n")
                 done.texts[it.split].append(it.text_hash)
+                done.ids[it.split].append(it.id_hash)
             done.tally.add([it.labels for it in kept])
     for split in SPLITS:
         done.repeats.merge(documents_of(split, folder), split, done.tally)
@@ -75,33 +73,6 @@ def account_for(done: Written, survey: Survey) -> None:
     say("; ".join([f"convert: {done.tally}", *findings]))
 
 
-def twin_shares(texts: Texts) -> Twins:
-    train = np.sort(texts["train"])
-    held_out = (np.asarray(texts[split]) for split in SPLITS[1:])
-    valid, test = (train.take(train.searchsorted(it), mode="clip") == it for it in held_out)
-    return Twins(float(valid.mean()), float(test.mean()))
-
-
-def deal_out(folder: Path, settings: Convert) -> Texts:
-    """Split anew so few documents that chance left a split empty."""
-    lines = [line for it in SPLITS for line in documents_of(it, folder).read_bytes().splitlines()]
-    groups: dict[str, list[tuple[int, bytes]]] = {}
-    for line, record in zip(lines, map(json.loads, lines), strict=True):
-        of_text = text_hash(record["text"])
-        name = str(of_text) if settings.split == "text" else record["id"]
-        groups.setdefault(name, []).append((of_text, line))
-    if len(groups) < len(SPLITS):
-        raise UserError(
-            f"{settings.source}: a split is empty: it has {counted(len(groups), 'different text')}"
-        )
-    dealt, texts = split_units(list(groups), settings.valid, settings.test), Texts()
-    for split in SPLITS:
-        own = [it for name in dealt if dealt[name] == split for it in groups[name]]
-        write_lines(documents_of(split, folder), (line for _, line in own))
-        texts[split] = array("Q", (of_text for of_text, _ in own))
-    return texts
-
-
 def main() -> None:
     survey = survey_source(params.load("convert", Convert))
     settings, files = survey.settings, survey.files
@@ -110,20 +81,11 @@ def main() -> None:
         with aside if settings.set_aside else nullcontext(Rejects(HINT)) as rejects:
             done = write_splits(folder, outcomes(files, settings, rejects), survey)
         account_for(done, survey)
-        texts = done.texts
-        by_chance = settings.split != "year" and not any(files.values())
-        if by_chance and not all(texts.values()) and sum(map(len, texts.values())) >= len(SPLITS):
-            texts = deal_out(folder, settings)
-        sizes = {split: len(own) for split, own in texts.items()}
-        shown = ", ".join(f"{size:,} {split}" for split, size in sizes.items())
-        if not all(sizes.values()):
-            raise UserError(f"{settings.source}: a split is empty: it gives {shown}")
-        twins = twin_shares(texts)
-        twins.warn("documents", "convert.split: text keeps them together" if by_chance else "")
+        twins, summary = split_documents(folder, done.texts, done.ids, settings)
         fields = settings.model_dump(include=set(Fields.model_fields)) | {NEEDED: survey.needed}
         described = {"fields": fields, "split": settings.split, "twins": asdict(twins)}
         FORMAT.write_json(folder / FIELDS.name, described, None)
-    say(f"convert: {counted(sum(sizes.values()), 'document')} ({shown}) → {DOCUMENTS}")
+    say(f"convert: {summary} → {DOCUMENTS}")
 
 
 if __name__ == "__main__":

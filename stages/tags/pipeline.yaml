@@ -30,6 +30,7 @@ stages:
       - stages/formats/typed
       - stages/engine/dialect.py
       - stages/engine/splits.py
+      - stages/engine/splitter.py
       - stages/tags/convert.py
       - stages/tags/corpus
       - stages/tags/ingest

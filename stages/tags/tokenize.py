@@ -143,6 +143,7 @@ def write_tokens(folder: Path, vocabulary: Vocabulary) -> dict[str, int]:
         labels = sorted({numbers[name] for name in record["labels"] if name in numbers})
         by_text = described.get("split") == "text"  # then twins share a unit too
         unit = (text_hash(record["text"]) if by_text else id_hash(record["id"])) % TEST_UNITS
+        unit = record.get("unit", unit)
         return Tokenized(tokenizer(record["text"]), labels, unit).packed(dtype)
 
     def pack(lines: list[bytes]) -> list[bytes]:

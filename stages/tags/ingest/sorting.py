@@ -1,10 +1,10 @@
 """What becomes of each record: a line of one split, or a reason to leave it out."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from stages.engine.splits import Split, id_hash, split_at
+from stages.engine.splits import Split, id_hash
 from stages.formats.records import Record
 from stages.formats.text.broken import Rejects
 from stages.tags.corpus.twins import text_hash
@@ -37,11 +37,9 @@ Outcome = Kept | Spare | str  # or why it is left out
 class Sorter:
     """Decides on each record of one file, on any core."""
 
-    def __init__(self, settings: Convert, own: Split | None, given: Collection[object]) -> None:
+    def __init__(self, settings: Convert, own: Split | None) -> None:
         self.settings, self.own = settings, own
         self.years, self.tags = settings.kept_years, set(settings.tags)
-        self.test = 0 if "test" in given else settings.test
-        self.valid = 0 if "valid" in given else settings.valid
 
     def __call__(self, record: Record) -> Outcome:
         its = document(record, self.settings)
@@ -61,22 +59,20 @@ class Sorter:
         return self._kept(its)
 
     def _kept(self, its: Document) -> Kept:
-        of_id, of_text = id_hash(its.id), text_hash(its.text)
-        draw = (of_text if self.settings.split == "text" else of_id) / 2**64
-        return Kept(of_id, of_text, self._split(draw, its.year or 0), its.line(), its.labels or [])
+        hashes = id_hash(its.id), text_hash(its.text)
+        return Kept(*hashes, self._split(its.year or 0), its.line(), its.labels or [])
 
-    def _split(self, draw: float, year: int) -> Split:
+    def _split(self, year: int) -> Split:
+        """Give the user's own split. What is left to chance is train for now."""
         valid_from, test_from = self.settings.valid_from, self.settings.test_from
         if valid_from and test_from:
             return "test" if year >= test_from else "valid" if year >= valid_from else "train"
-        if self.own in ("valid", "test"):
-            return self.own
-        return split_at(draw, self.valid, self.test)
+        return self.own or "train"
 
 
 def outcomes(
     files: Mapping[Path, Split | None], settings: Convert, rejects: Rejects
 ) -> Iterator[Outcome]:
     for path, split in files.items():
-        sorter = Sorter(settings, split, files.values())
+        sorter = Sorter(settings, split)
         yield from read_records(path, settings, sorter, rejects)

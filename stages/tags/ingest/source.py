@@ -1,19 +1,17 @@
 """The convert stage's parameters, and the files that they name."""
 
-import re
 from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from stages.console import UserError, listed, note
-from stages.engine.splits import SPLIT_NAMES, SPLITS, Shares, Split
+from stages.engine.splits import SPLITS, Shares, Split, named_split
 from stages.formats.text.decoding import plain_name
 from stages.tags.corpus.paths import SIMULATED
 from stages.tags.ingest.fields import Fields
 from stages.tags.ingest.records import data_files
 
-SPLIT_NAME = re.compile(rf"(?:.*[-_.=])?({'|'.join(SPLIT_NAMES)})(?:[-_.]?\d.*)?")
 HINT = "convert.set_aside: true sets such records aside"
 
 
@@ -41,8 +39,10 @@ class Convert(Fields, Source):
     tags: list[str] = Field([], description="If any, keep only documents with one of these tags.")
     split: Literal["text", "hash", "year"] = Field(
         "text",
-        description="Split by a hash of the text, which keeps copies together, by one of the id, "
-        "or by year.",
+        description="Split by a hash of the text, by one of the id, or by year.",
+    )
+    near_twins: bool = Field(
+        True, description="Keep texts that differ in a few words on one side, as copies are kept."
     )
     valid: float = Field(0.1, gt=0, lt=1, description="Share for validation, unless split by year.")
     test: float = Field(0.1, gt=0, lt=1, description="Share for testing, unless split by year.")
@@ -75,10 +75,9 @@ def source_files(settings: Convert) -> dict[Path, Split | None]:
     source = Path(settings.source)
     files = data_files(source)
     named = {
-        path: SPLIT_NAMES[match[1]]
+        path: split
         for path in files
-        for name in (*path.relative_to(source).parts[:-1], plain_name(path).stem)
-        if (match := SPLIT_NAME.fullmatch(name.lower()))
+        if (split := named_split([*path.relative_to(source).parts[:-1], plain_name(path).stem]))
     }
     if not source.is_dir() or "train" not in named.values():
         return dict.fromkeys(files)
