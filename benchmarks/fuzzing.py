@@ -31,8 +31,8 @@ from stages.formats.text.broken import Rejects
 from stages.particles.ingest.readers import read_trajectories
 from stages.table.ingest.columns import Columns, wanted_columns
 from stages.table.ingest.options import Convert as TableOptions
-from stages.table.ingest.splitting import repeats_of
 from stages.table.ingest.table import open_table
+from stages.table.ingest.twins import repeats_of
 from stages.tags.ingest.documents import document
 from stages.tags.ingest.records import read_records
 from stages.tags.ingest.source import Convert as TagOptions

@@ -29,6 +29,7 @@ from stages.engine.outputs.reducers import read_reducer
 from stages.engine.outputs.rivalry import rival_metrics, rival_results
 from stages.engine.outputs.standing import standing
 from stages.engine.scores import Counts, Evaluation, Formula, Ratio, add_up, nested, not_finite
+from stages.engine.splits import percent
 from stages.formats.files.atomic import atomic_folder, together, write_text
 from stages.formats.files.tables import save_table
 
@@ -86,7 +87,8 @@ def beside_metrics(evaluation: Evaluation) -> dict[str, Any]:
     if rivals := {name.removeprefix(RIVAL): it for name, it in chosen if name not in values}:
         values[f"{RIVAL}chosen"] = [rivals]
     if twins := getattr(evaluation, "twins", None):
-        twins.warn("samples")
+        if twins.test and not twins.by_chance:
+            say(f"evaluate: {percent(twins.test)} of the test samples have a twin in train")
         values |= {f"{TWINS}valid": _rounded(twins.valid), f"{TWINS}test": _rounded(twins.test)}
         values |= {f"{TWINS}by_chance": True} if twins.by_chance else {}
     return values

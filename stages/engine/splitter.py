@@ -14,6 +14,7 @@ Sides = NDArray[np.int8]
 # The first three are places in SPLITS. The others say why a sample is in no split.
 TRAIN, VALID, TEST, GAP, TWIN, STRADDLING = range(6)
 MANY_UNITS = 30
+RANGES = 10  # of a number, to stratify by
 
 
 @dataclass(frozen=True)
@@ -103,16 +104,19 @@ def _by_chance(samples: Samples, valid: float, test: float, seed: int, many: int
         assert samples.names is not None
         sides = _by_name(samples.names[firsts], valid, test, many)
     # Such as the rows with every cell empty, which would be most of the test if they fell there.
-    half = min(filter(None, (valid, test))) * len(twins) / 2
+    half = min(filter(None, (valid, test)), default=1) * len(twins) / 2
     sides[sizes > max(half, 10 * np.median(sizes))] = TRAIN
     return sides[sets]
 
 
 def _within_strata(strata: NDArray[Any], valid: float, test: float, seed: int) -> Sides:
-    """Deal out each stratum by the shares.
+    """Deal out each class, or each range of a float, by the shares.
 
     A sample's random key follows from its place, so that appended ones move few others across.
     """
+    if strata.dtype == float:
+        ranks = (np.sort(strata).searchsorted(strata) + 1) / len(strata)
+        strata = ranks * min(RANGES, len(strata) // 20) // 1.0001
     _, codes, sizes = np.unique(strata, return_inverse=True, return_counts=True)
     keys = np.random.default_rng(seed).random(len(codes))
     places = np.lexsort((-keys, codes)).argsort() - (sizes.cumsum() - sizes)[codes]

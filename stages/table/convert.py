@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from stages import params
-from stages.console import UserError, counted, run, say
+from stages.console import UserError, run, say
 from stages.engine.splits import SPLITS
+from stages.engine.splitter import GAP, TEST, TRAIN, left_out
 from stages.formats.files.atomic import atomic_folder
 from stages.formats.files.tables import save_table
 from stages.table.dataset.encoding import encode
@@ -17,23 +18,21 @@ from stages.table.dataset.rows import FORMAT, MANIFEST, PLACES, ROWS, write_rows
 from stages.table.ingest.columns import Columns, wanted_columns
 from stages.table.ingest.features import fit_features
 from stages.table.ingest.kinds import IN_SECONDS
-from stages.table.ingest.leaks import warn_of_giveaways
+from stages.table.ingest.leaks import refuse_leaks
 from stages.table.ingest.options import Convert
-from stages.table.ingest.splitting import TEST, TRAIN, VALID, repeats_of, split_rows, undersampled
+from stages.table.ingest.own_split import with_split_column
+from stages.table.ingest.splitting import split_rows, undersampled
 from stages.table.ingest.table import Table, open_table
 from stages.table.ingest.target import fit_target
 
-UNUSED = len(SPLITS)  # the split of a row that undersampling leaves out
 
-
-def convert(table: Table, settings: Convert, folder: Path) -> list[int]:
-    """Write the table's encoded rows into `folder`, and return the size of each split."""
-    columns = Columns(table, settings)
+def convert(table: Table, settings: Convert, folder: Path) -> str:
+    """Write the table's encoded rows into `folder`, and say how they were split."""
+    columns = Columns(table, with_split_column(table, settings))
     cells, values = table[columns.target], columns.values(columns.target)
-    repeats = repeats_of(columns)
-    splits, units = split_rows(columns, values, repeats)
-    for empty in set(range(len(SPLITS))) - set(splits.tolist()):
-        raise UserError(f"{table.path}: of {counted(len(table), 'row')}, {SPLITS[empty]} gets none")
+    split = split_rows(columns)
+    refuse_leaks(columns, split)
+    splits = split.sides.copy()
     train = splits == TRAIN
     features = fit_features(columns, train)
     target, answers = fit_target(table, cells, values, train, settings.positive)
@@ -41,15 +40,10 @@ def convert(table: Table, settings: Convert, folder: Path) -> list[int]:
         if "classes" not in target:
             raise UserError(f"params.yaml: convert.balance needs classes; {cells.name} is a number")
         kept = undersampled(answers[train], settings.balance, settings.seed)
-        splits[train] = np.where(kept, TRAIN, UNUSED)
+        splits[train] = np.where(kept, TRAIN, GAP)
 
-    twins = repeats.twins(*(splits == it for it in (TRAIN, VALID, TEST)))
-    is_given = settings.group or settings.time or settings.split
-    twins.warn("rows", "" if is_given else "convert.group_twins: true keeps them together")
-
-    sizes = np.bincount(splits)[:UNUSED].tolist()
     inputs = (encode(chunk, features, settings.missing) for chunk in table.chunks())
-    write_rows(folder, inputs, splits, answers, units)
+    write_rows(folder, inputs, splits, answers, split.units)
     # Of the test's rows and answers alone, so that a report can judge a change of features.
     tested = np.flatnonzero(splits == TEST)
     fingerprint = hashlib.sha256(repr([tested.tolist(), values.iloc[tested].tolist()]).encode())
@@ -60,7 +54,7 @@ def convert(table: Table, settings: Convert, folder: Path) -> list[int]:
         "numbers": sum(column.numbers for column in features),
         "categories": [len(column.categories) for column in features if column.categories],
         "fingerprint": fingerprint.hexdigest(),
-        "twins": asdict(twins),
+        "twins": asdict(split.repeats.twins(splits)),
     }
     if settings.header is not True:
         manifest["header"] = table.columns
@@ -71,12 +65,11 @@ def convert(table: Table, settings: Convert, folder: Path) -> list[int]:
     if settings.encoding:
         manifest["encoding"] = settings.encoding
     FORMAT.write_json(folder / MANIFEST, manifest)
-    fresh = repeats.by_chance | ~repeats.in_train(train)[splits == VALID]
-    warn_of_giveaways(folder, manifest, fresh)
-    names = np.array([*SPLITS, "unused"], object)[splits]
+    names = np.array([*SPLITS, "unused"], object)[splits.clip(max=GAP)]
     places = ([*own, name] for own, name in zip(table.spelled(cells.index), names, strict=True))
     save_table(folder / PLACES, [*["file"][: len(table.parts)], table.place, "split"], places)
-    return sizes
+    sizes = ", ".join(f"{(splits == side).sum():,} {name}" for side, name in enumerate(SPLITS))
+    return f"{sizes} rows, {split.how}{left_out(splits, 'row')}"
 
 
 def main() -> None:
@@ -86,9 +79,8 @@ def main() -> None:
         open_table(source, wanted_columns(settings), settings.dialect, settings.sheet) as table,
         atomic_folder(ROWS) as folder,
     ):
-        sizes = convert(table, settings, folder)
-    shown = ", ".join(f"{size:,} {split}" for split, size in zip(SPLITS, sizes, strict=True))
-    say(f"convert: {shown} rows → {ROWS}")
+        summary = convert(table, settings, folder)
+    say(f"convert: {summary} → {ROWS}")
 
 
 if __name__ == "__main__":

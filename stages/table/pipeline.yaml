@@ -29,6 +29,7 @@ stages:
       - stages/formats/typed
       - stages/engine/dialect.py
       - stages/engine/splits.py
+      - stages/engine/splitter.py
       - stages/table/convert.py
       - stages/table/dataset
       - stages/table/ingest

@@ -1,6 +1,5 @@
 """What the commands know of the table task."""
 
-from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
@@ -35,11 +34,10 @@ def sections() -> Sections:
 
 
 def check_data(settings: Any) -> None:
-    """Fail if the user's table lacks a column that a parameter names."""
-    from stages.table.ingest import columns, table
+    """Fail if the user's table lacks a column that a parameter names, and ask as convert will."""
+    from stages.table.ingest import advice
 
-    wanted = columns.wanted_columns(settings)
-    table.checked_cells(Path(settings.source), wanted, settings.dialect, settings.sheet)
+    advice.ask_early(settings)
 
 
 def main_metric(settings: Any) -> str | None:

@@ -1,4 +1,4 @@
-"""Each task counts the held-out samples that are in train too, and a new project has none."""
+"""Each task counts the held-out samples that are in train too, and by default it has none."""
 
 import json
 import shutil
@@ -7,24 +7,20 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.projects import REPO, Project, stages_run, stagewise
+from tests.projects import Project, stagewise
 
 WARNING = "have a twin in train"
 
 
-def test_a_released_params_file_keeps_its_leaky_split_and_is_told_so(tmp_path):
+def test_twins_that_the_user_allows_are_shown_beside_the_scores(tmp_path):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.normal(size=(60, 8))).add_prefix("x")
     frame = pd.concat([frame.assign(target=rng.choice(["a", "b"], 60))] * 4)
     frame.to_csv(tmp_path / "a.csv", index=False)
     project = Project(tmp_path / "project")
     stagewise("init", project.root, "--task=table", "--data", tmp_path / "a.csv")
-    released = (REPO / "tests/released/0.3.0/table/params.yaml").read_text()
-    released = released[: released.index("simulate:")] + released[released.index("convert:") :]
-    (project.root / "params.yaml").write_text(released)
-    project.set("convert.source", str(tmp_path / "a.csv"))
-    assert project.dvc("repro").stderr.count(WARNING) == 2  # from convert, and beside the scores
-    assert stages_run(project.dvc("repro")) == []
+    project.configure(convert={"group_twins": False}, train={"max_steps": 5})
+    assert project.dvc("repro").stderr.count(WARNING) == 1
     share = project.json("metrics/eval.json")["twins"]["test"]
     assert share > 0.9
     project.commit()
@@ -40,7 +36,7 @@ def test_repeated_texts_under_other_ids(tmp_path, split):
     project = Project(tmp_path / "project")
     chosen = ["--set=convert.split=hash"] if split == "hash" else []
     stagewise("init", project.root, "--task=tags", "--data", tmp_path / "a.json", *chosen)
-    said = project.run_here("tags.convert").stderr
+    project.run_here("tags.convert")
     project.run_here("tags.augment")
     project.run_here("tags.tokenize")
     train, test = (
@@ -48,8 +44,7 @@ def test_repeated_texts_under_other_ids(tmp_path, split):
         for it in ("train", "test")
     )
     share = project.json("data/tokens/manifest.json")["twins"]["test"]
-    assert share == test.isin(train).mean()
-    assert (share > 0.9) == (share > 0) == (WARNING in said) == (split == "hash")
+    assert share == test.isin(train).mean() == 0
 
 
 @pytest.mark.parametrize(

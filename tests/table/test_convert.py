@@ -93,7 +93,7 @@ def test_each_columns_type_is_printed_and_can_be_overridden(converted, capsys):
 
 
 def lines(*cells, separator=","):
-    body = (f"{cells[n % len(cells)]}{separator}{'ab'[n % 2]}" for n in range(40))
+    body = (f"{cells[n % len(cells)]}{separator}{'ab'[n // 4 % 2]}" for n in range(40))
     return "\n".join([f"x{separator}target", *body])
 
 
@@ -131,7 +131,7 @@ def lines(*cells, separator=","):
         (lines(1, 2).replace("x", "target"), "two columns named 'target'", None),
         (lines(1, 2).replace("b", "a"), "nothing to learn", None),
         (lines(1), "no column is left", None),
-        ("x,target\n1,a\n2,b\n", "of 2 rows, valid gets none", None),
+        ("x,target\n1,a\n2,b\n", "of 2 rows, split at random, valid gets none", None),
         ("x,target\n", "has no rows", None),
     ],
 )

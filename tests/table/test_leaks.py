@@ -1,12 +1,15 @@
-"""Twins, columns that give the target away, and categories that are cut."""
+"""Twins, ids and dates, columns that give the target away, and categories that are cut."""
+
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
+from ruamel.yaml import YAML
+from sklearn.datasets import load_iris
 
-from stages.console import UserError
-
-TWINS = "have a twin in train"
+from stages.console import Question, UserError
+from tests.projects import stagewise
 
 
 def coin_flips(rows=500, copies=4):
@@ -14,6 +17,12 @@ def coin_flips(rows=500, copies=4):
     frame = pd.DataFrame(rng.normal(size=(rows, 3)).round(3), columns=list("abc"))
     frame["target"] = rng.choice(["heads", "tails"], rows)
     return pd.concat([frame] * copies).sample(frac=1, random_state=0).reset_index(drop=True)
+
+
+def answers(asked):
+    """The settings that a question offers, read as params.yaml would be."""
+    lines = re.findall(r":  convert\.(.*)", str(asked.value))
+    return [YAML(typ="safe").load(line) for line in lines]
 
 
 def share_with_a_twin(frame, splits, columns, split):
@@ -32,20 +41,24 @@ def test_a_new_project_keeps_repeated_rows_on_one_side_and_in_one_unit(converted
     assert "warning" not in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("settings", [{"group_twins": False}, {"split": "part"}])
-def test_another_split_stays_and_its_twins_are_counted(converted, capsys, settings):
-    frame = coin_flips()
-    if "split" in settings:
-        frame["part"] = np.resize(["train", "train", "train", "valid", "test"], len(frame))
-    done = converted(frame, **settings)
-    assert "part" not in frame or (done.splits == frame.part).all()
+def test_twins_that_are_declared_no_copies_are_split_freely_and_counted(converted, capsys):
+    done = converted(frame := coin_flips(), group_twins=False)
     for split in ("valid", "test"):
         share = share_with_a_twin(frame, done.splits, "abc", split)
         assert done.manifest["twins"][split] == pytest.approx(share)
         assert share > 0.9
-    said = capsys.readouterr().err
-    assert TWINS in said
-    assert "away" not in said  # although each column finds the twin, and so the answer
+    assert "warning" not in capsys.readouterr().err
+
+
+def test_an_own_test_stays_and_its_twins_leave_train(converted, capsys):
+    frame = coin_flips(copies=2)
+    frame["part"] = np.resize(["train", "train", "train", "valid", "test"], len(frame))
+    done = converted(frame)
+    assert ((done.splits == "test") == (frame.part == "test")).all()
+    latest = frame.part.map({"train": 0, "valid": 1, "test": 2})
+    leaving = latest < latest.groupby([frame.a, frame.b, frame.c]).transform("max")
+    assert ((done.splits == "unused") == leaving).all()
+    assert f"left out {leaving.sum()} rows with a twin" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("columns", "values"), [(3, 3), (6, 4), (5, 10)])
@@ -87,18 +100,134 @@ def test_a_column_that_gives_a_class_away_is_named_and_a_good_one_is_not(convert
             "target": np.where(left, "left", "stayed"),
         }
     )
-    converted(frame)
-    assert "warning: refund, closed, reason alone each gives target away" in capsys.readouterr().err
-    converted(frame, types=dict.fromkeys(["refund", "reason", "closed"], "ignored"))
+    with pytest.raises(Question, match="refund, reason, closed alone each gives target") as asked:
+        converted(frame)
+    ignored, used = answers(asked)
+    assert list(converted(frame, **ignored).columns) == ["good"]
+    assert len(converted(frame, **used).columns) == 4
     assert "warning" not in capsys.readouterr().err
 
 
-def test_a_function_of_a_number_gives_it_away(converted, capsys):
+def test_a_function_of_a_number_gives_it_away_and_a_close_correlate_does_not(converted):
     rng = np.random.default_rng(0)
     price = rng.lognormal(10, 1, 1000)
-    size = np.log(price) + rng.normal(0, 0.4, 1000)
-    converted(pd.DataFrame({"size": size, "tax": np.sqrt(price).round(), "target": price}))
-    assert "warning: tax alone gives target away" in capsys.readouterr().err
+    size = np.log(price) + rng.normal(0, 0.2, 1000)
+    with pytest.raises(Question, match=": tax alone gives target away"):
+        converted(pd.DataFrame({"size": size, "tax": np.sqrt(price).round(), "target": price}))
+
+
+def test_iris_has_no_giveaway(converted):
+    assert len(converted(load_iris(as_frame=True).frame).columns) == 4
+
+
+def visits(name="customer_id", spelled="C{:04}".format, effect=1.0):
+    """Six rows for each customer, whose answer is their own by `effect`, and else the bill's."""
+    rng, who = np.random.default_rng(0), np.repeat(np.arange(200), 6)
+    bill, own = rng.normal(size=1200), rng.normal(size=(2, 200))
+    frame = pd.DataFrame({name: map(spelled, who), "height": own[0][who], "bill": bill})
+    odds = effect * own[1][who] + (1 - effect) * (bill + rng.normal(size=1200))
+    return frame.assign(target=np.where(odds > 0, "yes", "no")).sample(frac=1, random_state=0)
+
+
+def series(walk=1.0):
+    rng, days = np.random.default_rng(1), pd.date_range("2020-01-01", periods=1500)
+    weather, season = rng.normal(size=1500), np.sin(2 * np.pi * np.arange(1500) / 365.25)
+    level = walk * rng.normal(size=1500).cumsum() + season + np.arange(1500) / 500
+    sales = level + 2 * weather + rng.normal(size=1500)
+    return pd.DataFrame({"date": days.astype(str), "weather": weather, "target": sales})
+
+
+@pytest.mark.parametrize(
+    ("name", "spelled"),
+    [("customer_id", "C{:04}".format), ("Subject #", int), ("who", int), ("who", "n{}x".format)],
+)
+def test_an_id_that_changes_the_score_is_asked_about_once(converted, capsys, name, spelled):
+    frame = visits(name, spelled)
+    with pytest.raises(Question, match="depends on how the rows are split") as asked:
+        converted(frame)
+    by_group, mixed = answers(asked)
+    assert (by_group, mixed) == ({"group": name}, {"independent": [name]})
+    splits = converted(frame, **by_group).splits
+    assert frame.assign(split=splits).groupby(name).split.nunique().max() == 1
+    splits = converted(frame, **mixed).splits
+    assert frame.assign(split=splits).groupby(name).split.nunique().max() == 3
+    assert "warning" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("as_numbers", [False, True])
+def test_a_date_that_changes_the_score_is_asked_about_once(converted, as_numbers):
+    frame = series()
+    frame["date"] = frame.date.str.replace("-", "") if as_numbers else frame.date
+    with pytest.raises(Question, match="times as large by date") as asked:
+        converted(frame)
+    by_time, mixed = answers(asked)
+    expected = ["train"] * 1050 + ["valid"] * 225 + ["test"] * 225
+    assert converted(frame, **by_time).splits.tolist() == expected
+    assert converted(frame, **mixed).splits.tolist() != expected
+
+
+@pytest.mark.parametrize("frame", [visits(effect=0), series(walk=0)], ids=["id", "date"])
+def test_an_id_or_a_steady_trend_that_changes_nothing_is_no_question(converted, capsys, frame):
+    converted(frame)
+    assert "split at random" in capsys.readouterr().err
+
+
+def test_group_and_time_hold_together_and_a_row_without_a_date_trains(converted, capsys):
+    frame = visits().reset_index(drop=True)
+    days = 3 * frame.customer_id.str[1:].astype(int) + np.arange(1200) % 40
+    frame["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(days, "D")
+    frame.loc[frame.customer_id == "C0199", "day"] = None
+    frame["split"] = converted(frame, group="customer_id", time="day").splits
+    used = frame[frame.split != "unused"]
+    spans = used.groupby("split").day.agg(["min", "max"]).loc[["train", "valid", "test"]]
+    assert spans.stack().is_monotonic_increasing
+    assert used.groupby("customer_id").split.nunique().max() == 1
+    assert set(frame.split[frame.day.isna()]) == {"train"}
+    assert len(used) > 1100
+    said = capsys.readouterr().err
+    assert "6 without one train" in said
+    assert f"left out {1200 - len(used)} rows" in said
+
+
+def test_init_asks_at_once_and_writes_the_project(tmp_path):
+    visits().to_csv(tmp_path / "a.csv", index=False)
+    done = stagewise("init", tmp_path / "project", "--task=table", "--data", tmp_path / "a.csv")
+    assert "convert.group: customer_id" in done.stderr
+    assert (tmp_path / "project/dvc.yaml").exists()
+
+
+@pytest.mark.parametrize("words", [("train", "test"), ("Training", "TEST")])
+def test_a_column_that_names_the_split_is_followed_and_is_no_input(converted, words):
+    frame = coin_flips(copies=1).assign(usage=np.resize([words[0]] * 3 + [words[1]], 500))
+    done = converted(frame)
+    assert ((done.splits == "test") == (frame.usage == words[1])).all()
+    assert list(done.columns) == list("abc")
+    assert "usage" in converted(frame, types={"usage": "category"}).columns
+
+
+def test_a_category_with_a_train_in_it_is_no_split(converted):
+    frame = coin_flips(copies=1).assign(mode=np.resize(["train", "bus"], 500))
+    assert "mode" in converted(frame).columns
+    with pytest.raises(UserError, match="line 3: split is 'bus', and the split needs train"):
+        converted(frame.rename(columns={"mode": "split"}))
+
+
+@pytest.mark.parametrize(
+    "names",
+    [("train.csv", "test.csv"), ("a_Train.csv.gz", "a_test.csv.gz"), ("train/0.csv", "test/0.csv")],
+)
+def test_files_that_name_the_split_are_followed(converted, tmp_path, names):
+    frame = coin_flips(copies=1)
+    for name, part in zip(names, (frame[:400], frame[400:]), strict=True):
+        (path := tmp_path / "parts" / name).parent.mkdir(parents=True, exist_ok=True)
+        part.to_csv(path, index=False)
+    converted("parts")
+    places = pd.read_csv(tmp_path / "data/rows/splits.csv")
+    assert ((places.split == "test") == (places.file == names[1])).all()
+    assert (places.split == "valid").mean() == pytest.approx(0.8 * 0.15, abs=0.005)
+    frame[:9].to_csv(tmp_path / "parts/more.csv", index=False)
+    with pytest.raises(UserError, match=r"name the split, but not more\.csv"):
+        converted("parts")
 
 
 def test_a_cut_category_says_how_many_rows_it_loses(converted, capsys):

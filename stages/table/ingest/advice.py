@@ -5,11 +5,14 @@ from contextlib import redirect_stderr, suppress
 from io import StringIO
 from pathlib import Path
 
-from stages.console import UserError, note
+from stages.console import Question, UserError, note
 from stages.engine.splits import percent
 from stages.table.dataset.rows import Kind, has_rare_class
 from stages.table.ingest.columns import Columns, wanted_columns
+from stages.table.ingest.leaks import refuse_leaks
 from stages.table.ingest.options import Convert
+from stages.table.ingest.own_split import with_split_column
+from stages.table.ingest.splitting import split_rows
 from stages.table.ingest.table import find_column, open_table
 
 
@@ -43,3 +46,19 @@ def _class_sizes(settings: Convert) -> Counter[str]:
         return Counter(
             columns.values(target).tolist() if columns.kinds[target] == "category" else ()
         )
+
+
+def ask_early(settings: Convert) -> None:
+    """Raise the first question that convert would ask. Its notes and other errors can wait."""
+    source = Path(settings.source)
+    with (
+        open_table(source, wanted_columns(settings), settings.dialect, settings.sheet) as table,
+        redirect_stderr(StringIO()),
+    ):
+        try:
+            columns = Columns(table, with_split_column(table, settings))
+            refuse_leaks(columns, split_rows(columns))
+        except Question:
+            raise
+        except UserError:
+            return

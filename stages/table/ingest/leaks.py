@@ -1,90 +1,157 @@
-"""Two ways for a score to flatter: rows that are there twice, and a column that is the answer."""
+"""Two ways for a score to flatter: a split that ignores an id or a date, and a column that is the
+answer. Each is a question for the user."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from stages.console import listed, warn
-from stages.engine.splits import Twins
-from stages.table.dataset.rows import Rows, input_places
+from stages.console import Question, listed
+from stages.engine.splitter import TEST, TRAIN, VALID, Samples
+from stages.table.ingest import suspects
+from stages.table.ingest.columns import Columns
+from stages.table.ingest.probe import LATE, Array, Fold, Probe, folds_of, read_inputs, some_rows
+from stages.table.ingest.splitting import RowSplit, group_hashes
+from stages.table.ingest.twins import input_names
 
-MIXER = np.uint64(0x9E3779B97F4A7C15)
-GIVEN_AWAY = 0.95  # of the error of guessing, that one column removes
-FEWEST_ERRORS = 8  # that guessing must make, or a column could be right by luck
-MOST_CELLS = 4_000_000  # to read of a split
-
-
-@dataclass(frozen=True)
-class Repeats:
-    groups: NDArray[np.int64]  # a number for each row, which those with the same inputs share
-    by_chance: bool  # whether independent columns would repeat nearly as many
-
-    def twins(self, train: NDArray[np.bool_], *held_out: NDArray[np.bool_]) -> Twins:
-        has_twin = self.in_train(train)
-        valid, test = (float(has_twin[rows].mean()) for rows in held_out)
-        return Twins(valid, test, self.by_chance and bool(valid or test))
-
-    def in_train(self, train: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        return np.isin(self.groups, self.groups[train])
+# A squared error is clearly larger if it is so by a factor, by a share of the target's variance,
+# and beyond the noise. Any late period differs a little, and so do the values of any category.
+BY_ID, BY_DATE, BY_ID_LIKE = 1.1, 1.25, 1.5
+OF_VARIANCE = 0.005
+STANDARD_ERRORS = 3
+GIVES_CLASS, GIVES_NUMBER = 0.95, 0.99  # of the error of guessing, that one column removes
+FEWEST_ROWS = 20  # to answer, or a column could be right by luck
 
 
-def find_repeats(columns: Iterable[NDArray[Any]], rows: int) -> Repeats:
-    """Group the rows by their values, and compare with columns that are shuffled one by one."""
-    rng, (real, shuffled) = np.random.default_rng(0), np.zeros((2, rows), np.uint64)
-    for values in columns:
-        if not _numbers_the_rows(values):
-            codes = pd.factorize(values)[0].astype(np.uint64)
-            real = pd.util.hash_array(real * MIXER + codes)
-            shuffled = pd.util.hash_array(shuffled * MIXER + rng.permutation(codes))
-    found, expected = (int(pd.Series(it).duplicated(keep=False).sum()) for it in (real, shuffled))
-    # Far more is three times as many, or another quarter of the rows, and well beyond the noise.
-    far_more = min(3 * expected, expected + rows / 4) + 4 * expected**0.5
-    return Repeats(pd.factorize(real)[0], by_chance=found <= far_more)
+def refuse_leaks(columns: Columns, split: RowSplit) -> None:
+    if not input_names(columns):
+        return
+    samples = split.samples
+    if not split.repeats.by_chance:  # or any column would find a row's twin, and so its answer
+        samples = replace(samples, twins=split.repeats.sets)
+    is_given = (samples.given != TRAIN).any()
+    if not is_given:
+        _refuse_flattering_split(columns, samples)
+    # What only tells which customer a row is of gives nothing away.
+    for name in (columns.found[name] for name in columns.settings.independent):
+        if samples.group is None and columns.kinds[name] != "date":
+            samples = replace(samples, group=group_hashes(columns, name))
+    rows = some_rows(len(split.sides), samples.group)
+    own_fold = split.sides[rows] == TRAIN, np.isin(split.sides[rows], (VALID, TEST))
+    folds = [own_fold] if is_given else folds_of(samples[rows])
+    target = columns.values(columns.target).iloc[rows]
+    _refuse_giveaways(columns, read_inputs(columns, rows), target, folds)
 
 
-def _numbers_the_rows(values: NDArray[Any]) -> bool:
-    """Tell a serial number, which is an id wherever it starts and whatever it is called."""
-    if values.dtype != float or not np.ptp(values) < 1.1 * len(values) or (values % 1).any():
-        return False
-    return len(pd.unique(values)) == len(values)
+def _refuse_flattering_split(columns: Columns, present: Samples) -> None:
+    """Try the split with each date and id that the user has said nothing of."""
+    settings = columns.settings
+    taken = {columns.found[name] for name in (settings.target, settings.time) if name}
+    answered = {columns.found[name] for name in settings.independent}
+    names = [name for name in columns.table.columns if name not in taken]
+    dates, ids, id_like = suspects.dates(columns, names), list[str](), list[str]()
+    if present.group is None:
+        ids, id_like = suspects.repeated_ids(columns, [name for name in names if name not in dates])
+
+    def rises(names: list[str], least: float) -> dict[str, float]:
+        found = {}
+        for name in (name for name in names if name not in answered):
+            if name in dates:
+                other = replace(present, time=columns.values(name).to_numpy())
+            else:
+                other = replace(present, group=group_hashes(columns, name))
+            found[name] = _rise(columns, present, other)
+        return {name: factor for name, factor in found.items() if factor > least}
+
+    by_group = rises(ids, BY_ID)
+    if not by_group and answered <= set(dates):  # or an age would be asked about after its customer
+        by_group = rises(id_like, BY_ID_LIKE)
+    by_time = rises(dates, BY_DATE) if present.time is None else {}
+    if factors := by_group | by_time:
+        lines = {f"a new {name}": f"convert.group: {_typed(name)}" for name in by_group}
+        lines |= {f"a later {name}": f"convert.time: {_typed(name)}" for name in by_time}
+        both = ", ".join(map(_typed, [*settings.independent, *factors]))
+        lines[f"the same {' and '.join(factors)} as these"] = f"convert.independent: [{both}]"
+        sizes = listed(f"{factor:.1f} times as large by {name}" for name, factor in factors.items())
+        raise Question(
+            f"{columns.table.path}: the score depends on how the rows are split, as a quick "
+            f"rival's squared error is {sizes}. Answer in params.yaml:",
+            {f"if the rows to predict will have {rows}": line for rows, line in lines.items()},
+        )
 
 
-def warn_of_giveaways(folder: Path, manifest: Mapping[str, Any], fresh: NDArray[np.bool_]) -> None:
-    """Answer valid's `fresh` rows by the nearest rows of train in one input, for each input."""
-    train, valid = Rows(folder, "train"), Rows(folder, "valid")
-    most, target = MOST_CELLS // train.width + 1, manifest["target"]
-    known = train.sample_of(most)
-    asked = valid.read(np.flatnonzero(fresh)[:: len(valid) // most + 1].tolist())
-    answers, true = known[:, -2].astype(float), asked[:, -2].astype(float)
-    if "classes" in target:
-        shares = np.bincount(answers.astype(int), minlength=len(target["classes"])) / len(known)
-        guessing = (1 - shares[true.astype(int)]).sum()
-    else:  # by rank, so that a few large values do not decide
-        answers, true = (np.sort(answers).searchsorted(it) / len(known) for it in (answers, true))
-        guessing = (answers.var() + (true - answers.mean()) ** 2).sum()
-    if (guessing if "classes" in target else len(true)) < FEWEST_ERRORS:
+def _rise(columns: Columns, present: Samples, other: Samples) -> float:
+    """Give the factor by which the other split raises the same rows' error, or 1 if unclear."""
+    rows, adds_time = some_rows(len(other.given), other.group), other.time is not present.time
+    probe, folds = Probe(columns, rows), folds_of(other[rows])
+    before = probe.errors(folds_of(present[rows], dropped=LATE * adds_time))
+    after = probe.errors(folds)
+    if adds_time:
+        after = min(after, probe.errors(folds, with_trend=True), key=np.nansum)
+    both = ~np.isnan(before + after)
+    if both.sum() < FEWEST_ROWS:
+        return 1
+    rises = (after - before)[both]
+    noise = STANDARD_ERRORS * rises.std() / len(rises) ** 0.5
+    if rises.mean() <= max(OF_VARIANCE * probe.variance, noise):
+        return 1
+    return float(1 + rises.mean() / max(before[both].mean(), 1e-3 * probe.variance))
+
+
+def _refuse_giveaways(
+    columns: Columns, inputs: pd.DataFrame, target: pd.Series, folds: list[Fold]
+) -> None:
+    """Answer each row by the nearest known rows in one input, for each input in turn."""
+    settings, is_number = columns.settings, target.dtype == float
+    # A number counts by its rank, so that a few large values do not decide.
+    answers = target.rank(pct=True).to_numpy() if is_number else target.factorize()[0]
+    folds = [fold for fold in folds if fold[0].any()]
+    if sum(asked.sum() for _, asked in folds) < FEWEST_ROWS:
         return
 
-    def errors(place: int) -> float:
-        order = np.lexsort((answers, known[:, place]))
-        values, starts, sizes = np.unique(known[order, place], True, return_counts=True)
-        medians = answers[order[starts + sizes // 2]]  # which is the majority, if there is one
-        said = medians[((values[1:] + values[:-1]) / 2).searchsorted(asked[:, place])]
-        return (said != true).sum() if "classes" in target else ((said - true) ** 2).sum()
+    def error(values: Array) -> float:
+        total = 0.0
+        for known, asked in folds:
+            said = _nearest(values[known], answers[known], values[asked])
+            total += np.sum((said - answers[asked]) ** 2 if is_number else said != answers[asked])
+        return total
 
+    true = np.concatenate([answers[asked] for _, asked in folds])
+    if is_number:
+        most = (1 - GIVES_NUMBER) * 2 * len(true) * true.var()
+    else:  # less half an error, so that a few rows cannot be right by luck
+        guessed_wrong = len(true) - np.square(np.bincount(true)).sum() / len(true)
+        most = (1 - GIVES_CLASS) * guessed_wrong - 0.5
+    named = {columns.found[name] for name in (*settings.types, *settings.independent)}
     telling = [
         name
-        for name, places in input_places(manifest).items()
-        if min(map(errors, places)) <= (1 - GIVEN_AWAY) * guessing
+        for name in input_names(columns)
+        if name not in named and error(inputs[name].to_numpy()) < most
     ]
     if telling:
-        warn(
-            f"{listed(telling, 8)} alone {'each gives' if telling[1:] else 'gives'} "
-            f"{target['name']} away. If that is known only once the answer is, make it "
-            "`ignored` in convert.types"
+        given = [f"{_typed(name)}: {kind}" for name, kind in settings.types.items()]
+        ignored = ", ".join([*given, *(f"{_typed(name)}: ignored" for name in telling)])
+        used = ", ".join([*given, *(f"{_typed(name)}: {columns.kinds[name]}" for name in telling)])
+        raise Question(
+            f"{columns.table.path}: {listed(telling, 8)} alone "
+            f"{'each gives' if telling[1:] else 'gives'} {columns.target} away. Answer in "
+            "params.yaml:",
+            {
+                "if that is known only once the answer is": f"convert.types: {{{ignored}}}",
+                "if it is known beforehand": f"convert.types: {{{used}}}",
+            },
         )
+
+
+def _nearest(known: Array, answers: Array, asked: Array) -> Array:
+    """Give the median answer of the nearest known value, which is the majority if there is one."""
+    order = np.lexsort((answers, known))
+    values, starts, sizes = np.unique(known[order], return_index=True, return_counts=True)
+    return answers[order[starts + sizes // 2]][((values[1:] + values[:-1]) / 2).searchsorted(asked)]
+
+
+def _typed(name: str) -> str:
+    """Write a column's name as params.yaml needs it."""
+    is_plain = name.isidentifier() and name.lower() not in ("true", "false", "null")
+    return name if is_plain else json.dumps(name, ensure_ascii=False)

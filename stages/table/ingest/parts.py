@@ -7,8 +7,7 @@ from zipfile import is_zipfile
 
 import pandas as pd
 
-from stages.console import UserError, listed, note, warn
-from stages.engine.splits import SPLIT_NAMES
+from stages.console import UserError, listed, note
 from stages.formats.files.names import natural_key
 from stages.formats.records import JSON_SUFFIXES
 from stages.formats.text import delimited
@@ -45,8 +44,6 @@ def read_parts(folder: Path, read: Callable[[Path], Cells]) -> Cells:
         {it.name for it in folder.glob("[!._]*.*")} - {it.parts[0] for it in names}
     ):
         note(f"{folder}: passed over {listed(others)}")
-    if {plain_name(path).stem for path in files} & SPLIT_NAMES.keys():
-        warn(f"{folder}: its files are one table, and are split anew; see convert.split")
     first = read(files[0])
     is_json = first.place == "record"  # where a part leaves out the keys that it has no value for
     later = (name for path in files[1:] if is_json for name in read(path).columns)

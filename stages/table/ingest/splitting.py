@@ -1,132 +1,99 @@
-"""Which split each row is in, and within test, which unit. Splits are coded by place in SPLITS."""
+"""What the splitter needs to know of each row, and the unit that a row of the test is in."""
+
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from stages.console import UserError, counted
-from stages.engine.splits import (
-    SPLIT_NAMES,
-    SPLITS,
-    TEST_UNITS,
-    id_hash,
-    split_in_time,
-    split_units,
+from stages.engine.splits import SPLITS, TEST_UNITS
+from stages.engine.splitter import (
+    TEST,
+    TRAIN,
+    VALID,
+    Samples,
+    Sides,
+    hashes,
+    left_out,
+    split_samples,
 )
 from stages.table.ingest.columns import Columns
-from stages.table.ingest.leaks import Repeats, find_repeats
-from stages.table.ingest.options import Convert
+from stages.table.ingest.own_split import given_sides
+from stages.table.ingest.twins import Repeats, repeats_of
 
 Codes = NDArray[np.int64]
-TRAIN, VALID, TEST = range(3)
-RANGES = 10  # of a target that is a number, to stratify by
 
 
-def stratified(target: pd.Series, settings: Convert) -> tuple[Codes, Codes]:
-    """Deal each class, or each range of a number, out by the shares.
+@dataclass(frozen=True)
+class RowSplit:
+    samples: Samples
+    sides: Sides
+    repeats: Repeats
+    how: str
 
-    A row's random key follows from its place, so that appended rows move few others across.
-    """
-    keys = pd.Series(np.random.default_rng(settings.seed).random(len(target)), target.index)
-    if target.dtype == float:
-        target = target.rank(pct=True, method="min").mul(min(RANGES, len(target) // 20)) // 1.0001
-    strata = keys.groupby(target)
-    # Counted from the top, so that a class's first row trains.
-    place = strata.rank(ascending=False, method="first")
-    draws = 1 - (place - 0.5) / strata.transform("size")
-    cases = [place == 1, draws < settings.test, draws < settings.test + settings.valid]
-    splits = np.select(cases, [TRAIN, TEST, VALID], TRAIN)
-    return splits, _anyhow(len(target))
-
-
-def stratified_with_twins(
-    target: pd.Series, groups: Codes, settings: Convert
-) -> tuple[Codes, Codes]:
-    """Deal out the first row of each group of twins, and send the others after it."""
-    _, firsts, sizes = np.unique(groups, return_index=True, return_counts=True)
-    splits, units = stratified(target.iloc[firsts], settings)
-    # Such as the rows with every cell empty, which would be most of the test if they fell there.
-    half = min(settings.valid, settings.test) * len(target) / 2
-    splits[sizes > max(half, 10 * np.median(sizes))] = TRAIN
-    return splits[groups], units[groups]
+    @property
+    def units(self) -> Codes:
+        """Number the independent parts of the test: sets of groups, or blocks of time, or any."""
+        samples, tested = self.samples, self.sides == TEST
+        if samples.group is not None:
+            return np.unique(samples.group[tested]).searchsorted(samples.group) % TEST_UNITS
+        if samples.time is not None and TEST not in samples.given:
+            times = np.unique(samples.time[tested])
+            return times.searchsorted(samples.time) * TEST_UNITS // len(times)
+        return (np.arange(len(tested)) if samples.twins is None else samples.twins) % TEST_UNITS
 
 
-def by_group(groups: pd.Series, settings: Convert) -> tuple[Codes, Codes]:
-    codes, names = _distinct(groups, settings)
-    split_of = split_units(names, settings.valid, settings.test)
-    tested = sorted((name for name in names if split_of[name] == "test"), key=id_hash)
-    unit_of = {name: place % TEST_UNITS for place, name in enumerate(tested)}
-    splits, units = np.array([(SPLITS.index(split_of[n]), unit_of.get(n, 0)) for n in names]).T
-    return splits[codes], units[codes]
+def split_rows(columns: Columns) -> RowSplit:
+    settings, target = columns.settings, columns.values(columns.target)
+    given, source = given_sides(columns)
+    ways, group, time = [source] if source else [], None, None
+    if settings.group:
+        group = group_hashes(columns, name := columns.found[settings.group])
+        ways.append(f"by {name}")
+    if settings.time:
+        time = _times(columns, name := columns.found[settings.time])
+        undated = int(np.isnan(time).sum())
+        ways.append(f"in order of {name}" + f" ({undated:,} without one train)" * bool(undated))
+    repeats = repeats_of(columns, group)
+    samples = Samples(
+        given,
+        strata=target.to_numpy() if target.dtype == float else target.factorize()[0],
+        twins=repeats.sets if settings.group_twins and not repeats.by_chance else None,
+        group=group,
+        time=time,
+    )
+    # By time, the latest rows of train are then for whichever side the user did not give.
+    valid = 0 if time is not None and VALID in given else settings.valid
+    test = 0 if time is not None and TEST in given else settings.test
+    sides = split_samples(samples, valid, test, seed=settings.seed)
+    how = f"split {' and '.join(ways) or 'at random'}"
+    for side in (side for side in (TRAIN, VALID, TEST) if side not in sides):
+        rows = counted(len(sides), "row")
+        raise UserError(
+            f"{columns.table.path}: of {rows}, {how}, {SPLITS[side]} gets none"
+            + left_out(sides, "row")
+        )
+    return RowSplit(samples, sides, repeats, how)
 
 
-def by_time(times: pd.Series, settings: Convert) -> tuple[Codes, Codes]:
-    """Split with the latest rows as the test. Rows of one time stay together."""
-    codes, distinct = _distinct(times, settings)
-    blocks = split_in_time(len(codes), settings.valid, settings.test, gap=0)
-    ordered = np.sort(codes)
-    # The first time of each, which leaves at least one to the splits before it.
-    test = max(ordered[blocks["test"].start], 2)
-    valid = np.clip(ordered[blocks["valid"].start], 1, test - 1)
-    return np.digitize(codes, [valid, test]), (codes - test) * TEST_UNITS // (len(distinct) - test)
+def group_hashes(columns: Columns, name: str) -> NDArray[np.uint64]:
+    """Hash each row's group. A row without one is a group by itself."""
+    values = columns.values(name, "category")
+    codes, names = values.mask(values == "", " " + values.index.astype(str)).factorize()
+    return hashes(names)[codes]
 
 
-def as_named(names: pd.Series, target: pd.Series, settings: Convert) -> tuple[Codes, Codes]:
-    """Split as a column says. Valid or test is taken from train, if no row names it."""
-    splits = names.map({name: SPLITS.index(it) for name, it in SPLIT_NAMES.items()}).to_numpy(int)
-    splits, train = splits.copy(), splits == TRAIN
-    dealt = stratified(target[train], settings)[0]
-    splits[train] = np.where(np.isin(dealt, splits), TRAIN, dealt)
-    return splits, _anyhow(len(names))
+def _times(columns: Columns, name: str) -> NDArray[np.float64]:
+    if columns.kinds[name] not in ("number", "date"):
+        raise UserError(
+            f"{columns.table.path}: {name} (convert.time) must be a date or a number; say which "
+            "in convert.types"
+        )
+    return columns.values(name).to_numpy()
 
 
 def undersampled(classes: Codes, ratio: float, seed: int) -> NDArray[np.bool_]:
     """Mark the rows to keep, so that no class has more than `ratio` times the rarest."""
     keys = pd.Series(np.random.default_rng([seed, 1]).random(len(classes))).groupby(classes)
     return (keys.rank(method="first") <= ratio * keys.size().min()).to_numpy()
-
-
-def _anyhow(rows: int) -> Codes:
-    return np.arange(rows) % TEST_UNITS
-
-
-def _distinct(values: pd.Series, settings: Convert) -> tuple[Codes, list[str]]:
-    codes, distinct = values.factorize(sort=True)
-    if len(distinct) < len(SPLITS):
-        raise UserError(
-            f"{settings.source}: {values.name} has {counted(len(distinct), 'value')}, too few to "
-            "split by"
-        )
-    return codes, distinct.tolist()
-
-
-def repeats_of(columns: Columns) -> Repeats:
-    inputs = (name for name, kind in columns.kinds.items() if kind != "ignored")
-    values = (columns.values(name).to_numpy() for name in inputs if name != columns.target)
-    return find_repeats(values, len(columns.table))
-
-
-def split_rows(columns: Columns, target: pd.Series, repeats: Repeats) -> tuple[Codes, Codes]:
-    """Decide each row's split and unit."""
-    settings = columns.settings
-    if not (key := settings.group or settings.time or settings.split):
-        if settings.group_twins and not repeats.by_chance:
-            return stratified_with_twins(target, repeats.groups, settings)
-        return stratified(target, settings)
-    name = columns.found[key]
-    if settings.time and columns.kinds[name] not in ("number", "date"):
-        raise UserError(
-            f"{columns.table.path}: {name} (convert.time) must be a date or a number; say which "
-            "in convert.types"
-        )
-    values = columns.values(name, None if settings.time else "category")
-    unusable = ~values.isin(SPLIT_NAMES) if settings.split else values.isna() | values.eq("")
-    if unusable.any():
-        row, needed = unusable.idxmax(), "train, valid or test" if settings.split else "a value"
-        raise UserError(
-            f"{columns.table.where(row)}: {name} is {columns.table[name][row]!r}, and the split "
-            f"needs {needed}"
-        )
-    if settings.split:
-        return as_named(values, target, settings)
-    return (by_time if settings.time else by_group)(values, settings)

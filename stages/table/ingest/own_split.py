@@ -1,0 +1,72 @@
+"""The user's own split, in a column or in the names of a folder's files."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from stages.console import Question, UserError, listed
+from stages.engine.splits import SPLIT_NAMES, SPLITS, named_split
+from stages.engine.splitter import TRAIN, Sides
+from stages.formats.text.decoding import plain_name
+from stages.formats.text.header import letters
+from stages.table.ingest.columns import Columns, wanted_columns
+from stages.table.ingest.options import Convert
+from stages.table.ingest.parts import PER_PART
+from stages.table.ingest.table import Table
+
+SIDE_OF = {name: SPLITS.index(split) for name, split in SPLIT_NAMES.items()}
+COLUMN_NAMES = ("split", "set", "subset", "dataset", "partition", "fold")
+
+
+def with_split_column(table: Table, settings: Convert) -> Convert:
+    """Fill in `convert.split`, if a column that no parameter names says train and test."""
+    if settings.split:
+        return settings
+    taken, first = set(map(letters, wanted_columns(settings))), next(table.chunks())
+    found = [
+        name
+        for name in table.columns
+        if letters(name) not in taken
+        and first[name].head(1000).str.lower().isin(SIDE_OF).any()
+        and _names_splits(table[name])
+    ]
+    if len(found) > 1:
+        answers = {f"to split by {name}": f"convert.split: {name}" for name in found}
+        raise Question(f"{table.path}: {listed(found)} each say train, valid or test", answers)
+    return settings.model_copy(update={"split": found[0]}) if found else settings
+
+
+def _names_splits(cells: pd.Series) -> bool:
+    words = {cell.lower() for cell in cells.unique()} - {""}
+    has_train = any(SIDE_OF.get(word) == TRAIN for word in words)
+    is_plain = words <= SIDE_OF.keys() or letters(str(cells.name)) in COLUMN_NAMES
+    return has_train and is_plain and len(words) > 1
+
+
+def given_sides(columns: Columns) -> tuple[Sides, str]:
+    """Read each row's given side, and say where it is given. Without one, it is train."""
+    table = columns.table
+    if columns.settings.split:
+        cells = table[name := columns.found[columns.settings.split]]
+        if (unnamed := ~cells.str.lower().isin(SIDE_OF)).any():
+            row = unnamed.idxmax()
+            raise UserError(
+                f"{table.where(row)}: {name} is {cells[row]!r}, and the split needs train, valid "
+                "or test; if that column is no split, name it in convert.types"
+            )
+        return cells.str.lower().map(SIDE_OF).to_numpy(np.int8), f"as the column {name} says"
+    named = {
+        part: named_split([*Path(part).parts[:-1], plain_name(table.path / part).stem])
+        for part in table.parts
+    }
+    splits = [split or "train" for split in named.values()]
+    if "train" not in splits or set(splits) == {"train"}:
+        return np.full(len(table), TRAIN, np.int8), ""
+    if "train" in named.values() and (others := [part for part in named if not named[part]]):
+        raise UserError(
+            f"{table.path}: its files name the split, but not {listed(others)}; put train, valid "
+            "or test in each name, or move the file away"
+        )
+    sides = np.array([SIDE_OF[split] for split in splits], np.int8)
+    return sides[table[columns.target].index // PER_PART], "as the files are named"
