@@ -66,7 +66,7 @@ def split_documents(
         sizes = ", ".join(f"{(sides == side).sum():,} {name}" for side, name in enumerate(SPLITS))
         summary = f"{(sides <= TEST).sum():,} documents ({sizes}){left_out(sides, 'document')}"
         if not {TRAIN, VALID, TEST} <= set(np.unique(sides).tolist()):
-            are_joined = (of_text[twins] != of_text).any()
+            are_joined = not np.array_equal(of_text[twins], of_text)
             remedy = "; if like texts are no copies, set convert.near_twins: false" * are_joined
             raise UserError(f"{settings.source}: a split is empty: it gives {summary}{remedy}")
         _rewrite(written, sides, names, twins, folder)
