@@ -100,7 +100,10 @@ def _encoding_of(path: Path, data: bytes, code_page: str) -> str:
         )
     if match.encoding not in UNICODE:
         near = re.search(r".{0,15}[^\0-\x7f].{0,15}", str(match))
-        note(f"{path}: is read as {match.encoding}, as in {near and near[0]!r}")
+        note(
+            f"{path}: is read as {match.encoding}, as in {near and near[0]!r}; for another "
+            f"encoding, give {NAME_THE_ENCODING}"
+        )
     return match.encoding
 
 

@@ -45,21 +45,23 @@ class Table:
         self.kept, self._kept_index = np.ones(len(index), bool), index
         self._places = {name: place for place, name in enumerate(self.columns)}
         self._padded = padded  # the columns in which some cell has spaces around it
-        self._held = copy.read() if len(index) * len(self.columns) <= HELD_CELLS else None
+        self._held = (
+            copy.read(use_threads=False) if len(index) * len(self.columns) <= HELD_CELLS else None
+        )
 
     def __len__(self) -> int:
         return len(self._kept_index)
 
     def __getitem__(self, column: str) -> pd.Series:
         key = str(self._places[column])
-        text = (self._held or self._copy.read([key]))[key]
+        text = (self._held or self._copy.read([key], use_threads=False))[key]
         text = text if len(self) == len(text) else text.filter(self.kept)
         return as_cells(self._stripped(text, column), self._kept_index, column)
 
     def chunks(self, as_written: bool = False) -> Iterator[dict[str, pd.Series]]:
         """Yield some rows at a time, as the cells of each column: stripped, or `as_written`."""
         start = 0
-        for batch in self._copy.iter_batches(rows_at_once(self.columns)):
+        for batch in self._copy.iter_batches(rows_at_once(self.columns), use_threads=False):
             rows, start = slice(start, start + len(batch)), start + len(batch)
             index, texts = self._index[rows][self.kept[rows]], batch.filter(self.kept[rows])
             yield {
@@ -146,9 +148,9 @@ def copied_table(path: Path, cells: Cells) -> Iterator[Table]:
                 places.append(chunk.index.to_numpy())
         if not sum(map(len, places)):
             raise UserError(f"{path}: has no rows below its header")
-        yield Table(
-            path, cells, parquet.ParquetFile(copy), pd.Index(np.concatenate(places)), padded
-        )
+        # Arrow's threads would hold parts of a Python file, and abort a process that exits soon.
+        reader = parquet.ParquetFile(copy, pre_buffer=False)
+        yield Table(path, cells, reader, pd.Index(np.concatenate(places)), padded)
 
 
 def _ask_if_header_is_data(path: Path, chunk: pd.DataFrame) -> None:

@@ -114,7 +114,7 @@ class TextReader:
     def __init__(self, stored: Mapping[str, Any]) -> None:
         self.needed = stored.get(NEEDED, ())
         fields = {key: value for key, value in stored.items() if key != NEEDED}
-        self.trained = Fields(**fields | {"id": fields["id"] or "id"})
+        self.trained = Fields.model_validate(fields | {"id": fields["id"] or "id"})
         names = list(dict.fromkeys([*self.trained.text, "text"]))
         self.either = self.trained.model_copy(update={"text": names})
 

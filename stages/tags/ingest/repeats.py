@@ -90,7 +90,7 @@ class Repeats:
             tally.replace(before, tags)
             return document._replace(labels=tags).line()
 
-        if held := self._rows.pop(split, None):
+        if held := self._rows.pop(split, {}):
             with path.open("rb", buffering=2**20) as lines:
                 write_lines(
                     anew := path.with_suffix(".merged"),
