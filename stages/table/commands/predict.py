@@ -101,9 +101,9 @@ def _added(facts: Facts, taken: Collection[str]) -> list[str]:
 def _answered(
     model: nn.Module, facts: Facts, table: Table, columns: list[Column], threshold: float
 ) -> Answered:
-    for chunk in table.chunks():
+    for chunk, written in zip(table.chunks(), table.chunks(as_written=True), strict=True):
         inputs = torch.from_numpy(encode(chunk, columns, facts["missing"]))
-        yield chunk, _answers(outputs_of(model, inputs), facts["target"], threshold)
+        yield written, _answers(outputs_of(model, inputs), facts["target"], threshold)
 
 
 def _answers(outputs: Tensor, target: Mapping[str, Any], threshold: float) -> list[list[Any]]:
