@@ -68,13 +68,14 @@ def schema(evaluation: Evaluation, main: str, metrics: Metrics, totals: Counts) 
         return {"reducer": "left_out", "column": column, "value": value, "better": metric.better}
 
     baselines = {n: {"baseline": it} for n, it in getattr(evaluation, "baselines", {}).items()}
+    former = {n: {"formerly": it} for n, it in getattr(evaluation, "former_names", {}).items()}
     return {
         "main": main,
         "fingerprint": evaluation.fingerprint,
         "checksums": list(evaluation.checksums),
         # A list, because DVC would show every number in a mapping as a metric.
         "metrics": [
-            {"name": name, **reducer(name, it), **baselines.get(name, {})}
+            {"name": name, **reducer(name, it), **baselines.get(name, {}), **former.get(name, {})}
             for name, it in metrics.items()
         ],
     }

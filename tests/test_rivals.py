@@ -110,7 +110,8 @@ def corpora(outside, tmp_path):
 def test_the_tagger_keeps_up_with_the_svm(corpora, tmp_path, name, flags, least, lead):
     metrics = reproduced(tmp_path / "project", "tags", *corpora[name], *flags)
     print(f"\n{name} {flags}: {metrics}")
-    assert metrics["micro"]["f1"] >= max(metrics["rival"]["micro"]["f1"], least) + lead
+    ours, theirs = (it["kept_labels"]["micro"]["f1"] for it in (metrics, metrics["rival"]))
+    assert ours >= max(theirs, least) + lead
 
 
 def masks_run(root, folder, settings):

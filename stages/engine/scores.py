@@ -109,6 +109,9 @@ class Evaluation(Protocol):
     baselines: Mapping[str, str] = {}
     """The baseline of each metric whose baseline is not named `baseline.METRIC`."""
 
+    former_names: Mapping[str, str] = {}
+    """For a metric whose old name now means something else, that name. A report follows it."""
+
     def score(self, unit: str) -> Counts: ...
 
     def draw(self, totals: Counts, folder: Path) -> None: ...

@@ -31,6 +31,12 @@ class Comparison:
     accepts_new_test_data: bool = False
 
     @cached_property
+    def earlier(self) -> Results | None:
+        """The base's results, under the head's names."""
+        before, after = self.base.results, self.head.results
+        return before.named_as_in(after) if before and after else before
+
+    @cached_property
     def paired(self) -> bool:
         before, after = self.base.results, self.head.results
         return bool(before and after and before.same_test_data(after))
@@ -52,12 +58,15 @@ class Comparison:
     @cached_property
     def changes(self) -> list[Change]:
         """The change in each metric, with the main metric's first."""
-        before, after = self.base.results, self.head.results
+        before, after = self.earlier, self.head.results
         if not after:
             return []
         if not before:
             return [Change(name, None, after.value(name)) for name in after.metrics]
-        names = {**after.metrics, **before.metrics}
+        is_renamed = before.main in after.former_names and after.main not in before.metrics
+        names = dict.fromkeys(
+            [before.main if is_renamed else after.main, *after.metrics, *before.metrics]
+        )
         return [self._change(name, before, after) for name in names]
 
     @cached_property
@@ -74,7 +83,7 @@ class Comparison:
     @cached_property
     def failures(self) -> list[tuple[Change, Failure]]:
         """The changes that fail the check, the head's main metric first."""
-        base, head = self.base.results, self.head.results
+        base, head = self.earlier, self.head.results
         if not base or not head or (self.accepts_new_test_data and not self.paired):
             return []
         found: list[tuple[Change, Failure]] = []
@@ -92,7 +101,8 @@ class Comparison:
 
     def _change(self, name: str, base: Results, head: Results) -> Change:
         before, after, reducer = base.value(name), head.value(name), head.metrics.get(name)
-        if not reducer or reducer != base.metrics.get(name):
+        is_renamed = name in head.former_names and name in base.metrics
+        if not reducer or not (is_renamed or reducer == base.metrics.get(name)):
             return Change(name, before, after)
         if before is None or after is None:
             lost = name in (head.main, base.main) and before is not None

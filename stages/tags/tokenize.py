@@ -161,11 +161,10 @@ def write_tokens(folder: Path, vocabulary: Vocabulary) -> dict[str, int]:
 
 def _describe_test(vocabulary: Vocabulary) -> dict[str, object]:
     """Fingerprint the test, with the labels, as scores on other labels are not comparable."""
-    digest, tags = hashlib.sha256(json.dumps(sorted(vocabulary.labels)).encode()), 0
+    digest = hashlib.sha256(json.dumps(sorted(vocabulary.labels)).encode())
     for line in chain.from_iterable(batches("test", "fingerprint")):
         digest.update(line)
-        tags += len(msgspec.json.decode(line)["labels"])
-    return {"fingerprint": digest.hexdigest()[:16], "tags": tags}
+    return {"fingerprint": digest.hexdigest()[:16]}
 
 
 def main() -> None:

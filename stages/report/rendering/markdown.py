@@ -87,6 +87,11 @@ def _findings(comparison: Comparison) -> Iterator[str]:
     yield from comparison.remarks
     if not base.results or not head.results:
         return
+    if comparison.earlier and (main := comparison.earlier.main) != base.results.main:
+        yield (
+            f"What {base.name} calls {code(base.results.main)} is {code(main)} in {head.name}. "
+            "The table has the new names, and so compares like with like."
+        )
     keys = differing(base.params, head.params)
     changes = (f"{code(it)} {_param(base.params, it)} → {_param(head.params, it)}" for it in keys)
     yield f"Parameters changed: {listed(changes, MOST_NAMES) or 'none'}."

@@ -4,7 +4,7 @@ import csv
 import io
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,7 @@ class Results:
     checksums: Sequence[str]
     others: Mapping[str, Any]  # the rest of eval.json: timings and chosen settings
     training: Mapping[str, Any]
+    former_names: Mapping[str, str]  # of the metrics whose old names now mean something else
 
     def measured(self, name: str) -> Measured:
         return Measured(self.metrics[name], self.counts)
@@ -48,6 +49,16 @@ class Results:
     def is_the_models(self, name: str) -> bool:
         """Tell the model's own metrics from those of a baseline or the rival."""
         return not name.startswith((BASELINE, RIVAL)) and name not in self.baselines.values()
+
+    def named_as_in(self, later: "Results") -> "Results":
+        """Give the metrics the names that they have in later results, so that like meets like."""
+        new = {old: name for name, old in later.former_names.items() if name not in self.metrics}
+        return replace(
+            self,
+            main=new.get(self.main, self.main),
+            metrics={new.get(name, name): metric for name, metric in self.metrics.items()},
+            baselines={new.get(n, n): new.get(it, it) for n, it in self.baselines.items()},
+        )
 
     def same_test_data(self, other: "Results") -> bool:
         if self.units != other.units:
@@ -74,8 +85,18 @@ def read_results(revision: Revision) -> Results:
         others = {name: value for name, value in reported.items() if name not in metrics}
         training = flat(revision.mapping(TRAINING)) if TRAINING in revision.files else {}
         main, fingerprint, baselines = schema["main"], schema["fingerprint"], _baselines(schema)
+        former = {it["name"]: it["formerly"] for it in schema["metrics"] if "formerly" in it}
         results = Results(
-            main, metrics, baselines, units, counts, fingerprint, checksums, others, training
+            main,
+            metrics,
+            baselines,
+            units,
+            counts,
+            fingerprint,
+            checksums,
+            others,
+            training,
+            former,
         )
     for name in metrics:
         if name not in reported or not _agree(reported[name], results.value(name)):

@@ -5,21 +5,33 @@ from typing import Any
 
 import numpy as np
 
+from stages.engine.outputs.metric_files import RIVAL
 from stages.engine.sample_evaluation import SampleEvaluation
 from stages.engine.scores import Counts, Rivalled
 from stages.engine.splits import Twins
 from stages.engine.task import Task
 from stages.formats.files.tables import save_table
 from stages.formats.pictures import chart
+from stages.tags.corpus.paths import documents_of
 from stages.tags.dataset.shards import Shards
 from stages.tags.dataset.vocabulary import Vocabulary
-from stages.tags.model.batches import Batch, inference_batch
+from stages.tags.model.batches import inference_batch
 from stages.tags.model.taggers import Tagger, scores, squared_hinge
-from stages.tags.scoring.metrics import AVERAGES, METRICS, count, measures
+from stages.tags.scoring.metrics import AVERAGES, KEPT, METRICS, OtherTags, count, measures
 from stages.tags.scoring.rival import TagsRival
+
+# In metrics that have no `kept_labels`, the plain names count the kept labels alone.
+FORMER_NAMES = {
+    **{name: name.removeprefix(KEPT) for name in METRICS if name.startswith(KEPT)},
+    **{RIVAL + name: RIVAL + name.removeprefix(KEPT) for name in METRICS if name.startswith(KEPT)},
+    f"baseline.{KEPT}micro.f1": "baseline.micro_f1",
+    f"baseline.{KEPT}macro.f1": "baseline.macro_f1",
+}
 
 
 class TagsEvaluation(SampleEvaluation):
+    model: Tagger
+
     def __init__(
         self,
         task: Task,
@@ -29,7 +41,6 @@ class TagsEvaluation(SampleEvaluation):
         manifest: dict[str, Any],
         options: Rivalled,
     ) -> None:
-        described = manifest["test"]
         documents = map(test.__getitem__, range(len(test)))
         unit_of, tags = np.fromiter(((it.unit, len(it.labels)) for it in documents), "2i").T
         units = {
@@ -39,26 +50,34 @@ class TagsEvaluation(SampleEvaluation):
         facts, self.vocabulary = task.facts, vocabulary
         self.thresholds = np.array(facts["thresholds"], np.float32)
         self.baseline = np.arange(len(vocabulary.labels)) < facts["baseline_labels"]
-        self.headline = ["micro.f1", "macro.f1", "baseline.micro_f1"]
-        self.fingerprint = described["fingerprint"]
+        self.headline = ["micro.f1", "macro.f1", "baseline.micro_f1", f"{KEPT}micro.f1"]
+        self.others = OtherTags.read(documents_of("test"), vocabulary.labels)
+        kept = int(tags.sum())
+        every = kept + sum(map(len, self.others.by_document))
+        if every > kept:
+            self.former_names = FORMER_NAMES
+        self.fingerprint = manifest["test"]["fingerprint"]
         self.twins = Twins(**manifest["twins"]) if manifest.get("twins") else None
         if options.rival:
-            self.rival = TagsRival(vocabulary.labels, units, options.main)
+            self.rival = TagsRival(vocabulary.labels, self.others, units, options.main)
         self.chosen = {
             "threshold": facts["threshold"],
             "labels": len(vocabulary.labels),
-            "label_coverage": round(int(tags.sum()) / max(described["tags"], 1), 5),
+            "label_coverage": round(kept / max(every, 1), 5),
             "baseline.labels": facts["baseline_labels"],
-            **{f"{average}.support": int(tags.sum()) for average in AVERAGES},
+            **{f"{average}.support": every for average in AVERAGES},
+            **{f"{KEPT}{average}.support": kept for average in AVERAGES},
         }
 
-    def count_batch(self, batch: Batch) -> Counts:
-        margins, true = self.model(batch.tokens, batch.counts), batch.targets.cpu().numpy()
+    def _count(self, indices: list[int]) -> Counts:
+        device, others = self.model.output.bias.device, self.others.of(indices)
+        tokens, counts, targets = (tensor.to(device) for tensor in self._batch(indices))
+        margins, true = self.model(tokens, counts), targets.cpu().numpy()
         return {
             "loss_count": len(true),
-            "loss_sum": squared_hinge(margins, batch.targets).item(),
-            **count(scores(margins).cpu().numpy() >= self.thresholds, true),
-            **count(np.broadcast_to(self.baseline, true.shape), true, "baseline_"),
+            "loss_sum": squared_hinge(margins, targets).item(),
+            **count(scores(margins).cpu().numpy() >= self.thresholds, true, others),
+            **count(np.broadcast_to(self.baseline, true.shape), true, others, "baseline_"),
         }
 
     def draw(self, totals: Counts, folder: Path) -> None:
@@ -74,7 +93,7 @@ class TagsEvaluation(SampleEvaluation):
         save_table(folder / "labels.csv", list(columns), zip(*columns.values(), strict=True))
 
         tested = true > 0
-        title = f"Each of the {tested.sum():,} labels that occur in test"
+        title = f"Each of the {tested.sum():,} kept labels that occur in test"
         with chart(folder / "labels.png", (6.5, 4.5), title) as axes:
             size = 18 if tested.sum() < 500 else 5
             axes.scatter(np.array(examples)[tested], measured["f1"][tested], size, alpha=0.5, lw=0)

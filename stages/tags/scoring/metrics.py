@@ -1,7 +1,17 @@
-"""Precision, recall and F1 of tags, from counts that add up."""
+"""Precision, recall and F1 of tags, from counts that add up.
 
+The plain metrics count every true tag. Those under `kept_labels` count only the tags of the labels
+that tokenize kept, which are all that a model can name.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Self
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,6 +19,28 @@ from stages.engine.scores import LOSS, Counts, Formula, Ratio, mean_of
 
 Whole = NDArray[np.int64]
 AVERAGES = ("micro", "macro", "weighted", "samples")
+MEASURES = ("f1", "precision", "recall")
+KEPT = "kept_labels."
+
+
+@dataclass(frozen=True)
+class OtherTags:
+    """The documents' true tags whose labels were not kept. Each is a miss, whatever is said."""
+
+    by_document: list[list[int]]  # the labels' numbers
+    labels: int
+
+    @classmethod
+    def read(cls, documents: Path, kept_labels: Sequence[str]) -> Self:
+        kept, numbers, by_document = set(kept_labels), dict[str, int](), []
+        with documents.open("rb") as stream:
+            for line in stream:
+                names = sorted(set(msgspec.json.decode(line)["labels"]) - kept)
+                by_document.append([numbers.setdefault(name, len(numbers)) for name in names])
+        return cls(by_document, len(numbers))
+
+    def of(self, documents: Sequence[int] | Whole) -> "OtherTags":
+        return OtherTags([self.by_document[number] for number in documents], self.labels)
 
 
 def measures(hits: Whole, predicted: Whole, true: Whole) -> dict[str, NDArray[np.float64]]:
@@ -20,41 +52,60 @@ def measures(hits: Whole, predicted: Whole, true: Whole) -> dict[str, NDArray[np
     }
 
 
-def count(predicted: NDArray[np.bool_], true: NDArray[np.bool_], prefix: str = "") -> Counts:
-    """Count the outcomes of decisions against answers, each [document, label]."""
+def count(
+    predicted: NDArray[np.bool_], true: NDArray[np.bool_], others: OtherTags, prefix: str = ""
+) -> Counts:
+    """Count the outcomes of decisions against answers, each [document, kept label]."""
     documents, labels = true.shape
     places = [np.divmod(np.flatnonzero(it), labels) for it in (predicted & true, predicted, true)]
-    by_document = measures(*(np.bincount(rows, minlength=documents) for rows, _ in places))
-    by_label = np.array([np.bincount(columns, minlength=labels) for _, columns in places])
+    hits, said, kept = (np.bincount(rows, minlength=documents) for rows, _ in places)
+    every = kept + [len(tags) for tags in others.by_document]
+    other_tags = np.fromiter(chain.from_iterable(others.by_document), int)
     counts = {
-        **dict(zip(("hits", "predicted", "true"), by_label.sum(axis=1).tolist(), strict=True)),
-        **{f"{name}_sum": float(values.sum()) for name, values in by_document.items()},
-        "by_label": by_label,
+        "hits": int(hits.sum()),
+        "predicted": int(said.sum()),
+        "by_label": np.array([np.bincount(columns, minlength=labels) for _, columns in places]),
+        "by_other_label": np.bincount(other_tags, minlength=others.labels),
     }
+    for scope, answers in (("", every), ("kept_", kept)):
+        counts[f"{scope}true"] = int(answers.sum())
+        for name, values in measures(hits, said, answers).items():
+            counts[f"{scope}{name}_sum"] = float(values.sum())
     return {prefix + name: value for name, value in counts.items()}
 
 
-def _over_labels(key: str, measure: str, weighted: bool, counts: Counts) -> float:
-    hits, predicted, true = counts[key]
-    weights = true if weighted else np.ones(len(true))
-    return float(measures(hits, predicted, true)[measure] @ weights / max(weights.sum(), 1))
+def _over_labels(scope: str, prefix: str, measure: str, weighted: bool, counts: Counts) -> float:
+    """Average over the kept labels and, outside their scope, the others that occur, at 0 each."""
+    hits, predicted, true = counts[f"{prefix}by_label"]
+    others = np.zeros(0) if scope else counts[f"{prefix}by_other_label"]
+    weights, other_weights = (true, others) if weighted else (np.ones(len(true)), others > 0)
+    total = max(weights.sum() + other_weights.sum(), 1)
+    return float(measures(hits, predicted, true)[measure] @ weights / total)
 
 
-def _averaged(key: str, measure: str, weighted: bool) -> Formula:
-    return Formula(partial(_over_labels, key, measure, weighted), "higher")
+def _averages(scope: str, prefix: str = "") -> dict[str, Ratio | Formula]:
+    """Define the twelve averages, from the counts of a `scope` and of whoever has that `prefix`."""
+    hits, predicted, true = f"{prefix}hits", f"{prefix}predicted", f"{scope}true"
+    metrics: dict[str, Ratio | Formula] = {
+        "micro.f1": Ratio({hits: 2}, {predicted: 1, true: 1}, "higher"),
+        "micro.precision": Ratio({hits: 1}, {predicted: 1}, "higher"),
+        "micro.recall": Ratio({hits: 1}, {true: 1}, "higher"),
+    }
+    for average in ("macro", "weighted"):
+        for name in MEASURES:
+            formula = partial(_over_labels, scope, prefix, name, average == "weighted")
+            metrics[f"{average}.{name}"] = Formula(formula, "higher")
+    for name in MEASURES:
+        metrics[f"samples.{name}"] = mean_of(f"{prefix}{scope}{name}_sum", "higher")
+    return metrics
 
 
-MEASURES = ("f1", "precision", "recall")
 METRICS: dict[str, Ratio | Formula] = {
-    "micro.f1": Ratio({"hits": 2}, {"predicted": 1, "true": 1}, "higher"),
-    "micro.precision": Ratio({"hits": 1}, {"predicted": 1}, "higher"),
-    "micro.recall": Ratio({"hits": 1}, {"true": 1}, "higher"),
-    **{f"macro.{name}": _averaged("by_label", name, weighted=False) for name in MEASURES},
-    **{f"weighted.{name}": _averaged("by_label", name, weighted=True) for name in MEASURES},
-    **{f"samples.{name}": mean_of(f"{name}_sum", "higher") for name in MEASURES},
+    **_averages(""),
     "loss": LOSS,
-    "baseline.micro_f1": Ratio(
-        {"baseline_hits": 2}, {"baseline_predicted": 1, "true": 1}, "higher"
-    ),
-    "baseline.macro_f1": _averaged("baseline_by_label", "f1", weighted=False),
+    "baseline.micro_f1": _averages("", "baseline_")["micro.f1"],
+    "baseline.macro_f1": _averages("", "baseline_")["macro.f1"],
+    **{KEPT + name: metric for name, metric in _averages("kept_").items()},
+    f"baseline.{KEPT}micro.f1": _averages("kept_", "baseline_")["micro.f1"],
+    f"baseline.{KEPT}macro.f1": _averages("kept_", "baseline_")["macro.f1"],
 }

@@ -14,7 +14,7 @@ from stages.engine.scores import Counts, add_up
 from stages.formats.files.parallel import ordered_map
 from stages.tags.corpus.paths import documents_of
 from stages.tags.dataset.vocabulary import WORD_OR_MARK
-from stages.tags.scoring.metrics import METRICS, count
+from stages.tags.scoring.metrics import KEPT, METRICS, OtherTags, count
 
 Array = NDArray[np.float32]
 Marks = NDArray[np.bool_]  # [document, label]
@@ -32,11 +32,16 @@ class TagsRival:
     settings: Mapping[str, Any]
 
     def __init__(
-        self, labels: Sequence[str], units: Mapping[str, Sequence[int]], main: str | None
+        self,
+        labels: Sequence[str],
+        others: OtherTags,
+        units: Mapping[str, Sequence[int]],
+        main: str | None,
     ) -> None:
         self.numbers, self.units = {name: n for n, name in enumerate(labels)}, units
         self.known, self.settings = min(len(labels), MOST_LABELS), {}
-        scored = {"micro.f1", "macro.f1", main} - {"loss"}
+        self.others = others
+        scored = {"micro.f1", "macro.f1", f"{KEPT}micro.f1", f"{KEPT}macro.f1", main} - {"loss"}
         self.metrics = [name for name in METRICS if name in scored and "baseline" not in name]
 
     def fit(self) -> dict[str, Any]:
@@ -87,8 +92,9 @@ class TagsRival:
             said, inputs = np.zeros_like(true), self.terms.transform(_texts(some))
             said[:, : self.known] = _margins(inputs, self.weights) >= self.threshold
             for number in np.unique(units):
-                own = units == number
-                counts = {"loss_count": int(own.sum()), **count(said[own], true[own])}
+                rows = np.flatnonzero(units == number)
+                outcomes = count(said[rows], true[rows], self.others.of(start + rows))
+                counts = {"loss_count": len(rows), **outcomes}
                 totals[number] = [add_up([*totals[number], counts])]
         return {unit: its for unit, (its,) in zip(self.units, totals, strict=True)}
 
