@@ -67,7 +67,6 @@ stages:
       - stages/formats/images/pixels
       - stages/engine/scores.py
       - stages/engine/splits.py
-      - stages/engine/splitter.py
       - stages/engine/task.py
       - stages/engine/distributed
       - stages/engine/outputs
@@ -104,7 +103,6 @@ stages:
       - stages/formats/pictures.py
       - stages/engine/scores.py
       - stages/engine/splits.py
-      - stages/engine/splitter.py
       - stages/engine/task.py
       - stages/engine/distributed
       - stages/engine/outputs
