@@ -19,7 +19,8 @@ def test_twins_that_the_user_allows_are_shown_beside_the_scores(tmp_path):
     frame.to_csv(tmp_path / "a.csv", index=False)
     project = Project(tmp_path / "project")
     stagewise("init", project.root, "--task=table", "--data", tmp_path / "a.csv")
-    project.configure(convert={"group_twins": False}, train={"max_steps": 5})
+    project.set("convert.group_twins", False)
+    project.set("train.max_steps", 5)
     assert project.dvc("repro").stderr.count(WARNING) == 1
     share = project.json("metrics/eval.json")["twins"]["test"]
     assert share > 0.9

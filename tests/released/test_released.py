@@ -40,7 +40,12 @@ PINNED = [release / task for release in RELEASES for task in FILES if (release /
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 each_task = pytest.mark.parametrize("pinned", PINNED, ids=lambda it: f"{it.parent.name}-{it.name}")
 # What CHANGELOG.md gives an upgrade step for.
-CORRECTED_DEFAULTS = {"label.denoise", "convert.repeated_ids"}
+CORRECTED_DEFAULTS = {
+    "label.denoise",
+    "convert.repeated_ids",
+    "convert.separator",
+    "convert.vectors",
+}
 REMOVED_FLAGS = {"--own-sheet"}
 STABLE_NAMES = {
     "stages.engine.task": ["Task", "Request"],
@@ -75,7 +80,8 @@ def weights(root):
 
 def numbers(root, name):
     values = flat(json.loads((root / "metrics" / name).read_text()))
-    return {key: it for key, it in values.items() if key not in TIMINGS}
+    kept = (key for key, value in values.items() if not isinstance(value, str | list))
+    return {key: values[key] for key in kept if key not in TIMINGS}
 
 
 def interface(release):

@@ -166,6 +166,12 @@ def test_a_date_that_changes_the_score_is_asked_about_once(converted, as_numbers
     assert converted(frame, **mixed).splits.tolist() != expected
 
 
+def test_a_date_in_several_columns_is_asked_about_by_its_year(converted):
+    days = pd.to_datetime((frame := series()).pop("date")).dt
+    with pytest.raises(Question, match=r"convert\.time: year"):
+        converted(frame.assign(year=days.year, month=days.month, day=days.day))
+
+
 @pytest.mark.parametrize("frame", [visits(effect=0), series(walk=0)], ids=["id", "date"])
 def test_an_id_or_a_steady_trend_that_changes_nothing_is_no_question(converted, capsys, frame):
     converted(frame)

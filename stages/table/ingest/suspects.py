@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
+from stages.engine.splits import SPLITS
 from stages.table.ingest.columns import Columns
 from stages.table.ingest.kinds import GLANCE, ID_NAME
 
@@ -69,13 +70,14 @@ def _own_share(values: pd.Series, target: pd.Series) -> float:
 
 def dates(columns: Columns, names: list[str]) -> list[str]:
     """List the dates, and the numbers that are named like a time and run like one."""
-    found = []
+    found, has_months = [], "month" in map(str.lower, names)
     for name in (name for name in names if not BIRTH.search(name)):
         if columns.kinds[name] == "date":
             found.append(name)
         elif columns.kinds[name] == "number" and TIME_NAME.search(name):
             values = columns.values(name).dropna()
             is_ordered = values.is_monotonic_increasing and values.nunique() >= FEWEST_UNNAMED
-            if is_ordered or values.min() > LEAST_STAMP:
+            starts_date = has_months and name.lower() == "year" and values.nunique() >= len(SPLITS)
+            if is_ordered or starts_date or values.min() > LEAST_STAMP:
                 found.append(name)
     return found[:MOST_DATES]
