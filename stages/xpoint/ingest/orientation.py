@@ -68,7 +68,7 @@ def _require_one_layout_of_flux(
     _require_one_plane(f"{where}: has three axes, and its ψ does not show their plane", allowed)
     is_symmetric = all(np.array_equal(it.fields["psi"], it.fields["psi"].T) for it in frames)
     if len(allowed) > 1 and nx == ny and not is_symmetric and not snapshot.is_indexed_xy:
-        a, b = allowed[0].plane
+        a, b = list(allowed[0].plane)
         raise Question(
             f"{where}: {snapshot.leader.key} is {nx}×{ny}, and nothing shows which axis is first",
             {

@@ -162,13 +162,14 @@ class _Stack:
         return {letter: self.chosen.arrays[key].read(()) for letter, key in keys.items()}
 
     def _fields(self) -> dict[str, str]:
-        """Leave out a current in other units, and a component that is out of a stated plane."""
+        """Leave out a current in other units, and a component that is out of a sure plane."""
         unused = {"jz"} if self.contents.scaled_current else set()
         letters = [
             it.name for it, size in zip(self.axes, self.leader.shape, strict=True) if size > 1
         ]
         in_plane = {f"b{letter}" for letter in letters} & self.chosen.fields.keys()
-        if len(in_plane) == 2 and self.options.plane == "auto":
+        is_sure = self.options.plane == "auto" and not self.contents.may_misname_axes
+        if len(in_plane) == 2 and is_sure:
             unused |= {*MAGNETIC_ROLES} - in_plane
         unused -= self.options.names.keys()
         return {role: key for role, key in self.chosen.fields.items() if role not in unused}

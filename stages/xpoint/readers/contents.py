@@ -45,6 +45,7 @@ class Contents:
     parts: Sequence[Path] = ()  # other files that it is read from
     subcells: int = 1  # samples per cell of the simulation, along each axis
     scaled_current: bool = False  # whether its Jz has other units than those of −∇²ψ
+    may_misname_axes: bool = False  # whether a person chose their names, and no code or standard
     is_indexed_xy: bool = False  # whether its kind has x first, unless the arrays show otherwise
 
 

@@ -56,12 +56,12 @@ def read_hdf5(path: Path, options: Reading) -> Iterator[Contents]:
             arrays |= _times(file, datasets, last_name(options.names.get("time", "")))
         parts = [source for it in datasets.values() for source, _ in hdf5.sources(it)]
         kind = "netCDF-4" if "_NCProperties" in file.attrs else "HDF5"
-        yield Contents(kind, {None: lambda: arrays}, parts)
+        yield Contents(kind, {None: lambda: arrays}, parts, may_misname_axes=True)
 
 
 @contextmanager
 def _osiris_frame(path: Path, file: h5py.File, options: Reading) -> Iterator[Contents]:
-    files, arrays = osiris.frame_files(path, options), {}
+    files, arrays = osiris.frame_files(path, options), dict[str, Stored]()
     with ExitStack() as stack:
         for quantity, part in files.items():
             opened = file if part == path else stack.enter_context(hdf5.open_hdf5(part))

@@ -81,4 +81,4 @@ def read_classic_netcdf(path: Path, _options: Reading) -> Iterator[Contents]:
         file = netcdf_file(path)
     with file:
         arrays = {name: stored(name) for name in file.variables}
-        yield Contents("netCDF", {None: lambda: arrays})
+        yield Contents("netCDF", {None: lambda: arrays}, may_misname_axes=True)

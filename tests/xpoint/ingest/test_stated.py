@@ -148,6 +148,17 @@ def test_misnamed_axes_stop_until_the_order_is_given(tmp_path, with_scales):
     np.testing.assert_allclose(found, np.array([X, Y, BX, BY])[:, :56], atol=1e-6)
 
 
+@pytest.mark.parametrize("kind", ["NETCDF4", "NETCDF3_CLASSIC"])
+def test_an_x_z_plane_whose_second_axis_is_called_y_stops(tmp_path, kind):
+    with netCDF4.Dataset(tmp_path / "a.nc", "w", format=kind) as file:
+        for name, values in AXES.items():
+            file.createDimension(name, len(values))
+            file.createVariable(name, "f8", (name,))[:] = values
+        for name, values in {"Bx": BX, "By": PSI, "Bz": BY}.items():
+            file.createVariable(name, "f8", ("y", "x"))[:] = values.T
+    assert_is_waves(answered(tmp_path / "a.nc", "x–z plane, indexed [z, x]"))
+
+
 def test_three_components_without_a_time_are_frames_only_if_two_are_named(tmp_path):
     shares = np.arange(1, 6)[:, None, None]
     path = saved(tmp_path, bx=shares * BX, by=shares * BY, bz=shares * PSI, **AXES)
