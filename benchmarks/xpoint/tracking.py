@@ -19,7 +19,13 @@ def main() -> None:
             np.savez(folder / "noisy" / name, bx=bx, by=by)
 
         for run, count in (("clean", MANY), ("clean", FEW), ("noisy", FEW)):
-            flags = run, "--min-depth=0", f"--frames=-{count - 1}", "--out=points.csv"
+            flags = (
+                run,
+                "--denoise=0",
+                "--min-depth=0",
+                f"--frames=-{count - 1}",
+                "--out=points.csv",
+            )
             rounds = [
                 [measure([*STAGEWISE, command, *flags], folder) for command in ("find", "track")]
                 for _ in range(ROUNDS)
