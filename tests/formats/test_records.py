@@ -8,6 +8,8 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as parquet
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from stages.console import Question, UserError
 from stages.formats.records import Reading, open_records
@@ -36,6 +38,13 @@ def test_a_tiny_file_from_windows_needs_no_setting(read, city, encoding):
     assert cities(read(f"city,n\r\n{city},1\r\n".encode(encoding))) == [city]
     record = json.dumps({"city": city}, ensure_ascii=False)
     assert cities(read(record.encode(encoding), "a.jsonl")) == [city]
+
+
+@given(st.text(min_size=1).map(lambda text: text.lstrip("\ufeff")))
+@example('[{"\x80\x80": "€5"}]')
+def test_utf_8_is_never_taken_for_another_encoding(tmp_path_factory, text):
+    (path := tmp_path_factory.mktemp("text") / "a.txt").write_bytes(text.encode())
+    assert "".join(decoding.text_blocks(path)) == text
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])

@@ -277,16 +277,16 @@ def test_predict_reads_as_training_did_and_echoes_numbers_as_they_are(tmp_path):
     frame.to_csv(tmp_path / "a.csv", header=False, index=False)
     given = "convert.header=false", "convert.target=1", "convert.not_missing=[NA]", "train.lr=0.03"
     root, run = tmp_path / "project", partial(in_this_process, cwd=tmp_path / "project")
-    sets = (f"--set={it}" for it in (*given, "train.max_epochs=30"))
+    sets = (f"--set={it}" for it in (*given, "convert.types={3: category}", "train.max_epochs=30"))
     stagewise("init", root, "--task=table", "--data", tmp_path / "a.csv", *sets)
     run(convert.main)
     call(sys.executable, "-m", "stages.train", cwd=root)
     (tmp_path / "new").mkdir()
-    rows = "-1.2E-05,NA", "-.5,EU", "10,NA", "10,EU"
+    rows = "-1.2E-05,NA", "-.5 ,EU", "10,NA", "10,EU"
     (tmp_path / "new/a.csv").write_text("".join(f"{row},0:00:05\n" for row in rows))
     done = stagewise("predict", root / "models/model.pt", tmp_path / "new")
     rows = table(done.stdout)
-    assert [it["2"] for it in rows[:2]] == ["-1.2E-05", "-.5"]
+    assert [it["2"] for it in rows[:2]] == ["-1.2E-05", "-.5 "]
     assert [it["prediction"] for it in rows[2:]] == ["NA", "EU"]
     out = "--out", tmp_path / "new/a.csv"
     assert "among the inputs" in refusal(

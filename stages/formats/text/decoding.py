@@ -88,10 +88,10 @@ def _decoded(path: Path, dialect: Dialect) -> Iterator[str]:
 
 
 def _encoding_of(path: Path, data: bytes, code_page: str) -> str:
-    # With a chunk of one character, a BOM or the first candidate that fits decides. Weighing the
-    # letters of longer chunks takes a table with `€5` in UTF-8 for cp1252.
+    # With no chunk to weigh, a BOM or the first candidate that fits all the bytes decides. Weighing
+    # the letters takes a table with `€5` in UTF-8 for cp1252.
     match = from_bytes(
-        data, steps=1, chunk_size=1, cp_isolation=[*UNICODE, code_page], preemptive_behaviour=False
+        data, steps=1, chunk_size=0, cp_isolation=[*UNICODE, code_page], preemptive_behaviour=False
     ).best()
     if match is None:
         raise Question(
