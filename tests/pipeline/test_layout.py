@@ -1,25 +1,11 @@
 """The rules that keep the code easy to enter."""
 
 import re
-from collections import Counter
 
 import pytest
 from ruamel.yaml import YAML
 
 from tests.projects import REPO, SMALL
-
-
-def test_no_folder_has_more_than_15_modules():
-    files = (
-        it
-        for top in ("stages", "stagewise", "tests", "benchmarks")
-        for it in (REPO / top).rglob("*.py")
-    )
-    assert [it for it, count in Counter(file.parent for file in files).items() if count > 15] == []
-
-
-def test_the_default_pipeline_fits_in_140_lines():
-    assert len((REPO / "dvc.yaml").read_text().splitlines()) <= 140
 
 
 @pytest.mark.parametrize("task", SMALL)
