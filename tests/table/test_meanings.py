@@ -180,6 +180,19 @@ def test_years_that_fit_either_century_are_asked_about(read):
     assert read(frame, first_year={"born": 1930}).born.tolist() == days(born)
 
 
+def test_a_short_year_that_comes_first_is_not_taken_for_the_day(read):
+    frame = BASE.assign(day=pd.date_range("2021-03-15", periods=ROWS).strftime("%y-%m-%d"))
+    with pytest.raises(Question, match=r"'21-03-15', .* its year comes first"):
+        read(frame)
+
+
+def test_a_percentage_that_lost_its_sign_is_not_taken_for_a_hundred_times_as_much(read):
+    shares = [f"{n % 50}%" for n in range(ROWS - 1)]
+    assert read(BASE.assign(share=[*shares, "0.2"])).share.max() == 0.49
+    with pytest.raises(UserError, match="line 301: share is '20', where others have the sign %"):
+        read(BASE.assign(share=[*shares, "20"]))
+
+
 MOMENT = datetime(2022, 12, 10, 21, 15, 12, tzinfo=UTC)
 
 
@@ -231,6 +244,7 @@ def test_counts_ratings_and_prices_are_regressed_without_a_question(read, seed):
         (85 + 5 * frame.x + rng.normal(0, 3, 1500)).round(),
         (5 * frame.x**2).round(),
         rng.integers(0, 50, 1500),
+        rng.lognormal(6, 1.5, 40).round()[frame.item],
         (10 * rng.integers(1, 90, 40) + 9)[frame.item],
     ):
         named = frame.assign(item="no. " + frame.item.astype(str), target=target)

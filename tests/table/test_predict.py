@@ -126,6 +126,7 @@ def test_thousands_are_read_as_in_training_but_a_real_number_stays_itself(traine
     large, small = model.file(rows("size", "1234", "1,2340"))
     for ask in (model.file, model.frame):
         assert ask(rows("size", "1.234")) == same([large])
+    assert model.file(rows("size", "€ 1.234")) == same([large])
     assert model.frame(rows("size", 1.234)) == same([small])
     assert model.frame(rows("size", 1.234, "1234")) == same([small, large])
 

@@ -39,7 +39,7 @@ def as_trained(frame: pd.DataFrame, facts: Mapping[str, Any], dialect: Dialect) 
             _refuse_lost_words(frame[name], column["categories"])
             if not isinstance(frame[name].dtype, pd.StringDtype):
                 frame[name] = _respelled(frame[name], column["categories"])
-        elif frame[name].dtype == object:
+        elif frame[name].dtype.name in ("object", "category"):
             frame[name] = list(map(_unmistakable, frame[name]))
     return frame
 

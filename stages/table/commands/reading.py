@@ -3,6 +3,7 @@
 A cell's value follows from the cell, the model and the flags. Other rows can only stop the command.
 """
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -12,7 +13,7 @@ import pandas as pd
 from stages.console import Question, UserError, listed, note
 from stages.table.dataset.cells import SIGN, STYLES, Missing, are_durations, present
 from stages.table.dataset.encoding import LINEAR_WITHIN, Column
-from stages.table.ingest.styles import PARAMETERS, answers_for, refuse_bare_numbers
+from stages.table.ingest.styles import DOTTED, PARAMETERS, answers_for, refuse_bare_numbers
 from stages.table.ingest.table import Table, find_column
 from stages.table.project import PredictFlags
 
@@ -60,7 +61,7 @@ def _telling_cells(table: Table, column: Column, cells: pd.Series) -> dict[str, 
     return {
         styles[0]: cells[second.isna()].iloc[:1],
         styles[1]: cells[first.isna()].iloc[:1],
-        "": doubtful[~doubtful.str.contains(".", regex=False).duplicated()],
+        "": doubtful[~doubtful.str.match(DOTTED).duplicated()],
     }
 
 
@@ -74,8 +75,9 @@ def _style(
     """Choose the style for the cells that read in two ways, such as 1,234 or 01/02/2024."""
     kind, doubtful = column.kind, read[column.name][""]
     is_typed = kind == table.stated.get(column.name) == "number"
+    is_typed = is_typed and doubtful.str.match(DOTTED).any()  # as the file's own numbers are
     given = getattr(flags, PARAMETERS[kind])
-    if doubtful.empty or (given and not is_typed):
+    if doubtful.empty or given == "point" or (given and not is_typed):
         return given or column.style
     styles = [_usual_style(table, column, cell, is_typed) for cell in doubtful]
     doubt = f"{table.where(doubtful.index[0])}: {column.name} is {doubtful.iloc[0]!r}"
@@ -93,7 +95,7 @@ def _style(
 
 def _usual_style(table: Table, column: Column, cell: str, is_typed: bool) -> str:
     """Give the trained style, unless the kind of file speaks against it. "" is no answer."""
-    is_dotted = "." in cell.split()[0]
+    is_dotted = bool(re.match(DOTTED, cell))
     if column.kind == "date":
         return column.style or ("day_first" if is_dotted else "")
     if is_typed and is_dotted:

@@ -24,7 +24,7 @@ from stages.table.dataset.rows import Kind
 NO_VALUE = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?")
 NO_NUMBER = (
     *("none", "missing", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "#div/0!", "#value!"),
-    *("#num!", "#ref!", "inf", "-inf", "infinity", "-infinity"),
+    *("unknown", "#num!", "#ref!", "inf", "-inf", "infinity", "-infinity"),
 )
 ABSENT = pa.array(NO_VALUE), pa.array(NO_VALUE + NO_NUMBER)
 TEXT = pd.StringDtype("pyarrow", np.nan)

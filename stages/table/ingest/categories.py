@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable
 
 import pandas as pd
 
@@ -68,9 +68,12 @@ def _is_plain(word: str) -> bool:
 
 
 def marks_that_are_values(
-    table: Table, cells: pd.Series, missing: Missing, is_target: bool
+    table: Table, cells: pd.Series, missing: Missing, is_target: bool, gaps: Callable[[], set[str]]
 ) -> list[str]:
-    """List the marks such as NA that are a category of this column, and not a missing one."""
+    """List the marks such as NA that are a category of this column, and not a missing one.
+
+    `gaps` gives the table's `marks_among_numbers`, which takes a pass over all of it.
+    """
     settled = set(map(label, [*missing.also, *missing.spared]))
     counts = cells[cells.str.fullmatch(WORDS)].value_counts()
     marks = [mark for mark in counts.index if label(mark) not in settled]
@@ -82,7 +85,7 @@ def marks_that_are_values(
     values = []
     for mark in marks:
         is_like_others = _is_like(mark, others, any_length=not is_target)
-        is_a_gap_elsewhere = any(_columns_of_numbers_with(table, mark, {cells.name}))
+        is_a_gap_elsewhere = mark in gaps()
         is_common = counts[mark] >= max(FEWEST_ROWS, RARE_MARK * len(cells))
         if is_like_others and not (is_target and is_a_gap_elsewhere):
             values.append(mark)
@@ -113,9 +116,13 @@ def _is_like(mark: str, others: pd.Series, any_length: bool) -> bool:
     return bool(len(mark) == 2 and others.str.fullmatch(shape).mean() > 0.5)
 
 
-def _columns_of_numbers_with(table: Table, mark: str, but: Collection[object]) -> Iterator[str]:
+def marks_among_numbers(table: Table) -> set[str]:
+    """Find how the program that wrote the table spells a missing value, as R does with NA."""
+    marks: set[str] = set()
     for name in table.columns:
-        if name not in but and (table[name] == mark).any():
-            filled = glance_at(present(table[name], "number", Missing()))
+        cells = table[name]
+        if found := set(cells[cells.str.fullmatch(WORDS)].unique()) - marks:
+            filled = glance_at(present(cells, "number", Missing()))
             if len(filled) and unread(filled, "number").empty:
-                yield name
+                marks |= found
+    return marks

@@ -10,6 +10,7 @@ from stages.table.ingest.target import MOST_CLASSES
 
 FEWEST_ROWS = 4  # of a value, to know what its rows are like
 FEWEST_VALUES = 12
+SHORT_LIST = 200  # values
 MOST_ROWS = 50_000
 MOST_CATEGORIES = 30  # of one input
 UNORDERED = 0.6  # neighbouring values differ by this share of what any two do
@@ -26,10 +27,14 @@ def are_class_codes(target: pd.Series, inputs: Iterable[pd.Series]) -> bool:
     sampled = target.sample(min(len(target), MOST_ROWS), random_state=0)
     common = sampled[sampled.map(sampled.value_counts()) >= FEWEST_ROWS]
     values, codes, sizes = np.unique(common, return_inverse=True, return_counts=True)
-    if len(values) < FEWEST_VALUES or len(common) < 0.8 * len(sampled) or _are_prices(values):
+    if len(values) < FEWEST_VALUES or len(common) < 0.8 * len(sampled) or not _may_be_codes(values):
         return False
     adjacent, overall, variance = 0.0, 0.0, 0.0
+    # A list of prices follows the article's name in no order either.
+    is_price_list = np.isin(values % 10, (0, 5, 9)).mean() > 0.8 and np.ptp(np.diff(values)) > 0
     for column in inputs:
+        if is_price_list and column.dtype != float:
+            continue
         for feature in _features(column[common.index]):
             means = np.bincount(codes, feature) / sizes
             within = np.square(feature - means[codes]).sum() / (len(codes) - len(values))
@@ -45,9 +50,12 @@ def are_class_codes(target: pd.Series, inputs: Iterable[pd.Series]) -> bool:
     return bool(adjacent > max(UNORDERED * overall, CLEARLY * np.sqrt(variance)))
 
 
-def _are_prices(values: NDArray[np.float64]) -> bool:
-    """A list of prices may follow no input smoothly, but it ends in 0, 5 or 9, at uneven steps."""
-    return bool(np.isin(values % 10, (0, 5, 9)).mean() > 0.8 and np.ptp(np.diff(values)) > 0)
+def _may_be_codes(values: NDArray[np.float64]) -> bool:
+    """Codes are counted off, or else they are a short list with one number of digits."""
+    if len(values) > np.ptp(values) / 2:
+        return True
+    digits = np.bincount([len(f"{value:.0f}") for value in values])
+    return bool(values[0] > 0 and len(values) <= SHORT_LIST and digits.max() >= 0.8 * len(values))
 
 
 def _features(column: pd.Series) -> Iterator[NDArray[np.float64]]:

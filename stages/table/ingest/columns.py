@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import cache, partial
 from itertools import islice
 from typing import Any
 
@@ -11,7 +12,11 @@ from stages.console import Question, UserError, counted, listed, note
 from stages.table.dataset.cells import are_durations, present
 from stages.table.dataset.encoding import Column
 from stages.table.dataset.rows import Kind
-from stages.table.ingest.categories import cased_spellings, marks_that_are_values
+from stages.table.ingest.categories import (
+    cased_spellings,
+    marks_among_numbers,
+    marks_that_are_values,
+)
 from stages.table.ingest.class_codes import are_class_codes
 from stages.table.ingest.kinds import IN_SECONDS, guess_kind, missing_in
 from stages.table.ingest.options import Convert
@@ -43,6 +48,7 @@ class Columns:
         self.target = self.found[settings.target]
         given = self._by_column(settings.types)
         self._missing = {name: missing_in(table, name, settings) for name in table.columns}
+        self._gaps = cache(partial(marks_among_numbers, table))
         self.kinds: dict[str, Kind] = {}
         self.reasons: dict[str, str] = {}
         for name in sorted(table.columns, key=self.target.__ne__):
@@ -74,7 +80,9 @@ class Columns:
 
     def _spare_marks(self, name: str) -> None:
         missing = self._missing[name]
-        marks = marks_that_are_values(self.table, self.table[name], missing, name == self.target)
+        marks = marks_that_are_values(
+            self.table, self.table[name], missing, name == self.target, self._gaps
+        )
         self._missing[name] = replace(missing, spared=[*missing.spared, *marks])
 
     def _settle_case(self) -> None:

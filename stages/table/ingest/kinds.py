@@ -58,8 +58,8 @@ def guess_kind(
         if is_target and few:
             return "category", "a few whole numbers"
         if is_target:
-            are_codes = (named_id or is_padded) and distinct <= len(filled) / 4
-            return ("category", "codes") if are_codes else ("number", "")
+            are_codes = is_padded and distinct <= len(filled) / 4
+            return ("category", "codes with leading zeros") if are_codes else ("number", "")
         if unique and (named_id or _counts_up(filled)):
             return "ignored", "an id" if named_id else "it numbers the rows"
         if not named_id and not is_padded:

@@ -27,6 +27,7 @@ from stages.table.ingest.table import Table
 
 PARAMETERS = {"number": "decimal", "date": "dates"}
 REMEDY = "mend it, list it in convert.missing, or give the column another type in convert.types"
+DOTTED = r"[^/:]*\d\.\d"  # a number or a date, and not just its seconds
 DOUBTFUL_YEARS = range(40, 70)  # two digits that are as likely of one century as of the other
 CLEAR_GAP = 8  # years
 USUAL_DAYS = 100, 50_000  # from 1970, of a column's median; no two clocks share such a number
@@ -47,6 +48,8 @@ def settle_styles(
             continue
         cells = present(table[name], kind, Missing(settings.missing))
         if kind == "date":
+            if settings.dates == "auto":
+                _refuse_short_years_first(table, cells)
             first_year = first_years.get(name) or _first_year(table, cells)
             column = Column(name, kind, first_year=first_year, clock=_clock(cells))
         else:
@@ -81,7 +84,7 @@ def answers_for(kind: Kind, cell: str, form: str) -> dict[str, str]:
     answers = {}
     for style in STYLES[kind]:
         value = parse(pd.Series([cell], dtype="str"), kind, style).iloc[0]
-        meaning = f"{value:g}" if kind == "number" else f"{style.replace('_', ' ')}"
+        meaning = f"{value:g}" if kind == "number" else style.replace("_", " ")
         answers[f"if it is {meaning}"] = form.format(PARAMETERS[kind], style)
     return answers
 
@@ -99,7 +102,7 @@ def refuse_bare_numbers(table: Table, cells: pd.Series) -> None:
 def _by_custom(table: Table, kind: Kind, doubtful: pd.Series) -> str:
     """Choose the usual style for a column that reads in two ways, if nothing shows which."""
     cell = doubtful.iloc[0]
-    if "." in cell.split()[0] and (kind == "date" or table.separator != ";"):
+    if re.match(DOTTED, cell) and (kind == "date" or table.separator != ";"):
         return STYLES[kind][0]
     raise Question(
         f"{table.where(doubtful.index[0])}: {doubtful.name} is {cell!r}, which can be read in "
@@ -129,8 +132,9 @@ def _readings(
 
 def _sign(table: Table, cells: pd.Series) -> str | None:
     """Find the sign of currency or percent that the numbers have. Two currencies are an error."""
-    timed = are_durations(cells)
-    if timed.any():
+    if not cells.str.contains(r"[^-+\d.,eE]").any():  # the usual case
+        return ""
+    if are_durations(cells).any():
         refuse_bare_numbers(table, cells)
         return None
     signed = cells[cells.str.contains(SIGN)]
@@ -143,7 +147,16 @@ def _sign(table: Table, cells: pd.Series) -> str | None:
             f"{table.where(others.index[0])}: {cells.name} is {others.iloc[0]!r}, where others "
             f"have the sign {sign}; {REMEDY}"
         )
-    return None if sign == "%" and len(signed) < len(cells) else sign
+    if sign == "%" and len(signed) < len(cells):
+        sizes = parse(cells.str.replace(",", "."), "number", "point").abs()
+        bare = sizes.drop(signed.index)
+        for row in bare.index[bare > max(1, sizes[signed.index].max())][:1]:
+            raise UserError(
+                f"{table.where(row)}: {cells.name} is {cells[row]!r}, where others have the sign "
+                f"%; {REMEDY}"
+            )
+        return None
+    return sign
 
 
 def _clock(cells: pd.Series) -> str:
@@ -163,6 +176,19 @@ def _clock(cells: pd.Series) -> str:
     return ""
 
 
+def _refuse_short_years_first(table: Table, cells: pd.Series) -> None:
+    """Stop at dates such as 21-03-15, if their last part runs through the days of a month."""
+    short = cells[cells.str.match(r"\d\d[-/.]\d\d[-/.]\d\d\b")]
+    first, last = short.str[:2], short.str[6:8]
+    if first.nunique() < last.nunique() >= 25 and last.between("01", "31").all():
+        raise Question(
+            f"{table.where(short.index[0])}: {cells.name} is {short.iloc[0]!r}, and the others "
+            "suggest that its year comes first",
+            {"if so": "write the years with four digits"}
+            | answers_for("date", short.iloc[0], "convert.{}: {}"),
+        )
+
+
 def _first_year(table: Table, cells: pd.Series) -> int:
     """Choose the hundred years for two-digit ones, so that the column's years are one stretch."""
     short = short_years(cells)
@@ -177,7 +203,7 @@ def _first_year(table: Table, cells: pd.Series) -> int:
         return 1900 + first - int(widest) // 2
     row = short.isin(DOUBTFUL_YEARS).idxmax()
     line = f"convert.first_year: {{{json.dumps(cells.name, ensure_ascii=False)}: "
-    past = 1900 + min(first, int(short[row]))
+    past = 1900 + min(first, 30)
     raise Question(
         f"{table.where(row)}: {cells.name} is {cells[row]!r}, and the other years do not show its "
         "century",
