@@ -183,3 +183,12 @@ def test_predict_answers_every_row_of_a_table_in_another_shape(trained, tmp_path
     known.drop(columns="age").to_csv(tmp_path / "c.csv")
     message = refusal("predict", "models/model.pt", tmp_path / "c.csv", cwd=project.root)
     assert "c.csv: has no column 'age'" in message
+
+
+def test_a_row_gets_the_same_digits_alone_as_among_others(trained, tmp_path):
+    project = trained("table")
+    header, *lines = (project.root / "data/simulated.csv").read_text().splitlines()
+    for number in range(5):
+        (tmp_path / f"{number}.csv").write_text(f"{header}\n{lines[number]}\n")
+    said = predict(project, *sorted(tmp_path.glob("?.csv")), "data/simulated.csv")
+    assert said.probability_stays[:5].tolist() == said.probability_stays[5:10].tolist()

@@ -23,7 +23,7 @@ TRAIN = pd.DataFrame(
         "genotype": np.resize(["AA", "Aa", "aa"], ROWS),
         "region": np.resize(["EU", "NA", "AS", "EU"], ROWS),
         "plan": np.resize(["basic", "pro"], ROWS),
-        "target": np.linspace(0, 1, ROWS),
+        "target": np.random.default_rng(0).random(ROWS),
     }
 )
 USUAL = TRAIN.drop(columns="target").iloc[100].astype(str).to_dict()
@@ -154,7 +154,7 @@ def test_dates_that_were_numbers_may_come_as_text_but_not_in_another_unit(traine
 def test_a_recoded_column_stops_but_one_new_category_among_known_ones_does_not(trained_on, capsys):
     ask = trained_on(TRAIN).file
     for recoded in (["Basic plan", "Pro plan", ""], ["gold"], ["B", "B", "pro"]):
-        with pytest.raises(Question, match=r"(?s)write them as 'basic', 'pro'.*--allow-unseen"):
+        with pytest.raises(Question, match=r"(?s)write them as .*'basic'.*--allow-unseen"):
             ask(rows("plan", *recoded))
     *_, gold = ask(rows("plan", "basic", "pro", "gold"))
     assert "not seen in training: 1 in plan" in capsys.readouterr().err

@@ -25,6 +25,8 @@ from stages.table.model.batches import outputs_of
 from stages.table.model.objectives import Classes
 from stages.table.project import PredictFlags
 
+BATCH_ROWS = 256
+
 Facts = Mapping[str, Any]
 Answered = Iterator[tuple[dict[str, pd.Series], list[list[Any]]]]  # cells by column; answers by row
 
@@ -103,7 +105,15 @@ def _answered(
 ) -> Answered:
     for chunk, written in zip(table.chunks(), table.chunks(as_written=True), strict=True):
         inputs = torch.from_numpy(encode(chunk, columns, facts["missing"]))
-        yield written, _answers(outputs_of(model, inputs), facts["target"], threshold)
+        yield written, _answers(_outputs(model, inputs), facts["target"], threshold)
+
+
+def _outputs(model: nn.Module, inputs: Tensor) -> Tensor:
+    """Apply the model to batches of one size, as the last digits of its sums follow that size."""
+    padded = nn.functional.pad(inputs, (0, 0, 0, -len(inputs) % BATCH_ROWS))
+    return torch.cat([outputs_of(model, batch) for batch in padded.split(BATCH_ROWS)])[
+        : len(inputs)
+    ]
 
 
 def _answers(outputs: Tensor, target: Mapping[str, Any], threshold: float) -> list[list[Any]]:

@@ -179,8 +179,9 @@ def _clock(cells: pd.Series) -> str:
 def _refuse_short_years_first(table: Table, cells: pd.Series) -> None:
     """Stop at dates such as 21-03-15, if their last part runs through the days of a month."""
     short = cells[cells.str.match(r"\d\d[-/.]\d\d[-/.]\d\d\b")]
-    first, last = short.str[:2], short.str[6:8]
-    if first.nunique() < last.nunique() >= 25 and last.between("01", "31").all():
+    first, middle, last = short.str[:2], short.str[3:5], short.str[6:8]
+    fits = middle.between("01", "12").all() and last.between("01", "31").all()
+    if fits and last.nunique() > max(first.nunique(), 27):
         raise Question(
             f"{table.where(short.index[0])}: {cells.name} is {short.iloc[0]!r}, and the others "
             "suggest that its year comes first",
