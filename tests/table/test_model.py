@@ -176,7 +176,9 @@ def test_predict_answers_every_row_of_a_table_in_another_shape(trained, tmp_path
     assert np.isfinite(chances).all()
     assert np.allclose(chances[:30], chances[30:], atol=1e-5)
 
-    (tmp_path / "few.jsonl").write_text('{"age": 30, "plan": "basic"}')
+    (tmp_path / "few.jsonl").write_text(
+        '{"joined": null, "age": 30, "plan": "basic", "bill": null, "calls": null}'
+    )
     (tmp_path / "gaps.csv").write_text("id,joined,age,plan,bill,calls\n,,,,,\nTotal,,1.125,,,\n")
     assert len(predict(project, tmp_path / "few.jsonl", tmp_path / "gaps.csv")) == 3
 
