@@ -56,7 +56,7 @@ def _cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.8g}" if math.isfinite(value) else ""
     text = "" if value is None else str(value)
-    return f"'{text}" if FORMULA.match(text) and not NUMBER.fullmatch(text.strip()) else text
+    return f"'{text}" if FORMULA.match(text) and not NUMBER.fullmatch(text.strip(" ")) else text
 
 
 def unescaped(cell: str) -> str:
