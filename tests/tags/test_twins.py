@@ -73,6 +73,18 @@ def test_a_shared_template_makes_no_twins_and_moves_nothing(divided):
     assert divided(files)[0].id.tolist() == divided(files, near_twins=False)[0].id.tolist()
 
 
+def test_parts_of_one_document_stay_together(divided):
+    records = [record | {"pmid": record["pmid"] // 3} for record in versions(12, 12)]
+    documents, _ = divided({"all": records})
+    assert len(documents) == 450
+    assert documents.groupby("id").split.nunique().max() == 1
+
+
+def test_ids_that_start_again_in_an_own_test_cost_train_nothing(divided):
+    records = [record | {"pmid": record["pmid"] % 300} for record in versions(12, 12)]
+    assert len(divided({"train": records[:300], "test": records[300:]})[0]) == 450
+
+
 def test_near_copies_can_be_declared_different(divided):
     documents, _ = divided({"all": versions(30, 1)}, near_twins=False)
     assert documents.groupby(documents.id // 3).split.nunique().max() > 1

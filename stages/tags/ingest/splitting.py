@@ -14,7 +14,16 @@ from numpy.typing import NDArray
 
 from stages.console import UserError
 from stages.engine.splits import SPLITS, TEST_UNITS, Split, Twins
-from stages.engine.splitter import TEST, TRAIN, VALID, Samples, Sides, left_out, split_samples
+from stages.engine.splitter import (
+    MANY_UNITS,
+    TEST,
+    TRAIN,
+    VALID,
+    Samples,
+    Sides,
+    left_out,
+    split_samples,
+)
 from stages.formats.files.parallel import ordered_map
 from stages.tags.corpus.paths import documents_of
 from stages.tags.ingest.near_copies import NearCopies, candidates
@@ -59,6 +68,7 @@ def split_documents(
         twins = firsts[codes]
         if settings.near_twins:
             twins = _with_near_copies(written, twins, folder)
+        twins = _with_parts(twins, of_id, given)
         names = of_text if settings.split == "text" else of_id
         valid = 0 if VALID in given or settings.split == "year" else settings.valid
         test = 0 if TEST in given or settings.split == "year" else settings.test
@@ -86,6 +96,22 @@ def _with_near_copies(written: Written, twins: NDArray[np.intp], folder: Path) -
     )
     bands = ordered_map(lambda lines: near.bands(list(map(_text, lines))), written.batches())
     return near.confirmed(candidates(bands, folder), written.text, twins)
+
+
+def _with_parts(twins: NDArray[np.intp], ids: NDArray[np.uint64], given: Sides) -> NDArray[np.intp]:
+    """Join the texts that share an id in one given split, as they may be parts of one document."""
+    _, firsts, codes = np.unique(ids + given.astype(np.uint64), True, return_inverse=True)
+    if not MANY_UNITS <= len(firsts) < len(ids):  # so few ids name kinds, and not documents
+        return twins
+    while True:
+        joined = twins
+        for sets in (codes, twins):
+            first = np.full(len(ids), len(ids))
+            np.minimum.at(first, sets, joined)
+            joined = first[sets]
+        if np.array_equal(joined, twins):
+            return twins
+        twins = joined
 
 
 def _rewrite(
