@@ -28,7 +28,10 @@ NO_NUMBER = (
 )
 ABSENT = pa.array(NO_VALUE), pa.array(NO_VALUE + NO_NUMBER)
 TEXT = pd.StringDtype("pyarrow", np.nan)
-STYLES = {"number": ("point", "comma"), "date": ("day_first", "month_first")}
+STYLES: dict[Kind, tuple[str, ...]] = {
+    "number": ("point", "comma"),
+    "date": ("day_first", "month_first"),
+}
 
 SPACERS = (
     "[ '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{THIN SPACE}\N{NARROW NO-BREAK SPACE}]"
