@@ -156,8 +156,9 @@ def test_too_few_specimens_stop_however_many_pictures_show_them(split):
         split()
 
 
-def test_a_slow_film_is_still_split_in_blocks(split):
-    volume = gaussian_filter(np.random.default_rng(0).normal(size=(20, 48, 48)), (6, 2, 2))
+@pytest.mark.parametrize("slowness", [3, 4, 8])
+def test_a_slow_film_is_still_split_in_blocks(split, slowness):
+    volume = gaussian_filter(np.random.default_rng(0).normal(size=(20, 48, 48)), (slowness, 2, 2))
     save("in/film.npy", volume)
     save("in/film_mask.npy", (volume > np.quantile(volume, 0.7)).astype(np.uint8))
     assert split().split.tolist() == 13 * ["train"] + 3 * ["valid"] + 4 * ["test"]

@@ -78,6 +78,14 @@ def test_many_copies_do_not_hide_another_exposure(twins):
     assert twins([*copies, *copies, *map(tile, range(1, 21))]) == [*16 * [0], *range(16, 36)]
 
 
+@pytest.mark.parametrize(("specimens", "lights"), [(12, 3), (5, 12)])
+def test_exposures_in_a_row_are_not_taken_for_a_film(twins, specimens, lights):
+    for start in range(0, 120, 20):
+        shown = np.repeat(range(specimens), lights)
+        found = twins(photograph(start + n, light) for light, n in enumerate(shown))
+        assert found == (shown * lights).tolist()
+
+
 VIGNETTE = 100 * (np.hypot(*np.mgrid[:SIDE, :SIDE] - SIDE / 2) < 44)
 
 

@@ -29,7 +29,9 @@ def thumbnail(pixels: Pixels) -> NDArray[np.float16]:
     return ((small - small.mean()) / (small.std() or 1)).ravel().astype(np.float16)
 
 
-def are_consecutive(thumbnails: NDArray[np.float16], shapes: NDArray[np.intp]) -> bool:
+def are_consecutive(
+    thumbnails: NDArray[np.float16], shapes: NDArray[np.intp], fading: float = FADING
+) -> bool:
     """Tell whether neighbours have one size, and likeness fades along their order.
 
     It does not fade among pictures that are only sorted by kind.
@@ -38,4 +40,4 @@ def are_consecutive(thumbnails: NDArray[np.float16], shapes: NDArray[np.intp]) -
     if len(some) < 2 * APART or np.diff(shapes, axis=0).any(axis=1).mean() > 1 / 2:
         return False
     near, far = (np.median(np.square(some[it:] - some[:-it]).mean(axis=1)) for it in (1, APART))
-    return bool(near < FADING * far)
+    return bool(near < fading * far)

@@ -26,9 +26,10 @@ Map = NDArray[np.floating[Any]]
 DETAIL_SIDE, MASK_SIDE, OUTLINE_SIDE = 128, 64, 32  # the first two, unless the pictures are smaller
 TURNS = 8  # the flips and quarter turns of a square
 MISSES = 4  # candidates that prove to be no twins, after which a picture's search ends
-SAME, SIMILAR = 0.95, 0.5  # correlations of outlines or masks
+SIMILAR, SAME_OUTLINE, SAME_MASK = 0.5, 0.95, 0.98  # correlations
 # Unrelated real pictures reach 0.02, neighbouring slices of tissue 0.09, and twins 0.15 to 0.6.
 SAME_TEXTURE = 0.12
+FILM_FADING = 0.6  # stricter than for slices, which chance passes one time in ten among a dozen
 
 
 @dataclass(frozen=True)
@@ -72,20 +73,38 @@ class Backdrop:
 def find_twins(store: PictureStore) -> NDArray[np.intp]:
     """Give each picture the number of the first among itself, its twins and their twins."""
     shapes, thumbnails = store["shape"], store["thumbnail"]
-    _, firsts, copies = np.unique(store["digest"], return_index=True, return_inverse=True)
-    firsts = firsts[copies]
-    side = min(DETAIL_SIDE, int(np.median(shapes)))
+    _, originals, copies = np.unique(store["digest"], return_index=True, return_inverse=True)
+    first_copies, side = originals[copies], min(DETAIL_SIDE, int(np.median(shapes)))
     miniatures = [Miniature.of(*pair, side) for pair in store.read(range(len(shapes)))]
-    for members in map(sorted, _linked(miniatures, firsts).subsets()):
-        # In a slow film, each frame is a twin of the next, but the last is none of the first.
-        if not are_consecutive(thumbnails[members], shapes[members]):
+    backdrop = Backdrop(miniatures)
+
+    def is_film(members: list[int]) -> bool:
+        """Tell whether likeness fades along twins, which are too many or too far apart for one."""
+        if not are_consecutive(thumbnails[members], shapes[members], FILM_FADING):
+            return False
+        ends = miniatures[members[0]], miniatures[members[-1]]
+        return 3 * len(members) > len(shapes) or not _are_twins(*ends, backdrop)
+
+    # Each frame of a slow film is a near copy of the next. They are left to the split in blocks,
+    # also where the twins form only short runs, and likeness fades from one run to the next.
+    firsts, runs = first_copies.copy(), []
+    for members in map(sorted, _linked(miniatures, first_copies, backdrop).subsets()):
+        if not is_film(members):
             firsts[members] = members[0]
+            if members[-1] - members[0] < 2 * len(members):
+                runs += members
+    distinct = np.unique(firsts)
+    fades = are_consecutive(thumbnails[distinct], shapes[distinct], FILM_FADING)
+    if fades and are_consecutive(thumbnails, shapes):
+        firsts[runs] = first_copies[runs]
     return firsts
 
 
-def _linked(miniatures: list[Miniature], first_copies: NDArray[np.intp]) -> DisjointSet:
+def _linked(
+    miniatures: list[Miniature], first_copies: NDArray[np.intp], backdrop: Backdrop
+) -> DisjointSet:
     """Join the exact copies, and then each picture with those candidates that are its twins."""
-    count, backdrop = len(miniatures), Backdrop(miniatures)
+    count = len(miniatures)
     twins = DisjointSet(range(count))
     for number, first in enumerate(first_copies):
         twins.merge(number, first)
@@ -120,9 +139,9 @@ def _are_twins(first: Miniature, second: Miniature, backdrop: Backdrop) -> bool:
     """Tell whether outlines and masks agree in place, or else textures and masks after a shift."""
     outlines = np.mean(backdrop.own_outline(first) * backdrop.own_outline(second))
     masks = _mask_agreement(first.mask, second.mask)
-    if outlines > SAME and masks > SIMILAR:
+    if outlines > SAME_OUTLINE and masks > SIMILAR:
         return True
-    if outlines > SIMILAR and masks > SAME and first.mask.any():  # under much noise or shadow
+    if outlines > SIMILAR and masks > SAME_MASK and first.mask.any():  # under much noise or shadow
         return True
 
     # A copy of another size was either resized, and is at one scale already, or cropped.
