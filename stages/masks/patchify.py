@@ -62,7 +62,7 @@ def main() -> None:
     settings = settings.model_copy(update={"size": min(settings.size, int(shapes.max()))})
     names, twins = [name.decode() for name in PICTURES["name"]], find_twins(PICTURES)
     slices = are_consecutive(PICTURES["thumbnail"], shapes)
-    split = split_pictures(names, twins, counts[:, 1:-1].any(axis=1), slices, settings)
+    split = split_pictures(names, twins, counts[:, 1:-1].sum(axis=1) > 0, slices, settings)
     train, valid, test = (np.flatnonzero(split.sides == n).tolist() for n in range(len(SPLITS)))
     scaling = Scaling.of((it for it, _ in PICTURES.read(train)), channels)
     patches, empty = choose(train, settings, settings.max_patches, settings.empty_ratio)
@@ -79,7 +79,7 @@ def main() -> None:
         summary += f"; {sum(sets):,} pictures are twins, of {counted(len(sets), 'specimen')}"
     summary += left_out(split.sides, "picture")
     for name, members in zip(SPLITS, (train, valid, test), strict=True):
-        if absent := list(compress(classes, ~counts[members].any(axis=0))):
+        if absent := list(compress(classes, counts[members].sum(axis=0) == 0)):
             summary += f"; {name} has no pixel of the class {listed(it['name'] for it in absent)}"
     say(
         f"patchify: {summary}; "

@@ -101,7 +101,7 @@ def split_pictures(
 
 def _dealt(samples: Samples, valid: float, test: float) -> Sides:
     """Split the pictures. Blocks are measured in units, however many pictures each has."""
-    if samples.time is None:
+    if samples.time is None or samples.series is None:
         return split_samples(samples, valid, test)
     keys = np.rec.fromarrays([samples.given, samples.series, samples.time])
     _, firsts, unit_of = np.unique(keys, return_index=True, return_inverse=True)

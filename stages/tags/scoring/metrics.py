@@ -59,7 +59,7 @@ def count(
     documents, labels = true.shape
     places = [np.divmod(np.flatnonzero(it), labels) for it in (predicted & true, predicted, true)]
     hits, said, kept = (np.bincount(rows, minlength=documents) for rows, _ in places)
-    every = kept + [len(tags) for tags in others.by_document]
+    every = kept + np.array([len(tags) for tags in others.by_document], np.int64)
     other_tags = np.fromiter(chain.from_iterable(others.by_document), int)
     counts = {
         "hits": int(hits.sum()),
