@@ -86,9 +86,10 @@ def _rise(columns: Columns, present: Samples, other: Samples) -> float:
     rows, adds_time = some_rows(len(other.given), other.group), other.time is not present.time
     probe, folds = Probe(columns, rows), folds_of(other[rows])
     before = probe.errors(folds_of(present[rows], dropped=LATE * adds_time))
-    after = probe.errors(folds)
+    tries = [probe.errors(folds), probe.guessing_errors(folds)]
     if adds_time:
-        after = min(after, probe.errors(folds, with_trend=True), key=np.nansum)
+        tries.append(probe.errors(folds, with_trend=True))
+    after = min(tries, key=np.nansum)
     both = ~np.isnan(before + after)
     if both.sum() < FEWEST_ROWS:
         return 1

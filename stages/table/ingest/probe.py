@@ -1,5 +1,6 @@
 """A quick rival on some of the rows, which shows what a way of splitting is worth."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +18,8 @@ Fold = tuple[NDArray[np.bool_], NDArray[np.bool_]]  # the rows to learn from, an
 FOLDS, LATE = 3, 0.3
 MOST_ROWS, FEWEST_GROUPS = 6000, 100
 TREES, MOST_TRIED = 30, 16  # the latter are inputs, at each branch
+FEWEST_ENCODED, MOST_ENCODED = 5, 3  # categories in a column, and classes
+PARTS = 10  # of the rows; those of a row's own part do not count for its means
 MOST_CLASSES = 20  # the rarer ones count as one
 
 
@@ -58,13 +61,19 @@ def read_inputs(columns: Columns, rows: NDArray[np.intp]) -> pd.DataFrame:
 
 
 class Probe:
-    """Randomised trees, which learn what can be learnt and remember the rest."""
+    """Randomised trees, which learn what can be learnt and remember the rest.
+
+    A network has an embedding for each category, so the trees get each category's mean answer.
+    """
 
     def __init__(self, columns: Columns, rows: NDArray[np.intp]) -> None:
         inputs, target = read_inputs(columns, rows), columns.values(columns.target).iloc[rows]
         days = [inputs[name] for name in inputs if columns.kinds[name] == "date"]
         seasons = [values % cycle for values in days for cycle in CYCLES]
         self.inputs = pd.concat([inputs, *seasons], axis=1).rank(pct=True).to_numpy(np.float32)
+        categories = (name for name in inputs if columns.kinds[name] == "category")
+        coded = (inputs[name].to_numpy(int) for name in categories)
+        self.categories = [codes for codes in coded if codes.max() >= FEWEST_ENCODED]
         self.is_number = target.dtype == float
         if self.is_number:
             self.answers = target.clip(*target.quantile([0.01, 0.99])).to_numpy()[:, None]
@@ -72,6 +81,14 @@ class Probe:
             common = target.value_counts().index[:MOST_CLASSES]
             self.answers = np.column_stack([target == name for name in common]).astype(float)
         self.variance = float(self.answers.var(axis=0).sum())
+
+    def guessing_errors(self, folds: list[Fold]) -> Array:
+        """Give the errors of always answering the mean, which beats trees that learn only noise."""
+        errors = np.full(len(self.answers), np.nan)
+        for known, asked in (fold for fold in folds if fold[0].any()):
+            mean = self.answers[known].mean(axis=0)
+            errors[asked] = np.square(mean - self.answers[asked]).sum(axis=1)
+        return errors
 
     def errors(self, folds: list[Fold], with_trend: bool = False) -> Array:
         """Give each row's squared error, for classes Brier's, or NaN if it is not asked.
@@ -83,16 +100,29 @@ class Probe:
         from sklearn.ensemble import ExtraTreesRegressor
         from sklearn.linear_model import Ridge
 
-        inputs, answers = self.inputs, self.answers
-        errors, tried = np.full(len(answers), np.nan), min(inputs.shape[1], MOST_TRIED)
-        trees = ExtraTreesRegressor(TREES, min_samples_leaf=2, max_features=tried, random_state=0)
+        answers, errors = self.answers, np.full(len(self.answers), np.nan)
+        trees = ExtraTreesRegressor(TREES, min_samples_leaf=2, random_state=0)
         for known, asked in (fold for fold in folds if fold[0].any() and fold[1].any()):
+            inputs = np.column_stack([self.inputs, *self._category_means(known)])
             said = np.zeros_like(answers)
             if with_trend:
                 linear = Ridge().fit(inputs[known], answers[known])
                 said = linear.predict(inputs).reshape(said.shape)
                 said = said if self.is_number else said.clip(0, 1)
+            trees.set_params(max_features=min(inputs.shape[1], MOST_TRIED))
             trees.fit(inputs[known], (answers - said)[known].squeeze())
             said = said[asked] + trees.predict(inputs[asked]).reshape(asked.sum(), -1)
             errors[asked] = np.square(said - answers[asked]).sum(axis=1)
         return errors
+
+    def _category_means(self, known: NDArray[np.bool_]) -> Iterator[Array]:
+        """Give each row the mean answer of other known rows in its category, shrunk to 0."""
+        centred = (self.answers - self.answers[known].mean(axis=0))[:, :MOST_ENCODED]
+        parts = np.random.default_rng(0).integers(PARTS, size=len(known))
+        for codes in self.categories:
+            sums = np.zeros((codes.max() + 1, PARTS, centred.shape[1]))
+            counts = np.zeros((codes.max() + 1, PARTS, 1))
+            np.add.at(sums, (codes[known], parts[known]), centred[known])
+            np.add.at(counts, (codes[known], parts[known]), 1)
+            others = [by.sum(axis=1)[codes] - by[codes, parts] for by in (sums, counts)]
+            yield others[0] / (others[1] + 1)
