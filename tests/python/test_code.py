@@ -165,8 +165,14 @@ def test_the_example_allows_for_rounding_and_no_more(trained, error, loads):
             stagewise.load(other)
 
 
-def test_a_model_without_an_example_warns_and_names_the_copy_that_runs(edited):
+def test_a_model_without_an_example_is_refused_by_changed_code_unless_it_is_older(edited):
     other = changed(edited.root / "models/model.pt", "other.pt", example=None)
+    with pytest.raises(stagewise.Error, match="changed since this model was trained"):
+        stagewise.load(other)
+    assert stagewise.load(other, project=edited.root).task == "table"
+    contents = torch.load(other, weights_only=True)
+    del contents["example"]
+    torch.save(contents, other)
     with pytest.warns(
         UserWarning, match=f"changed since this model was trained.*is in {REPO}/stages"
     ) as caught:

@@ -269,7 +269,8 @@ def test_released_metrics_add_up_as_they_did(pinned):
     assert results.value(results.main) == pytest.approx(expected, rel=1e-3)
 
 
-@pytest.mark.parametrize("task", ["xpoint", "tags", "table", "masks"])
+# The key of this cache hashes the scoring code, so only a task that counts as it did would read it.
+@pytest.mark.parametrize("task", ["xpoint", "table", "masks"])
 def test_a_released_rival_is_read_and_not_fitted_again(task, tmp_path, monkeypatch):
     project = upgraded(NEWER / task, task, tmp_path)
     (cache := project.root / ".dvc/tmp/rivals").mkdir(parents=True)

@@ -14,7 +14,8 @@ def tokenizer(stage, tmp_path):
     """Gives the tokenizer that tokenize makes, with these settings, of a corpus of two texts."""
     texts = ["reconnection is fast", "really?! 😀"] * 20
     for split in ("train", "valid", "test"):
-        records = [{"id": f"{split}{n}", "text": it, "labels": "a"} for n, it in enumerate(texts)]
+        own = texts if split == "train" else [f"only in {split}"]
+        records = [{"id": f"{split}{n}", "text": it, "labels": "a"} for n, it in enumerate(own)]
         (tmp_path / "corpus").mkdir(exist_ok=True)
         (tmp_path / f"corpus/{split}.jsonl").write_text("\n".join(map(json.dumps, records)))
     stage("convert", source="corpus", id="id", text=["text"], labels="labels")

@@ -84,6 +84,11 @@ def load_model(path: Path) -> Trained:
         if cause := disagreement(task, model, example):
             cause += "" if changed else " (unless its weights were edited)"
             raise UserError(f"{path}: was trained by other code than {code}, {cause}; {remedy}")
+    elif changed and "example" in contents:  # which 0.3.0 did not write, and its models must load
+        raise UserError(
+            f"{path}: {changed} changed since this model was trained, and its task has no "
+            f"example_input to show that this is harmless; train again, or {remedy}"
+        )
     elif changed:
         warn(
             f"{path}: {changed} changed since this model was trained; results may be off. The code "
