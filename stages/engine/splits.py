@@ -16,10 +16,13 @@ SPLITS: tuple[Split, ...] = ("train", "valid", "test")
 # What people call them, in lower case.
 SPLIT_NAMES: Mapping[str, Split] = {
     **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("valid", "val", "validation", "dev"), "valid"),
-    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("valid", "val", "validation", "dev", "eval"), "valid"),
+    **dict.fromkeys(("test", "testing", "holdout"), "test"),
 }
-IN_FILE_NAME = re.compile(rf"(?:.*[-_.= ])?({'|'.join(SPLIT_NAMES)})(?:[-_. ]?(?:\d.*|set|data))?")
+IN_FILE_NAME = re.compile(
+    rf"(?:.*[-_.= ])?({'|'.join(SPLIT_NAMES)})(?:[-_. ]?(?:\d.*|set|data))?\W*"
+)
+NEW_WORD = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")  # as in KDDTrain
 TEST_UNITS = 20  # into which a test split without units of its own is cut, for a report's intervals
 
 
@@ -46,7 +49,8 @@ class Twins:
 
 def named_split(names: Iterable[str]) -> Split | None:
     """Read a split from the names of a file's folders and its stem. The last that has one wins."""
-    found = [match[1] for name in names if (match := IN_FILE_NAME.fullmatch(name.lower()))]
+    spaced = (NEW_WORD.sub("_", name).lower() for name in names)
+    found = [match[1] for name in spaced if (match := IN_FILE_NAME.fullmatch(name))]
     return SPLIT_NAMES[found[-1]] if found else None
 
 

@@ -166,6 +166,28 @@ def test_a_date_that_changes_the_score_is_asked_about_once(converted, as_numbers
     assert converted(frame, **mixed).splits.tolist() != expected
 
 
+def test_the_id_that_matters_is_found_among_others_and_with_few_values(converted):
+    frame, rng = visits("who", lambda n: f"M{n // 10}"), np.random.default_rng(1)
+    frame["target"] = frame.groupby("who").height.transform("first") + rng.normal(0, 0.5, 1200)
+    with pytest.raises(Question, match=r"convert\.group: who"):
+        converted(frame)
+    others = {f"{name}_id": rng.integers(20, size=1200) for name in "abcd"}
+    with pytest.raises(Question, match=r"convert\.group: customer_id"):
+        converted(visits().assign(**others).iloc[:, ::-1])
+
+
+def test_another_name_for_each_of_many_classes_is_a_giveaway_and_no_id(converted):
+    frame = coin_flips(800, copies=1).assign(target=[f"species {n % 40}" for n in range(800)])
+    with pytest.raises(Question, match="latin alone gives target away"):
+        converted(frame.assign(latin=frame.target + "us"))
+
+
+@pytest.mark.parametrize(("name", "cells"), [("is_train", (True, False)), ("is_test", (0, 1))])
+def test_a_column_of_yes_and_no_can_name_the_split(converted, name, cells):
+    frame = coin_flips(copies=1).assign(**{name: np.resize(cells, 500)})
+    assert ((converted(frame).splits == "test") == (frame[name] == cells[1])).all()
+
+
 def test_a_date_in_several_columns_is_asked_about_by_its_year(converted):
     days = pd.to_datetime((frame := series()).pop("date")).dt
     with pytest.raises(Question, match=r"convert\.time: year"):
@@ -202,7 +224,7 @@ def test_init_asks_at_once_and_writes_the_project(tmp_path):
     assert (tmp_path / "project/dvc.yaml").exists()
 
 
-@pytest.mark.parametrize("words", [("train", "test"), ("Training", "TEST")])
+@pytest.mark.parametrize("words", [("train", "holdout"), ("Training", "PublicTest")])
 def test_a_column_that_names_the_split_is_followed_and_is_no_input(converted, words):
     frame = coin_flips(copies=1).assign(usage=np.resize([words[0]] * 3 + [words[1]], 500))
     done = converted(frame)

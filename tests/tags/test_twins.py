@@ -66,6 +66,19 @@ def test_near_copies_in_a_script_without_spaces_stay_together(divided):
     assert documents.groupby(documents.id // 3).split.nunique().max() == 1
 
 
+@pytest.mark.parametrize(("length", "families"), [(6, 100), (40, 8)], ids=["short", "many"])
+def test_short_texts_in_other_punctuation_and_large_families_stay_together(
+    divided, length, families
+):
+    rng = np.random.default_rng(0)
+    texts = [" ".join(words(rng, length)) for _ in range(families)]
+    ends = [".", "!", "?!"] if length == 6 else [f" version {n}" for n in range(40)]
+    titles = [text + end for text in texts for end in ends]
+    records = [{"pmid": n, "title": title, "meshMajor": ["a"]} for n, title in enumerate(titles)]
+    documents, _ = divided({"all": records})
+    assert documents.groupby(documents.id // len(ends)).split.nunique().max() == 1
+
+
 def test_a_shared_template_makes_no_twins_and_moves_nothing(divided):
     template = " ".join(words(np.random.default_rng(1), 60))
     files = {"all": versions(12, 12, around=template)}

@@ -7,15 +7,19 @@ import pandas as pd
 
 from stages.console import Question, UserError, listed
 from stages.engine.splits import SPLIT_NAMES, SPLITS, named_split
-from stages.engine.splitter import TRAIN, Sides
+from stages.engine.splitter import TEST, TRAIN, Sides
 from stages.formats.text.decoding import plain_name
 from stages.formats.text.header import letters
 from stages.table.ingest.columns import Columns, wanted_columns
+from stages.table.ingest.kinds import GLANCE
 from stages.table.ingest.options import Convert
 from stages.table.ingest.parts import PER_PART
 from stages.table.ingest.table import Table
 
 SIDE_OF = {name: SPLITS.index(split) for name, split in SPLIT_NAMES.items()}
+FLAGS = {"istrain": (TRAIN, TEST), "istest": (TEST, TRAIN)}  # the sides for yes, and for no
+YES, NO = ("1", "true", "yes"), ("0", "false", "no")
+MOST_WORDS = 12
 COLUMN_NAMES = ("split", "set", "subset", "dataset", "partition", "fold")
 
 
@@ -28,7 +32,7 @@ def with_split_column(table: Table, settings: Convert) -> Convert:
         name
         for name in table.columns
         if letters(name) not in taken
-        and first[name].head(1000).str.lower().isin(SIDE_OF).any()
+        and _sides_in(first[name].head(GLANCE)).notna().any()
         and _names_splits(table[name])
     ]
     if len(found) > 1:
@@ -37,11 +41,20 @@ def with_split_column(table: Table, settings: Convert) -> Convert:
     return settings.model_copy(update={"split": found[0]}) if found else settings
 
 
+def _sides_in(cells: pd.Series) -> pd.Series:
+    """Read each cell's side, or NaN. A column such as is_test says yes or no."""
+    words = cells.unique()
+    if len(words) > MOST_WORDS:
+        return pd.Series(np.nan, cells.index)
+    if flag := FLAGS.get(letters(str(cells.name))):
+        return cells.str.lower().map(dict.fromkeys(YES, flag[0]) | dict.fromkeys(NO, flag[1]))
+    return cells.map({word: SIDE_OF.get(named_split([word]) or "", np.nan) for word in words})
+
+
 def _names_splits(cells: pd.Series) -> bool:
-    words = {cell.lower() for cell in cells.unique()} - {""}
-    has_train = any(SIDE_OF.get(word) == TRAIN for word in words)
-    is_plain = words <= SIDE_OF.keys() or letters(str(cells.name)) in COLUMN_NAMES
-    return has_train and is_plain and len(words) > 1
+    sides = _sides_in(cells)[cells != ""]
+    is_plain = sides.notna().all() or letters(str(cells.name)) in COLUMN_NAMES
+    return bool(is_plain and (sides == TRAIN).any() and (sides != TRAIN).any())
 
 
 def given_sides(columns: Columns) -> tuple[Sides, str]:
@@ -49,13 +62,14 @@ def given_sides(columns: Columns) -> tuple[Sides, str]:
     table = columns.table
     if columns.settings.split:
         cells = table[name := columns.found[columns.settings.split]]
-        if (unnamed := ~cells.str.lower().isin(SIDE_OF)).any():
+        if (unnamed := (given := _sides_in(cells)).isna()).any():
             row = unnamed.idxmax()
             raise UserError(
                 f"{table.where(row)}: {name} is {cells[row]!r}, and the split needs train, valid "
-                "or test; if that column is no split, name it in convert.types"
+                "or test; write one of those, or take such rows out. If that column is no split, "
+                "name it in convert.types"
             )
-        return cells.str.lower().map(SIDE_OF).to_numpy(np.int8), f"as the column {name} says"
+        return given.to_numpy(np.int8), f"as the column {name} says"
     named = {
         part: named_split([*Path(part).parts[:-1], plain_name(table.path / part).stem])
         for part in table.parts

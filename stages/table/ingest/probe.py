@@ -54,7 +54,7 @@ def read_inputs(columns: Columns, rows: NDArray[np.intp]) -> pd.DataFrame:
     inputs = {}
     for name in input_names(columns):
         values = columns.values(name).iloc[rows]
-        numbers = values.to_numpy() if values.dtype == float else values.factorize()[0]
+        numbers = values.to_numpy() if values.dtype == float else values.factorize(sort=True)[0]
         least = np.nanmin(numbers, initial=0)
         inputs[name] = np.nan_to_num(numbers, nan=2 * least - 1).astype(float)
     return pd.DataFrame(inputs, rows)

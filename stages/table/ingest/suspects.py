@@ -1,6 +1,7 @@
 """Columns that may have to decide the split: ids that repeat, and dates."""
 
 import re
+from heapq import nlargest
 
 import numpy as np
 import pandas as pd
@@ -10,43 +11,55 @@ from stages.table.ingest.columns import Columns
 from stages.table.ingest.kinds import GLANCE, ID_NAME
 
 UNIT_NAME = re.compile(
-    r"(subject|patient|participant|person|customer|client|user|account|household|family|student"
-    r"|player|animal|specimen|sample|device|machine|engine|unit|sensor|station|store|session|run"
-    r"|batch|speaker)[\W_]*(id|no|nr|num|number|name|code|key)?\W*",
-    re.IGNORECASE,
+    r"(?i:(sub|subj|subject|patient|participant|person|individual|respondent|donor|customer|client"
+    r"|user|member|employee|account|household|family|student|player|animal|mouse|rat|plant|specimen"
+    r"|sample|device|machine|engine|vehicle|unit|sensor|station|store|session|run|batch|speaker)"
+    r"[\W_]*(id|no|nr|num|number|name|code|key)?\W*|[cepsu]id)|[A-Z]+ID"
 )
-TIME_NAME = re.compile(r"(?i)date|time|_at$|^(t|ts|year|month|week|day|hour|step|period)$")
-BIRTH = re.compile(r"birth|born|^dob$", re.IGNORECASE)  # such a date says an age, and not when
+CODE = r"[^\W\d]+[-_ #]?\d+"  # such as M17
 MEASURE = r"-?\d*[.,]\d+$"
-FEWEST_VALUES = 5
-FEWEST_UNNAMED = 30  # for a column that only its values make like an id
+YEAR_NAME = re.compile(r"(?i)year|yr|jahr|année|año|anno|ano")
+COUNT_NAME = re.compile(r"(?i)t|ts|time|month|week|day|hour|step|period|.*date.*")
+TIME_NAME = re.compile(r"(?i).*(time.*|_at)")
+BIRTH = re.compile(r"(?i)birth|born|^dob$")  # such a date says an age, and not when
+FEWEST_VALUES, FEWEST_CODES, MANY_VALUES = 5, 8, 30
+CYCLE = 60  # values; with no more, it may be the day of a month, or a minute
 REPEATED = 0.05  # of the rows
-OWN_SHARE = 0.05  # of the target's variance
-MOST_IDS, MOST_DATES, MOST_CLASSES = 3, 3, 20
+OWN_SHARE, OWN_SHARE_OF_FEW = 0.05, 0.2  # of the target's variance
+MOST_TRIED, MOST_CLASSES = 3, 20
 LEAST_STAMP = 1e7  # as 20221210 and Unix times are larger
 
 
 def repeated_ids(columns: Columns, names: list[str]) -> tuple[list[str], list[str]]:
-    """List the columns that are named like ids, and those that only behave like them."""
-    named, shares = [], {}
+    """List the likeliest columns that are named like ids, and those that only behave like them."""
+    target, named, unnamed = columns.values(columns.target), dict[str, float](), dict[str, float]()
+    fewest = max(FEWEST_VALUES, 0 if target.dtype == float else target.nunique() + 1)
     for name in names:
         cells = columns.table[name]
+        glance = cells.head(GLANCE)
         is_named = ID_NAME.search(name) or UNIT_NAME.fullmatch(name)
-        is_whole = cells.head(GLANCE).str.fullmatch(r"\d*(\.0)?").all()
-        is_measure = columns.kinds[name] == "number" or cells.head(GLANCE).str.match(MEASURE).any()
+        is_whole = glance.str.fullmatch(r"\d*(\.0)?").all()
+        is_measure = columns.kinds[name] == "number" or glance.str.match(MEASURE).any()
         if columns.kinds[name] == "date" or (is_measure and not (is_named or is_whole)):
             continue
         filled = cells[cells != ""]
         sizes = filled.value_counts()
-        if len(sizes) < FEWEST_VALUES or len(filled) - len(sizes) < REPEATED * len(cells):
+        if len(sizes) < fewest or len(filled) - len(sizes) < REPEATED * len(cells):
             continue
+        is_coded = (is_whole or filled.head(GLANCE).str.fullmatch(CODE).all()) and not (
+            len(sizes) < FEWEST_CODES or COUNT_NAME.fullmatch(name)
+        )
+        is_spread = sizes.max() < len(cells) / FEWEST_VALUES
+        if not (is_named or (is_spread and (is_coded or len(sizes) >= MANY_VALUES))):
+            continue
+        share = _own_share(pd.to_numeric(filled, errors="coerce") if is_whole else filled, target)
         if is_named:
-            named.append(name)
-        elif len(sizes) >= FEWEST_UNNAMED and sizes.max() < len(cells) / FEWEST_VALUES:
-            values = pd.to_numeric(filled, errors="coerce") if is_whole else filled
-            shares[name] = _own_share(values, columns.values(columns.target))
-    unnamed = [name for name in shares if shares[name] > OWN_SHARE]
-    return named[:MOST_IDS], sorted(unnamed, key=lambda name: -shares[name])[:MOST_IDS]
+            named[name] = share
+        elif share > (OWN_SHARE if len(sizes) >= MANY_VALUES else OWN_SHARE_OF_FEW):
+            unnamed[name] = share
+    return nlargest(MOST_TRIED, named, named.__getitem__), nlargest(
+        MOST_TRIED, unnamed, unnamed.__getitem__
+    )
 
 
 def _own_share(values: pd.Series, target: pd.Series) -> float:
@@ -70,14 +83,19 @@ def _own_share(values: pd.Series, target: pd.Series) -> float:
 
 def dates(columns: Columns, names: list[str]) -> list[str]:
     """List the dates, and the numbers that are named like a time and run like one."""
-    found, has_months = [], "month" in map(str.lower, names)
-    for name in (name for name in names if not BIRTH.search(name)):
-        if columns.kinds[name] == "date":
-            found.append(name)
-        elif columns.kinds[name] == "number" and TIME_NAME.search(name):
-            values = columns.values(name).dropna()
-            is_ordered = values.is_monotonic_increasing and values.nunique() >= FEWEST_UNNAMED
-            starts_date = has_months and name.lower() == "year" and values.nunique() >= len(SPLITS)
-            if is_ordered or starts_date or values.min() > LEAST_STAMP:
-                found.append(name)
-    return found[:MOST_DATES]
+    names = [name for name in names if not BIRTH.search(name)]
+    numbers = (name for name in names if columns.kinds[name] == "number")
+    stated = [name for name in names if columns.kinds[name] == "date"]
+    return [*stated, *(name for name in numbers if _counts_time(columns, name))][:MOST_TRIED]
+
+
+def _counts_time(columns: Columns, name: str) -> bool:
+    if not any(pattern.fullmatch(name) for pattern in (YEAR_NAME, COUNT_NAME, TIME_NAME)):
+        return False
+    values = columns.values(name).dropna()
+    count = values.nunique()
+    if YEAR_NAME.fullmatch(name):
+        return count >= len(SPLITS)
+    is_sorted = values.is_monotonic_increasing or values.is_monotonic_decreasing
+    is_long = COUNT_NAME.fullmatch(name) and count > CYCLE
+    return bool(is_long or (is_sorted and count >= MANY_VALUES) or values.min() > LEAST_STAMP)

@@ -1,7 +1,7 @@
 """Texts that differ in a few words, found by MinHash and confirmed by their pairs of words."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import ExitStack
 from functools import lru_cache
 from pathlib import Path
@@ -11,20 +11,28 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import NDArray
 
+from stages.engine.splits import id_hash
+
 Hashes = NDArray[np.uint64]
-SHARED = 0.5  # of the pairs that either text has
+SHARED_PAIRS, SHARED_WORDS = 0.4, 2 / 3  # of those that either text has
 FEWEST_PAIRS = 7  # as in a shorter text, one word can be all that it says
-COMMON, FEWEST_COMMON = 0.05, 30  # of the texts: a pair that is in more belongs to a template
-BANDS, ROWS = 24, 3  # two texts that share half their pairs meet in a band in 96% of cases
+COMMON, FEWEST_COMMON = 0.1, 30  # of the texts: a pair that is in more belongs to a template
+LONG = 20  # pairs; if such a text is little but a template, it is one of very many copies
+BANDS, ROWS = 32, 3  # two texts that share half their pairs meet in a band in 99% of cases
 MIXERS = np.random.default_rng(0).integers(2**62, size=BANDS * ROWS, dtype=np.uint64) * 2 + 1
 MARKS = bytes(byte if chr(byte).isalnum() or byte > 127 else 32 for byte in range(256))
 UNSPACED = re.compile("[\u0e00-\u0eff\u3000-\u9fff]")  # scripts in which each sign counts as a word
 
 
-def word_pairs(text: str) -> Hashes:
-    """Hash each two words in a row, whatever their case and punctuation."""
+def words_of(text: str) -> list[bytes]:
+    """Split a text into words, without their case and punctuation."""
     text = text if text.isascii() else UNSPACED.sub(r" \g<0> ", text)
-    words = text.casefold().encode(errors="replace").translate(MARKS).split()
+    return text.casefold().encode(errors="replace").translate(MARKS).split()
+
+
+def word_pairs(text: str) -> Hashes:
+    """Hash each two words in a row."""
+    words = words_of(text)
     hashes = np.fromiter(map(crc32, words), np.uint64, len(words))
     pairs = (hashes[:-1] << 32 | hashes[1:]) * MIXERS[0]
     return pairs ^ pairs >> 32
@@ -36,19 +44,24 @@ class NearCopies:
     def __init__(self, sample: Sequence[str]) -> None:
         each = [np.unique(word_pairs(text)) for text in sample]
         pairs, counts = np.unique(np.concatenate(each), return_counts=True)
-        self.common = pairs[counts > max(COMMON * len(sample), FEWEST_COMMON)]
+        common = pairs[counts > max(COMMON * len(sample), FEWEST_COMMON)]
+        self.common = np.insert(common, 0, 0)  # sorted, and never empty
+
+    def telling(self, text: str) -> Hashes:
+        """Give the pairs to compare. A short text has one hash instead, of all its words."""
+        pairs = word_pairs(text)
+        rare = pairs[self.common.take(self.common.searchsorted(pairs), mode="clip") != pairs]
+        if len(rare) >= FEWEST_PAIRS:
+            return rare
+        return pairs if len(pairs) >= LONG else np.array([pairs.sum() or id_hash(text)], np.uint64)
 
     def bands(self, texts: Sequence[str]) -> NDArray[np.uint32]:
-        """Hash each text's signature as [band, text]. A text that is too short has zeros."""
-        each = [word_pairs(text) for text in texts]
-        pairs, owners = np.concatenate(each), np.repeat(range(len(each)), list(map(len, each)))
-        is_rare = ~np.isin(pairs, self.common)
-        is_long = np.bincount(owners[is_rare], minlength=len(texts)) >= FEWEST_PAIRS
-        pairs, owners = (values[is_rare & is_long[owners]] for values in (pairs, owners))
-        starts = np.flatnonzero(np.diff(owners, prepend=-1))
+        """Hash each text's signature, as [band, text]."""
+        each = list(map(self.telling, texts))
+        pairs, starts = np.concatenate(each), np.cumsum([0, *map(len, each[:-1])])
         bands = np.zeros((BANDS, len(texts)), np.uint64)
-        for number, mixer in enumerate(MIXERS if len(starts) else ()):
-            bands[number // ROWS, is_long] += np.minimum.reduceat(pairs * mixer, starts)
+        for number, mixer in enumerate(MIXERS):
+            bands[number // ROWS] += np.minimum.reduceat(pairs * mixer, starts)
         return (bands >> 16).astype(np.uint32)
 
     def confirmed(
@@ -58,11 +71,11 @@ class NearCopies:
         sets: NDArray[np.intp],
     ) -> NDArray[np.intp]:
         """Join the `sets` of those candidates that are near copies. A set is its first text."""
-        common = frozenset(self.common.tolist())
 
         @lru_cache(2**12)
-        def pairs_of(number: int) -> frozenset[int]:
-            return frozenset(word_pairs(text_of(number)).tolist()) - common
+        def parts_of(number: int) -> tuple[set[int], set[bytes]]:
+            text = text_of(number)
+            return set(self.telling(text).tolist()), set(words_of(text))
 
         def first_of(number: int) -> int:
             while sets[number] != number:
@@ -73,12 +86,16 @@ class NearCopies:
         for one, other in candidates:
             earlier, later = sorted([first_of(one), first_of(other)])
             if earlier != later:
-                ours, theirs = pairs_of(one), pairs_of(other)
-                if len(ours & theirs) >= SHARED * len(ours | theirs):
+                pairs, words = map(_shared, parts_of(one), parts_of(other))
+                if pairs >= SHARED_PAIRS and words >= SHARED_WORDS:
                     sets[later] = earlier
         while (sets != sets[sets]).any():
             sets = sets[sets]
         return sets
+
+
+def _shared(ours: Set[object], theirs: Set[object]) -> float:
+    return len(ours & theirs) / max(len(ours | theirs), 1)
 
 
 def candidates(bands: Iterable[NDArray[np.uint32]], scratch: Path) -> Iterator[tuple[int, int]]:
@@ -92,5 +109,5 @@ def candidates(bands: Iterable[NDArray[np.uint32]], scratch: Path) -> Iterator[t
             file.seek(0)
             keys = np.frombuffer(file.read(), np.uint32)
             order = keys.argsort(kind="stable")
-            agree = (keys[order[1:]] == keys[order[:-1]]) & (keys[order[1:]] != 0)
+            agree = keys[order[1:]] == keys[order[:-1]]
             yield from zip(order[:-1][agree].tolist(), order[1:][agree].tolist(), strict=True)
