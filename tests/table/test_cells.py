@@ -47,14 +47,38 @@ def test_a_date_is_the_same_day_however_it_is_written(day):
             "%d %b %Y",
             "%d-%b-%y",
             "%B %-d, %Y",
+            "%d%^b%Y",
+            "%d%^b%y:00:00:00",
         ],
         "month_first": ["%m/%d/%Y", "%-m/%-d/%Y 12:00 AM", "%Y-%m-%dT02:00:00+02:00"],
     }.items():
         assert [one(day.strftime(form), "date", style) for form in forms] == len(forms) * [days]
 
 
+@pytest.mark.parametrize(
+    ("texts", "first"),
+    [
+        (["Oct-19", "Oct 2019", "October-2019", "2019Q4", "2019-Q4", "Q4 2019"], date(2019, 10, 1)),
+        (["2019-W01", "2019W01"], date(2018, 12, 31)),
+        (["2020-W53"], date(2020, 12, 28)),
+    ],
+)
+def test_a_month_a_quarter_or_a_week_is_its_first_day(texts, first):
+    assert {one(text, "date", "day_first") for text in texts} == {(first - date(1970, 1, 1)).days}
+
+
 def test_what_is_no_date_is_not_guessed_at():
-    for text in ("13/13/2020", "31/02/2020", "2020", "May", "monday", "12:30"):
+    for text in (
+        "13/13/2020",
+        "31/02/2020",
+        "2020",
+        "May",
+        "monday",
+        "12:30",
+        "Market-12",
+        "2019Q5",
+        "2019-W60",
+    ):
         assert math.isnan(one(text, "date", "day_first"))
     assert math.isnan(one("25/01/2020", "date", "month_first"))
 

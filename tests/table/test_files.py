@@ -292,3 +292,12 @@ def test_predict_reads_as_training_did_and_echoes_numbers_as_they_are(tmp_path):
     assert "among the inputs" in refusal(
         "predict", root / "models/model.pt", tmp_path / "new", *out
     )
+
+
+def test_jan_19_is_a_month_unless_its_numbers_run_as_days_do(tmp_path):
+    months, days = (pd.date_range("2019-01-01", periods=60, freq=step) for step in ("MS", "D"))
+    frame = SITES.assign(month=months.strftime("%b-%y"), day=days.strftime("%b-%d"))
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    kinds, values = read(tmp_path / "a.csv")
+    assert values["month"] == (months - pd.Timestamp(0)).days.tolist()
+    assert kinds["day"] != "date"

@@ -11,8 +11,19 @@ YEAR_FIRST = r"\d{4}[-/.](0?[1-9]|1[0-2])([-/.]\d\d?([T ].*)?)?"
 SHORT_YEAR = (
     rf"(?i)^(?P<before>\d\d?[-/.]\d\d?[-/.]|.*{DAY_AND_MONTH})(?P<year>\d\d)(?P<after>[ ,T].*|)$"
 )
+YEAR = r"((?:1[5-9]|2[01])\d\d)"
+WEEK = rf"^{YEAR}-?W(\d\d)$"
+MONTH_AND_SHORT_YEAR = rf"(?i)^({MONTH})-(\d\d)$"  # as Excel shows a month
+# Other spellings, each with a usual one. A month or a quarter stands for its first day.
+RESPELLED = {
+    rf"(?i)^(\d\d?)({MONTH})(\d{{4}}|\d\d)(?:[: ](\d\d?:.*))?$": r"\1 \2 \3 \4",  # of SAS
+    MONTH_AND_SHORT_YEAR: r"1 \1 \2",
+    rf"(?i)^({MONTH})[- ]{YEAR}$": r"1 \1 \2",
+    **{rf"(?i)^{YEAR}[- ]?Q{n + 1}$": rf"\1-{3 * n + 1:02}" for n in range(4)},
+    **{rf"(?i)^Q{n + 1}[- /]{YEAR}$": rf"\1-{3 * n + 1:02}" for n in range(4)},
+}
 # Quick to check, and true of all that the patterns above would read.
-LIKE_A_DATE = rf"(?i)^\d{{4}}[-/.]\d|^\d+[-/.]\d+[-/.]\d|{MONTH}.*\d"
+LIKE_A_DATE = rf"(?i)^\d{{4}}([-/.]|[- ]?[QW])\d|^Q\d.\d{{4}}|^\d+[-/.]\d+[-/.]\d|{MONTH}.*\d"
 
 DIGITS = "YYYYMMDD"  # which may end after the year or the month, or go on to the second
 # For each way to count time: its units in a day, and the day of its zero.
@@ -29,7 +40,7 @@ CALENDAR = -719_162, 2_932_897  # the days of the years 1 to 9999
 def days_of_text(cells: pd.Series, order: str, first_year: int) -> pd.Series:
     """Read dates. `order` is day_first or month_first, for those such as 01/02/2024."""
     codes, distinct = cells.factorize()
-    text = _with_centuries(pd.Series(distinct), first_year)
+    text = _with_centuries(_respelled(pd.Series(distinct)), first_year)
     year_first = r"\3-\2-\1" if order == "day_first" else r"\3-\1-\2"
     text = text.str.replace(SHORT_DATE, year_first, regex=True)
     # One date with nanoseconds would put the far years of all others out of range.
@@ -39,6 +50,8 @@ def days_of_text(cells: pd.Series, order: str, first_year: int) -> pd.Series:
     # One by one, which is slow: with a month's name, or with AM or PM.
     rest = days.isna() & (text.str.fullmatch(LONG_DATE) | ordered & text.str.contains("(?i)[ap]m"))
     days[rest] = _since_1970(text[rest], "mixed")
+    weeks = text[text.str.match(WEEK)].str.replace(WEEK, r"\1 \2 1", regex=True)
+    days = days.fillna(_since_1970(weeks, "%G %V %u"))
     return pd.Series(days.to_numpy(float)[codes], cells.index, name=cells.name)
 
 
@@ -57,8 +70,23 @@ def days_of_numbers(numbers: pd.Series, clock: str) -> pd.Series:
 
 def short_years(cells: pd.Series) -> pd.Series:
     """Give the year of each date that has only two digits for it."""
-    short = cells[cells.str.match(SHORT_YEAR)]
+    text = _respelled(cells)
+    short = text[text.str.match(SHORT_YEAR)]
     return short.str.replace(SHORT_YEAR, r"\2", regex=True).astype(int)
+
+
+def may_lack_years(cells: pd.Series) -> bool:
+    """Tell whether the numbers in dates such as Jan-19 run as the days of a month do."""
+    short = cells[cells.str.match(MONTH_AND_SHORT_YEAR)]
+    months, numbers = short.str[:3], short.str[-2:]
+    return numbers.between("01", "31").all() and numbers.nunique() > min(3 * months.nunique(), 27)
+
+
+def _respelled(text: pd.Series) -> pd.Series:
+    if text.str.match(r"(?i)\d*[- ]?[a-z]").any():  # which spares the usual dates the work
+        for form, usual in RESPELLED.items():
+            text = text.str.replace(form, usual, regex=True)
+    return text.str.rstrip()
 
 
 def _with_centuries(text: pd.Series, first_year: int) -> pd.Series:

@@ -15,6 +15,7 @@ from stages.table.dataset.cells import (
     parse,
     present,
 )
+from stages.table.dataset.dates import may_lack_years
 from stages.table.dataset.rows import Kind
 from stages.table.ingest.options import Convert
 from stages.table.ingest.readers import Stated
@@ -64,7 +65,7 @@ def guess_kind(
             return "ignored", "an id" if named_id else "it numbers the rows"
         if not named_id and not is_padded:
             return "number", ""
-    elif len(unread(glance, "date")) < len(glance) * 0.1:
+    elif len(unread(glance, "date")) < len(glance) * 0.1 and not may_lack_years(glance):
         return "date", ""
     if not is_target and (unique or labels(filled).nunique() > max(FEW, len(filled) / 2)):
         if named_id or stated == "nested":
