@@ -261,3 +261,22 @@ def test_predict_overwrites_no_file_of_its_input_folder(tagged, tmp_path):
     out = "--out", tmp_path / "plain.csv"
     assert "among the inputs" in refusal("predict", tagged.root / "models/model.pt", tmp_path, *out)
     assert (tmp_path / "plain.csv").read_text() == before
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        ";#".join,
+        lambda tags: f";#{';#'.join(tags)};#",
+        lambda tags: ";#".join(f"{NAMES.index(tag) + 1};#{tag}" for tag in tags),
+        " and ".join,
+    ],
+    ids=["SharePoint", "its choices", "its lookups", "and"],
+)
+def test_tags_joined_by_several_characters_come_apart_whole(convert, write):
+    assert convert(map(write, TAGS)) == TAGS
+
+
+def test_hashtags_keep_their_sign(convert):
+    hashtags = [[f"#{tag}" for tag in tags] for tags in TAGS]
+    assert convert(map(";".join, hashtags)) == hashtags

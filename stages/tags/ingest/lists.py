@@ -22,6 +22,7 @@ ITEM = re.compile(
 )
 NUMBERS = re.compile(r"(\s*([-+]?\d[\d.e+-]*+|True|False|\.\.\.))++\s*")
 ANGLED = re.compile(r"(<[^<>]+>)+")
+LOOKUP = re.compile(r"\d+;#\d*[^\d;][^;]*(;#\d+;#[^;]+)*")  # SharePoint's, with an id before each
 SPARSE = re.compile(r"\((\d{1,5}), ?\[([\d, ]*)], ?\[([\d., ]*)]\)")  # a vector of Spark's
 
 
@@ -67,6 +68,8 @@ def is_printed_list(text: str) -> bool:
 def _split(text: str, separator: str) -> list[str]:
     """Split a text. `[a];[b]` gives what `[a]` and `[b]` do by themselves."""
     items = text.split(separator)
+    if separator == ";#" and LOOKUP.fullmatch(text):
+        return items[1::2]
     return [re.sub(r"^\s*\[([^][]+)]\s*$", r"\1", it) for it in items] if "[" in text else items
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 NEVER_IN_TAGS = ";|\t\n"
 IN_NAMES = " _-."
 MARK = re.compile(r"[\W_]")
-SPACED_MARK = re.compile(r" [^\w\s]+ ")
+LONG_MARK = re.compile(r" [^\w\s]+ | and | AND |;#")  # the last is SharePoint's
 DECIMAL = re.compile(r"-?\d*\.\d+")
 
 
@@ -28,7 +28,7 @@ class Evidence:
     @property
     def is_shown(self) -> bool:
         is_list = self.mark == "," and self.loose > 0.8 and self.joined > 2 * self.parts
-        return self.mark in NEVER_IN_TAGS or is_list or (self.alone > 0.8 and self.joined > 2)
+        return self.mark[0] in NEVER_IN_TAGS or is_list or (self.alone > 0.8 and self.joined > 2)
 
     @property
     def is_likely(self) -> bool:
@@ -51,7 +51,7 @@ def likely_separator(cells: Mapping[str, int]) -> Evidence | None:
 
 def _best(candidates: list[Evidence]) -> Evidence | None:
     def rank(found: Evidence) -> tuple[bool, float, int]:
-        return found.mark in NEVER_IN_TAGS, found.alone + found.loose, found.joined
+        return found.mark[0] in NEVER_IN_TAGS, found.alone + found.loose, found.joined
 
     return max(candidates, key=rank, default=None)
 
@@ -59,7 +59,7 @@ def _best(candidates: list[Evidence]) -> Evidence | None:
 def _evidence(cells: Mapping[str, int]) -> Iterator[Evidence]:
     cells = {cell: count for cell, count in cells.items() if not DECIMAL.fullmatch(cell)}
     text = "a".join(cells)
-    for mark in sorted({*MARK.findall(text), *SPACED_MARK.findall(text)}):
+    for mark in sorted({*MARK.findall(text), *LONG_MARK.findall(text)}):
         split = {cell: [*filter(None, map(str.strip, cell.split(mark)))] for cell in cells}
         if not (joined := {cell: parts for cell, parts in split.items() if len(parts) > 1}):
             continue
