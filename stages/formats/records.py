@@ -174,7 +174,7 @@ def open_records(path: Path, reading: Reading) -> Records:
 
         book = read_workbook(path, wanted, dialect, reading.sheet, reading.complete)
         return Grid(path, reading, book)
-    if suffix in (".xls", ".ods", ".numbers"):
+    if suffix in suffixes.UNREAD:
         raise UserError(f"{path}: save it as xlsx or CSV")
     if reading.sheet:
         raise UserError(

@@ -28,6 +28,7 @@ stages:
       - stages/formats/text
       - stages/formats/typed
       - stages/engine/dialect.py
+      - stages/engine/split_files.py
       - stages/engine/splits.py
       - stages/engine/splitter.py
       - stages/table/convert.py

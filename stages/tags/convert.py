@@ -75,11 +75,11 @@ def account_for(done: Written, survey: Survey) -> None:
 
 def main() -> None:
     survey = survey_source(params.load("convert", Convert))
-    settings, files = survey.settings, survey.files
+    settings = survey.settings
     with atomic_folder(DOCUMENTS) as folder:
         aside = setting_aside(folder / SET_ASIDE, shown_as=DOCUMENTS / SET_ASIDE)
         with aside if settings.set_aside else nullcontext(Rejects(HINT)) as rejects:
-            done = write_splits(folder, outcomes(files, settings, rejects), survey)
+            done = write_splits(folder, outcomes(survey, rejects), survey)
         account_for(done, survey)
         twins, summary = split_documents(folder, done.texts, done.ids, settings)
         fields = settings.model_dump(include=set(Fields.model_fields)) | {NEEDED: survey.needed}

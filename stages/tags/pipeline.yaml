@@ -29,6 +29,7 @@ stages:
       - stages/formats/text
       - stages/formats/typed
       - stages/engine/dialect.py
+      - stages/engine/split_files.py
       - stages/engine/splits.py
       - stages/engine/splitter.py
       - stages/tags/convert.py

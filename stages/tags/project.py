@@ -52,7 +52,7 @@ def check_data(settings: Any) -> None:
     from stages.tags.ingest.survey import survey_source
 
     survey = survey_source(settings)
-    decided = outcomes(survey.files, survey.settings, Rejects(HINT, StringIO()))
+    decided = outcomes(survey, Rejects(HINT, StringIO()))
     with TemporaryDirectory() as folder, redirect_stderr(StringIO()):  # convert will say it
         write_splits(Path(folder), islice(decided, TRIED_RECORDS), survey)
 

@@ -6,6 +6,7 @@ from stages.console import UserError
 
 PARQUET = (".parquet", ".pq")
 WORKBOOK = (".xlsx", ".xlsm")
+UNREAD = (".xls", ".ods", ".numbers", ".feather", ".dta", ".sav", ".sas7bdat", ".rds")
 
 
 def refuse_delta(source: Path) -> None:

@@ -9,7 +9,9 @@ from typing import Any
 import pandas as pd
 
 from stages.console import Question, UserError, counted, listed, note
-from stages.table.dataset.cells import are_durations, present
+from stages.engine.split_files import file_split
+from stages.engine.splits import named_split
+from stages.table.dataset.cells import are_durations, labels, present
 from stages.table.dataset.encoding import Column
 from stages.table.dataset.rows import Kind
 from stages.table.ingest.categories import (
@@ -20,10 +22,12 @@ from stages.table.ingest.categories import (
 from stages.table.ingest.class_codes import are_class_codes
 from stages.table.ingest.kinds import IN_SECONDS, guess_kind, missing_in
 from stages.table.ingest.options import Convert
+from stages.table.ingest.parts import PER_PART
 from stages.table.ingest.strays import drop_totals, refuse_second_header
 from stages.table.ingest.styles import settle_styles
 from stages.table.ingest.table import Table, find_column
 
+HIDDEN = "-1"  # for a test's targets, in Hugging Face's data sets
 MOST_INPUTS = 200  # to look at for the order of the target's values
 
 
@@ -46,6 +50,7 @@ class Columns:
         }
         drop_totals(table)
         self.target = self.found[settings.target]
+        self._drop_hidden_targets()
         given = self._by_column(settings.types)
         self._missing = {name: missing_in(table, name, settings) for name in table.columns}
         self._gaps = cache(partial(marks_among_numbers, table))
@@ -108,6 +113,33 @@ class Columns:
                     "if they count or measure something": line + "number}",
                 },
             )
+
+    def _drop_hidden_targets(self) -> None:
+        """Leave out a held-out split of the user's whose every target is -1, if train has none."""
+        table, split = self.table, self.settings.split
+        if not (split or table.parts) or HIDDEN in self.settings.not_missing:
+            return
+        values = labels(table[self.target])
+        if split:
+            words = table[self.found[split]]
+            sides = words.map({word: named_split([word]) for word in words.unique()})
+        else:
+            named = pd.Series([file_split(table.path, table.path / part) for part in table.parts])
+            sides = named[values.index // PER_PART].set_axis(values.index)
+        is_held_out = sides.isin(["valid", "test"])
+        if is_held_out.all() or (values[~is_held_out] == HIDDEN).any():
+            return
+        hidden = [
+            side
+            for side in ("valid", "test")
+            if set(values[sides == side].unique()) - {""} == {HIDDEN}
+        ]
+        if (unlabelled := sides.isin(hidden)).any():
+            note(
+                f"{table.path}: left out the {counted(int(unlabelled.sum()), 'row')} of "
+                f"{listed(hidden)}, where every {self.target} is {HIDDEN}, which marks no label"
+            )
+            table.drop(unlabelled)
 
     def _drop_unlabelled(self, kind: Kind, reason: str) -> None:
         table, cells = self.table, self.table[self.target]

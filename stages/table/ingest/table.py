@@ -4,7 +4,6 @@ import json
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from functools import partial
 from itertools import chain, compress, islice
 from pathlib import Path
 from tempfile import TemporaryFile, gettempdir
@@ -17,12 +16,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as parquet
 
 from stages.console import Question, UserError, listed
+from stages.engine.split_files import split_sheets
 from stages.formats.files.atomic import writing
 from stages.formats.records import Reading
 from stages.formats.text.header import NO_HEADER, Dialect, letters, likeness
 from stages.params import suggest
 from stages.table.dataset.cells import as_cells
-from stages.table.ingest.parts import PER_PART, read_parts
+from stages.table.ingest.parts import PER_PART, read_folder, read_sheets
 from stages.table.ingest.readers import Cells, read_file, rows_at_once
 
 HELD_CELLS = 2_500_000  # of a table that is simply kept in memory
@@ -109,8 +109,12 @@ def checked_cells(
     is_training = not dialect.answers
     target = next((name for name in wanted if wanted[name] == "convert.target"), None)
     reading = Reading(wanted, dialect, sheet=sheet, classes=target, complete=not is_training)
-    read = partial(read_file, reading=reading)
-    cells = read_parts(path, read) if path.is_dir() else read(path)
+    if path.is_dir():
+        cells = read_folder(path, reading)
+    elif target and not sheet and (titles := split_sheets(path)):
+        cells = read_sheets(path, titles, reading)
+    else:
+        cells = read_file(path, reading)
     may_be_data = is_training and dialect.header is True and not likeness(cells.columns, wanted)[0]
     for name, needed_as in wanted.items():
         find_column(path, cells.columns, name, needed_as, f"; {NO_HEADER}" * may_be_data)

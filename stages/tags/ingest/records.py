@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from stages.console import UserError, listed
+from stages.engine.split_files import with_other_splits
 from stages.formats.records import JSON_SUFFIXES, Grid, Reading, Record, open_records
 from stages.formats.text import delimited
 from stages.formats.text.broken import Rejects
@@ -19,7 +20,10 @@ TEXT_SUFFIXES = (*JSON_SUFFIXES, *delimited.SUFFIXES)
 
 
 def data_files(source: Path) -> list[Path]:
-    """List a folder's text files or, if it has none, its Parquet files or else its workbooks."""
+    """List a folder's text files or, if it has none, its Parquet files or else its workbooks.
+
+    A split that those lack is taken in any format.
+    """
     if not source.is_dir():
         return [source]
     suffixes.refuse_delta(source)
@@ -34,6 +38,7 @@ def data_files(source: Path) -> list[Path]:
     found = [it for it in named if plain_name(it).suffix in TEXT_SUFFIXES]
     for kind in (suffixes.PARQUET, suffixes.WORKBOOK):
         found = found or [it for it in files if it.suffix.lower() in kind]
+    found = with_other_splits(source, found, files)
     if not found:
         raise UserError(f"{source}: holds no JSON, JSON Lines, CSV, TSV, Parquet or xlsx file")
     return found

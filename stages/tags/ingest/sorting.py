@@ -1,7 +1,6 @@
 """What becomes of each record: a line of one split, or a reason to leave it out."""
 
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from stages.engine.splits import Split, id_hash
@@ -12,6 +11,8 @@ from stages.tags.ingest.documents import Document, document
 from stages.tags.ingest.labels import Marked, marked_reason
 from stages.tags.ingest.records import read_records
 from stages.tags.ingest.source import Convert
+from stages.tags.ingest.split_field import SplitField
+from stages.tags.ingest.survey import Survey
 
 NO_TEXT = "without text"
 
@@ -37,14 +38,17 @@ Outcome = Kept | Spare | str  # or why it is left out
 class Sorter:
     """Decides on each record of one file, on any core."""
 
-    def __init__(self, settings: Convert, own: Split | None) -> None:
-        self.settings, self.own = settings, own
+    def __init__(self, settings: Convert, split: Split, field: SplitField | None) -> None:
+        self.settings, self.split, self.field = settings, split, field
         self.years, self.tags = settings.kept_years, set(settings.tags)
 
     def __call__(self, record: Record) -> Outcome:
+        split = self.field.split_of(record) if self.field else self.split
+        if self.field and split in self.field.untagged:
+            return f"of {split}, where none has tags, so {split} is taken from train"
         its = document(record, self.settings)
         if not its.text:
-            return Spare(NO_TEXT, self._kept(its)) if its.labels else NO_TEXT
+            return Spare(NO_TEXT, self._kept(its, split)) if its.labels else NO_TEXT
         if its.labels is None and isinstance(mark := record.get(str(self.settings.labels)), Marked):
             return marked_reason(mark.text)
         if its.labels is None:
@@ -55,24 +59,23 @@ class Sorter:
             return "of other years"
         if self.tags and self.tags.isdisjoint(its.labels):
             reason = "with none of convert.tags"
-            return Spare(reason, self._kept(its)) if len(its.labels) == 1 else reason
-        return self._kept(its)
+            return Spare(reason, self._kept(its, split)) if len(its.labels) == 1 else reason
+        return self._kept(its, split)
 
-    def _kept(self, its: Document) -> Kept:
+    def _kept(self, its: Document, split: Split) -> Kept:
         hashes = id_hash(its.id), text_hash(its.text)
-        return Kept(*hashes, self._split(its.year or 0), its.line(), its.labels or [])
+        return Kept(*hashes, self._split(its.year or 0, split), its.line(), its.labels or [])
 
-    def _split(self, year: int) -> Split:
+    def _split(self, year: int, given: Split) -> Split:
         """Give the user's own split. What is left to chance is train for now."""
         valid_from, test_from = self.settings.valid_from, self.settings.test_from
         if valid_from and test_from:
             return "test" if year >= test_from else "valid" if year >= valid_from else "train"
-        return self.own or "train"
+        return given
 
 
-def outcomes(
-    files: Mapping[Path, Split | None], settings: Convert, rejects: Rejects
-) -> Iterator[Outcome]:
-    for path, split in files.items():
-        sorter = Sorter(settings, split)
-        yield from read_records(path, settings, sorter, rejects)
+def outcomes(survey: Survey, rejects: Rejects) -> Iterator[Outcome]:
+    for path, split in survey.files.items():
+        field = survey.split_field if split in (None, "train") else None
+        sorter = Sorter(survey.settings, split or "train", field)
+        yield from read_records(path, survey.settings, sorter, rejects)

@@ -6,8 +6,8 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from stages.console import UserError, listed, note
-from stages.engine.splits import SPLITS, Shares, Split, named_split
-from stages.formats.text.decoding import plain_name
+from stages.engine.split_files import file_split, split_sheets
+from stages.engine.splits import SPLITS, Shares, Split
 from stages.tags.corpus.paths import SIMULATED
 from stages.tags.ingest.fields import Fields
 from stages.tags.ingest.records import data_files
@@ -74,13 +74,18 @@ def source_files(settings: Convert) -> dict[Path, Split | None]:
     """List the files with the splits that they name. Test is first, so it keeps a repeated id."""
     source = Path(settings.source)
     files = data_files(source)
-    named = {
-        path: split
-        for path in files
-        if (split := named_split([*path.relative_to(source).parts[:-1], plain_name(path).stem]))
-    }
-    if not source.is_dir() or "train" not in named.values():
-        return dict.fromkeys(files)
+    if not source.is_dir():
+        if titles := split_sheets(source):
+            raise UserError(
+                f"{source}: its sheets {listed(titles)} name a split, and only one is read; save "
+                "each as a file of that name in a folder, and give the folder as convert.source"
+            )
+        return {source: None}
+    named = {path: split for path in files if (split := file_split(source, path))}
+    if "train" not in named.values():
+        if len(named) in (0, len(files)) or settings.split == "year":
+            return dict.fromkeys(files)
+        named = {path: named.get(path, "train") for path in files}
     if settings.split == "year":
         raise UserError(f"{source}: its files name the split, so convert.split cannot be year")
     if others := [path.name for path in files if path not in named]:

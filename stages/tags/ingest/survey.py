@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import redirect_stderr
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import partial
 from io import StringIO
 from itertools import islice
 from pathlib import Path
@@ -23,6 +24,7 @@ from stages.tags.ingest.lists import USUAL_SEPARATOR, is_printed_list
 from stages.tags.ingest.records import read_records
 from stages.tags.ingest.separators import shown_separator
 from stages.tags.ingest.source import HINT, Convert, source_files
+from stages.tags.ingest.split_field import SplitField, candidates, confirmed, word_in
 
 T = TypeVar("T")
 Files = dict[Path, Split | None]
@@ -37,6 +39,7 @@ class Survey:
     findings: list[str]  # for the summary line
     guesses_separator: bool  # whether tags come as text, and the user named no separator
     needed: list[str]  # the fields of the text that no record lacked
+    split_field: SplitField | None  # for the files that name no held-out split
 
 
 def survey_source(settings: Convert) -> Survey:
@@ -66,20 +69,38 @@ def survey_source(settings: Convert) -> Survey:
     if "NA" not in answered and any("NA" in map(str.strip, tags) for tags in lists):
         settings = settings.model_copy(update={"not_missing": [*settings.not_missing, "NA"]})
         findings.append("NA is a tag, as it comes among others")
-    return Survey(settings, files, findings, guesses_separator, needed)
+    if split_field := _split_field(files, settings):
+        findings.append(f"the split is as the field {split_field.name} says")
+    return Survey(settings, files, findings, guesses_separator, needed, split_field)
+
+
+def _split_field(files: Files, settings: Convert) -> SplitField | None:
+    """Find a field that says train and test. Only a likely one makes this read every record."""
+    paths = [path for path in files if files[path] in (None, "train")]
+    names = candidates(_first_records(paths[0], settings), settings)
+    if not names or settings.split == "year":
+        return None
+
+    def words(record: Record) -> list[tuple[str, str, bool]]:
+        return [(name, word_in(record, name), _has_tags(record, settings)) for name in names]
+
+    with redirect_stderr(StringIO()):  # the full reading will say it
+        seen = {word for path in paths for found in _read(path, settings, words) for word in found}
+    return confirmed(settings.source, seen)
+
+
+def _has_tags(record: Record, settings: Convert) -> bool:
+    return labels_of(record, settings) not in (None, [], [UNLABELLED])
 
 
 def _labelled(files: Files, settings: Convert) -> tuple[Files, list[str]]:
     """Leave out a held-out split that has no tags at all, as a competition's test has none."""
 
-    def has_tags(record: Record) -> bool:
-        return labels_of(record, settings) not in (None, [], [UNLABELLED])
-
     def names(split: Split) -> set[str]:
         path = next(path for path in files if files[path] == split)
         return {name for record in _first_records(path, settings) for name in record}
 
-    findings = []
+    findings, has_tags = [], partial(_has_tags, settings=settings)
     for split in ("valid", "test"):
         paths = [path for path in files if files[path] == split]
         with redirect_stderr(StringIO()):  # the full reading will say it
