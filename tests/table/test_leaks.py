@@ -242,7 +242,11 @@ def test_a_category_with_a_train_in_it_is_no_split(converted):
 
 @pytest.mark.parametrize(
     "names",
-    [("train.csv", "test.csv"), ("a_Train.csv.gz", "a_test.csv.gz"), ("train/0.csv", "test/0.csv")],
+    [
+        ("train.csv", "test.csv"),
+        ("KDDTrain+.csv.gz", "KDDTest+.csv.gz"),
+        ("train/0.csv", "test/0.csv"),
+    ],
 )
 def test_files_that_name_the_split_are_followed(converted, tmp_path, names):
     frame = coin_flips(copies=1)

@@ -1,14 +1,12 @@
 """The user's own split, in a column or in the names of a folder's files."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 
 from stages.console import Question, UserError, listed
+from stages.engine.split_files import file_split
 from stages.engine.splits import SPLIT_NAMES, SPLITS, named_split
 from stages.engine.splitter import TEST, TRAIN, Sides
-from stages.formats.text.decoding import plain_name
 from stages.formats.text.header import letters
 from stages.table.ingest.columns import Columns, wanted_columns
 from stages.table.ingest.kinds import GLANCE
@@ -70,10 +68,7 @@ def given_sides(columns: Columns) -> tuple[Sides, str]:
                 "name it in convert.types"
             )
         return given.to_numpy(np.int8), f"as the column {name} says"
-    named = {
-        part: named_split([*Path(part).parts[:-1], plain_name(table.path / part).stem])
-        for part in table.parts
-    }
+    named = {part: file_split(table.path, table.path / part) for part in table.parts}
     splits = [split or "train" for split in named.values()]
     if "train" not in splits or set(splits) == {"train"}:
         return np.full(len(table), TRAIN, np.int8), ""
@@ -83,4 +78,4 @@ def given_sides(columns: Columns) -> tuple[Sides, str]:
             "or test in each name, or move the file away"
         )
     sides = np.array([SIDE_OF[split] for split in splits], np.int8)
-    return sides[table[columns.target].index // PER_PART], "as the files are named"
+    return sides[table[columns.target].index // PER_PART], "as its parts are named"

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryFile
+from unicodedata import normalize
 from zlib import crc32
 
 import numpy as np
@@ -26,7 +27,7 @@ UNSPACED = re.compile("[\u0e00-\u0eff\u3000-\u9fff]")  # scripts in which each s
 
 def words_of(text: str) -> list[bytes]:
     """Split a text into words, without their case and punctuation."""
-    text = text if text.isascii() else UNSPACED.sub(r" \g<0> ", text)
+    text = text if text.isascii() else UNSPACED.sub(r" \g<0> ", normalize("NFKC", text))
     return text.casefold().encode(errors="replace").translate(MARKS).split()
 
 
@@ -86,7 +87,8 @@ class NearCopies:
         for one, other in candidates:
             earlier, later = sorted([first_of(one), first_of(other)])
             if earlier != later:
-                pairs, words = map(_shared, parts_of(one), parts_of(other))
+                ours, theirs = parts_of(one), parts_of(other)
+                pairs, words = _shared(ours[0], theirs[0]), _shared(ours[1], theirs[1])
                 if pairs >= SHARED_PAIRS and words >= SHARED_WORDS:
                     sets[later] = earlier
         while (sets != sets[sets]).any():
