@@ -124,6 +124,44 @@ def test_each_kind_of_noise_is_measured(noise, share):
     assert Denoiser(frame).floor.share == pytest.approx(share, rel=0.25)
 
 
+@pytest.mark.parametrize("periodic", [(True, True), (False, True), (False, False)])
+@pytest.mark.parametrize("share", [0.005, 0.05, 0.15])
+def test_auto_brings_a_field_of_a_few_modes_closer_to_the_truth(share, periodic):
+    x, y = mesh(grid := Grid((72, 50), spacing=(2 * np.pi / 72, 2 * np.pi / 50), periodic=periodic))
+    for seed in range(10):
+        rng, field = np.random.default_rng(seed), np.zeros((2, *grid.shape))
+        for kx, ky in rng.integers((1, -3), 4, (3, 2)):
+            wave = rng.uniform(0.2, 1) * np.cos(kx * x + ky * y + rng.uniform(0, 7))
+            field += np.array([ky * wave, -kx * wave]) / np.hypot(kx, ky)
+        noisy = frame_of(with_noise(field, Noise(), share), grid)
+        most = 0.2 if all(periodic) else 1
+        assert error(denoised(noisy, "auto"), field) <= most * error(noisy, field)
+
+
+@pytest.mark.parametrize("command", ["find", "predict"])
+def test_a_weak_mode_beside_two_strong_ones_stays_in_psi_and_jz(tmp_path, command, request):
+    """ψ = cos x + 0.5 cos 2y + 0.3 cos x cos 2y."""
+    x, y = mesh(grid := Grid((72, 50), spacing=(2 * np.pi / 72, np.pi / 50)))
+    x, y = x - 1, y - 0.7
+    field = [-np.sin(2 * y) * (1 + 0.6 * np.cos(x)), np.sin(x) * (1 + 0.3 * np.cos(2 * y))]
+    bx, by = with_noise(np.array(field), Noise(), 0.01)
+    np.savez(tmp_path / "a.npz", bx=bx, by=by, x=grid.axis(0), y=grid.axis(1))
+    flags = []
+    if command == "predict":
+        flags = [request.getfixturevalue("tiny").root / "models/model.pt", "--kinds=XO"]
+    rows = table(stagewise(command, *flags, tmp_path / "a.npz").stdout)
+    found = sorted((float(row["psi"]), float(row["jz"])) for row in rows)
+    true = [(-1.2, -1.5), (-0.8, -0.5), (0.2, -2.5), (1.8, 4.5)]
+    assert (np.abs(np.subtract(found, true)) < (0.02, 0.2)).all()
+
+
+def test_noise_that_is_louder_in_one_direction_is_not_kept_as_strong_modes():
+    x, _ = mesh(grid := Grid((68, 158), spacing=(0.3, 0.1)))
+    field = np.stack([0 * x, np.tanh(x - 10)])
+    frame = denoised(frame_of(with_noise(field, PARTICLE_IN_CELL, 0.15), grid), "auto")
+    assert np.diff(frame.bx, 2, axis=1).std() < 0.002
+
+
 def noisy_sheet(folder, noise, island=0.05):
     """Six frames with one X-point, at (1, 0), whose island's flux grows by 0.4 times `island`."""
     x, y = mesh(grid := Grid((128, 64), (0, -2), (2 * np.pi / 128, 4 / 63)))

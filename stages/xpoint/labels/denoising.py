@@ -6,7 +6,7 @@ The cut is steep, where a Gaussian would also flatten the eddies and so move the
 import numpy as np
 
 from stages.xpoint.field.frame import Array, Frame
-from stages.xpoint.field.physics import noise_share, with_field
+from stages.xpoint.field.physics import noise_share, rms, with_field
 from stages.xpoint.field.spectrum import (
     PER_OCTAVE,
     RINGS,
@@ -18,12 +18,15 @@ from stages.xpoint.field.spectrum import (
     nearest_ring,
     polar,
 )
-from stages.xpoint.field.waves import divergent_part, filtered
+from stages.xpoint.field.waves import divergent_part, filtered, from_modes, to_modes
 from stages.xpoint.labels.noise_floor import FAINTEST, KNEE, NoiseFloor, noise_floor
 from stages.xpoint.labels.options import Denoise
 
 ORDER = 8  # the power of k that the gain falls with, about as a field's own spectrum does
 STANDS_OUT = 3  # times the noise's power, beside the scatter of few modes
+STRONG = 50  # times the noise's power, which no single mode of noise reaches
+REAL_MEAN = 4  # standard errors, from which a mean field is the frame's own
+NEARBY = np.mgrid[-6:7:3, -6:7:3].T.reshape(-1, 1, 2)  # steps from a mode to those around it
 LEAST_RIPPLE = 0.01  # the share of even smooth noise that shows from sample to sample
 
 
@@ -53,7 +56,11 @@ class Denoiser:
         field = curled.field * np.float32(curled.unit)
         field += own_divergence(frame, curled.stretch, self.spectrum, noise)
         kept, grid = gain(octaves_beyond(curled, cutoffs)), frame.grid
-        return with_field(frame, np.stack([filtered(it, grid, kept) for it in field]))
+        field = np.stack([filtered(it, grid, kept) for it in field])
+        if width == "auto":
+            field += lost_modes(frame, field, curled.stretch, noise)
+            field -= mean_of_noise(frame, noise[0])
+        return with_field(frame, field)
 
 
 def noise_of(frame: Frame, spectrum: Spectrum, faintest: float = FAINTEST) -> NoiseFloor | None:
@@ -81,6 +88,34 @@ def own_divergence(
     kept = gains[nearest_ring(polar(grid, stretch)[0])]
     divergent = divergent_part(np.stack([frame.bx, frame.by], dtype=np.float32), grid)
     return np.stack([filtered(it, grid, kept) for it in divergent])
+
+
+def lost_modes(frame: Frame, smooth: Array, stretch: Stretch, noise: Array) -> Array | float:
+    """Find the modes (2, nx, ny) that `smooth` lacks of B, and that stand far above the noise.
+
+    A cut-off suits a continuous spectrum. A field of a few modes has gaps, and may go on beyond.
+    """
+    grid, unit = frame.grid, np.float32(rms(frame.bx, frame.by))
+    removed = to_modes((np.stack([frame.bx, frame.by], dtype=np.float32) - smooth) / unit, grid)
+    power = (np.abs(removed) ** 2).sum(axis=0) * np.prod(grid.shape) * 2 ** (2 - sum(grid.periodic))
+    rings = nearest_ring(polar(grid, stretch)[0]).clip(max=len(RINGS) - 1)
+    strong = power > STRONG * noise[rings]
+    # The noise may be louder in one direction than its floor, so the modes nearby have a say too.
+    places = np.argwhere(strong)
+    nearby = power.take(np.ravel_multi_index((places + NEARBY).T, power.shape, mode="clip"))
+    strong[tuple(places.T)] = power[strong] > STRONG * np.median(nearby, axis=1)
+    return from_modes(removed * strong, grid) * unit if strong.any() else 0.0
+
+
+def mean_of_noise(frame: Frame, noise: float) -> Array:
+    """Find the part (2, 1, 1) of the mean field that is noise, and makes ψ jump at a seam.
+
+    However small, a jump lets the main X-point of a sheet cancel, and so changes its depth.
+    """
+    means = np.array([frame.bx.mean(dtype=float), frame.by.mean(dtype=float)])
+    error = rms(frame.bx, frame.by) * np.sqrt(noise / frame.bx.size)
+    is_noise = (np.abs(means) < REAL_MEAN * error) & frame.grid.periodic[::-1]
+    return (means * is_noise).astype(np.float32)[:, None, None]
 
 
 def octaves_beyond(curled: Curled, cutoffs: Array) -> Array:

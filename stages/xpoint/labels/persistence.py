@@ -30,6 +30,9 @@ class Pairs(NamedTuple):
     turns: Indices  # (n, 2), the periods by which the pass lies beyond the bottom
     into: Indices  # the pair whose basin it spills into, or -1
     into_turns: Indices  # (n, 2), the periods by which that bottom lies beyond this one
+    wraps: NDArray[
+        np.bool_
+    ]  # the basin joins itself round the box before it spills, as a sheet does
 
 
 @dataclass(frozen=True)
@@ -61,8 +64,11 @@ def basin_pairs(heights: Array, periodic: Periodic, jumps: Array) -> Pairs:
     floors = np.append(levels.ravel()[bottoms], -np.inf)  # the last is where endless slopes lead
 
     ended: list[_Passes] = []
+    first_loops = np.full(len(floors), np.inf)
     while len((spills := _spills(passes, floors, jumps)).start):
         ended.append(spills)
+        loops = passes[(passes.start == passes.end) & passes.turns.any(axis=1)]
+        np.minimum.at(first_loops, loops.start, loops.level)
         passes = _merged(passes, spills, len(floors), jumps)
     gone = np.concatenate([np.empty(0, int), *(it.start for it in ended)])
     left = np.setdiff1d(np.arange(len(bottoms)), gone)
@@ -86,6 +92,7 @@ def basin_pairs(heights: Array, periodic: Periodic, jumps: Array) -> Pairs:
         ends.sample_turns + above - below,
         into,
         ends.turns + below[into] - below,
+        first_loops[ends.start] < ends.level,
     )
 
 

@@ -13,7 +13,7 @@ from stages.xpoint.field.frame import Array, Frame, Grid
 from stages.xpoint.field.physics import with_field
 from stages.xpoint.field.spectrum import Curled, analyse
 from stages.xpoint.field.waves import divergent_part, resampled, resized
-from stages.xpoint.labels.denoising import noise_of, own_divergence
+from stages.xpoint.labels.denoising import lost_modes, noise_of, own_divergence
 from stages.xpoint.restoring.inputs import coarsening, inputs, square_cell_weights
 from stages.xpoint.restoring.network import Restorer
 
@@ -34,8 +34,11 @@ class Restored:
         return map_coordinates(self.error, own.T, order=1, mode="nearest")
 
 
-def restore(model: Restorer, frame: Frame) -> Restored | None:
-    """Take the noise off the frame, or return None if it shows none."""
+def restore(model: Restorer, frame: Frame, network_alone: bool = False) -> Restored | None:
+    """Take the noise off the frame, or return None if it shows none.
+
+    Strong modes that the network loses are put back, unless it is to be checked alone.
+    """
     curled, spectrum = analyse(frame.bx, frame.by, frame.grid)
     if not (floor := noise_of(frame, spectrum)):
         return None
@@ -65,6 +68,8 @@ def restore(model: Restorer, frame: Frame) -> Restored | None:
     field -= divergent_part(field, frame.grid)
     field *= scale
     field += own_divergence(frame, stretch, spectrum, floor.power)
+    if not network_alone:
+        field += lost_modes(frame, field, stretch, floor.power)
     return Restored(with_field(frame, field), grid, doubt)
 
 

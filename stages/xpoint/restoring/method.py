@@ -62,7 +62,7 @@ def validate(model: Restorer, batch: list[Tensor], _settings: Model) -> Counts:
 
 def example_output(model: Restorer, facts: Mapping[str, Any], frame: Frame) -> Array:
     """List what restoring takes off B, and the scores that points along a diagonal would get."""
-    if not (restored := restore(model, frame)):
+    if not (restored := restore(model, frame, network_alone=True)):
         raise ValueError("the frame shows no noise")
     places, fluxes = np.linspace((1, 2), (30, 31), 8), np.geomspace(0.01, 10, 8)
     evidences = confidence.evidence(restored, places, fluxes)

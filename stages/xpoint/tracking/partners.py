@@ -1,7 +1,8 @@
 """Each X-point's partner: the O-point whose island it bounds.
 
 That is the one that it would cancel with. If it has none, as when it cancels against a wall, it is
-the one with most flux among those that steepest ascent or descent reaches from it.
+the one with most flux among those that steepest ascent or descent reaches from it. Among several
+sheets that go round a periodic box, a main X-point has the deepest island of its own sheet.
 """
 
 from typing import NamedTuple
@@ -56,13 +57,23 @@ def partners(
     chosen, o_points = nearest_pairs(x, o, slight["X"], slight["O"], grid)
     take(chosen, o_points, x[chosen])
 
-    others = np.flatnonzero(kept["X"] & (found.o_points < 0))
-    walker, pair, near = _reached(frame, measured, saddles[others], owners >= 0)
-    chosen, o_points = others[walker], owners[pair]
-    shift = grid.turns(o[o_points], near) @ measured.jumps
-    order = np.argsort(-np.abs(psi["X"][chosen] - psi["O"][o_points] - shift), kind="stable")
-    best = order[np.unique(chosen[order], return_index=True)[1]]
-    take(chosen[best], o_points[best], near[best])
+    def take_reached(walkers: Mask, goals: Mask, most_flux: bool) -> None:
+        starts = np.flatnonzero(kept["X"] & walkers)
+        walker, pair, near = _reached(frame, measured, saddles[starts], goals)
+        chosen, o_points = starts[walker], owners[pair]
+        shift = grid.turns(o[o_points], near) @ measured.jumps
+        flux = np.abs(psi["X"][chosen] - psi["O"][o_points] - shift)
+        order = np.argsort(-flux if most_flux else flux, kind="stable")
+        best = order[np.unique(chosen[order], return_index=True)[1]]
+        take(chosen[best], o_points[best], near[best])
+
+    # A sheet's basin fills round the box, and then spills over the X-point of the next sheet. That
+    # X-point cancels with the basin's island, but bounds the nearer one of its own sheet.
+    sheets = np.append(pairs.wraps | pairs.lasting, False)
+    if pairs.wraps.any() and (sheets & (owners >= 0)).sum() > 1:
+        unpaired = (own < 0) & (found.o_points < 0)
+        take_reached(sheets[own] | unpaired, sheets & (owners >= 0), most_flux=False)
+    take_reached(found.o_points < 0, owners >= 0, most_flux=True)
     return found
 
 
