@@ -176,6 +176,19 @@ def test_the_id_that_matters_is_found_among_others_and_with_few_values(converted
         converted(visits().assign(**others).iloc[:, ::-1])
 
 
+def test_a_giveaway_is_asked_about_before_a_date(converted):
+    frame = series()
+    with pytest.raises(Question, match=": double alone gives target away"):
+        converted(frame.assign(double=2 * (frame.target % 3), target=frame.target % 3))
+
+
+def test_animals_that_grow_at_their_own_rates_are_asked_about(converted):
+    rng, (chick, age) = np.random.default_rng(0), np.divmod(np.arange(600), 12)
+    weight = 40 + age * rng.normal(15, 2, 50)[chick] + rng.normal(size=600)
+    with pytest.raises(Question, match=r"convert\.group: chick"):
+        converted(pd.DataFrame({"chick": chick, "age": age, "target": weight}))
+
+
 def test_another_name_for_each_of_many_classes_is_a_giveaway_and_no_id(converted):
     frame = coin_flips(800, copies=1).assign(target=[f"species {n % 40}" for n in range(800)])
     with pytest.raises(Question, match="latin alone gives target away"):

@@ -5,13 +5,21 @@ import json
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from stages.console import Question, listed
-from stages.engine.splitter import TEST, TRAIN, VALID, Samples
+from stages.engine.splitter import TEST, TRAIN, VALID, Samples, Sides
 from stages.table.ingest import suspects
 from stages.table.ingest.columns import Columns
-from stages.table.ingest.probe import LATE, Array, Fold, Probe, folds_of, read_inputs, some_rows
+from stages.table.ingest.probe import (
+    LATE,
+    Array,
+    Probe,
+    folds_of,
+    least_errors,
+    looked_up,
+    read_inputs,
+    some_rows,
+)
 from stages.table.ingest.splitting import RowSplit, group_hashes
 from stages.table.ingest.twins import input_names
 
@@ -30,18 +38,15 @@ def refuse_leaks(columns: Columns, split: RowSplit) -> None:
     samples = split.samples
     if not split.repeats.by_chance:  # or any column would find a row's twin, and so its answer
         samples = replace(samples, twins=split.repeats.sets)
-    is_given = (samples.given != TRAIN).any()
-    if not is_given:
-        _refuse_flattering_split(columns, samples)
+    if (samples.given != TRAIN).any():
+        _refuse_giveaways(columns, samples, split.sides)
+        return
+    _refuse_flattering_split(columns, samples)
     # What only tells which customer a row is of gives nothing away.
     for name in (columns.found[name] for name in columns.settings.independent):
         if samples.group is None and columns.kinds[name] != "date":
             samples = replace(samples, group=group_hashes(columns, name))
-    rows = some_rows(len(split.sides), samples.group)
-    own_fold = split.sides[rows] == TRAIN, np.isin(split.sides[rows], (VALID, TEST))
-    folds = [own_fold] if is_given else folds_of(samples[rows])
-    target = columns.values(columns.target).iloc[rows]
-    _refuse_giveaways(columns, read_inputs(columns, rows), target, folds)
+    _refuse_giveaways(columns, samples)
 
 
 def _refuse_flattering_split(columns: Columns, present: Samples) -> None:
@@ -54,14 +59,14 @@ def _refuse_flattering_split(columns: Columns, present: Samples) -> None:
     if present.group is None:
         ids, id_like = suspects.repeated_ids(columns, [name for name in names if name not in dates])
 
+    def also_by(name: str, samples: Samples) -> Samples:
+        if name in dates:
+            return replace(samples, time=columns.values(name).to_numpy())
+        return replace(samples, group=group_hashes(columns, name))
+
     def rises(names: list[str], least: float) -> dict[str, float]:
-        found = {}
-        for name in (name for name in names if name not in answered):
-            if name in dates:
-                other = replace(present, time=columns.values(name).to_numpy())
-            else:
-                other = replace(present, group=group_hashes(columns, name))
-            found[name] = _rise(columns, present, other)
+        tried = (name for name in names if name not in answered)
+        found = {name: _rise(columns, name, present, also_by(name, present)) for name in tried}
         return {name: factor for name, factor in found.items() if factor > least}
 
     by_group = rises(ids, BY_ID)
@@ -69,6 +74,10 @@ def _refuse_flattering_split(columns: Columns, present: Samples) -> None:
         by_group = rises(id_like, BY_ID_LIKE)
     by_time = rises(dates, BY_DATE) if present.time is None else {}
     if factors := by_group | by_time:
+        strictest = present
+        for name in (*list(by_group)[:1], *list(by_time)[:1]):
+            strictest = also_by(name, strictest)
+        _refuse_giveaways(columns, strictest)  # as beside one, any error is a large factor
         lines = {f"a new {name}": f"convert.group: {_typed(name)}" for name in by_group}
         lines |= {f"a later {name}": f"convert.time: {_typed(name)}" for name in by_time}
         both = ", ".join(map(_typed, [*settings.independent, *factors]))
@@ -81,15 +90,17 @@ def _refuse_flattering_split(columns: Columns, present: Samples) -> None:
         )
 
 
-def _rise(columns: Columns, present: Samples, other: Samples) -> float:
+def _rise(columns: Columns, name: str, present: Samples, other: Samples) -> float:
     """Give the factor by which the other split raises the same rows' error, or 1 if unclear."""
     rows, adds_time = some_rows(len(other.given), other.group), other.time is not present.time
     probe, folds = Probe(columns, rows), folds_of(other[rows])
-    before = probe.errors(folds_of(present[rows], dropped=LATE * adds_time))
-    tries = [probe.errors(folds), probe.guessing_errors(folds)]
+    mixed = [probe.residuals(folds_of(present[rows], dropped=LATE * adds_time))]
+    apart = [probe.residuals(folds), probe.residuals_of_mean(folds)]
     if adds_time:
-        tries.append(probe.errors(folds, with_trend=True))
-    after = min(tries, key=np.nansum)
+        apart.append(probe.residuals(folds, with_trend=True))
+    elif other.group is not None and columns.kinds[name] != "ignored":
+        mixed.append(looked_up(apart[0], other.group[rows]))
+    before, after = least_errors(mixed), least_errors(apart)
     both = ~np.isnan(before + after)
     if both.sum() < FEWEST_ROWS:
         return 1
@@ -100,10 +111,14 @@ def _rise(columns: Columns, present: Samples, other: Samples) -> float:
     return float(1 + rises.mean() / max(before[both].mean(), 1e-3 * probe.variance))
 
 
-def _refuse_giveaways(
-    columns: Columns, inputs: pd.DataFrame, target: pd.Series, folds: list[Fold]
-) -> None:
+def _refuse_giveaways(columns: Columns, samples: Samples, own_sides: Sides | None = None) -> None:
     """Answer each row by the nearest known rows in one input, for each input in turn."""
+    rows = some_rows(len(samples.given), samples.group)
+    inputs, target = read_inputs(columns, rows), columns.values(columns.target).iloc[rows]
+    if own_sides is None:
+        folds = folds_of(samples[rows])
+    else:
+        folds = [(own_sides[rows] == TRAIN, np.isin(own_sides[rows], (VALID, TEST)))]
     settings, is_number = columns.settings, target.dtype == float
     # A number counts by its rank, so that a few large values do not decide.
     answers = target.rank(pct=True).to_numpy() if is_number else target.factorize()[0]

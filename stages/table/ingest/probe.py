@@ -60,6 +60,18 @@ def read_inputs(columns: Columns, rows: NDArray[np.intp]) -> pd.DataFrame:
     return pd.DataFrame(inputs, rows)
 
 
+def looked_up(residuals: Array, group: Array) -> Array:
+    """Correct each residual by the others of its group, as a model that is given the id can."""
+    by_group = pd.DataFrame(residuals).groupby(group)
+    others = by_group.transform("sum").to_numpy() - residuals
+    return np.asarray(residuals - others / by_group.transform("count").to_numpy().clip(1))
+
+
+def least_errors(tries: list[Array]) -> Array:
+    """Give each row's squared error, for classes Brier's, of the residuals that do best."""
+    return np.asarray(min((np.square(tried).sum(axis=1) for tried in tries), key=np.nansum))
+
+
 class Probe:
     """Randomised trees, which learn what can be learnt and remember the rest.
 
@@ -82,16 +94,15 @@ class Probe:
             self.answers = np.column_stack([target == name for name in common]).astype(float)
         self.variance = float(self.answers.var(axis=0).sum())
 
-    def guessing_errors(self, folds: list[Fold]) -> Array:
-        """Give the errors of always answering the mean, which beats trees that learn only noise."""
-        errors = np.full(len(self.answers), np.nan)
+    def residuals_of_mean(self, folds: list[Fold]) -> Array:
+        """Always answer the mean, which beats trees that learn only noise."""
+        residuals = np.full(self.answers.shape, np.nan)
         for known, asked in (fold for fold in folds if fold[0].any()):
-            mean = self.answers[known].mean(axis=0)
-            errors[asked] = np.square(mean - self.answers[asked]).sum(axis=1)
-        return errors
+            residuals[asked] = self.answers[asked] - self.answers[known].mean(axis=0)
+        return residuals
 
-    def errors(self, folds: list[Fold], with_trend: bool = False) -> Array:
-        """Give each row's squared error, for classes Brier's, or NaN if it is not asked.
+    def residuals(self, folds: list[Fold], with_trend: bool = False) -> Array:
+        """Give each row's answer less the trees', as [row, class], or NaN if it is not asked.
 
         Trees cannot carry a steady trend on in time, as a network can. With `with_trend`, they
         learn only what a linear model leaves.
@@ -100,7 +111,7 @@ class Probe:
         from sklearn.ensemble import ExtraTreesRegressor
         from sklearn.linear_model import Ridge
 
-        answers, errors = self.answers, np.full(len(self.answers), np.nan)
+        answers, residuals = self.answers, np.full(self.answers.shape, np.nan)
         trees = ExtraTreesRegressor(TREES, min_samples_leaf=2, random_state=0)
         for known, asked in (fold for fold in folds if fold[0].any() and fold[1].any()):
             inputs = np.column_stack([self.inputs, *self._category_means(known)])
@@ -112,8 +123,8 @@ class Probe:
             trees.set_params(max_features=min(inputs.shape[1], MOST_TRIED))
             trees.fit(inputs[known], (answers - said)[known].squeeze())
             said = said[asked] + trees.predict(inputs[asked]).reshape(asked.sum(), -1)
-            errors[asked] = np.square(said - answers[asked]).sum(axis=1)
-        return errors
+            residuals[asked] = answers[asked] - said
+        return residuals
 
     def _category_means(self, known: NDArray[np.bool_]) -> Iterator[Array]:
         """Give each row the mean answer of other known rows in its category, shrunk to 0."""

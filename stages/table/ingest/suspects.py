@@ -31,7 +31,7 @@ LEAST_STAMP = 1e7  # as 20221210 and Unix times are larger
 
 
 def repeated_ids(columns: Columns, names: list[str]) -> tuple[list[str], list[str]]:
-    """List the likeliest columns that are named like ids, and those that only behave like them."""
+    """List the likeliest columns that are named or numbered like ids, and those that behave so."""
     target, named, unnamed = columns.values(columns.target), dict[str, float](), dict[str, float]()
     fewest = max(FEWEST_VALUES, 0 if target.dtype == float else target.nunique() + 1)
     for name in names:
@@ -52,8 +52,10 @@ def repeated_ids(columns: Columns, names: list[str]) -> tuple[list[str], list[st
         is_spread = sizes.max() < len(cells) / FEWEST_VALUES
         if not (is_named or (is_spread and (is_coded or len(sizes) >= MANY_VALUES))):
             continue
-        share = _own_share(pd.to_numeric(filled, errors="coerce") if is_whole else filled, target)
-        if is_named:
+        values = pd.to_numeric(filled, errors="coerce") if is_whole else filled
+        share = _own_share(values, target)
+        is_in_blocks = is_coded and (filled != filled.shift()).sum() == len(sizes)
+        if is_named or (is_in_blocks and (not is_whole or values.min() <= 1)):
             named[name] = share
         elif share > (OWN_SHARE if len(sizes) >= MANY_VALUES else OWN_SHARE_OF_FEW):
             unnamed[name] = share
