@@ -7,6 +7,7 @@ import sys
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -107,11 +108,13 @@ def test_on_a_large_corpus_the_rival_states_its_sample(tags, monkeypatch):
 def test_predict_reads_the_users_fields_and_explains_mistakes(tagged, tmp_path):
     word = tagged.json("data/tokens/manifest.json")["vocabulary"]["labels"][3]
     (tmp_path / "new.csv").write_text(f"pmid,abstractText\n1,{word} {word}\n2,\n3,unknown\n")
+    options = {"cwd": tagged.root}
+    assert "has no title" in refusal("predict", "models/model.pt", tmp_path / "new.csv", **options)
+    pd.read_csv(tmp_path / "new.csv").assign(title="").to_csv(tmp_path / "new.csv", index=False)
     said = predictions(tagged, tmp_path / "new.csv", "--threshold", "0")
     assert [len(it["tags"]) for it in said] == [12, 0, 12]
     assert said[0]["tags"][0] == word
     (tmp_path / "other.json").write_text('[{"body": "a"}]')
-    options = {"cwd": tagged.root}
     assert "line 1: has none of" in refusal(
         "predict", "models/model.pt", tmp_path / "other.json", **options
     )
