@@ -1,4 +1,4 @@
-"""The files of a folder, and the sheets of a workbook, whose names give a split of records."""
+"""The files, sheets and columns whose names give a split of records."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +9,8 @@ from stages.formats.text import delimited
 from stages.formats.text.decoding import PACKED_SUFFIXES
 from stages.formats.typed import suffixes
 
+SPLIT_COLUMNS = ("split", "set", "subset", "dataset", "partition", "fold")
+UNLABELLED = "-1"  # for the answers of a test, in Hugging Face's data sets
 # In order of preference, where one split comes in several.
 FORMATS = (
     *(suffixes.PARQUET, delimited.SUFFIXES, JSON_SUFFIXES, suffixes.WORKBOOK),

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from stages.console import Question, UserError, counted, listed, note
-from stages.engine.split_files import file_split
+from stages.engine.split_files import UNLABELLED, file_split
 from stages.engine.splits import named_split
 from stages.table.dataset.cells import are_durations, labels, present
 from stages.table.dataset.encoding import Column
@@ -27,7 +27,6 @@ from stages.table.ingest.strays import drop_totals, refuse_second_header
 from stages.table.ingest.styles import settle_styles
 from stages.table.ingest.table import Table, find_column
 
-HIDDEN = "-1"  # for a test's targets, in Hugging Face's data sets
 MOST_INPUTS = 200  # to look at for the order of the target's values
 
 
@@ -117,7 +116,7 @@ class Columns:
     def _drop_hidden_targets(self) -> None:
         """Leave out a held-out split of the user's whose every target is -1, if train has none."""
         table, split = self.table, self.settings.split
-        if not (split or table.parts) or HIDDEN in self.settings.not_missing:
+        if not (split or table.parts) or UNLABELLED in self.settings.not_missing:
             return
         values = labels(table[self.target])
         if split:
@@ -127,17 +126,18 @@ class Columns:
             named = pd.Series([file_split(table.path, table.path / part) for part in table.parts])
             sides = named[values.index // PER_PART].set_axis(values.index)
         is_held_out = sides.isin(["valid", "test"])
-        if is_held_out.all() or (values[~is_held_out] == HIDDEN).any():
+        if is_held_out.all() or (values[~is_held_out] == UNLABELLED).any():
             return
         hidden = [
             side
             for side in ("valid", "test")
-            if set(values[sides == side].unique()) - {""} == {HIDDEN}
+            if set(values[sides == side].unique()) - {""} == {UNLABELLED}
         ]
         if (unlabelled := sides.isin(hidden)).any():
             note(
                 f"{table.path}: left out the {counted(int(unlabelled.sum()), 'row')} of "
-                f"{listed(hidden)}, where every {self.target} is {HIDDEN}, which marks no label"
+                f"{listed(hidden)}, where every {self.target} is {UNLABELLED}, which marks no "
+                "label"
             )
             table.drop(unlabelled)
 

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from stages.console import Question, UserError, listed
-from stages.engine.split_files import file_split
-from stages.engine.splits import SPLIT_NAMES, SPLITS, named_split
+from stages.engine.split_files import SPLIT_COLUMNS, file_split
+from stages.engine.splits import SPLITS, named_split
 from stages.engine.splitter import TEST, TRAIN, Sides
 from stages.formats.text.header import letters
 from stages.table.ingest.columns import Columns, wanted_columns
@@ -14,11 +14,10 @@ from stages.table.ingest.options import Convert
 from stages.table.ingest.parts import PER_PART
 from stages.table.ingest.table import Table
 
-SIDE_OF = {name: SPLITS.index(split) for name, split in SPLIT_NAMES.items()}
+SIDE_OF: dict[str, int] = {split: side for side, split in enumerate(SPLITS)}
 FLAGS = {"istrain": (TRAIN, TEST), "istest": (TEST, TRAIN)}  # the sides for yes, and for no
 YES, NO = ("1", "true", "yes"), ("0", "false", "no")
 MOST_WORDS = 12
-COLUMN_NAMES = ("split", "set", "subset", "dataset", "partition", "fold")
 
 
 def with_split_column(table: Table, settings: Convert) -> Convert:
@@ -51,7 +50,7 @@ def _sides_in(cells: pd.Series) -> pd.Series:
 
 def _names_splits(cells: pd.Series) -> bool:
     sides = _sides_in(cells)[cells != ""]
-    is_plain = sides.notna().all() or letters(str(cells.name)) in COLUMN_NAMES
+    is_plain = sides.notna().all() or letters(str(cells.name)) in SPLIT_COLUMNS
     return bool(is_plain and (sides == TRAIN).any() and (sides != TRAIN).any())
 
 

@@ -10,6 +10,7 @@ from itertools import chain
 from pathlib import Path
 
 from stages.console import Question, UserError, counted, listed
+from stages.engine.split_files import UNLABELLED
 from stages.formats.records import Record
 from stages.formats.text.broken import BadRecord
 from stages.tags.ingest.fields import Fields, as_text
@@ -17,7 +18,6 @@ from stages.tags.ingest.labels import NO_VALUE, marked_reason, places, switch
 from stages.tags.ingest.lists import USUAL_SEPARATOR, parsed
 from stages.tags.ingest.separators import likely_separator, shown_separator
 
-UNLABELLED = "-1"  # in Hugging Face's data sets
 PLACEHOLDERS = NO_VALUE - {"NA"} | {"None", "-", "--", "?", "."}
 NO_TAG = "none", "nil", "missing"  # which may well be one class among several
 NUMBER = re.compile(r"-?\d*\.?\d+(e-\d+)?|true|false|t|f", re.IGNORECASE)

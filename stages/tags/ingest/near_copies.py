@@ -65,35 +65,20 @@ class NearCopies:
             bands[number // ROWS] += np.minimum.reduceat(pairs * mixer, starts)
         return (bands >> 16).astype(np.uint32)
 
-    def confirmed(
-        self,
-        candidates: Iterable[tuple[int, int]],
-        text_of: Callable[[int], str],
-        sets: NDArray[np.intp],
-    ) -> NDArray[np.intp]:
-        """Join the `sets` of those candidates that are near copies. A set is its first text."""
+    def comparing(self, text_of: Callable[[int], str]) -> Callable[[int, int], bool]:
+        """Make the test of whether two texts, given by their numbers, are near copies."""
 
         @lru_cache(2**12)
         def parts_of(number: int) -> tuple[set[int], set[bytes]]:
             text = text_of(number)
             return set(self.telling(text).tolist()), set(words_of(text))
 
-        def first_of(number: int) -> int:
-            while sets[number] != number:
-                sets[number] = sets[sets[number]]
-                number = sets[number]
-            return number
+        def are_near(one: int, other: int) -> bool:
+            ours, theirs = parts_of(one), parts_of(other)
+            pairs, words = _shared(ours[0], theirs[0]), _shared(ours[1], theirs[1])
+            return pairs >= SHARED_PAIRS and words >= SHARED_WORDS
 
-        for one, other in candidates:
-            earlier, later = sorted([first_of(one), first_of(other)])
-            if earlier != later:
-                ours, theirs = parts_of(one), parts_of(other)
-                pairs, words = _shared(ours[0], theirs[0]), _shared(ours[1], theirs[1])
-                if pairs >= SHARED_PAIRS and words >= SHARED_WORDS:
-                    sets[later] = earlier
-        while (sets != sets[sets]).any():
-            sets = sets[sets]
-        return sets
+        return are_near
 
 
 def _shared(ours: Set[object], theirs: Set[object]) -> float:

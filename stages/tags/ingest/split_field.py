@@ -4,12 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from stages.console import UserError, listed
+from stages.engine.split_files import SPLIT_COLUMNS
 from stages.engine.splits import SPLIT_NAMES, Split
 from stages.formats.records import Record
 from stages.formats.text.header import letters
 from stages.tags.ingest.fields import Fields
-
-FIELD_NAMES = ("split", "set", "subset", "dataset", "partition", "fold")
 
 
 @dataclass(frozen=True)
@@ -62,4 +61,4 @@ def confirmed(source: str, seen: Iterable[tuple[str, str, bool]]) -> SplitField 
 
 
 def _is_plain(name: str, words: set[str]) -> bool:
-    return words <= SPLIT_NAMES.keys() or letters(name) in FIELD_NAMES
+    return words <= SPLIT_NAMES.keys() or letters(name) in SPLIT_COLUMNS

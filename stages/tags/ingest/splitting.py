@@ -1,7 +1,7 @@
 """Moving the written documents to their splits, with copies and near copies on one side."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from itertools import chain
@@ -95,7 +95,7 @@ def _with_near_copies(written: Written, twins: NDArray[np.intp], folder: Path) -
         [written.text(number) for number in distinct[:: len(distinct) // SAMPLED + 1]]
     )
     bands = ordered_map(lambda lines: near.bands(list(map(_text, lines))), written.batches())
-    return near.confirmed(candidates(bands, folder), written.text, twins)
+    return _joined(twins, candidates(bands, folder), near.comparing(written.text))
 
 
 def _with_parts(twins: NDArray[np.intp], ids: NDArray[np.uint64], given: Sides) -> NDArray[np.intp]:
@@ -103,15 +103,30 @@ def _with_parts(twins: NDArray[np.intp], ids: NDArray[np.uint64], given: Sides) 
     _, firsts, codes = np.unique(ids + given.astype(np.uint64), True, return_inverse=True)
     if not MANY_UNITS <= len(firsts) < len(ids):  # so few ids name kinds, and not documents
         return twins
-    while True:
-        joined = twins
-        for sets in (codes, twins):
-            first = np.full(len(ids), len(ids))
-            np.minimum.at(first, sets, joined)
-            joined = first[sets]
-        if np.array_equal(joined, twins):
-            return twins
-        twins = joined
+    later = np.flatnonzero(firsts[codes] != np.arange(len(ids)))
+    return _joined(twins, zip(later, firsts[codes[later]], strict=True))
+
+
+def _joined(
+    sets: NDArray[np.intp],
+    pairs: Iterable[tuple[int, int]],
+    belong_together: Callable[[int, int], bool] | None = None,
+) -> NDArray[np.intp]:
+    """Join the sets of each pair, or of those that `belong_together`. A set is its first text."""
+
+    def first_of(number: int) -> int:
+        while sets[number] != number:
+            sets[number] = sets[sets[number]]
+            number = sets[number]
+        return number
+
+    for one, other in pairs:
+        earlier, later = sorted([first_of(one), first_of(other)])
+        if earlier != later and (belong_together is None or belong_together(one, other)):
+            sets[later] = earlier
+    while (sets != sets[sets]).any():
+        sets = sets[sets]
+    return sets
 
 
 def _rewrite(

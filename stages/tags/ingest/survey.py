@@ -13,12 +13,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from stages.console import Question, UserError, listed, note
+from stages.engine.split_files import UNLABELLED
 from stages.engine.splits import Split
 from stages.formats.records import GLANCE, Record
 from stages.formats.text.broken import Rejects
 from stages.params import suggest
 from stages.tags.ingest.fields import resembles
-from stages.tags.ingest.label_checks import UNLABELLED, missing_or_tag, refuse_vectors, switch_like
+from stages.tags.ingest.label_checks import missing_or_tag, refuse_vectors, switch_like
 from stages.tags.ingest.labels import labels_of
 from stages.tags.ingest.lists import USUAL_SEPARATOR, is_printed_list
 from stages.tags.ingest.records import read_records

@@ -22,9 +22,15 @@ def digest(pixels: Pixels) -> bytes:
     return hashlib.sha256(b"".join(profiles)).hexdigest()[:32].encode()
 
 
+def grey_of(pixels: Pixels) -> NDArray[np.float32]:
+    """Average the channels, with 0 for what is not finite."""
+    grey = np.nan_to_num(pixels.mean(axis=0, dtype=np.float32), copy=False, posinf=0, neginf=0)
+    return np.asarray(grey)
+
+
 def thumbnail(pixels: Pixels) -> NDArray[np.float16]:
     """Shrink a picture to a flat vector with a mean of 0 and an rms of 1."""
-    grey = np.nan_to_num(pixels.mean(axis=0, dtype=np.float32), copy=False, posinf=0, neginf=0)
+    grey = grey_of(pixels)
     small = np.array(Image.fromarray(grey).resize((SIDE, SIDE), Image.Resampling.BOX), float)
     return ((small - small.mean()) / (small.std() or 1)).ravel().astype(np.float16)
 

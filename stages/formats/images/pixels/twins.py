@@ -17,7 +17,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from scipy.ndimage import gaussian_filter
 
 from stages.console import progress
-from stages.formats.images.pixels.likeness import are_consecutive
+from stages.formats.images.pixels.likeness import are_consecutive, grey_of
 from stages.formats.images.pixels.stacks import IGNORED, Labels, Pixels
 from stages.formats.images.pixels.store import PictureStore
 
@@ -41,7 +41,7 @@ class Miniature:
 
     @classmethod
     def of(cls, pixels: Pixels, labels: Labels, side: int) -> Self:
-        grey = np.nan_to_num(pixels.mean(axis=0, dtype=np.float32), copy=False, posinf=0, neginf=0)
+        grey = grey_of(pixels)
         fine, coarse = (_standard(_resized(grey, (n, n))) for n in (side, OUTLINE_SIDE))
         outline = gaussian_filter(coarse, 0.8) - gaussian_filter(coarse, 3)
         detail = fine - gaussian_filter(fine, 0.8)
@@ -127,8 +127,8 @@ def _ranked(outlines: Map) -> Iterator[Iterable[tuple[int, int]]]:
     The outlines are clipped, so that a black border in one crop does not outweigh the rest.
     """
     outlines = np.array([_standard(outline.clip(-0.5, 0.5)) for outline in outlines])
+    turned = [_turned(outlines, turn) for turn in range(TURNS)]
     for batch in np.array_split(outlines, 1 + len(outlines) // 128):
-        turned = [_turned(outlines, turn) for turn in range(TURNS)]
         products = [np.tensordot(batch, others, axes=([1, 2], [1, 2])) for others in turned]
         for likeness in np.stack(products, axis=1):  # [turn, other]
             order = np.argsort(-likeness.max(axis=0), kind="stable")
