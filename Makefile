@@ -46,7 +46,7 @@ test-install: setup
 
 # It takes the Python that has the packages, and makes a venv only if there is none.
 test-gpu:
-	@$(PYTHON) -c 'import lightning, pytest, hypothesis, stages.train' 2>/dev/null || $(MAKE) setup
+	@$(PYTHON) -c 'import lightning, pytest, hypothesis, stagewise.training.fit' 2>/dev/null || $(MAKE) setup
 	@$(PYTHON) -m benchmarks.gpu --check
 	$(PYTHON) -m pytest -m gpu tests/devices tests/engine
 	$(PYTHON) -m benchmarks.gpu
@@ -63,9 +63,9 @@ acceptance: setup
 	.venv/bin/pytest -m acceptance -rs tests/cluster
 	$(PYTEST) -m acceptance tests/engine tests/devices
 
-# dvc.yaml and docs/parameters.md.
+# stages/, dvc.yaml and docs/parameters.md.
 generated docs: setup
-	.venv/bin/python -m stages.scaffold.generated
+	.venv/bin/python -m stagewise.scaffold.generated
 
 # All take over an hour. For some: make bench BENCHMARKS="xpoint.finder startup"
 BENCHMARKS = startup training_rate contention precision processes xpoint.finder xpoint.depth \

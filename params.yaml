@@ -2,8 +2,7 @@
 # A section reruns the stage of its name and what follows from it; seed, amp and model rerun train,
 # and runtime and tune rerun nothing.
 
-# With 2, a key that you delete keeps the value that `init` wrote. Without this line, it has the
-# value that it had in stagewise 0.3.0.
+# The version of this file's format.
 format_version: 2
 # The task to train: that of stages/NAME/task.py.
 task: xpoint

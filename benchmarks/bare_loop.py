@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import stages.startup  # noqa: F401  # isort: skip  # which must come before torch
+import stagewise  # noqa: F401  # isort: skip  # which must come before torch
 
 import numpy as np
 import torch
@@ -17,14 +17,14 @@ from lightning.fabric.utilities.apply_func import move_data_to_device
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
-from stages.engine.distributed.memory import keep_freed_memory, peak_memory_mb
-from stages.engine.distributed.precision import computing, using
-from stages.engine.distributed.runtime import choose_devices
-from stages.engine.distributed.world import World
-from stages.engine.training.job import Job, load_job
-from stages.engine.training.optimizers import build_optimizer
-from stages.engine.training.sampling import Batches, Draw
-from stages.engine.training.trainer import build_trainer, run_trainer
+from stagewise.training.distributed.memory import keep_freed_memory, peak_memory_mb
+from stagewise.training.distributed.precision import computing, using
+from stagewise.training.distributed.runtime import choose_devices
+from stagewise.training.distributed.world import World
+from stagewise.training.job import Job, load_job
+from stagewise.training.optimizers import build_optimizer
+from stagewise.training.sampling import Batches, Draw
+from stagewise.training.trainer import build_trainer, run_trainer
 
 LOOP_SECONDS = 4
 BATCHES = 16  # a task's batches may differ in size, so a loop stays on each in turn

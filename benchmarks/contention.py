@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from benchmarks.measuring import ROUNDS, change, default_project, middle, scratch, trained
-from stages.formats.files.parallel import cores
+from stagewise.core.parallel import cores
 
 SECONDS = 15  # of each training
 WAITS = {"as shipped": {}, "with a short spin": {"GOMP_SPINCOUNT": "600"}}

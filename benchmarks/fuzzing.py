@@ -25,21 +25,21 @@ import msgpack
 import numpy as np
 import pandas as pd
 
-from stages.console import UserError
-from stages.formats.json.records import convert_json
-from stages.formats.text.broken import Rejects
-from stages.particles.ingest.readers import read_trajectories
-from stages.table.ingest.columns import Columns, wanted_columns
-from stages.table.ingest.options import Convert as TableOptions
-from stages.table.ingest.table import open_table
-from stages.table.ingest.twins import repeats_of
-from stages.tags.ingest.documents import document
-from stages.tags.ingest.records import read_records
-from stages.tags.ingest.source import Convert as TagOptions
-from stages.tags.project import check_data
-from stages.xpoint.commands.export import export
-from stages.xpoint.ingest.options import Reading
-from stages.xpoint.labels.point_tables import read_table
+from stagewise.core.console import UserError
+from stagewise.io.json_records import convert_json
+from stagewise.io.text import Rejects
+from stagewise.tasks.particles.ingest.readers import read_trajectories
+from stagewise.tasks.table.ingest.columns import Columns, wanted_columns
+from stagewise.tasks.table.ingest.options import Convert as TableOptions
+from stagewise.tasks.table.ingest.table import open_table
+from stagewise.tasks.table.ingest.twins import repeats_of
+from stagewise.tasks.tags.ingest.documents import document
+from stagewise.tasks.tags.ingest.records import read_records
+from stagewise.tasks.tags.ingest.source import Convert as TagOptions
+from stagewise.tasks.tags.spec import check_data
+from stagewise.tasks.xpoint.commands.export import export
+from stagewise.tasks.xpoint.ingest.options import Reading
+from stagewise.tasks.xpoint.labels.point_tables import read_table
 
 SECONDS, SLOWEST, MOST_MEMORY = 600, 5, 4 * 2**30
 WORDS = [
@@ -156,7 +156,7 @@ def fuzz(parser: str, seconds: float) -> None:
                 reader(Path(name))
                 outcome = "read"
         except (Exception, KeyboardInterrupt) as error:
-            ours = [it for it in traceback.extract_tb(error.__traceback__) if "stages" in it[0]]
+            ours = [it for it in traceback.extract_tb(error.__traceback__) if "stagewise/" in it[0]]
             outcome = f"{type(error).__name__} at {ours[-1].filename}:{ours[-1].lineno}"
             if outcome not in outcomes:
                 (kept := Path(mkdtemp(prefix="fuzzing-"), name)).write_bytes(data)

@@ -24,7 +24,7 @@ with open(sys.argv[1], "rb") as source, open(sys.argv[2], "wb", buffering=2**20)
 COPY = "import shutil, sys; shutil.copyfile(*sys.argv[1:])"
 COMMANDS = {
     "msgspec": ["-c", MSGSPEC],
-    "stagewise": ["-m", "stages", "convert"],
+    "stagewise": ["-m", "stagewise", "convert"],
     "copying": ["-c", COPY],
 }
 

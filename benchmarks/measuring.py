@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import time
@@ -15,10 +14,12 @@ from typing import NamedTuple
 
 from ruamel.yaml import YAML
 
-from stages.engine.description import PACKAGE, all_sections
+from stagewise.core.files import write_text
+from stagewise.core.project import LIBRARY
+from stagewise.pipeline.fingerprints import fingerprints
 
 ROUNDS = 3  # taking turns spreads the machine's noise over both sides
-STAGEWISE = sys.executable, "-m", "stages"
+STAGEWISE = sys.executable, "-m", "stagewise"
 PREPARATION = {
     "xpoint": ("simulate", "convert", "label", "patchify"),
     "tags": ("simulate", "convert", "augment", "tokenize"),
@@ -74,13 +75,17 @@ def new_project(root: Path, task: str, settings: Mapping[str, object]) -> Path:
 def plain_project(root: Path, task: str, settings: Mapping[str, object]) -> Path:
     """Write what the stages need, and nothing that needs git or DVC."""
     # These import torch, whose memory would then count towards every process that this one starts.
-    from stages.scaffold import params_file
-    from stages.scaffold.init import pipeline_text
+    from stagewise.scaffold import params_file
+    from stagewise.scaffold.init import pipeline_text, stock_files
 
-    sections = params_file.fill(task, all_sections(task), settings)
-    shutil.copytree(PACKAGE, root / "stages")
+    sections = params_file.fill(task, params_file.all_sections(task), settings)
+    for name, text in stock_files(task).items():
+        if name.startswith("stages/") or name == "prompt.txt":
+            write_text(root / name, text)
     (root / "params.yaml").write_text(params_file.render(sections), encoding="utf-8")
     (root / "dvc.yaml").write_text(pipeline_text(task, simulated=True), encoding="utf-8")
+    for path, text in fingerprints(root.resolve()).items():
+        write_text(root / path, text)
     for empty in ("init_from", "points"):
         (root / "data" / empty).mkdir(parents=True)
     return root
@@ -115,7 +120,7 @@ def trained(root: Path, **environment: str) -> dict[str, float]:
 
 def looped(root: Path) -> dict[str, float]:
     """Run `bare_loop` in the project, and return its figures."""
-    paths = os.pathsep.join(filter(None, [str(PACKAGE.parent), os.environ.get("PYTHONPATH")]))
+    paths = os.pathsep.join(filter(None, [str(LIBRARY.parent), os.environ.get("PYTHONPATH")]))
     command, variables = [sys.executable, "-m", "benchmarks.bare_loop"], {"PYTHONPATH": paths}
     return json.loads(subprocess.check_output(command, cwd=root, env=os.environ | variables))
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measuring import ROUNDS, middle, new_project, scratch, stage, trained
-from stages.particles.dataset.store import write_npz
-from stages.particles.dataset.trajectory import Trajectory
+from stagewise.tasks.particles.dataset.store import write_npz
+from stagewise.tasks.particles.dataset.trajectory import Trajectory
 
 STEPS = 50
 

@@ -1,3 +1,3 @@
-from stages.cli import main
+from stagewise.cli import main
 
 main()

@@ -1,20 +1,19 @@
 """Train the task's model, and save it with all that `predict` needs."""
 
-from stages.console import run, say
-from stages.engine.distributed.launch import on_every_rank
-from stages.engine.distributed.memory import keep_freed_memory
-from stages.engine.distributed.precision import precision_name, using
-from stages.engine.distributed.world import World
-from stages.engine.training.checkpoints import claimed, experiment_folder
-from stages.engine.training.job import load_job, load_options
-from stages.pipeline.upgrade import add_evaluate_section
+from stagewise import run, say
+from stagewise.training.checkpoints import claimed, experiment_folder
+from stagewise.training.distributed.launch import on_every_rank
+from stagewise.training.distributed.memory import keep_freed_memory
+from stagewise.training.distributed.precision import precision_name, using
+from stagewise.training.distributed.world import World
+from stagewise.training.job import load_job, load_options
 
 
 def train(world: World) -> None:
     # Lightning takes seconds to import, and a process that only starts the ranks needs none of it.
-    from stages.engine.training.fit import fit
-    from stages.engine.training.results import save_results
-    from stages.engine.watching.curves import watching
+    from stagewise.training.fit import fit
+    from stagewise.training.logging.curves import watching
+    from stagewise.training.results import save_results
 
     keep_freed_memory()
     job = load_job().with_useful_threads(world)
@@ -29,7 +28,6 @@ def train(world: World) -> None:
                 fitted = fit(job, world, saved, live, live.logger)
             save_results(job, world, fitted, saved.folder)
             saved.clear()
-    add_evaluate_section()
 
 
 def main() -> None:

@@ -13,7 +13,7 @@ import pytest
 from hypothesis import settings
 
 from tests.guide import follow_guide
-from tests.projects import HEATMAP, SMALL, stagewise
+from tests.projects import HEATMAP, SMALL, script, stagewise
 from tests.quiz import Quiz
 from tests.toy_project import ToyProject
 
@@ -36,14 +36,15 @@ import atexit, gc
 gc.set_threshold(200_000)
 atexit.register(gc.freeze)
 """
-# Each stage lists the modules that it really imported, for comparing with its deps.
+# Each stage lists the modules that it really imported, for comparing with its fingerprint.
 RECORD_IMPORTS = """
 import atexit, pathlib, sys
+PACKAGES = "stagewise", "torch"
 
 def record():
     main = getattr(sys.modules["__main__"].__spec__, "name", "")
     if main.startswith("stages."):
-        names = [main, *(name for name in sys.modules if name.split(".")[0] in ("stages", "torch"))]
+        names = [main, *(name for name in sys.modules if name.split(".")[0] in PACKAGES)]
         pathlib.Path(__file__).with_name(main.split(".")[-1] + ".txt").write_text(" ".join(names))
 
 atexit.register(record)
@@ -146,13 +147,13 @@ def project(tiny, tmp_path):
 
 @pytest.fixture
 def stage(tmp_path, monkeypatch):
-    """Runs a stage's module in this process, in `tmp_path`, with these parameters."""
+    """Runs a stage, such as `xpoint.label`, in this process, in `tmp_path`, with this section."""
     monkeypatch.chdir(tmp_path)
 
-    def stage(module, **section):
-        name = module.__name__.split(".")[-1]
-        (tmp_path / "params.yaml").write_text(json.dumps({name: section}))
-        module.main()
+    def stage(name, **section):
+        values = {"format_version": 2, name.split(".")[-1]: section}
+        (tmp_path / "params.yaml").write_text(json.dumps(values))
+        script(name).main()
 
     return stage
 

@@ -8,11 +8,11 @@ import msgpack
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from stages.xpoint.field.frame import Frame, Grid
-from stages.xpoint.field.physics import with_field
-from stages.xpoint.ingest.options import Reading
-from stages.xpoint.ingest.runs import open_runs
-from stages.xpoint.synthetic.mhd import Solver
+from stagewise.tasks.xpoint.field.frame import Frame, Grid
+from stagewise.tasks.xpoint.field.physics import with_field
+from stagewise.tasks.xpoint.ingest.options import Reading
+from stagewise.tasks.xpoint.ingest.runs import open_runs
+from stagewise.tasks.xpoint.synthetic.mhd import Solver
 from tests.projects import stagewise, table
 
 

@@ -18,7 +18,8 @@ from unittest import mock
 from ruamel.yaml import YAML
 
 REPO = Path(__file__).parents[1]
-STAGES = ["simulate", "convert", "label", "patchify", "train", "evaluate"]
+TEMPLATE = REPO / "stagewise/scaffold/template"
+STAGES = ["fingerprint", "simulate", "convert", "label", "patchify", "train", "evaluate"]
 TINY = [
     "simulate.runs=10",
     "simulate.sheets=2",
@@ -83,7 +84,7 @@ def call(*command, cwd=None, env=None, status=0):
 
 def in_this_process(main, cwd=None, env=None, status=0):
     """Run a stage or command as `call` would, without the seconds that a new Python takes."""
-    from stages.console import run
+    from stagewise import run
 
     with (
         TemporaryFile("w+", encoding="utf-8") as out,
@@ -103,9 +104,15 @@ def in_this_process(main, cwd=None, env=None, status=0):
     return done
 
 
+def script(name):
+    """Import a stock stage's script, such as `train` or `table.convert`, into this process."""
+    folder = name.partition(".")[0] if "." in name else "shared"
+    return importlib.import_module(f"stagewise.scaffold.template.{folder}.stages.{name}")
+
+
 def stagewise(*arguments, **options):
-    """Run a command in this process, and so with the repository's code, and not a project's."""
-    from stages.cli import dispatch
+    """Run a command in this process."""
+    from stagewise.cli import dispatch
 
     return in_this_process(lambda: dispatch(list(map(str, arguments))), **options)
 
@@ -148,12 +155,23 @@ class Project:
         return call(sys.executable, "-m", f"stages.{module}", cwd=self.root, **options)
 
     def run_here(self, module, **options):
-        """Run a stage in this process, with the repository's code."""
-        main = importlib.import_module(f"stages.{module}").main
-        return in_this_process(main, self.root, **options)
+        """Run a stage in this process, by the stock script and with the project's task."""
+        return in_this_process(script(module).main, self.root, **options)
+
+    def own_library(self):
+        """Run a copy of the library's source, to edit, as stagewise's own repository does."""
+        ignore = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(REPO / "stagewise", self.root / "stagewise", ignore=ignore)
+        shutil.rmtree(self.root / "vendor", ignore_errors=True)
+        if (pins := self.root / "requirements.txt").exists():
+            lines = pins.read_text().splitlines(keepends=True)
+            (self.root / "constraints.txt").write_text("".join(li for li in lines if "==" in li))
+            pins.unlink()
+        self.edit("dvc.yaml", "requirements.txt, vendor]", "constraints.txt, stagewise]")
+        return self
 
     def stagewise(self, *arguments, **options):
-        """Run the installed command in a new process, where the project's code takes over."""
+        """Run the installed command in a new process."""
         command = Path(sys.executable).with_name("stagewise")
         return call(command, *arguments, cwd=self.root, **options)
 
@@ -163,8 +181,8 @@ class Project:
         return done.stdout
 
     def checkpoint_folder(self):
-        from stages.engine.training.checkpoints import experiment_folder
-        from stages.engine.training.job import load_job
+        from stagewise.training.checkpoints import experiment_folder
+        from stagewise.training.job import load_job
 
         with contextlib.chdir(self.root):
             return self.root / experiment_folder("checkpoints", load_job().identity())

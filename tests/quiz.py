@@ -8,6 +8,7 @@ from ruamel.yaml import YAML
 from tests.projects import REPO, Project, call
 
 PARAMS = {
+    "format_version": 2,
     "seed": 0,
     "convert": {"source": "questions.txt", "groups": 12, "rounding": 0.0},
     "train": {"skill": 0.7, "luck": 0.0, "note": "plain"},

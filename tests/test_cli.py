@@ -101,7 +101,7 @@ def test_gkeyll_arrays_that_are_no_field_convert_and_find_refuses_them(outside, 
 def test_light_commands_do_not_import_torch(tmp_path, arguments):
     save_islands(tmp_path / "a.npz")
     done = call(
-        sys.executable, "-X", "importtime", "-m", "stages", *arguments.split(), cwd=tmp_path
+        sys.executable, "-X", "importtime", "-m", "stagewise", *arguments.split(), cwd=tmp_path
     )
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
@@ -171,7 +171,7 @@ def test_a_closed_pipe_ends_a_command_as_it_ends_any_other(tmp_path, arguments):
     save_islands(tmp_path / "a.npz")
     reading, writing = os.pipe()
     os.close(reading)
-    command = [sys.executable, "-m", "stages", *arguments]
+    command = [sys.executable, "-m", "stagewise", *arguments]
     done = subprocess.run(command, cwd=tmp_path, stdout=writing, stderr=subprocess.PIPE, text=True)
     os.close(writing)
     assert done.returncode == 141

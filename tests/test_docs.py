@@ -6,11 +6,10 @@ import shlex
 import pytest
 from ruamel.yaml import YAML
 
-from stages.console import UserError
-from stages.engine.description import all_sections
-from stages.scaffold.generated import generated
-from stages.scaffold.init import known_tasks
-from stages.scaffold.params_file import fill, parse_assignments
+from stagewise.core.console import UserError
+from stagewise.core.project import stock_tasks
+from stagewise.scaffold.generated import generated
+from stagewise.scaffold.params_file import all_sections, fill, parse_assignments
 from tests.projects import REPO
 
 PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]
@@ -43,7 +42,7 @@ def fits(task, values):
     return True
 
 
-@pytest.mark.parametrize("name", ["dvc.yaml", "docs/parameters.md"])
+@pytest.mark.parametrize("name", generated())
 def test_a_generated_file_is_fresh(name):
     assert (REPO / name).read_text() == generated()[name], "run `make generated`"
 
@@ -51,7 +50,7 @@ def test_a_generated_file_is_fresh(name):
 def test_every_setting_in_the_docs_is_valid():
     everything = [values for page in PAGES for values in settings_in(page)]
     assert any("mask" in str(it) for it in everything)  # the preset is among them
-    assert [it for it in everything if not any(fits(task, it) for task in known_tasks())] == []
+    assert [it for it in everything if not any(fits(task, it) for task in stock_tasks())] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -17,12 +17,13 @@ from tests.projects import REPO, Project, call, stagewise
 # 49 samples leave one for an epoch's last step: fewer than there are ranks.
 STEPS_PER_EPOCH, STEPS = 5, 40
 PARAMS = {
+    "format_version": 2,
     "task": "toy",
     "seed": 0,
     "amp": {"dtype": "float32"},
     "model": {"stochastic": True},
     "train": {"batch_size": 12, "max_epochs": 8, "lr": 0.03, "early_stopping": None},
-    "runtime": {"accelerator": "cpu", "checkpoint_seconds": 0.001},
+    "runtime": {"accelerator": "cpu", "checkpoint_seconds": 0.001, "workers": 0},
 }
 PIPELINE = {
     "train": {

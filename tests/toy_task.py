@@ -17,9 +17,9 @@ import torch
 from torch import nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from stages.engine.scores import LOSS, Evaluation, Ratio
-from stages.engine.task import Task
-from stages.params import Section
+from stagewise.core.params import Section
+from stagewise.core.scores import LOSS, Evaluation, Ratio
+from stagewise.core.task import Task
 
 RANK = os.environ.get("RANK") or os.environ.get("SLURM_PROCID", "0")  # read before it is a rank
 CALLS = Counter()

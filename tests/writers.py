@@ -13,7 +13,7 @@ from vtkmodules.vtkCommonCore import vtkPoints
 from vtkmodules.vtkCommonDataModel import vtkImageData, vtkRectilinearGrid, vtkStructuredGrid
 from vtkmodules.vtkIOLegacy import vtkDataSetWriter
 
-from stages.xpoint.field.frame import Grid
+from stagewise.tasks.xpoint.field.frame import Grid
 from tests.fields import mesh
 
 YEE = (0, 0.5), (0.5, 0)

@@ -79,7 +79,7 @@ jobs:
         with:
           persist-credentials: false
       - name: Comment
-        run: python3 -m stages.report.comment
+        run: python3 -m stagewise.report.comment
         env:
           GITHUB_TOKEN: ${{ github.token }}
           PULL_REQUEST: ${{ github.event.pull_request.number }}

@@ -15,7 +15,7 @@ from benchmarks.measuring import (
     scratch,
     stage,
 )
-from stages.masks.simulate import drawn
+from stagewise.tasks.masks.simulate import drawn
 
 COUNTS, SIDE, LARGE = (200, 2000), 256, 8192
 PART = 1536  # of the large picture: three tiles, which one pass can still hold
@@ -54,8 +54,8 @@ def predict_large(root: Path) -> None:
     Image.fromarray(grey).save(root / "large.png", compress_level=1)
     cost = measure([*STAGEWISE, "predict", "models/model.pt", "large.png"], root)
     # Only now, as a process that is started from this one would count torch among its memory.
-    from stages.engine.outputs.model_file import predicting
-    from stages.masks.model.verdicts import segmenter
+    from stagewise.tasks.masks.model.verdicts import segmenter
+    from stagewise.training.model_file import predicting
 
     with predicting(root / "models/model.pt", "cpu") as trained:
         model = segmenter(trained.model, trained.task.facts)

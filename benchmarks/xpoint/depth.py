@@ -7,12 +7,12 @@ import gudhi
 import numpy as np
 
 from benchmarks.measuring import ROUNDS, middle
-from stages.xpoint.dataset.features import noisy_field
-from stages.xpoint.field.frame import Frame, Grid
-from stages.xpoint.field.physics import with_field
-from stages.xpoint.labels.depth import depths
-from stages.xpoint.labels.finder import find_nulls
-from stages.xpoint.synthetic.mhd import Solver
+from stagewise.tasks.xpoint.dataset.features import noisy_field
+from stagewise.tasks.xpoint.field.frame import Frame, Grid
+from stagewise.tasks.xpoint.field.physics import with_field
+from stagewise.tasks.xpoint.labels.depth import depths
+from stagewise.tasks.xpoint.labels.finder import find_nulls
+from stagewise.tasks.xpoint.synthetic.mhd import Solver
 
 SIZES = 512, 1024, 2048, 4096
 

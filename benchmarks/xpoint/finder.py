@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks.measuring import ROUNDS, middle
-from stages.xpoint.field.frame import Array, Grid, Indices
-from stages.xpoint.labels.finder import find_nulls
-from stages.xpoint.synthetic.mhd import Solver
+from stagewise.tasks.xpoint.field.frame import Array, Grid, Indices
+from stagewise.tasks.xpoint.labels.finder import find_nulls
+from stagewise.tasks.xpoint.synthetic.mhd import Solver
 
 SIZE = 1024
 

@@ -13,20 +13,20 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
-from stages.engine.outputs.model_file import MODEL, Trained, load_model
-from stages.formats.files.parallel import ordered_map
-from stages.formats.pictures import save_figure
-from stages.xpoint.dataset.features import unit_noise
-from stages.xpoint.dataset.labelled import Labelled, LabelledSplit
-from stages.xpoint.field.frame import Array, Frame
-from stages.xpoint.field.physics import rms
-from stages.xpoint.ingest.options import Reading
-from stages.xpoint.ingest.runs import open_runs
-from stages.xpoint.labels.finder import find_nulls
-from stages.xpoint.model.matching import f1, tally
-from stages.xpoint.restoring.method import locate
-from stages.xpoint.restoring.network import Restorer
-from stages.xpoint.scoring.rival import Case, best_choices
+from stagewise.core.parallel import ordered_map
+from stagewise.io.figures import save_figure
+from stagewise.tasks.xpoint.dataset.features import unit_noise
+from stagewise.tasks.xpoint.dataset.labelled import Labelled, LabelledSplit
+from stagewise.tasks.xpoint.field.frame import Array, Frame
+from stagewise.tasks.xpoint.field.physics import rms
+from stagewise.tasks.xpoint.ingest.options import Reading
+from stagewise.tasks.xpoint.ingest.runs import open_runs
+from stagewise.tasks.xpoint.labels.finder import find_nulls
+from stagewise.tasks.xpoint.model.matching import f1, tally
+from stagewise.tasks.xpoint.restoring.method import locate
+from stagewise.tasks.xpoint.restoring.network import Restorer
+from stagewise.tasks.xpoint.scoring.rival import Case, best_choices
+from stagewise.training.model_file import MODEL, Trained, load_model
 
 PICTURE = Path("docs/noise.png")
 LEVELS = 0.02, 0.05, 0.15, 0.3

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.measuring import STAGEWISE, measure, scratch
-from stages.engine.outputs.model_file import MODEL
-from stages.xpoint.field.frame import Grid
-from stages.xpoint.model.matching import f1, tally
+from stagewise.tasks.xpoint.field.frame import Grid
+from stagewise.tasks.xpoint.model.matching import f1, tally
+from stagewise.training.model_file import MODEL
 
 DATA = Path(os.environ["STAGEWISE_TEST_DATA"]).resolve() / "pic"
 TURBULENCE = Grid((160, 160), periodic=(True, True))

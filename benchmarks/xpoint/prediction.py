@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.measuring import ROUNDS, STAGEWISE, measure, middle, scratch
-from stages.engine.outputs.model_file import MODEL
-from stages.xpoint.dataset.features import noisy_field
-from stages.xpoint.field.frame import Grid
-from stages.xpoint.labels.finder import find_nulls
-from stages.xpoint.model.matching import f1, tally
-from stages.xpoint.synthetic.mhd import Solver, State
+from stagewise.tasks.xpoint.dataset.features import noisy_field
+from stagewise.tasks.xpoint.field.frame import Grid
+from stagewise.tasks.xpoint.labels.finder import find_nulls
+from stagewise.tasks.xpoint.model.matching import f1, tally
+from stagewise.tasks.xpoint.synthetic.mhd import Solver, State
+from stagewise.training.model_file import MODEL
 
 SIZE, NOISE = 1024, 0.15
 SOLVER = Solver(128, 0.008)

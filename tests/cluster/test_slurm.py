@@ -25,7 +25,7 @@ pytestmark = [
 PREPARE = """
 import time
 from pathlib import Path
-from stages.console import run
+from stagewise import run
 
 def main():
     if not Path("preparing").exists():

@@ -8,8 +8,7 @@ import pandas as pd
 import pytest
 
 from benchmarks.measuring import PREPARATION, plain_project
-from stages.engine.description import all_sections
-from stages.scaffold.params_file import parse_assignments
+from stagewise.scaffold.params_file import all_sections, parse_assignments
 from tests.projects import HEATMAP, SMALL, Project
 from tests.tags.tiny_bert import save_tiny_bert
 

@@ -9,11 +9,16 @@ from unittest import mock
 import pytest
 import torch
 
-from stages.console import UserError
-from stages.engine.distributed import gpus, runtime, world
-from stages.engine.distributed.precision import Kernels, using
-from stages.engine.distributed.runtime import Runtime, choose_devices, count_workers, named_device
-from stages.engine.training.sampling import seed_dropout
+from stagewise.core.console import UserError
+from stagewise.training.distributed import gpus, runtime, world
+from stagewise.training.distributed.precision import Kernels, using
+from stagewise.training.distributed.runtime import (
+    Runtime,
+    choose_devices,
+    count_workers,
+    named_device,
+)
+from stagewise.training.sampling import seed_dropout
 from tests.devices.mock_cuda import mock_machine
 from tests.projects import refusal, stagewise
 

@@ -43,7 +43,7 @@ def test_it_trains_evaluates_and_predicts_as_the_cpu_does(case, accelerator, dty
     trained = case.json("metrics/train.json")
     assert trained["valid_loss"] == pytest.approx(expected, rel=TOLERANCES[dtype])
     assert f"1 device ({accelerator}" in case.stage("evaluate").stderr
-    call(sys.executable, "-m", "stages", *case.predict, "--device", accelerator, cwd=case.root)
+    call(sys.executable, "-m", "stagewise", *case.predict, "--device", accelerator, cwd=case.root)
     assert (case.root / case.predict[-1]).stat().st_size
 
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from stages.formats.files.parallel import cores
+from stagewise.core.parallel import cores
 from tests.projects import REPO, call, stagewise
 
 pytestmark = pytest.mark.slow
@@ -40,7 +40,7 @@ def test_a_device_gives_the_cpus_results_repeatably_with_one_wait_a_step(case, m
     case.run_here("train")
     case.run_here("evaluate")
     expected = case.figures()
-    commands = ["stages.train"], ["stages.evaluate"], ["stages", *case.predict]
+    commands = ["stages.train"], ["stages.evaluate"], ["stagewise", *case.predict]
     waits, operations, _ = on_the_device(case, *commands)
     assert case.figures() == pytest.approx(expected, rel=0.02, abs=1e-4)
     assert waits[1:-1] == 6 * [ONE_WAIT]  # the first step starts up, and the last one validates

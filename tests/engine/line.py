@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from stages import params
-from stages.engine.distributed.runtime import Runtime, choose_devices
-from stages.engine.distributed.world import World
-from stages.engine.scores import Ratio
-from stages.engine.training.fit import fit
-from stages.engine.training.job import Job
-from stages.engine.training.options import Train
+from stagewise.core import params
+from stagewise.core.scores import Ratio
+from stagewise.training.distributed.runtime import Runtime, choose_devices
+from stagewise.training.distributed.world import World
+from stagewise.training.fit import fit
+from stagewise.training.job import Job
+from stagewise.training.options import Train
 
 SLOPES = np.array([2.0, -1.0], dtype=np.float32)
 STEPS_PER_EPOCH = 7

@@ -3,13 +3,12 @@
 import numpy as np
 import pytest
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch import callbacks as stock
+from lightning.pytorch import Callback, LightningModule, Trainer, callbacks as stock
 from lightning.pytorch.callbacks import EarlyStopping, LearningRateMonitor
 
-from stages.console import UserError
-from stages.engine.outputs.model_file import weights_sha256
-from stages.engine.training.checkpoints import Checkpoints
+from stagewise.core.console import UserError
+from stagewise.training.checkpoints import Checkpoints
+from stagewise.training.model_file import weights_sha256
 from tests.engine.line import SLOPES, STEPS_PER_EPOCH, Fitting, column, interrupt_at, slopes, train
 
 EVERY_ATTEMPT = "setup", "on_fit_start", "on_train_start", "teardown"

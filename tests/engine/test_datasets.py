@@ -9,15 +9,14 @@ from sklearn.metrics import accuracy_score, mean_absolute_error
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, TensorDataset, random_split
 
-from stages.console import UserError
-from stages.engine.distributed.precision import inferring
-from stages.engine.outputs.example import disagreement, make_example
-from stages.engine.outputs.model_file import weights_sha256
-from stages.engine.scores import add_up
-from stages.engine.supervised import Classification, Regression
-from stages.engine.training.checkpoints import Checkpoints
-from stages.engine.training.sampling import FIXED, Batches, Draw
-from stages.params import Section
+from stagewise.core.console import UserError
+from stagewise.core.params import Section
+from stagewise.core.scores import add_up
+from stagewise.supervised import Classification, Regression
+from stagewise.training.checkpoints import Checkpoints
+from stagewise.training.distributed.precision import inferring
+from stagewise.training.model_file import disagreement, make_example, weights_sha256
+from stagewise.training.sampling import FIXED, Batches, Draw
 from tests.engine.line import Fitting, interrupt_at, train
 
 # ruff: noqa: NPY002

@@ -11,10 +11,10 @@ import torch
 from torch import nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from stages.console import UserError
-from stages.engine.outputs.model_file import weights_sha256
-from stages.engine.training.checkpoints import Checkpoints
-from stages.engine.training.sweep import find_rate
+from stagewise.core.console import UserError
+from stagewise.training.checkpoints import Checkpoints
+from stagewise.training.lr_finder import find_rate
+from stagewise.training.model_file import weights_sha256
 from tests.engine.line import (
     SLOPES,
     STEPS_PER_EPOCH,
@@ -307,7 +307,7 @@ def test_a_damaged_checkpoint_falls_back_and_progress_starts_at_its_step(
     weights = Checkpoints(tmp_path).latest()["weights"]["0.weight"].numpy().tobytes()
     newest.write_bytes(data.replace(weights, bytes(len(weights))))
 
-    monkeypatch.setattr("stages.console.SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr("stagewise.core.console.SECONDS_BETWEEN_LINES", 0)
     resumed = train(Fitting(), Checkpoints(tmp_path))
     warning, announcement, first_line, *lines = capsys.readouterr().err.splitlines()[1:]
     assert "step_000000017.ckpt: is damaged" in warning

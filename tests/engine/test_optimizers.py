@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch import nn
 
-from stages.engine.training.optimizers import build_optimizer, orthogonal
-from stages.engine.training.options import Train
+from stagewise.training.optimizers import build_optimizer, orthogonal
+from stagewise.training.options import Train
 
 
 def network():

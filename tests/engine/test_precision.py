@@ -2,9 +2,9 @@ import pytest
 import torch
 from torch import nn
 
-from stages.engine.distributed import precision
-from stages.xpoint.model.settings import Model
-from stages.xpoint.model.unet import UNet
+from stagewise.tasks.xpoint.model.settings import Model
+from stagewise.tasks.xpoint.model.unet import UNet
+from stagewise.training.distributed import precision
 
 CPU = torch.device("cpu")
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]

@@ -11,12 +11,12 @@ import numpy as np
 import psutil
 import pytest
 
-from stages.console import UserError
-from stages.engine.distributed.exchange import SMALL_MODEL
-from stages.engine.distributed.failure import LOST_PEER
-from stages.engine.distributed.runtime import Runtime, choose_devices
-from stages.engine.distributed.slurm import rank_variables
-from stages.formats.files.parallel import cores
+from stagewise.core.console import UserError
+from stagewise.core.parallel import cores
+from stagewise.training.distributed.exchange import SMALL_MODEL
+from stagewise.training.distributed.failure import LOST_PEER
+from stagewise.training.distributed.runtime import Runtime, choose_devices
+from stagewise.training.distributed.slurm import rank_variables
 from tests.projects import table
 from tests.toy_project import LOOPBACK, STEPS, STEPS_PER_EPOCH, read_reports
 

@@ -12,9 +12,9 @@ from itertools import product
 import pytest
 from ruamel.yaml import YAML
 
-from stages.console import UserError
-from stages.engine.distributed.exchange import SMALL_MODEL
-from stages.engine.training.checkpoints import claimed
+from stagewise.core.console import UserError
+from stagewise.training.checkpoints import claimed
+from stagewise.training.distributed.exchange import SMALL_MODEL
 from tests.projects import call
 from tests.toy_project import PIPELINE, STEPS, until
 
@@ -164,8 +164,8 @@ def test_another_experiments_state_is_never_resumed(toy):
     toy.train("train:5:SIGTERM:0")
     (folder,) = {path.parent for path in toy.checkpoints()}
     script = (
-        "from stages.engine.training.checkpoints import experiment_folder as f\n"
-        "from stages.engine.training.job import load_job\n"
+        "from stagewise.training.checkpoints import experiment_folder as f\n"
+        "from stagewise.training.job import load_job\n"
         "from pathlib import Path\n"
         "def edit(name, old, new):\n"
         "    text = Path(name).read_text(); Path(name).write_text(text.replace(old, new))\n"
@@ -182,7 +182,7 @@ def test_another_experiments_state_is_never_resumed(toy):
 
 @pytest.mark.slow
 def test_a_second_run_of_one_experiment_waits_and_gives_up(toy, monkeypatch):
-    monkeypatch.setattr("stages.engine.training.checkpoints.LOCK_SECONDS", 0.3)
+    monkeypatch.setattr("stagewise.training.checkpoints.LOCK_SECONDS", 0.3)
     with toy.training(*STAGE) as first:
         folder = toy.checkpoints()[0].parent
         with pytest.raises(UserError, match="already training there"), claimed(folder):

@@ -2,10 +2,9 @@ import hashlib
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
-from stages.engine.splitter import (
+from stagewise.core.splits import (
     GAP,
     STRADDLING,
     TEST,

@@ -3,8 +3,7 @@ import sys
 
 import pytest
 
-from stages.formats.files.atomic import atomic_folder, together, write_text
-from stages.formats.files.drafts import HOST
+from stagewise.core.files import HOST, atomic_folder, transaction, write_text
 from tests.projects import call
 
 
@@ -32,7 +31,7 @@ def test_a_link_is_written_through(tmp_path):
 def killed(folder, code):
     """Run code that ends as by kill -9 where it calls `die`."""
     start = (
-        "import os, pathlib, shutil\nfrom stages.formats.files.atomic import *\n"
+        "import os, pathlib, shutil\nfrom stagewise.core.files import *\n"
         "out, die = pathlib.Path('out'), lambda *_, **__: os.kill(os.getpid(), 9)\n"
     )
     call(sys.executable, "-c", start + code, cwd=folder, status=-9)
@@ -66,7 +65,7 @@ def test_a_kill_while_the_old_folder_is_deleted_leaves_the_new_one_whole(tmp_pat
 
 
 def test_files_that_are_written_together_appear_at_the_end(tmp_path):
-    with together():
+    with transaction():
         write_text(tmp_path / "a", "new")
         assert not (tmp_path / "a").exists()
     assert (tmp_path / "a").read_text() == "new"

@@ -3,9 +3,9 @@ import struct
 import numpy as np
 import pytest
 
-from stages.console import UserError
-from stages.xpoint.readers import modal
-from stages.xpoint.readers.gkyl import read_gkyl
+from stagewise.core.console import UserError
+from stagewise.tasks.xpoint.readers import modal
+from stagewise.tasks.xpoint.readers.gkyl import read_gkyl
 from tests.fields import gkyl_bytes
 from tests.projects import refusal
 

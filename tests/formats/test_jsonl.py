@@ -4,14 +4,12 @@ import json
 import zipfile
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
-from stages.console import UserError
-from stages.formats.json import layout as json_layout
-from stages.formats.json.records import as_written, convert_json, read_json
-from stages.formats.text import decoding
-from stages.formats.text.broken import Rejects
+from stagewise.core.console import UserError
+from stagewise.io import json_text as json_layout, text as decoding
+from stagewise.io.json_records import as_written, convert_json, read_json
+from stagewise.io.text import Rejects
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.text() | st.floats(-1e300, 1e300)
 VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner))
@@ -69,7 +67,7 @@ def test_any_values_keep_their_order_across_any_seams(
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(decoding, "BLOCK", size)
         patch.setattr(json_layout, "GLANCE", 1)
-        patch.setattr("stages.formats.files.parallel.cores", lambda: 1)
+        patch.setattr("stagewise.core.parallel.cores", lambda: 1)
         assert convert_json(path, path.with_suffix(".jsonl"), None, None) == len(records)
     assert list(map(json.loads, path.with_suffix(".jsonl").read_bytes().splitlines())) == records
 

@@ -4,8 +4,8 @@ import zipfile
 import numpy as np
 import pytest
 
-from stages.console import UserError
-from stages.formats.arrays.npz import open_npz
+from stagewise.core.console import UserError
+from stagewise.io.arrays import open_npz
 
 STACK = np.arange(60.0).reshape(3, 4, 5)
 

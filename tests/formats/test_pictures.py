@@ -2,7 +2,7 @@ import warnings
 
 from PIL import Image
 
-from stages.formats import pictures
+from stagewise.io import figures as pictures
 
 
 def drawn(path, label):

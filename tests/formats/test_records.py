@@ -8,13 +8,12 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as parquet
 import pytest
-from hypothesis import example, given
-from hypothesis import strategies as st
+from hypothesis import example, given, strategies as st
 
-from stages.console import Question, UserError
-from stages.formats.records import Reading, open_records
-from stages.formats.text import decoding
-from stages.formats.text.header import Dialect
+from stagewise.core.console import Question, UserError
+from stagewise.io import text as decoding
+from stagewise.io.records import Reading, open_records
+from stagewise.io.text import Dialect
 
 
 @pytest.fixture

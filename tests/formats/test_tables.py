@@ -1,10 +1,9 @@
 import csv
 import io
 
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
-from stages.formats.files.tables import save_table, saved_rows
+from stagewise.io.tables import save_table, saved_rows
 
 
 @given(st.lists(st.text("=+-@'\" \t\r\n,a1.é"), min_size=1, max_size=4))

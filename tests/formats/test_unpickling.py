@@ -7,8 +7,8 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from stages.console import UserError
-from stages.formats.arrays.unpickling import read_objects
+from stagewise.core.console import UserError
+from stagewise.io.arrays import read_objects
 
 ARRAYS = [
     np.arange(24, dtype="<f4").reshape(2, 3, 4),

@@ -2,11 +2,9 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
-from stages.grids.patches.balance import Balancer
-from stages.grids.patches.lattice import Lattice, lattice_starts
+from stagewise.core.patches import Balancer, Lattice, lattice_starts
 
 sides = st.integers(1, 40)
 

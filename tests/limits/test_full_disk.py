@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from stages.console import UserError
-from stages.formats.arrays.hdf5 import create_hdf5, open_hdf5
-from stages.formats.files.versions import Format
+from stagewise.core.console import UserError
+from stagewise.core.files import Format
+from stagewise.io.arrays import create_hdf5, open_hdf5
 from tests.fields import box, islands, save_run
 from tests.projects import call
 
@@ -72,10 +72,12 @@ def test_each_stage_names_its_output_and_keeps_the_earlier_one(trained, tmp_path
     source, outs = PREDICTIONS[task]
     for out in outs:
         (root / out).write_text("earlier")
-        named = refused(root, "stages", "predict", "models/model.pt", source, "--out", out, room=40)
+        named = refused(
+            root, "stagewise", "predict", "models/model.pt", source, "--out", out, room=40
+        )
         assert named in (out, "a_vtu") or task == "table"  # which first needs a temporary copy
     if not outs:
-        named = refused(root, "stages", "predict", "models/model.pt", source, room=40)
+        named = refused(root, "stagewise", "predict", "models/model.pt", source, room=40)
         assert named == "predicted/000.png"
 
 
@@ -101,12 +103,12 @@ def test_a_stages_outputs_change_together_or_not_at_all(trained, tmp_path, modul
 
 @pytest.mark.slow
 def test_reports_and_the_rate_finder_name_their_file(project):
-    assert refused(project.root, "stages", "report", "--html", "a.html", room=40) == "a.html"
+    assert refused(project.root, "stagewise", "report", "--html", "a.html", room=40) == "a.html"
     project.set("train.batch_size", 128)  # small batches need no shared memory
-    assert refused(project.root, "stages", "lr-find", room=40) == "/dev/shm"
+    assert refused(project.root, "stagewise", "lr-find", room=40) == "/dev/shm"
     project.set("train.batch_size", 8)
     project.set("runtime.workers", 0)
-    assert refused(project.root, "stages", "lr-find", room=40) == "lr_find.png"
+    assert refused(project.root, "stagewise", "lr-find", room=40) == "lr_find.png"
 
 
 @pytest.mark.parametrize(
@@ -125,14 +127,14 @@ def test_each_command_names_the_users_file(tmp_path, command, room, named):
     (tmp_path / "a.json").write_text(json.dumps([{"a": 1}] * 100))
     for suffix in ("h5", "jsonl", "csv", "gif"):
         (tmp_path / f"old.{suffix}").write_text("earlier")
-    assert refused(tmp_path, "stages", *command.split(), room=room) == named
+    assert refused(tmp_path, "stagewise", *command.split(), room=room) == named
 
 
 @needs_dev_full
 def test_a_full_standard_output_is_named(tmp_path):
     save_run(tmp_path / "run", box(), range(3), lambda _: islands(box())["psi"])
     with open("/dev/full", "w") as full:
-        assert refused(tmp_path, "stages", "find", "run", stdout=full) == "standard output"
+        assert refused(tmp_path, "stagewise", "find", "run", stdout=full) == "standard output"
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 from scipy.io import savemat
 
-from stages.formats.files import memory
+from stagewise.core import memory
 from tests.fields import save_islands
 from tests.projects import in_this_process, refusal
 
@@ -75,7 +75,7 @@ def virtual(path, shape, name="psi"):
 )
 def test_an_array_that_cannot_fit_is_refused_before_it_is_read(tmp_path, name, write, size):
     write(tmp_path / name)
-    (line,) = capped(tmp_path, "stages", "convert", name, "out.h5", status=2).splitlines()
+    (line,) = capped(tmp_path, "stagewise", "convert", name, "out.h5", status=2).splitlines()
     assert line.startswith(f"error: {name}: ")
     assert size in line
     assert "GB of memory" in line
@@ -83,7 +83,7 @@ def test_an_array_that_cannot_fit_is_refused_before_it_is_read(tmp_path, name, w
 
 def test_the_limit_follows_the_memory_of_the_process(tmp_path, monkeypatch):
     virtual(tmp_path / "a.h5", (2000, 2000))
-    capped(tmp_path, "stages", "convert", "a.h5", "out.h5", status=0)
+    capped(tmp_path, "stagewise", "convert", "a.h5", "out.h5", status=0)
     (tmp_path / "memory").mkdir()
     for name in ("memory.max", "memory/memory.limit_in_bytes"):  # of a container
         (tmp_path / name).write_text(str(10**8))
@@ -94,7 +94,9 @@ def test_the_limit_follows_the_memory_of_the_process(tmp_path, monkeypatch):
 
 def test_running_out_later_is_one_line_with_the_file(tmp_path, monkeypatch):
     save_islands(tmp_path / "a.npz")
-    monkeypatch.setattr("stages.xpoint.labels.classical.nulls_of", lambda _: np.ones(2**57))
+    monkeypatch.setattr(
+        "stagewise.tasks.xpoint.labels.classical.nulls_of", lambda _: np.ones(2**57)
+    )
     (line,) = refusal("find", tmp_path / "a.npz").splitlines()
     assert line.startswith(f"error: {tmp_path / 'a.npz'}: ran out of memory")
 

@@ -7,8 +7,7 @@ import pytest
 from PIL import Image
 from scipy.ndimage import binary_dilation, gaussian_filter
 
-from stages.console import UserError
-from stages.masks import convert
+from stagewise.core.console import UserError
 from tests.masks.pictures import class_names, labels, paletted, picture, save, stored
 
 TWO, FOUR = ([labels(n, classes) for n in range(3)] for classes in (2, 4))
@@ -23,7 +22,7 @@ def read(stage):
         for n, mask in enumerate(masks):
             save(f"in/images/{n}.png", picture(n, np.shape(mask)[:2]))
             save(f"in/masks/{n}.{suffix}", mask)
-        stage(convert, source="in", **settings)
+        stage("masks.convert", source="in", **settings)
         return np.array([it for _, it in stored().values()])
 
     return read
@@ -193,5 +192,5 @@ def test_masks_that_are_ambiguous_are_refused(read, masks, settings, message):
     ],
 )
 def test_public_sets_convert_untouched(stage, outside, capsys, folder, told):
-    stage(convert, source=str(outside / "masks" / folder))
+    stage("masks.convert", source=str(outside / "masks" / folder))
     assert told in capsys.readouterr().err

@@ -6,12 +6,11 @@ import torch
 from scipy.special import expit
 from sklearn import metrics
 
-from stages.formats.images.pixels.scaling import Scaling
-from stages.grids.network.unet import ResidualUNet
-from stages.masks import convert
-from stages.masks.model.overlap import SMOOTH, loss_of, outcomes, overall
-from stages.masks.model.samples import Augmentation, Patches
-from stages.masks.model.verdicts import THRESHOLDS, Segmenter, segmenter
+from stagewise.io.images.pixels.scaling import Scaling
+from stagewise.nn.unet import ResidualUNet
+from stagewise.tasks.masks.model.overlap import SMOOTH, loss_of, outcomes, overall
+from stagewise.tasks.masks.model.samples import Augmentation, Patches
+from stagewise.tasks.masks.model.verdicts import THRESHOLDS, Segmenter, segmenter
 from tests.masks.pictures import labels, save
 
 PLAIN = Scaling([0.0], [1.0])
@@ -70,7 +69,7 @@ def test_a_mask_turns_with_its_picture_and_a_small_one_gets_an_ignored_rim(
 ):
     save("in/a.npy", labels(0).astype(float))
     save("in/a_mask.png", labels(0))
-    stage(convert, source="in")
+    stage("masks.convert", source="in")
     changes = Augmentation(flips=bool(flips), turns=bool(turns))
     patches = Patches([[0, 0, 0]], 40, PLAIN, changes)
     drawn = [patches.sample(0, np.random.default_rng(seed)) for seed in range(60)]

@@ -7,17 +7,16 @@ import pandas as pd
 import pytest
 from scipy.ndimage import gaussian_filter
 
-from stages.console import UserError
-from stages.masks import convert, patchify
-from stages.masks.dataset.files import PATCHES, SPLIT
+from stagewise.core.console import UserError
+from stagewise.tasks.masks.dataset.files import PATCHES, SPLIT
 from tests.masks.pictures import labels, photograph, picture, save, save_pairs, stored
 
 
 @pytest.fixture
 def split(stage):
     def split(source="in", **settings):
-        stage(convert, source=source)
-        stage(patchify, **{"size": 16, "max_patches": 120, **settings})
+        stage("masks.convert", source=source)
+        stage("masks.patchify", **{"size": 16, "max_patches": 120, **settings})
         return pd.read_csv(SPLIT, dtype=str).set_index("name")
 
     return split

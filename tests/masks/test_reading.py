@@ -9,9 +9,8 @@ import pytest
 import tifffile
 from PIL import Image
 
-from stages.console import UserError
-from stages.masks import convert
-from stages.masks.dataset.files import PICTURES
+from stagewise.core.console import UserError
+from stagewise.tasks.masks.dataset.files import PICTURES
 from tests.masks.pictures import SHAPE, labels, picture, save, save_pairs, stored
 from tests.projects import refusal
 
@@ -58,7 +57,7 @@ def test_pictures_find_their_masks_by_name(stage, image, mask, name):
     for stray in ("._0.png", "notes.txt", "Thumbs.db", ".ipynb_checkpoints/0.png"):
         Path("in", stray).parent.mkdir(exist_ok=True)
         Path("in", stray).write_text("stray")
-    stage(convert, source="in")
+    stage("masks.convert", source="in")
     assert_paired()
     assert next(iter(stored())) == name
 
@@ -77,8 +76,8 @@ def test_names_that_say_nothing_are_refused_until_patterns_say_it(stage, image, 
         save(f"in/{image.format(n)}", picture(n))
         save(f"in/{mask.format(n)}", labels(n))
     with pytest.raises(UserError, match=r"convert\.images and convert\.masks"):
-        stage(convert, source="in")
-    stage(convert, source="in", images=patterns[0], masks=patterns[1])
+        stage("masks.convert", source="in")
+    stage("masks.convert", source="in", images=patterns[0], masks=patterns[1])
     assert_paired()
 
 
@@ -101,7 +100,7 @@ def test_stacks_and_named_arrays_give_the_same_pictures(stage, kind):
     for n in range(3) if kind == "a file each" else ():
         np.savez_compressed(f"in/{n}.npz", image=images[n], mask=masks[n])
     named = {"images": "density", "masks": "shock"} if kind == "named" else {}
-    stage(convert, source="in/all.h5" if kind == "hdf5" else "in", **named)
+    stage("masks.convert", source="in/all.h5" if kind == "hdf5" else "in", **named)
     assert_paired()
 
 
@@ -132,7 +131,7 @@ def turned():
 def test_every_bit_of_every_channel_arrives(stage, write, expected):
     save("in/a_mask.png", MASK)
     write()
-    stage(convert, source="in")
+    stage("masks.convert", source="in")
     np.testing.assert_array_equal(stored()["a"][0], expected, strict=True)
     with h5py.File(PICTURES.path) as file:
         assert file["pixels/0"].chunks
@@ -140,7 +139,7 @@ def test_every_bit_of_every_channel_arrives(stage, write, expected):
 
 def test_signs_in_names_keep_pictures_apart(stage):
     save_pairs(["a+1", "a-1", "a1"])
-    stage(convert, source="in")
+    stage("masks.convert", source="in")
     assert all((stored()[it][1] == labels(n)).all() for n, it in enumerate(["a+1", "a-1", "a1"]))
 
 
@@ -149,7 +148,7 @@ def test_files_of_unrelated_folders_are_no_pair(stage, folders):
     save(f"in/{folders[0]}/0.png", GREY)
     save(f"in/{folders[1]}/0.png", MASK)
     with pytest.raises(UserError, match="has no mask"):
-        stage(convert, source="in")
+        stage("masks.convert", source="in")
 
 
 @pytest.mark.parametrize("kind", ["matlab", "imagej", "narrow"])
@@ -165,7 +164,7 @@ def test_slices_and_channels_are_told_apart(stage, kind):
                 imagej=kind == "imagej",
             )
     settings = {"classes": {"a": 0, "b": "#010000"}} if kind == "narrow" else {}
-    stage(convert, source="in", **settings)
+    stage("masks.convert", source="in", **settings)
     if kind == "narrow":
         assert stored()["a"][0].shape == (3, 12, 44)
     else:
@@ -176,18 +175,18 @@ def test_pictures_in_other_units_are_refused(stage, capsys):
     save_pairs(range(3))
     save("in/images/3.tif", picture(3) * np.uint16(257))
     save("in/masks/3.png", MASK)
-    stage(convert, source="in")
+    stage("masks.convert", source="in")
     assert "warning" not in capsys.readouterr().err
     save("in/images/3.tif", picture(3).astype(float))
     with pytest.raises(UserError, match=r"in/images/3\.tif: its numbers are 25"):
-        stage(convert, source="in")
+        stage("masks.convert", source="in")
 
 
 @pytest.mark.parametrize("none", [np.nan, -3.4e38])
 def test_pixels_without_a_number_are_ignored(stage, none):
     save("in/a.tif", np.where(GREY > 250, none, GREY))
     save("in/a_mask.png", MASK)
-    stage(convert, source="in")
+    stage("masks.convert", source="in")
     np.testing.assert_array_equal(stored()["a"][1], np.where(GREY > 250, 255, MASK))
 
 
@@ -215,10 +214,10 @@ def test_a_fault_is_named_and_the_earlier_store_stays(stage, damage, message):
     save_pairs(range(3))
     tifffile.imwrite("in/images/3.tif", picture(3))
     save("in/masks/3.png", labels(3))
-    stage(convert, source="in")
+    stage("masks.convert", source="in")
     damage()
     with pytest.raises(UserError, match=message):
-        stage(convert, source="in")
+        stage("masks.convert", source="in")
     assert_paired(4)
 
 

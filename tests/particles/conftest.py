@@ -4,7 +4,7 @@ import json
 import pytest
 from ruamel.yaml import YAML
 
-from stages.particles import convert
+from tests.projects import script
 
 
 @pytest.fixture(scope="session")
@@ -23,9 +23,12 @@ def converted(tmp_path, source):
     """Runs convert on `source` in this process, and gives the scene."""
 
     def run(**settings):
-        YAML().dump({"convert": {"source": str(source), **settings}}, tmp_path / "params.yaml")
+        YAML().dump(
+            {"format_version": 2, "convert": {"source": str(source), **settings}},
+            tmp_path / "params.yaml",
+        )
         with contextlib.chdir(tmp_path):
-            convert.main()
+            script("particles.convert").main()
         return json.loads((tmp_path / "data/trajectories/metadata.json").read_text())
 
     return run

@@ -7,9 +7,9 @@ import h5py
 import numpy as np
 import pytest
 
-from stages.console import UserError
-from stages.particles.dataset.store import Store, write_hdf5
-from stages.particles.ingest.readers import read_trajectories
+from stagewise.core.console import UserError
+from stagewise.tasks.particles.dataset.store import Store, write_hdf5
+from stagewise.tasks.particles.ingest.readers import read_trajectories
 from tests.particles.layouts import (
     GRAVITY,
     load_as_gns_does,

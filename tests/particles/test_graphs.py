@@ -7,20 +7,19 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from PIL import Image
 
-from stages.engine.distributed.precision import computing
-from stages.engine.distributed.workers import Workers
-from stages.engine.training.sampling import Batches, Draw
-from stages.particles.dataset.scene import Box, Scene, read_scene
-from stages.particles.dataset.store import Store, write_hdf5
-from stages.particles.dataset.trajectory import Trajectory
-from stages.particles.model.graphs import Features, Model, Windows, collate
-from stages.particles.model.network import Simulator, squared_error
-from stages.particles.model.rollout import falling, roll_out, simulated
-from stages.particles.scoring.drawing import save_animation
+from stagewise.tasks.particles.dataset.scene import Box, Scene, read_scene
+from stagewise.tasks.particles.dataset.store import Store, write_hdf5
+from stagewise.tasks.particles.dataset.trajectory import Trajectory
+from stagewise.tasks.particles.model.graphs import Features, Model, Windows, collate
+from stagewise.tasks.particles.model.network import Simulator, squared_error
+from stagewise.tasks.particles.model.rollout import falling, roll_out, simulated
+from stagewise.tasks.particles.scoring.drawing import save_animation
+from stagewise.training.distributed.precision import computing
+from stagewise.training.distributed.workers import Workers
+from stagewise.training.sampling import Batches, Draw
 from tests.particles.layouts import GRAVITY, thrown
 
 SCENE = Scene(
@@ -163,7 +162,7 @@ def test_workers_read_the_windows_of_a_store_that_their_parent_has_open(
     assert len({pickle.dumps(it.numpy()) for it in own}) == len(windows)
     draws = [[Draw((0,), [n])] for n in range(len(windows))]
     started = partial(torch.utils.data.DataLoader, multiprocessing_context=method)
-    monkeypatch.setattr("stages.engine.distributed.workers.DataLoader", started)
+    monkeypatch.setattr("stagewise.training.distributed.workers.DataLoader", started)
     with closing(Workers(Batches(windows, collate), draws, 2, pinned=False)) as batches:
         assert all(torch.equal(a, b.graph.nodes) for a, [(b, _)] in zip(own, batches, strict=True))
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from stages.particles.simulate import Simulate, collapse
-from stages.particles.synthetic.mpm import Sand
+from stagewise.tasks.particles.simulate import Simulate, collapse
+from stagewise.tasks.particles.synthetic.mpm import Sand
 
 
 def block(corner, counts, velocity=(0, 0), degrees=30):

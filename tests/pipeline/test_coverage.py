@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from stages.pipeline.coverage import RECORD, check_deps
+from stagewise.pipeline.coverage import RECORD, check_deps
 from tests.projects import REPO, Project, call, stages_run
 
 IMPORTS = "import stages\nimport mine.scale\nimport csv"

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from dvc.repo import Repo
 
-from stages.console import UserError
-from stages.engine.training.checkpoints import experiment_folder
-from stages.pipeline.dvc_yaml import stages_around
+from stagewise.core.console import UserError
+from stagewise.core.dvc_yaml import stages_around
+from stagewise.training.checkpoints import experiment_folder
 
 FILES = {
     "params.yaml": "train: {lr: 1}\nsizes: [3, 4]\nmodels: {a: {file: x}, b: {file: y}}\non: true",

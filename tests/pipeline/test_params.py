@@ -3,12 +3,13 @@ import re
 import pytest
 from ruamel.yaml import YAML
 
-from stages import params
-from stages.console import UserError
-from stages.engine.description import TOP, all_sections, describe
-from stages.engine.task import find_task
-from stages.engine.training.options import Train
-from stages.xpoint.convert import Convert
+from stagewise.core import params
+from stagewise.core.console import UserError
+from stagewise.core.spec import describe
+from stagewise.core.task import find_task
+from stagewise.scaffold.params_file import TOP, all_sections
+from stagewise.tasks.xpoint.convert import Convert
+from stagewise.training.options import Train
 from tests.projects import REPO, SMALL, Project, stagewise
 
 

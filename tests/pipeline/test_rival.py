@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from stages.engine.outputs.standing import standing
-from stages.engine.scores import Ratio
-from stages.xpoint.dataset.noise import Noise
-from stages.xpoint.labels.finder import find_nulls
-from stages.xpoint.scoring.rival import best_choices
+from stagewise.core.scores import Ratio
+from stagewise.evaluation.intervals import standing
+from stagewise.tasks.xpoint.dataset.noise import Noise
+from stagewise.tasks.xpoint.labels.finder import find_nulls
+from stagewise.tasks.xpoint.scoring.rival import best_choices
 from tests.fields import box, f1_between, frame_of, turbulence, with_noise
 from tests.projects import stagewise, table
 

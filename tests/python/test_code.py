@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import stagewise
-from stages.engine.outputs.example import TOLERANCE
+from stagewise.training.model_file import TOLERANCE
 from tests.fields import box, islands
 from tests.projects import REPO, Project, call
 

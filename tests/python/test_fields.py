@@ -11,11 +11,10 @@ import pytest
 import xarray as xr
 
 import stagewise
-from stages.xpoint.project import FindFlags, Reading, TrackFlags
 from stagewise import _options
+from stagewise.tasks.xpoint.spec import FindFlags, Reading, TrackFlags
 from tests.fields import box, islands, mesh, save_islands, save_run
-from tests.projects import call
-from tests.projects import stagewise as command
+from tests.projects import call, stagewise as command
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

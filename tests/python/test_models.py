@@ -13,8 +13,7 @@ import xarray as xr
 
 import stagewise
 from tests.fields import box, islands
-from tests.projects import REPO, SMALL, Project
-from tests.projects import stagewise as command
+from tests.projects import REPO, SMALL, Project, stagewise as command
 from tests.python.agreeing import assert_agreement
 
 

@@ -17,19 +17,19 @@ import torch
 from PIL import Image
 from ruamel.yaml import YAML
 
-from stages import params
-from stages.engine.description import TOP, all_sections
-from stages.engine.task import find_task
-from stages.engine.training.record import Monitor
-from stages.particles.dataset.scene import read_scene
-from stages.particles.dataset.store import Store
-from stages.pipeline.values import flat
-from stages.report.sides.results import read_results
-from stages.report.sides.revision import Revision
-from stages.tags.corpus.review import read_review
-from stages.tuning.history import History
-from stages.xpoint.dataset.patches import PatchStore
-from stages.xpoint.field.store import FrameStore
+from stagewise.core import params
+from stagewise.core.dvc_yaml import flat
+from stagewise.core.task import find_task
+from stagewise.report.sides.results import read_results
+from stagewise.report.sides.revision import Revision
+from stagewise.scaffold.params_file import TOP, all_sections
+from stagewise.tasks.particles.dataset.scene import read_scene
+from stagewise.tasks.particles.dataset.store import Store
+from stagewise.tasks.tags.corpus.review import read_review
+from stagewise.tasks.xpoint.dataset.patches import PatchStore
+from stagewise.tasks.xpoint.field.store import FrameStore
+from stagewise.training.state import Monitor
+from stagewise.tuning.history import History
 from tests.fields import gkyl_bytes, save_islands
 from tests.projects import Project, call, refusal, stages_run, stagewise, table
 from tests.released.pin import FILES
@@ -48,14 +48,14 @@ CORRECTED_DEFAULTS = {
 }
 REMOVED_FLAGS = {"--own-sheet"}
 STABLE_NAMES = {
-    "stages.engine.task": ["Task", "Request"],
-    "stages.engine.scores": ["Evaluation", "Ratio", "Formula", "Rival", "Judging", "mean_of"],
-    "stages.engine.sample_evaluation": ["SampleEvaluation"],
-    "stages.params": ["Section"],
-    "stages.console": ["say"],
-    "stages.engine.supervised": ["Regression", "Classification"],
-    "stages.engine.splits": ["Twins"],
-    "stages.engine.description": ["Description"],
+    "stagewise.core.task": ["Task", "Request"],
+    "stagewise.core.scores": ["Evaluation", "Ratio", "Formula", "Rival", "Judging", "mean_of"],
+    "stagewise.evaluation.samples": ["SampleEvaluation"],
+    "stagewise.core.params": ["Section"],
+    "stagewise.core.console": ["say"],
+    "stagewise.supervised": ["Regression", "Classification"],
+    "stagewise.core.splits": ["Twins"],
+    "stagewise.core.spec": ["Description"],
 }
 TIMINGS = ("seconds", "samples_per_second", "peak_memory_mb")
 # As the guide's table of options had it, with a flag that `predict` had for any task.
@@ -275,7 +275,7 @@ def test_a_released_rival_is_read_and_not_fitted_again(task, tmp_path, monkeypat
     project = upgraded(NEWER / task, task, tmp_path)
     (cache := project.root / ".dvc/tmp/rivals").mkdir(parents=True)
     shutil.copy(NEWER / task / "rival.json", cache / "kept.json")
-    monkeypatch.setattr("stages.engine.outputs.rivalry.inputs_hash", lambda *_, **__: "kept")
+    monkeypatch.setattr("stagewise.evaluation.rivals.inputs_hash", lambda *_, **__: "kept")
     assert "fitting the rival" not in project.run_here("evaluate").stderr
     now, then = (numbers(root, "eval.json") for root in (project.root, NEWER / task))
     rivals = {key: value for key, value in then.items() if key.startswith("rival.")}

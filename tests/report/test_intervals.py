@@ -2,11 +2,15 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from stages.engine.outputs.intervals import Variance, difference, half_width
-from stages.engine.outputs.intervals import jackknife as jackknife_of
-from stages.engine.outputs.reducers import Measured
-from stages.engine.scores import Ratio
-from stages.report.sides.spread import Spread, seed_variances
+from stagewise.core.scores import Ratio
+from stagewise.evaluation.intervals import (
+    Measured,
+    Variance,
+    difference,
+    half_width,
+    jackknife as jackknife_of,
+)
+from stagewise.report.sides.spread import Spread, seed_variances
 
 F1 = Ratio({"hits": 2}, {"hits": 2, "false_alarms": 1, "misses": 1}, "higher")
 MEAN = Ratio({"sum": 1}, {"count": 1}, "lower")

@@ -139,7 +139,7 @@ def test_there_is_one_comment_and_it_is_updated():
             "REPORT": report,
             "no_proxy": "127.0.0.1",
         }
-        command = sys.executable, "-S", "-m", "stages.report.comment"  # without site-packages
+        command = sys.executable, "-S", "-m", "stagewise.report.comment"  # without site-packages
         return call(*command, cwd=REPO, env=env, status=status)
 
     others = [

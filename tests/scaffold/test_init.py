@@ -4,8 +4,7 @@ from importlib import metadata
 import pytest
 from ruamel.yaml import YAML
 
-from stages.engine.description import all_sections
-from stages.scaffold.params_file import fill, parse_assignments, render
+from stagewise.scaffold.params_file import all_sections, fill, parse_assignments, render
 from tests.fields import save_islands
 from tests.projects import STAGES, Project, call, refusal, stages_run, stagewise
 

@@ -5,9 +5,8 @@ import numpy as np
 import pytest
 from ruamel.yaml import YAML
 
-from stages.table import convert
-from stages.table.dataset.rows import Rows
-from tests.projects import table
+from stagewise.tasks.table.dataset.rows import Rows
+from tests.projects import script, table
 
 
 class Converted:
@@ -30,7 +29,7 @@ def converted(tmp_path):
         values = {"format_version": 2, "task": "table", "convert": {"source": source, **settings}}
         YAML().dump(values, tmp_path / "params.yaml")
         with contextlib.chdir(tmp_path):
-            convert.main()
+            script("table.convert").main()
         return Converted(tmp_path / "data/rows")
 
     return run

@@ -3,10 +3,9 @@ from datetime import date
 
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
-from stages.table.dataset.cells import labels, parse
+from stagewise.tasks.table.dataset.cells import labels, parse
 
 
 def one(text, kind, style):

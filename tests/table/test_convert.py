@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from stages.console import UserError
-from stages.table.dataset import rows
-from stages.table.ingest import readers
-from stages.table.simulate import Simulate, customers
+from stagewise.core.console import UserError
+from stagewise.tasks.table.dataset import rows
+from stagewise.tasks.table.ingest import readers
+from stagewise.tasks.table.simulate import Simulate, customers
 
 PEOPLE = customers(Simulate(rows=200)).replace({"family": "famille à trois"})
 

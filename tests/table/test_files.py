@@ -13,15 +13,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as parquet
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
-from stages.console import Question, UserError
-from stages.formats.text.header import Dialect
-from stages.table import convert
-from stages.table.ingest.columns import Columns, wanted_columns
-from stages.table.ingest.options import Convert
-from stages.table.ingest.table import open_table
+from stagewise.core.console import Question, UserError
+from stagewise.io.text import Dialect
+from stagewise.tasks.table import convert
+from stagewise.tasks.table.ingest.columns import Columns, wanted_columns
+from stagewise.tasks.table.ingest.options import Convert
+from stagewise.tasks.table.ingest.table import open_table
 from tests.projects import call, in_this_process, refusal, stagewise, table
 from tests.saving import LAYOUTS, TEXTS, options_for, saved
 

@@ -8,7 +8,7 @@ import pytest
 from ruamel.yaml import YAML
 from sklearn.datasets import load_iris
 
-from stages.console import Question, UserError
+from stagewise.core.console import Question, UserError
 from tests.projects import stagewise
 
 

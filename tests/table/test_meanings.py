@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from stages.console import Question, UserError
-from stages.table.ingest.columns import Columns, wanted_columns
-from stages.table.ingest.options import Convert
-from stages.table.ingest.table import open_table
+from stagewise.core.console import Question, UserError
+from stagewise.tasks.table.ingest.columns import Columns, wanted_columns
+from stagewise.tasks.table.ingest.options import Convert
+from stagewise.tasks.table.ingest.table import open_table
 
 ROWS = 300
 NOISE = np.random.default_rng(0).normal(size=(3, ROWS)).round(3)

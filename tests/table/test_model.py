@@ -9,13 +9,13 @@ import torch
 from sklearn import metrics
 from sklearn.dummy import DummyClassifier
 
-from stages.table.dataset.rows import input_places
-from stages.table.model.batches import Batches
-from stages.table.model.objectives import Numbers
-from stages.table.model.threshold import CANDIDATES, choose_threshold
-from stages.table.scoring import ranking
-from stages.table.scoring.importance import importances
-from stages.table.scoring.rival import TableRival
+from stagewise.tasks.table.dataset.rows import input_places
+from stagewise.tasks.table.model.batches import Batches
+from stagewise.tasks.table.model.objectives import Numbers
+from stagewise.tasks.table.model.threshold import CANDIDATES, choose_threshold
+from stagewise.tasks.table.scoring import ranking
+from stagewise.tasks.table.scoring.importance import importances
+from stagewise.tasks.table.scoring.rival import TableRival
 from tests.projects import refusal, stagewise
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from stages.console import UserError
+from stagewise.core.console import UserError
 from tests.projects import table
 
 RNG = np.random.default_rng(0)

@@ -1,9 +1,10 @@
 import contextlib
-import importlib
 import json
 
 import pytest
 from ruamel.yaml import YAML
+
+from tests.projects import script
 
 
 @pytest.fixture(scope="session")
@@ -22,9 +23,9 @@ def stage(tmp_path):
     """Runs a data stage in this process, in `tmp_path`, and gives the documents by split."""
 
     def run(name, **settings):
-        YAML().dump({name: settings}, tmp_path / "params.yaml")
+        YAML().dump({"format_version": 2, name: settings}, tmp_path / "params.yaml")
         with contextlib.chdir(tmp_path):
-            importlib.import_module(f"stages.tags.{name}").main()
+            script(f"tags.{name}").main()
         return {
             split: list(
                 map(

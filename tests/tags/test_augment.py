@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import pytest
 
-from stages.console import UserError
-from stages.pipeline import released
+from stagewise.core.console import UserError
+from stagewise.tasks.tags.generation.chat import FORMER_REQUEST
 from tests.projects import REPO, stages_run, stagewise
 from tests.tags.stand_in import completion, failure, serving
 
@@ -29,7 +29,7 @@ def generated(root):
 @pytest.fixture
 def augment(stage, server, tmp_path):
     """On a train split in which Common has 9 documents, Few 3 and Rare 1."""
-    shutil.copy(REPO / "stages/scaffold/template/tags/prompt.txt", tmp_path)
+    shutil.copy(REPO / "stagewise/scaffold/template/tags/prompt.txt", tmp_path)
     (tmp_path / "data/documents").mkdir(parents=True)
     for split in ("train", "valid", "test"):
         labels = [["Common", "Rare"], *3 * [["Common", "Few"]], *5 * [["Common"]]]
@@ -66,7 +66,7 @@ def test_rare_and_named_tags_get_marked_documents_from_real_examples(augment, se
     [
         ({"request": {"max_tokens": 70}}, {"request": {"max_completion_tokens": 70}}),
         ({"request": {"max_completion_tokens": 70}}, {"request": {"max_tokens": 70}}),
-        ({"request": released.REQUEST}, {}),
+        ({"request": FORMER_REQUEST}, {}),
     ],
 )
 def test_replies_stay_paid_for_when_the_limit_gets_its_other_name(

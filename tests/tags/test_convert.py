@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.parquet as parquet
 import pytest
 
-from stages.console import Question, UserError
-from stages.formats.text.broken import BadRecord
-from stages.tags.commands.predict import TextReader
-from stages.tags.ingest.repeats import Seen
+from stagewise.core.console import Question, UserError
+from stagewise.io.text import BadRecord
+from stagewise.tasks.tags.commands.predict import TextReader
+from stagewise.tasks.tags.ingest.repeats import Seen
 from tests.projects import stagewise
 
 

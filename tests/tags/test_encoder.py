@@ -6,9 +6,9 @@ import shutil
 import pytest
 import torch
 
-from stages.engine.outputs.model_file import MODEL, load_model
-from stages.tags.dataset.shards import Tokenized
-from stages.tags.model.batches import collate
+from stagewise.tasks.tags.dataset.shards import Tokenized
+from stagewise.tasks.tags.model.batches import collate
+from stagewise.training.model_file import MODEL, load_model
 from tests.projects import stagewise
 from tests.tags.tiny_bert import hub, save_tiny_bert
 
@@ -59,9 +59,9 @@ def test_tokenize_fetches_the_pinned_weights_and_training_asks_for_nothing(tags,
 
 
 def test_only_the_chosen_part_of_the_backbone_moves_and_at_its_own_rate(tags, encoder):
-    from stages.engine.distributed.world import World
-    from stages.engine.training.fit import fit
-    from stages.engine.training.job import load_job
+    from stagewise.training.distributed.world import World
+    from stagewise.training.fit import fit
+    from stagewise.training.job import load_job
 
     tags.configure(train={"fast_dev_run": True, "weight_decay": 0}, model={"backbone_lr": 0.1})
     for backbone, moving in {

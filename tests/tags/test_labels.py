@@ -5,14 +5,13 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
-from stages.console import Question, UserError
-from stages.formats.text.broken import Rejects
-from stages.tags.ingest.documents import document
-from stages.tags.ingest.fields import Fields
-from stages.tags.ingest.records import data_files, read_records
+from stagewise.core.console import Question, UserError
+from stagewise.io.text import Rejects
+from stagewise.tasks.tags.ingest.documents import document
+from stagewise.tasks.tags.ingest.fields import Fields
+from stagewise.tasks.tags.ingest.records import data_files, read_records
 from tests.projects import refusal
 from tests.saving import LAYOUTS, TEXTS, options_for, saved
 

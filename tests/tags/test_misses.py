@@ -8,12 +8,12 @@ import pytest
 from sklearn.metrics import f1_score, precision_recall_fscore_support
 from sklearn.preprocessing import MultiLabelBinarizer
 
-from stages.report.comparison import Comparison
-from stages.report.rendering.markdown import render
-from stages.report.sides.results import read_results
-from stages.report.sides.revision import Revision
-from stages.report.sides.side import Side
-from stages.tags.dataset.shards import Shards
+from stagewise.report.comparison import Comparison
+from stagewise.report.rendering.markdown import render
+from stagewise.report.sides.results import read_results
+from stagewise.report.sides.revision import Revision
+from stagewise.report.sides.side import Side
+from stagewise.tasks.tags.dataset.shards import Shards
 from tests.projects import Project, stagewise, table
 
 KEPT = ["air", "rocks", "water"]

@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from stages.console import UserError
+from stagewise.core.console import UserError
 
 # Sorted, so that the first thousand records show only train.
 ROWS = pd.DataFrame({"id": range(1100), "split": ["Train"] * 1040 + ["dev"] * 30 + ["test"] * 30})

@@ -5,8 +5,8 @@ import json
 import pytest
 import torch
 
-from stages.tags.dataset.vocabulary import Vocabulary
-from stages.tags.model.taggers import BagOfTerms, Model
+from stagewise.tasks.tags.dataset.vocabulary import Vocabulary
+from stagewise.tasks.tags.model.taggers import BagOfTerms, Model
 
 
 @pytest.fixture

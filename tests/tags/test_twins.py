@@ -7,8 +7,7 @@ import pandas as pd
 import pytest
 from ruamel.yaml import YAML
 
-from stages.tags import convert
-from tests.projects import in_this_process
+from tests.projects import in_this_process, script
 
 SPLITS = "train", "valid", "test"
 
@@ -39,7 +38,7 @@ def divided(tmp_path):
             (tmp_path / "source" / f"{name}.json").write_text(json.dumps(records))
         values = {"format_version": 2, "task": "tags", "convert": {"source": "source", **settings}}
         YAML().dump(values, tmp_path / "params.yaml")
-        said = in_this_process(convert.main, tmp_path, status=status).stderr
+        said = in_this_process(script("tags.convert").main, tmp_path, status=status).stderr
         if status:
             return said
         folder = tmp_path / "data/documents"

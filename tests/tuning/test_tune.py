@@ -11,13 +11,13 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from stages.engine.description import describe
-from stages.engine.training.job import load_sections
-from stages.engine.training.record import Monitor
-from stages.scaffold.init import known_tasks
-from stages.tuning.history import History, Trial
-from stages.tuning.proposals import Proposal
-from stages.tuning.space import Range, read_space, space_of_flags
+from stagewise.core.project import stock_tasks
+from stagewise.core.spec import describe
+from stagewise.training.job import load_sections
+from stagewise.training.state import Monitor
+from stagewise.tuning.history import History, Trial
+from stagewise.tuning.proposals import Proposal
+from stagewise.tuning.space import Range, read_space, space_of_flags
 from tests.projects import SMALL, refusal, stages_run, stagewise
 from tests.toy_project import until
 
@@ -71,7 +71,7 @@ def test_a_search_without_a_test_split_prunes_and_scores_as_training_does(projec
 def test_a_killed_search_ends_as_an_uninterrupted_one_and_can_be_extended(project, tmp_path):
     project.configure(runtime={"checkpoint_seconds": 0.001})
     whole = trials(project.copy(tmp_path / "other"), "--trials=8", *WIDE)
-    command = sys.executable, "-m", "stages", "tune", "--trials=8", *WIDE
+    command = sys.executable, "-m", "stagewise", "tune", "--trials=8", *WIDE
     with subprocess.Popen(command, cwd=project.root) as process:
         until(lambda: list(project.root.glob("checkpoints/tune-*/trial_2/*.ckpt")))
         process.send_signal(signal.SIGKILL)
@@ -176,7 +176,7 @@ def test_ranges_are_read_as_people_type_them(trained):
     ]
 
 
-@pytest.mark.parametrize("task", known_tasks())
+@pytest.mark.parametrize("task", stock_tasks())
 def test_every_task_has_a_valid_space_in_its_params_yaml(task, tmp_path):
     stagewise("init", tmp_path / "a", "--task", task)
     with chdir(tmp_path / "a"):

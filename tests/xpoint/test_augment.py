@@ -3,14 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from stages.xpoint.dataset.features import features, noise_scales, noisy_field, unit_noise
-from stages.xpoint.dataset.patches import Patch
-from stages.xpoint.field.frame import Grid
-from stages.xpoint.field.physics import field_from_flux, rms
-from stages.xpoint.labels.finder import find_nulls
-from stages.xpoint.model.augment import SYMMETRIES, transformed, with_noise
-from stages.xpoint.model.marking import PatchSamples
-from stages.xpoint.model.settings import Model
+from stagewise.tasks.xpoint.dataset.features import features, noise_scales, noisy_field, unit_noise
+from stagewise.tasks.xpoint.dataset.patches import Patch
+from stagewise.tasks.xpoint.field.frame import Grid
+from stagewise.tasks.xpoint.field.physics import field_from_flux, rms
+from stagewise.tasks.xpoint.labels.finder import find_nulls
+from stagewise.tasks.xpoint.model.augment import SYMMETRIES, transformed, with_noise
+from stagewise.tasks.xpoint.model.marking import PatchSamples
+from stagewise.tasks.xpoint.model.settings import Model
 from tests.fields import box, random_flux
 
 PSI, GRID = random_flux((24, 24), seed=1), Grid((24, 24))

@@ -3,18 +3,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from stages.console import UserError
-from stages.xpoint import convert, label
-from stages.xpoint.dataset.noise import PARTICLE_IN_CELL, Noise
-from stages.xpoint.field.frame import Grid
-from stages.xpoint.field.paths import LABELS
-from stages.xpoint.field.physics import divergence
-from stages.xpoint.field.points import read_labels
-from stages.xpoint.field.waves import resampled, resized
-from stages.xpoint.labels.denoising import Denoiser, denoised
-from stages.xpoint.synthetic.mhd import Solver
-from stages.xpoint.synthetic.sheets import sheets
 from stagewise import find
+from stagewise.core.console import UserError
+from stagewise.tasks.xpoint.dataset.noise import PARTICLE_IN_CELL, Noise
+from stagewise.tasks.xpoint.field.frame import Grid
+from stagewise.tasks.xpoint.field.paths import LABELS
+from stagewise.tasks.xpoint.field.physics import divergence
+from stagewise.tasks.xpoint.field.points import read_labels
+from stagewise.tasks.xpoint.field.waves import resampled, resized
+from stagewise.tasks.xpoint.labels.denoising import Denoiser, denoised
+from stagewise.tasks.xpoint.synthetic.mhd import Solver
+from stagewise.tasks.xpoint.synthetic.sheets import sheets
 from tests.fields import (
     box,
     f1_between,
@@ -187,8 +186,8 @@ def test_a_noisy_sheet_has_one_site_with_its_rate_by_default(tmp_path, noise, is
 
 def test_the_label_stage_denoises_by_default(stage, tmp_path):
     (tmp_path / "run").mkdir()
-    stage(convert, source=str(noisy_sheet(tmp_path / "run", 0.05)))
-    stage(label)
+    stage("xpoint.convert", source=str(noisy_sheet(tmp_path / "run", 0.05)))
+    stage("xpoint.label")
     assert [len(it) for it in read_labels(LABELS).values()] == [1] * 6
 
 
@@ -209,13 +208,13 @@ def test_find_and_label_denoise_alike_and_the_stored_frames_give_the_same_points
     assert f1_between(found, table(stagewise("find", "smooth.h5", *flags).stdout), 192, 0) == 1
     assert error(only_frame("smooth.h5"), turbulence()) < 0.03
 
-    stage(convert, source="a")
-    stage(label, min_depth=0.002)
+    stage("xpoint.convert", source="a")
+    stage("xpoint.label", min_depth=0.002)
     ours = [[float(it["i"]), float(it["j"])] for it in found if it["kind"] == "X"]
     np.testing.assert_allclose(read_labels(LABELS)["a", 1], ours, atol=1e-3)
     Path("own.csv").write_text("frame,i,j\n1,2,3")
     with pytest.raises(UserError, match="set the finder, but the points come from own"):
-        stage(label, denoise=2, points="own.csv")
+        stage("xpoint.label", denoise=2, points="own.csv")
 
 
 @pytest.mark.parametrize(

@@ -3,14 +3,13 @@ from dataclasses import replace
 import gudhi
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
-from stages.xpoint.field.frame import Grid
-from stages.xpoint.field.physics import field_from_flux
-from stages.xpoint.labels.depth import depths
-from stages.xpoint.labels.finder import find_nulls
-from stages.xpoint.labels.persistence import basin_pairs
+from stagewise.tasks.xpoint.field.frame import Grid
+from stagewise.tasks.xpoint.field.physics import field_from_flux
+from stagewise.tasks.xpoint.labels.depth import depths
+from stagewise.tasks.xpoint.labels.finder import find_nulls
+from stagewise.tasks.xpoint.labels.persistence import basin_pairs
 from tests.fields import box, frame_of, hits, mesh, random_flux
 from tests.projects import stagewise, table
 

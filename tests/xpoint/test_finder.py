@@ -2,13 +2,12 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from scipy.ndimage import map_coordinates
 
-from stages.xpoint.field.frame import Grid
-from stages.xpoint.field.physics import field_from_flux
-from stages.xpoint.labels.finder import find_nulls
+from stagewise.tasks.xpoint.field.frame import Grid
+from stagewise.tasks.xpoint.field.physics import field_from_flux
+from stagewise.tasks.xpoint.labels.finder import find_nulls
 from tests.fields import box, f1_between, islands, mesh, random_flux
 from tests.projects import stagewise, table
 
@@ -139,7 +138,7 @@ def test_no_null_is_lost_or_doubled_between_two_strips(monkeypatch, periodic):
     bx, by = np.random.default_rng(0).standard_normal((2, 21, 30))
     grid = Grid((21, 30), periodic=periodic)
     whole = find_nulls(bx, by, grid)
-    monkeypatch.setattr("stages.xpoint.labels.finder.STRIP_CELLS", 100)
+    monkeypatch.setattr("stagewise.tasks.xpoint.labels.finder.STRIP_CELLS", 100)
     for kind, points in find_nulls(bx, by, grid).items():
         assert len(points) > 50
         np.testing.assert_array_equal(points, whole[kind])

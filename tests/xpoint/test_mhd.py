@@ -3,10 +3,10 @@ import json
 import numpy as np
 import pytest
 
-from stages.xpoint.field.physics import current
-from stages.xpoint.simulate import Simulate, simulate
-from stages.xpoint.synthetic.mhd import Solver
-from stages.xpoint.synthetic.sheets import sheets
+from stagewise.tasks.xpoint.field.physics import current
+from stagewise.tasks.xpoint.simulate import Simulate, simulate
+from stagewise.tasks.xpoint.synthetic.mhd import Solver
+from stagewise.tasks.xpoint.synthetic.sheets import sheets
 from tests.fields import box, mesh
 
 

@@ -4,13 +4,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from stages.console import UserError
-from stages.xpoint import convert, label, patchify
-from stages.xpoint.dataset.patches import PatchStore
-from stages.xpoint.dataset.split import Splitting, split_frames
-from stages.xpoint.field.frame import Grid
-from stages.xpoint.field.paths import PATCHES, SPLIT
-from stages.xpoint.labels.finder import find_nulls
+from stagewise.core.console import UserError
+from stagewise.tasks.xpoint.dataset.patches import PatchStore
+from stagewise.tasks.xpoint.dataset.split import Splitting, split_frames
+from stagewise.tasks.xpoint.field.frame import Grid
+from stagewise.tasks.xpoint.field.paths import PATCHES, SPLIT
+from stagewise.tasks.xpoint.labels.finder import find_nulls
 from tests.fields import random_flux
 
 SIZE = 16
@@ -28,9 +27,9 @@ def cut(stage):
             np.savez(
                 f"in/r{run}/f.npz", psi=psi, x=np.arange(64) * length, y=np.arange(48) * length * 2
             )
-        stage(convert, source="in", periodic=periodic)
-        stage(label)
-        stage(patchify, **{"size": SIZE, "stride": 2, "max_patches": 200, **settings})
+        stage("xpoint.convert", source="in", periodic=periodic)
+        stage("xpoint.label")
+        stage("xpoint.patchify", **{"size": SIZE, "stride": 2, "max_patches": 200, **settings})
         store = PatchStore(PATCHES, "train")
         return [store[n] for n in range(len(store))]
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from stages.xpoint.field import physics
-from stages.xpoint.field.frame import Grid, periodic_axes
+from stagewise.tasks.xpoint.field import physics
+from stagewise.tasks.xpoint.field.frame import Grid, periodic_axes
 from tests.fields import mesh
 
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from stages.xpoint.dataset.features import noisy_field
-from stages.xpoint.field.frame import Grid
-from stages.xpoint.model.resolution import correlation_length, zoomed
+from stagewise.tasks.xpoint.dataset.features import noisy_field
+from stagewise.tasks.xpoint.field.frame import Grid
+from stagewise.tasks.xpoint.model.resolution import correlation_length, zoomed
 from tests.fields import box, islands, mesh
 
 

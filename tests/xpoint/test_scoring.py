@@ -1,17 +1,16 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from sklearn import metrics as sklearn
 
-from stages.report.sides.results import CHECKSUM_TOLERANCE
-from stages.xpoint.dataset.labelled import Labelled
-from stages.xpoint.field.frame import Frame, Grid
-from stages.xpoint.model.matching import THRESHOLDS, match, tally_by_threshold
-from stages.xpoint.model.targets import dice_loss, heatmap_loss
-from stages.xpoint.scoring.evaluation import checksums
-from stages.xpoint.scoring.metrics import METRICS, pixel_counts, point_counts
+from stagewise.report.sides.results import CHECKSUM_TOLERANCE
+from stagewise.tasks.xpoint.dataset.labelled import Labelled
+from stagewise.tasks.xpoint.field.frame import Frame, Grid
+from stagewise.tasks.xpoint.model.matching import THRESHOLDS, match, tally_by_threshold
+from stagewise.tasks.xpoint.model.targets import dice_loss, heatmap_loss
+from stagewise.tasks.xpoint.scoring.evaluation import checksums
+from stagewise.tasks.xpoint.scoring.metrics import METRICS, pixel_counts, point_counts
 from tests.fields import hits
 
 GRID = Grid((40, 40), periodic=(True, True))

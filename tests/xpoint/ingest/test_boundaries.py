@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from stages.xpoint.field.frame import Grid, periodic_name
-from stages.xpoint.field.physics import field_from_flux
-from stages.xpoint.labels.finder import find_nulls
+from stagewise.tasks.xpoint.field.frame import Grid, periodic_name
+from stagewise.tasks.xpoint.field.physics import field_from_flux
+from stagewise.tasks.xpoint.labels.finder import find_nulls
 from tests.fields import box, mesh, only_frame, random_flux, read, save_islands
 
 PSI = random_flux((96, 80), seed=0)

@@ -16,8 +16,8 @@ from vtkmodules.vtkCommonCore import (
     vtkVariantArray,
 )
 
-from stages.console import UserError
-from stages.xpoint.field.frame import Grid
+from stagewise.core.console import UserError
+from stagewise.tasks.xpoint.field.frame import Grid
 from tests import writers
 from tests.fields import mesh, only_frame, read
 from tests.projects import Project, stagewise, table

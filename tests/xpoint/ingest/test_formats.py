@@ -5,9 +5,9 @@ from itertools import product
 import numpy as np
 import pytest
 
-from stages.xpoint.field.frame import Grid
-from stages.xpoint.field.points import interpolated
-from stages.xpoint.labels.finder import nulls_of
+from stagewise.tasks.xpoint.field.frame import Grid
+from stagewise.tasks.xpoint.field.points import interpolated
+from stagewise.tasks.xpoint.labels.finder import nulls_of
 from tests.fields import only_frame
 from tests.writers import WRITERS, Saved, Waves
 

@@ -6,11 +6,11 @@ import h5py
 import numpy as np
 import pytest
 
-from stages.console import UserError
-from stages.xpoint.convert import convert_frames
-from stages.xpoint.field.store import FrameStore
-from stages.xpoint.ingest.options import Reading
-from stages.xpoint.ingest.runs import open_runs
+from stagewise.core.console import UserError
+from stagewise.tasks.xpoint.convert import convert_frames
+from stagewise.tasks.xpoint.field.store import FrameStore
+from stagewise.tasks.xpoint.ingest.options import Reading
+from stagewise.tasks.xpoint.ingest.runs import open_runs
 from tests.fields import box, gkyl_bytes, islands, mesh, only_frame, read, save_cache, save_islands
 
 FIELD = islands(box())

@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 from freeqdsk import geqdsk
 
-from stages.console import Question, UserError
-from stages.xpoint.convert import convert_frames
-from stages.xpoint.field.frame import Grid
-from stages.xpoint.ingest.options import Reading
-from stages.xpoint.labels.finder import nulls_of
+from stagewise.core.console import Question, UserError
+from stagewise.tasks.xpoint.convert import convert_frames
+from stagewise.tasks.xpoint.field.frame import Grid
+from stagewise.tasks.xpoint.ingest.options import Reading
+from stagewise.tasks.xpoint.labels.finder import nulls_of
 from tests import writers
 from tests.fields import box, islands, mesh, only_frame, read, save_islands
 from tests.projects import refusal, stagewise, table

@@ -9,7 +9,7 @@ import numpy as np
 import openpmd_api
 import pytest
 
-from stages.xpoint.field.frame import Grid
+from stagewise.tasks.xpoint.field.frame import Grid
 from tests import writers
 from tests.fields import save_islands
 from tests.projects import REPO, Project, call, refusal, stages_run, stagewise

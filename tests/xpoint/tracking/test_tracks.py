@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.ndimage import fourier_shift
 
-from stages.xpoint.field.frame import Grid
+from stagewise.tasks.xpoint.field.frame import Grid
 from tests.fields import box, mesh, random_flux, save_run, tracked
 
 GRID = box(128, 96)

@@ -1,0 +1,262 @@
+"""The command line. Each command imports what it needs, so that `--help` starts fast."""
+
+import argparse
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option, Typer
+
+from stagewise.core.console import UserError, counted, refuse_flags, say
+from stagewise.core.files import refuse_overwrite
+from stagewise.core.flags import parse_flags, with_flags
+from stagewise.core.params import DEFAULT_TASK
+from stagewise.core.project import ProjectCode, is_project, named_project, stock_tasks, using_code
+from stagewise.core.spec import Command, describe, descriptions, stock_spec
+from stagewise.runner import run
+
+Inputs = Annotated[list[Path], Argument(metavar="INPUT...", help="Files, or folders of them.")]
+Out = Annotated[Path | None, Option(metavar="FILE", help="Write here, not to standard output.")]
+Plot = Annotated[Path | None, Option(metavar="DIR", help="Draw pictures into this folder.")]
+
+WITHOUT_PROJECT = "init", "upgrade"  # which run no project's code
+IN_THIS_FOLDER = *WITHOUT_PROJECT, "lr-find", "report", "seeds", "tune"  # which take no --project
+OTHER_CODE = "--project DIR runs the command with the code of the project in DIR."
+
+
+def init(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")],
+    task: Annotated[str, Option(help="What to train.")] = DEFAULT_TASK,
+    data: Annotated[
+        Path | None, Option(help="Your own data; without it, data is simulated.")
+    ] = None,
+    assignments: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Set a parameter.")
+    ] = None,
+    preset: Annotated[
+        str | None, Option(metavar="NAME", help="Start from one of the task's sets of parameters.")
+    ] = None,
+) -> None:
+    """Write a project that is ready for `dvc repro`."""
+    from stagewise.scaffold.init import init_project
+
+    init_project(folder, task, data, assignments or [], preset or "")
+
+
+def convert(
+    source: Annotated[Path, Argument(metavar="SRC", help="JSON records, or a task's data.")],
+    destination: Annotated[Path, Argument(metavar="DEST", help="A .jsonl or .h5 file.")],
+    key: Annotated[
+        str | None, Option(help="Where a JSON object has its records, such as response.docs.")
+    ] = None,
+    set_aside: Annotated[
+        Path | None, Option(metavar="FILE", help="Put broken JSON records here, and go on.")
+    ] = None,
+    encoding: Annotated[
+        str | None, Option(metavar="NAME", help="Of JSON that is not Unicode or cp1252.")
+    ] = None,
+    **flags: Any,
+) -> None:
+    """Convert JSON to JSON Lines, or a task's data to HDF5."""
+    _spare_inputs(destination, [source])
+    if destination.suffix.lower() == ".jsonl":
+        from stagewise.io.json_records import convert_json
+        from stagewise.io.text import Dialect
+
+        refuse_flags(flags, "JSON")
+        _spare_inputs(set_aside, [source])
+        if set_aside and set_aside.resolve() == destination.resolve():
+            raise UserError(f"--set-aside {set_aside}: is DEST too; name another file")
+        dialect = Dialect(encoding=encoding)
+        written = counted(convert_json(source, destination, key, set_aside, dialect), "record")
+    elif destination.suffix.lower() in (".h5", ".hdf5"):
+        for_json = {"key": key, "set_aside": set_aside, "encoding": encoding}
+        flags |= {name: value for name, value in for_json.items() if value}
+        written = _to_hdf5(source, destination, flags)
+    else:
+        raise UserError(f"{destination}: the suffix chooses the format; use .jsonl or .h5")
+    say(f"convert: {written} → {destination}")
+
+
+def predict(
+    model: Annotated[
+        Path, Argument(metavar="MODEL", help="A model file, such as models/model.pt.")
+    ],
+    inputs: Inputs,
+    out: Out = None,
+    plot: Plot = None,
+    device: Annotated[
+        str, Option(metavar="NAME", help="cpu, cuda, cuda:N or mps; auto takes a GPU if it can.")
+    ] = "auto",
+    **flags: Any,
+) -> None:
+    """Apply a trained model to new data. Each flag names its task."""
+    _spare_inputs(out, [model, *inputs])
+    from stagewise.core.task import Request
+    from stagewise.training.model_file import predicting
+
+    with predicting(model, device) as trained:
+        task = trained.task_name
+        checked = parse_flags(describe(task).predict, flags, f"a model of the {task} task")
+        request = Request(inputs, out, plot, {name: getattr(checked, name) for name in flags})
+        trained.task.predict(trained.model, request)
+
+
+def lr_find(
+    plot: Annotated[Path, Option(metavar="PNG", help="Draw the curve here.")] = Path("lr_find.png"),
+) -> None:
+    """Suggest train.lr for this project, once its data stages have run."""
+    from stagewise.tuning.lr_find import suggest_rate
+
+    print(f"{suggest_rate(plot):g}")
+
+
+def report(
+    base: Annotated[
+        str, Option(metavar="REV", help="A commit, branch or DVC experiment.")
+    ] = "HEAD",
+    head: Annotated[
+        str | None, Option(metavar="REV", help="The other side.  [default: the working tree]")
+    ] = None,
+    html: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write a page with curves and pictures.")
+    ] = None,
+    check: Annotated[
+        bool, Option("--check", help="Exit 1 if the metrics are worse, stale, missing or corrupt.")
+    ] = False,
+    accept: Annotated[
+        bool,
+        Option("--accept-new-test-data", help="If the test data differ, let no metric fail."),
+    ] = False,
+) -> None:
+    """Say whether the metrics of two revisions really differ."""
+    if html and html.suffix.lower() not in (".html", ".htm"):
+        raise UserError(f"--html {html}: name a file that ends in .html")
+    from stagewise.report import command
+
+    command.report(base, head, html, check, accept)
+
+
+def seeds(
+    count: Annotated[int, Argument(metavar="N", min=2, help="How many; 5 is a fair start.")],
+) -> None:
+    """Record how far N other seeds move the metrics, by retraining."""
+    from stagewise.report.seeds import measure_spread
+
+    measure_spread(count)
+
+
+def tune(
+    trials: Annotated[
+        int | None, Option(metavar="N", help="How many in all.  [default: tune.trials]")
+    ] = None,
+    ranges: Annotated[
+        list[str] | None,
+        Option(
+            "--range",
+            metavar="KEY=RANGE",
+            help="Search this and not tune.space, as LOW..HIGH, LOW..HIGH:log or choices A,B,C.",
+        ),
+    ] = None,
+    metric: Annotated[
+        str | None, Option(metavar="NAME", help="Of validation.  [default: tune.metric]")
+    ] = None,
+    out: Out = None,
+    plot: Annotated[Path, Option(metavar="PNG", help="Draw the history here.")] = Path("tune.png"),
+    experiment: Annotated[bool, Option(help="Run the best as a DVC experiment.")] = True,
+) -> None:
+    """Search parameters on validation data, and list the trials as CSV."""
+    from stagewise.tuning.command import tune as search
+
+    search({"trials": trials, "metric": metric}, ranges or [], out, plot, experiment)
+
+
+def _task_command(task: str, command: Command) -> Callable[..., None]:
+    def call(inputs: Inputs, out: Out = None, plot: Plot = None, **flags: Any) -> None:
+        _spare_inputs(out, inputs)
+        command.run(inputs, out, plot, parse_flags(command.flags, flags, command.run.__name__))
+
+    call.__doc__ = command.run.__doc__
+    return with_flags(call, {task: command.flags})
+
+
+def _to_hdf5(source: Path, destination: Path, flags: dict[str, Any]) -> str:
+    """Let the task that recognises the source convert it, and return what it wrote, in words."""
+    converters = [it.convert for it in descriptions().values() if it.convert]
+    chosen = max(converters, key=lambda it: 2 * it.recognises(source) if it.recognises else 1)
+    return chosen.write(source, destination, parse_flags(chosen.flags, flags, chosen.what))
+
+
+def _spare_inputs(output: Path | None, inputs: Sequence[Path]) -> None:
+    for path in inputs:
+        if not path.exists():
+            raise UserError(f"{path}: no such file or folder")
+        # An earlier table of results may lie in the folder. A task that reads CSV looks closer.
+        inside = output and output.resolve().is_relative_to(path.resolve())
+        refuse_overwrite(
+            [output if output and inside and output.suffix != ".csv" else path], output
+        )
+
+
+def _app() -> Typer:
+    """Gather the shared commands and those of the tasks, each with the tasks' flags."""
+    tasks = descriptions()
+    converting = {name: task.convert.flags for name, task in tasks.items() if task.convert}
+    commands: dict[str, Callable[..., None]] = {"init": init}
+    commands["convert"] = with_flags(convert, converting)
+    for name, task in tasks.items():
+        for command in task.commands:
+            commands[command.run.__name__] = _task_command(name, command)
+    commands["predict"] = with_flags(predict, {name: task.predict for name, task in tasks.items()})
+    commands |= {"lr-find": lr_find, "report": report, "seeds": seeds, "tune": tune}
+
+    choices = f"The tasks are {', '.join(stock_tasks())}."
+    for name in stock_tasks():
+        choices += "".join(f" The preset {key} is for {name}." for key in stock_spec(name).presets)
+    app = Typer(
+        help="Training pipelines that redo only what changed. Stages run with `dvc repro`.",
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+    for name, function in commands.items():
+        epilog = None if name in IN_THIS_FOLDER else OTHER_CODE
+        app.command(name, epilog=choices if name == "init" else epilog)(function)
+    return app
+
+
+def _take_project(arguments: list[str]) -> tuple[Path | None, list[str]]:
+    """Take `--project` out first, as the project's own flags decide how the rest is read."""
+    if not arguments or arguments[0] in (*WITHOUT_PROJECT, "--help"):
+        return None, arguments
+    if arguments[0] in IN_THIS_FOLDER or not any(a.startswith("--project") for a in arguments):
+        return Path(), arguments
+    parser = argparse.ArgumentParser("stagewise", add_help=False, allow_abbrev=False)
+    parser.add_argument("--project", type=Path, metavar="DIR")
+    given, others = parser.parse_known_args(arguments)
+    return named_project(given.project), others
+
+
+def dispatch(arguments: Sequence[str]) -> None:
+    """Run a command, with the code of `--project` or of the project in this folder, if any."""
+    root, arguments = _take_project(list(arguments))
+    try:
+        with using_code(ProjectCode(root)):
+            _app()(arguments, prog_name="stagewise")
+    except SystemExit as ended:
+        if isinstance(ended.__context__, BrokenPipeError):  # which typer turns into status 1
+            raise ended.__context__ from None
+        if ended.code:
+            raise
+
+
+def main() -> None:
+    def command() -> None:
+        root, _ = _take_project(sys.argv[1:])
+        if root and is_project(root):  # as in a stage, so that worker processes find its code too
+            sys.path.insert(0, str(root.resolve()))
+        dispatch(sys.argv[1:])
+
+    run(command)

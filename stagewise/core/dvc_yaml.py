@@ -1,0 +1,193 @@
+"""The one reader of dvc.yaml, and of YAML as DVC reads it.
+
+DVC's own reader needs the data, and is not installed everywhere.
+"""
+
+import json
+import math
+import os
+import posixpath
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from stagewise.core.console import UserError, explaining
+
+Tree = Mapping[str, Any]
+
+
+def parse_yaml(text: str | bytes, where: str, as_text: bool = False) -> Any:
+    """Parse by the rules of YAML 1.2, as DVC does: `3e-05` is a number and `no` is text.
+
+    With `as_text`, every plain value stays the text that it is.
+    """
+    try:
+        return YAML(typ="base" if as_text else "safe", pure=True).load(text)
+    except MarkedYAMLError as error:
+        pasted = "\N{NO-BREAK SPACE}".encode() in (text.encode() if isinstance(text, str) else text)
+        cause = f"{error.problem}{'; look for a no-break space nearby' if pasted else ''}"
+        raise UserError(f"{where}, line {error.problem_mark.line + 1}: {cause}") from None
+    except YAMLError as error:
+        raise UserError(f"{where}: {str(error).splitlines()[0]}") from None
+
+
+def flat(tree: Tree, prefix: str = "", depth: float = math.inf) -> dict[str, Any]:
+    """Turn `{"noisy": {"f1": 1}}` into `{"noisy.f1": 1}`, with at most `depth` names in a key."""
+    values: dict[str, Any] = {}
+    for key, value in tree.items():
+        name, is_branch = f"{prefix}{key}", isinstance(value, dict) and depth > 1
+        values |= flat(value, f"{name}.", depth - 1) if is_branch else {name: value}
+    return values
+
+
+PIPELINE, PARAMS = Path("dvc.yaml"), Path("params.yaml")
+PARAMS_SUFFIXES = (".yaml", ".yml", ".json")
+VARIABLE = re.compile(r"\$\{\s*(.*?)\s*}")
+
+Load = Callable[[Path], Tree]  # reads a file of the project, and gives {} for one that it cannot
+_parsed = lru_cache(8)(parse_yaml)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A stage with its variables filled in. One that cannot be filled in stays as `${name}`."""
+
+    command: object
+    params: Tree  # by dotted name
+    deps: Collection[Path]  # from the folder of dvc.yaml, like the next two
+    outs: Collection[Path]
+    folder: Path
+    frozen: bool
+
+    @property
+    def is_resolved(self) -> bool:
+        return "${" not in str([self.command, self.deps, self.outs])
+
+
+def read_stages(load: Load) -> dict[str, Stage]:
+    """Read every stage, with a `foreach` or `matrix` as the `name@key` that DVC makes of it."""
+    pipeline = load(PIPELINE)
+    variables = _variables([str(PARAMS), *pipeline.get("vars", [])], Path(), load)
+    return {
+        name + suffix: _stage(definition.get("do", definition), variables | _named(own), load)
+        for name, definition in pipeline.get("stages", {}).items()
+        for suffix, own in _members(definition, variables)
+    }
+
+
+def stages_around(folder: Path) -> tuple[Path, dict[str, Stage]]:
+    """Find the dvc.yaml in or above `folder`, and return its own folder and its stages."""
+    root = next((it for it in (folder, *folder.parents) if (it / PIPELINE).is_file()), None)
+    if not root:
+        return folder, {}
+
+    def load(path: Path) -> Tree:
+        if path.suffix not in PARAMS_SUFFIXES or not (root / path).is_file():
+            return {}
+        data = (root / path).read_bytes()
+        return (json.loads(data) if path.suffix == ".json" else _parsed(data, str(path))) or {}
+
+    with explaining(PIPELINE, "is no pipeline", AttributeError, LookupError, TypeError, ValueError):
+        return root, read_stages(load)
+
+
+def running_stage() -> str:
+    """Return the name of the stage that DVC is running, which is empty outside DVC."""
+    return os.environ.get("DVC_STAGE", "").rpartition(f"{PIPELINE}:")[2]
+
+
+def chosen_params(file: str, tree: Tree, keys: Iterable[str] | None) -> dict[str, Any]:
+    """Pick the values at or below `keys`, or all, and name them as `dvc exp run -S` does."""
+    prefixes = tuple(f"{key}." for key in keys) if keys else ""
+    return {
+        name if file == PARAMS.name else f"{file}:{name}": value
+        for name, value in flat(tree).items()
+        if f"{name}.".startswith(prefixes) and file.endswith(PARAMS_SUFFIXES)
+    }
+
+
+def path_from(folder: Path, name: str) -> Path:
+    return Path(posixpath.normpath(folder / name))
+
+
+def overlap(one: Path, other: Path) -> bool:
+    return one.is_relative_to(other) or other.is_relative_to(one)
+
+
+def _stage(definition: Tree, variables: Tree, load: Load) -> Stage:
+    def filled(text: str) -> str:
+        return VARIABLE.sub(lambda found: _spelled(_value(found[0], variables), found[0]), text)
+
+    def paths(*keys: str) -> list[Path]:
+        items = (item for key in keys for item in definition.get(key, []))
+        names = (name for item in items for name in ([item] if isinstance(item, str) else item))
+        return [path_from(folder, filled(name)) for name in names]
+
+    folder = Path(filled(definition.get("wdir", "")))
+    variables = {**variables, **_variables(definition.get("vars", []), folder, load)}
+    values: dict[str, Any] = {}
+    for item in definition.get("params", []):
+        for name, keys in ({PARAMS.name: [item]} if isinstance(item, str) else item).items():
+            tree = load(path_from(folder, filled(name)))
+            values |= chosen_params(filled(name), tree, keys and list(map(filled, keys)))
+    command = definition["cmd"]
+    command = filled(command) if isinstance(command, str) else list(map(filled, command))
+    outs, frozen = paths("outs", "metrics", "plots"), bool(definition.get("frozen"))
+    return Stage(command, values, paths("deps"), outs, folder, frozen)
+
+
+def _members(definition: Tree, variables: Tree) -> Iterator[tuple[str, Tree]]:
+    """Yield the suffix and the variables of each stage that a definition stands for."""
+    items = _value(definition.get("foreach"), variables)
+    if isinstance(items, list):
+        numbered = any(isinstance(item, dict | list) for item in items)
+        items = dict(enumerate(items)) if numbered else {_spelled(it): it for it in items}
+    axes = {axis: _value(its, variables) for axis, its in definition.get("matrix", {}).items()}
+    if axes and all(isinstance(its, list) for its in axes.values()):
+        spelled = (
+            [(_spelled(it, f"{axis}{n}"), axis, it) for n, it in enumerate(its)]
+            for axis, its in axes.items()
+        )
+        items = {
+            "-".join(word for word, _, _ in choice): {axis: it for _, axis, it in choice}
+            for choice in product(*spelled)
+        }
+    if isinstance(items, dict):
+        yield from ((f"@{key}", {"key": key, "item": item}) for key, item in items.items())
+    else:
+        yield "", {}
+
+
+def _variables(entries: Iterable[Any], folder: Path, load: Load) -> dict[str, Any]:
+    """Gather a `vars` list, whose entries are values or `file[:keys]`."""
+    trees = (it if isinstance(it, dict) else load(folder / it.partition(":")[0]) for it in entries)
+    return {name: value for tree in trees for name, value in _named(tree).items()}
+
+
+def _named(tree: Any, prefix: str = "") -> dict[str, Any]:
+    """Give every mapping, list and value within `tree` its dotted name."""
+    named = {}
+    for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
+        named[f"{prefix}{key}"] = value
+        if isinstance(value, dict | list):
+            named |= _named(value, f"{prefix}{key}.")
+    return named
+
+
+def _value(given: Any, variables: Tree) -> Any:
+    """Look up `${name}` or `${name[0]}`. Anything else, or an unknown name, comes back as it is."""
+    found = isinstance(given, str) and VARIABLE.fullmatch(given)
+    return variables.get(found[1].replace("[", ".").replace("]", ""), given) if found else given
+
+
+def _spelled(value: object, if_compound: str = "") -> str:
+    if isinstance(value, dict | list):
+        return if_compound
+    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,0 +1,125 @@
+"""Where the square patches of a frame or picture lie, and choosing a balanced set of them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import minimum_filter1d
+
+from stagewise.core.console import UserError, note
+
+Indices = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Lattice:
+    """Squares that take no notice of what is to be found, so that it lies anywhere in them."""
+
+    size: int
+    starts: tuple[Indices, Indices]
+
+    def corner(self, window: int) -> Indices:
+        """Find the first cell of a window. They are numbered in C order."""
+        row, column = divmod(window, len(self.starts[1]))
+        return np.array([self.starts[0][row], self.starts[1][column]])
+
+    def lowest(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Find the lowest of (nx, ny) values in each window, flat. The axes must not wrap."""
+        for axis, starts in enumerate(self.starts):
+            ahead = minimum_filter1d(
+                values, self.size, axis, mode="nearest", origin=-(self.size // 2)
+            )
+            values = ahead.take(starts, axis)
+        return values.ravel()
+
+
+def lattice_starts(
+    shape: Sequence[int],
+    size: int,
+    stride: int,
+    rng: np.random.Generator,
+    periodic: Sequence[bool] = (False, False),
+    overhang: int = 0,
+) -> tuple[Indices, Indices]:
+    """Space windows `stride` apart. They wrap around a periodic axis, and stop at walls.
+
+    Few windows hold a cell near a wall. To make up for that, those which would reach up to
+    `overhang` cells beyond it are moved inside, and each of them counts.
+    """
+    starts = []
+    for length, wraps in zip(shape, periodic, strict=True):
+        lattice, last = np.arange(-rng.integers(stride), length, stride), max(length - size, 0)
+        inside = np.unique(lattice % length if wraps else lattice.clip(0, last))
+        moved = np.repeat([0, last], 0 if wraps else overhang // stride)
+        starts.append(np.concatenate([inside, moved]))
+    return starts[0], starts[1]
+
+
+Key = TypeVar("Key")
+VALID_PER_TRAIN = 0.1
+MOST_WINDOWS = 10**9  # that numpy can draw from
+
+
+def valid_patches(train_patches: int) -> int:
+    return max(2, round(train_patches * VALID_PER_TRAIN))
+
+
+@dataclass(frozen=True)
+class Balancer(Generic[Key]):
+    """The windows of many frames or pictures, of which it holds one at a time."""
+
+    keys: Sequence[Key]
+    kinds_of: Callable[[Key], NDArray[Any]]  # each window's kind, flat
+    counts: NDArray[np.intp]  # (keys, kinds)
+
+    @classmethod
+    def counting(
+        cls, keys: Sequence[Key], kinds_of: Callable[[Key], NDArray[Any]], kinds: int
+    ) -> "Balancer[Key]":
+        counts = np.array([np.bincount(kinds_of(key), minlength=kinds)[:kinds] for key in keys])
+        if counts.sum() >= MOST_WINDOWS:
+            raise UserError(f"{counts.sum():,} windows are too many; raise patchify.stride")
+        return cls(keys, kinds_of, counts)
+
+    @property
+    def available(self) -> list[int]:
+        return self.counts.sum(axis=0).tolist()
+
+    def to_keep(self, most: int, empty_ratio: float | None) -> list[int]:
+        """Count up to `most` windows by kind, in the ratio that they come in or else balanced.
+
+        Balanced, there are `empty_ratio` empty ones for each other one, and the other kinds get
+        equal shares, as far as they have the windows.
+        """
+        *own, empty = self.available
+        if not (offered := sum(own)):
+            return [*own, min(most, empty)]
+        ratio = empty / offered if empty_ratio is None else empty_ratio
+        occupied = min(offered, max(1, int(most / (1 + ratio))))
+        wanted = min(round(occupied * ratio), most - occupied)
+        if empty < wanted:
+            note(
+                f"too few empty patches for patchify.empty_ratio {ratio:g}: there are "
+                f"{empty:,} of the {wanted:,} wanted; a smaller patchify.size gives more"
+            )
+            occupied, wanted = min(offered, most - empty), empty
+        if empty_ratio is None:
+            return [*np.diff(occupied * np.cumsum([0, *own]) // offered).tolist(), wanted]
+        for done, kind in enumerate(np.argsort(own)):
+            own[kind] = min(own[kind], occupied // (len(own) - done))
+            occupied -= own[kind]
+        return [*own, wanted]
+
+    def draw(
+        self, kept: Sequence[int], rng: np.random.Generator
+    ) -> Iterator[tuple[Key, list[int]]]:
+        """Draw so many windows of each kind, uniformly, and list them by key."""
+        quotas = map(rng.multivariate_hypergeometric, self.counts.T, kept)
+        for key, quota in zip(self.keys, np.transpose(list(quotas)), strict=True):
+            if quota.any():
+                kinds = self.kinds_of(key)
+                offers = (np.flatnonzero(kinds == kind) for kind in range(len(kept)))
+                drawn = (rng.choice(*it, replace=False) for it in zip(offers, quota, strict=True))
+                yield key, np.concatenate(list(drawn)).tolist()

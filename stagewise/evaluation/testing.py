@@ -1,0 +1,170 @@
+"""Testing a model: the counts of each test unit, and the metric files that follow from them."""
+
+import json
+import time
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from stagewise.core import params
+from stagewise.core.console import UserError, counted, progress, say
+from stagewise.core.files import write_text
+from stagewise.core.metric_files import METRICS, RIVAL, SCHEMA, SCHEMA_FORMAT, TWINS, UNITS
+from stagewise.core.scores import Counts, Evaluation, Formula, Ratio, add_up, nested, not_finite
+from stagewise.core.splits import percent
+from stagewise.evaluation.intervals import read_reducer, standing
+from stagewise.evaluation.rivals import rival_metrics, rival_results
+from stagewise.io.tables import save_table
+from stagewise.training.distributed.runtime import load_runtime
+from stagewise.training.distributed.world import World
+
+Metrics = Mapping[str, Ratio | Formula]
+
+
+def main_metric(evaluation: Evaluation) -> str:
+    """Name the metric that is judged: `evaluate.main`, or else the task's first."""
+    section = params.read().get("evaluate")
+    name = (isinstance(section, dict) and section.get("main")) or evaluation.headline[0]
+    if str(name) not in evaluation.metrics:
+        choices = ", ".join(evaluation.metrics)
+        raise UserError(f"params.yaml: evaluate.main cannot be {name!r}: choose from {choices}")
+    return name
+
+
+@dataclass(frozen=True)
+class Scores:
+    """What a test counted, and the metrics that follow from it."""
+
+    main: str
+    metrics: Metrics
+    counts: list[Counts]  # of each unit, in the evaluation's order
+    seconds: float
+
+    @cached_property
+    def totals(self) -> Counts:
+        return add_up(self.counts)
+
+    @cached_property
+    def values(self) -> dict[str, float | None]:
+        return {name: metric.of(self.totals) for name, metric in self.metrics.items()}
+
+
+def score_units(evaluation: Evaluation, world: World) -> Scores:
+    """Score each test unit on one of the ranks, and give every rank all the counts."""
+    main, units, started = main_metric(evaluation), evaluation.units, time.perf_counter()
+    share = units[world.rank :: world.size]
+    shown = progress(share, "evaluate", len(share), "unit") if load_runtime().progress else share
+    by_rank = world.gather({unit: evaluation.score(unit) for unit in shown})
+    # In the units' own order, so that the sums round alike on any number of ranks.
+    counts = [by_rank[place % world.size][unit] for place, unit in enumerate(units)]
+    return Scores(main, evaluation.metrics, counts, time.perf_counter() - started)
+
+
+def with_rival(evaluation: Evaluation, scores: Scores) -> Scores:
+    """Add the rival's metrics, counts and choices, if there is a rival, and check the numbers."""
+    for unit, counts in zip(evaluation.units, scores.counts, strict=True):
+        require_finite(counts, f"the test unit {unit}")
+    if rival := getattr(evaluation, "rival", None):
+        chosen, rival_counts = rival_results(rival, evaluation.units)
+        choices = "; ".join(f"{name} {value}" for name, value in chosen.items())
+        say(f"evaluate: the rival's choices: {choices}")
+        evaluation.chosen = {**evaluation.chosen, **{RIVAL + key: chosen[key] for key in chosen}}
+        shared = rival_metrics({name: evaluation.metrics[name] for name in rival.metrics})
+        pairs = zip(scores.counts, rival_counts, strict=True)
+        both: list[Counts] = [{**ours, **theirs} for ours, theirs in pairs]
+        scores = replace(scores, metrics={**scores.metrics, **shared}, counts=both)
+    require_finite(scores.values, "the test units together")
+    return scores
+
+
+def schema(evaluation: Evaluation, main: str, metrics: Metrics, totals: Counts) -> dict[str, Any]:
+    """Describe how the columns of units.csv give the metrics."""
+
+    def reducer(name: str, metric: Ratio | Formula) -> dict[str, object]:
+        if isinstance(metric, Ratio):
+            return {"reducer": "ratio", **asdict(metric)}
+        column, value = _left_out(name), metric.of(totals)
+        return {"reducer": "left_out", "column": column, "value": value, "better": metric.better}
+
+    baselines = {n: {"baseline": it} for n, it in getattr(evaluation, "baselines", {}).items()}
+    former = {n: {"formerly": it} for n, it in getattr(evaluation, "former_names", {}).items()}
+    return {
+        "main": main,
+        "fingerprint": evaluation.fingerprint,
+        "checksums": list(evaluation.checksums),
+        # A list, because DVC would show every number in a mapping as a metric.
+        "metrics": [
+            {"name": name, **reducer(name, it), **baselines.get(name, {}), **former.get(name, {})}
+            for name, it in metrics.items()
+        ],
+    }
+
+
+def beside_metrics(evaluation: Evaluation) -> dict[str, Any]:
+    """Gather the choices and the twins. The rival's choices go in a list, which DVC hides."""
+    chosen = evaluation.chosen.items()
+    values = {name: it for name, it in chosen if not name.startswith(RIVAL)}
+    if rivals := {name.removeprefix(RIVAL): it for name, it in chosen if name not in values}:
+        values[f"{RIVAL}chosen"] = [rivals]
+    if twins := getattr(evaluation, "twins", None):
+        if twins.test and not twins.by_chance:
+            say(f"evaluate: {percent(twins.test)} of the test samples have a twin in train")
+        values |= {f"{TWINS}valid": _rounded(twins.valid), f"{TWINS}test": _rounded(twins.test)}
+        values |= {f"{TWINS}by_chance": True} if twins.by_chance else {}
+    return values
+
+
+def require_finite(values: Mapping[str, Any], where: str) -> None:
+    if name := not_finite(values):
+        raise UserError(
+            f"{where}: {name} is {values[name]}; look for an extreme value in the data, or for a "
+            "training that diverged"
+        )
+
+
+def unit_row(metrics: Metrics, own: Counts, totals: Counts) -> dict[str, Any]:
+    """Gather a unit's plain counts, and what each formula would give without the unit."""
+    rest = {name: total - own[name] for name, total in totals.items()}
+    formulas = {name: it for name, it in metrics.items() if isinstance(it, Formula)}
+    return {
+        **{name: own[name] for name, total in totals.items() if np.ndim(total) == 0},
+        **{_left_out(name): formula.of(rest) for name, formula in formulas.items()},
+    }
+
+
+def _left_out(name: str) -> str:
+    return f"{name.replace('.', '_')}_without"
+
+
+def _rounded(value: float) -> float:
+    return round(value, 5) if abs(value) >= 0.1 else float(f"{value:.5g}")
+
+
+def save_scores(evaluation: Evaluation, scores: Scores, debug: str | None) -> None:
+    """Write units.csv, schema.json and eval.json, and say how the model stands."""
+    rows = [unit_row(scores.metrics, counts, scores.totals) for counts in scores.counts]
+    table = ([unit, *row.values()] for unit, row in zip(evaluation.units, rows, strict=True))
+    save_table(UNITS, ["unit", *rows[0]], table)
+    described = schema(evaluation, scores.main, scores.metrics, scores.totals)
+    SCHEMA_FORMAT.write_json(SCHEMA, described, indent=2)
+
+    values = {name: value and _rounded(value) for name, value in scores.values.items()}
+    reported = {
+        **values,
+        **beside_metrics(evaluation),
+        "seconds": round(scores.seconds, 1),
+        "samples_per_second": round(evaluation.samples / scores.seconds, 1),
+        **({"debug": debug} if debug else {}),
+    }
+    write_text(METRICS, json.dumps(nested(reported), indent=2) + "\n")
+
+    names = dict.fromkeys([scores.main, *evaluation.headline])
+    headline = ", ".join(f"{name} {json.dumps(values[name])}" for name in names)
+    say(f"evaluate: {headline} on {counted(len(rows), 'test unit')} → {METRICS}")
+    reducers = {entry["name"]: read_reducer(entry) for entry in described["metrics"]}
+    columns = {name: np.array([row[name] for row in rows], dtype=float) for name in rows[0]}
+    if verdict := standing(scores.main, reducers, columns):
+        say(f"evaluate: {verdict}")

@@ -1,0 +1,228 @@
+"""The one reader of a file of records: delimited text, xlsx, Parquet, JSON or JSON Lines."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+from stagewise.core.console import UserError, counted, explaining, listed, note
+from stagewise.io import delimited, paths as suffixes
+from stagewise.io.json_records import read_json, table_records
+from stagewise.io.json_text import LINE_SUFFIXES
+from stagewise.io.text import (
+    BadRecord,
+    Dialect,
+    Headed,
+    Rejects,
+    letters,
+    likeness,
+    miscounted,
+    named_width,
+    plain_name,
+    text_blocks,
+)
+
+T = TypeVar("T")
+Record = dict[str, Any]
+Row = tuple[int, list[str], str]  # its first line, its cells, and its text if the file is text
+
+JSON_SUFFIXES = (".json", *LINE_SUFFIXES)
+JSON_START = re.compile(r"""\s*(\{\s*["'}]|\[\s*[\[\]{])""")
+PHRASE = re.compile(r"(?=.*[^\W\d]{2})\s*\S+\s+\S")
+FIGURE = re.compile(r"\W*\d[\d\WTZe]*")  # a number or a date
+GLANCE = 1000  # rows
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a task asks of a file."""
+
+    wanted: Collection[str]  # the names by which its header is known; * is any letters
+    dialect: Dialect
+    rejects: Rejects = field(default_factory=Rejects)
+    sheet: str | None = None
+    key: str | None = None  # where a JSON object has its records
+    classes: str | None = None  # a column to give by its classes' names, if the file has them
+    complete: bool = True  # whether a row must have all its cells, and a wanted column its values
+
+
+@dataclass(frozen=True)
+class Records:
+    path: Path
+    reading: Reading
+
+    def map(self, convert: Callable[[Record], T]) -> Iterator[T]:
+        """Convert each record, perhaps on other cores. One that raises BadRecord is rejected."""
+        raise NotImplementedError
+
+    def _converted(
+        self, convert: Callable[[Record], T], records: Iterable[tuple[int, Record, str]], place: str
+    ) -> Iterator[T]:
+        for number, record, text in records:
+            try:
+                converted = convert(record)
+            except BadRecord as error:
+                self.reading.rejects.add(self.path, number, str(error), text or str(record), place)
+            else:
+                yield converted
+
+
+class JsonRecords(Records):
+    def map(self, convert: Callable[[Record], T]) -> Iterator[T]:
+        def checked(record: Any, _raw: bytes) -> T:
+            if not isinstance(record, dict):
+                raise BadRecord("the record is not an object with fields")
+            return convert(record)
+
+        reading = self.reading
+        if not reading.key and (rows := table_records(self.path, reading.wanted, reading.dialect)):
+            return self._converted(convert, _numbered(rows), "row")
+        return read_json(self.path, checked, reading.rejects, reading.key, reading.dialect)
+
+
+class ParquetRecords(Records):
+    def map(self, convert: Callable[[Record], T]) -> Iterator[T]:
+        return self._converted(convert, _numbered(self._records()), "row")
+
+    def _records(self) -> Iterator[Record]:
+        from stagewise.io import parquet  # pyarrow is slow to import
+
+        file, shared = parquet.open_parquet(self.path), parquet.partition_of(self.path)
+        for batch in parquet.batches(self.path, file, GLANCE, self.reading.classes):
+            with explaining(self.path, "has a value that cannot be read", *parquet.ERRORS):
+                records = batch.to_pylist()
+            yield from (shared | record for record in records)
+
+
+@dataclass(frozen=True)
+class Grid(Records):
+    """Cells of text under a header, from delimited text or a workbook."""
+
+    table: Headed
+
+    @property
+    def place(self) -> str:
+        return "line" if self.table.separator else "row"
+
+    def map(self, convert: Callable[[Record], T]) -> Iterator[T]:
+        """Convert the rows that are not blank. Wanted names match in any case or spacing."""
+        wanted, names = self.reading.wanted, [cell.strip() for cell in self.table.header]
+        spelled = {letters(name): name for name in wanted if name not in names and "*" not in name}
+        names = [name if name in wanted else spelled.get(letters(name), name) for name in names]
+        for twice in (name for name in wanted if names.count(name) > 1):
+            where = f"{self.path}, {self.place} {self.table.line}"
+            raise UserError(f"{where}: there are two columns named {twice}")
+        records = (
+            (number, {name: cell for name, cell in zip(names, cells, strict=True) if name}, text)
+            for number, cells, text in self.rows()
+            if "".join(cells).strip()
+        )
+        return self._converted(convert, records, self.place)
+
+    def rows(self) -> Iterator[Row]:
+        """Yield the rows, each as wide as the header."""
+        header = self.table.header
+        width, named, rows = len(header), named_width(header), self._without_remarks()
+        first = [] if self.reading.complete else list(islice(rows, GLANCE))
+        shapes: Counter[tuple[int, str]] = Counter()
+        for number, cells, text in chain(first, rows):
+            if len(cells) < named:
+                shapes = shapes or _shapes(first)
+                if not _lacks_only_its_end(cells, named, shapes):
+                    cause = f"{miscounted(cells, header)}; a missing value needs an empty cell"
+                    self.reading.rejects.add(self.path, number, cause, text)
+                    continue
+            yield number, cells[:width] + [""] * (width - len(cells)), text
+
+    def _without_remarks(self) -> Iterator[Row]:
+        """Leave out blank lines, repeats of the header, comments, and phrases that stand apart.
+
+        A phrase stands apart after a blank line, or below the last row. Elsewhere it may be the
+        rest of a cell, or all that is left of a row. Where rows need not be complete, no lone cell
+        is of use.
+        """
+        table, named = self.table, named_width(self.table.header)
+        remarks: list[int] = []
+        phrases: list[Row] = []
+        is_apart = False
+        for row in table.rows:
+            number, cells, _ = row
+            is_short = len(cells) < named
+            is_lone = is_short and len(cells) == 1
+            is_phrase = is_lone and PHRASE.match(cells[0])
+            if len(cells) < max(named, 2) and not "".join(cells).strip():
+                is_apart = True
+            elif (
+                (is_short and cells[0].lstrip().startswith("#"))
+                or (is_phrase and is_apart)
+                or (is_lone and not self.reading.complete)
+            ):
+                remarks.append(number)
+            elif is_phrase:
+                phrases.append(row)
+            elif not table.line or cells != table.header:
+                yield from phrases
+                yield row
+                phrases, is_apart = [], False
+        if remarks := sorted(remarks + [number for number, _, _ in phrases]):
+            lines = listed(map(str, remarks))
+            note(f"{self.path}: passed over {counted(len(remarks), 'remark')}: line {lines}")
+
+
+def open_records(path: Path, reading: Reading) -> Records:
+    """Open a file by its suffix, or failing that, by how its text starts."""
+    suffix, wanted, dialect = path.suffix.lower(), reading.wanted, reading.dialect
+    if suffix in suffixes.WORKBOOK:
+        from stagewise.io.workbook import read_workbook  # openpyxl is slow to import
+
+        book = read_workbook(path, wanted, dialect, reading.sheet, reading.complete)
+        return Grid(path, reading, book)
+    if suffix in suffixes.UNREAD:
+        raise UserError(f"{path}: save it as xlsx or CSV")
+    if reading.sheet:
+        raise UserError(
+            f"{path}: is no xlsx file, so it has no sheet {reading.sheet!r} (convert.sheet)"
+        )
+    if suffix in suffixes.PARQUET:
+        return ParquetRecords(path, reading)
+    if _is_json(path, dialect):
+        return JsonRecords(path, reading)
+    table = delimited.read_delimited(
+        path, lambda cells: likeness(cells, wanted), reading.rejects, dialect
+    )
+    return Grid(path, reading, table)
+
+
+def _is_json(path: Path, dialect: Dialect) -> bool:
+    suffix = plain_name(path).suffix
+    if suffix in (*JSON_SUFFIXES, *delimited.SUFFIXES) or not path.is_file():
+        return suffix in JSON_SUFFIXES
+    with closing(text_blocks(path, dialect)) as blocks:
+        return bool(JSON_START.match(next(blocks, "")))
+
+
+def _numbered(records: Iterable[Record]) -> Iterator[tuple[int, Record, str]]:
+    return ((number, record, "") for number, record in enumerate(records, 1))
+
+
+def _shape(cell: str) -> str:
+    return "0" if FIGURE.fullmatch(cell) else cell.strip()
+
+
+def _shapes(rows: Iterable[Row]) -> Counter[tuple[int, str]]:
+    """Count the cells by their column and their text, with all numbers and dates as one."""
+    return Counter(pair for _, cells, _ in rows for pair in enumerate(map(_shape, cells)))
+
+
+def _lacks_only_its_end(cells: list[str], width: int, shapes: Counter[tuple[int, str]]) -> bool:
+    """Tell whether a short row's last cell is like others of its column, and of no later one.
+
+    Had a cell before it been lost, it would have come from a later column.
+    """
+    place, shape = len(cells) - 1, _shape(cells[-1])
+    later = (shapes[column, shape] for column in range(place + 1, width))
+    return bool(shape) and shapes[place, shape] > 1 and not any(later)

@@ -1,0 +1,90 @@
+"""What a project's requirements.txt pins, and whether that is what is installed."""
+
+import json
+import re
+from collections.abc import Mapping
+from importlib import metadata
+from pathlib import Path
+from zipfile import BadZipFile, ZipFile
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from stagewise import __version__
+from stagewise.core.console import Question, UserError, explaining
+from stagewise.core.project import LIBRARY
+
+REQUIREMENTS, VENDOR = Path("requirements.txt"), Path("vendor")
+CONSTRAINTS = Path("constraints.txt")  # the pins of stagewise's own repository
+PIN = re.compile(r"^[ \t]*([\w.-]+)(?:\[.*?])?[ \t]*==[ \t]*(\d[\w.!+-]*)(?![^#\n]*[;*])", re.M)
+WHEEL = re.compile(r"^[ \t]*((?:\./)?vendor/stagewise-\S+\.whl)", re.M)
+GIT_URL = re.compile(r"^[ \t]*stagewise(?:\[.*?])?[ \t]*@[ \t]*git\+([^\s#]+)", re.M)
+INSTALL = "run `make`, or `pip install --force-reinstall --no-deps {}`"
+
+
+def read_requirements(root: Path) -> str:
+    path = root / (CONSTRAINTS if root.resolve() == LIBRARY.resolve().parent else REQUIREMENTS)
+    return path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
+
+
+def pinned_versions(requirements: str) -> dict[str, str]:
+    """Map packages to their versions. A pin that holds only on some machines is left out."""
+    return {canonicalize_name(name): version for name, version in PIN.findall(requirements)}
+
+
+def library_files() -> dict[str, bytes]:
+    """Read the running library, by the names that its files have in a wheel."""
+    files = {}
+    for path in sorted(LIBRARY.rglob("[!.]*")):
+        if path.is_file() and "__pycache__" not in path.parts:
+            files[path.relative_to(LIBRARY.parent).as_posix()] = path.read_bytes()
+    return files
+
+
+def wheel_files(wheel: Path) -> dict[str, bytes]:
+    """Read the library in a wheel."""
+    with explaining(wheel, "is no wheel; restore it", BadZipFile), ZipFile(wheel) as archive:
+        names = [name for name in archive.namelist() if name.startswith("stagewise/")]
+        return {name: archive.read(name) for name in names if not name.endswith("/")}
+
+
+def require_pinned_library(root: Path) -> None:
+    requirements = read_requirements(root)
+    if found := WHEEL.search(requirements):
+        pin, is_running = found[1], wheel_files(root / found[1]) == library_files()
+    elif found := GIT_URL.search(requirements):
+        pin, is_running = f"git+{found[1]}", _is_installed_from(found[1])
+    else:
+        return
+    if not is_running:
+        raise Question(
+            f"{REQUIREMENTS} pins {pin}, and the stagewise that is running ({__version__}, in "
+            f"{LIBRARY}) is another one",
+            {
+                "to use the pinned one": INSTALL.format(pin),
+                "to move the project to this one": "run `stagewise upgrade`",
+            },
+        )
+
+
+def require_versions(pins: Mapping[str, str]) -> None:
+    """Refuse other versions than these. Torch may be a site's own, and train.json records it."""
+    for package, pinned in pins.items():
+        try:
+            installed = metadata.version(package)
+        except metadata.PackageNotFoundError:
+            continue  # a stage that comes to need it says so
+        if package != "torch" and Version(installed).public != Version(pinned).public:
+            raise UserError(
+                f"{package} {installed} is installed, and the project pins {pinned}; run `make` "
+                f"or `pip install {package}=={pinned}`, or change the pin to {installed}"
+            )
+
+
+def _is_installed_from(url: str) -> bool:
+    """Compare the URL's revision with what pip recorded when it installed stagewise."""
+    origin = json.loads(metadata.distribution("stagewise").read_text("direct_url.json") or "{}")
+    if not (git := origin.get("vcs_info")):
+        return False
+    revision = url.partition("://")[2].partition("/")[2].partition("@")[2]
+    return revision == git.get("requested_revision") or git["commit_id"].startswith(revision)

@@ -1,0 +1,106 @@
+"""A comparison as one HTML page, with both sides' curves, that needs no network or script."""
+
+import csv
+import io
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
+from html import escape
+from pathlib import Path
+
+import numpy as np
+from markdown_it import MarkdownIt
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from stagewise.core.metric_files import EPOCHS, PLOTS, STEPS
+from stagewise.evaluation.intervals import Columns
+from stagewise.io.figures import legible
+from stagewise.io.tables import saved_rows
+from stagewise.report.comparison import Comparison
+from stagewise.report.rendering.markdown import render
+from stagewise.report.sides.revision import Corrupt, Revision
+
+SHOWN = (".png", ".gif")
+HEAD = Path(__file__).with_name("head.html").read_text(encoding="utf-8")
+
+
+def page(comparison: Comparison) -> str:
+    sides = comparison.base.revision, comparison.head.revision
+    names = [escape(side.name) for side in sides]
+    converter = MarkdownIt("commonmark", {"html": False}).enable("table")
+    drawn = (_image(picture, escape(title)) for title, picture in curve_pictures(*sides).items())
+    curves = "".join(f"<figure>{image}</figure>" for image in drawn)
+    title, text = f"<title>{' → '.join(names)}</title>", converter.render(render(comparison))
+    curves = curves and f"<h4>Training</h4>\n<div class=pair>{curves}</div>"
+    pictures = _sections(_saved_pictures(sides), names)
+    return "\n".join([HEAD + title, text, pictures, curves, "</html>\n"])
+
+
+def _saved_pictures(sides: Sequence[Revision]) -> dict[str, list[bytes | None]]:
+    paths = sorted({path for side in sides for path in side.below(PLOTS) if path.suffix in SHOWN})
+    pairs = {it: [side.read(it) if it in side.files else None for side in sides] for it in paths}
+    return {path.relative_to(PLOTS).as_posix(): pair for path, pair in pairs.items()}
+
+
+def _sections(pictures: Mapping[str, Sequence[bytes | None]], names: Sequence[str]) -> str:
+    sections = []
+    for title, pair in pictures.items():
+        figures = "".join(
+            f"<figure><figcaption>{name}</figcaption>{_image(picture, escape(title))}</figure>"
+            for name, picture in zip(names, pair, strict=True)
+        )
+        sections.append(f"<h4>{escape(title)}</h4>\n<div class=pair>{figures}</div>")
+    return "\n".join(sections)
+
+
+def _image(picture: bytes | None, title: str) -> str:
+    if picture is None:
+        return "<p class=absent>This side has none.</p>"
+    kind = "gif" if picture.startswith(b"GIF") else "png"
+    return f'<img alt="{title}" src="data:image/{kind};base64,{b64encode(picture).decode()}">'
+
+
+def curve_pictures(base: Revision, head: Revision) -> dict[str, bytes]:
+    """Draw each curve of training once, with both sides in it, as a PNG by its title."""
+    pictures: dict[str, bytes] = {}
+    for path, every in ((EPOCHS, "epoch"), (STEPS, "step")):
+        sides = [(side.name, _columns(side, path)) for side in (base, head)]
+        first_names: dict[str, str] = {}  # by their values: valid_log_loss may be valid_loss
+        for name in {**sides[1][1], **sides[0][1]}:
+            if name.endswith("loss") or name.startswith("valid_"):
+                values = repr([name in it and it[name].tolist() for _, it in sides])
+                first_names.setdefault(values, name)
+        pictures |= {f"{it} by {every}": _draw(it, every, sides) for it in first_names.values()}
+    return pictures
+
+
+def _columns(revision: Revision, path: Path) -> Columns:
+    try:
+        rows = list(saved_rows(io.StringIO(revision.read(path).decode(), newline="")))
+        return {name: np.array([float(row[name] or "nan") for row in rows]) for name in rows[0]}
+    except (Corrupt, ValueError, LookupError, csv.Error):
+        return {}
+
+
+def _draw(name: str, every: str, sides: Sequence[tuple[str, Columns]]) -> bytes:
+    figure = Figure(figsize=(5, 2.6), layout="constrained")
+    axes = figure.subplots()
+    lines = []
+    for (side, columns), style in zip(sides, ("C0-", "C1--"), strict=True):
+        if {name, every} <= columns.keys():
+            marker = "o" if len(columns[name]) <= 30 else ""
+            (line,) = axes.plot(columns[every], columns[name], style + marker, markersize=4)
+            lines.append((line, side))
+    if lines:
+        for label in axes.legend(*zip(*lines, strict=True)).get_texts():
+            label.set_parse_math(False)
+    low, high = axes.dataLim.intervaly
+    if low > 0 and high > 20 * low:
+        axes.set_yscale("log")
+    axes.set_xlabel(every)
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+    axes.set_ylabel(name, parse_math=False)
+    axes.grid(alpha=0.3)
+    with legible(figure):
+        figure.savefig(stream := io.BytesIO(), format="png", dpi=150)
+    return stream.getvalue()

@@ -1,0 +1,39 @@
+"""Train the task's model, and save it with all that `predict` needs."""
+
+from stagewise import run, say
+from stagewise.training.checkpoints import claimed, experiment_folder
+from stagewise.training.distributed.launch import on_every_rank
+from stagewise.training.distributed.memory import keep_freed_memory
+from stagewise.training.distributed.precision import precision_name, using
+from stagewise.training.distributed.world import World
+from stagewise.training.job import load_job, load_options
+
+
+def train(world: World) -> None:
+    # Lightning takes seconds to import, and a process that only starts the ranks needs none of it.
+    from stagewise.training.fit import fit
+    from stagewise.training.logging.curves import watching
+    from stagewise.training.results import save_results
+
+    keep_freed_memory()
+    job = load_job().with_useful_threads(world)
+    precision = precision_name(job.dtype, world.device, job.tf32)
+    say(f"train: {job.task_name} on {world}, in {precision}")
+    with using(job.kernels, job.dtype, world.device):
+        if world.rank > 0:
+            fit(job, world)
+            return
+        with claimed(experiment_folder(job.runtime.checkpoints_path, job.identity())) as saved:
+            with watching(job, saved.folder) as live:
+                fitted = fit(job, world, saved, live, live.logger)
+            save_results(job, world, fitted, saved.folder)
+            saved.clear()
+
+
+def main() -> None:
+    _, runtime, _ = load_options()  # before the ranks start, so that a mistake is told once
+    on_every_rank("stages.train", runtime, train)
+
+
+if __name__ == "__main__":
+    run(main)

@@ -1,0 +1,17 @@
+"""Write a synthetic corpus in allMeSH's layout: made-up words, of which each tag has a few."""
+
+from stagewise import run
+from stagewise.core import params
+from stagewise.core.console import counted, say
+from stagewise.tasks.tags.corpus.paths import SIMULATED
+from stagewise.tasks.tags.simulate import Simulate, write_corpus
+
+
+def main() -> None:
+    settings = params.load("simulate", Simulate)
+    write_corpus(SIMULATED, settings)
+    say(f"simulate: {counted(settings.documents, 'synthetic document')} → {SIMULATED}")
+
+
+if __name__ == "__main__":
+    run(main)

@@ -1,0 +1,68 @@
+# Files that git tracks stand under metrics or plots: under outs, they switch off the run cache.
+stages:
+  # It lists the library's files and the pinned packages that each other stage runs.
+  fingerprint:
+    cmd: python -m stages.fingerprint
+    deps: [stages/fingerprint.py, requirements.txt, vendor]
+    outs: [fingerprints: {cache: false, persist: true}]
+
+  simulate:
+    cmd: python -m stages.xpoint.simulate
+    params: [simulate, convert.source]
+    deps: [stages/xpoint/simulate.py, fingerprints/simulate.txt]
+    outs: [data/simulated]
+
+  convert:
+    cmd: python -m stages.xpoint.convert
+    params: [convert]
+    deps: [stages/xpoint/convert.py, fingerprints/convert.txt, '${convert.source}']
+    outs: [data/frames.h5, data/records.jsonl]
+
+  label:
+    cmd: python -m stages.xpoint.label
+    params: [label]
+    deps: [stages/xpoint/label.py, fingerprints/label.txt, data/frames.h5, '${label.points}']
+    outs: [data/labels]
+
+  patchify:
+    cmd: python -m stages.xpoint.patchify
+    params: [patchify]
+    deps: [stages/xpoint/patchify.py, fingerprints/patchify.txt, data/frames.h5, data/labels]
+    outs: [data/patches.h5, data/split.json]
+
+  train:
+    cmd: python -m stages.train
+    params: [task, seed, amp, model, train]
+    deps:
+      - stages/train.py
+      - stages/xpoint/task.py
+      - fingerprints/train.txt
+      - data/frames.h5
+      - data/labels
+      - data/patches.h5
+      - data/split.json
+      - ${train.init_from}
+    outs: [models/model.pt]
+    metrics: [{metrics/train.json: {cache: false}}]
+    plots:
+      - metrics/loss.csv: {cache: false, x: epoch, y: valid_loss, title: Validation loss by epoch}
+      - metrics/steps.csv: {cache: false, x: step, y: loss, title: Training loss by step}
+
+  evaluate:
+    cmd: python -m stages.evaluate
+    params: [evaluate]
+    deps:
+      - stages/evaluate.py
+      - stages/xpoint/task.py
+      - fingerprints/evaluate.txt
+      - data/frames.h5
+      - data/labels
+      - data/split.json
+      - models/model.pt
+    metrics: [{metrics/eval.json: {cache: false}}, {metrics/schema.json: {cache: false}}]
+    plots:
+      - metrics/units.csv: {cache: false, x: misses, y: unit, template: bar_horizontal}
+      - metrics/plots: {cache: false, x: recall, y: precision}
+
+plots: [{Loss: {x: epoch, y: {metrics/loss.csv: [train_loss, valid_loss]}, y_label: loss}}]
+artifacts: {model: {path: models/model.pt, type: model}}

@@ -1,0 +1,44 @@
+"""What the commands know of the masks task."""
+
+from typing import Any
+
+from pydantic import Field
+
+from stagewise.core.params import Section
+from stagewise.core.spec import Sections, TaskSpec
+
+
+class PredictFlags(Section):
+    threshold: float | None = Field(
+        None, ge=0, le=1, description="The lowest probability at which a pixel is foreground."
+    )
+    any_scale: bool = Field(
+        False, description="Accept pictures whose numbers are far from those of training."
+    )
+
+
+def sections() -> Sections:
+    from stagewise.core.scores import Rivalled
+    from stagewise.tasks.masks import convert, patchify, simulate
+
+    own: Sections = {"simulate": simulate.Simulate, "convert": convert.Convert}
+    return {**own, "patchify": patchify.Patchify, "evaluate": Rivalled}
+
+
+def check_data(settings: Any) -> None:
+    from stagewise.tasks.masks.convert import find_pairs
+
+    find_pairs(settings)
+
+
+SPEC = TaskSpec(
+    predict=PredictFlags,
+    sections=sections,
+    check_data=check_data,
+    headline=("valid_dice", "dice"),
+    search_space={
+        "train.lr": "0.002..0.03:log",
+        "model.width": [6, 8, 12],
+        "model.depth": [3, 4, 5],
+    },
+)

@@ -1,0 +1,111 @@
+"""The stores of trajectories, in GNS's layouts: where they are, writing them and reading them."""
+
+import os
+import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.lib.format import write_array
+
+from stagewise.core.files import Format, atomic_file
+from stagewise.io.arrays import create_hdf5, open_hdf5
+from stagewise.tasks.particles.dataset.trajectory import Trajectory
+
+SIMULATED = Path("data/simulated")
+TRAJECTORIES = Path("data/trajectories")
+METADATA = "metadata.json"
+DESCRIPTION = "A group per trajectory; positions is [step, particle, axis]."
+CHUNK_BYTES = 2**14  # small, because training reads a few frames at a time
+FORMAT = Format("stagewise.trajectories", 1)
+KEPT_OPEN = 128
+INDEX_BYTES = 2**18  # of HDF5's cache of where things are, which takes ten times that in memory
+
+
+def store_of(split: str, folder: Path = TRAJECTORIES) -> Path:
+    return folder / f"{split}.h5"
+
+
+def write_npz(path: Path, trajectories: Iterable[Trajectory]) -> None:
+    with atomic_file(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        for it in trajectories:
+            parts = [part for part in (it.positions, it.types, it.material) if part is not None]
+            member = zipfile.ZipInfo(f"{it.name}.npy")  # with a fixed date, for the same bytes
+            with archive.open(member, "w", force_zip64=True) as stream:
+                write_array(stream, np.fromiter(parts, object))
+
+
+def write_hdf5(path: Path, trajectories: Iterable[Trajectory]) -> int:
+    with create(path) as file:
+        for trajectory in trajectories:
+            add_trajectory(file, trajectory)
+        return len(file)
+
+
+def create(path: Path) -> AbstractContextManager[h5py.File]:
+    return create_hdf5(path, FORMAT, DESCRIPTION)
+
+
+def add_trajectory(file: h5py.File, trajectory: Trajectory) -> None:
+    positions, material = trajectory.positions, trajectory.material
+    group = file.create_group(trajectory.name)
+    group.attrs.update(sha256=trajectory.digest(), has_material=material is not None)
+    steps = np.clip(CHUNK_BYTES // positions[0].nbytes, 1, len(positions))
+    group.create_dataset("positions", data=positions, chunks=(steps, *positions.shape[1:]))
+    group["particle_type"] = trajectory.types
+    # GNS's loader needs one.
+    group["material_property"] = np.zeros(len(trajectory.types)) if material is None else material
+
+
+class Store:
+    """A split's trajectories, ordered by hash, so that no name or layout changes a result."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._opened: _Opened | None = None
+        with open_hdf5(path, FORMAT) as file:
+            found = sorted((file[name].attrs["sha256"], name) for name in file)
+            self.digests = {name: digest for digest, name in found}
+            self.steps = {name: len(file[name]["positions"]) for name in self.digests}
+
+    def __getitem__(self, name: str) -> Trajectory:
+        if self._opened and self._opened.process != os.getpid():
+            self._opened.file.close()  # or HDF5 would hand a forked worker its parent's again
+            self._opened = None
+        self._opened = self._opened or _Opened(self.path)
+        return self._opened.trajectory(name)
+
+    def __iter__(self) -> Iterator[Trajectory]:
+        return map(self.__getitem__, self.digests)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_opened": None}
+
+
+class _Opened:
+    """One process's handle, whose memory does not grow with the file."""
+
+    def __init__(self, path: Path) -> None:
+        self.process, self.kept = os.getpid(), dict[str, Trajectory]()
+        self.file = h5py.File(path, rdcc_nbytes=0)  # or each open trajectory would cache megabytes
+        index = self.file.id.get_mdc_config()
+        index.min_size = index.initial_size = index.max_size = INDEX_BYTES
+        index.set_initial_size = True
+        self.file.id.set_mdc_config(index)
+
+    def trajectory(self, name: str) -> Trajectory:
+        """Open a trajectory. That costs more than reading a few frames, so the first stay open.
+
+        Replacing them would gain nothing, as they are read in no order, and would fragment memory.
+        """
+        if name in self.kept:
+            return self.kept[name]
+        group = self.file[name]
+        material = group["material_property"][()] if group.attrs["has_material"] else None
+        opened = Trajectory(name, group["positions"], group["particle_type"][()], material)
+        if len(self.kept) < KEPT_OPEN:
+            self.kept[name] = opened
+        return opened

@@ -1,0 +1,60 @@
+"""What the commands know of the particles task."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from stagewise.core.console import counted
+from stagewise.core.params import Section
+from stagewise.core.spec import Converter, Sections, TaskSpec
+
+
+class PredictFlags(Section):
+    steps: int | None = Field(
+        None, ge=1, description="The frames to roll out, by default up to the trajectory's end."
+    )
+    trajectory: str | None = Field(None, description="Roll out only the trajectory of this name.")
+
+
+def recognises(source: Path) -> bool:
+    from stagewise.tasks.particles.ingest.readers import holds_trajectories
+
+    return holds_trajectories(source)
+
+
+def convert(source: Path, destination: Path, _flags: object) -> str:
+    from stagewise.tasks.particles.dataset.store import write_hdf5
+    from stagewise.tasks.particles.ingest.readers import read_trajectories
+
+    return counted(write_hdf5(destination, read_trajectories(source)), "trajectory")
+
+
+def sections() -> Sections:
+    from stagewise.tasks.particles.ingest.source import Convert
+    from stagewise.tasks.particles.scoring.evaluation import Evaluate
+    from stagewise.tasks.particles.simulate import Simulate
+
+    return {"simulate": Simulate, "convert": Convert, "evaluate": Evaluate}
+
+
+def check_data(settings: Any) -> None:
+    """Fail if the user's data holds no trajectories."""
+    from stagewise.tasks.particles.ingest import readers, source
+
+    next(readers.read_trajectories(source.source_files(Path(settings.source))["train"]))
+
+
+SPEC = TaskSpec(
+    predict=PredictFlags,
+    convert=Converter("trajectories", convert, recognises=recognises),
+    sections=sections,
+    check_data=check_data,
+    headline=("valid_loss", "rollout_mse"),
+    search_space={
+        "train.lr": "0.0005..0.01:log",
+        "train.batch_size": [2, 4, 8],
+        "model.latent": [24, 32, 48],
+        "model.steps": "3..6",
+    },
+)

@@ -1,0 +1,104 @@
+"""Which fields of the user's records hold what, and how they are written."""
+
+from difflib import SequenceMatcher
+from functools import cached_property
+
+from pydantic import Field, field_validator
+
+from stagewise.core.params import Section
+from stagewise.io.text import (
+    Backslashes,
+    BadRecord,
+    Dialect,
+    Encoding,
+    Header,
+    letters,
+    text_of,
+    whole_letters,
+)
+
+NEEDED = "needed"  # stored beside the fields: those of the text that no training record lacked
+
+
+class Fields(Section):
+    id: str | None = Field(
+        "pmid",
+        description="The field with a document's id; failing that, `id`, or the text's hash. "
+        "With null, a text is one document.",
+    )
+    text: list[str] = Field(
+        ["title", "abstractText"],
+        min_length=1,
+        description="The fields with its text, a title first.",
+    )
+    labels: str | list[str] = Field(
+        "meshMajor",
+        min_length=1,
+        description="The field with its tags, or a list of fields that each say 0 or 1 for one "
+        "tag. There * matches any letters.",
+    )
+    separator: str | None = Field(
+        None, min_length=1, description="The text that separates tags in a cell; null finds it."
+    )
+    vectors: bool | list[str] | None = Field(
+        None,
+        description="For tags as a vector of 0 and 1: true numbers them from 0, and a list names "
+        "them. false says that lists of numbers are tags.",
+    )
+    missing: list[str] = Field(
+        [], description="More ways to say that nobody tagged a document, such as None."
+    )
+    not_missing: list[str] = Field(
+        [], description="Tags that look like something else, such as NA or -1."
+    )
+    year: str = Field("year", description="The field with its year or date.")
+    key: str | None = Field(
+        None,
+        description="Where a JSON object has its records, such as response.docs; null finds it.",
+    )
+    header: Header = True
+    backslashes: Backslashes = False
+    encoding: Encoding = None
+
+    @field_validator("text", mode="before")
+    @classmethod
+    def _one_is_a_list(cls, names: object) -> object:
+        return [names] if isinstance(names, str | int) else names
+
+    @field_validator("labels")
+    @classmethod
+    def _a_pattern_is_a_list(cls, names: str | list[str]) -> str | list[str]:
+        return [names] if isinstance(names, str) and "*" in names else names
+
+    @cached_property
+    def label_fields(self) -> list[str]:
+        return [self.labels] if isinstance(self.labels, str) else self.labels
+
+    @property
+    def names(self) -> list[str]:
+        """List the names that a header is known by."""
+        return ["id", self.id or "id", *self.text, *self.label_fields, self.year]
+
+    @property
+    def dialect(self) -> Dialect:
+        return Dialect(self.header, self.backslashes, self.label_fields, encoding=self.encoding)
+
+
+def resembles(name: str, other: str) -> bool:
+    """Tell whether one field may be the other renamed, as abstract is abstractText."""
+    short, long = sorted(map(letters, (name, other)), key=len)
+    return (len(short) > 3 and short in long) or SequenceMatcher(None, short, long).ratio() > 0.8
+
+
+def as_text(value: object, field: str) -> str:
+    if isinstance(value, str):
+        return (value if value.isascii() else whole_letters(value)).strip()
+    if isinstance(value, list):
+        return " ".join(filter(None, (as_text(part, field) for part in value)))
+    if isinstance(value, dict):
+        raise BadRecord(f"{field} holds an object, where text is expected")
+    if isinstance(value, bytes):
+        return text_of(value).strip()
+    if value is None or value != value:  # pandas writes NaN for null
+        return ""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)

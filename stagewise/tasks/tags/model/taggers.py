@@ -1,0 +1,199 @@
+"""Two taggers, from tokens and their counts [text, place] to margins [text, label].
+
+A CPU picks out the few terms and labels that matter. A GPU computes them all instead, as it would
+have to be waited for to learn how many were picked.
+"""
+
+import hashlib
+import json
+from itertools import chain
+from typing import Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn.functional import dropout, embedding, embedding_bag, gelu, mse_loss, normalize
+
+from stagewise.core.params import Section
+from stagewise.tasks.tags.dataset.pretrained import load_weights, transformers_for
+from stagewise.tasks.tags.dataset.vocabulary import WORD, TermTokenizer, Vocabulary
+
+MOST_GROUPS, LEAST_GROUP = 4, 16  # of a batch's texts, for an encoder
+BERTS = "bert", "distilbert", "roberta", "xlm-roberta"  # in which every token sees every other
+
+Pooled = tuple[Tensor, Tensor]  # the sum and the maximum, each [text, width]
+
+
+class Model(Section):
+    width: int = Field(96, ge=1, description="For the bag: the size of a term's vector.")
+    term_dropout: float = Field(
+        0.2, ge=0, lt=1, description="For the bag: the share of terms hidden in training."
+    )
+    shrinkage: float = Field(
+        10, ge=0, description="For the bag: a term in this many documents counts half."
+    )
+    dropout: float = Field(0.3, ge=0, lt=1, description="Dropout before the labels are scored.")
+    backbone: Literal["trained", "frozen", "bias"] = Field(
+        "trained", description="For an encoder: train all of it, none of it, or only its biases."
+    )
+    backbone_lr: float = Field(
+        0.03, gt=0, description="For an encoder: its learning rate as a share of train.lr."
+    )
+    thresholds: Literal["one", "per_label"] = Field(
+        "one",
+        description="Tune on validation one threshold for the best micro F1, or one per label.",
+    )
+
+
+def squared_hinge(margins: Tensor, targets: Tensor) -> Tensor:
+    """Sum the squared hinge loss. It lets go of what is already right, and so overfits less.
+
+    It is the distance to the nearest right margin, which takes few passes over many labels.
+    """
+    margins = margins.float()
+    given = margins.detach()
+    nearest = given.clamp(max=-1)
+    if margins.is_cpu:
+        true = targets.nonzero(as_tuple=True)
+        nearest[true] = given[true].clamp(min=1)
+    else:
+        nearest = given.clamp(min=1).where(targets, nearest)
+    return mse_loss(margins, nearest, reduction="sum")
+
+
+def scores(margins: Tensor) -> Tensor:
+    """Turn margins into probabilities: the loss is least at a margin of 2p − 1."""
+    return ((margins.float() + 1) / 2).clamp(0, 1)
+
+
+class Tagger(nn.Module):
+    def __init__(self, vocabulary: Vocabulary, width: int) -> None:
+        super().__init__()
+        self.output = nn.Linear(width, len(vocabulary.labels))
+        self.output.bias.data = 2 * torch.tensor(vocabulary.label_counts) / vocabulary.documents - 1
+        meaning = json.dumps([vocabulary.labels, vocabulary.terms]).encode()
+        self.meaning = torch.tensor(list(hashlib.sha256(meaning).digest()))
+
+    def get_extra_state(self) -> Tensor:
+        return self.meaning
+
+    def set_extra_state(self, state: Tensor) -> None:
+        """Refuse weights of the right size for other labels, as train.init_from may bring."""
+        if not torch.equal(state.cpu(), self.meaning):
+            raise RuntimeError("the weights are for another vocabulary")
+
+
+class Mentions(nn.Module):
+    """A bonus for each label whose name has words that the text has too."""
+
+    row_of: Tensor
+    words: Tensor
+    starts: Tensor
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        tokenizer = vocabulary.tokenizer
+        assert isinstance(tokenizer, TermTokenizer)
+        names = [list(map(tokenizer.number, WORD.findall(it))) or [0] for it in vocabulary.labels]
+        lengths = torch.tensor(list(map(len, names)))
+        # Each term of a name gets a row. All other terms share row 0 with the unknown words.
+        named, words = torch.tensor([0, *chain(*names)]).unique(return_inverse=True)
+        self.rows, row_of = len(named), torch.zeros(tokenizer.size, dtype=torch.long)
+        row_of[named] = torch.arange(self.rows)
+        self.register_buffer("row_of", row_of, persistent=False)
+        self.register_buffer("words", words[1:], persistent=False)
+        self.register_buffer("starts", lengths.cumsum(0) - lengths, persistent=False)
+        self.shared = nn.Parameter(torch.zeros(2))  # for part of a name, and for the whole
+        self.own = nn.Parameter(torch.zeros(len(names)))
+
+    def forward(self, margins: Tensor, tokens: Tensor, present: Tensor) -> Tensor:
+        """Add the bonuses to the margins: on a CPU in place, since few labels get one."""
+        has = torch.zeros(self.rows, len(tokens), device=tokens.device)
+        has.scatter_(0, self.row_of[tokens].T, present.T.float())[0].zero_()
+        shares = embedding_bag(self.words, has, self.starts, mode="mean")
+        if not shares.is_cpu:
+            whole = (self.shared[1] + self.own) * (shares.T > 0.99)
+            return margins + self.shared[0] * shares.T + whole
+        labels, texts = shares.nonzero(as_tuple=True)
+        share, for_whole = shares[labels, texts], self.shared[1] + self.own.index_select(0, labels)
+        bonus = self.shared[0] * share + for_whole * (share > 0.99)
+        return margins.index_put_((texts, labels), bonus, accumulate=True)
+
+
+class BagOfTerms(Tagger):
+    """Term vectors, pooled twice: their TF-IDF sum finds topics, and their maximum keywords."""
+
+    rarity: Tensor
+    trust: Tensor
+
+    def __init__(self, vocabulary: Vocabulary, settings: Model) -> None:
+        super().__init__(vocabulary, 2 * settings.width)
+        self.settings, self.mentions = settings, Mentions(vocabulary)
+        counts = torch.tensor([vocabulary.documents, *vocabulary.term_counts])
+        self.register_buffer("rarity", 1 + (vocabulary.documents / counts).log())
+        trust = counts / (counts + settings.shrinkage)
+        self.register_buffer("trust", trust[:, None], persistent=False)
+        self.vectors = nn.Parameter(0.002 * torch.randn(len(counts), settings.width))
+
+    def forward(self, tokens: Tensor, counts: Tensor) -> Tensor:
+        present = dropout(counts, self.settings.term_dropout, self.training) > 0
+        weights = normalize(present * (1 + counts.clamp(min=1).log()) * self.rarity[tokens])
+        pool = self._pool_distinct if tokens.is_cpu else self._pool_padded
+        topics, keywords = pool(tokens, present, weights)
+        pooled = gelu(torch.cat([topics, 3 * keywords], dim=1))
+        margins = self.output(dropout(pooled, self.settings.dropout, self.training))
+        return self.mentions(margins.float(), tokens, present)
+
+    def _pool_padded(self, tokens: Tensor, present: Tensor, weights: Tensor) -> Pooled:
+        """Pool without embedding_bag, whose maximum has no repeatable gradient on a GPU."""
+        vectors, present = embedding(tokens, self.vectors) * self.trust[tokens], present[..., None]
+        highest = vectors.masked_fill(~present, -torch.inf).max(dim=1).values
+        return (weights[..., None] * vectors).sum(dim=1), highest.where(present.any(dim=1), 0)
+
+    def _pool_distinct(self, tokens: Tensor, present: Tensor, weights: Tensor) -> Pooled:
+        lengths = present.sum(dim=1)
+        terms, places = tokens[present].unique(return_inverse=True)
+        vectors = self.vectors.index_select(0, terms) * self.trust[terms]
+        bags = places, vectors, lengths.cumsum(0) - lengths
+        topics = embedding_bag(*bags, mode="sum", per_sample_weights=weights[present])
+        return topics, embedding_bag(*bags, mode="max")
+
+
+class LabelAttention(Tagger):
+    """An encoder, whose tokens each label weighs with a query of its own."""
+
+    def __init__(self, vocabulary: Vocabulary, settings: Model, pretrained: bool) -> None:
+        assert vocabulary.encoder
+        with transformers_for(name := vocabulary.encoder["name"]) as transformers:
+            config = transformers.AutoConfig.for_model(**json.loads(vocabulary.encoder["config"]))
+            if pretrained:
+                backbone = load_weights(name, vocabulary.encoder.get("revision"))
+            else:
+                options = {"dtype": torch.float32, "trust_remote_code": False}
+                backbone = transformers.AutoModel.from_config(config, **options)
+        super().__init__(vocabulary, config.hidden_size)
+        for part, weight in backbone.named_parameters():
+            is_bias = settings.backbone == "bias" and part.endswith("bias")
+            weight.requires_grad_(settings.backbone == "trained" or is_bias)
+        self.backbone, self.dropout = backbone, nn.Dropout(settings.dropout)
+        self.queries = nn.Linear(config.hidden_size, len(vocabulary.labels), bias=False)
+        self.rate_factors = {"backbone.": settings.backbone_lr}
+
+    def forward(self, tokens: Tensor, counts: Tensor) -> Tensor:
+        """Encode the texts, on a CPU in groups of like length, as padding costs like words."""
+        if not tokens.is_cpu:
+            return self._margins(tokens, counts)
+        lengths, order = counts.count_nonzero(dim=1).sort(stable=True)
+        size = max(LEAST_GROUP, -(-len(tokens) // MOST_GROUPS))
+        groups = zip(order.split(size), (int(it[-1]) for it in lengths.split(size)), strict=True)
+        margins = [self._margins(tokens[own, :end], counts[own, :end]) for own, end in groups]
+        return torch.cat(margins).index_select(0, order.argsort())
+
+    def _margins(self, tokens: Tensor, counts: Tensor) -> Tensor:
+        mask, config = counts.long(), self.backbone.config
+        if not mask.is_cpu and config.model_type in BERTS and config._attn_implementation == "sdpa":
+            mask = mask.bool()[:, None, None]  # or the encoder would look whether there is padding
+        states = self.backbone(input_ids=tokens, attention_mask=mask).last_hidden_state
+        states = self.dropout(states)
+        attention = self.queries(states).masked_fill(counts[..., None] == 0, -torch.inf).softmax(1)
+        return (attention * self.output(states)).sum(dim=1)

@@ -1,0 +1,111 @@
+"""Precision, recall and F1 of tags, from counts that add up.
+
+The plain metrics count every true tag. Those under `kept_labels` count only the tags of the labels
+that tokenize kept, which are all that a model can name.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Self
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from stagewise.core.scores import LOSS, Counts, Formula, Ratio, mean_of
+
+Whole = NDArray[np.int64]
+AVERAGES = ("micro", "macro", "weighted", "samples")
+MEASURES = ("f1", "precision", "recall")
+KEPT = "kept_labels."
+
+
+@dataclass(frozen=True)
+class OtherTags:
+    """The documents' true tags whose labels were not kept. Each is a miss, whatever is said."""
+
+    by_document: list[list[int]]  # the labels' numbers
+    labels: int
+
+    @classmethod
+    def read(cls, documents: Path, kept_labels: Sequence[str]) -> Self:
+        kept, numbers, by_document = set(kept_labels), dict[str, int](), []
+        with documents.open("rb") as stream:
+            for line in stream:
+                names = sorted(set(msgspec.json.decode(line)["labels"]) - kept)
+                by_document.append([numbers.setdefault(name, len(numbers)) for name in names])
+        return cls(by_document, len(numbers))
+
+    def of(self, documents: Sequence[int] | Whole) -> "OtherTags":
+        return OtherTags([self.by_document[number] for number in documents], self.labels)
+
+
+def measures(hits: Whole, predicted: Whole, true: Whole) -> dict[str, NDArray[np.float64]]:
+    """Compute precision, recall and F1. What would divide by zero is 0, as in scikit-learn."""
+    return {
+        "precision": hits / np.maximum(predicted, 1),
+        "recall": hits / np.maximum(true, 1),
+        "f1": 2 * hits / np.maximum(predicted + true, 1),
+    }
+
+
+def count(
+    predicted: NDArray[np.bool_], true: NDArray[np.bool_], others: OtherTags, prefix: str = ""
+) -> Counts:
+    """Count the outcomes of decisions against answers, each [document, kept label]."""
+    documents, labels = true.shape
+    places = [np.divmod(np.flatnonzero(it), labels) for it in (predicted & true, predicted, true)]
+    hits, said, kept = (np.bincount(rows, minlength=documents) for rows, _ in places)
+    every = kept + np.array([len(tags) for tags in others.by_document], np.int64)
+    other_tags = np.fromiter(chain.from_iterable(others.by_document), int)
+    counts = {
+        "hits": int(hits.sum()),
+        "predicted": int(said.sum()),
+        "by_label": np.array([np.bincount(columns, minlength=labels) for _, columns in places]),
+        "by_other_label": np.bincount(other_tags, minlength=others.labels),
+    }
+    for scope, answers in (("", every), ("kept_", kept)):
+        counts[f"{scope}true"] = int(answers.sum())
+        for name, values in measures(hits, said, answers).items():
+            counts[f"{scope}{name}_sum"] = float(values.sum())
+    return {prefix + name: value for name, value in counts.items()}
+
+
+def _over_labels(scope: str, prefix: str, measure: str, weighted: bool, counts: Counts) -> float:
+    """Average over the kept labels and, outside their scope, the others that occur, at 0 each."""
+    hits, predicted, true = counts[f"{prefix}by_label"]
+    others = np.zeros(0) if scope else counts[f"{prefix}by_other_label"]
+    weights, other_weights = (true, others) if weighted else (np.ones(len(true)), others > 0)
+    total = max(weights.sum() + other_weights.sum(), 1)
+    return float(measures(hits, predicted, true)[measure] @ weights / total)
+
+
+def _averages(scope: str, prefix: str = "") -> dict[str, Ratio | Formula]:
+    """Define the twelve averages, from the counts of a `scope` and of whoever has that `prefix`."""
+    hits, predicted, true = f"{prefix}hits", f"{prefix}predicted", f"{scope}true"
+    metrics: dict[str, Ratio | Formula] = {
+        "micro.f1": Ratio({hits: 2}, {predicted: 1, true: 1}, "higher"),
+        "micro.precision": Ratio({hits: 1}, {predicted: 1}, "higher"),
+        "micro.recall": Ratio({hits: 1}, {true: 1}, "higher"),
+    }
+    for average in ("macro", "weighted"):
+        for name in MEASURES:
+            formula = partial(_over_labels, scope, prefix, name, average == "weighted")
+            metrics[f"{average}.{name}"] = Formula(formula, "higher")
+    for name in MEASURES:
+        metrics[f"samples.{name}"] = mean_of(f"{prefix}{scope}{name}_sum", "higher")
+    return metrics
+
+
+METRICS: dict[str, Ratio | Formula] = {
+    **_averages(""),
+    "loss": LOSS,
+    "baseline.micro_f1": _averages("", "baseline_")["micro.f1"],
+    "baseline.macro_f1": _averages("", "baseline_")["macro.f1"],
+    **{KEPT + name: metric for name, metric in _averages("kept_").items()},
+    f"baseline.{KEPT}micro.f1": _averages("kept_", "baseline_")["micro.f1"],
+    f"baseline.{KEPT}macro.f1": _averages("kept_", "baseline_")["macro.f1"],
+}

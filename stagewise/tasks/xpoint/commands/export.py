@@ -1,0 +1,31 @@
+"""`stagewise convert` to HDF5: frames to a store, and any other Gkeyll array as it is."""
+
+from pathlib import Path
+
+from stagewise.core.files import Format
+from stagewise.io.arrays import create_hdf5
+from stagewise.tasks.xpoint.convert import convert_frames
+from stagewise.tasks.xpoint.ingest.options import Reading
+from stagewise.tasks.xpoint.readers.contents import NoFieldError, size_name
+from stagewise.tasks.xpoint.readers.gkeyll import sampled
+from stagewise.tasks.xpoint.readers.gkyl import read_gkyl
+
+FORMAT = Format("stagewise.array", 1)
+DESCRIPTION = "values is [cells along each axis..., component], at the coordinates axis_N."
+
+
+def export(source: Path, destination: Path, options: Reading) -> str:
+    """Write the source as HDF5, and return what was written, in words."""
+    try:
+        return convert_frames(source, destination, options)
+    except NoFieldError:
+        if source.suffix.lower() != ".gkyl":
+            raise
+    array = sampled(source, read_gkyl(source), options)
+    with create_hdf5(destination, FORMAT, DESCRIPTION) as file:
+        file.create_dataset("values", data=array.values, chunks=True)
+        for axis in range(array.values.ndim - 1):
+            file[f"axis_{axis}"] = array.centres(axis)
+        plain = {k: v for k, v in array.metadata.items() if isinstance(v, int | float | str)}
+        file["values"].attrs.update(plain, lower=array.lower, upper=array.upper)
+    return f"an array of {size_name(array.values.shape)} that is no magnetic field"

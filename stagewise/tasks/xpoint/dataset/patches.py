@@ -1,0 +1,93 @@
+"""Patches, which are squares of features with their X-points, and their store."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from stagewise.core.console import UserError
+from stagewise.core.files import Format
+from stagewise.io.arrays import open_hdf5, read_at
+from stagewise.tasks.xpoint.field.frame import Array
+from stagewise.tasks.xpoint.field.store import Key
+
+FORMAT = Format("stagewise.patches", 1)
+DESCRIPTION = (
+    "Groups train and valid. features is [patch, (bx, by, jz), x, y], without units. Patch n has "
+    "the X-points points[first_point[n] : first_point[n + 1]], as indices into it. Its middle "
+    "lies at the indices centre[n] of the frame that run[n] and frame[n] name."
+)
+WRITTEN_AT_ONCE = 64
+
+
+@dataclass(frozen=True)
+class Patch:
+    features: Array  # (3, size, size)
+    points: Array  # (n, 2)
+    noise_scales: Array  # (2,), see features.noise_scales
+
+
+Place = tuple[Key, Array]  # a frame, and indices into it
+
+
+def write_patches(
+    group: h5py.Group, patches: Iterable[tuple[Patch, Place]], count: int, size: int
+) -> None:
+    features = group.create_dataset("features", (count, 3, size, size), "f4")
+    points, scales, places = list[Array](), list[Array](), list[Place]()
+    remaining = iter(patches)
+    while placed := list(islice(remaining, WRITTEN_AT_ONCE)):
+        some = [patch for patch, _ in placed]
+        places += [place for _, place in placed]
+        features[len(points) : len(points) + len(some)] = np.array([it.features for it in some])
+        points += [it.points for it in some]
+        scales += [it.noise_scales for it in some]
+    group["points"] = np.concatenate(points, dtype="f4")
+    group["first_point"] = np.cumsum([0, *map(len, points)])
+    group["noise_scales"] = np.array(scales, dtype="f4")
+    group["run"] = np.array([run.encode() for (run, _), _ in places])
+    group["frame"] = [number for (_, number), _ in places]
+    group["centre"] = np.array([centre for _, centre in places], dtype="f4")
+
+
+class PatchStore:
+    """One split's patches, read as they are asked for, from any process.
+
+    The features lie end to end in the file, where a plain read takes a tenth of h5py's time.
+    """
+
+    def __init__(self, path: Path, split: str) -> None:
+        with open_hdf5(path, FORMAT) as file:
+            self._points, self._first, self._scales = (
+                file[split][name][()] for name in ("points", "first_point", "noise_scales")
+            )
+            features = file[split]["features"]
+            self._path, self._split, self._shape = path, split, features.shape[1:]
+            self.size: int = features.shape[-1]
+            self._start = features.id.get_offset()
+        if self._start is None:
+            raise UserError(f"{path}: has been repacked; `dvc repro --force patchify` mends it")
+
+    def __len__(self) -> int:
+        return len(self._scales)
+
+    def places(self) -> tuple[list[Key], Array]:
+        """Read each patch's frame, and the indices (n, 2) of its middle there."""
+        with open_hdf5(self._path, FORMAT) as file:
+            if "centre" not in (group := file[self._split]):
+                raise UserError(
+                    f"{self._path}: does not say where its patches lie, which model.target: field "
+                    "needs; `dvc repro --force patchify` mends it"
+                )
+            runs = (name.decode() for name in group["run"][()])
+            return list(zip(runs, group["frame"][()].tolist(), strict=True)), group["centre"][()]
+
+    def __getitem__(self, index: int) -> Patch:
+        size = 4 * math.prod(self._shape)
+        data = read_at(self._path, self._start + index * size, size)
+        points = self._points[self._first[index] : self._first[index + 1]]
+        return Patch(np.frombuffer(data, "f4").reshape(self._shape), points, self._scales[index])

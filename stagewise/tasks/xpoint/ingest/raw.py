@@ -1,0 +1,144 @@
+"""A frame as its file gives it, and the checks that make it one."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import distance_transform_edt
+
+from stagewise.core.console import UserError
+from stagewise.core.memory import require_memory
+from stagewise.tasks.xpoint.field.frame import Array, Grid, Mask
+from stagewise.tasks.xpoint.field.physics import largest
+from stagewise.tasks.xpoint.readers.contents import size_name
+
+SMALLEST_SIDE = 4
+BYTES_PER_CELL = 40  # the least that a frame takes, while ψ, B and Jz are made from one another
+FARTHEST = 1e70  # of a coordinate; with more, its powers would overflow
+UNEVEN = 0.02  # how far a coordinate may be from an even grid, in cells
+
+Offset = tuple[float, float]  # in cells
+
+
+@dataclass(frozen=True)
+class RawFrame:
+    """A frame with psi, or bx and by, or all three, and perhaps jz, and with no periods yet."""
+
+    where: str
+    fields: dict[str, Array]
+    samples: dict[str, Array]  # other fields, with NaN where they have no value
+    grid: Grid
+    plane: str
+    masked: Mask | None  # where the fields only repeat their nearest values
+    time: float = math.nan
+    subcells: int = 1  # samples per cell of the simulation, along each axis
+    offsets: Mapping[str, Offset] = field(default_factory=dict)  # of fields, and of `@sample`
+    reading: str = ""
+
+
+def raw_frame(
+    where: str,
+    fields: dict[str, NDArray[Any]],
+    samples: dict[str, NDArray[Any]],
+    axes: Sequence[NDArray[Any] | None],
+    plane: str,
+) -> RawFrame:
+    """Check 2-D arrays, which may be masked ones, and their coordinates."""
+    (first, shape), *others = [(n, it.shape) for n, it in (*fields.items(), *samples.items())]
+    for name, other in others:
+        if other != shape:
+            raise UserError(
+                f"{where}: {first} is {size_name(shape)} but {name} is {size_name(other)}; "
+                "both must be on one grid"
+            )
+    for name, values in fields.items():
+        _require_real(where, name, values)
+        _require_finite(where, name, np.ma.filled(values, 0), float(np.finfo(np.float32).max))
+    for name, values in samples.items():
+        _require_real(where, name, values)
+    grid, masks = even_grid(where, shape, axes, plane), [*filter(np.ma.is_masked, fields.values())]
+    masked = np.any([np.ma.getmaskarray(it) for it in masks], axis=0) if masks else None
+    fields = {name: np.ascontiguousarray(values, float) for name, values in fields.items()}
+    if masked is not None:
+        if masked.all():
+            raise UserError(f"{where}: {first} has no values, as all its samples are masked")
+        fields = {name: filled(values, masked) for name, values in fields.items()}
+    if plane == "rz" and "bx" in fields and axes[0] is not None:
+        # R·B has the same nulls, no divergence in the plane, and the poloidal flux for its ψ.
+        fields |= {name: fields[name] * grid.axis(0)[:, None] for name in ("bx", "by")}
+    samples = {name: np.ma.filled(it.astype(float), np.nan) for name, it in samples.items()}
+    return RawFrame(where, fields, samples, grid, plane, masked)
+
+
+def filled(values: Array, masked: Mask) -> Array:
+    """Give each masked sample the value of the nearest other."""
+    return values[*distance_transform_edt(masked, return_distances=False, return_indices=True)]
+
+
+def require_plane(where: str, name: str, shape: Sequence[int]) -> None:
+    if len(shape) != 2 or min(shape) < SMALLEST_SIDE:
+        raise UserError(
+            f"{where}: the grid of {name} is {size_name(shape)}; a 2-D field needs "
+            f"{SMALLEST_SIDE} samples or more along each axis"
+        )
+    require_memory(where, f"a frame of {size_name(shape)}", BYTES_PER_CELL * math.prod(shape))
+
+
+def even_grid(
+    where: str, shape: tuple[int, ...], axes: Sequence[NDArray[Any] | None], names: Sequence[str]
+) -> Grid:
+    """Check the coordinates. An axis without any counts in cells."""
+    (x0, dx), (y0, dy) = (_even_axis(where, names[n] or "xy"[n], n, axes[n], shape) for n in (0, 1))
+    return Grid((shape[0], shape[1]), (x0, y0), (dx, dy))
+
+
+def _require_real(where: str, name: str, values: NDArray[Any]) -> None:
+    if values.dtype.kind not in "fiu":
+        raise UserError(f"{where}: {name} holds {values.dtype.name} values, not real numbers")
+
+
+def _require_finite(where: str, name: str, values: NDArray[Any], most: float) -> None:
+    if largest(values) <= most:  # which NaN is not
+        return
+    if not np.isfinite(values).all():
+        bad = np.argwhere(~np.isfinite(values))
+        raise UserError(
+            f"{where}: {name} is NaN or infinite at {len(bad):,} of {values.size:,} samples, "
+            f"first at {bad[0].tolist()}; mend the file or leave it out"
+        )
+    raise UserError(f"{where}: {name} is out of float32's range; use other units")
+
+
+def _even_axis(
+    where: str, name: str, axis: int, values: NDArray[Any] | None, shape: tuple[int, ...]
+) -> tuple[float, float]:
+    """Find the first sample's coordinate and the spacing, from centres, cell edges or a mesh."""
+    if values is None:
+        return 0.0, 1.0
+    size = shape[axis]
+    _require_real(where, name, values)
+    _require_finite(where, name, values, FARTHEST)
+    if values.shape == shape:
+        if np.ptp(values, axis=1 - axis).max() > UNEVEN * np.ptp(values) / size:
+            raise UserError(
+                f"{where}: {name} varies along both axes, or along the wrong one; the grid must "
+                "be rectangular"
+            )
+        values = values.take(0, axis=1 - axis)
+    line = np.squeeze(values).astype(float)
+    if line.shape == (size + 1,):
+        line = (line[:-1] + line[1:]) / 2
+    if line.shape != (size,):
+        raise UserError(
+            f"{where}: {name} has {size_name(values.shape)} values but the field is "
+            f"{size_name(shape)}; both must be on one grid"
+        )
+    step = (line[-1] - line[0]) / (size - 1)
+    if not step or np.abs(line - line[0] - step * np.arange(size)).max() > UNEVEN * abs(step):
+        raise UserError(f"{where}: {name} is not evenly spaced; interpolate to an even grid")
+    if abs(step) < 1 / FARTHEST:
+        raise UserError(f"{where}: {name} has steps of only {step:g}; use other units")
+    return float(line[0]), float(step)

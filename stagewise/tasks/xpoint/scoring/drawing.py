@@ -1,0 +1,160 @@
+"""Pictures of a field with its points."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.lines import Line2D
+from matplotlib.patheffects import withStroke
+
+from stagewise.io.figures import save_figure
+from stagewise.tasks.xpoint.field.frame import Array, Frame, Indices
+from stagewise.tasks.xpoint.labels.depth import DEEP
+from stagewise.tasks.xpoint.scoring.separatrices import separatrices
+
+PANEL_INCHES = 4.6
+COLOURS = {"X": "black", "O": "#007a4d"}
+MOST_DEEP = 60  # X-points that get a separatrix
+SEPARATRIX = "#6a1b9a"
+MOST_NUMBERED = 20
+SMALLEST, LARGEST = 1.5, 11  # marks, in points
+PALE = ListedColormap(0.45 + 0.55 * colormaps["RdBu_r"](np.arange(256))).with_extremes(bad="0.85")
+SHALLOWEST = 1e-4  # the depth of the smallest mark
+
+
+class Marks(NamedTuple):
+    """Points of one kind, which are sized by their scores, or else by their depths."""
+
+    places: Array
+    depths: Array
+    scores: Array | None = None
+    tracks: Indices | None = None
+
+    @property
+    def deep(self) -> Indices:
+        ranked = np.argsort(-self.depths, kind="stable")[:MOST_DEEP]
+        return ranked[self.depths[ranked] >= DEEP]
+
+
+def plot_points(frame: Frame, marks: dict[str, Marks], path: Path, strongest: float = 0) -> float:
+    """Draw a frame, with colours that reach to at least that Jz. Returns how far they reach."""
+    figure, (axes,) = field_figure(frame, 1, inches=6.5)
+    strongest = max(strongest, colour_range(frame))
+    draw_field(axes, frame, frame.jz, strongest)
+    colour_bar([axes])
+    x_points, keys = marks["X"], []
+    for kind, its in marks.items():
+        sizes = by_depth(its.depths) if its.scores is None else by_share(its.scores)
+        label = f"{kind}-points: {len(sizes):,}"
+        keys.append(mark(axes, frame, its.places, sizes, label, kind.lower(), COLOURS[kind]))
+        if its.tracks is not None:
+            for row in its.deep[:MOST_NUMBERED]:
+                _number(axes, frame, its.places[row], f"{its.tracks[row]}", COLOURS[kind])
+    if len(x_points.deep):
+        keys.append(draw_separatrices(axes, frame, x_points.places[x_points.deep]))
+    key = f"grey lines: ψ; marks grow with {'depth' if x_points.scores is None else 'score'}"
+    key += "" if x_points.tracks is None else "; numbers: tracks"
+    figure.suptitle(f"{frame_title(frame)}\n{key}", parse_math=False, fontsize="medium", wrap=True)
+    figure.legend(handles=keys, loc="outside lower center", ncols=3, frameon=False, columnspacing=1)
+    save_figure(figure, path)
+    return strongest
+
+
+def field_figure(
+    frame: Frame, panels: int, inches: float = PANEL_INCHES
+) -> tuple[Figure, list[Axes]]:
+    """Lay out panels to scale, in a row, or in a column if they are wide."""
+    width, height = np.abs(np.multiply(frame.grid.shape, frame.grid.spacing))
+    aspect = float(np.clip(height / width, 0.25, 2.2))
+    rows, columns = (panels, 1) if aspect < 0.6 else (1, panels)
+    inches *= 1.6 if aspect < 0.6 else min(1, 1.3 / aspect)
+    layout = ConstrainedLayoutEngine(w_pad=0.1, h_pad=0.06, compress=True)  # room for edge marks
+    figure = Figure((columns * inches + 1.3, rows * (inches * aspect + 0.3) + 1), layout=layout)
+    axes = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).ravel().tolist()
+    names = frame.plane.upper() if frame.plane == "rz" else frame.plane
+    for panel in axes:
+        panel.set(xlabel=names[0], ylabel=names[1], box_aspect=aspect)
+        panel.label_outer()
+    return figure, axes
+
+
+def draw_field(axes: Axes, frame: Frame, jz: Array, strongest: float) -> None:
+    """Draw field lines, which are contours of ψ, over Jz in colour. Masked cells are grey."""
+    grid, masked = frame.grid, False if frame.masked is None else frame.masked
+    psi, jz = (np.ma.array(it, mask=masked) for it in (frame.psi, jz))
+    (x0, y0), (x1, y1) = grid.coordinates(np.array([(0, 0), grid.shape]) - 0.5)
+    limits: dict[str, Any] = {"vmin": -strongest, "vmax": strongest, "extent": (x0, x1, y0, y1)}
+    axes.imshow(jz.T, cmap=PALE, origin="lower", aspect="auto", **limits)
+    if len(known := psi.compressed()) and np.ptp(known):
+        # Spaced mostly by area, so that a coil's deep well does not take all the lines.
+        shares = np.linspace(0, 1, 16)[1:-1]
+        by_area, evenly = np.quantile(known, shares), known.min() + np.ptp(known) * shares
+        levels = np.unique(0.8 * by_area + 0.2 * evenly)
+        lines: dict[str, Any] = {"colors": "0.45", "linewidths": 0.4, "linestyles": "solid"}
+        axes.contour(grid.axis(0), grid.axis(1), psi.T, levels, **lines)
+    axes.set(xlim=sorted((x0, x1)), ylim=sorted((y0, y1)))
+
+
+def colour_bar(panels: list[Axes]) -> None:
+    label = "current out of the plane, −∇²ψ"
+    panels[0].figure.colorbar(panels[0].images[0], ax=panels, label=label, aspect=25, pad=0.02)
+
+
+def colour_range(frame: Frame) -> float:
+    known = frame.jz if frame.masked is None or frame.masked.all() else frame.jz[~frame.masked]
+    return float(np.quantile(np.abs(known), 0.995)) or 1.0
+
+
+def draw_separatrices(axes: Axes, frame: Frame, x_points: Array) -> Line2D:
+    """Returns their key for a legend."""
+    lines = [frame.grid.coordinates(line) for line in separatrices(frame, x_points)]
+    width = float(np.clip(6 / max(1, len(x_points)), 0.3, 1))  # many would hide the field
+    axes.add_collection(LineCollection(lines, color=SEPARATRIX, linewidth=width), autolim=False)
+    limit = f"the {MOST_DEEP} deepest" if len(x_points) == MOST_DEEP else f"depth ≥ {DEEP:g}"
+    return Line2D([], [], label=f"separatrices, {limit}", color=SEPARATRIX, linewidth=1)
+
+
+def mark(
+    axes: Axes,
+    frame: Frame,
+    points: Array,
+    sizes: Array | float,
+    label: str,
+    marker: str,
+    colour: str,
+) -> Line2D:
+    """Mark points, with sizes in points. Returns their key for a legend."""
+    x, y = frame.grid.coordinates(points).T
+    colours = {"c": colour} if marker == "x" else {"c": "none", "edgecolors": colour}
+    style: dict[str, Any] = {"clip_on": False, "in_layout": False, "zorder": 3, **colours}
+    style["linewidths"] = np.divide(sizes, 5)
+    axes.scatter(x, y, np.square(sizes), marker=marker, **style)
+    key: dict[str, Any] = {"markersize": 8, "markeredgewidth": 1.6, "fillstyle": "none"}
+    return Line2D([], [], marker=marker, color=colour, linestyle="none", label=label, **key)
+
+
+def by_share(shares: Array) -> Array:
+    return SMALLEST + (LARGEST - SMALLEST) * shares
+
+
+def by_depth(depths: Array) -> Array:
+    return by_share(1 - np.log(depths.clip(SHALLOWEST)) / np.log(SHALLOWEST))
+
+
+def _number(axes: Axes, frame: Frame, place: Array, text: str, colour: str) -> None:
+    style: dict[str, Any] = {"textcoords": "offset points", "color": colour, "in_layout": False}
+    halo = [withStroke(linewidth=2, foreground="white")]
+    (x, y), right = frame.grid.coordinates(place), place[0] < 0.9 * frame.grid.shape[0]
+    style |= {"ha": "left" if right else "right", "path_effects": halo}
+    axes.annotate(text, (x, y), (6 if right else -6, 6), **style)
+
+
+def frame_title(frame: Frame) -> str:
+    when = f"frame {frame.number}" if np.isnan(frame.time) else f"t = {frame.time:.5g}"
+    return f"{frame.file}, {when}"

@@ -1,0 +1,123 @@
+"""What the commands know of the X-point task."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from stagewise.core.spec import Command, Converter, Sections, TaskSpec
+from stagewise.tasks.xpoint.field.paths import LINK
+from stagewise.tasks.xpoint.ingest.options import Reading, asking_for_parameters
+from stagewise.tasks.xpoint.labels.options import Finding
+
+
+class FindFlags(Finding, Reading):
+    """The flags of `find`."""
+
+
+class PredictFlags(Reading):
+    threshold: float | None = Field(
+        None,
+        ge=0,
+        le=1,
+        description="The lowest score to report: higher for precision, lower for recall. By "
+        "default it is the best on validation.",
+    )
+    zoom: float = Field(
+        1, ge=0.01, le=8, description="Resample frames by this factor, for a heatmap or mask model."
+    )
+    kinds: Literal["X", "XO"] = Field("X", description="Report O-points too, with XO.")
+    min_depth: float | None = Finding.model_fields["min_depth"]  # type: ignore[assignment]
+
+
+class TrackFlags(Finding, Reading):
+    model: Path | None = Field(None, description="Find the points with this trained model.")
+    device: str | None = Field(None, description="Where the model runs, as for predict.")
+    threshold: float | None = PredictFlags.model_fields["threshold"]  # type: ignore[assignment]
+    movie: Path | None = Field(None, description="Write a .gif, or with ffmpeg an .mp4.")
+
+
+def find(inputs: list[Path], out: Path | None, plot: Path | None, flags: FindFlags) -> None:
+    """List the X- and O-points of a simulation's frames."""
+    from stagewise.tasks.xpoint.commands import search
+    from stagewise.tasks.xpoint.ingest.runs import open_runs
+
+    search.find(open_runs(inputs, flags), out, plot, flags)
+
+
+def track(inputs: list[Path], out: Path | None, plot: Path | None, flags: TrackFlags) -> None:
+    """Follow points through time, and give each X-point's reconnection rate."""
+    from stagewise.tasks.xpoint.commands import track
+    from stagewise.tasks.xpoint.ingest.runs import open_runs
+
+    track.track(open_runs(inputs, flags), out, plot, flags)
+
+
+def convert(source: Path, destination: Path, flags: Reading) -> str:
+    from stagewise.tasks.xpoint.commands.export import export
+
+    return export(source, destination, flags)
+
+
+def sections() -> Sections:
+    from stagewise.tasks.xpoint import convert, label, patchify, simulate
+    from stagewise.tasks.xpoint.scoring.metrics import Evaluate
+
+    return {
+        "simulate": simulate.Simulate,
+        "convert": convert.Convert,
+        "label": label.Label,
+        "patchify": patchify.Patchify,
+        "evaluate": Evaluate,
+    }
+
+
+def check_data(settings: Any) -> None:
+    """Fail if the user's data has no frames, and ask what `convert` would of its first run."""
+    from stagewise.tasks.xpoint.ingest.runs import open_runs
+    from stagewise.tasks.xpoint.ingest.watching import require_real_folders
+
+    with asking_for_parameters():
+        runs = open_runs([source := Path(settings.source)], settings)
+        next(runs[0].frames())
+    require_real_folders(source, (file for run in runs for file in run.files))
+
+
+def dvcignore(settings: Any) -> str:
+    """Have DVC ignore the other files in the user's folder of frames."""
+    from stagewise.tasks.xpoint.ingest import catalog, watching
+
+    if not (source := Path(settings.source)).is_dir():
+        return ""
+    found = catalog.catalog([source], settings)
+    return watching.own_rules(source, {entry.file for _, run in found for entry in run})
+
+
+def extras(settings: Any) -> list[str]:
+    from stagewise.tasks.xpoint.ingest.catalog import folders
+    from stagewise.tasks.xpoint.readers.adios import is_adios
+
+    source = Path(settings.source)
+    below = (path for _, files in folders(source) for path in files) if source.is_dir() else ()
+    return ["adios"] if find_spec("openpmd_api") and any(map(is_adios, [source, *below])) else []
+
+
+SPEC = TaskSpec(
+    predict=PredictFlags,
+    convert=Converter("frames", convert, Reading),
+    commands=[Command(find, FindFlags), Command(track, TrackFlags)],
+    sections=sections,
+    check_data=check_data,
+    dvcignore=dvcignore,
+    extras=extras,
+    headline=("valid_f1", "noisy.f1"),
+    path_parameters=("convert.source", "label.points", "train.init_from"),
+    data_link=LINK,
+    search_space={
+        "train.lr": "0.001..0.016:log",
+        "train.weight_decay": "0.001..0.3:log",
+        "train.batch_size": [4, 8, 16],
+        "model.width": [6, 8, 12],
+    },
+)

@@ -1,0 +1,121 @@
+"""Resume state on disk: a locked folder per experiment, which DVC knows nothing of."""
+
+import errno
+import fcntl
+import io
+import os
+import pickle
+import time
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+import torch
+
+from stagewise.core.console import UserError, note, warn
+from stagewise.core.files import Format, WriteError, atomic_file
+from stagewise.pipeline.inputs import inputs_hash, real_project
+
+FORMAT = Format("stagewise.checkpoint", 1)
+KEPT = 2  # so that a damaged one has one before it
+LOGGED = "logged.json"  # how far the run's logger has got
+LOCK_SECONDS = 30  # for a run that is just ending
+
+
+def experiment_folder(checkpoints_path: str, settings: dict[str, Any]) -> Path:
+    """Name a folder by a hash of `settings` and of the train stage's data and code."""
+    return resume_folder(checkpoints_path, inputs_hash("train", settings))
+
+
+def resume_folder(checkpoints_path: str, key: str) -> Path:
+    return real_project() / Path(os.path.expandvars(checkpoints_path)).expanduser() / key
+
+
+class Checkpoints:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def latest(self) -> dict[str, Any] | None:
+        for path in reversed(self._files()):
+            try:
+                with zipfile.ZipFile(path) as archive:  # torch.load does not look at the checksums
+                    if archive.testzip():
+                        raise zipfile.BadZipFile
+                state = torch.load(path, map_location="cpu", weights_only=True)
+            except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, ValueError, EOFError):
+                warn(f"{path}: is damaged; going back to what came before it")
+                path.replace(path.with_suffix(".damaged"))
+                continue
+            FORMAT.require(state, path)
+            return state
+        return None
+
+    def save(self, step: int, state: dict[str, Any]) -> None:
+        path, packed = self.folder / f"step_{step:09}.ckpt", io.BytesIO()
+        torch.save({**FORMAT.stamp, **state}, packed)  # on a file, it would hide why a write failed
+        try:
+            with atomic_file(path) as draft, draft.open("wb") as stream:
+                stream.write(packed.getbuffer())
+                stream.flush()
+                os.fsync(stream.fileno())
+        except WriteError as error:
+            raise _unwritable(path, error.cause) from None
+        for old in self._files()[:-KEPT]:
+            old.unlink()
+
+    def clear(self) -> None:
+        for path in [*self.folder.glob("step_*"), *self.folder.glob(LOGGED)]:
+            path.unlink()
+
+    def _files(self) -> list[Path]:
+        return sorted(self.folder.glob("step_*.ckpt"))
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[Checkpoints]:
+    """Lock the folder for this run alone, and remove it afterwards if nothing is left in it."""
+    lock = folder / "lock"
+    with _locked(lock):
+        for draft in folder.glob(".*.partial"):  # of a run that was killed while saving
+            draft.unlink()
+        try:
+            yield Checkpoints(folder)
+        finally:
+            with suppress(OSError):
+                lock.unlink()
+                folder.rmdir()
+
+
+def _locked(path: Path) -> IO[str]:
+    """Take a POSIX lock, which ends with its process, skips workers, and works over NFS."""
+    deadline = None
+    while True:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            stream = path.open("a")
+        except OSError as error:
+            raise _unwritable(path.parent, error.strerror) from None
+        try:
+            fcntl.lockf(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if os.fstat(stream.fileno()).st_nlink:  # or its last holder has just removed it
+                return stream
+        except OSError as error:
+            if error.errno not in (errno.EACCES, errno.EAGAIN):
+                warn(f"{path.parent}: cannot be locked ({error.strerror}); start only one such run")
+                return stream
+        stream.close()
+        if deadline is None:
+            note(f"{path.parent}: waiting for another run of this experiment to end")
+            deadline = time.monotonic() + LOCK_SECONDS
+        if time.monotonic() > deadline:
+            raise UserError(f"{path.parent}: the same experiment is already training there")
+        time.sleep(0.2)
+
+
+def _unwritable(path: Path, cause: str | None) -> UserError:
+    return UserError(
+        f"{path}: cannot be written ({cause}); earlier checkpoints are untouched. Make "
+        "room and run again, or move them and set runtime.checkpoints_path"
+    )

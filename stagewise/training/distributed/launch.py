@@ -1,0 +1,159 @@
+"""Starting a stage's ranks. However they start, each finds its place in torchrun's variables."""
+
+import math
+import os
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from stagewise.core.console import UserError, explaining, say
+from stagewise.training.distributed.failure import LOST_PEER
+from stagewise.training.distributed.runtime import Runtime, choose_devices
+from stagewise.training.distributed.signals import (
+    POLL_SECONDS,
+    handling_stops,
+    signal_when_orphaned,
+    stop_with,
+    stop_with_dvc,
+)
+from stagewise.training.distributed.slurm import rank_variables
+from stagewise.training.distributed.world import RENDEZVOUS, World, joined
+
+STARTER = "STAGEWISE_STARTER"  # host:pid of the stage process that started this one
+NOTICE_SECONDS = 5  # for the other ranks to end once one has failed, and again once they are told
+TORCHRUN = "torchrun", "torch.distributed.run"
+TORCHRUN_FLAGS = "--no-python", "--signals-to-handle=SIGTERM,SIGINT,SIGHUP,SIGQUIT,SIGUSR1"
+
+Child = subprocess.Popen[bytes]
+
+
+def on_every_rank(module: str, runtime: Runtime, work: Callable[[World], None]) -> None:
+    """Do `work` if this process is a rank, and otherwise start `module` again as the ranks."""
+    _stop_with_starter()
+    started = STARTER in os.environ
+    # Under dvc, a step that this stage did not start is an interactive shell.
+    if "RANK" not in os.environ and (started or "DVC_STAGE" not in os.environ):
+        os.environ.update(rank_variables(os.environ))
+    command = [sys.executable, "-m", module]
+    is_rank = "RANK" in os.environ and "WORLD_SIZE" in os.environ
+    if runtime.launcher and not started and not is_rank:
+        _through_launcher([*_launcher(runtime.launcher), *command])
+    elif not is_rank and runtime.num_nodes > 1:
+        raise UserError(
+            f"params.yaml: runtime.num_nodes is {runtime.num_nodes}, and nothing started the other "
+            "nodes; set runtime.launcher, such as srun"
+        )
+    elif not is_rank and (count := len(choose_devices(runtime))) > 1:
+        with tempfile.TemporaryDirectory() as folder:
+            ranks = [_local_rank(rank, count, Path(folder)) for rank in range(count)]
+            _supervise(command, ranks, subprocess.Popen.send_signal)
+    else:
+        with joined(runtime) as world:
+            work(world)
+
+
+def _stop_with_starter() -> None:
+    host, _, pid = os.environ.get(STARTER, "").rpartition(":")
+    if host == socket.gethostname():  # ranks on other hosts hear of it from these
+        stop_with(int(pid))
+    elif not host:
+        stop_with_dvc()
+    if "TORCHELASTIC_RUN_ID" in os.environ:  # torchrun leaves its ranks running if it is killed
+        stop_with(os.getppid())
+
+
+def _launcher(text: str) -> list[str]:
+    with explaining("params.yaml", f"runtime.launcher cannot be {text!r}", ValueError):
+        program, *arguments = shlex.split(os.path.expandvars(text))
+    return [
+        part
+        for word in (program, *arguments)
+        for part in (word, *(TORCHRUN_FLAGS if Path(word).name in TORCHRUN else ()))
+    ]
+
+
+def _through_launcher(command: Sequence[str]) -> None:
+    """Run a launcher, which hears of every stop as SIGUSR1.
+
+    srun passes that on, while it answers SIGTERM or a second SIGINT by killing the ranks. In a
+    session of its own, the launcher gets no Ctrl-C from the terminal either.
+    """
+
+    def stop(launcher: Child, _number: int) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(launcher.pid, signal.SIGUSR1)
+
+    # For a rank that fails before it has met the others.
+    own = {"SLURM_KILL_BAD_EXIT": os.environ.get("SLURM_KILL_BAD_EXIT", "1")}
+    apart = {"start_new_session": True, "preexec_fn": signal_when_orphaned(signal.SIGUSR1)}
+    _supervise(command, [own], stop, stdin=subprocess.DEVNULL, **apart)
+
+
+def _local_rank(rank: int, count: int, folder: Path) -> dict[str, str]:
+    return {
+        "RANK": str(rank),
+        "LOCAL_RANK": str(rank),
+        "WORLD_SIZE": str(count),
+        "LOCAL_WORLD_SIZE": str(count),
+        RENDEZVOUS: (folder / "rendezvous").as_uri(),  # a file, so that no port can be taken
+        "GLOO_SOCKET_IFNAME": socket.if_indextoname(1),  # loopback
+    }
+
+
+def _supervise(
+    command: Sequence[str],
+    environments: Sequence[dict[str, str]],
+    stop: Callable[[Child, int], None],
+    **options: Any,
+) -> None:
+    """Run a process per environment, pass signals on, and outlive them all."""
+    hushed = {"TORCH_CPP_LOG_LEVEL": "ERROR"}  # DDP advises against a flag that exact resume needs
+    shared = {**hushed, **os.environ, STARTER: f"{socket.gethostname()}:{os.getpid()}"}
+    children: list[Child] = []
+    received: list[int] = []
+
+    def pass_on(number: int) -> None:
+        received.append(number)
+        for child in children:
+            stop(child, number)
+
+    try:
+        with handling_stops(pass_on):
+            for own in environments:
+                children.append(subprocess.Popen(command, env=shared | own, **options))
+            for number in received[:1]:  # which came before some of them had started
+                pass_on(number)
+            _await(children, math.inf, or_a_failure=True)
+            _await(children, NOTICE_SECONDS)
+            for child in children:
+                child.terminate()
+            _await(children, NOTICE_SECONDS)
+    finally:
+        for child in children:
+            child.kill()
+            child.wait()
+    # The rank that failed first matters, not those that lost it or were stopped for it.
+    codes = (child.returncode for child in children if child.returncode)
+    if failures := sorted(codes, key=lambda code: (code == LOST_PEER, abs(code))):
+        if received:
+            raise SystemExit(128 + received[0])
+        if failures[0] < 0:
+            say(f"error: a rank was ended by {signal.Signals(-failures[0]).name}")
+        raise SystemExit(failures[0] if failures[0] > 0 else 128 - failures[0])
+
+
+def _await(children: Sequence[Child], seconds: float, or_a_failure: bool = False) -> None:
+    """Wait for all of them to end, for at most that long."""
+    deadline = time.monotonic() + seconds
+    while None in (codes := [child.poll() for child in children]) and time.monotonic() < deadline:
+        if or_a_failure and any(codes):
+            return
+        time.sleep(POLL_SECONDS / 5)

@@ -1,0 +1,209 @@
+"""Where and how a stage runs. No stage depends on this section, so machines share one dvc.lock."""
+
+import importlib.util
+import os
+import re
+import sys
+from contextlib import suppress
+from functools import cache
+from typing import Annotated, Any, Literal, get_args
+
+import torch
+from pydantic import BeforeValidator, Field, field_validator
+
+from stagewise.core import params
+from stagewise.core.console import UserError, counted, warn
+from stagewise.core.parallel import cores
+from stagewise.core.params import Section
+from stagewise.core.task import find_task
+from stagewise.training.distributed.gpus import require_kernels, why_unusable
+
+PROCESSES_PER_CORE = 2
+MOST_WORKERS = 8  # that `auto` gives a rank
+LOGGERS = {  # each named as its package, and as the extra of stagewise that brings it
+    "dvclive": "dvclive.lightning.DVCLiveLogger",
+    "tensorboard": "lightning.pytorch.loggers.TensorBoardLogger",
+    "mlflow": "lightning.pytorch.loggers.MLFlowLogger",
+}
+
+
+def _seconds(value: object) -> object:
+    if not isinstance(value, str) or re.fullmatch(r"[\d.]+", value):
+        return value
+    if not (match := re.fullmatch(r"(?:(\d+)[-:])?(\d+):(\d\d):(\d\d)", value.strip())):
+        raise ValueError("give seconds, HH:MM:SS or D-HH:MM:SS")
+    days, hours, minutes, seconds = map(int, match.groups(0))
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+
+Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0)]
+Accelerator = Literal["auto", "cpu", "cuda", "gpu", "mps", "tpu"]
+
+
+class Runtime(Section):
+    accelerator: Accelerator = Field(
+        "auto", description="The kind of device; auto is cuda if there is a GPU, and else cpu."
+    )
+    devices: int | list[int] = Field(
+        -1,
+        description="Per node: a count, a list of GPU indices, or -1 for all GPUs (one process on "
+        "a CPU). More than one means DDP.",
+    )
+    num_nodes: int = Field(1, ge=1, description="Number of machines; several need a launcher.")
+    launcher: str | None = Field(None, description="A command that starts the ranks, such as srun.")
+    threads: int | None = Field(
+        None,
+        ge=1,
+        description="Threads per rank that compute; null shares out the cores, as far as the task "
+        "can use them.",
+    )
+    workers: Annotated[int, Field(ge=0)] | Literal["auto"] = Field(
+        "auto",
+        description="Processes per rank that prepare batches; auto takes the cores that do not "
+        f"compute, up to {MOST_WORKERS}.",
+    )
+    checkpoint_seconds: Duration = Field(60, description="Seconds between checkpoints.")
+    checkpoints_path: str = Field(
+        "checkpoints",
+        min_length=1,
+        description="The folder for checkpoints, from the project's root.",
+    )
+    walltime: Duration | None = Field(
+        None,
+        description="Checkpoint and fail this long after train starts, as seconds or HH:MM:SS.",
+    )
+    progress: bool = Field(True, description="Show the progress of training and evaluation.")
+    logger: str | None = Field(
+        None,
+        description="Also log training, under logs/: dvclive, tensorboard, mlflow, or a Lightning "
+        "logger's class, such as CSVLogger or my_package.MyLogger.",
+    )
+    logger_kwargs: dict[str, Any] = Field({}, description="More arguments of that logger.")
+
+    @field_validator("devices")
+    @classmethod
+    def _names_some(cls, devices: int | list[int]) -> int | list[int]:
+        if isinstance(devices, list):
+            if not devices or min(devices) < 0 or len(set(devices)) < len(devices):
+                raise ValueError("list each index once, counting from 0")
+        elif devices < 1 and devices != -1:
+            raise ValueError("give a count, a list of indices, or -1")
+        return devices
+
+
+def load_runtime() -> Runtime:
+    """Load `runtime` with the task's defaults."""
+    task = find_task(params.load_project().task, "params.yaml")
+    return params.load("runtime", Runtime, task.runtime_defaults)
+
+
+def choose_devices(runtime: Runtime, launched: int | None = None) -> list[torch.device]:
+    """Choose a device per process. `launched` is how many processes a launcher started here."""
+    kind = device_kind(runtime.accelerator)
+    existing = _existing(kind, f"params.yaml: runtime.accelerator is {runtime.accelerator}")
+    asked = f"params.yaml: runtime.devices is {runtime.devices}"
+    if isinstance(runtime.devices, list):
+        if kind == "cpu":
+            raise UserError(f"{asked}, but indices choose GPUs; on a CPU, give a process count")
+        indices = runtime.devices
+    elif runtime.devices == -1:
+        indices = list(range(launched or (existing if kind == "cuda" else 1)))
+    else:
+        indices = list(range(runtime.devices))
+    if launched and launched != len(indices):
+        raise UserError(f"{asked}, but the launcher started {launched} on this node; use -1")
+    if kind == "cpu":
+        if len(indices) > existing * PROCESSES_PER_CORE and not launched:
+            raise UserError(f"{asked}, but this machine has {counted(existing, 'core')}")
+        return [torch.device("cpu")] * len(indices)
+    if launched and kind == "cuda" and not isinstance(runtime.devices, list):
+        indices = [index % existing for index in indices]  # each task may see only its own
+    return [_numbered(kind, index, existing, asked) for index in indices]
+
+
+def named_device(name: str) -> torch.device:
+    """Find the device that a command's --device names, such as cpu or cuda:1."""
+    accelerator, colon, index = name.strip().lower().partition(":")
+    if accelerator not in get_args(Accelerator) or (colon and not index.isdecimal()):
+        raise UserError(f"--device cannot be {name!r}: give auto, cpu, cuda, cuda:N or mps")
+    if (kind := device_kind(accelerator)) == "cpu":
+        return torch.device(kind)
+    asked = f"--device is {name}"
+    return _numbered(kind, int(index or 0), _existing(kind, asked), asked)
+
+
+def share_threads(runtime: Runtime, processes: int) -> None:
+    """Divide the cores among this node's processes, unless the user or launcher has."""
+    if runtime.threads:
+        torch.set_num_threads(runtime.threads)
+    elif processes > 1 and "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(_allotted_cores() or max(1, torch.get_num_threads() // processes))
+
+
+def count_workers(runtime: Runtime, device: torch.device, processes: int) -> int:
+    """Count the workers of one of this node's processes.
+
+    A GPU needs one core to drive it. On a CPU all compute, unless `runtime.threads` leaves some.
+    """
+    if runtime.workers != "auto":
+        return runtime.workers
+    own = _allotted_cores() or cores() // processes
+    if device.type != "cpu":
+        return min(max(own - 1, 1), MOST_WORKERS)
+    threads = runtime.threads or own
+    return min(max(own - threads, 0), threads, MOST_WORKERS)  # a worker keeps up with a thread
+
+
+def _allotted_cores() -> int:
+    return min(int(os.environ.get("SLURM_CPUS_PER_TASK", 0)), cores())
+
+
+def spare_the_main_thread() -> None:
+    """Keep threads that start after this from interrupting one that computes.
+
+    With every core busy, gloo's threads otherwise cost a small model a tenth of its speed.
+    """
+    if sys.platform == "linux":
+        with suppress(OSError):  # a sandbox may forbid it
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
+def device_kind(accelerator: str) -> str:
+    if accelerator == "auto":
+        return "cuda" if _has_usable_gpu() else "cpu"
+    if accelerator == "gpu":
+        return "mps" if torch.backends.mps.is_available() else "cuda"
+    return "xla" if accelerator == "tpu" else accelerator
+
+
+@cache  # so that it warns once
+def _has_usable_gpu() -> bool:
+    if cause := why_unusable():
+        warn(f"this runs on the CPU, as {cause}")
+    return torch.cuda.is_available()
+
+
+def _existing(kind: str, asked: str) -> int:
+    """Count the devices of a kind, which must have some."""
+    if kind == "cpu":
+        return cores()
+    if kind == "cuda":
+        if cause := why_unusable():
+            raise UserError(f"{asked}, but {cause}")
+        count = torch.cuda.device_count()
+    elif kind == "mps":
+        count = torch.backends.mps.is_available()
+    else:
+        count = importlib.util.find_spec("torch_xla") is not None
+    if not count:
+        raise UserError(f"{asked}; there is none here")
+    return int(count)
+
+
+def _numbered(kind: str, index: int, existing: int, asked: str) -> torch.device:
+    if index >= existing:
+        raise UserError(f"{asked}, but this machine has {counted(existing, f'{kind} device')}")
+    device = torch.device(kind, index)
+    if kind == "cuda":
+        require_kernels(device)
+    return device

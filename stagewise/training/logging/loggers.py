@@ -1,0 +1,150 @@
+"""The Lightning logger that `runtime.logger` names. A resumed run continues its log."""
+
+import inspect
+import logging
+import math
+import os
+import pkgutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch.loggers import CSVLogger, Logger, MLFlowLogger, TensorBoardLogger
+
+from stagewise.core import params
+from stagewise.core.console import UserError, explaining, import_extra, say, warn
+from stagewise.core.dvc_yaml import flat
+from stagewise.core.files import Format, write_text
+from stagewise.pipeline.inputs import real_project
+from stagewise.training.checkpoints import LOGGED
+from stagewise.training.distributed.runtime import LOGGERS
+from stagewise.training.job import Job, plain_values
+from stagewise.training.state import TrainState
+
+FORMAT = Format("stagewise.logged", 1)
+LOGS = Path("logs")
+WHERE = "params.yaml: runtime.logger"
+
+
+@dataclass
+class Log:
+    """A logger, and how far it has got.
+
+    That is noted beside the checkpoints and not in them, as a killed run has logged rows that its
+    last checkpoint lacks.
+    """
+
+    logger: Logger
+    path: Path
+    progress: dict[str, Any]
+    has_failed: bool = False
+
+    def catch_up(self, record: TrainState) -> None:
+        if self.has_failed:
+            return
+        curves = {"steps": record.steps, "epochs": record.epochs}
+        new = [(name, row) for name, rows in curves.items() for row in rows[self.progress[name] :]]
+        with self._surviving():
+            for name, row in sorted(new, key=lambda it: it[1]["step"]):
+                repeated = ("step", "lr") if name == "epochs" else ("step",)
+                own = {key: it for key, it in row.items() if key not in repeated}
+                self._send({key: it for key, it in own.items() if math.isfinite(it)}, row["step"])
+                self.progress[name] += 1
+                FORMAT.write_json(self.path, self.progress)
+
+    def close(self, status: str) -> None:
+        with self._surviving():
+            self.logger.finalize(status)
+
+    def _send(self, metrics: dict[str, float], step: int) -> None:
+        # DVCLive updates its summary only when it is told to.
+        takes_sync = "sync" in inspect.signature(self.logger.log_metrics).parameters
+        self.logger.log_metrics(metrics, step, **({"sync": True} if takes_sync else {}))
+        self.logger.save()
+
+    @contextmanager
+    def _surviving(self) -> Iterator[None]:
+        """Keep a logger's server from costing the training."""
+        try:
+            yield
+        except Exception as error:
+            if not self.has_failed:
+                warn(f"{type(self.logger).__name__} failed ({error}); training goes on without it")
+            self.has_failed = True
+
+
+def open_log(job: Job, resume_folder: Path) -> Log | None:
+    """Start the job's logger with the parameters, or continue the one that it had."""
+    name, given = job.runtime.logger, job.runtime.logger_kwargs
+    if name:
+        kind = _class(name)
+        short = next((n for n, it in LOGGERS.items() if it.endswith(f".{kind.__name__}")), None)
+        folder = real_project() / LOGS / (short or kind.__name__)
+    elif job.options.trainer_kwargs.get("logger") is True:  # which is Lightning's default logger
+        kind = TensorBoardLogger if find_spec("tensorboard") else CSVLogger
+        folder = Path(job.options.trainer_kwargs.get("default_root_dir") or "", "lightning_logs")
+    else:
+        return None
+    path, choice = resume_folder / LOGGED, [kind.__name__, given]
+    before = FORMAT.read_json(path) if path.exists() else {}
+    before = before if before.get("choice") == choice else {}
+    experiment = os.environ.get("DVC_EXP_NAME") or resume_folder.name[:6]
+    fresh = f"{time.strftime('%Y-%m-%d_%H%M%S')}_{experiment}" if name else None
+    run = before.get("run", fresh)
+    write_text(folder / ".gitignore", "*\n")
+    with explaining(WHERE, f"{kind.__name__} cannot start", Exception):
+        logger = kind(**_arguments(kind, folder.absolute(), run, bool(before)) | given)
+        if not before or isinstance(logger, CSVLogger):  # which empties its file
+            logger.log_hyperparams(_parameters(job))
+            before = {"choice": choice, "run": logger.version, "steps": 0, "epochs": 0}
+    FORMAT.write_json(path, before)
+    say(f"train: {kind.__name__} logs the run {before['run']}{'' if given else f' → {folder}'}")
+    return Log(logger, path, before)
+
+
+def _class(name: str) -> type[Logger]:
+    os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+    if name in LOGGERS:
+        import_extra(name, f"{WHERE}: {name}")
+    dotted = LOGGERS.get(name, name if "." in name else f"lightning.pytorch.loggers.{name}")
+    choices = f"give {', '.join(LOGGERS)}, or a Lightning logger's class, such as CSVLogger"
+    cause = f"cannot be {name!r}; {choices}"
+    with explaining(WHERE, cause, ImportError, AttributeError, ValueError):
+        kind = pkgutil.resolve_name(dotted)
+    if not (isinstance(kind, type) and issubclass(kind, Logger)):
+        raise UserError(f"{WHERE}: {cause}")
+    return kind
+
+
+def _arguments(kind: type[Logger], folder: Path, run: Any, resumed: bool) -> dict[str, Any]:
+    """Tell the logger, in its own terms, where to write and which run this is."""
+    if issubclass(kind, MLFlowLogger):
+        for library in ("lightning.pytorch.loggers.mlflow", "mlflow"):  # of making the database
+            logging.getLogger(library).setLevel(logging.ERROR)
+        local = {
+            "tracking_uri": f"sqlite:///{folder / 'mlflow.db'}",
+            "artifact_location": (folder / "artifacts").as_uri(),
+        }
+        named = {"experiment_name": real_project().resolve().name}
+        named["run_id" if resumed else "run_name"] = run
+        return named if os.environ.get("MLFLOW_TRACKING_URI") else named | local
+    if any(it.__module__.startswith("dvclive.") for it in kind.__mro__):
+        if (summary := folder / run / "metrics.json").exists() and not summary.stat().st_size:
+            summary.unlink()  # which a kill has emptied, and DVCLive could not read
+        # Left alone, it would edit dvc.yaml and save experiments.
+        passive = {"dvcyaml": None, "save_dvc_exp": False}
+        return {"run_name": run, "dir": str(folder / run), "resume": resumed, **passive}
+    if issubclass(kind, TensorBoardLogger | CSVLogger):
+        return {"save_dir": folder, "name": "", "version": run}
+    usual = {"save_dir": str(folder), "version": run}
+    return {key: it for key, it in usual.items() if key in inspect.signature(kind).parameters}
+
+
+def _parameters(job: Job) -> dict[str, Any]:
+    """Gather all that the result depends on, with the defaults of keys that params.yaml lacks."""
+    written = {key: it for key, it in params.read().items() if key not in ("runtime", "tune")}
+    return flat(written | {"seed": job.seed} | plain_values(job.sections()))

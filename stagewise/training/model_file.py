@@ -1,0 +1,189 @@
+"""The model file: weights and all that `predict` needs, as plain values and tensors."""
+
+import hashlib
+import io
+import pickle
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from lightning_utilities.core.apply_func import apply_to_collection
+from torch import Tensor, nn
+
+from stagewise.core import params
+from stagewise.core.console import UserError, lacks_memory, warn
+from stagewise.core.files import Format, atomic_file
+from stagewise.core.project import STAGES, current_code
+from stagewise.core.task import Task, find_task
+from stagewise.training.distributed.generators import fork_rng
+from stagewise.training.distributed.precision import Kernels, inferring, precision_name, using
+from stagewise.training.distributed.runtime import named_device
+
+FORMAT = Format("stagewise.model", 1)
+MODEL = Path("models/model.pt")
+DAMAGE = pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError, OSError
+OWN_CODE = "give --project, with the folder of the project that trained it"
+
+
+@dataclass(frozen=True)
+class Trained:
+    task_name: str
+    task: Task
+    model: nn.Module
+    dtype: str
+    debug: str | None  # the options that made its training a debugging run
+    kernels: Kernels
+
+    def precision(self, device: torch.device) -> str:
+        return precision_name(self.dtype, device, self.kernels.tf32)
+
+    @contextmanager
+    def ready(self, device: torch.device) -> Iterator[None]:
+        """Have the model compute on that device as it did in training."""
+        with using(self.kernels, self.dtype, device), inferring(self.model, self.dtype, device):
+            yield
+
+
+def save_model(path: Path, trained: Trained) -> None:
+    contents = {
+        **FORMAT.stamp,
+        "task": trained.task_name,
+        "settings": trained.task.settings.model_dump(mode="json"),
+        "facts": trained.task.facts,
+        "dtype": trained.dtype,
+        "debug": trained.debug,
+        "kernels": asdict(trained.kernels),
+        "sources": _source_hashes(trained.task),
+        "example": make_example(trained.task, trained.model),
+        "weights": {name: value.cpu() for name, value in trained.model.state_dict().items()},
+    }
+    torch.save(contents, packed := io.BytesIO())  # on a file, it would hide why a write failed
+    with atomic_file(path) as draft:
+        draft.write_bytes(packed.getbuffer())
+
+
+@fork_rng(0)
+def load_model(path: Path) -> Trained:
+    """Load a model, unless the code here computes something else with it than its own did."""
+    contents = read_model_file(path)
+    kind = find_task(contents["task"], path, f"; {OWN_CODE}")
+    settings = {**kind.former_settings, **contents["settings"]}
+    task = kind(params.check(kind.Settings, settings, f"{path}: ", "model"), contents["facts"])
+    model = task.build_model()
+    code = sys.modules[kind.__module__].__file__
+    remedy = f"{OWN_CODE}, at the commit that trained it"
+    try:
+        model.load_state_dict(contents["weights"])
+    except RuntimeError:
+        raise UserError(f"{path}: its weights do not fit the model of {code}; {remedy}") from None
+    if example := contents.get("example"):
+        if cause := disagreement(task, model, example):
+            raise UserError(f"{path}: was trained by other code than {code}, {cause}; {remedy}")
+    else:
+        for name, digest in _source_hashes(task).items():
+            if digest != contents["sources"].get(name):
+                raise UserError(
+                    f"{path}: {STAGES / name} changed since this model was trained, and it has no "
+                    f"example to show that this is harmless; train again, or {remedy}"
+                )
+    kernels = Kernels(**contents.get("kernels", {}))
+    return Trained(contents["task"], task, model, contents["dtype"], contents.get("debug"), kernels)
+
+
+@contextmanager
+def predicting(path: Path, device: str = "auto") -> Iterator[Trained]:
+    """Load a model, and ready it for new data."""
+    chosen, trained = named_device(device), load_model(path)
+    with trained.ready(chosen):
+        yield trained
+
+
+def weights_sha256(model: nn.Module) -> str:
+    digest = hashlib.sha256()
+    for name, value in model.state_dict().items():
+        digest.update(name.encode() + value.cpu().numpy().tobytes())
+    return digest.hexdigest()
+
+
+def read_model_file(path: Path) -> dict[str, Any]:
+    with path.open("rb") as stream:
+        try:
+            contents = torch.load(stream, map_location="cpu", weights_only=True)
+        except DAMAGE as error:
+            if lacks_memory(error):
+                raise UserError(f"{path}: ran out of memory") from None
+            raise UserError(f"{path}: is damaged, or not a {FORMAT.name} file") from None
+    FORMAT.require(contents if isinstance(contents, dict) else {}, path)
+    return dict(contents)
+
+
+def _source_hashes(task: Task) -> dict[str, str]:
+    folder = (current_code().root or Path()) / STAGES
+    texts = {name: (folder / name).read_text(encoding="utf-8") for name in task.sources}
+    return {name: hashlib.sha256(text.encode()).hexdigest() for name, text in texts.items()}
+
+
+TOLERANCE = 1e-4  # of the largest output
+
+
+def make_example(task: Task, model: nn.Module) -> dict[str, Any] | None:
+    """Compute the task's example, if it has one. That leaves the model on the CPU."""
+    try:
+        with fork_rng(0):
+            given = apply_to_collection(task.example_input(), np.ndarray, torch.tensor)
+        if given is None:
+            return None
+        if not is_plain(given):
+            raise TypeError("it holds more than tensors, arrays and plain values")
+        if not (output := _output(task, model, given)).isfinite().all():
+            raise ValueError("its output is not finite")
+    except Exception as error:  # which must not cost the training
+        name = type(task).__name__
+        warn(f"the model file cannot check its code, as {name}'s example failed: {error!r}")
+        return None
+    return {"input": given, "output": output}
+
+
+def disagreement(task: Task, model: nn.Module, example: Mapping[str, Any]) -> str | None:
+    """Say how this code fails the stored example, if it does."""
+    try:
+        output, stored = _output(task, model, example["input"]), example["output"]
+    except Exception as error:
+        if lacks_memory(error):
+            raise
+        return f"which fails on its stored example ({error!r})"
+    if output.shape != stored.shape:
+        return "which gives its stored example an output of another shape"
+    gap, largest = (output - stored).abs().max(), stored.abs().max()
+    if gap <= TOLERANCE * largest:
+        return None
+    return f"which gets its stored example wrong by {gap / largest:.2%}"
+
+
+def is_plain(value: object) -> bool:
+    """Tell whether it can be saved, and loaded again without running code."""
+    try:
+        torch.save(value, packed := io.BytesIO())
+        packed.seek(0)
+        torch.load(packed, weights_only=True)
+    except (pickle.PickleError, AttributeError, TypeError):
+        return False
+    return True
+
+
+@fork_rng(0)
+def _output(task: Task, model: nn.Module, given: Any) -> Tensor:
+    """Compute in float32 on the CPU, where machines differ least."""
+    own = apply_to_collection(given, Tensor, torch.clone)
+    # A program may have let oneDNN round float32 to 16 bits.
+    before, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False  # type: ignore[assignment]
+    try:
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            return torch.as_tensor(task.example_output(model.cpu().eval(), own)).double().clone()
+    finally:
+        torch.backends.mkldnn.enabled = before

@@ -1,0 +1,111 @@
+"""The trainer's parameters, the same for every task."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from stagewise.core.params import Section
+from stagewise.training.distributed.runtime import Duration
+
+NO_START = Path("data/init_from")  # DVC cannot depend on null, so this folder always exists
+AUTO_STEPS, AUTO_EPOCHS = 3000, 3
+
+Mode = Literal["auto", "min", "max"]
+
+
+class Amp(Section):
+    dtype: Literal["float32", "bfloat16", "float16"] = Field(
+        "float32", description="What the network computes in; its weights stay float32."
+    )
+    tf32: bool = Field(
+        False, description="On a GPU, let float32 products round to TF32's 3 digits, for speed."
+    )
+
+
+class Train(Section):
+    batch_size: int = Field(16, ge=1, description="Samples in a batch, over all devices together.")
+    accumulate_grad_batches: int = Field(1, ge=1, description="Batches that make one step.")
+    drop_last: bool = Field(False, description="Leave out each epoch's last step if it is short.")
+    max_epochs: int = Field(5, ge=1, description="The most passes over the training samples.")
+    min_epochs: int = Field(1, ge=1, description="Epochs that pass before an early stop.")
+    max_steps: Annotated[int, Field(ge=1)] | Literal["auto"] | None = Field(
+        None,
+        description=f"The most steps. null sets no limit, and auto is {AUTO_STEPS} steps or "
+        f"{AUTO_EPOCHS} epochs, whichever is more.",
+    )
+    max_time: Duration | None = Field(
+        None, description="Finish after this much training, resumes included: seconds or HH:MM:SS."
+    )
+    check_val_every_n_epoch: int = Field(1, ge=1, description="Epochs between validations.")
+
+    optimizer: Literal["adamw", "muon"] = Field(
+        "adamw",
+        description="With muon, the hidden layers take orthogonal steps, and the rest AdamW's.",
+    )
+    lr: float = Field(0.006, gt=0, description="The learning rate, at its peak.")
+    auto_lr_find: bool = Field(False, description="Replace lr by the learning-rate finder's.")
+    weight_decay: float = Field(0.01, ge=0, description="The decay of matrices and kernels.")
+    schedule: Literal["cosine", "constant"] = Field(
+        "cosine", description="The rate after warm-up; cosine falls to zero at the last step."
+    )
+    warmup: float = Field(0.05, ge=0, lt=1, description="Share of the steps that warm the rate up.")
+    gradient_clip_val: float = Field(
+        1.0, ge=0, description="Largest norm of the gradient; 0 does not clip."
+    )
+
+    early_stopping: str | None = Field(
+        "valid_loss",
+        description="Stop when this metric no longer improves; null never stops early.",
+    )
+    early_stopping_mode: Mode = Field("auto", description="Which way is better: min, max or auto.")
+    early_stopping_patience: int = Field(3, ge=1, description="Validations to wait for a gain.")
+    early_stopping_min_delta: float = Field(0.0, ge=0, description="The least gain that counts.")
+    checkpoints: str | None = Field(
+        "valid_loss", description="The metric that ranks the epochs; null ranks none."
+    )
+    checkpoints_mode: Mode = Field("auto", description="Which way is better: min, max or auto.")
+    checkpoints_save_top_k: int = Field(
+        1, ge=1, description="If above 1, keep that many of the best epochs as model files."
+    )
+    load_best: bool = Field(True, description="End with the best epoch's weights, not the last's.")
+    init_from: str = Field(
+        NO_START.as_posix(),
+        min_length=1,
+        description="A model file to start from. The default, an empty folder, stands for none.",
+    )
+
+    deterministic: bool = Field(
+        False, description="Use only repeatable kernels, also to evaluate and predict; for GPUs."
+    )
+    compile: bool = Field(False, description="Train through torch.compile.")
+    track_grad_norm: float = Field(-1, description="Log this norm of the gradient; -1 is off.")
+    profiler: Literal["simple", "advanced", "pytorch"] | None = Field(
+        None, description="Write a profile to profiles/: simple, advanced or pytorch."
+    )
+    fast_dev_run: bool = Field(False, description="Take one step and validate on one batch.")
+    overfit_batches: float = Field(
+        0, ge=0, description="Train and validate on this many fixed batches, or this share of them."
+    )
+    trainer_kwargs: dict[str, Any] = Field({}, description="More arguments of Lightning's Trainer.")
+
+    @field_validator("track_grad_norm")
+    @classmethod
+    def _is_an_order(cls, order: float) -> float:
+        if order <= 0 and order != -1:
+            raise ValueError("give a positive order, or -1")
+        return order
+
+    @model_validator(mode="after")
+    def _agrees_with_itself(self) -> Self:
+        if self.min_epochs > self.max_epochs:
+            raise ValueError(f"min_epochs {self.min_epochs} exceeds max_epochs {self.max_epochs}")
+        if self.checkpoints_save_top_k > 1 and not self.checkpoints:
+            raise ValueError("checkpoints_save_top_k needs a metric in checkpoints")
+        return self
+
+    @property
+    def debug(self) -> str | None:
+        """The options that make this a debugging run, if any."""
+        names = ("fast_dev_run", "overfit_batches", "profiler")
+        return ", ".join(name for name in names if getattr(self, name)) or None

@@ -1,0 +1,209 @@
+"""Which samples make up a step, and how each is augmented: a function of the seed and the step."""
+
+import inspect
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import torch
+from lightning_utilities.core.apply_func import apply_to_collection
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate
+
+from stagewise.core.console import UserError
+from stagewise.core.splits import SPLITS, Split
+from stagewise.core.task import Task
+from stagewise.training.distributed.generators import fork_rng, seed_generators, seed_of
+from stagewise.training.distributed.runtime import Runtime, count_workers
+from stagewise.training.distributed.workers import BURST_SECONDS, Workers
+from stagewise.training.distributed.world import World
+from stagewise.training.plan import Plan
+
+ORDER, AUGMENTATION, DROPOUT, FIXED, GLOBAL = range(5)  # independent streams from one seed
+COMPARED = 16  # samples, to tell that two splits are the same data
+
+Drawn = tuple[Any, bool]  # a batch, and whether it counts
+
+
+@dataclass(frozen=True)
+class Draw:
+    """One rank's part of a batch. A rank with no part gets a stand-in, to keep up with the rest."""
+
+    stream: tuple[int, ...]
+    indices: list[int]
+    counts: bool = True
+
+
+@dataclass(frozen=True)
+class TrainingDraws:
+    """The draws of each step from `start` on, one for each accumulated batch."""
+
+    plan: Plan
+    available: int
+    seed: int
+    world: World
+    start: int
+
+    def __len__(self) -> int:
+        return self.plan.steps - self.start
+
+    def __iter__(self) -> Iterator[list[Draw]]:
+        plan, shuffled_for = self.plan, None
+        for step in range(self.start, plan.steps):
+            epoch, place = divmod(step, plan.steps_per_epoch)
+            if epoch != shuffled_for:
+                (stream, order), shuffled_for = self._epoch(epoch), epoch
+            indices = order[place * plan.step_size :][: plan.step_size]
+            stand_in = Draw(stream, indices[:1].tolist(), counts=False)
+            batches = np.array_split(indices, plan.options.accumulate_grad_batches)
+            parts = (batch[self.world.rank :: self.world.size].tolist() for batch in batches)
+            yield [Draw(stream, own) if own else stand_in for own in parts]
+
+    def _epoch(self, epoch: int) -> tuple[tuple[int, ...], np.ndarray]:
+        if self.plan.options.overfit_batches:
+            return (FIXED,), _fixed_choice(self.available, self.plan.samples)
+        order = np.random.default_rng([ORDER, self.seed, epoch]).permutation(self.available)
+        return (AUGMENTATION, self.seed, epoch), order[: self.plan.samples]
+
+
+Draws = TrainingDraws | list[list[Draw]]
+
+
+def fixed_draws(available: int, samples: int, batch_size: int, world: World) -> Draws:
+    """Draw this rank's validation batches: the same for every epoch and seed, and none twice."""
+    order = _fixed_choice(available, samples).tolist()
+    starts = range(0, samples, batch_size)[world.rank :: world.size]
+    return [[Draw((FIXED,), order[start : start + batch_size])] for start in starts]
+
+
+def fixed_batches(batches: "Batches", most: int, batch_size: int) -> Iterator[Any]:
+    """Make batches of up to `most` samples, which are the same ones every time."""
+    alone = World([torch.device("cpu")])
+    for (draw,) in fixed_draws(len(batches), min(most, len(batches)), batch_size, alone):
+        yield batches.batch(draw)
+
+
+def _fixed_choice(available: int, samples: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(FIXED).permutation(available)[:samples])
+
+
+@dataclass
+class Batches(Dataset[Any]):
+    """A split's batches. The global generators are seeded for each sample, wherever it is made."""
+
+    samples: Any
+    collate: Callable[[list[Any]], Any]
+    split: Split = "train"
+
+    @classmethod
+    def of(cls, task: Task, split: Split) -> Self:
+        with fork_rng(0):  # so that a `random_split` in there is the same every time
+            samples = task.dataset(split)
+        if isinstance(samples, DataLoader | IterableDataset) or not hasattr(samples, "__len__"):
+            raise UserError(
+                f"{type(task).__name__}.dataset gives a {type(samples).__name__}; return a Dataset "
+                "with __len__ and __getitem__, as the trainer orders and batches the samples"
+            )
+        # A worker may need this pickled, so the task comes along only for a `collate` of its own.
+        collate = default_collate if type(task).collate is Task.collate else task.collate
+        return cls(samples, collate, split)
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __getitem__(self, draws: list[Draw]) -> list[Drawn]:
+        return [(self.batch(draw), draw.counts) for draw in draws]
+
+    def batch(self, draw: Draw) -> Any:
+        with fork_rng():
+            if self.method != "batch":
+                return self.collate([self._sample(draw.stream, it) for it in draw.indices])
+            self._seed(draw.stream, draw.indices[0])
+            return self.samples.batch(draw.indices)
+
+    @cached_property
+    def method(self) -> str:
+        """Name the way to read it. Hugging Face's datasets have a `batch` of another meaning."""
+        is_indexed = hasattr(self.samples, "__getitem__")
+        for name, arguments in (("batch", 1), ("sample", 2)):
+            if callable(method := getattr(self.samples, name, None)) and (
+                not is_indexed or len(inspect.signature(method).parameters) == arguments
+            ):
+                return name
+        return "__getitem__"
+
+    def starts_like(self, other: Self) -> bool:
+        """Tell whether two plain Datasets start alike, by their largest tensor that varies."""
+        if self.method != "__getitem__" or min(len(self), len(other)) < 2:
+            return False
+        first = range(min(len(self), len(other), COMPARED))
+        ours, theirs = ([data._tensors(index) for index in first] for data in (self, other))
+        places = range(min(map(len, ours + theirs)))
+        varying = [n for n in places if not all(torch.equal(row[n], ours[0][n]) for row in ours)]
+        if not varying:
+            return False
+        place = max(varying, key=lambda place: ours[0][place].numel())
+        return all(torch.equal(a[place], b[place]) for a, b in zip(ours, theirs, strict=True))
+
+    def _tensors(self, index: int) -> list[torch.Tensor]:
+        leaves = tree_leaves(self.batch(Draw((FIXED,), [index])))
+        return [leaf for leaf in leaves if torch.is_tensor(leaf)]
+
+    def _sample(self, stream: tuple[int, ...], index: int) -> Any:
+        self._seed(stream, index)
+        if self.method == "sample":
+            return self.samples.sample(index, np.random.default_rng([*stream, index]))
+        return self.samples[index]
+
+    def _seed(self, stream: tuple[int, ...], index: int) -> None:
+        seed_generators(seed_of(GLOBAL, SPLITS.index(self.split), index, *stream))
+
+
+@dataclass(frozen=True)
+class Bursts:
+    """A loader that makes several batches in a row, as each step empties the processor's caches."""
+
+    batches: Batches
+    draws: Draws
+    pinned: bool
+    seconds: float
+
+    def __len__(self) -> int:
+        return len(self.draws)
+
+    def __iter__(self) -> Iterator[list[Drawn]]:
+        ready, started = [], time.monotonic()
+        for draws in self.draws:
+            drawn = self.batches[draws]
+            ready.append(apply_to_collection(drawn, Tensor, _pin) if self.pinned else drawn)
+            if time.monotonic() - started >= self.seconds:
+                yield from ready
+                ready, started = [], time.monotonic()
+        yield from ready
+
+
+def _pin(tensor: Tensor) -> Tensor:
+    return tensor.contiguous().pin_memory()
+
+
+def loader(
+    batches: Batches, draws: Draws, runtime: Runtime, world: World
+) -> AbstractContextManager[Iterable[list[Drawn]]]:
+    """Make the batches, for a GPU in pinned memory, from which they are copied without a wait."""
+    pinned = world.device.type == "cuda"
+    if workers := count_workers(runtime, world.device, len(world.devices)):
+        return closing(Workers(batches, draws, workers, pinned))
+    # Ranks would have their bursts at different steps, and each would wait for all of them.
+    return nullcontext(Bursts(batches, draws, pinned, BURST_SECONDS if world.size == 1 else 0))
+
+
+def seed_dropout(seed: int, batch: int, world: World) -> None:
+    """Seed whatever the model and the loss draw."""
+    seed_generators(state := seed_of(DROPOUT, seed, batch, world.rank))
+    if world.device.type in ("cuda", "mps"):
+        torch.get_device_module(world.device).manual_seed(state)

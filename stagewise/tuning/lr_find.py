@@ -1,0 +1,30 @@
+"""`stagewise lr-find`: sweep the learning rate in this project, and draw the curve."""
+
+from pathlib import Path
+
+from stagewise.core.console import UserError, say
+from stagewise.io.figures import chart
+from stagewise.training.distributed.precision import using
+from stagewise.training.distributed.runtime import choose_devices
+from stagewise.training.distributed.world import World
+from stagewise.training.job import load_job
+from stagewise.training.lr_finder import WINDOW, find_rate
+
+
+def suggest_rate(plot: Path) -> float:
+    job = load_job()
+    world = World(choose_devices(job.runtime)[:1])
+    try:
+        with using(job.kernels, job.dtype, world.device):
+            sweep = find_rate(job, world)
+    except FileNotFoundError as error:
+        missing = f"{error.filename}: is missing"
+        raise UserError(f"{missing}; `dvc repro` the stages before train") from None
+    with chart(plot, (6.4, 4.4), "Learning-rate finder") as axes:
+        axes.semilogx(sweep.rates, sweep.losses, color="0.75", label="each step")
+        axes.semilogx(sweep.rates, sweep.smoothed, label=f"mean of {WINDOW} steps")
+        axes.axvline(sweep.suggestion, c="C3", ls="--", label=f"suggested: {sweep.suggestion:g}")
+        axes.set(xlabel="learning rate", ylabel="training loss")
+        axes.legend()
+    say(f"lr-find: curve → {plot}")
+    return sweep.suggestion
