@@ -142,7 +142,7 @@ def seeds(
     count: Annotated[int, Argument(metavar="N", min=2, help="How many; 5 is a fair start.")],
 ) -> None:
     """Record how far N other seeds move the metrics, by retraining."""
-    from stagewise.report.seeds import measure_spread
+    from stagewise.report.experiments import measure_spread
 
     measure_spread(count)
 

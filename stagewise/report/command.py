@@ -6,9 +6,9 @@ from pathlib import Path
 from stagewise.core.console import say
 from stagewise.core.files import write_text
 from stagewise.report.comparison import Comparison
-from stagewise.report.rendering.markdown import render, verdict
-from stagewise.report.sides.revision import committed, require_project, working_tree
-from stagewise.report.sides.side import read_side
+from stagewise.report.markdown import render, verdict
+from stagewise.report.results import read_side
+from stagewise.report.revision import committed, require_project, working_tree
 
 
 def report(
@@ -24,7 +24,7 @@ def report(
 
 def publish(comparison: Comparison, html: Path | None) -> None:
     if html:
-        from stagewise.report.rendering.page import page  # matplotlib takes a second to import
+        from stagewise.report.page import page  # matplotlib takes a second to import
 
         write_text(html, page(comparison))
         say(f"report: page → {html}")

@@ -6,9 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from stagewise.evaluation.intervals import difference
-from stagewise.report.sides.results import Results
-from stagewise.report.sides.side import Side
-from stagewise.report.sides.spread import Spread, seed_variances
+from stagewise.report.results import Results, Side, Spread, seed_variances
 
 Verdict = Literal["better", "worse", "no clear change", "cannot tell", "not paired"]
 Failure = Literal["main", "former main", "lost lead"]

@@ -1,14 +1,17 @@
-"""Running a DVC experiment in a temporary copy, so the workspace keeps its model and metrics."""
+"""DVC experiments in a temporary copy of the project, and `stagewise seeds`, which runs some."""
 
 import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from stagewise.core.console import UserError
+from stagewise.core import params
+from stagewise.core.console import UserError, say
 from stagewise.core.dvc_yaml import overlap
 from stagewise.pipeline.programs import dvc, git, has_identity
-from stagewise.report.sides.locked import Pipeline
-from stagewise.report.sides.revision import HERE, require_project
+from stagewise.report.markup import code, table
+from stagewise.report.results import SEEDS, Results, Spread, read_results, save_spread
+from stagewise.report.revision import HERE, Corrupt, committed, require_project, working_tree
+from stagewise.report.staleness import Pipeline, read_pipeline
 
 
 def require_experiments() -> None:
@@ -35,3 +38,40 @@ def _unknown_to_git(pipeline: Pipeline) -> list[Path]:
     inputs = [dep for dep in given if not Path(f"{dep}.dvc").exists()]
     untracked = git(HERE, "ls-files", "-z", "--others", "--directory").split("\0")[:-1]
     return [path for path in map(Path, untracked) if any(overlap(path, dep) for dep in inputs)]
+
+
+def measure_spread(count: int) -> None:
+    require_experiments()
+    first = params.load_project().seed + 1
+    seeds = [seed % 2**32 for seed in range(first, first + count)]
+    try:
+        pipeline = read_pipeline(working_tree())
+        runs = []
+        for place, seed in enumerate(seeds, 1):
+            say(f"seeds: seed {seed}, {place} of {count}")
+            runs.append(_train(seed, pipeline))
+    except Corrupt as error:
+        raise UserError(str(error).replace("`", "")) from None
+
+    values = {
+        name: [float(f"{value:.6g}") for run in runs if (value := run.value(name)) is not None]
+        for name in runs[0].metrics
+    }
+    settings = {key: value for key, value in pipeline.params.items() if key != "seed"}
+    spread = Spread(seeds, {name: its for name, its in values.items() if len(its) > 1}, settings)
+    save_spread(spread)
+    rows = [
+        [code(name), f"{min(its):.4g}", f"{max(its):.4g}", f"{spread.deviation(name):.2g}"]
+        for name, its in spread.values.items()
+    ]
+    print(table([["metric", "lowest", "highest", "standard deviation"], *rows], right=[1, 2, 3]))
+    say(f"seeds: {count} seeds → {SEEDS}; commit it, and `report` allows for them")
+
+
+def _train(seed: int, pipeline: Pipeline) -> Results:
+    if not run_experiment(name := f"spread-seed-{seed}", {"seed": seed}, pipeline):
+        raise UserError(
+            f"the experiment {name} failed, and {SEEDS} is as it was; seeds that finished will "
+            "not train again"
+        )
+    return read_results(committed(name))

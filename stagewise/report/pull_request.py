@@ -16,9 +16,9 @@ from stagewise.core.metric_files import METRICS
 from stagewise.pipeline.programs import ask_git, dvc, git
 from stagewise.report.command import enforce, publish
 from stagewise.report.comparison import Comparison
-from stagewise.report.rendering.markdown import render
-from stagewise.report.sides.revision import HERE, committed, require_project, working_tree
-from stagewise.report.sides.side import Fault, Side, read_side
+from stagewise.report.markdown import render
+from stagewise.report.results import Fault, Side, read_side
+from stagewise.report.revision import HERE, committed, require_project, working_tree
 
 
 def fork_point(branch: str) -> str:

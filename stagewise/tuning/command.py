@@ -12,8 +12,8 @@ from stagewise.core.metric_files import TRAINING
 from stagewise.core.spec import describe
 from stagewise.io.tables import save_table
 from stagewise.report.experiments import require_experiments, run_experiment
-from stagewise.report.sides.locked import read_pipeline
-from stagewise.report.sides.revision import Corrupt, committed, require_project, working_tree
+from stagewise.report.revision import Corrupt, committed, require_project, working_tree
+from stagewise.report.staleness import read_pipeline
 from stagewise.training.checkpoints import claimed, resume_folder
 from stagewise.training.distributed.memory import keep_freed_memory
 from stagewise.training.distributed.runtime import choose_devices, share_threads

@@ -10,8 +10,8 @@ from stagewise.core.console import UserError, explaining, listed, say
 from stagewise.core.dvc_yaml import PIPELINE, overlap
 from stagewise.pipeline.inputs import inputs_hash, stage_running
 from stagewise.pipeline.programs import dvc
-from stagewise.report.sides.locked import Pipeline, leading_to, read_pipeline
-from stagewise.report.sides.revision import HERE, working_tree
+from stagewise.report.revision import HERE, working_tree
+from stagewise.report.staleness import Pipeline, leading_to, read_pipeline
 
 
 def prepare_data() -> None:

@@ -20,8 +20,8 @@ from ruamel.yaml import YAML
 from stagewise.core import params
 from stagewise.core.dvc_yaml import flat
 from stagewise.core.task import find_task
-from stagewise.report.sides.results import read_results
-from stagewise.report.sides.revision import Revision
+from stagewise.report.results import read_results
+from stagewise.report.revision import Revision
 from stagewise.scaffold.params_file import TOP, all_sections
 from stagewise.tasks.particles.dataset.scene import read_scene
 from stagewise.tasks.particles.dataset.store import Store

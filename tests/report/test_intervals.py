@@ -10,7 +10,7 @@ from stagewise.evaluation.intervals import (
     half_width,
     jackknife as jackknife_of,
 )
-from stagewise.report.sides.spread import Spread, seed_variances
+from stagewise.report.results import Spread, seed_variances
 
 F1 = Ratio({"hits": 2}, {"hits": 2, "false_alarms": 1, "misses": 1}, "higher")
 MEAN = Ratio({"sum": 1}, {"count": 1}, "lower")

@@ -9,10 +9,9 @@ from sklearn.metrics import f1_score, precision_recall_fscore_support
 from sklearn.preprocessing import MultiLabelBinarizer
 
 from stagewise.report.comparison import Comparison
-from stagewise.report.rendering.markdown import render
-from stagewise.report.sides.results import read_results
-from stagewise.report.sides.revision import Revision
-from stagewise.report.sides.side import Side
+from stagewise.report.markdown import render
+from stagewise.report.results import Side, read_results
+from stagewise.report.revision import Revision
 from stagewise.tasks.tags.dataset.shards import Shards
 from tests.projects import Project, stagewise, table
 

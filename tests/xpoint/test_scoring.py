@@ -4,7 +4,7 @@ import torch
 from hypothesis import given, strategies as st
 from sklearn import metrics as sklearn
 
-from stagewise.report.sides.results import CHECKSUM_TOLERANCE
+from stagewise.report.results import CHECKSUM_TOLERANCE
 from stagewise.tasks.xpoint.dataset.labelled import Labelled
 from stagewise.tasks.xpoint.field.frame import Frame, Grid
 from stagewise.tasks.xpoint.model.matching import THRESHOLDS, match, tally_by_threshold

@@ -10,8 +10,8 @@ from stagewise.core.splits import percent
 from stagewise.evaluation.intervals import FEWEST_GROUPS, standing
 from stagewise.report.comparison import Change, Comparison
 from stagewise.report.markup import code, table
-from stagewise.report.sides.results import Results
-from stagewise.report.sides.staleness import differing
+from stagewise.report.results import Results
+from stagewise.report.staleness import differing
 
 MOST_ROWS = 16
 MOST_NAMES = 8

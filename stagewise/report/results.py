@@ -1,17 +1,25 @@
-"""One side's metrics, made anew from the counts in units.csv and checked against eval.json."""
+"""All that one side of a comparison says of itself, and what is wrong with it.
+
+Its metrics are made anew from the counts in units.csv, and checked against eval.json.
+"""
 
 import csv
 import io
 import math
+import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 
-from stagewise.core.dvc_yaml import flat
+from stagewise.core.console import listed
+from stagewise.core.dvc_yaml import PARAMS, PIPELINE, flat
+from stagewise.core.files import Format
 from stagewise.core.metric_files import (
     BASELINE,
+    FOLDER,
     METRICS,
     RIVAL,
     SCHEMA,
@@ -19,10 +27,26 @@ from stagewise.core.metric_files import (
     TRAINING,
     UNITS,
 )
-from stagewise.evaluation.intervals import Columns, Measured, Reducer, columns_of, read_reducer
+from stagewise.evaluation.intervals import (
+    Columns,
+    Measured,
+    Reducer,
+    Variance,
+    columns_of,
+    read_reducer,
+)
 from stagewise.io.tables import saved_rows
+from stagewise.pipeline.coverage import RECORD
 from stagewise.report.markup import code
-from stagewise.report.sides.revision import Corrupt, Revision, understanding
+from stagewise.report.revision import Corrupt, Revision, understanding
+from stagewise.report.staleness import (
+    LOCK,
+    Pipeline,
+    matches,
+    read_pipeline,
+    stale_stages,
+    uncovered_imports,
+)
 
 CHECKSUM_TOLERANCE = 1e-5
 
@@ -136,3 +160,106 @@ def _agree(reported: object, added_up: float | None) -> bool:
         last_place = 1e-5 if reported == round(reported, 5) else 1e-4 * abs(reported)
         return math.isclose(reported, added_up, rel_tol=1e-5, abs_tol=last_place)
     return reported is None and added_up is None
+
+
+SEEDS = FOLDER / "seeds.json"
+FORMAT = Format("stagewise.seeds", 1)
+
+
+@dataclass(frozen=True)
+class Spread:
+    seeds: Sequence[int]
+    values: Mapping[str, Sequence[float]]  # by metric, for the seeds that gave it a value
+    params: Mapping[str, Any]  # that it was measured with
+
+    def deviation(self, name: str) -> float:
+        return statistics.stdev(self.values[name])
+
+
+def seed_variances(name: str, spreads: Sequence[Spread]) -> list[Variance]:
+    """Return what two trainings add to a difference. A single record stands for both sides."""
+    usable = [spread for spread in spreads if name in spread.values]
+    variances = [(it.deviation(name) ** 2, len(it.values[name]) - 1) for it in usable]
+    return [Variance(2 / len(usable) * variance, freedom) for variance, freedom in variances]
+
+
+def save_spread(spread: Spread) -> None:
+    metrics = {
+        name: {"standard_deviation": float(f"{spread.deviation(name):.3g}"), "values": values}
+        for name, values in spread.values.items()
+    }
+    record = {"seeds": spread.seeds, "metrics": metrics, "params": spread.params}
+    FORMAT.write_json(SEEDS, record, indent=2)
+
+
+def read_spread(revision: Revision) -> Spread | None:
+    if SEEDS not in revision.files:
+        return None
+    record = revision.mapping(SEEDS)
+    with understanding(SEEDS):
+        values = {name: list(entry["values"]) for name, entry in record["metrics"].items()}
+        sound = all(len(its) > 1 and all(map(math.isfinite, its)) for its in values.values())
+        if not sound or not FORMAT.matches(record):
+            raise ValueError
+        FORMAT.require(record, SEEDS)
+        return Spread(list(record["seeds"]), values, dict(record["params"]))
+
+
+TIMED = (TRAINING, METRICS)  # they differ with every run
+REMEDIES = dict.fromkeys((PARAMS, PIPELINE, RECORD), "Mend it.")
+REMEDIES[SEEDS] = "Restore it, or run `stagewise seeds 5`."
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: Literal["missing", "corrupt", "stale", "irreproducible"]
+    cause: str  # Markdown
+
+
+@dataclass(frozen=True)
+class Side:
+    revision: Revision
+    fault: Fault | None = None
+    params: Mapping[str, Any] = field(default_factory=dict)
+    outputs: Mapping[str, Mapping[Path, str | None]] = field(default_factory=dict)  # by stage
+    results: Results | None = None
+    spread: Spread | None = None
+
+    @property
+    def name(self) -> str:
+        return code(self.revision.name)
+
+
+def read_side(revision: Revision) -> Side:
+    if not {METRICS, UNITS, SCHEMA} & revision.files.keys():
+        remedy = "Run `dvc repro`, and commit `dvc.lock` and `metrics/`."
+        return Side(revision, Fault("missing", remedy))
+    try:
+        pipeline = read_pipeline(revision)
+        results, spread = read_results(revision), read_spread(revision)
+        for path in (METRICS, UNITS, SCHEMA):
+            if path in pipeline.outs and not matches(revision, path, pipeline.outs[path]):
+                raise Corrupt(path, f"is not the file that `{LOCK}` records")
+        fault = _staleness(revision, pipeline)
+    except Corrupt as error:
+        remedy = REMEDIES.get(error.path, "Restore it, or delete it and run `dvc repro`.")
+        return Side(revision, Fault("corrupt", f"{error}. {remedy}"))
+    outputs = {
+        name: {path: hashed.md5 for path, hashed in stage.outs.items() if path not in TIMED}
+        for name, stage in pipeline.locked.items()
+    }
+    return Side(revision, fault, pipeline.params, outputs, results, spread)
+
+
+def _staleness(revision: Revision, pipeline: Pipeline) -> Fault | None:
+    if LOCK not in revision.files:
+        return Fault("stale", f"Git has no `{LOCK}`. Run `dvc repro`, and commit it.")
+    sentences = [
+        f"{code(name)} imports {listed(map(code, files))}, which its `deps` do not cover, so DVC "
+        f"would miss an edit there. Add {code(f'- {files[0]}')} to them in `{PIPELINE}`."
+        for name, files in uncovered_imports(revision, pipeline).items()
+    ]
+    if causes := stale_stages(revision, pipeline):
+        stages = listed((f"{code(name)} ({cause})" for name, cause in causes.items()), most=4)
+        sentences.append(f"Rerun {stages} with `dvc repro`.")
+    return Fault("stale", " ".join(sentences)) if sentences else None

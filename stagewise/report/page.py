@@ -17,8 +17,8 @@ from stagewise.evaluation.intervals import Columns
 from stagewise.io.figures import legible
 from stagewise.io.tables import saved_rows
 from stagewise.report.comparison import Comparison
-from stagewise.report.rendering.markdown import render
-from stagewise.report.sides.revision import Corrupt, Revision
+from stagewise.report.markdown import render
+from stagewise.report.revision import Corrupt, Revision
 
 SHOWN = (".png", ".gif")
 HEAD = Path(__file__).with_name("head.html").read_text(encoding="utf-8")
