@@ -31,8 +31,8 @@ from stagewise.io.text import Rejects
 from stagewise.tasks.particles.ingest.readers import read_trajectories
 from stagewise.tasks.table.ingest.columns import Columns, wanted_columns
 from stagewise.tasks.table.ingest.options import Convert as TableOptions
+from stagewise.tasks.table.ingest.splits import repeats_of
 from stagewise.tasks.table.ingest.table import open_table
-from stagewise.tasks.table.ingest.twins import repeats_of
 from stagewise.tasks.tags.ingest.documents import document
 from stagewise.tasks.tags.ingest.records import read_records
 from stagewise.tasks.tags.ingest.source import Convert as TagOptions

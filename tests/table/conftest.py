@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from ruamel.yaml import YAML
 
-from stagewise.tasks.table.dataset.rows import Rows
+from stagewise.tasks.table.rows import Rows
 from tests.projects import script, table
 
 

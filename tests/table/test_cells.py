@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, strategies as st
 
-from stagewise.tasks.table.dataset.cells import labels, parse
+from stagewise.tasks.table.cells import labels, parse
 
 
 def one(text, kind, style):

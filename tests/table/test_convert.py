@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from stagewise.core.console import UserError
-from stagewise.tasks.table.dataset import rows
+from stagewise.tasks.table import rows
 from stagewise.tasks.table.ingest import readers
 from stagewise.tasks.table.simulate import Simulate, customers
 

@@ -9,13 +9,12 @@ import torch
 from sklearn import metrics
 from sklearn.dummy import DummyClassifier
 
-from stagewise.tasks.table.dataset.rows import input_places
-from stagewise.tasks.table.model.batches import Batches
-from stagewise.tasks.table.model.objectives import Numbers
-from stagewise.tasks.table.model.threshold import CANDIDATES, choose_threshold
-from stagewise.tasks.table.scoring import ranking
-from stagewise.tasks.table.scoring.importance import importances
-from stagewise.tasks.table.scoring.rival import TableRival
+from stagewise.tasks.table import scoring
+from stagewise.tasks.table.batches import Batches
+from stagewise.tasks.table.objectives import CANDIDATES, Numbers, choose_threshold
+from stagewise.tasks.table.plots import importances
+from stagewise.tasks.table.rival import TableRival
+from stagewise.tasks.table.rows import input_places
 from tests.projects import refusal, stagewise
 
 
@@ -67,8 +66,8 @@ def test_areas_from_counts_are_scikit_learns_with_ties_and_many_rows(rows, decim
     rng = np.random.default_rng(0)
     true = rng.random(rows) < 0.4
     scores = rng.normal(true).round(decimals)
-    marks, parts = ranking.marks_of(scores[true]), np.array_split(np.arange(rows), 5)
-    first, *others = (ranking.count_ranks(scores[it], true[it], marks) for it in parts)
+    marks, parts = scoring.marks_of(scores[true]), np.array_split(np.arange(rows), 5)
+    first, *others = (scoring.count_ranks(scores[it], true[it], marks) for it in parts)
     for ranks, own in (
         (first + sum(others), slice(None)),
         (sum(others), slice(len(parts[0]), None)),
@@ -77,7 +76,7 @@ def test_areas_from_counts_are_scikit_learns_with_ties_and_many_rows(rows, decim
             it(true[own], scores[own])
             for it in (metrics.roc_auc_score, metrics.average_precision_score)
         ]
-        found = ranking.roc_auc(ranks), ranking.average_precision(ranks)
+        found = scoring.roc_auc(ranks), scoring.average_precision(ranks)
         assert found == pytest.approx(expected, abs=within)
 
 

@@ -9,7 +9,7 @@ import torch
 
 from stagewise.core.console import Question, UserError
 from stagewise.core.task import Request
-from stagewise.tasks.table.commands.predict import answer, predict
+from stagewise.tasks.table.predict import answer, predict
 
 ROWS = 200
 DAYS = pd.date_range("1950-01-01", "2005-12-31", ROWS).normalize()

@@ -35,15 +35,15 @@ def sections() -> Sections:
 
 def check_data(settings: Any) -> None:
     """Fail if the user's table lacks a column that a parameter names, and ask as convert will."""
-    from stagewise.tasks.table.ingest import advice
+    from stagewise.tasks.table import init_checks
 
-    advice.ask_early(settings)
+    init_checks.ask_early(settings)
 
 
 def main_metric(settings: Any) -> str | None:
-    from stagewise.tasks.table.ingest import advice
+    from stagewise.tasks.table import init_checks
 
-    return advice.main_metric(settings)
+    return init_checks.main_metric(settings)
 
 
 SPEC = TaskSpec(

@@ -9,14 +9,10 @@ from stagewise.core import params
 from stagewise.core.scores import Counts, Evaluation, Rivalled
 from stagewise.core.splits import Split
 from stagewise.core.task import Request, Task
-from stagewise.tasks.table.dataset.rows import FORMAT, MANIFEST, ROWS
-from stagewise.tasks.table.model.batches import Batch, Batches, outputs_of
-from stagewise.tasks.table.model.ensemble import Ensemble, choose_knots
-from stagewise.tasks.table.model.example import made_up_cells, outputs_for
-from stagewise.tasks.table.model.network import ResidualMLP
-from stagewise.tasks.table.model.objectives import counts_of, objective_of
-from stagewise.tasks.table.model.settings import Model
-from stagewise.tasks.table.model.threshold import choose_threshold
+from stagewise.tasks.table.batches import Batch, Batches, made_up_cells, outputs_for, outputs_of
+from stagewise.tasks.table.networks import Ensemble, Model, ResidualMLP, choose_knots
+from stagewise.tasks.table.objectives import choose_threshold, counts_of, objective_of
+from stagewise.tasks.table.rows import FORMAT, MANIFEST, ROWS
 
 SAMPLED_CELLS = 20_000_000  # of train for the knots, and of valid for the threshold
 
@@ -79,17 +75,17 @@ class Tables(Task):
         return outputs_for(model, self.facts, example)
 
     def evaluation(self, model: nn.Module) -> Evaluation:
-        from stagewise.tasks.table.scoring.evaluation import TableEvaluation
+        from stagewise.tasks.table.evaluation import TableEvaluation
 
         return TableEvaluation(model, self.facts, self.settings, params.load("evaluate", Rivalled))
 
     def answer(self, model: nn.Module, *data: Any, **options: Any) -> Any:
-        from stagewise.tasks.table.commands.predict import answer
+        from stagewise.tasks.table.predict import answer
 
         return answer(model, self.facts, data, options)
 
     def predict(self, model: nn.Module, request: Request) -> None:
-        from stagewise.tasks.table.commands.predict import predict
+        from stagewise.tasks.table.predict import predict
 
         predict(model, self.facts, request)
 

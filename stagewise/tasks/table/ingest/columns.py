@@ -11,21 +11,23 @@ import pandas as pd
 from stagewise.core.console import Question, UserError, counted, listed, note
 from stagewise.core.splits import named_split
 from stagewise.io.split_files import UNLABELLED, file_split
-from stagewise.tasks.table.dataset.cells import are_durations, labels, present
-from stagewise.tasks.table.dataset.encoding import Column
-from stagewise.tasks.table.dataset.rows import Kind
-from stagewise.tasks.table.ingest.categories import (
+from stagewise.tasks.table.cells import are_durations, labels, present
+from stagewise.tasks.table.encoding import Column
+from stagewise.tasks.table.ingest.kinds import (
+    IN_SECONDS,
+    are_class_codes,
     cased_spellings,
+    guess_kind,
     marks_among_numbers,
     marks_that_are_values,
+    missing_in,
 )
-from stagewise.tasks.table.ingest.class_codes import are_class_codes
-from stagewise.tasks.table.ingest.kinds import IN_SECONDS, guess_kind, missing_in
 from stagewise.tasks.table.ingest.options import Convert
-from stagewise.tasks.table.ingest.parts import PER_PART
-from stagewise.tasks.table.ingest.strays import drop_totals, refuse_second_header
+from stagewise.tasks.table.ingest.readers import PER_PART
+from stagewise.tasks.table.ingest.stray_rows import drop_totals, refuse_second_header
 from stagewise.tasks.table.ingest.styles import settle_styles
 from stagewise.tasks.table.ingest.table import Table, find_column
+from stagewise.tasks.table.rows import Kind
 
 MOST_INPUTS = 200  # to look at for the order of the target's values
 

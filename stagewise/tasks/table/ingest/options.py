@@ -6,7 +6,7 @@ from pydantic import Field
 
 from stagewise.core.splits import Shares
 from stagewise.io.text import Backslashes, Dialect, Encoding, Header
-from stagewise.tasks.table.dataset.rows import SIMULATED, Kind
+from stagewise.tasks.table.rows import SIMULATED, Kind
 
 
 class Convert(Shares):

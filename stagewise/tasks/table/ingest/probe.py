@@ -9,9 +9,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from stagewise.core.splits import TEST, TRAIN, Samples, split_samples
-from stagewise.tasks.table.dataset.rows import CYCLES
 from stagewise.tasks.table.ingest.columns import Columns
-from stagewise.tasks.table.ingest.twins import input_names
+from stagewise.tasks.table.ingest.splits import input_names
+from stagewise.tasks.table.rows import CYCLES
 
 Array = NDArray[Any]
 Fold = tuple[NDArray[np.bool_], NDArray[np.bool_]]  # the rows to learn from, and those to answer

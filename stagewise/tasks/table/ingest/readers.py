@@ -2,20 +2,35 @@
 
 import json
 import math
+import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import redirect_stderr
+from dataclasses import dataclass, field, replace
+from functools import partial
+from io import StringIO
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
+from zipfile import is_zipfile
 
 import pandas as pd
 import pyarrow as pa
 
-from stagewise.core.console import UserError, explaining, listed
-from stagewise.io import parquet
-from stagewise.io.records import Grid, ParquetRecords, Reading, Record, Records, open_records
-from stagewise.io.text import NO_HEADER, BadRecord, letters, text_of, whole_letters
+from stagewise.core.console import UserError, explaining, listed, note
+from stagewise.io import delimited, parquet, paths as suffixes
+from stagewise.io.paths import natural_key
+from stagewise.io.records import (
+    JSON_SUFFIXES,
+    Grid,
+    ParquetRecords,
+    Reading,
+    Record,
+    Records,
+    open_records,
+)
+from stagewise.io.split_files import file_split, with_other_splits
+from stagewise.io.text import NO_HEADER, BadRecord, letters, plain_name, text_of, whole_letters
 
 CHUNK_CELLS = 500_000
 FEWEST_ROWS = 1000  # in a chunk, as each of its columns has a cost of its own
@@ -173,3 +188,74 @@ def _chunked(rows: Iterable[tuple[int, list[str]]], names: list[str]) -> Iterato
     rows = iter(rows)
     while some := dict(islice(rows, rows_at_once(names))):
         yield pd.DataFrame(list(some.values()), list(some), names, dtype="str")
+
+
+KINDS = {"Parquet": suffixes.PARQUET, "CSV": delimited.SUFFIXES, "JSON": JSON_SUFFIXES}
+SUBMISSION = re.compile(r"(?i)(sample|gender).?submission|submission\.")  # as Kaggle has one
+PER_PART = 10**12  # a row's index is its place in its part, plus this for each part before
+
+
+def part_files(source: Path) -> list[Path]:
+    """List a table's files. Names that start with `.` or `_` are the writer's own notes."""
+    if not source.is_dir():
+        return [source]
+    suffixes.refuse_delta(source)
+    below = (it for it in source.rglob("*") if it.is_file() and it.stat().st_size)
+    files = [it for it in below if all(n[0] not in "._" for n in it.relative_to(source).parts)]
+    files = [it for it in files if not SUBMISSION.match(it.name)] or files
+    files.sort(key=lambda it: [natural_key(name) for name in it.parts])
+    suffix = {it: plain_name(it).suffix for it in files if not is_zipfile(it)}
+    kinds = {kind: [it for it in suffix if suffix[it] in KINDS[kind]] for kind in KINDS}
+    chosen = with_other_splits(source, next(filter(None, kinds.values()), []), files)
+    if not {*kinds["CSV"]} <= {*chosen}:
+        raise UserError(f"{source}: holds both Parquet and CSV files; name one, or part them")
+    if not chosen:
+        raise UserError(f"{source}: holds no Parquet, CSV or JSON parts; name the table's file")
+    return chosen
+
+
+def read_folder(folder: Path, reading: Reading) -> Cells:
+    names = [path.relative_to(folder) for path in part_files(folder)]
+    if others := sorted(
+        {it.name for it in folder.glob("[!._]*.*")} - {it.parts[0] for it in names}
+    ):
+        note(f"{folder}: passed over {listed(others)}")
+    parts = {name.as_posix(): partial(read_file, folder / name, reading) for name in names}
+    return _joined(folder, parts, reading.classes)
+
+
+def read_sheets(path: Path, titles: list[str], reading: Reading) -> Cells:
+    parts = {title: partial(read_file, path, replace(reading, sheet=title)) for title in titles}
+    return _joined(path, parts, reading.classes)
+
+
+def _joined(source: Path, parts: Mapping[str, Callable[[], Cells]], target: str | None) -> Cells:
+    """Read the parts one after another. Folders such as `site=north` add a column."""
+    held_out = [name for name in parts if file_split(source, source / name) in ("valid", "test")]
+    lead = min(parts, key=held_out.__contains__)
+    first = parts[lead]()
+    if target and letters(target) in map(letters, first.columns):
+        inputs = {name for name in first.columns if letters(name) != letters(target)}
+        with redirect_stderr(StringIO()):  # the full reading will say it
+            unlabelled = [name for name in held_out if inputs.issuperset(parts[name]().columns)]
+        if unlabelled:
+            note(f"{source}: passed over {listed(unlabelled)}, with no column {target} to score by")
+            parts = {name: read for name, read in parts.items() if name not in unlabelled}
+    is_json = first.place == "record"  # where a part leaves out the keys that it has no value for
+    later = (key for name in parts if is_json and name != lead for key in parts[name]().columns)
+    columns = list(dict.fromkeys([*first.columns, *later, *parquet.partition_of(Path(lead))]))
+
+    def chunks() -> Iterator[pd.DataFrame]:
+        for number, (name, read) in enumerate(parts.items()):
+            part, shared = first if name == lead else read(), parquet.partition_of(Path(name))
+            odd = sorted({*part.columns, *shared} ^ {*columns})
+            if odd and not (is_json and part.place == "record"):
+                raise UserError(
+                    f"{source / name}: only one of it and {lead} has {listed(odd)}; the parts of "
+                    "a table must have the same columns, so mend it or move it away"
+                )
+            for chunk in part.chunks:
+                added = {key: shared.get(key, "") for key in columns if key not in chunk}
+                yield chunk.assign(**added)[columns].set_axis(chunk.index + number * PER_PART)
+
+    return replace(first, columns=columns, chunks=chunks(), parts=list(parts))

@@ -9,27 +9,25 @@ import numpy as np
 import pandas as pd
 
 from stagewise.core.console import Question, UserError
-from stagewise.tasks.table.dataset.cells import (
+from stagewise.tasks.table.cells import (
+    CLOCKS,
     CURRENCY,
+    DIGITS,
+    FIRST_YEAR,
     SIGN,
     STYLES,
     Missing,
     are_durations,
+    days_of_numbers,
     parse,
     present,
-)
-from stagewise.tasks.table.dataset.dates import (
-    CLOCKS,
-    DIGITS,
-    FIRST_YEAR,
-    days_of_numbers,
     short_years,
 )
-from stagewise.tasks.table.dataset.encoding import Column
-from stagewise.tasks.table.dataset.rows import Kind
+from stagewise.tasks.table.encoding import Column
 from stagewise.tasks.table.ingest.kinds import glance_at
 from stagewise.tasks.table.ingest.options import Convert
 from stagewise.tasks.table.ingest.table import Table
+from stagewise.tasks.table.rows import Kind
 
 PARAMETERS = {"number": "decimal", "date": "dates"}
 REMEDY = "mend it, list it in convert.missing, or give the column another type in convert.types"

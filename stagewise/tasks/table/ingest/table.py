@@ -21,9 +21,15 @@ from stagewise.core.params import suggest
 from stagewise.io.records import Reading
 from stagewise.io.split_files import split_sheets
 from stagewise.io.text import NO_HEADER, Dialect, letters, likeness
-from stagewise.tasks.table.dataset.cells import as_cells
-from stagewise.tasks.table.ingest.parts import PER_PART, read_folder, read_sheets
-from stagewise.tasks.table.ingest.readers import Cells, read_file, rows_at_once
+from stagewise.tasks.table.cells import as_cells
+from stagewise.tasks.table.ingest.readers import (
+    PER_PART,
+    Cells,
+    read_file,
+    read_folder,
+    read_sheets,
+    rows_at_once,
+)
 
 HELD_CELLS = 2_500_000  # of a table that is simply kept in memory
 

@@ -7,10 +7,10 @@ from stagewise.core import params
 from stagewise.core.console import say
 from stagewise.core.files import atomic_folder
 from stagewise.tasks.table.convert import convert
-from stagewise.tasks.table.dataset.rows import ROWS
 from stagewise.tasks.table.ingest.columns import wanted_columns
 from stagewise.tasks.table.ingest.options import Convert
 from stagewise.tasks.table.ingest.table import open_table
+from stagewise.tasks.table.rows import ROWS
 
 
 def main() -> None:

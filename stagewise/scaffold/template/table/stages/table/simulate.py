@@ -4,7 +4,7 @@ from stagewise import run
 from stagewise.core import params
 from stagewise.core.console import counted, say
 from stagewise.core.files import atomic_file
-from stagewise.tasks.table.dataset.rows import SIMULATED
+from stagewise.tasks.table.rows import SIMULATED
 from stagewise.tasks.table.simulate import Simulate, customers
 
 

@@ -11,8 +11,8 @@ from typing import Any
 import pandas as pd
 
 from stagewise.core.console import Question, UserError, listed, note
-from stagewise.tasks.table.dataset.cells import SIGN, STYLES, Missing, are_durations, present
-from stagewise.tasks.table.dataset.encoding import LINEAR_WITHIN, Column
+from stagewise.tasks.table.cells import SIGN, STYLES, Missing, are_durations, present
+from stagewise.tasks.table.encoding import LINEAR_WITHIN, Column
 from stagewise.tasks.table.ingest.styles import DOTTED, PARAMETERS, answers_for, refuse_bare_numbers
 from stagewise.tasks.table.ingest.table import Table, find_column
 from stagewise.tasks.table.spec import PredictFlags

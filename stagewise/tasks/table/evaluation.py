@@ -11,20 +11,14 @@ from torch import nn
 from stagewise.core.scores import LOSS, Counts, Evaluation, Rivalled
 from stagewise.core.splits import Twins
 from stagewise.io.figures import chart
-from stagewise.tasks.table.dataset.rows import FORMAT, MANIFEST, ROWS, input_places
-from stagewise.tasks.table.model.batches import Batches, outputs_of
-from stagewise.tasks.table.model.objectives import objective_of
-from stagewise.tasks.table.model.settings import Model
-from stagewise.tasks.table.scoring import plots
-from stagewise.tasks.table.scoring.importance import importances
-from stagewise.tasks.table.scoring.rival import TableRival
-from stagewise.tasks.table.scoring.scorer import (
-    BATCH,
-    Scorer,
-    class_metrics,
-    in_batches,
-    metrics_of,
-)
+from stagewise.tasks.table import plots
+from stagewise.tasks.table.batches import Batches, outputs_of
+from stagewise.tasks.table.networks import Model
+from stagewise.tasks.table.objectives import objective_of
+from stagewise.tasks.table.plots import importances
+from stagewise.tasks.table.rival import TableRival
+from stagewise.tasks.table.rows import FORMAT, MANIFEST, ROWS, input_places
+from stagewise.tasks.table.scoring import BATCH, Scorer, class_metrics, in_batches, metrics_of
 
 
 class TableEvaluation(Evaluation):

@@ -7,13 +7,12 @@ from pathlib import Path
 
 from stagewise.core.console import Question, UserError, note
 from stagewise.core.splits import percent
-from stagewise.tasks.table.dataset.rows import Kind, has_rare_class
 from stagewise.tasks.table.ingest.columns import Columns, wanted_columns
 from stagewise.tasks.table.ingest.leaks import refuse_leaks
 from stagewise.tasks.table.ingest.options import Convert
-from stagewise.tasks.table.ingest.own_split import with_split_column
-from stagewise.tasks.table.ingest.splitting import split_rows
+from stagewise.tasks.table.ingest.splits import split_rows, with_split_column
 from stagewise.tasks.table.ingest.table import find_column, open_table
+from stagewise.tasks.table.rows import Kind, has_rare_class
 
 
 def main_metric(settings: Convert) -> str | None:

@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from stagewise.core.scores import Counts
-from stagewise.tasks.table.dataset.rows import ROWS
-from stagewise.tasks.table.model.batches import Batches
-from stagewise.tasks.table.model.objectives import objective_of
-from stagewise.tasks.table.model.threshold import Rule, choose_threshold
-from stagewise.tasks.table.scoring.scorer import Scorer
+from stagewise.tasks.table.batches import Batches
+from stagewise.tasks.table.objectives import Rule, choose_threshold, objective_of
+from stagewise.tasks.table.rows import ROWS
+from stagewise.tasks.table.scoring import Scorer
 
 Array = NDArray[Any]
 MOST_ROWS, FEWEST_ROWS = 200_000, 5000

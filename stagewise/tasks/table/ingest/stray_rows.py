@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.core.console import Question, note
-from stagewise.tasks.table.dataset.cells import STYLES, Missing, parse, present
-from stagewise.tasks.table.dataset.rows import Kind
+from stagewise.tasks.table.cells import STYLES, Missing, parse, present
 from stagewise.tasks.table.ingest.kinds import ID_NAME, glance_at, unread
 from stagewise.tasks.table.ingest.table import Table
+from stagewise.tasks.table.rows import Kind
 
 TOTALS = r"(?i)\b(?:sub ?)?(?:totals?|sum|summe|gesamt|mean|average)\b"
 ONLY_TOTALS = r"(?i)(?:grand |sub ?)?(?:totals?|sum|summe|gesamt):?"

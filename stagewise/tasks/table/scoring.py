@@ -1,20 +1,70 @@
-"""Scoring anything that answers rows, be it the model, the baseline or the rival, in one way."""
+"""How well a score ranks the positive rows of two classes, from counts that add up over units.
+
+The counts are `[(negative, positive), place]`, with a place at each positive row's score and one
+between each two. That is all that ROC and precision-recall curves depend on, so they are exact.
+"""
 
 import csv
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from stagewise.core.console import UserError
 from stagewise.core.scores import Counts, Formula, Ratio, add_up
-from stagewise.tasks.table.dataset.rows import PLACES, ROWS
-from stagewise.tasks.table.model.batches import Batches
-from stagewise.tasks.table.model.objectives import Classes, Objective, counts_of
-from stagewise.tasks.table.scoring import ranking
+from stagewise.tasks.table.batches import Batches
+from stagewise.tasks.table.objectives import Classes, Objective, counts_of
+from stagewise.tasks.table.rows import PLACES, ROWS
+
+Array = NDArray[np.float64]
+Ranks = NDArray[np.int64]
+MOST_MARKS = 10_000  # with more positive rows, only so many of their scores get a place
+
+
+def marks_of(positive_scores: Array) -> Array:
+    chosen = np.linspace(0, len(positive_scores) - 1, min(len(positive_scores), MOST_MARKS))
+    return np.sort(positive_scores)[chosen.round().astype(int)]
+
+
+def count_ranks(scores: Array, is_positive: NDArray[np.bool_], marks: Array) -> Ranks:
+    places, size = (
+        marks.searchsorted(scores) + marks.searchsorted(scores, "right"),
+        2 * len(marks) + 1,
+    )
+    return np.bincount(is_positive * size + places, minlength=2 * size).reshape(2, size)
+
+
+class Curves(NamedTuple):
+    """The rates at each threshold that some row has, from the highest down."""
+
+    false_positive_rate: Array
+    recall: Array
+    precision: Array
+
+
+def curves(ranks: Ranks) -> Curves:
+    false, hits = ranks[:, ranks.any(axis=0)][:, ::-1].cumsum(axis=1)
+    negatives, positives = np.maximum(ranks.sum(axis=1), 1)
+    return Curves(false / negatives, hits / positives, hits / (hits + false))
+
+
+def roc_auc(ranks: Ranks) -> float:
+    """Compute the area under the ROC curve. With one class absent, it is that of guessing."""
+    if not ranks.any(axis=1).all():
+        return 0.5
+    rate, recall, _ = curves(ranks)
+    return float(np.trapezoid(np.append(0, recall), np.append(0, rate)))
+
+
+def average_precision(ranks: Ranks) -> float:
+    _, recall, precision = curves(ranks)
+    return float(np.diff(recall, prepend=0) @ precision)
+
 
 Answerer = Callable[[Tensor], Tensor]  # from [row, input] to [row, output]
 BATCH = 4096
@@ -28,9 +78,9 @@ def in_batches(indices: Sequence[int]) -> Iterator[Sequence[int]]:
 def metrics_of(objective: Objective, prefix: str = "") -> dict[str, Ratio | Formula]:
     metrics = objective.metrics(prefix)
     if objective.outputs == 2:
-        metrics["roc_auc"] = Formula(lambda it: ranking.roc_auc(it[f"{prefix}ranks"]), "higher")
+        metrics["roc_auc"] = Formula(lambda it: roc_auc(it[f"{prefix}ranks"]), "higher")
         metrics["average_precision"] = Formula(
-            lambda it: ranking.average_precision(it[f"{prefix}ranks"]), "higher"
+            lambda it: average_precision(it[f"{prefix}ranks"]), "higher"
         )
     return metrics
 
@@ -49,13 +99,13 @@ class Scorer:
         self.positive = objective.positive if isinstance(objective, Classes) else None
 
     @cached_property
-    def _ranked(self) -> tuple[Tensor, Tensor, ranking.Array]:
+    def _ranked(self) -> tuple[Tensor, Tensor, Array]:
         """Answer all rows once, as in another batch a score could round to beside its mark."""
         parts = map(self._answer, in_batches(range(len(self.test))))
         outputs, answers = map(torch.cat, zip(*parts, strict=True))
-        return outputs, answers, ranking.marks_of(self._log_odds(outputs[answers == self.positive]))
+        return outputs, answers, marks_of(self._log_odds(outputs[answers == self.positive]))
 
-    def _log_odds(self, outputs: Tensor) -> ranking.Array:
+    def _log_odds(self, outputs: Tensor) -> Array:
         return (outputs[:, 1] - outputs[:, 0]).numpy() * (1 if self.positive else -1)
 
     def score(self, rows: Sequence[int]) -> Counts:
@@ -74,7 +124,7 @@ class Scorer:
             "false_negatives": confusion[yes, no],
             "false_positives": confusion[no, yes],
             "true_negatives": confusion[no, no],
-            "ranks": ranking.count_ranks(self._log_odds(outputs), answers.numpy() == yes, marks),
+            "ranks": count_ranks(self._log_odds(outputs), answers.numpy() == yes, marks),
         }
 
     def _answer(self, rows: Sequence[int]) -> tuple[Tensor, Tensor]:

@@ -9,17 +9,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from stagewise.tasks.table.dataset.cells import (
+from stagewise.tasks.table.cells import (
+    FIRST_YEAR,
     NO_VALUE,
     STYLES,
     Missing,
+    days_of_numbers,
     label,
     labels,
     parse,
     present,
 )
-from stagewise.tasks.table.dataset.dates import FIRST_YEAR, days_of_numbers
-from stagewise.tasks.table.dataset.rows import CYCLES, Kind, input_count
+from stagewise.tasks.table.rows import CYCLES, Kind, input_count
 
 LINEAR_WITHIN = 5  # standard deviations; further out, a value counts by its logarithm
 CORE = 0.01, 0.99  # the quantiles that a scale is measured between

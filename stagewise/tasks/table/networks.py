@@ -1,21 +1,42 @@
-"""Several models at little more than the cost of one, on embeddings of numbers and categories.
-
-The members share an MLP, and differ in how they scale its inputs and in their last layer. A number
-is embedded by a piecewise linear function. Both are after Gorishniy and others, "On embeddings for
-numerical features in tabular deep learning" (2022) and "TabM" (2025).
-"""
+"""The `model` section."""
 
 import math
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Annotated, Literal
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import embedding
 
-from stagewise.tasks.table.model.settings import Model
+from stagewise.core.params import Section
+
+
+class Model(Section):
+    network: Literal["ensemble", "mlp"] = Field(
+        "ensemble", description="Members that share an MLP and embed each number, or one plain MLP."
+    )
+    width: int = Field(128, ge=1, description="Units in each hidden layer.")
+    blocks: int = Field(
+        2, ge=0, description="The ensemble's hidden layers, or the MLP's residual pairs of layers."
+    )
+    embedding: int = Field(8, ge=1, description="Size of each column's embedding.")
+    dropout: float = Field(0.1, ge=0, lt=1, description="Share of the hidden units to drop.")
+    members: int = Field(8, ge=1, description="For the ensemble: how many members it has.")
+    bins: int = Field(
+        128,
+        ge=1,
+        description="For the ensemble: the most pieces that a number's range is cut into.",
+    )
+    threshold: Literal["auto", "accuracy", "f1"] | Annotated[float, Field(ge=0, le=1)] = Field(
+        "auto",
+        description="For two classes: the probability from which a row is positive, or what to "
+        "choose it for on validation; auto is f1 if a class is below 20%, and else accuracy.",
+    )
+
 
 ROWS_PER_BIN = 40
 BEYOND = 1e9  # a knot that no scaled value reaches, for a column with fewer knots than others
@@ -119,3 +140,43 @@ class Ensemble(nn.Module):
         if outputs.shape[2] == 1:
             return outputs.mean(dim=0)
         return outputs.log_softmax(dim=2).logsumexp(dim=0) - math.log(len(outputs))
+
+
+class ResidualMLP(nn.Module):
+    def __init__(
+        self, numbers: int, categories: Sequence[int], outputs: int, settings: Model
+    ) -> None:
+        super().__init__()
+        self.numbers, width = numbers, settings.width
+        # Code 0, for a category that train lacked, stays a vector of zeros.
+        self.embeddings = nn.ModuleList(
+            nn.Embedding(count + 1, settings.embedding, padding_idx=0) for count in categories
+        )
+        for weight in self.embeddings.parameters():
+            weight.data *= 0.1
+        inputs = numbers + len(categories) * settings.embedding
+        self.first = nn.Linear(inputs, width)
+        self.blocks = nn.ModuleList(
+            nn.Sequential(
+                nn.LayerNorm(width),
+                nn.Linear(width, width),
+                nn.GELU(),
+                nn.Dropout(settings.dropout),
+                nn.Linear(width, width),
+            )
+            for _ in range(settings.blocks)
+        )
+        self.last, self.linear = nn.Linear(width, outputs), nn.Linear(inputs, outputs)
+        for weight in (*self.last.parameters(), *self.linear.parameters()):
+            nn.init.zeros_(weight)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        """Map [row, input] to [row, output]: a logit for each class, or one scaled number."""
+        codes = rows[:, self.numbers :].long().T
+        embedded = (embed(column) for embed, column in zip(self.embeddings, codes, strict=True))
+        inputs = torch.cat([rows[:, : self.numbers], *embedded], dim=1)
+        hidden = self.first(inputs).float()
+        for block in self.blocks:
+            hidden = hidden + block(hidden)
+        with torch.autocast(rows.device.type, enabled=False):  # 16 bits are 3 digits of an answer
+            return self.last(hidden) + self.linear(inputs)
