@@ -38,8 +38,8 @@ from stagewise.tasks.tags.ingest.records import read_records
 from stagewise.tasks.tags.ingest.source import Convert as TagOptions
 from stagewise.tasks.tags.spec import check_data
 from stagewise.tasks.xpoint.commands.export import export
-from stagewise.tasks.xpoint.ingest.options import Reading
-from stagewise.tasks.xpoint.labels.point_tables import read_table
+from stagewise.tasks.xpoint.labels.user_points import read_table
+from stagewise.tasks.xpoint.readers.options import Reading
 
 SECONDS, SLOWEST, MOST_MEMORY = 600, 5, 4 * 2**30
 WORDS = [

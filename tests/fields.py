@@ -10,9 +10,9 @@ from scipy.optimize import linear_sum_assignment
 
 from stagewise.tasks.xpoint.field.frame import Frame, Grid
 from stagewise.tasks.xpoint.field.physics import with_field
-from stagewise.tasks.xpoint.ingest.options import Reading
 from stagewise.tasks.xpoint.ingest.runs import open_runs
-from stagewise.tasks.xpoint.synthetic.mhd import Solver
+from stagewise.tasks.xpoint.readers.options import Reading
+from stagewise.tasks.xpoint.simulate import Solver
 from tests.projects import stagewise, table
 
 

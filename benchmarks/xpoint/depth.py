@@ -12,7 +12,7 @@ from stagewise.tasks.xpoint.field.frame import Frame, Grid
 from stagewise.tasks.xpoint.field.physics import with_field
 from stagewise.tasks.xpoint.labels.depth import depths
 from stagewise.tasks.xpoint.labels.finder import find_nulls
-from stagewise.tasks.xpoint.synthetic.mhd import Solver
+from stagewise.tasks.xpoint.simulate import Solver
 
 SIZES = 512, 1024, 2048, 4096
 

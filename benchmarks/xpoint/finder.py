@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from benchmarks.measuring import ROUNDS, middle
 from stagewise.tasks.xpoint.field.frame import Array, Grid, Indices
 from stagewise.tasks.xpoint.labels.finder import find_nulls
-from stagewise.tasks.xpoint.synthetic.mhd import Solver
+from stagewise.tasks.xpoint.simulate import Solver
 
 SIZE = 1024
 

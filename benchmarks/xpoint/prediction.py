@@ -10,7 +10,7 @@ from stagewise.tasks.xpoint.dataset.features import noisy_field
 from stagewise.tasks.xpoint.field.frame import Grid
 from stagewise.tasks.xpoint.labels.finder import find_nulls
 from stagewise.tasks.xpoint.model.matching import f1, tally
-from stagewise.tasks.xpoint.synthetic.mhd import Solver, State
+from stagewise.tasks.xpoint.simulate import Solver, State
 from stagewise.training.model_file import MODEL
 
 SIZE, NOISE = 1024, 0.15

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measuring import change, new_project, scratch, stage
-from stagewise.tasks.xpoint.synthetic.mhd import Solver
+from stagewise.tasks.xpoint.simulate import Solver
 
 SIZE, FEW, MANY = 1024, 15, 150
 PREPARATION = "convert", "label", "patchify"

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from stagewise.core.console import UserError
-from stagewise.tasks.xpoint.readers import modal
-from stagewise.tasks.xpoint.readers.gkyl import read_gkyl
+from stagewise.tasks.xpoint.readers import gkeyll
+from stagewise.tasks.xpoint.readers.gkeyll import read_gkyl
 from tests.fields import gkyl_bytes
 from tests.projects import refusal
 
@@ -81,7 +81,7 @@ def test_a_time_series_is_named_as_one(outside):
     ],
 )
 def test_a_basis_has_its_size_and_its_last_function(basis, order, functions, last):
-    sampled = modal.evaluate(np.eye(functions)[-1][None, None], basis, order, points=4)
+    sampled = gkeyll.evaluate(np.eye(functions)[-1][None, None], basis, order, points=4)
     centres = np.array([-0.75, -0.25, 0.25, 0.75])
     np.testing.assert_allclose(sampled[..., 0], last(centres[:, None], centres))
 

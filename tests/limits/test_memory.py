@@ -94,9 +94,7 @@ def test_the_limit_follows_the_memory_of_the_process(tmp_path, monkeypatch):
 
 def test_running_out_later_is_one_line_with_the_file(tmp_path, monkeypatch):
     save_islands(tmp_path / "a.npz")
-    monkeypatch.setattr(
-        "stagewise.tasks.xpoint.labels.classical.nulls_of", lambda _: np.ones(2**57)
-    )
+    monkeypatch.setattr("stagewise.tasks.xpoint.labels.finder.nulls_of", lambda _: np.ones(2**57))
     (line,) = refusal("find", tmp_path / "a.npz").splitlines()
     assert line.startswith(f"error: {tmp_path / 'a.npz'}: ran out of memory")
 

@@ -10,10 +10,9 @@ from stagewise.tasks.xpoint.field.frame import Grid
 from stagewise.tasks.xpoint.field.paths import LABELS
 from stagewise.tasks.xpoint.field.physics import divergence
 from stagewise.tasks.xpoint.field.points import read_labels
-from stagewise.tasks.xpoint.field.waves import resampled, resized
+from stagewise.tasks.xpoint.field.spectrum import resampled, resized
 from stagewise.tasks.xpoint.labels.denoising import Denoiser, denoised
-from stagewise.tasks.xpoint.synthetic.mhd import Solver
-from stagewise.tasks.xpoint.synthetic.sheets import sheets
+from stagewise.tasks.xpoint.simulate import Solver, sheets
 from tests.fields import (
     box,
     f1_between,

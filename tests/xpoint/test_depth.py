@@ -7,9 +7,8 @@ from hypothesis import given, strategies as st
 
 from stagewise.tasks.xpoint.field.frame import Grid
 from stagewise.tasks.xpoint.field.physics import field_from_flux
-from stagewise.tasks.xpoint.labels.depth import depths
+from stagewise.tasks.xpoint.labels.depth import basin_pairs, depths
 from stagewise.tasks.xpoint.labels.finder import find_nulls
-from stagewise.tasks.xpoint.labels.persistence import basin_pairs
 from tests.fields import box, frame_of, hits, mesh, random_flux
 from tests.projects import stagewise, table
 

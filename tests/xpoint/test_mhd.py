@@ -4,9 +4,7 @@ import numpy as np
 import pytest
 
 from stagewise.tasks.xpoint.field.physics import current
-from stagewise.tasks.xpoint.simulate import Simulate, simulate
-from stagewise.tasks.xpoint.synthetic.mhd import Solver
-from stagewise.tasks.xpoint.synthetic.sheets import sheets
+from stagewise.tasks.xpoint.simulate import Simulate, Solver, sheets, simulate
 from tests.fields import box, mesh
 
 

@@ -14,8 +14,8 @@ from stagewise.tasks.xpoint.field.frame import Run
 from stagewise.tasks.xpoint.field.paths import SIMULATED
 from stagewise.tasks.xpoint.field.store import write_store
 from stagewise.tasks.xpoint.ingest.catalog import folders
-from stagewise.tasks.xpoint.ingest.options import Reading
 from stagewise.tasks.xpoint.ingest.runs import each_frame, open_runs
+from stagewise.tasks.xpoint.readers.options import Reading
 
 
 class Source(params.Section):

@@ -9,17 +9,17 @@ from stagewise.core import params
 from stagewise.core.console import counted, listed, note, progress
 from stagewise.io.tables import save_table
 from stagewise.tasks.xpoint.field.frame import Frame
-from stagewise.tasks.xpoint.field.paths import OWN_POINTS
+from stagewise.tasks.xpoint.field.paths import USER_POINTS
 from stagewise.tasks.xpoint.field.points import COLUMNS, Found, point_rows
 from stagewise.tasks.xpoint.field.store import FrameStore, Key
-from stagewise.tasks.xpoint.labels.classical import Finder
+from stagewise.tasks.xpoint.labels.finder import Finder
 from stagewise.tasks.xpoint.labels.options import Finding
-from stagewise.tasks.xpoint.labels.own_points import OwnPoints
+from stagewise.tasks.xpoint.labels.user_points import UserPoints
 
 
 class Source(params.Section):
     points: str = Field(
-        OWN_POINTS.as_posix(),
+        USER_POINTS.as_posix(),
         min_length=1,
         description="Your own points: a CSV file, a folder of them, or reconClassifier's cache. "
         "While the default folder is empty, the finder labels.",
@@ -31,7 +31,7 @@ class Label(Finding, Source):
 
 
 def label(
-    store: FrameStore, own: OwnPoints | None, finder: Finder, folder: Path
+    store: FrameStore, own: UserPoints | None, finder: Finder, folder: Path
 ) -> tuple[int, int, int]:
     """Write points.csv and frames.csv. Returns the numbers of frames, X-points and O-points."""
     keys = [(name, number) for name, stored in store.runs.items() for number in stored.files]

@@ -1,17 +1,121 @@
-"""Make the default data: short runs of synthetic MHD turbulence and current sheets."""
+"""Incompressible 2-D magnetohydrodynamics in a periodic box of side 2π, solved pseudo-spectrally.
+
+    ∂ψ/∂t + u·∇ψ = η∇²ψ            B = B₀ + (∂ψ/∂y, −∂ψ/∂x)
+    ∂ω/∂t + u·∇ω = B·∇Jz + η∇²ω    u = (∂φ/∂y, −∂φ/∂x),  ω = −∇²φ
+
+B is in units of the Alfvén speed. A state is the Fourier modes of (ψ, φ), (2, n, n // 2 + 1).
+"""
 
 import json
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, model_validator
+from scipy import fft
 
 from stagewise.core import params
 from stagewise.core.console import progress
 from stagewise.core.parallel import threaded_map
-from stagewise.tasks.xpoint.synthetic.mhd import Solver
-from stagewise.tasks.xpoint.synthetic.sheets import sheets
+
+Array = NDArray[np.floating]
+State = NDArray[np.complexfloating]
+
+COURANT = 2.0  # Runge-Kutta 4 is stable to 2.8
+
+
+class Solver:
+    def __init__(
+        self, size: int, diffusivity: float, mean_field: tuple[float, float] = (0.0, 0.0)
+    ) -> None:
+        self.size, self.diffusivity, self.mean_field = size, diffusivity, mean_field
+        self.kx = fft.fftfreq(size, 1 / size)[:, None]
+        self.ky = fft.rfftfreq(size, 1 / size)[None, :]
+        self.k2 = self.kx**2 + self.ky**2
+        # The two-thirds rule: products of the kept modes cannot alias back onto them.
+        self.kept = (self.k2 > 0) & (self.k2 < (size / 3) ** 2)
+        inverse_k2 = self.kept / np.maximum(self.k2, 1)
+        self._curl = np.stack(np.broadcast_arrays(1j * self.ky, -1j * self.kx))
+        self._shear = (self.kx**2 - self.ky**2) * inverse_k2
+        self._stretch = self.kx * self.ky * inverse_k2
+
+    def state(self, psi: Array, phi: Array) -> State:
+        return fft.rfft2(np.stack([psi, phi]), norm="forward") * self.kept
+
+    def turbulence(self, rng: np.random.Generator, wavenumber: float) -> State:
+        """Draw random B and u, each of rms 1, with energy in modes up to about `wavenumber`."""
+        state = self.state(*rng.standard_normal((2, self.size, self.size)))
+        state *= np.exp(-((self.k2 / wavenumber**2) ** 2) / 2) / np.sqrt(np.maximum(self.k2, 1))
+        strength = np.sqrt(np.square(self.vectors(state)).sum(axis=1).mean(axis=(1, 2)))
+        return state / strength[:, None, None]
+
+    def vectors(self, state: State, size: int | None = None) -> Array:
+        """Return B − B₀ and u as (2, 2, size, size); a finer grid samples the same series."""
+        size = size or self.size
+        modes = state[:, None] * self._curl
+        if size > self.size:
+            padded = np.zeros((2, 2, size, modes.shape[-1]), dtype=complex)
+            padded[:, :, self.kx[:, 0].round().astype(int)] = modes
+            modes = padded
+        return fft.irfft2(modes, (size, size), norm="forward", overwrite_x=True)
+
+    def advance(self, state: State, duration: float, courant: float = COURANT) -> State:
+        """Advance by Runge-Kutta 4, with diffusion taken exactly by an integrating factor."""
+        while duration > 0:
+            fields = self._fields(state)
+            fastest = np.hypot(fields[:, 0], fields[:, 1]).sum(axis=0).max()
+            step = min(duration, courant / (fastest * self.size / 3))
+            decay = np.exp(-self.diffusivity * self.k2 * step / 2)
+            k1 = self._rates(fields)
+            k2 = self._rates(self._fields(decay * (state + step / 2 * k1)))
+            k3 = self._rates(self._fields(decay * state + step / 2 * k2))
+            k4 = self._rates(self._fields(decay * (decay * state + step * k3)))
+            state = decay * (decay * (state + step / 6 * k1) + step / 3 * (k2 + k3)) + step / 6 * k4
+            duration -= step
+        return state
+
+    def _fields(self, state: State) -> Array:
+        fields = self.vectors(state)
+        fields[0] += np.reshape(self.mean_field, (2, 1, 1))
+        return fields
+
+    def _rates(self, fields: Array) -> State:
+        """Compute the ideal terms: u × B drives ψ, and the stress uu − BB drives φ."""
+        (bx, by), (ux, uy) = fields
+        products = [ux * by - uy * bx, ux * uy - bx * by, uy * uy - by * by - ux * ux + bx * bx]
+        electric, shear, stretch = fft.rfft2(np.stack(products), norm="forward")
+        return np.stack([electric * self.kept, shear * self._shear + stretch * self._stretch])
+
+
+# The waves whose nodes the sheets follow: two or four sheets along an axis, or two diagonal ones.
+NORMALS = (0, 1), (1, 0), (0, 2), (2, 0), (1, 1)
+HALF_WIDTH = 0.06, 0.16  # of a sheet, in a box of 2π
+SEED_WAVENUMBER = 1.5, 10
+SEED_FLUX = 0.005, 0.08
+SEED_REACH = 0.2, 0.6
+
+
+def sheets(solver: Solver, rng: np.random.Generator) -> State:
+    """Draw Harris sheets in a field of 1, with random islands and flows around them."""
+
+    def drawn(limits: tuple[float, float]) -> float:
+        return float(np.exp(rng.uniform(*np.log(limits))))
+
+    mx, my = NORMALS[rng.integers(len(NORMALS))]
+    axis, norm = np.linspace(0, 2 * np.pi, solver.size, endpoint=False), np.hypot(mx, my)
+    distance = np.sin(np.add.outer(mx * axis, my * axis) + rng.uniform(0, 2 * np.pi)) / norm
+    along = fft.rfft2(np.tanh(distance / drawn(HALF_WIDTH)), norm="forward")
+    across = (solver.kx * mx + solver.ky * my) / norm
+    flux = along * solver.kept * -1j * across / np.maximum(solver.k2, 1)
+
+    wavenumber = drawn(SEED_WAVENUMBER)
+    seed = fft.irfft2(solver.turbulence(rng, wavenumber), (solver.size,) * 2, norm="forward")
+    seed *= drawn(SEED_FLUX) * wavenumber * np.exp(-((distance / drawn(SEED_REACH)) ** 2))
+    state = solver.state(*seed)
+    state[0] += flux
+    return state
+
 
 EDDY_SPREAD = 0.3
 

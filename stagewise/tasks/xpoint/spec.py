@@ -8,8 +8,8 @@ from pydantic import Field
 
 from stagewise.core.spec import Command, Converter, Sections, TaskSpec
 from stagewise.tasks.xpoint.field.paths import LINK
-from stagewise.tasks.xpoint.ingest.options import Reading, asking_for_parameters
 from stagewise.tasks.xpoint.labels.options import Finding
+from stagewise.tasks.xpoint.readers.options import Reading, asking_for_parameters
 
 
 class FindFlags(Finding, Reading):
@@ -75,8 +75,8 @@ def sections() -> Sections:
 
 def check_data(settings: Any) -> None:
     """Fail if the user's data has no frames, and ask what `convert` would of its first run."""
+    from stagewise.tasks.xpoint.ingest.dvcignore import require_real_folders
     from stagewise.tasks.xpoint.ingest.runs import open_runs
-    from stagewise.tasks.xpoint.ingest.watching import require_real_folders
 
     with asking_for_parameters():
         runs = open_runs([source := Path(settings.source)], settings)
@@ -86,17 +86,18 @@ def check_data(settings: Any) -> None:
 
 def dvcignore(settings: Any) -> str:
     """Have DVC ignore the other files in the user's folder of frames."""
-    from stagewise.tasks.xpoint.ingest import catalog, watching
+    from stagewise.tasks.xpoint.ingest.catalog import catalog
+    from stagewise.tasks.xpoint.ingest.dvcignore import ignore_rules
 
     if not (source := Path(settings.source)).is_dir():
         return ""
-    found = catalog.catalog([source], settings)
-    return watching.own_rules(source, {entry.file for _, run in found for entry in run})
+    found = catalog([source], settings)
+    return ignore_rules(source, {entry.file for _, run in found for entry in run})
 
 
 def extras(settings: Any) -> list[str]:
     from stagewise.tasks.xpoint.ingest.catalog import folders
-    from stagewise.tasks.xpoint.readers.adios import is_adios
+    from stagewise.tasks.xpoint.readers.openpmd import is_adios
 
     source = Path(settings.source)
     below = (path for _, files in folders(source) for path in files) if source.is_dir() else ()

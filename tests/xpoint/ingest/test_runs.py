@@ -9,8 +9,8 @@ import pytest
 from stagewise.core.console import UserError
 from stagewise.tasks.xpoint.convert import convert_frames
 from stagewise.tasks.xpoint.field.store import FrameStore
-from stagewise.tasks.xpoint.ingest.options import Reading
 from stagewise.tasks.xpoint.ingest.runs import open_runs
+from stagewise.tasks.xpoint.readers.options import Reading
 from tests.fields import box, gkyl_bytes, islands, mesh, only_frame, read, save_cache, save_islands
 
 FIELD = islands(box())

@@ -14,8 +14,8 @@ from freeqdsk import geqdsk
 from stagewise.core.console import Question, UserError
 from stagewise.tasks.xpoint.convert import convert_frames
 from stagewise.tasks.xpoint.field.frame import Grid
-from stagewise.tasks.xpoint.ingest.options import Reading
 from stagewise.tasks.xpoint.labels.finder import nulls_of
+from stagewise.tasks.xpoint.readers.options import Reading
 from tests import writers
 from tests.fields import box, islands, mesh, only_frame, read, save_islands
 from tests.projects import refusal, stagewise, table

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from stagewise.tasks.xpoint.field.frame import Grid
-from stagewise.tasks.xpoint.synthetic.mhd import Solver
-from stagewise.tasks.xpoint.synthetic.sheets import sheets
+from stagewise.tasks.xpoint.simulate import Solver, sheets
 from tests.fields import box, mesh, random_flux, save_run, tracked
 
 SHEET = Grid((200, 81), (0.0, -2.0), (2 * np.pi / 200, 0.05), (True, False))

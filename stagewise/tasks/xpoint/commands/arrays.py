@@ -13,9 +13,9 @@ from stagewise.core.flags import parse_options
 from stagewise.tasks.xpoint.commands.memory import contents_of, plain_array
 from stagewise.tasks.xpoint.commands.output import Out
 from stagewise.tasks.xpoint.field.frame import Frame, Run
-from stagewise.tasks.xpoint.ingest.options import Reading
 from stagewise.tasks.xpoint.ingest.runs import open_runs, run_in_memory
-from stagewise.tasks.xpoint.readers.names import roles_of
+from stagewise.tasks.xpoint.readers.contents import roles_of
+from stagewise.tasks.xpoint.readers.options import Reading
 
 F = TypeVar("F", bound=Reading)
 

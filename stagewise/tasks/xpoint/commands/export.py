@@ -5,10 +5,9 @@ from pathlib import Path
 from stagewise.core.files import Format
 from stagewise.io.arrays import create_hdf5
 from stagewise.tasks.xpoint.convert import convert_frames
-from stagewise.tasks.xpoint.ingest.options import Reading
 from stagewise.tasks.xpoint.readers.contents import NoFieldError, size_name
-from stagewise.tasks.xpoint.readers.gkeyll import sampled
-from stagewise.tasks.xpoint.readers.gkyl import read_gkyl
+from stagewise.tasks.xpoint.readers.gkeyll import read_gkyl, sampled
+from stagewise.tasks.xpoint.readers.options import Reading
 
 FORMAT = Format("stagewise.array", 1)
 DESCRIPTION = "values is [cells along each axis..., component], at the coordinates axis_N."

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.core.console import explaining
-from stagewise.tasks.xpoint.readers.contents import Axis, Contents, Index, Stored, in_memory
+from stagewise.tasks.xpoint.readers.contents import Axis, Contents, Index, LazyArray, in_memory
 
 
 def contents_of(arrays: Mapping[str, Any]) -> Contents:
@@ -22,7 +22,7 @@ def _coordinates(array: Any) -> Mapping[Any, Any]:
     return getattr(array, "coords", {})
 
 
-def _stored(name: str, array: Any, replaced: Mapping[str, NDArray[Any]]) -> Stored:
+def _stored(name: str, array: Any, replaced: Mapping[str, NDArray[Any]]) -> LazyArray:
     if not hasattr(array, "dims"):
         return in_memory(plain_array(name, array))
     own = {it: plain_array(it, array.coords[it]) for it in array.dims if it in _coordinates(array)}
@@ -36,7 +36,7 @@ def _stored(name: str, array: Any, replaced: Mapping[str, NDArray[Any]]) -> Stor
         absent = values.dtype.kind == "f" and np.isnan(values)
         return np.ma.array(values, mask=absent) if np.any(absent) else values
 
-    return Stored(array.shape, read, lambda: axes, array.dtype.kind in "fiu")
+    return LazyArray(array.shape, read, lambda: axes, array.dtype.kind in "fiu")
 
 
 def plain_array(name: str, array: Any) -> NDArray[Any]:

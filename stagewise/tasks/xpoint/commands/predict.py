@@ -18,8 +18,8 @@ from stagewise.tasks.xpoint.field.points import Found
 from stagewise.tasks.xpoint.field.spectrum import analyse
 from stagewise.tasks.xpoint.ingest.raw import SMALLEST_SIDE
 from stagewise.tasks.xpoint.ingest.runs import open_runs
-from stagewise.tasks.xpoint.labels.noise_floor import noise_floor
-from stagewise.tasks.xpoint.labels.residue import field_free
+from stagewise.tasks.xpoint.labels.denoising import noise_floor
+from stagewise.tasks.xpoint.labels.finder import field_free
 from stagewise.tasks.xpoint.model.detect import detect
 from stagewise.tasks.xpoint.model.resolution import correlation_length, zoomed
 from stagewise.tasks.xpoint.model.unet import UNet

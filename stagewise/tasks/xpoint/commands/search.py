@@ -19,8 +19,8 @@ from stagewise.tasks.xpoint.field.points import COLUMNS, Found, point_rows
 from stagewise.tasks.xpoint.field.store import write_store
 from stagewise.tasks.xpoint.ingest.catalog import numbered_stem
 from stagewise.tasks.xpoint.ingest.runs import each_frame
-from stagewise.tasks.xpoint.labels.classical import Finder
 from stagewise.tasks.xpoint.labels.depth import depths
+from stagewise.tasks.xpoint.labels.finder import Finder
 from stagewise.tasks.xpoint.spec import FindFlags
 
 Locate = Callable[[Frame], Found]

@@ -7,7 +7,7 @@ from pathlib import Path
 from stagewise.core.console import UserError
 from stagewise.tasks.xpoint.field.frame import Frame
 from stagewise.tasks.xpoint.field.points import Found
-from stagewise.tasks.xpoint.labels.classical import Finder
+from stagewise.tasks.xpoint.labels.finder import Finder
 from stagewise.tasks.xpoint.spec import TrackFlags
 from stagewise.tasks.xpoint.tracking.sites import Sites, sites_of
 

@@ -24,7 +24,7 @@ from stagewise.tasks.xpoint.commands.surveys import Survey, surveying
 from stagewise.tasks.xpoint.field.frame import Frame, Run
 from stagewise.tasks.xpoint.field.points import COLUMNS, point_rows
 from stagewise.tasks.xpoint.ingest.runs import each_frame
-from stagewise.tasks.xpoint.labels.classical import Finder
+from stagewise.tasks.xpoint.labels.finder import Finder
 from stagewise.tasks.xpoint.spec import TrackFlags
 from stagewise.tasks.xpoint.tracking.histories import History, Linked, histories
 from stagewise.tasks.xpoint.tracking.linking import Linker

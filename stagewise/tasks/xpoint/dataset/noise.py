@@ -7,7 +7,7 @@ import numpy as np
 from scipy import fft
 
 from stagewise.tasks.xpoint.field.frame import Array, Grid
-from stagewise.tasks.xpoint.field.waves import wavenumbers
+from stagewise.tasks.xpoint.field.spectrum import wavenumbers
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,17 @@ from scipy.ndimage import gaussian_filter
 from stagewise.core.console import Question, UserError
 from stagewise.tasks.xpoint.field.frame import Array
 from stagewise.tasks.xpoint.field.physics import rms
-from stagewise.tasks.xpoint.ingest.arranging import arranged
-from stagewise.tasks.xpoint.ingest.layouts import PLANES, Layout, allowed_layouts, sources
-from stagewise.tasks.xpoint.ingest.options import Reading
+from stagewise.tasks.xpoint.ingest.layouts import (
+    PLANES,
+    Layout,
+    allowed_layouts,
+    arranged,
+    sources_of,
+)
 from stagewise.tasks.xpoint.ingest.raw import RawFrame
 from stagewise.tasks.xpoint.ingest.snapshots import Snapshot
-from stagewise.tasks.xpoint.readers.names import MAGNETIC_ROLES
+from stagewise.tasks.xpoint.readers.contents import MAGNETIC_ROLES
+from stagewise.tasks.xpoint.readers.options import Reading
 
 CLEARLY = 2.0  # times less divergence, for a layout to be the better
 NEGLIGIBLE = 1e-3  # divergence, as a share of all the slopes of B
@@ -97,7 +102,7 @@ def _require_least_divergence(
     options: Reading,
 ) -> None:
     """Ask if B has clearly less divergence in another way than the file or a flag states."""
-    taken = sources(snapshot, chosen.plane, options)
+    taken = sources_of(snapshot, chosen.plane, options)
     bx, by = (snapshot.fields[taken[name][0]].key for name in ("bx", "by"))
     answers = {
         f"the arrays are {other}": f"--plane {other.plane} --order {other.order}"
@@ -138,7 +143,7 @@ def _others(snapshot: Snapshot, allowed: list[Layout], options: Reading) -> list
     """List the layouts that differ from the usual one in arrays or order, the allowed first."""
     distinct: dict[object, Layout] = {}
     for it in (*allowed, *(Layout(plane, swap) for plane in PLANES for swap in (False, True))):
-        if "bx" in (taken := sources(snapshot, it.plane, options)):
+        if "bx" in (taken := sources_of(snapshot, it.plane, options)):
             distinct.setdefault((taken["bx"], taken["by"], it.swapped), it)
     return [*distinct.values()][1:]
 

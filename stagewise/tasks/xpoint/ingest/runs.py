@@ -13,16 +13,14 @@ from stagewise.core.console import UserError, flag, listed, progress, say
 from stagewise.core.parallel import threaded_map
 from stagewise.tasks.xpoint.field.frame import Frame, Grid, Run, periodic_axes, periodic_name
 from stagewise.tasks.xpoint.field.store import FrameStore, is_store
-from stagewise.tasks.xpoint.ingest.arranging import arranged
 from stagewise.tasks.xpoint.ingest.boundaries import settle_grid
 from stagewise.tasks.xpoint.ingest.catalog import Entry, catalog, is_chosen, nothing_chosen
-from stagewise.tasks.xpoint.ingest.completion import completed
-from stagewise.tasks.xpoint.ingest.layouts import Layout, allowed_layouts
-from stagewise.tasks.xpoint.ingest.options import Reading
+from stagewise.tasks.xpoint.ingest.layouts import Layout, allowed_layouts, arranged
 from stagewise.tasks.xpoint.ingest.orientation import settle_layout
-from stagewise.tasks.xpoint.ingest.raw import RawFrame
+from stagewise.tasks.xpoint.ingest.raw import RawFrame, completed
 from stagewise.tasks.xpoint.ingest.snapshots import Snapshot, field_file
 from stagewise.tasks.xpoint.readers.contents import Contents, size_name
+from stagewise.tasks.xpoint.readers.options import Reading
 from stagewise.tasks.xpoint.readers.registry import Reader, is_folder
 
 

@@ -5,25 +5,23 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from stagewise.core.console import UserError, listed
-from stagewise.tasks.xpoint.ingest.options import Reading
 from stagewise.tasks.xpoint.readers.contents import (
-    Arrays,
-    NoFieldError,
-    Stored,
-    components,
-    size_name,
-)
-from stagewise.tasks.xpoint.readers.names import (
     AXIS_ROLES,
     FLUX_ROLES,
     MAGNETIC_ROLES,
     VECTORS,
+    Arrays,
+    LazyArray,
+    NoFieldError,
+    components,
     group_of,
     keys_called,
     last_name,
     plain_name,
     roles_of,
+    size_name,
 )
+from stagewise.tasks.xpoint.readers.options import Reading
 
 FIELD_ROLES = (*MAGNETIC_ROLES, *FLUX_ROLES, "jz")
 MOST_LISTED = 30
@@ -74,7 +72,7 @@ def held(arrays: Arrays) -> str:
 
 def _with_components(arrays: Arrays) -> Arrays:
     """Split vectors such as B, whose components are the last axis or stand before the last two."""
-    split: dict[str, Stored] = {}
+    split: dict[str, LazyArray] = {}
     for key, array in arrays.items():
         long = [n for n, size in enumerate(array.shape) if size > 1]
         is_vector = len(long) > 2 and VECTORS.fullmatch(plain_name(key))

@@ -12,11 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.core.console import Question, UserError, listed, note, working_on
-from stagewise.tasks.xpoint.ingest.options import Reading
 from stagewise.tasks.xpoint.ingest.raw import require_plane
 from stagewise.tasks.xpoint.ingest.selection import Selection, held, select
-from stagewise.tasks.xpoint.readers.contents import Axis, Contents, NoFieldError, size_name
-from stagewise.tasks.xpoint.readers.names import AXIS_ROLES, MAGNETIC_ROLES, axis_role
+from stagewise.tasks.xpoint.readers.contents import (
+    AXIS_ROLES,
+    MAGNETIC_ROLES,
+    Axis,
+    Contents,
+    NoFieldError,
+    axis_role,
+    size_name,
+)
+from stagewise.tasks.xpoint.readers.options import Reading
 from stagewise.tasks.xpoint.readers.registry import GKEYLL, Reader
 
 

@@ -1,26 +1,174 @@
-"""The classical way to take noise off B: drop the noise's divergence, and the short waves.
+"""Telling noise from field in a spectrum.
 
-The cut is steep, where a Gaussian would also flatten the eddies and so move their nulls.
+A field's power falls ever more steeply towards short waves. Noise shows as a shelf, where the fall
+eases again, and it is the same in every direction, which a current sheet is not. It may also have
+divergence, which the field has not, and it fills the frame, where the field's short waves do not.
 """
 
+from dataclasses import dataclass, replace
+
 import numpy as np
+from scipy.ndimage import convolve1d
 
 from stagewise.tasks.xpoint.field.frame import Array, Frame
 from stagewise.tasks.xpoint.field.physics import noise_share, rms, with_field
 from stagewise.tasks.xpoint.field.spectrum import (
+    BANDS,
     PER_OCTAVE,
     RINGS,
     SECTORS,
-    Curled,
+    Solenoidal,
     Spectrum,
     Stretch,
     analyse,
+    divergent_part,
+    filtered,
+    from_modes,
     nearest_ring,
     polar,
+    to_modes,
 )
-from stagewise.tasks.xpoint.field.waves import divergent_part, filtered, from_modes, to_modes
-from stagewise.tasks.xpoint.labels.noise_floor import FAINTEST, KNEE, NoiseFloor, noise_floor
 from stagewise.tasks.xpoint.labels.options import Denoise
+
+LONGEST_SHELF = 0.5  # rad/cell: on longer waves, a shelf is taken for the field's own
+STEEPEST_SHELF = 3.2  # the power of k that it falls with
+EASING = 0.8  # by which that power must be less than on some longer waves
+STEEPEST_NOISE, KNEE = 2.0, 0.3  # how the noise is taken to go on beneath the field
+MOST_DIVERGENCE = 0.15  # of all power; more is no noise, but a slice of a 3-D field
+EVEN, FAIRLY_EVEN, PATCHY = 0.85, 0.7, 0.08  # a band is all noise, mostly, or not at all
+FAINT, COVERED = 0.012, 0.1  # the limits for noise that shows by its divergence alone
+PROMINENCE = 30  # of a field's peak over smooth noise; with less, the "noise" is a coarse field
+FAINTEST = 0.002  # as a share of the field's rms; with less noise, a frame is clean
+OVERTONE = 7  # rings from a wave to one of three times its wavenumber
+MOST_UNEQUAL = 4  # the ratio of two sectors' cut-offs
+
+
+@dataclass(frozen=True)
+class NoiseFloor:
+    power: Array  # (rings,), of the noise without divergence
+    share: float  # the rms of all the noise, over that of the rest
+    cutoffs: Array  # (SECTORS,), in rad/cell: where the field's power falls below the noise's
+
+
+def noise_floor(spectrum: Spectrum, faintest: float = FAINTEST) -> NoiseFloor | None:
+    """Estimate the noise, or return None if none shows above the share `faintest`."""
+    if not spectrum.power.any():
+        return None
+    power, modes = _pooled(spectrum)
+    sectors, divergent = power[:SECTORS], power[SECTORS]
+
+    def share(noise: Array) -> float:
+        of_noise = (noise + np.minimum(divergent, noise)) @ spectrum.weights
+        return float(np.sqrt(of_noise / max(1 - of_noise, 0.01)))
+
+    # Noise with divergence has as much power without, so that the one measures the other.
+    twin = np.where(RINGS < KNEE, divergent[RINGS < KNEE][-1], divergent)
+    noise = _uncovered(replace(spectrum, power=power, modes=modes), twin)
+    if noise is None or spectrum.evenness[-1] < _least_evenness(share(noise)):
+        if not (_is_noise(power, spectrum.divergence_evenness) and FAINT < share(twin) < COVERED):
+            return None
+        noise = twin
+    if share(noise) < faintest:
+        return None
+    # Where the shortest waves are all noise, a sector that stays above it has more of it, as one
+    # does in oblong cells.
+    excess = (sectors / noise)[:, -4:].min(axis=1)
+    levels = np.where((spectrum.evenness[-1] > EVEN) & (excess > 2), excess, 1)
+    cutoffs = np.array([_cutoff(sectors[n], modes[n], it * noise) for n, it in enumerate(levels)])
+    return NoiseFloor(noise, share(noise), cutoffs.clip(cutoffs.max() / MOST_UNEQUAL))
+
+
+def _uncovered(pooled: Spectrum, twin: Array) -> Array | None:
+    """Estimate the noise's power from the short waves on which it exceeds the field, if any."""
+    sectors, divergent, evenness = pooled.power[:SECTORS], pooled.power[SECTORS], pooled.evenness
+    quiet = sectors <= sectors.min(axis=0) * (1.1 + 4 / np.sqrt(pooled.modes[:SECTORS]))
+    lowest = (sectors * quiet).sum(axis=0) / quiet.sum(axis=0)
+    falls = _fall(lowest)
+    steepest = np.maximum.accumulate(np.maximum(falls, _fall(sectors.mean(axis=0))))
+    short = RINGS >= LONGEST_SHELF
+    on_shelf = short & (falls < STEEPEST_SHELF) & (falls < steepest - EASING)
+    even = BANDS[np.minimum.accumulate(evenness[::-1])[::-1] > EVEN]
+    all_noise = short & (divergent > lowest / 2) & (RINGS[-1] > RINGS)
+    all_noise &= divergent @ pooled.weights < MOST_DIVERGENCE
+    all_noise &= evenness[-1] > FAIRLY_EVEN  # walls and thin sheets feign divergence
+    if on_shelf.any():
+        first = on_shelf & (np.cumsum(np.diff(on_shelf, prepend=False)) == 1)
+        # Where it is flattest, but rather near the field than far from it.
+        ring = int(np.where(first, falls + np.log2(RINGS) / 3, np.inf).argmin())
+    elif all_noise.any():
+        ring = int(all_noise.argmax())
+    elif len(even):
+        ring = int(np.searchsorted(RINGS, even[0])) - 1
+    else:
+        return None
+
+    if all_noise.sum() >= (1 if divergent[ring] > lowest[ring] / 4 else 3):
+        return twin
+    if ((lowest[:-2] > 1e-3 * lowest[ring]) & (lowest[2:] < 1e-5 * lowest[:-2]))[ring:].any():
+        return None  # a cliff, where a spectral solver's modes end; noise would go on
+    if sectors.mean(axis=0).max() < PROMINENCE * lowest[ring] and falls[-4] > STEEPEST_SHELF:
+        return None
+    slope = np.clip(falls[ring] - 0.2, 0, STEEPEST_NOISE)
+    beneath = ((KNEE**2 + RINGS[ring] ** 2) / (KNEE**2 + RINGS**2)) ** (slope / 2)
+    return np.where(RINGS[ring] > RINGS, lowest[ring] * beneath, lowest)
+
+
+def _least_evenness(share: float) -> float:
+    """Say how evenly noise fills the shortest band: the more so, the stronger it is.
+
+    Faint noise may leave that band to thin sheets. But so does a code's own error, which lies along
+    them; so the very faintest must be even.
+    """
+    return FAIRLY_EVEN if share < FAINT else min(PATCHY + 1.5 * share, FAIRLY_EVEN)
+
+
+def _is_noise(power: Array, evenness: float) -> bool:
+    """Tell whether the divergence is even, flat, and more than the error of central differences."""
+    ring, divergent = np.searchsorted(RINGS, KNEE) + 1, power[SECTORS]
+    error = power[:SECTORS, ring].mean() * RINGS[ring] ** 4 / 150
+    flat = abs(_fall(divergent)[ring]) < STEEPEST_NOISE
+    return bool(evenness > EVEN and flat and divergent[ring] > error)
+
+
+def _pooled(spectrum: Spectrum) -> tuple[Array, Array]:
+    """Average neighbouring rings as far as they have few modes, and fill in the empty ones."""
+    weights = np.sqrt(spectrum.modes)
+    logs = np.log(np.maximum(spectrum.power, 1e-20 * spectrum.power.max() + 1e-300))
+    near = [convolve1d(it, [1.0, 0, 1.0], mode="constant") for it in (weights * logs, weights)]
+    trust = np.where(weights > 0, 30 / (30 + spectrum.modes), 1) * 0.7
+    trust[:, -1] = 0
+    total = weights + trust * near[1]
+    pooled = (weights * logs + trust * near[0]) / np.maximum(total, 1e-9)
+    for row, known in zip(pooled, total > 0, strict=True):
+        row[:] = np.interp(RINGS, RINGS[known], row[known]) if known.any() else logs.min()
+    pooled[:, np.cumsum(spectrum.modes[SECTORS]) == 0] = logs.min()  # longer than the box
+    return np.exp(pooled), np.maximum(total**2 / (1 + 2 * trust**2), 1)
+
+
+def _fall(power: Array) -> Array:
+    """Measure the power of k that a spectrum falls with, over the octave around each ring."""
+    falls = convolve1d(np.log2(power), [-2.0, -1, 0, 1, 2]) * PER_OCTAVE / 10
+    falls[-2:] = np.log2(power[-3:-1] / power[-1]) * PER_OCTAVE / [2, 1]
+    return falls
+
+
+def _cutoff(power: Array, modes: Array, noise: Array) -> float:
+    """Find where the power falls to twice the noise's, to stay below it for an octave.
+
+    A wider gap is passed if the power then stands far out again, as a sheet's overtones do.
+    """
+    excess = np.log(power / noise / 2)
+    peak = int(np.argmax(power * RINGS * (excess > 2 / np.sqrt(modes))))
+    last = peak
+    for ring in np.flatnonzero(excess > 0):
+        widest = OVERTONE if excess[ring] > 1 + 3 / np.sqrt(modes[ring]) else PER_OCTAVE
+        if last < ring <= last + widest:
+            last = int(ring)
+    if last == len(RINGS) - 1 or excess[last] <= 0:
+        return float(RINGS[last])
+    beyond = excess[last] / (excess[last] - excess[last + 1])
+    return float(RINGS[last] * 2 ** (beyond / PER_OCTAVE))
+
 
 ORDER = 8  # the power of k that the gain falls with, about as a field's own spectrum does
 STANDS_OUT = 3  # times the noise's power, beside the scatter of few modes
@@ -54,7 +202,7 @@ class Denoiser:
         divergent = self.spectrum.power[SECTORS]
         noise = floor.power if floor else divergent[min(KNEE, cutoffs[0]) < RINGS].max()
         field = curled.field * np.float32(curled.unit)
-        field += own_divergence(frame, curled.stretch, self.spectrum, noise)
+        field += excess_divergence(frame, curled.stretch, self.spectrum, noise)
         kept, grid = gain(octaves_beyond(curled, cutoffs)), frame.grid
         field = np.stack([filtered(it, grid, kept) for it in field])
         if width == "auto":
@@ -73,7 +221,7 @@ def noise_of(frame: Frame, spectrum: Spectrum, faintest: float = FAINTEST) -> No
     return floor
 
 
-def own_divergence(
+def excess_divergence(
     frame: Frame, stretch: Stretch, spectrum: Spectrum, noise: Array
 ) -> Array | float:
     """Find the part (2, nx, ny) of B with more divergence than noise of that power would have.
@@ -118,7 +266,7 @@ def mean_of_noise(frame: Frame, noise: float) -> Array:
     return (means * is_noise).astype(np.float32)[:, None, None]
 
 
-def octaves_beyond(curled: Curled, cutoffs: Array) -> Array:
+def octaves_beyond(curled: Solenoidal, cutoffs: Array) -> Array:
     """Measure how far each mode lies beyond the cut-off for its direction."""
     rings, sectors = polar(curled.grid, curled.stretch)
     cut = np.interp(sectors, range(SECTORS), np.log2(cutoffs / RINGS[0])).astype(np.float32)

@@ -1,15 +1,71 @@
-"""The classical finder: nulls of the bilinear interpolant of B, classed by the Jacobian there."""
+"""The classical method in full: denoise, find the nulls, and keep the deep ones."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 from scipy.spatial import KDTree
 
-from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid, Indices
-from stagewise.tasks.xpoint.field.physics import largest
-from stagewise.tasks.xpoint.labels.residue import field_free
+from stagewise.core.console import counted
+from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid, Indices, Mask
+from stagewise.tasks.xpoint.field.physics import largest, rms
+from stagewise.tasks.xpoint.field.points import Found
+from stagewise.tasks.xpoint.labels.denoising import Denoiser, denoised
+from stagewise.tasks.xpoint.labels.depth import deepest_first
+from stagewise.tasks.xpoint.labels.options import Finding
+
+CROWDED = 4.0  # cells between two nulls
+FEWEST = 4  # nulls, for most of them to be crowded
+
+
+@dataclass
+class Finder:
+    """Finds the points of frame after frame, and keeps count of those that it denoised."""
+
+    options: Finding
+    denoised_files: list[str] = field(default_factory=list)  # once for each frame
+
+    def __call__(self, frame: Frame) -> Found:
+        frame, points = self.every_null(frame)
+        if self.options.min_depth is not None:
+            points = deepest_first(frame, points, self.options.min_depth)
+        return Found(frame, points)
+
+    def every_null(self, frame: Frame) -> Found:
+        if not self.options.denoise:
+            return Found(frame, raw_nulls(frame))
+        smooth = denoised(frame, self.options.denoise)
+        found = nulls_of_quiet_frame(frame) if smooth is frame else Found(smooth, nulls_of(smooth))
+        if found.frame is not frame:
+            self.denoised_files.append(frame.file)
+        return found
+
+    def in_words(self) -> str:
+        """Say, as the end of a summary line, how many frames were denoised."""
+        count = len(self.denoised_files)
+        return f"; took noise off {counted(count, 'frame')}" if count else ""
+
+
+def nulls_of_quiet_frame(frame: Frame) -> Found:
+    """Find the nulls of a frame that counts as clean.
+
+    Along a flat current sheet, even the faintest noise makes a crowd of false nulls. It is taken
+    off only where that is seen to happen.
+    """
+    as_given = Found(frame, nulls_of(frame))
+    places = np.concatenate([*as_given.points.values()])
+    if len(places) < FEWEST:
+        return as_given
+    gaps = KDTree(places, boxsize=frame.grid.boxsize).query(places, 2)[0][:, 1]
+    if np.median(gaps) > CROWDED:
+        return as_given
+    smooth = Denoiser(frame, faintest=0).denoised("auto")
+    points = nulls_of(smooth)
+    is_thinned = sum(map(len, points.values())) <= len(places) / 2
+    return Found(smooth, points) if is_thinned else as_given
+
 
 ROUNDING = 1e-13  # below this share of the strongest field, a value is zero
 SAME_PLACE = 1e-7  # in cells
@@ -137,3 +193,57 @@ def _borders_zero_field(
     i, j = np.moveaxis(neighbours * within, -1, 0)
     zero = within.all(axis=-1) & (field_at(i, j) == 0).all(axis=0)
     return on_node & zero.any(axis=1)
+
+
+# These four are shares of the rms of B.
+RESIDUAL = 2e-5  # of one component, while the other may be strong
+FAINT = 0.05  # of both components, over an area
+DRIFT = 3e-3  # the most that a solver's smooth errors reach, beside such an area
+RINGING = 0.3  # the most that its ripples reach, at the field's edge
+RINGING_CELLS = 5
+LEAST_AREA = 0.01  # as a share of the frame; a null's own surroundings are faint too
+WINDOW = 5  # cells
+ROUGH = 0.5  # second differences over values, as in a wave of nine cells
+
+
+def field_free(frame: Frame) -> Mask | None:
+    """Mark the samples at which a null would be one of the residue, or return None if none are."""
+    unit = rms(frame.bx, frame.by) or 1.0
+    bx, by = np.abs(frame.bx) / unit, np.abs(frame.by) / unit
+    free = _residue(frame.bx, bx < RESIDUAL, frame) | _residue(frame.by, by < RESIDUAL, frame)
+    strength = np.maximum(bx, by)
+    if (faint := strength < FAINT).mean() >= LEAST_AREA:
+        free |= _areas(strength == 0, frame)
+        residue = _residue(frame.bx, faint, frame) & _residue(frame.by, faint, frame)
+        if residue.mean() >= LEAST_AREA:
+            free |= _surroundings(residue, strength, frame)
+    return free if free.any() else None
+
+
+def _surroundings(residue: Mask, strength: Array, frame: Frame) -> Mask:
+    """Widen the residue over all that is about as faint, and on over the ripples at its edge."""
+    level = max(DRIFT, 2 * float(np.percentile(strength[residue], 90)))
+    area = ndimage.binary_propagation(residue, mask=_areas(strength < level, frame))
+    for _ in range(RINGING_CELLS):
+        area = ndimage.maximum_filter(area, 3, mode=frame.grid.filter_modes) & (strength < RINGING)
+    return area
+
+
+def _areas(marked: Mask, frame: Frame) -> Mask:
+    """Unmark single samples and lines, as the middle of a current sheet is one."""
+    modes = frame.grid.filter_modes
+    return ndimage.maximum_filter(ndimage.minimum_filter(marked, 3, mode=modes), 3, mode=modes)
+
+
+def _residue(values: Array, faint: Mask, frame: Frame) -> Mask:
+    """Mark the samples around which `values` are rough, and all `faint`."""
+    modes = frame.grid.filter_modes
+    faint = faint if frame.masked is None else faint & ~frame.masked
+    if not (faint[:-2] & faint[1:-1] & faint[2:] & (values[1:-1] != 0)).any():
+        return np.zeros_like(faint)
+    bend = ndimage.laplace(values, mode=modes)
+    up, down, size = (
+        ndimage.maximum_filter(it, WINDOW, mode=modes) for it in (bend, -bend, np.abs(values))
+    )
+    is_rough = np.minimum(up, down) > ROUGH * size  # a steep decay bends only one way
+    return ndimage.minimum_filter(faint, WINDOW, mode=modes) & is_rough

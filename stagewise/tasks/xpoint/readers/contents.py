@@ -1,10 +1,13 @@
 """What every reader gives: a file's arrays by name, and what the file says of their axes."""
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.core.console import UserError
@@ -24,7 +27,7 @@ class Axis(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Stored:
+class LazyArray:
     """An array that is read on request. Where it has no value, `read` gives a masked array."""
 
     shape: tuple[int, ...]
@@ -33,7 +36,7 @@ class Stored:
     numeric: bool = True
 
 
-Arrays = Mapping[str, Stored]  # by path; an attribute of a group or an array is `PATH/@NAME`
+Arrays = Mapping[str, LazyArray]  # by path; an attribute of a group or an array is `PATH/@NAME`
 
 
 @dataclass(frozen=True)
@@ -49,15 +52,15 @@ class Contents:
     is_indexed_xy: bool = False  # whether its kind has x first, unless the arrays show otherwise
 
 
-def in_memory(values: NDArray[Any], axes: Sequence[Axis] = ()) -> Stored:
-    return Stored(values.shape, values.__getitem__, lambda: axes, values.dtype.kind in "fiu")
+def in_memory(values: NDArray[Any], axes: Sequence[Axis] = ()) -> LazyArray:
+    return LazyArray(values.shape, values.__getitem__, lambda: axes, values.dtype.kind in "fiu")
 
 
-def components(name: str, vector: Stored, axis: int) -> dict[str, Stored]:
+def components(name: str, vector: LazyArray, axis: int) -> dict[str, LazyArray]:
     """Split an array whose `axis` counts two or three components into `name/x` and so on."""
 
-    def component(n: int) -> Stored:
-        return Stored(
+    def component(n: int) -> LazyArray:
+        return LazyArray(
             vector.shape[:axis] + vector.shape[axis + 1 :],
             lambda index: vector.read((*index[:axis], n, *index[axis:])),
             lambda: [it for place, it in enumerate(vector.axes()) if place != axis],
@@ -69,3 +72,119 @@ def components(name: str, vector: Stored, axis: int) -> dict[str, Stored]:
 
 def size_name(shape: Sequence[int]) -> str:
     return "×".join(map(str, shape)) or "a single number"
+
+
+MAGNETIC = "b|bcc|bfield|magneticfield|cellcenteredb"
+VECTORS = re.compile(f"{MAGNETIC}|a|e|j")
+LINE = "(c|v|1d|grid|axis|coords?)?"
+# Beside its own name, each role has these, in lower case and without separators, the best first.
+ALIASES = {
+    **{
+        f"b{letter}": (f"({MAGNETIC})({letter}|x?{number})", f"b{letter}m")  # as Smilei's Bx_m
+        for number, letter in enumerate("xyz", 1)
+    },
+    "br": ("br",),
+    "psi": ("psi(rz)?",),
+    **{f"a{letter}": (f"a({letter}|x{number})",) for number, letter in enumerate("xyz", 1)},
+    "jz": (),
+    **{letter: (f"({letter}|x{number}){LINE}",) for number, letter in enumerate("xyz", 1)},
+    "r": (f"r{LINE}",),
+    "time": ("t", "times", "@(time|t)"),
+}
+MAGNETIC_ROLES = "bx", "by", "bz", "br"
+FLUX_ROLES = "psi", "az", "ay", "ax"
+AXIS_ROLES = "x", "y", "z", "r"
+
+
+def last_name(key: str) -> str:
+    return key.rpartition("/")[2].strip().lower()
+
+
+def group_of(key: str) -> str:
+    return key.rpartition("/")[0]
+
+
+def plain_name(key: str) -> str:
+    """Spell a name without case or separators. A vector's component, as `B/x`, becomes `bx`."""
+    group, name = (re.sub(r"[\s_-]", "", last_name(it)) for it in (group_of(key), key))
+    return group + name if name in AXIS_ROLES and VECTORS.fullmatch(group) else name
+
+
+@lru_cache(4096)
+def roles_of(key: str) -> dict[str, int]:
+    """List the roles that a name may stand for, each with a rank: 0 for the role's own name."""
+    ranks = {
+        role: rank
+        for role, patterns in ALIASES.items()
+        for rank, pattern in enumerate(patterns, 1)
+        if re.fullmatch(pattern, plain_name(key))
+    }
+    return ranks | ({last_name(key): 0} if last_name(key) in ALIASES else {})
+
+
+def axis_role(name: str, given: Mapping[str, str]) -> str:
+    """Tell which of x, y, z, r and time an axis is, if any. `given` are the user's own names."""
+    named = [role for role, key in given.items() if last_name(key) == last_name(name)]
+    roles = [*named, *roles_of(last_name(name)), *roles_of(last_name(name).removeprefix("n"))]
+    return next((role for role in roles if role in (*AXIS_ROLES, "time")), "")
+
+
+def keys_called(name: str, keys: Iterable[str]) -> list[str]:
+    """Find what the user means by a name: a whole path, its end, or either in another spelling."""
+    keys, name = list(keys), name.strip("/")
+    for spelling in (str, str.lower):
+        whole = [key for key in keys if spelling(key) == spelling(name)]
+        if found := whole or [key for key in keys if spelling(key).endswith(f"/{spelling(name)}")]:
+            return found
+    return [key for key in keys if plain_name(key) == plain_name(name)]
+
+
+LIMITS = "valid_range", "valid_min", "valid_max"
+PACKING = "_FillValue", "missing_value", "_Unsigned", "scale_factor", "add_offset", *LIMITS
+
+
+def unpacked(values: NDArray[Any], attributes: Mapping[str, Any]) -> NDArray[Any]:
+    """Mask fill values and invalid ones, and apply `scale_factor` and `add_offset`."""
+    if values.dtype.kind not in "fiu":
+        return values
+    absent = np.zeros(values.shape, bool)
+    for name in ("_FillValue", "missing_value"):
+        for fill in _numbers(attributes, name).astype(values.dtype):
+            absent |= np.isnan(values) if np.isnan(fill) else values == fill
+    stored = values = _unsigned(values, attributes)
+    for scale in _numbers(attributes, "scale_factor")[:1]:
+        values = values * np.float64(scale)
+    for offset in _numbers(attributes, "add_offset")[:1]:
+        values = values + np.float64(offset)
+    valid_range, valid_min, valid_max = (
+        _unsigned(_numbers(attributes, name), attributes) for name in LIMITS
+    )
+    for limit in (*valid_range[:1], *valid_min[:1]):
+        absent |= ~_within(np.greater_equal, limit, stored, values)
+    for limit in (*valid_range[1:2], *valid_max[:1]):
+        absent |= ~_within(np.less_equal, limit, stored, values)
+    return np.ma.array(values, mask=absent) if absent.any() else values
+
+
+def _within(
+    compare: np.ufunc, limit: np.generic, stored: NDArray[Any], values: NDArray[Any]
+) -> NDArray[np.bool_]:
+    """Apply a limit to the stored values, as CF says, unless it is a float and they are not."""
+    if stored.dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            return compare(stored, limit.astype(stored.dtype))
+    return compare(values if limit.dtype.kind == "f" else stored, limit)
+
+
+def _unsigned(values: NDArray[Any], attributes: Mapping[str, Any]) -> NDArray[Any]:
+    is_unsigned = text(attributes.get("_Unsigned", "")) == "true"
+    return values.view(values.dtype.str.replace("i", "u")) if is_unsigned else values
+
+
+def text(value: object) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def _numbers(attributes: Mapping[str, Any], name: str) -> NDArray[Any]:
+    values = np.ravel(attributes.get(name, ()))
+    return values if values.dtype.kind in "fiu" else np.empty(0)

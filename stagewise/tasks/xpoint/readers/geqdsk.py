@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from stagewise.core.console import UserError, explaining
-from stagewise.tasks.xpoint.ingest.options import Reading
 from stagewise.tasks.xpoint.readers.contents import Axis, Contents, in_memory
+from stagewise.tasks.xpoint.readers.options import Reading
 
 SUFFIXES = ".geqdsk", ".eqdsk", ".gfile"
 # A line that ends in the grid's size, and one of five numbers with exponents. Fortran gives each

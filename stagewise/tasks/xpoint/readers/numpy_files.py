@@ -12,15 +12,18 @@ from numpy.typing import NDArray
 
 from stagewise.core.console import UserError, note
 from stagewise.io.arrays import StoredArray, open_npy, open_npz
-from stagewise.tasks.xpoint.ingest.options import Reading
-from stagewise.tasks.xpoint.readers.contents import Contents, Index, Stored, in_memory
-from stagewise.tasks.xpoint.readers.names import (
+from stagewise.tasks.xpoint.readers.contents import (
     AXIS_ROLES,
     FLUX_ROLES,
     MAGNETIC,
     MAGNETIC_ROLES,
+    Contents,
+    Index,
+    LazyArray,
+    in_memory,
     roles_of,
 )
+from stagewise.tasks.xpoint.readers.options import Reading
 
 LEADING = (*FLUX_ROLES, *MAGNETIC_ROLES)
 NO_FIELD = len(LEADING) + 1  # the rank of any other name
@@ -105,7 +108,7 @@ def _listing(folder: Path, given: tuple[str, ...], _state: object) -> dict[Blank
     return files
 
 
-def _cached_axes(path: Path, coords: Stored) -> dict[str, Stored]:
+def _cached_axes(path: Path, coords: LazyArray) -> dict[str, LazyArray]:
     """Split reconClassifier's N_coords.npy."""
     if not coords.numeric:
         note(f"{path.parent}: its coordinates are pickled and not read; x and y count cells")
@@ -115,8 +118,8 @@ def _cached_axes(path: Path, coords: Stored) -> dict[str, Stored]:
     return {name: in_memory(coords.read((row,))) for row, name in enumerate("xy")}
 
 
-def _stored(array: StoredArray) -> Stored:
+def _stored(array: StoredArray) -> LazyArray:
     def read(index: Index) -> NDArray[Any]:
         return array[index[0]][index[1:]] if index and type(index[0]) is int else array[()][index]
 
-    return Stored(array.shape, read, numeric=array.dtype.kind in "fiu")
+    return LazyArray(array.shape, read, numeric=array.dtype.kind in "fiu")

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stagewise.io import arrays as hdf5
-from stagewise.tasks.xpoint.ingest.options import Reading
-from stagewise.tasks.xpoint.readers import adios, geqdsk, gkeyll, numpy_files, scipy_files, vtk
+from stagewise.tasks.xpoint.readers import geqdsk, gkeyll, numpy_files, openpmd, scipy_files, vtk
 from stagewise.tasks.xpoint.readers.contents import Contents
 from stagewise.tasks.xpoint.readers.hdf5_files import read_hdf5
+from stagewise.tasks.xpoint.readers.options import Reading
 
 READABLE = "HDF5, netCDF, openPMD, Gkeyll, legacy VTK, G-EQDSK, MATLAB, npz and npy files"
 HEAD_BYTES = 512
@@ -28,7 +28,7 @@ class Reader:
 NPZ = Reader(numpy_files.read_npz, (".npz",))
 NPY = Reader(numpy_files.read_npy, (".npy",))
 GKEYLL = Reader(gkeyll.read_gkeyll, (".gkyl",))
-ADIOS = Reader(adios.read_adios, adios.SUFFIXES, lambda path, _: adios.is_adios(path))
+ADIOS = Reader(openpmd.read_adios, openpmd.ADIOS_SUFFIXES, lambda path, _: openpmd.is_adios(path))
 READERS = (
     ADIOS,
     Reader(read_hdf5, (*hdf5.SUFFIXES, ".nc4", ".athdf"), lambda path, _: hdf5.is_hdf5(path)),
@@ -49,7 +49,7 @@ SUFFIXES = tuple(suffix for reader in READERS for suffix in reader.suffixes)
 
 def is_folder(path: Path) -> bool:
     """Tell a folder of files from a file, as which an ADIOS2 container counts."""
-    return path.is_dir() and not adios.is_adios(path)
+    return path.is_dir() and not openpmd.is_adios(path)
 
 
 def reader_for(path: Path) -> Reader | None:

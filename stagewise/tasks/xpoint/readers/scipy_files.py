@@ -15,16 +15,17 @@ from scipy.io.matlab import MatReadError
 
 from stagewise.core.console import explaining
 from stagewise.core.memory import require_memory
-from stagewise.tasks.xpoint.ingest.options import Reading
 from stagewise.tasks.xpoint.readers.contents import (
+    PACKING,
     Axis,
     Contents,
     Index,
-    Stored,
+    LazyArray,
     in_memory,
     size_name,
+    unpacked,
 )
-from stagewise.tasks.xpoint.readers.packing import PACKING, unpacked
+from stagewise.tasks.xpoint.readers.options import Reading
 
 DAMAGE = ValueError, TypeError, LookupError, OSError, EOFError
 BYTES = {"double": 8, "single": 4}  # of MATLAB's numbers
@@ -41,25 +42,25 @@ def read_mat(path: Path, _options: Reading) -> Iterator[Contents]:
         with explained():
             return loadmat(stream, simplify_cells=True, variable_names=names)
 
-    def stored(name: str, shape: tuple[int, ...], kind: str) -> Stored:
+    def stored(name: str, shape: tuple[int, ...], kind: str) -> LazyArray:
         @cache
         def whole() -> NDArray[Any]:
             require_memory(path, f"{name}, of {size_name(shape)},", BYTES[kind] * math.prod(shape))
             return np.asarray(load(name)[name])
 
-        return Stored(tuple(it for it in shape if it != 1), lambda index: whole()[index])
+        return LazyArray(tuple(it for it in shape if it != 1), lambda index: whole()[index])
 
     with path.open("rb") as stream:
         with explained():
             listing = whosmat(stream)
-        arrays: dict[str, Stored] = {}
+        arrays: dict[str, LazyArray] = {}
         for name, shape, kind in listing:
             is_plain = kind in BYTES and math.prod(shape)
             arrays |= {name: stored(name, shape, kind)} if is_plain else dict(_members(load(name)))
         yield Contents("MATLAB", {None: lambda: arrays})
 
 
-def _members(struct: Mapping[str, Any], above: str = "") -> Iterator[tuple[str, Stored]]:
+def _members(struct: Mapping[str, Any], above: str = "") -> Iterator[tuple[str, LazyArray]]:
     for name, value in struct.items():
         if isinstance(value, dict):
             yield from _members(value, f"{above}{name}/")
@@ -75,9 +76,9 @@ def read_classic_netcdf(path: Path, _options: Reading) -> Iterator[Contents]:
         default = {"_FillValue": DEFAULT_FILL} if variable.data.dtype.kind == "f" else {}
         return unpacked(np.array(variable.data[index]), default | attributes)
 
-    def stored(name: str) -> Stored:
+    def stored(name: str) -> LazyArray:
         dimensions, data = file.variables[name].dimensions, file.variables[name].data
-        return Stored(
+        return LazyArray(
             data.shape,
             lambda index: read(name, index),
             lambda: [Axis(it, read(it, ()) if it in file.variables else None) for it in dimensions],

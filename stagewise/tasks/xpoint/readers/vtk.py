@@ -19,15 +19,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.core.console import UserError, explaining
-from stagewise.tasks.xpoint.ingest.options import Reading
 from stagewise.tasks.xpoint.readers.contents import (
     Axis,
     Contents,
+    LazyArray,
     NoFieldError,
-    Stored,
     components,
     in_memory,
 )
+from stagewise.tasks.xpoint.readers.options import Reading
 
 MAGIC = b"# vtk DataFile"
 GRIDS = "STRUCTURED_POINTS", "RECTILINEAR_GRID", "STRUCTURED_GRID"
@@ -73,7 +73,7 @@ class _Parser:
     data: mmap.mmap
     at: int
     binary: bool
-    arrays: dict[str, Stored] = field(default_factory=dict)
+    arrays: dict[str, LazyArray] = field(default_factory=dict)
     nodes: list[NDArray[Any]] = field(default_factory=list)  # along x, y and z
     origin: Sequence[float] = 0, 0, 0
     spacing: Sequence[float] = 1, 1, 1
@@ -181,6 +181,6 @@ class _Parser:
         axes = self.axes if on_grid else []
         sizes = [len(it.points) for it in axes if it.points is not None] or [tuples]
         shape = (*sizes, width) if width > 1 else tuple(sizes)
-        stored = Stored(shape, lambda index: read().reshape(shape)[index], lambda: axes)
+        stored = LazyArray(shape, lambda index: read().reshape(shape)[index], lambda: axes)
         is_vector = on_grid and width in (2, 3)
         self.arrays |= components(name, stored, len(sizes)) if is_vector else {name: stored}

@@ -11,9 +11,14 @@ from torch import Tensor
 from stagewise.nn.tiling import tiled, tiles
 from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid
 from stagewise.tasks.xpoint.field.physics import with_field
-from stagewise.tasks.xpoint.field.spectrum import Curled, analyse
-from stagewise.tasks.xpoint.field.waves import divergent_part, resampled, resized
-from stagewise.tasks.xpoint.labels.denoising import lost_modes, noise_of, own_divergence
+from stagewise.tasks.xpoint.field.spectrum import (
+    Solenoidal,
+    analyse,
+    divergent_part,
+    resampled,
+    resized,
+)
+from stagewise.tasks.xpoint.labels.denoising import excess_divergence, lost_modes, noise_of
 from stagewise.tasks.xpoint.restoring.inputs import coarsening, inputs, square_cell_weights
 from stagewise.tasks.xpoint.restoring.network import Restorer
 
@@ -67,13 +72,13 @@ def restore(model: Restorer, frame: Frame, network_alone: bool = False) -> Resto
     del output
     field -= divergent_part(field, frame.grid)
     field *= scale
-    field += own_divergence(frame, stretch, spectrum, floor.power)
+    field += excess_divergence(frame, stretch, spectrum, floor.power)
     if not network_alone:
         field += lost_modes(frame, field, stretch, floor.power)
     return Restored(with_field(frame, field), grid, doubt)
 
 
-def _coarsened(curled: Curled, zoom: float) -> Curled:
+def _coarsened(curled: Solenoidal, zoom: float) -> Solenoidal:
     nx, ny = (
         min(size, max(FEWEST_CELLS, next_fast_len(round(0.97 * size / zoom / stretch), True)))
         for size, stretch in zip(curled.grid.shape, curled.stretch, strict=True)
@@ -81,4 +86,4 @@ def _coarsened(curled: Curled, zoom: float) -> Curled:
     grid = resized(curled.grid, (nx, ny))
     field = resampled(curled.field, curled.grid, grid) * square_cell_weights(grid)
     along_x, along_y = np.multiply(curled.stretch, grid.shape) / curled.grid.shape
-    return Curled(field, curled.unit, grid, (along_x, along_y))
+    return Solenoidal(field, curled.unit, grid, (along_x, along_y))

@@ -10,10 +10,8 @@ import numpy as np
 
 from stagewise.tasks.xpoint.dataset.features import component_weights
 from stagewise.tasks.xpoint.field.frame import Array, Grid
-from stagewise.tasks.xpoint.field.spectrum import RINGS, Curled
-from stagewise.tasks.xpoint.field.waves import filtered
-from stagewise.tasks.xpoint.labels.denoising import gain, octaves_beyond
-from stagewise.tasks.xpoint.labels.noise_floor import NoiseFloor
+from stagewise.tasks.xpoint.field.spectrum import RINGS, Solenoidal, filtered
+from stagewise.tasks.xpoint.labels.denoising import NoiseFloor, gain, octaves_beyond
 
 CUTOFF = 1.4  # radians per cell of the network's grid
 BAND = 0.7  # octaves below the cut-off
@@ -40,7 +38,7 @@ def square_cell_weights(grid: Grid) -> Array:
     return (weights / np.sqrt(np.abs(weights.prod()))).astype(np.float32)[:, None, None]
 
 
-def inputs(curled: Curled, floor: NoiseFloor) -> Inputs:
+def inputs(curled: Solenoidal, floor: NoiseFloor) -> Inputs:
     """Take the field on the network's grid. Its `stretch` leads to the wavenumbers of `floor`."""
     beyond = octaves_beyond(curled, floor.cutoffs)
     kept = gain(beyond)

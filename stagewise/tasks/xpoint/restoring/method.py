@@ -15,9 +15,8 @@ from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid
 from stagewise.tasks.xpoint.field.paths import FRAMES, LABELS, PATCHES
 from stagewise.tasks.xpoint.field.physics import rms
 from stagewise.tasks.xpoint.field.points import Found
-from stagewise.tasks.xpoint.labels.classical import nulls_of_quiet_frame
 from stagewise.tasks.xpoint.labels.depth import DEPTHS, depths, ranking
-from stagewise.tasks.xpoint.labels.finder import find_nulls, nulls_of
+from stagewise.tasks.xpoint.labels.finder import find_nulls, nulls_of, nulls_of_quiet_frame
 from stagewise.tasks.xpoint.model import matching
 from stagewise.tasks.xpoint.model.matching import RADIUS, THRESHOLDS
 from stagewise.tasks.xpoint.model.settings import Model

@@ -12,11 +12,20 @@ from stagewise.core.console import counted, warn
 from stagewise.tasks.xpoint.dataset.noise import Noise
 from stagewise.tasks.xpoint.dataset.patches import PatchStore
 from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid, Indices
-from stagewise.tasks.xpoint.field.spectrum import RINGS, SECTORS, Curled, Spectrum, Stretch, analyse
+from stagewise.tasks.xpoint.field.spectrum import (
+    RINGS,
+    SECTORS,
+    Solenoidal,
+    Spectrum,
+    Stretch,
+    analyse,
+    filtered,
+    resampled,
+    resized,
+    wavenumbers,
+)
 from stagewise.tasks.xpoint.field.store import FrameStore, Key
-from stagewise.tasks.xpoint.field.waves import filtered, resampled, resized, wavenumbers
-from stagewise.tasks.xpoint.labels.denoising import ORDER
-from stagewise.tasks.xpoint.labels.noise_floor import NoiseFloor, noise_floor
+from stagewise.tasks.xpoint.labels.denoising import ORDER, NoiseFloor, noise_floor
 from stagewise.tasks.xpoint.model.augment import SYMMETRIES, transformed_field
 from stagewise.tasks.xpoint.model.settings import Model
 from stagewise.tasks.xpoint.restoring.inputs import coarsening, inputs, square_cell_weights
@@ -86,7 +95,7 @@ class FieldSamples:
         if not noise.divergence and rng.random() < CROWDED:
             density = 1 + rng.uniform(1, 8) * (1 - np.square(clean).sum(axis=0) / 2).clip(0)
             drawn *= np.sqrt(density / density.mean())
-        seen = inputs(Curled(clean + drawn, 1, grid, (1 / zoom, 1 / zoom)), floor)
+        seen = inputs(Solenoidal(clean + drawn, 1, grid, (1 / zoom, 1 / zoom)), floor)
         rim = self._size // RIM
         i, j = (slice(n, n + self._size - 2 * rim) for n in rng.integers(rim, size=2) + rim // 2)
         return seen.bands[:, i, j], seen.conditions, seen.error, clean[:, i, j]

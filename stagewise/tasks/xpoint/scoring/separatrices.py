@@ -8,7 +8,7 @@ from scipy.ndimage import map_coordinates
 
 from stagewise.tasks.xpoint.field.frame import Array, Frame
 from stagewise.tasks.xpoint.field.physics import flux_per_period
-from stagewise.tasks.xpoint.labels.persistence import AROUND
+from stagewise.tasks.xpoint.labels.depth import AROUND
 
 
 def separatrices(frame: Frame, x_points: Array) -> Iterator[Array]:

@@ -11,8 +11,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid, Indices, Mask
-from stagewise.tasks.xpoint.labels.depth import BESIDE, Measured
-from stagewise.tasks.xpoint.labels.persistence import AROUND
+from stagewise.tasks.xpoint.labels.depth import AROUND, BESIDE, Measured
 
 
 class Partners(NamedTuple):

@@ -9,9 +9,9 @@ from stagewise.core.files import transaction
 from stagewise.io.json_records import write_lines
 from stagewise.tasks.xpoint.convert import Convert, records_below, store_runs
 from stagewise.tasks.xpoint.field.paths import FRAMES, RECORDS
-from stagewise.tasks.xpoint.ingest.options import asking_for_parameters
+from stagewise.tasks.xpoint.ingest.dvcignore import check_watched
 from stagewise.tasks.xpoint.ingest.runs import open_runs
-from stagewise.tasks.xpoint.ingest.watching import check_watched
+from stagewise.tasks.xpoint.readers.options import asking_for_parameters
 
 
 def main() -> None:

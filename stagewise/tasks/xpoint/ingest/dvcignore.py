@@ -20,7 +20,7 @@ from stagewise.tasks.xpoint.ingest.catalog import (
     numbered_stem,
 )
 from stagewise.tasks.xpoint.ingest.snapshots import FieldFile
-from stagewise.tasks.xpoint.readers import adios
+from stagewise.tasks.xpoint.readers.openpmd import ADIOS_SUFFIXES
 from stagewise.tasks.xpoint.readers.registry import SUFFIXES, is_folder
 
 IGNORE = Path(".dvcignore")
@@ -28,7 +28,7 @@ HEAVY_BYTES = 100e6
 PARTICLES = re.compile("[Pp]article|^prtl")  # names that the stock rules hide, whatever the suffix
 
 
-def own_rules(source: Path, files: Iterable[FieldFile]) -> str:
+def ignore_rules(source: Path, files: Iterable[FieldFile]) -> str:
     """Write the rules that this folder needs after the stock ones, which go by suffix alone.
 
     They ignore each series that only looks like frames, such as particles_12.h5, and bring back
@@ -37,7 +37,7 @@ def own_rules(source: Path, files: Iterable[FieldFile]) -> str:
     read = {path for file in files for path in (file.path, *file.parts)} - {source}
     read = {path for path in read if path.is_relative_to(source)}
     series = {(path.parent, _series(path)) for path in read}
-    hidden = {_series(it) for it in read if it.parent.suffix not in adios.SUFFIXES and _is_odd(it)}
+    hidden = {_series(it) for it in read if it.parent.suffix not in ADIOS_SUFFIXES and _is_odd(it)}
     rules = {f"!/{LINK}/**/{pattern}" for pattern in hidden}
     others = (it for it in _files(source) if not (it in read or is_companion(it) or _is_odd(it)))
     for folder, pattern in {(it.parent, _series(it)) for it in others if may_hold_frames(it)}:
@@ -45,7 +45,7 @@ def own_rules(source: Path, files: Iterable[FieldFile]) -> str:
         if folder not in homes:  # WarpX may give its particles a folder, and the fields' names
             place = Path(LINK, *map(_escaped, folder.relative_to(source).parts))
             rule = f"/{place.as_posix()}/{pattern}" if homes else f"/{LINK}/**/{pattern}"
-            rules |= {rule, f"{rule}/**"} if pattern.endswith(adios.SUFFIXES) else {rule}
+            rules |= {rule, f"{rule}/**"} if pattern.endswith(ADIOS_SUFFIXES) else {rule}
     return "".join(f"{rule}\n" for rule in sorted(rules, key=lambda it: (it[0] == "!", it)))
 
 

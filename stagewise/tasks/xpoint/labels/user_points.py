@@ -1,5 +1,6 @@
-"""The user's own points, from CSV or from reconClassifier's cache, matched to the stored frames."""
+"""Small tables of points, read as people, numpy and spreadsheets save them."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,14 +12,62 @@ import numpy as np
 
 from stagewise.core.console import UserError, counted, listed, note
 from stagewise.io.arrays import open_npy
+from stagewise.io.delimited import read_delimited
+from stagewise.io.tables import unescaped
 from stagewise.tasks.xpoint.field.frame import Array, Grid
 from stagewise.tasks.xpoint.field.store import FrameStore, Key
-from stagewise.tasks.xpoint.labels.point_tables import Row, read_table
+
+
+@dataclass(frozen=True)
+class Row:
+    """The cells of one line, stripped, under their column's name in lower case."""
+
+    where: str
+    cells: dict[str, str]
+
+    def text(self, column: str) -> str:
+        return self.cells.get(column, "")
+
+    def number(self, column: str) -> float:
+        """Read a number with a decimal point or comma, and no thousands separators."""
+        text = self.text(column)
+        try:
+            value = float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+        except ValueError:
+            value = math.nan
+        if not math.isfinite(value):
+            raise UserError(f"{self.where}: {column} is {text!r}, which is not a number")
+        return value
+
+
+def read_table(path: Path) -> Iterator[Row]:
+    """Read the rows below the first line that names the columns of a position."""
+    table = read_delimited(path, lambda cells: (_has_position(cells),), like_numpy=True)
+    if not _has_position(table.header):
+        raise UserError(f"{path}: found no header line with the columns i and j, or x and y")
+    names = list(map(_column_name, table.header))
+    for name in (name for name in names if name and names.count(name) > 1):
+        raise UserError(f"{path}, line {table.line}: there are two columns named {name}")
+    for line, cells, _ in table.rows:
+        if "".join(cells).strip() and list(map(_column_name, cells)) != names:
+            texts = (unescaped(cell.strip()) for cell in cells)
+            yield Row(f"{path}, line {line}", dict(zip(names, texts, strict=False)))
+
+
+def _has_position(header: list[str]) -> bool:
+    names = set(map(_column_name, header))
+    return names >= {"i", "j"} or names >= {"x", "y"}
+
+
+def _column_name(cell: str) -> str:
+    """Reduce a header such as `# X (m)` to `x`."""
+    return re.sub(r"\s*[(\[].*[)\]]$", "", cell.strip().lstrip("# ")).lower()
+
 
 CACHED_POINTS = re.compile(r"(\d+)_xpts\.npy")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat")
 
-OwnPoints = dict[Key, dict[str, Array]]  # indices (n, 2) by kind
+UserPoints = dict[Key, dict[str, Array]]  # indices (n, 2) by kind
 
 
 @dataclass(frozen=True)
@@ -43,7 +92,7 @@ def _point_files(source: Path) -> list[Path]:
     raise UserError(f"{source}: holds no table of points ({suffixes}) or N_xpts.npy")
 
 
-def read_own_points(source: Path, store: FrameStore) -> OwnPoints:
+def read_user_points(source: Path, store: FrameStore) -> UserPoints:
     """Read the points of each frame that `source` names."""
     grouped: dict[Key, dict[str, list[Array]]] = defaultdict(lambda: {"X": [], "O": []})
     everything: list[_Found] = []
