@@ -28,7 +28,7 @@ import pandas as pd
 from stagewise.core.console import UserError
 from stagewise.io.json_records import convert_json
 from stagewise.io.text import Rejects
-from stagewise.tasks.particles.ingest.readers import read_trajectories
+from stagewise.tasks.particles.readers import read_trajectories
 from stagewise.tasks.table.ingest.columns import Columns, wanted_columns
 from stagewise.tasks.table.ingest.options import Convert as TableOptions
 from stagewise.tasks.table.ingest.splits import repeats_of

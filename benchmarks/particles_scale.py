@@ -5,8 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measuring import ROUNDS, middle, new_project, scratch, stage, trained
-from stagewise.tasks.particles.dataset.store import write_npz
-from stagewise.tasks.particles.dataset.trajectory import Trajectory
+from stagewise.tasks.particles.trajectories import Trajectory, write_npz
 
 STEPS = 50
 

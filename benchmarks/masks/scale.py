@@ -54,7 +54,7 @@ def predict_large(root: Path) -> None:
     Image.fromarray(grey).save(root / "large.png", compress_level=1)
     cost = measure([*STAGEWISE, "predict", "models/model.pt", "large.png"], root)
     # Only now, as a process that is started from this one would count torch among its memory.
-    from stagewise.tasks.masks.model.verdicts import segmenter
+    from stagewise.tasks.masks.inference import segmenter
     from stagewise.training.model_file import predicting
 
     with predicting(root / "models/model.pt", "cpu") as trained:

@@ -6,7 +6,7 @@ import numpy as np
 import tifffile
 from PIL import Image
 
-from stagewise.tasks.masks.dataset.files import PICTURES
+from stagewise.tasks.masks.store import PICTURES
 
 SHAPE = 36, 44
 

@@ -6,11 +6,11 @@ import torch
 from scipy.special import expit
 from sklearn import metrics
 
-from stagewise.io.images.pixels.scaling import Scaling
 from stagewise.nn.unet import ResidualUNet
-from stagewise.tasks.masks.model.overlap import SMOOTH, loss_of, outcomes, overall
-from stagewise.tasks.masks.model.samples import Augmentation, Patches
-from stagewise.tasks.masks.model.verdicts import THRESHOLDS, Segmenter, segmenter
+from stagewise.tasks.masks.inference import THRESHOLDS, Segmenter, segmenter
+from stagewise.tasks.masks.metrics import SMOOTH, loss_of, outcomes, overall
+from stagewise.tasks.masks.scaling import Scaling
+from stagewise.tasks.masks.task import Augmentation, Patches
 from tests.masks.pictures import labels, save
 
 PLAIN = Scaling([0.0], [1.0])

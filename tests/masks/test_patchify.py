@@ -8,7 +8,7 @@ import pytest
 from scipy.ndimage import gaussian_filter
 
 from stagewise.core.console import UserError
-from stagewise.tasks.masks.dataset.files import PATCHES, SPLIT
+from stagewise.tasks.masks.store import PATCHES, SPLIT
 from tests.masks.pictures import labels, photograph, picture, save, save_pairs, stored
 
 

@@ -10,7 +10,7 @@ import tifffile
 from PIL import Image
 
 from stagewise.core.console import UserError
-from stagewise.tasks.masks.dataset.files import PICTURES
+from stagewise.tasks.masks.store import PICTURES
 from tests.masks.pictures import SHAPE, labels, picture, save, save_pairs, stored
 from tests.projects import refusal
 

@@ -7,9 +7,9 @@ import pytest
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 
-from stagewise.io.images.pixels.store import Picture, PictureStore
-from stagewise.io.images.pixels.twins import find_twins
 from stagewise.tasks.masks.simulate import drawn
+from stagewise.tasks.masks.store import Picture, PictureStore
+from stagewise.tasks.masks.twins import find_twins
 from tests.masks.pictures import photograph
 
 SIDE = 96

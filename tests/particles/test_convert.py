@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from stagewise.core.console import UserError
-from stagewise.tasks.particles.dataset.store import Store, write_hdf5
-from stagewise.tasks.particles.ingest.readers import read_trajectories
+from stagewise.tasks.particles.readers import read_trajectories
+from stagewise.tasks.particles.trajectories import Store, write_hdf5
 from tests.particles.layouts import (
     GRAVITY,
     load_as_gns_does,

@@ -10,13 +10,12 @@ import torch
 from hypothesis import given, strategies as st
 from PIL import Image
 
-from stagewise.tasks.particles.dataset.scene import Box, Scene, read_scene
-from stagewise.tasks.particles.dataset.store import Store, write_hdf5
-from stagewise.tasks.particles.dataset.trajectory import Trajectory
-from stagewise.tasks.particles.model.graphs import Features, Model, Windows, collate
-from stagewise.tasks.particles.model.network import Simulator, squared_error
-from stagewise.tasks.particles.model.rollout import falling, roll_out, simulated
-from stagewise.tasks.particles.scoring.drawing import save_animation
+from stagewise.tasks.particles.graphs import Features, Model, Windows, collate
+from stagewise.tasks.particles.network import Simulator, squared_error
+from stagewise.tasks.particles.plots import save_animation
+from stagewise.tasks.particles.rollout import falling, roll_out, simulated
+from stagewise.tasks.particles.scene import Box, Scene, read_scene
+from stagewise.tasks.particles.trajectories import Store, Trajectory, write_hdf5
 from stagewise.training.distributed.precision import computing
 from stagewise.training.distributed.workers import Workers
 from stagewise.training.sampling import Batches, Draw

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from stagewise.tasks.particles.simulate import Simulate, collapse
-from stagewise.tasks.particles.synthetic.mpm import Sand
+from stagewise.tasks.particles.simulate import Sand, Simulate, collapse
 
 
 def block(corner, counts, velocity=(0, 0), degrees=30):

@@ -23,8 +23,8 @@ from stagewise.core.task import find_task
 from stagewise.report.results import read_results
 from stagewise.report.revision import Revision
 from stagewise.scaffold.params_file import TOP, all_sections
-from stagewise.tasks.particles.dataset.scene import read_scene
-from stagewise.tasks.particles.dataset.store import Store
+from stagewise.tasks.particles.scene import read_scene
+from stagewise.tasks.particles.trajectories import Store
 from stagewise.tasks.tags.corpus.review import read_review
 from stagewise.tasks.xpoint.dataset.patches import PatchStore
 from stagewise.tasks.xpoint.field.store import FrameStore

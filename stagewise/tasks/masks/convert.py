@@ -8,13 +8,12 @@ import numpy as np
 from pydantic import Field
 
 from stagewise.core import params
-from stagewise.io.images.labels.legend import Legend
-from stagewise.io.images.labels.values import mask_values
-from stagewise.io.images.pixels.stacks import IGNORED
-from stagewise.io.images.pixels.store import Picture
-from stagewise.io.images.reading.files import sources
-from stagewise.io.images.reading.pairs import Pair, opened_pairs, pair_up
-from stagewise.tasks.masks.dataset.files import SIMULATED
+from stagewise.io.images.files import sources
+from stagewise.io.images.pairs import Pair, opened_pairs, pair_up
+from stagewise.io.images.stacks import IGNORED
+from stagewise.tasks.masks.census import mask_values
+from stagewise.tasks.masks.legend import Legend
+from stagewise.tasks.masks.store import SIMULATED, Picture
 
 Value = int | Annotated[str, Field(pattern="^#[0-9a-fA-F]{6}$")]
 

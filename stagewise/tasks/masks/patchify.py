@@ -4,9 +4,9 @@ import numpy as np
 from pydantic import Field
 
 from stagewise.core.patches import Balancer, Lattice, lattice_starts
-from stagewise.io.images.pixels.stacks import IGNORED
-from stagewise.tasks.masks.dataset.files import PICTURES
-from stagewise.tasks.masks.dataset.split import Splitting
+from stagewise.io.images.stacks import IGNORED
+from stagewise.tasks.masks.split import Splitting
+from stagewise.tasks.masks.store import PICTURES
 
 
 class Patchify(Splitting):

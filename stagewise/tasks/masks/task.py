@@ -1,6 +1,7 @@
-"""The masks task: a U-Net that gives each pixel of a picture a class."""
+"""Patches, cut from the store as they are asked for, and changed at random for training."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,15 +9,49 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from stagewise.core.params import Section
 from stagewise.core.scores import Counts, Evaluation
 from stagewise.core.splits import Split
 from stagewise.core.task import Request, Task
-from stagewise.io.images.pixels.scaling import Scaling
+from stagewise.io.images.stacks import IGNORED
 from stagewise.nn.unet import ResidualUNet
-from stagewise.tasks.masks.dataset.files import PATCHES, PATCHES_FORMAT, PICTURES, members
-from stagewise.tasks.masks.model.overlap import loss_of, outcomes, overall
-from stagewise.tasks.masks.model.samples import Augmentation, Patches
-from stagewise.tasks.masks.model.verdicts import segmenter
+from stagewise.tasks.masks.inference import segmenter
+from stagewise.tasks.masks.metrics import loss_of, outcomes, overall
+from stagewise.tasks.masks.scaling import Scaling
+from stagewise.tasks.masks.store import PATCHES, PATCHES_FORMAT, PICTURES, members
+
+
+class Augmentation(Section):
+    flips: bool = Field(True, description="Flip at random; not if the direction has a meaning.")
+    turns: bool = Field(True, description="Turn by a random number of right angles.")
+    brightness: float = Field(
+        0.3, ge=0, description="How far brightness and contrast change, in standard deviations."
+    )
+
+
+@dataclass(frozen=True)
+class Patches:
+    places: list[list[int]]  # each a picture, and the row and column of a corner
+    size: int
+    scaling: Scaling
+    changes: Augmentation | None
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def sample(self, index: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Return pixels (channels, size, size) and labels. A small picture gets an ignored rim."""
+        number, *corner = self.places[index]
+        ((pixels, labels),) = PICTURES.read([number], *(slice(it, it + self.size) for it in corner))
+        rim = [(0, self.size - it) for it in labels.shape]
+        inputs = np.pad(self.scaling(pixels), [(0, 0), *rim], mode="symmetric")
+        patch = np.concatenate([inputs, np.pad(labels, rim, constant_values=IGNORED)[None]])
+        if changes := self.changes:
+            patch = np.flip(patch, tuple(it for it in (1, 2) if changes.flips and rng.integers(2)))
+            patch = np.rot90(patch, int(rng.integers(4)) * changes.turns, (1, 2))
+            contrast, shift = rng.normal(0, changes.brightness, 2).tolist()
+            patch[:-1] = patch[:-1] * 2**contrast + shift
+        return patch[:-1].copy(), patch[-1].astype(np.int64, order="C")
 
 
 class Model(Augmentation):
@@ -76,17 +111,17 @@ class Masks(Task):
         return segmenter(model, self.facts).logits(self.scaling(pixels))
 
     def evaluation(self, model: ResidualUNet) -> Evaluation:
-        from stagewise.tasks.masks.scoring.evaluation import MaskEvaluation
+        from stagewise.tasks.masks.evaluation import MaskEvaluation
 
         return MaskEvaluation(segmenter(model, self.facts), self.facts)
 
     def answer(self, model: ResidualUNet, picture: Any, **options: Any) -> np.ndarray:
-        from stagewise.tasks.masks.commands.predict import answer
+        from stagewise.tasks.masks.predict import answer
 
         return answer(segmenter(model, self.facts), self.facts, picture, options)
 
     def predict(self, model: ResidualUNet, request: Request) -> None:
-        from stagewise.tasks.masks.commands.predict import predict
+        from stagewise.tasks.masks.predict import predict
 
         predict(segmenter(model, self.facts), self.facts, request)
 

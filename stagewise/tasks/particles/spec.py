@@ -18,21 +18,21 @@ class PredictFlags(Section):
 
 
 def recognises(source: Path) -> bool:
-    from stagewise.tasks.particles.ingest.readers import holds_trajectories
+    from stagewise.tasks.particles.readers import holds_trajectories
 
     return holds_trajectories(source)
 
 
 def convert(source: Path, destination: Path, _flags: object) -> str:
-    from stagewise.tasks.particles.dataset.store import write_hdf5
-    from stagewise.tasks.particles.ingest.readers import read_trajectories
+    from stagewise.tasks.particles.readers import read_trajectories
+    from stagewise.tasks.particles.trajectories import write_hdf5
 
     return counted(write_hdf5(destination, read_trajectories(source)), "trajectory")
 
 
 def sections() -> Sections:
-    from stagewise.tasks.particles.ingest.source import Convert
-    from stagewise.tasks.particles.scoring.evaluation import Evaluate
+    from stagewise.tasks.particles.convert import Convert
+    from stagewise.tasks.particles.evaluation import Evaluate
     from stagewise.tasks.particles.simulate import Simulate
 
     return {"simulate": Simulate, "convert": Convert, "evaluate": Evaluate}
@@ -40,7 +40,7 @@ def sections() -> Sections:
 
 def check_data(settings: Any) -> None:
     """Fail if the user's data holds no trajectories."""
-    from stagewise.tasks.particles.ingest import readers, source
+    from stagewise.tasks.particles import convert as source, readers
 
     next(readers.read_trajectories(source.source_files(Path(settings.source))["train"]))
 

@@ -1,4 +1,4 @@
-"""Learned particle simulation, as the engine sees it."""
+"""A made-up cloud of particles, by which a model file checks the code of one step."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -11,11 +11,39 @@ from torch import Tensor
 from stagewise.core.scores import Evaluation
 from stagewise.core.splits import Split
 from stagewise.core.task import Request, Task
-from stagewise.tasks.particles.dataset.scene import Scene, read_scene
-from stagewise.tasks.particles.dataset.store import METADATA, TRAJECTORIES, Store, store_of
-from stagewise.tasks.particles.model.example import accelerations_of, made_up_cloud
-from stagewise.tasks.particles.model.graphs import Example, Features, Model, Windows, collate
-from stagewise.tasks.particles.model.network import Simulator, squared_error
+from stagewise.tasks.particles.graphs import Example, Features, Model, Windows, collate
+from stagewise.tasks.particles.network import Simulator, squared_error
+from stagewise.tasks.particles.scene import Scene, read_scene
+from stagewise.tasks.particles.trajectories import (
+    METADATA,
+    TRAJECTORIES,
+    Array,
+    Store,
+    Trajectory,
+    store_of,
+)
+
+PARTICLES = 24
+RADII = 2.5  # of the cloud, which lies in a corner, so that it has neighbours and walls
+
+
+def made_up_cloud(features: Features) -> dict[str, Any]:
+    scene, rng = features.scene, np.random.default_rng(0)
+    shape = features.history + 1, PARTICLES, scene.dim
+    start = scene.box.lower + rng.uniform(0, RADII * scene.default_connectivity_radius, shape[1:])
+    velocities = rng.normal(0, features.acceleration_scale, shape).cumsum(axis=0)
+    return {
+        "positions": scene.box.wrapped(start + velocities.cumsum(axis=0)),
+        "types": rng.choice(scene.particle_types, PARTICLES),
+        "material": rng.normal(scene.material_mean, scene.material_std, PARTICLES),
+    }
+
+
+def accelerations_of(model: Simulator, features: Features, cloud: dict[str, Any]) -> Array:
+    start = Trajectory("example", **{name: it.numpy() for name, it in cloud.items()})
+    outputs = model(features.graph(start.frames(), start))
+    return features.accelerations(outputs) - features.scene.acc_mean
+
 
 NUMBERS_PER_THREAD = 250_000  # in the edges' latent vectors, for a thread to be worth waking
 
@@ -58,17 +86,17 @@ class Particles(Task):
         return accelerations_of(model, self.features, example)
 
     def evaluation(self, model: Simulator) -> Evaluation:
-        from stagewise.tasks.particles.scoring.evaluation import ParticlesEvaluation
+        from stagewise.tasks.particles.evaluation import ParticlesEvaluation
 
         return ParticlesEvaluation(model, self.features, Store(store_of("test")))
 
     def answer(self, model: Simulator, *data: Any, **options: Any) -> np.ndarray:
-        from stagewise.tasks.particles.commands.predict import answer
+        from stagewise.tasks.particles.predict import answer
 
         return answer(model, self.features, data, options)
 
     def predict(self, model: Simulator, request: Request) -> None:
-        from stagewise.tasks.particles.commands.predict import predict
+        from stagewise.tasks.particles.predict import predict
 
         predict(model, self.features, request)
 

@@ -3,11 +3,11 @@
 from stagewise import run
 from stagewise.core import params
 from stagewise.core.console import counted, listed, say
-from stagewise.io.images.labels.census import Census
-from stagewise.io.images.labels.legend import find_legend
-from stagewise.io.images.reading.pairs import opened_pairs
+from stagewise.io.images.pairs import opened_pairs
+from stagewise.tasks.masks.census import Census
 from stagewise.tasks.masks.convert import Convert, find_pairs, labelled
-from stagewise.tasks.masks.dataset.files import PICTURES
+from stagewise.tasks.masks.legend import find_legend
+from stagewise.tasks.masks.store import PICTURES
 
 
 def main() -> None:

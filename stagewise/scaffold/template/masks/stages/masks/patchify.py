@@ -10,13 +10,12 @@ from stagewise.core.console import counted, listed, say
 from stagewise.core.files import transaction
 from stagewise.core.patches import valid_patches
 from stagewise.core.splits import SPLITS, left_out
-from stagewise.io.images.pixels.likeness import are_consecutive
-from stagewise.io.images.pixels.scaling import Scaling
-from stagewise.io.images.pixels.twins import find_twins
 from stagewise.io.tables import save_table
-from stagewise.tasks.masks.dataset.files import PATCHES, PATCHES_FORMAT, PICTURES, SPLIT
-from stagewise.tasks.masks.dataset.split import split_pictures
 from stagewise.tasks.masks.patchify import Patchify, choose
+from stagewise.tasks.masks.scaling import Scaling
+from stagewise.tasks.masks.split import split_pictures
+from stagewise.tasks.masks.store import PATCHES, PATCHES_FORMAT, PICTURES, SPLIT, are_consecutive
+from stagewise.tasks.masks.twins import find_twins
 
 
 @transaction()

@@ -6,9 +6,9 @@ from stagewise import run
 from stagewise.core import params
 from stagewise.core.console import counted, say
 from stagewise.core.files import atomic_folder
-from stagewise.io.images.writing import save_png
-from stagewise.tasks.masks.dataset.files import SIMULATED
+from stagewise.io.images.png import save_png
 from stagewise.tasks.masks.simulate import Simulate, drawn
+from stagewise.tasks.masks.store import SIMULATED
 
 
 def main() -> None:

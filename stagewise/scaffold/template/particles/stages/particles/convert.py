@@ -7,11 +7,10 @@ from stagewise.core import params
 from stagewise.core.console import counted, say, warn
 from stagewise.core.files import atomic_folder
 from stagewise.core.splits import SPLITS
-from stagewise.tasks.particles.convert import check_held_out, copy_splits
-from stagewise.tasks.particles.dataset.store import METADATA, TRAJECTORIES, Store, store_of
-from stagewise.tasks.particles.ingest.describe import describe
-from stagewise.tasks.particles.ingest.metadata import Metadata
-from stagewise.tasks.particles.ingest.source import Convert, source_files
+from stagewise.tasks.particles.convert import Convert, copy_splits, source_files
+from stagewise.tasks.particles.describe import check_held_out, describe
+from stagewise.tasks.particles.metadata import Metadata
+from stagewise.tasks.particles.trajectories import METADATA, TRAJECTORIES, Store, store_of
 
 
 def main() -> None:

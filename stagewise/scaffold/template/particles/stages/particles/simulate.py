@@ -8,12 +8,8 @@ from stagewise.core import params
 from stagewise.core.console import counted, progress, say
 from stagewise.core.files import atomic_folder
 from stagewise.core.parallel import ordered_map
-from stagewise.tasks.particles.dataset.store import METADATA, SIMULATED, write_npz
-from stagewise.tasks.particles.simulate import (
-    RADIUS,
-    Simulate,
-    collapse,
-)
+from stagewise.tasks.particles.simulate import RADIUS, Simulate, collapse
+from stagewise.tasks.particles.trajectories import METADATA, SIMULATED, write_npz
 
 
 def main() -> None:

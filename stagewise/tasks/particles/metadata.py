@@ -1,0 +1,87 @@
+"""The user's metadata.json, and where it disagrees with their data."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from stagewise.core.console import UserError, explaining, listed, warn
+from stagewise.tasks.particles.scene import shown
+from stagewise.tasks.particles.trajectories import Array
+
+TOLERANCE = 0.1  # of a standard deviation
+
+
+class Metadata:
+    """The contents of a metadata.json that need not exist. A key that is null counts as absent."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with explaining(path, "is not valid JSON; mend or remove it", ValueError, RecursionError):
+            top = json.loads(path.read_bytes()) if path.exists() else {}
+        if not isinstance(top, dict):
+            raise UserError(f"{path}: expected an object with keys such as bounds")
+        nested = {key: it for key, it in top.items() if isinstance(it, dict)}
+        train, rollout = nested.get("train", {}), nested.get("rollout", {})
+        self.values, self._rollout = (
+            {key: it for part in parts for key, it in part.items() if it is not None}
+            for parts in ((rollout, top, train), (train, top, rollout))
+        )
+
+    def periodic(self, dim: int) -> Array | None:
+        key = "periodic_boundary_conditions"
+        if isinstance(self.values.get(key), list):
+            del self.values[key][dim:]  # LagrangeBench lists three axes in 2-D too
+        return self.numbers(key, dim)
+
+    @property
+    def is_lagrangebench(self) -> bool:
+        return "sequence_length_train" in self.values
+
+    def numbers(self, key: str, *shape: int) -> Array | None:
+        if key not in self.values:
+            return None
+        try:
+            values = np.array(self.values[key], float)
+            if values.shape == shape and np.isfinite(values).all():
+                return values
+        except (TypeError, ValueError):
+            pass
+        expected = f"{'×'.join(map(str, shape))} numbers" if shape else "a number"
+        self.distrust(key, f"the data needs {expected}")
+        return None
+
+    def positive(self, key: str) -> float | None:
+        value = self.numbers(key)
+        if value is not None and value <= 0:
+            self.distrust(key, "it must be positive")
+            return None
+        return None if value is None else float(value)
+
+    def distrust(self, key: str, cause: str) -> None:
+        warn(f"{self.path}: {key} is {json.dumps(self.values[key])}, but {cause}; it is not used")
+
+    def check_sizes(self, dim: int, steps: Mapping[str, Sequence[int]]) -> None:
+        """Warn of wrong sizes. `steps` has each trajectory's length, by splits that have a file."""
+        if self.values.get("dim", dim) != dim:
+            self.distrust("dim", f"the positions have {dim} axes")
+        for split, lengths in steps.items():
+            values = self.values if split == "train" else self._rollout
+            for key, found in (
+                ("sequence_length", set(lengths)),
+                (f"sequence_length_{split}", set(lengths)),
+                (f"num_trajs_{split}", {len(lengths)}),
+            ):
+                if key in values and [values[key]] != list(found):
+                    stated, true = json.dumps(values[key]), listed(map(str, sorted(found)))
+                    warn(f"{self.path}: {key} is {stated}, but {split} has {true}")
+
+    def check_moments(self, name: str, *measured: tuple[Array, Array]) -> None:
+        """Warn unless the stated moments fit one of the measured (mean, standard deviation)."""
+        for place, key in enumerate((f"{name}_mean", f"{name}_std")):
+            stated = self.numbers(key, len(measured[0][0]))
+            if stated is not None and not any(
+                (abs(stated - it[place]) <= TOLERANCE * it[1]).all() for it in measured
+            ):
+                self.distrust(key, f"train has {shown(measured[0][place])}")
