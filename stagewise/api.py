@@ -187,7 +187,7 @@ def find(
     path, or what `read_frames` gave. Arrays may be stacks, indexed [time, x, y].
     """
     from stagewise.tasks.xpoint.commands import arrays, search
-    from stagewise.tasks.xpoint.spec import FindFlags
+    from stagewise.tasks.xpoint.commands.flags import FindFlags
 
     data, named = _field(bx, by=by, x=x, y=y, psi=psi, time=time, **options)
     with _quietly():
@@ -207,7 +207,7 @@ def track(
 ) -> DataFrame:
     """Follow the points of frames given as to `find`, with the columns of `stagewise track`."""
     from stagewise.tasks.xpoint.commands import arrays, track
-    from stagewise.tasks.xpoint.spec import TrackFlags
+    from stagewise.tasks.xpoint.commands.flags import TrackFlags
 
     file = model.path if isinstance(model, Model) else model
     if isinstance(model, Model) and model.task != "xpoint":

@@ -15,16 +15,16 @@ from matplotlib.figure import Figure
 
 from stagewise.core.parallel import ordered_map
 from stagewise.io.figures import save_figure
-from stagewise.tasks.xpoint.dataset.features import unit_noise
-from stagewise.tasks.xpoint.dataset.labelled import Labelled, LabelledSplit
+from stagewise.tasks.xpoint.dataset.augmentation import unit_noise
+from stagewise.tasks.xpoint.dataset.split import Labelled, LabelledSplit
 from stagewise.tasks.xpoint.field.frame import Array, Frame
 from stagewise.tasks.xpoint.field.physics import rms
 from stagewise.tasks.xpoint.ingest.runs import open_runs
 from stagewise.tasks.xpoint.labels.finder import find_nulls
 from stagewise.tasks.xpoint.model.matching import f1, tally
+from stagewise.tasks.xpoint.model.restorer import Restorer
+from stagewise.tasks.xpoint.model.restoring import locate
 from stagewise.tasks.xpoint.readers.options import Reading
-from stagewise.tasks.xpoint.restoring.method import locate
-from stagewise.tasks.xpoint.restoring.network import Restorer
 from stagewise.tasks.xpoint.scoring.rival import Case, best_choices
 from stagewise.training.model_file import MODEL, Trained, load_model
 

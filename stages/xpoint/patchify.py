@@ -11,13 +11,13 @@ from stagewise.core.splits import SPLITS, Split
 from stagewise.io.arrays import create_hdf5
 from stagewise.tasks.xpoint.dataset.patches import DESCRIPTION, FORMAT, write_patches
 from stagewise.tasks.xpoint.dataset.split import split_as_json
-from stagewise.tasks.xpoint.dataset.windows import Windows
 from stagewise.tasks.xpoint.field.paths import FRAMES, LABELS, PATCHES, SPLIT
 from stagewise.tasks.xpoint.field.points import read_labels
 from stagewise.tasks.xpoint.field.store import FrameStore
 from stagewise.tasks.xpoint.patchify import (
     Lattices,
     Patchify,
+    Windows,
     balancer,
     cut_patches,
     in_words,

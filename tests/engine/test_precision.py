@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from stagewise.tasks.xpoint.model.settings import Model
+from stagewise.tasks.xpoint.model.method import Model
 from stagewise.tasks.xpoint.model.unet import UNet
 from stagewise.training.distributed import precision
 

@@ -6,7 +6,7 @@ from scipy import stats
 
 from stagewise.core.scores import Ratio
 from stagewise.evaluation.intervals import standing
-from stagewise.tasks.xpoint.dataset.noise import Noise
+from stagewise.tasks.xpoint.dataset.augmentation import Noise
 from stagewise.tasks.xpoint.labels.finder import find_nulls
 from stagewise.tasks.xpoint.scoring.rival import best_choices
 from tests.fields import box, f1_between, frame_of, turbulence, with_noise

@@ -12,7 +12,8 @@ import xarray as xr
 
 import stagewise
 from stagewise import _options
-from stagewise.tasks.xpoint.spec import FindFlags, Reading, TrackFlags
+from stagewise.tasks.xpoint.commands.flags import FindFlags, TrackFlags
+from stagewise.tasks.xpoint.spec import Reading
 from tests.fields import box, islands, mesh, save_islands, save_run
 from tests.projects import call, stagewise as command
 

@@ -3,14 +3,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from stagewise.tasks.xpoint.dataset.features import features, noise_scales, noisy_field, unit_noise
-from stagewise.tasks.xpoint.dataset.patches import Patch
+from stagewise.tasks.xpoint.dataset.augmentation import (
+    SYMMETRIES,
+    noisy_field,
+    transformed,
+    unit_noise,
+    with_noise,
+)
+from stagewise.tasks.xpoint.dataset.patches import Patch, features, noise_scales
 from stagewise.tasks.xpoint.field.frame import Grid
 from stagewise.tasks.xpoint.field.physics import field_from_flux, rms
 from stagewise.tasks.xpoint.labels.finder import find_nulls
-from stagewise.tasks.xpoint.model.augment import SYMMETRIES, transformed, with_noise
 from stagewise.tasks.xpoint.model.marking import PatchSamples
-from stagewise.tasks.xpoint.model.settings import Model
+from stagewise.tasks.xpoint.model.method import Model
 from tests.fields import box, random_flux
 
 PSI, GRID = random_flux((24, 24), seed=1), Grid((24, 24))

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 import torch
 
-from stagewise.tasks.xpoint.dataset.features import features, noisy_field
+from stagewise.tasks.xpoint.dataset.augmentation import noisy_field
+from stagewise.tasks.xpoint.dataset.patches import features
 from stagewise.tasks.xpoint.field.frame import Grid
 from stagewise.tasks.xpoint.field.physics import field_from_flux
 from stagewise.tasks.xpoint.labels.finder import find_nulls
-from stagewise.tasks.xpoint.model.cues import with_cues
-from stagewise.tasks.xpoint.model.denoising import denoised, reach
-from stagewise.tasks.xpoint.model.settings import Model
+from stagewise.tasks.xpoint.model.features import denoised, reach, with_cues
+from stagewise.tasks.xpoint.model.method import Model
 from tests.fields import random_flux
 
 GRID = Grid((96, 96), periodic=(True, True))

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from stagewise.tasks.xpoint.dataset.features import noisy_field
+from stagewise.tasks.xpoint.commands.detectors import zoomed
+from stagewise.tasks.xpoint.dataset.augmentation import noisy_field
 from stagewise.tasks.xpoint.field.frame import Grid
-from stagewise.tasks.xpoint.model.resolution import correlation_length, zoomed
+from stagewise.tasks.xpoint.model.marking import correlation_length
 from tests.fields import box, islands, mesh
 
 

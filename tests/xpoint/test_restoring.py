@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from stagewise.tasks.xpoint.dataset.noise import PARTICLE_IN_CELL, Noise
+from stagewise.tasks.xpoint.dataset.augmentation import PARTICLE_IN_CELL, Noise
 from stagewise.tasks.xpoint.dataset.patches import PatchStore
 from stagewise.tasks.xpoint.field.frame import Grid
 from stagewise.tasks.xpoint.field.paths import FRAMES, PATCHES
 from stagewise.tasks.xpoint.field.physics import divergence
-from stagewise.tasks.xpoint.model.settings import Model
-from stagewise.tasks.xpoint.restoring import confidence
-from stagewise.tasks.xpoint.restoring.samples import FieldSamples
+from stagewise.tasks.xpoint.model import restoring as confidence
+from stagewise.tasks.xpoint.model.method import Model
+from stagewise.tasks.xpoint.model.restorer_samples import FieldSamples
 from tests.fields import f1_between, only_frame, turbulence, with_noise
 from tests.projects import stagewise, table
 

@@ -1,20 +1,61 @@
-"""Split the frames, cut patches from train and valid, and balance those of train."""
+"""The windows of a frame that patches are cut from."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
 from stagewise.core.console import UserError
-from stagewise.core.patches import Balancer
+from stagewise.core.patches import Balancer, Lattice
 from stagewise.core.splits import Split
-from stagewise.tasks.xpoint.dataset.features import features, noise_scales
-from stagewise.tasks.xpoint.dataset.patches import Patch, Place
-from stagewise.tasks.xpoint.dataset.split import Runs, Splitting, Unit, split_frames
-from stagewise.tasks.xpoint.dataset.twins import field_digests, with_twins_counted, without_twins
-from stagewise.tasks.xpoint.dataset.windows import Windows
-from stagewise.tasks.xpoint.field.frame import Array, Frame
+from stagewise.tasks.xpoint.dataset.patches import Patch, Place, features, noise_scales
+from stagewise.tasks.xpoint.dataset.split import (
+    Runs,
+    Splitting,
+    Unit,
+    field_digests,
+    split_frames,
+    with_twins_counted,
+    without_twins,
+)
+from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid
 from stagewise.tasks.xpoint.field.paths import FRAMES
 from stagewise.tasks.xpoint.field.store import FrameStore, Key
+
+MARGIN = 12  # X-points this many cells outside a patch are kept, as their targets may reach in
+
+
+@dataclass(frozen=True)
+class Windows(Lattice):
+    grid: Grid
+    points: Array
+
+    def empty(self) -> NDArray[np.bool_]:
+        """Mark which windows hold no X-point."""
+        covers = []
+        for axis, starts in enumerate(self.starts):
+            within = np.floor(self.points[:, axis] + 0.5) - starts[:, None]
+            within = within % self.grid.shape[axis] if self.grid.periodic[axis] else within
+            covers.append(((within >= 0) & (within < self.size)).astype(np.float32))
+        return np.ravel(covers[0] @ covers[1].T == 0)
+
+    def cut(self, features: Array, window: int) -> tuple[Array, Array]:
+        """Cut out a window's features, and the X-points in and around it as indices into it."""
+        corner = self.corner(window)
+        i, j = corner[:, None] + np.arange(self.size)
+        points = self._images - corner
+        near = ((points >= -MARGIN) & (points < self.size + MARGIN)).all(axis=1)
+        return features.take(i, 1, mode="wrap").take(j, 2, mode="wrap"), points[near]
+
+    @cached_property
+    def _images(self) -> Array:
+        """The points with their periodic images: on a small frame, several may be near a window."""
+        shifts = np.unique(np.mgrid[-1:3, -1:3].reshape(2, -1).T * self.grid.boxsize, axis=0)
+        return (self.points + shifts[:, None]).reshape(-1, 2)
+
 
 SMALLEST_PATCH, USUAL_PATCH = 8, 64
 

@@ -10,11 +10,9 @@ from stagewise.core.scores import Counts, Evaluation, Ratio
 from stagewise.core.splits import Split
 from stagewise.core.task import Request, Samples, Task
 from stagewise.tasks.xpoint.field.frame import Array
-from stagewise.tasks.xpoint.model import marking
-from stagewise.tasks.xpoint.model.example import frame_of, made_up_field
+from stagewise.tasks.xpoint.model import marking, restoring
 from stagewise.tasks.xpoint.model.matching import share
-from stagewise.tasks.xpoint.model.settings import Model
-from stagewise.tasks.xpoint.restoring import method as restoring
+from stagewise.tasks.xpoint.model.method import Model, frame_of, made_up_field
 
 
 class XPoints(Task):

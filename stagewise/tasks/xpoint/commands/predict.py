@@ -11,6 +11,8 @@ import numpy as np
 from stagewise.core.console import UserError, note, say, warn
 from stagewise.core.task import Request
 from stagewise.tasks.xpoint.commands.arrays import tabulated
+from stagewise.tasks.xpoint.commands.detectors import zoomed
+from stagewise.tasks.xpoint.commands.flags import PredictFlags
 from stagewise.tasks.xpoint.commands.output import Out, arrows, store_in
 from stagewise.tasks.xpoint.commands.search import Locate, search
 from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid, Run
@@ -20,12 +22,10 @@ from stagewise.tasks.xpoint.ingest.raw import SMALLEST_SIDE
 from stagewise.tasks.xpoint.ingest.runs import open_runs
 from stagewise.tasks.xpoint.labels.denoising import noise_floor
 from stagewise.tasks.xpoint.labels.finder import field_free
-from stagewise.tasks.xpoint.model.detect import detect
-from stagewise.tasks.xpoint.model.resolution import correlation_length, zoomed
+from stagewise.tasks.xpoint.model.marking import correlation_length, detect
+from stagewise.tasks.xpoint.model.restorer import Restorer
+from stagewise.tasks.xpoint.model.restoring import locate
 from stagewise.tasks.xpoint.model.unet import UNet
-from stagewise.tasks.xpoint.restoring.method import locate
-from stagewise.tasks.xpoint.restoring.network import Restorer
-from stagewise.tasks.xpoint.spec import PredictFlags
 
 FAMILIAR = 0.55, 2.2  # a field's correlation length over that of the training data
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from stagewise.core.console import counted, say
+from stagewise.tasks.xpoint.commands.flags import FindFlags
 from stagewise.tasks.xpoint.commands.output import (
     Out,
     arrows,
@@ -21,7 +22,6 @@ from stagewise.tasks.xpoint.ingest.catalog import numbered_stem
 from stagewise.tasks.xpoint.ingest.runs import each_frame
 from stagewise.tasks.xpoint.labels.depth import depths
 from stagewise.tasks.xpoint.labels.finder import Finder
-from stagewise.tasks.xpoint.spec import FindFlags
 
 Locate = Callable[[Frame], Found]
 
@@ -84,10 +84,7 @@ def _frames(
 
 
 def _plot(found: Found, extras: Sequence[str], folder: Path) -> None:
-    from stagewise.tasks.xpoint.scoring.drawing import (
-        Marks,  # matplotlib is slow to import
-        plot_points,
-    )
+    from stagewise.tasks.xpoint.drawing import Marks, plot_points
 
     frame, points = found
     file = Path(frame.file)

@@ -11,6 +11,8 @@ import numpy as np
 
 from stagewise.core.console import UserError, counted, flag, listed, note, say
 from stagewise.io.figures import Movie, filming
+from stagewise.tasks.xpoint.commands.detectors import Survey, surveying
+from stagewise.tasks.xpoint.commands.flags import TrackFlags
 from stagewise.tasks.xpoint.commands.output import (
     Out,
     arrows,
@@ -20,15 +22,12 @@ from stagewise.tasks.xpoint.commands.output import (
     store_in,
     with_samples,
 )
-from stagewise.tasks.xpoint.commands.surveys import Survey, surveying
 from stagewise.tasks.xpoint.field.frame import Frame, Run
 from stagewise.tasks.xpoint.field.points import COLUMNS, point_rows
 from stagewise.tasks.xpoint.ingest.runs import each_frame
 from stagewise.tasks.xpoint.labels.finder import Finder
-from stagewise.tasks.xpoint.spec import TrackFlags
-from stagewise.tasks.xpoint.tracking.histories import History, Linked, histories
 from stagewise.tasks.xpoint.tracking.linking import Linker
-from stagewise.tasks.xpoint.tracking.summary import Summary
+from stagewise.tasks.xpoint.tracking.rates import History, Linked, Summary, histories
 
 TRACKED = "track", "partner", "flux", "rate", "event", "event_with"
 
@@ -128,10 +127,7 @@ def _linked(
 
 
 def _draw(frame: Frame, linked: Linked, path: Path, strongest: float) -> float:
-    from stagewise.tasks.xpoint.scoring.drawing import (
-        Marks,  # matplotlib is slow to import
-        plot_points,
-    )
+    from stagewise.tasks.xpoint.drawing import Marks, plot_points
 
     sites, tracks = linked.sites, linked.tracks
     marks = {

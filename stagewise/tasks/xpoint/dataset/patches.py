@@ -1,4 +1,7 @@
-"""Patches, which are squares of features with their X-points, and their store."""
+"""What the network sees of a field: Bx, By and Jz, without units.
+
+ψ is left out. Its value at a place depends on the whole frame and on a gauge, and its slopes are B.
+"""
 
 import math
 from collections.abc import Iterable
@@ -12,8 +15,37 @@ import numpy as np
 from stagewise.core.console import UserError
 from stagewise.core.files import Format
 from stagewise.io.arrays import open_hdf5, read_at
-from stagewise.tasks.xpoint.field.frame import Array
+from stagewise.tasks.xpoint.field.frame import Array, Grid
+from stagewise.tasks.xpoint.field.physics import current, rms
 from stagewise.tasks.xpoint.field.store import Key
+
+
+def component_weights(grid: Grid) -> Array:
+    """Return the factors that make Bx and By the slopes of ψ per cell, up to a common one.
+
+    The weighted field is the one that the same ψ has on square cells.
+    """
+    return np.array(grid.spacing[::-1]) / np.abs(grid.spacing).max()
+
+
+def features(bx: Array, by: Array, grid: Grid) -> Array:
+    """Return B on square cells of side 1 with an rms of 1, and its Jz, as (3, nx, ny) float32."""
+    weights = component_weights(grid)
+    strength = np.hypot(*(weights * (rms(bx), rms(by)))) / np.sqrt(2)
+    field = np.stack([bx, by], dtype=np.float32)
+    field *= (weights / (strength or 1))[:, None, None]
+    return with_current(field, Grid(grid.shape, periodic=grid.periodic))
+
+
+def with_current(field: Array, cells: Grid) -> Array:
+    return np.concatenate([field, current(field[0], field[1], cells)[None]])
+
+
+def noise_scales(bx: Array, by: Array, grid: Grid) -> Array:
+    """Return the size in `features` of noise on Bx and on By that is as strong as B."""
+    weights, sizes = component_weights(grid), (rms(bx), rms(by))
+    return np.abs(weights) * np.hypot(*sizes) / (np.hypot(*(weights * sizes)) or 1)
+
 
 FORMAT = Format("stagewise.patches", 1)
 DESCRIPTION = (

@@ -1,20 +1,36 @@
 """Which frames are for training, validation and testing."""
 
+import hashlib
 import json
-from collections.abc import Mapping
+import math
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from fnmatch import fnmatchcase
 from itertools import compress
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from stagewise.core.console import UserError, counted, listed
-from stagewise.core.splits import SPLITS, Samples, Shares, Split, hashes, left_out, split_samples
+from stagewise.core.console import UserError, counted, listed, note
+from stagewise.core.splits import (
+    SPLITS,
+    Samples,
+    Shares,
+    Split,
+    Twins,
+    hashes,
+    left_out,
+    split_samples,
+)
+from stagewise.tasks.xpoint.field.frame import Array, Frame
+from stagewise.tasks.xpoint.field.paths import FRAMES, LABELS, SPLIT
+from stagewise.tasks.xpoint.field.physics import with_field
+from stagewise.tasks.xpoint.field.points import read_labels
 from stagewise.tasks.xpoint.field.ranges import frame_range
-from stagewise.tasks.xpoint.field.store import Key
+from stagewise.tasks.xpoint.field.store import FrameStore, Key
 
 MOST_BLOCKS = 10
 
@@ -157,3 +173,105 @@ def split_as_json(units: dict[Split, list[Unit]]) -> str:
 
 def read_split(path: Path, split: Split) -> list[Unit]:
     return [Unit(**unit) for unit in json.loads(path.read_text(encoding="utf-8"))[split]]
+
+
+Digests = Mapping[Key, bytes]
+
+
+def field_digests(store: FrameStore, keys: Iterable[Key]) -> Digests:
+    def digest(key: Key) -> bytes:
+        stored, hashed = store.runs[key[0]], hashlib.sha256()
+        for component in stored.field:
+            hashed.update(component[list(stored.files).index(key[1])])
+        return hashed.digest()
+
+    return {key: digest(key) for key in keys}
+
+
+def without_twins(runs: Runs, digests: Digests) -> Runs:
+    """Keep each field once, in the longest run that has it."""
+    owners: dict[bytes, Key] = {}
+    for run in sorted(runs, key=lambda it: -len(runs[it])):
+        for number in runs[run]:
+            owners.setdefault(digests[run, number], (run, number))
+    if twins := [key for key, digest in digests.items() if owners[digest] != key]:
+        (run, number), where = owners[digests[twins[0]]], listed(dict(twins))
+        note(
+            f"left out {counted(len(twins), 'frame')} of {where}, whose fields are there already: "
+            f"{twins[0][0]}:{twins[0][1]} is {run}:{number} (patchify.drop_twins)"
+        )
+    kept = {run: [it for it in runs[run] if owners[digests[run, it]] == (run, it)] for run in runs}
+    return {run: frames for run, frames in kept.items() if frames}
+
+
+def with_twins_counted(
+    units: Mapping[Split, list[Unit]], digests: Digests
+) -> dict[Split, list[Unit]]:
+    trained = {digests[unit.run, number] for unit in units["train"] for number in unit.frames}
+
+    def with_count(unit: Unit) -> Unit:
+        return replace(unit, twins=sum(digests[unit.run, it] in trained for it in unit.frames))
+
+    return {
+        split: own if split == "train" else list(map(with_count, own))
+        for split, own in units.items()
+    }
+
+
+def twin_shares(valid: Sequence[Unit], test: Sequence[Unit]) -> Twins:
+    def share(units: Sequence[Unit]) -> float:
+        return sum(it.twins for it in units) / sum(len(it.frames) for it in units)
+
+    return Twins(share(valid), share(test))
+
+
+T = TypeVar("T")
+
+MOST_CELLS = 2**24
+
+
+@dataclass(frozen=True)
+class Labelled:
+    run: str
+    frame: Frame
+    points: Array
+
+    def rng(self) -> np.random.Generator:
+        """Seed the frame's noise: the same for every model, whatever else is in the split."""
+        return np.random.default_rng([zlib.crc32(self.run.encode()), self.frame.number])
+
+    def with_noise(self, noise: Array) -> Frame:
+        """Add (2, nx, ny) to the frame's B."""
+        return with_field(self.frame, np.stack([self.frame.bx, self.frame.by]) + noise)
+
+
+class LabelledSplit:
+    def __init__(self, split: Split) -> None:
+        self.units = {unit.name: unit for unit in read_split(SPLIT, split)}
+        labels = read_labels(LABELS)
+        keys = [(unit.run, number) for unit in self.units.values() for number in unit.frames]
+        self.labels = {key: labels[key] for key in keys}
+
+    def map(self, work: Callable[[Labelled], T]) -> Iterator[T]:
+        """Do `work` on every frame, on all cores."""
+
+        def on_frame(key: Key, frame: Frame) -> T:
+            return work(Labelled(key[0], frame, self.labels[key]))
+
+        with FrameStore(FRAMES) as store:
+            yield from store.map_frames(on_frame, self.labels)
+
+    def sample(self) -> Iterator[Labelled]:
+        """Yield the frames or, if they have over MOST_CELLS, as many as fit, evenly spaced."""
+        with FrameStore(FRAMES) as store:
+            cells = sum(math.prod(store.runs[run].grid.shape) for run, _ in self.labels)
+            for key in list(self.labels)[:: -(-cells // MOST_CELLS)]:
+                yield Labelled(key[0], store.frame(*key), self.labels[key])
+
+    def frames(self, only: str | None = None) -> Iterator[Labelled]:
+        """Yield the frames of every unit, or of the one named."""
+        with FrameStore(FRAMES) as store:
+            for unit in [self.units[only]] if only else self.units.values():
+                for number in unit.frames:
+                    points = self.labels[unit.run, number]
+                    yield Labelled(unit.run, store.frame(unit.run, number), points)

@@ -12,19 +12,16 @@ from numpy.typing import NDArray
 
 from stagewise.core.console import warn
 from stagewise.core.scores import Counts, Evaluation, add_up
-from stagewise.tasks.xpoint.dataset.labelled import Labelled, LabelledSplit
-from stagewise.tasks.xpoint.dataset.split import read_split
-from stagewise.tasks.xpoint.dataset.twins import twin_shares
+from stagewise.tasks.xpoint.dataset.split import Labelled, LabelledSplit, read_split, twin_shares
 from stagewise.tasks.xpoint.field.frame import Array, Frame
 from stagewise.tasks.xpoint.field.paths import SPLIT
 from stagewise.tasks.xpoint.field.physics import rms
 from stagewise.tasks.xpoint.field.points import Labels
-from stagewise.tasks.xpoint.model.detect import Detection, detect
+from stagewise.tasks.xpoint.model.marking import Detection, detect
 from stagewise.tasks.xpoint.model.matching import f1, named, tally, tally_by_threshold
-from stagewise.tasks.xpoint.model.targets import LOSSES, target
-from stagewise.tasks.xpoint.model.unet import UNet
-from stagewise.tasks.xpoint.restoring.method import locate
-from stagewise.tasks.xpoint.restoring.network import Restorer, weak_field_weights
+from stagewise.tasks.xpoint.model.restorer import Restorer, weak_field_weights
+from stagewise.tasks.xpoint.model.restoring import locate
+from stagewise.tasks.xpoint.model.unet import LOSSES, UNet, target
 from stagewise.tasks.xpoint.scoring import metrics, plots
 from stagewise.tasks.xpoint.scoring.metrics import (
     CLOSE,

@@ -5,14 +5,13 @@ from pydantic import Field
 from scipy.ndimage import gaussian_filter
 
 from stagewise.core.scores import LOSS, Counts, Judging, Ratio
-from stagewise.tasks.xpoint.dataset.features import noisy_field
-from stagewise.tasks.xpoint.dataset.labelled import Labelled
-from stagewise.tasks.xpoint.dataset.noise import PARTICLE_IN_CELL
+from stagewise.tasks.xpoint.dataset.augmentation import PARTICLE_IN_CELL, noisy_field
+from stagewise.tasks.xpoint.dataset.split import Labelled
 from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid
 from stagewise.tasks.xpoint.field.physics import rms, with_field
 from stagewise.tasks.xpoint.labels.finder import find_nulls
 from stagewise.tasks.xpoint.model.matching import RADIUS, is_hit, match, named, share
-from stagewise.tasks.xpoint.model.targets import masks
+from stagewise.tasks.xpoint.model.unet import masks
 
 CONDITIONS = {"": "", "noisy_": "noisy.", "pic_": "pic."}  # before the counts, and the metrics
 CLOSE = 2.0  # cells

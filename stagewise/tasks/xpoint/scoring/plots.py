@@ -8,10 +8,10 @@ from stagewise.core.metric_files import RIVALS
 from stagewise.core.scores import Counts
 from stagewise.io.figures import chart, save_figure
 from stagewise.io.tables import save_table
+from stagewise.tasks.xpoint import drawing
 from stagewise.tasks.xpoint.field.frame import Array, Frame
 from stagewise.tasks.xpoint.labels.depth import depths
 from stagewise.tasks.xpoint.model.matching import OUTCOMES, THRESHOLDS, match
-from stagewise.tasks.xpoint.scoring import drawing
 
 SMALLEST_OUTCOME = 5  # a mark, in points
 COLOURS = "C0", "C1", "C2"

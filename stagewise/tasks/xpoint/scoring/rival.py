@@ -8,7 +8,7 @@ import numpy as np
 
 from stagewise.core.parallel import threaded_map
 from stagewise.core.scores import Counts, add_up
-from stagewise.tasks.xpoint.dataset.labelled import Labelled, LabelledSplit
+from stagewise.tasks.xpoint.dataset.split import Labelled, LabelledSplit
 from stagewise.tasks.xpoint.field.frame import Array, Frame
 from stagewise.tasks.xpoint.labels.denoising import Denoiser, denoised
 from stagewise.tasks.xpoint.labels.depth import DEPTHS, depths

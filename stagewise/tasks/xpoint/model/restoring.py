@@ -1,16 +1,25 @@
-"""`model.target: field`: the network restores B, and the finder reads the result."""
+"""The probability that a null of a restored field is real.
 
-from collections.abc import Mapping
+It must exist, which takes a depth well above the error of ψ, and it must be in the right place,
+which takes slopes of B well above the error of B. Each is a logistic function of those ratios,
+fitted on validation frames.
+"""
+
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import map_coordinates
+from scipy.optimize import minimize
+from scipy.special import expit
 from torch import Tensor
 
 from stagewise.core.console import warn
 from stagewise.core.scores import Counts
 from stagewise.core.splits import Split
-from stagewise.tasks.xpoint.dataset.labelled import Labelled, LabelledSplit
 from stagewise.tasks.xpoint.dataset.patches import PatchStore
+from stagewise.tasks.xpoint.dataset.split import Labelled, LabelledSplit
 from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid
 from stagewise.tasks.xpoint.field.paths import FRAMES, LABELS, PATCHES
 from stagewise.tasks.xpoint.field.physics import rms
@@ -19,11 +28,54 @@ from stagewise.tasks.xpoint.labels.depth import DEPTHS, depths, ranking
 from stagewise.tasks.xpoint.labels.finder import find_nulls, nulls_of, nulls_of_quiet_frame
 from stagewise.tasks.xpoint.model import matching
 from stagewise.tasks.xpoint.model.matching import RADIUS, THRESHOLDS
-from stagewise.tasks.xpoint.model.settings import Model
-from stagewise.tasks.xpoint.restoring import confidence
-from stagewise.tasks.xpoint.restoring.frames import restore
-from stagewise.tasks.xpoint.restoring.network import Restorer, restoring_loss
-from stagewise.tasks.xpoint.restoring.samples import FieldSamples, drawn_noise
+from stagewise.tasks.xpoint.model.method import Model
+from stagewise.tasks.xpoint.model.restorer import Restored, Restorer, restore, restoring_loss
+from stagewise.tasks.xpoint.model.restorer_samples import FieldSamples, drawn_noise
+
+NEAR = 2.0  # cells of the network's grid, where that is more than RADIUS
+PRIOR = np.array([1.0, 1.0, 0, 0, 1.0, 0, 1.5, 0])  # what few points leave the weights near
+STEPS = np.array([(0.5, 0), (-0.5, 0), (0, 0.5), (0, -0.5)])
+
+
+def reach(restored: Restored) -> float:
+    """Give the cells within which a true point makes a found one real."""
+    return max(
+        RADIUS, NEAR * float(np.divide(restored.frame.grid.shape, restored.grid.shape).max())
+    )
+
+
+def evidence(restored: Restored, nulls: Array, flux: Array) -> Array:
+    """Take the logarithms (n, 3) of each null's flux and of its two slopes, over their errors."""
+    frame, error = restored.frame, restored.error_at(nulls)
+    around = np.moveaxis(nulls + STEPS[:, None], -1, 0)
+    around = np.where(np.reshape(frame.grid.periodic, (2, 1, 1)), around, _inside(around, frame.bx))
+    field = np.stack(
+        [map_coordinates(it, around, float, 1, "grid-wrap") for it in (frame.bx, frame.by)]
+    )
+    jacobians = (field[:, ::2] - field[:, 1::2]).transpose(2, 0, 1)
+    steep, gentle = np.linalg.svd(jacobians, compute_uv=False).T * reach(restored)
+    cell = np.sqrt(np.abs(np.prod(restored.grid.spacing)))
+    return np.log((np.column_stack([flux / cell, gentle, steep]) / error[:, None]).clip(0.02, 1e4))
+
+
+def _inside(indices: Array, values: Array) -> Array:
+    return indices.clip(0, np.reshape(values.shape, (2, 1, 1)) - 1)
+
+
+def probability(weights: Sequence[float] | Array, evidences: Array) -> Array:
+    exists, placed = np.reshape(weights, (2, 4))
+    return expit(exists[0] + evidences @ exists[1:]) * expit(placed[0] + evidences @ placed[1:])
+
+
+def fit_weights(evidences: Array, real: NDArray[np.bool_]) -> list[float]:
+    def surprise(weights: Array) -> float:
+        chance = probability(weights, evidences).clip(1e-6, 1 - 1e-6)
+        return float(
+            np.square(weights - PRIOR).sum() - np.log(np.where(real, chance, 1 - chance)).sum()
+        )
+
+    return [round(float(it), 4) for it in minimize(surprise, PRIOR, method="L-BFGS-B").x]
+
 
 # Calibration draws noise on each validation frame, the more often the fewer cells they have.
 FEWEST_DRAWS, MOST_DRAWS, CELLS = 2, 32, 2**22
@@ -54,7 +106,7 @@ def validate(model: Restorer, batch: list[Tensor], _settings: Model) -> Counts:
         [find_nulls(bx, by, grid)["X"] for bx, by, *_ in fields.cpu().numpy()]
         for fields in (output, batch[3])
     )
-    tallies = [matching.tally(*it, grid, confidence.NEAR) for it in zip(found, true, strict=True)]
+    tallies = [matching.tally(*it, grid, NEAR) for it in zip(found, true, strict=True)]
     outcomes = matching.named("", np.sum(tallies, axis=0))
     return {"loss_sum": total.item(), "loss_count": count, **outcomes}
 
@@ -64,8 +116,8 @@ def example_output(model: Restorer, facts: Mapping[str, Any], frame: Frame) -> A
     if not (restored := restore(model, frame, network_alone=True)):
         raise ValueError("the frame shows no noise")
     places, fluxes = np.linspace((1, 2), (30, 31), 8), np.geomspace(0.01, 10, 8)
-    evidences = confidence.evidence(restored, places, fluxes)
-    scores = confidence.probability(facts["confidence"], evidences)
+    evidences = evidence(restored, places, fluxes)
+    scores = probability(facts["confidence"], evidences)
     return np.concatenate(
         [frame.bx - restored.frame.bx, frame.by - restored.frame.by, scores], None
     )
@@ -82,15 +134,15 @@ def calibrate(model: Restorer, settings: Model) -> dict[str, Any]:
             if restored := restore(model, case.with_noise(added)):
                 nulls = nulls_of(restored.frame)["X"]
                 flux = depths(restored.frame, {"X": nulls})["X"][:, 1]
-                judged = case.points, frame.grid, confidence.reach(restored)
-                cases.append((nulls, confidence.evidence(restored, nulls, flux), judged))
+                judged = case.points, frame.grid, reach(restored)
+                cases.append((nulls, evidence(restored, nulls, flux), judged))
 
     evidences = np.concatenate([np.empty((0, 3)), *(its for _, its, _ in cases)])
     real = [matching.is_hit(nulls, *judged) for nulls, _, judged in cases]
-    weights = confidence.fit_weights(evidences, np.concatenate([np.empty(0, bool), *real]))
+    weights = fit_weights(evidences, np.concatenate([np.empty(0, bool), *real]))
     tallies = np.zeros((len(THRESHOLDS), 3), dtype=int)
     for nulls, its, judged in cases:
-        tallies += matching.tally_by_threshold(nulls, confidence.probability(weights, its), *judged)
+        tallies += matching.tally_by_threshold(nulls, probability(weights, its), *judged)
     # With calibrated scores, half the best F1 is the best threshold. The peak itself is too flat
     # to be found on a few frames.
     half = matching.f1(tallies).max() / 2
@@ -133,8 +185,8 @@ def locate(
     for kind, sizes in depths(frame, nulls).items():
         scores: Array = np.ones(len(sizes))
         if restored:
-            evidences = confidence.evidence(restored, nulls[kind], sizes[:, 1])
-            scores = confidence.probability(facts["confidence"], evidences)
+            evidences = evidence(restored, nulls[kind], sizes[:, 1])
+            scores = probability(facts["confidence"], evidences)
         rows = np.column_stack([nulls[kind], scores, sizes[:, 0]])
         rows = rows if min_depth is None else rows[ranking(sizes)]
         points[kind] = rows[rows[:, 3] >= least, : 3 if min_depth is None else 4]

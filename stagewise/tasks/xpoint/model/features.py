@@ -4,12 +4,15 @@ A null is where B is small, which says little to a convolution until it has lear
 These do the dividing, and save most of the training time.
 """
 
+import math
+from functools import lru_cache
+
 import torch
-from torch import Tensor
+from scipy.fft import next_fast_len
+from torch import Tensor, fft
 from torch.nn import functional
 
-from stagewise.tasks.xpoint.model import denoising
-from stagewise.tasks.xpoint.model.settings import Model
+from stagewise.tasks.xpoint.model.method import Model
 
 SMOOTHING = 1.5  # sigma, in cells
 SMOOTHING_REACH = 4
@@ -19,7 +22,7 @@ NEAR = 1.5  # cells
 
 
 def reach(settings: Model) -> int:
-    return max(SMOOTHING_REACH, denoising.reach(settings.denoising)) + 1
+    return max(SMOOTHING_REACH, filter_reach(settings.denoising)) + 1
 
 
 def channels(settings: Model) -> int:
@@ -36,7 +39,7 @@ def with_cues(features: Tensor, settings: Model) -> Tensor:
     ripple = field.diff(n=2, dim=-1).diff(n=2, dim=-2) / 6  # leaves white noise its variance
     noise = ripple.square().mean(1, keepdim=True)
     if settings.denoising:
-        smooth = denoising.denoised(field, settings.denoising)
+        smooth = denoised(field, settings.denoising)
         noise = torch.maximum(noise, _divergence(field).square())  # shows smooth noise too
     else:
         smooth = _smoothed(field)
@@ -88,3 +91,34 @@ def _smoothed(values: Tensor) -> Tensor:
 
 def _extended(values: Tensor, cells: int) -> Tensor:
     return functional.pad(values, (cells,) * 4, mode="replicate")
+
+
+ORDER = 3  # the steepness of the cut
+
+
+def filter_reach(width: float) -> int:
+    return math.ceil(3 * width)
+
+
+def denoised(field: Tensor, width: float) -> Tensor:
+    """Filter B (batch, 2, nx, ny). Waves shorter than about 2.3 × `width` cells keep under half."""
+    cells, (nx, ny) = filter_reach(width), field.shape[-2:]
+    shape = tuple(next_fast_len(size + 2 * cells, real=True) for size in (nx, ny))
+    modes = fft.rfft2(functional.pad(field, (cells,) * 4, mode="replicate"), shape)
+    response = _response(width, shape, field.device)
+    filtered: Tensor = fft.irfft2(modes[:, :1] * response[0] + modes[:, 1:] * response[1], shape)
+    return filtered[..., 2 * cells : 2 * cells + nx, 2 * cells : 2 * cells + ny]
+
+
+@lru_cache(maxsize=16)
+def _response(width: float, shape: tuple[int, int], device: torch.device) -> Tensor:
+    """Return the modes (2, 2, …) of a kernel that ends at `reach`, so that tiles show no seams."""
+    axis = 2 * math.pi * fft.fftfreq(2 * filter_reach(width) + 1)
+    k = width / math.sqrt(2) * torch.stack(torch.meshgrid(axis, axis, indexing="ij"))
+    k2, identity = k.square().sum(0), torch.eye(2)[..., None, None]
+    # For the part without divergence, the start of exp(k²)'s series undoes the Gaussian.
+    series = sum(k2 ** (n - 1) / math.factorial(n) for n in range(1, ORDER + 1))
+    gain = torch.exp(-k2) * (identity + series * (identity * k2 - k * k[:, None]))
+    kernel = fft.fftshift(fft.ifft2(gain).real, dim=(-2, -1))
+    response: Tensor = fft.rfft2(kernel, shape).to(device)
+    return response

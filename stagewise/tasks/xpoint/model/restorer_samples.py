@@ -9,7 +9,7 @@ import numpy as np
 from scipy.fft import next_fast_len
 
 from stagewise.core.console import counted, warn
-from stagewise.tasks.xpoint.dataset.noise import Noise
+from stagewise.tasks.xpoint.dataset.augmentation import SYMMETRIES, Noise, transformed_field
 from stagewise.tasks.xpoint.dataset.patches import PatchStore
 from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid, Indices
 from stagewise.tasks.xpoint.field.spectrum import (
@@ -26,9 +26,8 @@ from stagewise.tasks.xpoint.field.spectrum import (
 )
 from stagewise.tasks.xpoint.field.store import FrameStore, Key
 from stagewise.tasks.xpoint.labels.denoising import ORDER, NoiseFloor, noise_floor
-from stagewise.tasks.xpoint.model.augment import SYMMETRIES, transformed_field
-from stagewise.tasks.xpoint.model.settings import Model
-from stagewise.tasks.xpoint.restoring.inputs import coarsening, inputs, square_cell_weights
+from stagewise.tasks.xpoint.model.method import Model
+from stagewise.tasks.xpoint.model.restorer import coarsening, inputs, square_cell_weights
 
 RIM = 8  # a sample loses one part in this many at each edge, where the filter saw too little
 SMOOTHED = 0.25  # the share of the samples whose field is smoothed first, for larger eddies

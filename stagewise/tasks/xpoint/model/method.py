@@ -2,9 +2,13 @@
 
 from typing import Literal, Self
 
+import numpy as np
 from pydantic import Field, model_validator
+from torch import Tensor
 
 from stagewise.core.params import Section
+from stagewise.tasks.xpoint.dataset.augmentation import noisy_field
+from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid
 
 LEAST_NOISE = 0.01
 
@@ -56,3 +60,19 @@ class Model(Section):
                 f"target field learns to take noise off, so noise must be at least {LEAST_NOISE}"
             )
         return self
+
+
+SIDE, NOISE = 64, 0.2
+
+
+def made_up_field() -> Array:
+    """Return B as (2, nx, ny), of a periodic lattice of islands."""
+    x, y = 2 * np.pi / SIDE * np.indices((SIDE, SIDE))
+    bx, by = np.sin(2 * y) + np.sin(x + y) / 2, -np.sin(2 * x) - np.sin(x + y) / 2
+    return noisy_field(bx, by, NOISE, np.random.default_rng(0)).astype(np.float32)
+
+
+def frame_of(field: Tensor) -> Frame:
+    bx, by = field.numpy()
+    grid, unused = Grid(bx.shape, periodic=(True, True)), np.zeros_like(bx)
+    return Frame("example", 0, 0, grid, unused, bx, by, unused)

@@ -1,0 +1,120 @@
+"""Synthetic noise on B, from white to that of particle-in-cell codes."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from scipy import fft
+from scipy.ndimage import gaussian_filter
+
+from stagewise.tasks.xpoint.dataset.patches import Patch, with_current
+from stagewise.tasks.xpoint.field.frame import Array, Grid
+from stagewise.tasks.xpoint.field.physics import rms
+from stagewise.tasks.xpoint.field.spectrum import wavenumbers
+
+
+@dataclass(frozen=True)
+class Noise:
+    """A kind of noise, by its spectrum. The default is white. Wavenumbers are per cell."""
+
+    blur: float = 0.0  # the sigma of a Gaussian that smooths it, in cells
+    slope: float = 0.0  # its power falls as k to minus this, above the knee
+    knee: float = 0.3
+    rise: float = 0.0  # its power grows as k to this, below the knee
+    divergence: float = 1.0  # the power of its part with divergence, over that of the other
+
+    def power(self, k: Array) -> Array:
+        """Compute the power of the part without divergence, for an rms of 1 on the whole grid."""
+        return self._shape(k) / _mean_power(self)
+
+    def _shape(self, k: Array) -> Array:
+        ratio = (k / self.knee) ** 2
+        bent = ratio ** (self.rise / 2) / (1 + ratio) ** ((self.rise + self.slope) / 2)
+        return bent * np.exp(-((self.blur * k) ** 2))
+
+    def draw(self, grid: Grid, rng: np.random.Generator, coarsening: float = 1.0) -> Array:
+        """Draw (2, nx, ny), or what remains of it in cells that are `coarsening` times as wide."""
+        shape, aspect = grid.shape, grid.spacing[0] / grid.spacing[1]
+        kx, ky = wavenumbers(Grid(shape, periodic=(True, True)))
+        modes = fft.rfft2(rng.standard_normal((2, *shape), dtype=np.float32))
+        normal = np.stack(np.broadcast_arrays(np.sin(kx), np.float32(aspect) * np.sin(ky)))
+        normal /= np.maximum(np.hypot(*normal), 1e-6)
+        modes -= (1 - self.divergence**0.5) * normal * (normal * modes).sum(axis=0)
+        modes *= np.sqrt(self.power(np.hypot(kx, ky) / coarsening)) / coarsening
+        return fft.irfft2(modes, shape)
+
+
+@lru_cache(maxsize=16)
+def _mean_power(noise: Noise) -> float:
+    axis = np.pi * (np.arange(48) + 0.5) / 48
+    return float(noise._shape(np.hypot(axis[:, None], axis)).mean()) * (1 + noise.divergence) / 2
+
+
+# The particles' current is white, and the plasma screens its field beyond a skin depth, here about
+# three cells. That gives k² / (k² + 1 / depth²)², and no divergence.
+PARTICLE_IN_CELL = Noise(slope=2, knee=0.3, rise=2, divergence=0)
+
+
+def noisy_field(
+    bx: Array, by: Array, share: float, rng: np.random.Generator, length: float = 0
+) -> Array:
+    """Return B as (2, nx, ny) with noise whose rms is `share` of its own."""
+    return np.stack([bx, by]) + np.float32(share * rms(bx, by)) * unit_noise(bx.shape, length, rng)
+
+
+def unit_noise(shape: tuple[int, ...], length: float, rng: np.random.Generator) -> Array:
+    """Draw (2, *shape) of rms 1: white, or smoothed by a Gaussian whose sigma is `length` cells."""
+    noise = rng.standard_normal((2, *shape), dtype=np.float32)
+    if length:
+        noise = gaussian_filter(noise, length, mode="wrap", axes=(1, 2))
+        noise /= noise.std()
+    return noise
+
+
+SYMMETRIES = 16
+WEAKEST_NOISE = 0.2  # as a share of the strongest
+NOISE_LENGTHS = 4  # evenly spaced, up to the longest
+NOISE_PLACES = 384  # along each axis of a sheet of noise
+
+
+def transformed(features: Array, points: Array, symmetry: int) -> tuple[Array, Array]:
+    """Apply one of ψ's symmetries to (Bx, By, Jz) and the X-points; 0 changes nothing."""
+    mirror_x, mirror_y, swap, negate = (symmetry >> bit & 1 for bit in range(4))
+    (bx, by, jz), points = features, points.copy()
+    # B is ψ's gradient turned by a right angle, so mirroring x keeps Bx and negates By.
+    if mirror_x:
+        bx, by, jz, points[:, 0] = bx[::-1], -by[::-1], jz[::-1], len(bx) - 1 - points[:, 0]
+    if mirror_y:
+        bx, by, jz = -bx[:, ::-1], by[:, ::-1], jz[:, ::-1]
+        points[:, 1] = bx.shape[1] - 1 - points[:, 1]
+    if swap:
+        bx, by, jz, points = -by.T, -bx.T, jz.T, points[:, ::-1]
+    stacked = np.array([bx, by, jz])
+    return -stacked if negate else stacked, points
+
+
+def transformed_field(field: Array, symmetry: int) -> tuple[Array, bool]:
+    """Apply a symmetry to B alone, and tell whether it swapped the axes."""
+    return transformed(field[[0, 1, 1]], np.empty((0, 2)), symmetry)[0][:2], bool(symmetry & 4)
+
+
+def with_noise(patch: Patch, share: float, length: float, rng: np.random.Generator) -> Patch:
+    """Add noise to B, and to Jz the noise that goes with it."""
+    size = patch.features.shape[1]
+    i, j = rng.integers(NOISE_PLACES, size=2).tolist()
+    on_bx, on_by = _noise_sheet(size, length)[..., i : i + size, j : j + size]
+    scales = share * patch.noise_scales
+    features = patch.features + np.float32(scales[0]) * on_bx + np.float32(scales[1]) * on_by
+    return Patch(features, patch.points, patch.noise_scales)
+
+
+@lru_cache(maxsize=2 * NOISE_LENGTHS)
+def _noise_sheet(size: int, length: float) -> Array:
+    """Make the features of noise on Bx alone and on By alone, as (2, 3, side, side).
+
+    Cutting from it at a random place takes a tenth of the time of drawing new noise.
+    """
+    grid = Grid((size + NOISE_PLACES,) * 2, periodic=(True, True))
+    noise = unit_noise(grid.shape, length, np.random.default_rng(0))
+    one_component = np.eye(2, dtype="f4")[..., None, None]
+    return np.stack([with_current(noise * it, grid) for it in one_component])
