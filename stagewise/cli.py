@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Callable, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -183,8 +184,10 @@ def _task_command(task: str, command: Command) -> Callable[..., None]:
 
 def _to_hdf5(source: Path, destination: Path, flags: dict[str, Any]) -> str:
     """Let the task that recognises the source convert it, and return what it wrote, in words."""
-    converters = [it.convert for it in descriptions().values() if it.convert]
-    chosen = max(converters, key=lambda it: 2 * it.recognises(source) if it.recognises else 1)
+    converters = [task.convert for task in descriptions().values() if task.convert]
+    recognising = (each for each in converters if each.recognises and each.recognises(source))
+    general = (each for each in converters if not each.recognises)
+    chosen = next(chain(recognising, general), converters[0])
     return chosen.write(source, destination, parse_flags(chosen.flags, flags, chosen.what))
 
 
@@ -231,7 +234,8 @@ def _take_project(arguments: list[str]) -> tuple[Path | None, list[str]]:
     """Take `--project` out first, as the project's own flags decide how the rest is read."""
     if not arguments or arguments[0] in (*WITHOUT_PROJECT, "--help"):
         return None, arguments
-    if arguments[0] in IN_THIS_FOLDER or not any(a.startswith("--project") for a in arguments):
+    is_named = any(argument.startswith("--project") for argument in arguments)
+    if arguments[0] in IN_THIS_FOLDER or not is_named:
         return Path(), arguments
     parser = argparse.ArgumentParser("stagewise", add_help=False, allow_abbrev=False)
     parser.add_argument("--project", type=Path, metavar="DIR")

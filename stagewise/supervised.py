@@ -41,8 +41,8 @@ class Supervised(Task):
 
     def validate(self, model: nn.Module, batch: Any) -> Counts:
         inputs, targets = self.pair(batch)
-        own = self.score(model(inputs).float(), targets)
-        counts = {"score": own.sum().item(), "scored": own.numel()}
+        scores = self.score(model(inputs).float(), targets)
+        counts = {"score": scores.sum().item(), "scored": scores.numel()}
         if "tally" in self.facts:  # which is so in the test
             counts["baseline_score"] = self.baseline(targets).sum().item()
         return {**super().validate(model, batch), **counts}
@@ -66,10 +66,10 @@ class Supervised(Task):
         return values.to(getattr(torch, like["dtype"]))
 
     def evaluation(self, model: nn.Module) -> Evaluation:
-        own = self.valid_metrics[f"valid_{self.metric}"]
-        constant = Ratio({"baseline_score": 1}, own.denominator, own.better)
+        metric = self.valid_metrics[f"valid_{self.metric}"]
+        constant = Ratio({"baseline_score": 1}, metric.denominator, metric.better)
         return SampleEvaluation(
-            self, model, {self.metric: own, f"baseline.{self.metric}": constant}
+            self, model, {self.metric: metric, f"baseline.{self.metric}": constant}
         )
 
     def answer(self, model: nn.Module, inputs: Any) -> np.ndarray:
@@ -84,8 +84,9 @@ class Supervised(Task):
             )
         is_alike = list(given.shape[1:]) == like["shape"]
         with explaining("the inputs", shapes, *([] if is_alike else [RuntimeError])):
-            parts = (it.to(device, getattr(torch, like["dtype"])) for it in given.split(AT_ONCE))
-            return self.shown(torch.cat([model(it).float().cpu() for it in parts])).numpy()
+            dtype = getattr(torch, like["dtype"])
+            outputs = [model(part.to(device, dtype)).float().cpu() for part in given.split(AT_ONCE)]
+            return self.shown(torch.cat(outputs)).numpy()
 
     def predict(self, model: nn.Module, request: Request) -> None:
         """Answer npy files, with a row of CSV for each sample."""
@@ -99,7 +100,7 @@ class Supervised(Task):
                 answers.append(np.asarray(self.answer(model, inputs)).reshape(len(inputs), -1))
             except UserError as error:
                 raise UserError(f"{path}: {error}") from None
-        if len({it.shape[1] for it in answers}) > 1:
+        if len({answer.shape[1] for answer in answers}) > 1:
             raise UserError("the inputs give outputs of different sizes; predict each by itself")
         rows = np.concatenate(answers)
         save_table(request.out, self.columns(rows.shape[1]), (row.tolist() for row in rows))
@@ -109,7 +110,7 @@ class Supervised(Task):
         return outputs
 
     def columns(self, count: int) -> list[str]:
-        return [f"prediction_{n}" for n in range(count)] if count > 1 else ["prediction"]
+        return [f"prediction_{column}" for column in range(count)] if count > 1 else ["prediction"]
 
     def pair(self, batch: Any) -> tuple[Tensor, Tensor]:
         is_pair = isinstance(batch, list | tuple) and len(batch) == 2
@@ -119,7 +120,7 @@ class Supervised(Task):
                 "or a number; for anything else, derive from Task"
             )
         # numpy's and Python's numbers are float64, and a network's are not.
-        inputs, targets = (it.float() if it.dtype == torch.float64 else it for it in batch)
+        inputs, targets = (part.float() if part.dtype == torch.float64 else part for part in batch)
         return inputs, targets
 
 
@@ -138,7 +139,7 @@ class Regression(Supervised):
 
     def baseline(self, targets: Tensor) -> Tensor:
         tally, columns = self.facts["tally"], _by_column(targets)
-        means = [tally[n] / tally["rows"] for n in range(columns.shape[1])]
+        means = [tally[column] / tally["rows"] for column in range(columns.shape[1])]
         return (columns - columns.new_tensor(means)).abs()
 
     def tally(self, targets: Tensor) -> Counter[Any]:
@@ -180,7 +181,8 @@ class Classification(Supervised):
             )
         # To look at the classes on a GPU, each step would have to wait for it.
         seen, classes = {*targets.flatten().tolist()} if targets.is_cpu else set(), logits.shape[1]
-        for target in seen - {*range(classes)}:
+        if unknown := seen - {*range(classes)}:
+            target = min(unknown)
             raise UserError(
                 f"{type(self).__name__}: a target is {target:g}; with the network's {classes} "
                 f"outputs, each must be one class number from 0 to {classes - 1}"
@@ -200,4 +202,4 @@ class Classification(Supervised):
         return outputs.softmax(1)
 
     def columns(self, count: int) -> list[str]:
-        return [f"probability_{n}" for n in range(count)]
+        return [f"probability_{number}" for number in range(count)]

@@ -114,8 +114,8 @@ def flag(name: str) -> str:
 
 
 def refuse_flags(names: Iterable[str], given: str) -> None:
-    for name in sorted(names):
-        raise UserError(f"{flag(name)} does not apply to {given}")
+    if first := min(names, default=None):
+        raise UserError(f"{flag(first)} does not apply to {given}")
 
 
 class _PlainLines:

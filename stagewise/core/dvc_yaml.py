@@ -8,7 +8,7 @@ import math
 import os
 import posixpath
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
@@ -75,16 +75,17 @@ def read_stages(load: Load) -> dict[str, Stage]:
     """Read every stage, with a `foreach` or `matrix` as the `name@key` that DVC makes of it."""
     pipeline = load(PIPELINE)
     variables = _variables([str(PARAMS), *pipeline.get("vars", [])], Path(), load)
-    return {
-        name + suffix: _stage(definition.get("do", definition), variables | _named(own), load)
-        for name, definition in pipeline.get("stages", {}).items()
-        for suffix, own in _members(definition, variables)
-    }
+    stages = {}
+    for name, definition in pipeline.get("stages", {}).items():
+        for suffix, member in _members(definition, variables).items():
+            template = definition.get("do", definition)
+            stages[name + suffix] = _stage(template, variables | _named(member), load)
+    return stages
 
 
 def stages_around(folder: Path) -> tuple[Path, dict[str, Stage]]:
     """Find the dvc.yaml in or above `folder`, and return its own folder and its stages."""
-    root = next((it for it in (folder, *folder.parents) if (it / PIPELINE).is_file()), None)
+    root = next((path for path in (folder, *folder.parents) if (path / PIPELINE).is_file()), None)
     if not root:
         return folder, {}
 
@@ -126,8 +127,10 @@ def _stage(definition: Tree, variables: Tree, load: Load) -> Stage:
         return VARIABLE.sub(lambda found: _spelled(_value(found[0], variables), found[0]), text)
 
     def paths(*keys: str) -> list[Path]:
-        items = (item for key in keys for item in definition.get(key, []))
-        names = (name for item in items for name in ([item] if isinstance(item, str) else item))
+        names = []
+        for key in keys:
+            for item in definition.get(key, []):
+                names += [item] if isinstance(item, str) else item
         return [path_from(folder, filled(name)) for name in names]
 
     folder = Path(filled(definition.get("wdir", "")))
@@ -143,32 +146,39 @@ def _stage(definition: Tree, variables: Tree, load: Load) -> Stage:
     return Stage(command, values, paths("deps"), outs, folder, frozen)
 
 
-def _members(definition: Tree, variables: Tree) -> Iterator[tuple[str, Tree]]:
-    """Yield the suffix and the variables of each stage that a definition stands for."""
+def _members(definition: Tree, variables: Tree) -> dict[str, Tree]:
+    """Give the variables of each stage that a definition stands for, by the suffix of its name."""
     items = _value(definition.get("foreach"), variables)
     if isinstance(items, list):
         numbered = any(isinstance(item, dict | list) for item in items)
-        items = dict(enumerate(items)) if numbered else {_spelled(it): it for it in items}
-    axes = {axis: _value(its, variables) for axis, its in definition.get("matrix", {}).items()}
-    if axes and all(isinstance(its, list) for its in axes.values()):
-        spelled = (
-            [(_spelled(it, f"{axis}{n}"), axis, it) for n, it in enumerate(its)]
-            for axis, its in axes.items()
-        )
-        items = {
-            "-".join(word for word, _, _ in choice): {axis: it for _, axis, it in choice}
-            for choice in product(*spelled)
-        }
-    if isinstance(items, dict):
-        yield from ((f"@{key}", {"key": key, "item": item}) for key, item in items.items())
-    else:
-        yield "", {}
+        items = dict(enumerate(items)) if numbered else {_spelled(item): item for item in items}
+    axes = {axis: _value(given, variables) for axis, given in definition.get("matrix", {}).items()}
+    if axes and all(isinstance(values, list) for values in axes.values()):
+        items = _combinations(axes)
+    if not isinstance(items, dict):
+        return {"": {}}
+    return {f"@{key}": {"key": key, "item": item} for key, item in items.items()}
+
+
+def _combinations(axes: Mapping[str, list[Any]]) -> dict[str, Tree]:
+    """Give each combination of a matrix, by the name that DVC makes of it."""
+    combinations: dict[str, Tree] = {}
+    for choice in product(*map(enumerate, axes.values())):
+        words, item = [], {}
+        for axis, (place, value) in zip(axes, choice, strict=True):
+            words.append(_spelled(value, f"{axis}{place}"))
+            item[axis] = value
+        combinations["-".join(words)] = item
+    return combinations
 
 
 def _variables(entries: Iterable[Any], folder: Path, load: Load) -> dict[str, Any]:
     """Gather a `vars` list, whose entries are values or `file[:keys]`."""
-    trees = (it if isinstance(it, dict) else load(folder / it.partition(":")[0]) for it in entries)
-    return {name: value for tree in trees for name, value in _named(tree).items()}
+    variables: dict[str, Any] = {}
+    for entry in entries:
+        tree = entry if isinstance(entry, dict) else load(folder / entry.partition(":")[0])
+        variables |= _named(tree)
+    return variables
 
 
 def _named(tree: Any, prefix: str = "") -> dict[str, Any]:

@@ -113,7 +113,9 @@ def refuse_overwrite(inputs: Iterable[Path], output: Path | None) -> None:
 @contextmanager
 def _drafted(path: Path, is_folder: bool) -> Iterator[Path]:
     draft = draft_of(target := _target(path))
-    own = _Draft(draft, target, [it for it in target.parents if not os.path.exists(it)])
+    pending = _Draft(
+        draft, target, [folder for folder in target.parents if not os.path.exists(folder)]
+    )
     try:
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -125,9 +127,9 @@ def _drafted(path: Path, is_folder: bool) -> Iterator[Path]:
         if (finished := _finished.get()) is None:
             _put_in_place(draft, target)
         else:
-            finished[draft] = own
+            finished[draft] = pending
     except BaseException as error:
-        own.discard()
+        pending.discard()
         if isinstance(error, WriteError) and error.path == target:
             raise WriteError(path, error.cause) from None  # as the user spelled it
         raise
@@ -198,7 +200,8 @@ def remove(draft: Path) -> None:
 
 @cache  # or writing thousands of files would list their folder thousands of times
 def _drafts_in(folder: Path) -> list[re.Match[str]]:
-    return [found for it in folder.glob(".*.partial") if (found := DRAFT.fullmatch(it.name))]
+    matches = (DRAFT.fullmatch(path.name) for path in folder.glob(".*.partial"))
+    return [match for match in matches if match]
 
 
 def _is_running(pid: int) -> bool:

@@ -17,19 +17,20 @@ def with_flags(
     command: Callable[..., None], declared: Mapping[str, type[Section]]
 ) -> Callable[..., None]:
     """Give a command that ends in `**flags` those of every task. It gets only the ones given."""
-    *own, _ = signature(command).parameters.values()
+    *fixed, _ = signature(command).parameters.values()
     fields: dict[str, dict[str, FieldInfo]] = {}
     for task, kind in declared.items():
         for name, field in kind.model_fields.items():
-            if name in ("help", "project", *(it.name for it in own)):
+            if name in ("help", "project", *(parameter.name for parameter in fixed)):
                 raise UserError(f"stages/{task}/project.py: {flag(name)} is taken; rename it")
             fields.setdefault(name, {})[task] = field
 
     def run(**given: Any) -> None:
-        command(**{name: it for name, it in given.items() if it is not None or name not in fields})
+        absent = {name for name in fields if given.get(name) is None}
+        command(**{name: value for name, value in given.items() if name not in absent})
 
     run.__doc__ = command.__doc__
-    vars(run)["__signature__"] = Signature([*own, *map(_parameter, fields, fields.values())])
+    vars(run)["__signature__"] = Signature([*fixed, *map(_parameter, fields, fields.values())])
     return run
 
 
@@ -41,11 +42,9 @@ def parse_flags(kind: type[S], given: Mapping[str, Any], what: str) -> S:
 
 def parse_options(kind: type[S], given: Mapping[str, Any]) -> S:
     """Check flags that were given as a function's keyword arguments."""
-    for name in sorted(given.keys() - kind.model_fields.keys()):
-        known = ", ".join(kind.model_fields)
-        raise UserError(
-            f"{name} is no option{suggest(name, kind.model_fields) or f', only {known}'}"
-        )
+    if unknown := given.keys() - kind.model_fields.keys():
+        hint = suggest(min(unknown), kind.model_fields) or f", only {', '.join(kind.model_fields)}"
+        raise UserError(f"{min(unknown)} is no option{hint}")
     return check(kind, given)
 
 
@@ -66,6 +65,6 @@ def _parameter(name: str, fields: Mapping[str, FieldInfo]) -> Parameter:
 
 
 def _without_none(annotation: Any) -> Any:
-    kinds = [it for it in get_args(annotation) if it is not type(None)]
+    kinds = [kind for kind in get_args(annotation) if kind is not type(None)]
     is_union = get_origin(annotation) in (Union, UnionType)
     return kinds[0] if is_union and len(kinds) == 1 else annotation

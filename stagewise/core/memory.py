@@ -28,7 +28,8 @@ def _room() -> int:
     import psutil
 
     used, swap = psutil.Process().memory_info(), psutil.swap_memory().total
-    rooms = [it + swap - used.rss for it in (psutil.virtual_memory().total, *_group_limits())]
+    totals = psutil.virtual_memory().total, *_group_limits()
+    rooms = [total + swap - used.rss for total in totals]
     held = {resource.RLIMIT_AS: used.vms, resource.RLIMIT_DATA: getattr(used, "data", 0)}
     for kind, taken in held.items():
         if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
@@ -42,8 +43,8 @@ def _group_limits() -> list[int]:
     with suppress(OSError):  # as on macOS
         for line in Path("/proc/self/cgroup").read_text().splitlines():
             _, controller, name = line.split(":", 2)
-            own, file = Path(name.lstrip("/")), "limit_in_bytes" if controller else "max"
-            for group in (own, *own.parents):
+            innermost, file = Path(name.lstrip("/")), "limit_in_bytes" if controller else "max"
+            for group in (innermost, *innermost.parents):
                 with suppress(OSError, ValueError):  # it has none, or `max`
                     limits.append(int((GROUPS / controller / group / f"memory.{file}").read_text()))
     return limits

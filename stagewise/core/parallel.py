@@ -8,7 +8,7 @@ import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from itertools import chain, cycle, islice
 from typing import Any, TypeVar
@@ -56,10 +56,13 @@ def ordered_map(work: Callable[[A], B], items: Iterable[A]) -> Generator[B, None
     slots = [mmap.mmap(-1, SLOT_BYTES) for _ in range(2 * len(first))]
     context = multiprocessing.get_context("fork")
     pool = ProcessPoolExecutor(len(first), context, _start, (work, slots))
-    turns = zip(cycle(enumerate(slots)), chain(first, items))
-    started = ((slot, pool.submit(_call, n, _put(slot, item))) for (n, slot), item in turns)
+
+    def start_each() -> Iterator[tuple[mmap.mmap, Future[int | bytes]]]:
+        for (number, slot), item in zip(cycle(enumerate(slots)), chain(first, items)):
+            yield slot, pool.submit(_call, number, _put(slot, item))
+
     try:
-        for slot, future in _ahead(started, len(slots) - 1):
+        for slot, future in _ahead(start_each(), len(slots) - 1):
             yield _take(slot, future.result())
     except BrokenProcessPool:
         raise UserError("a worker process was killed, perhaps for want of memory") from None

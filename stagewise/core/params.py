@@ -38,7 +38,7 @@ class Section(BaseModel):
     def _true_is_no_number(cls, value: object, info: ValidationInfo) -> object:
         kind = cls.model_fields[str(info.field_name)].annotation
         if isinstance(value, bool) and bool not in (kind, *get_args(kind)):
-            words = ", ".join(it for it in get_args(kind) if isinstance(it, str))
+            words = ", ".join(word for word in get_args(kind) if isinstance(word, str))
             raise ValueError(f"it is not a switch{words and f', but one of {words}'}")
         return value
 

@@ -128,10 +128,10 @@ class PrivatePackage:
 
     def _has(self, top: str) -> bool:
         """As for Python, a folder without __init__.py gives way to an installed package."""
-        own = PathFinder.find_spec(top, [str(self.root)])
-        if not own or top == LIBRARY.name:
+        local = PathFinder.find_spec(top, [str(self.root)])
+        if not local or top == LIBRARY.name:
             return False
-        installed = None if own.origin else importlib.util.find_spec(top)
+        installed = None if local.origin else importlib.util.find_spec(top)
         return not (installed and installed.origin)
 
 

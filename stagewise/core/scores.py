@@ -123,8 +123,10 @@ def add_up(counts: Sequence[Counts]) -> Counts:
 
 def not_finite(values: Mapping[str, Any]) -> str | None:
     """Name the first number that is infinite or NaN."""
-    numbers = {name: it for name, it in values.items() if it is not None and np.ndim(it) == 0}
-    return next((name for name, it in numbers.items() if not np.isfinite(it)), None)
+    for name, value in values.items():
+        if value is not None and np.ndim(value) == 0 and not np.isfinite(value):
+            return name
+    return None
 
 
 def nested(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -136,8 +136,11 @@ def left_out(sides: Sides, noun: str) -> str:
         TWIN: "with a twin or their group in a held-out split",
         STRADDLING: "from outside the period of their group's split",
     }
-    counts = {reason: int((sides == code).sum()) for code, reason in reasons.items()}
-    return "".join(f"; left out {counted(n, noun)} {reason}" for reason, n in counts.items() if n)
+    summary = ""
+    for code, reason in reasons.items():
+        if count := int((sides == code).sum()):
+            summary += f"; left out {counted(count, noun)} {reason}"
+    return summary
 
 
 def _kept_apart(samples: Samples, sides: Sides) -> Sides:

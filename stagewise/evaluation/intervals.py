@@ -12,6 +12,11 @@ from stagewise.core.console import UserError, counted
 from stagewise.core.metric_files import RIVAL, SCHEMA
 from stagewise.core.scores import Counts, Ratio, weighted_sum
 
+FEWEST_GROUPS = 5
+LEVEL = 0.95
+ROUNDING = 1e-6  # of a metric's size: a difference below it is none, however consistent
+PLACES = {"better": "ahead of", "no clear change": "level with", "worse": "behind"}
+
 Columns = Mapping[str, NDArray[np.float64]]
 
 
@@ -67,15 +72,10 @@ class Measured:
             values = self.counts[self.reducer.column]
             return values, np.ones(len(values), bool)
         parts = self.reducer.numerator, self.reducer.denominator
-        terms = np.array([weighted_sum(it, self.counts) for it in parts])
+        terms = np.array([weighted_sum(part, self.counts) for part in parts])
         above, below = terms.sum(axis=1, keepdims=True) - terms
         with np.errstate(divide="ignore", invalid="ignore"):
             return above / below, np.asarray(terms.any(axis=0))
-
-
-FEWEST_GROUPS = 5
-LEVEL = 0.95
-ROUNDING = 1e-6  # of a metric's size: a difference below it is none, however consistent
 
 
 class Variance(NamedTuple):
@@ -111,8 +111,8 @@ def jackknife(one: Measured, other: Measured | None = None) -> Variance | None:
     """Estimate the variance of a metric, or of its difference from another on the same units."""
     values, counted = one.without_each()
     if other:
-        theirs, also_counted = other.without_each()
-        values, counted = values - theirs, counted | also_counted
+        others, also_counted = other.without_each()
+        values, counted = values - others, counted | also_counted
     values = values[counted]
     if (groups := len(values)) < FEWEST_GROUPS or not np.isfinite(values).all():
         return None
@@ -128,24 +128,22 @@ def half_width(variances: Sequence[Variance]) -> float:
     return float(stdtrit(freedom, (1 + LEVEL) / 2) * np.sqrt(total))
 
 
-PLACES = {"better": "ahead of", "no clear change": "level with", "worse": "behind"}
-
-
 def standing(
     main: str, metrics: Mapping[str, Reducer], counts: Columns, quote: Callable[[str], str] = str
 ) -> str | None:
     """Judge by the paired interval over the test units; None if the rival has no such metric."""
     if RIVAL + main not in metrics:
         return None
-    ours, theirs = (Measured(metrics[name], counts) for name in (main, RIVAL + main))
-    if ours.value is None or theirs.value is None:
+    model, rival = (Measured(metrics[name], counts) for name in (main, RIVAL + main))
+    if model.value is None or rival.value is None:
         return f"cannot tell the model from its rival: {quote(main)} has nothing to count"
-    figures = f"on {quote(main)}: {_figure(ours.value)} against {_figure(theirs.value)}"
-    if not (lead := difference(theirs, ours)):
+    figures = f"on {quote(main)}: {_figure(model.value)} against {_figure(rival.value)}"
+    if not (lead := difference(rival, model)):
         units = counted(len(next(iter(counts.values()))), "test unit")
         lack = f"{units}, and an interval needs {FEWEST_GROUPS} that count"
         return f"cannot tell the model from its rival {figures}, from {lack}"
-    place, interval = PLACES[lead.verdict], " to ".join(_figure(it, "+", 2) for it in lead.interval)
+    place = PLACES[lead.verdict]
+    interval = " to ".join(_figure(end, "+", 2) for end in lead.interval)
     return f"the model is {place} its rival {figures} (95% interval of the difference: {interval})"
 
 

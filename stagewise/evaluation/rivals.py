@@ -26,27 +26,33 @@ def rival_results(rival: Rival, units: Sequence[str]) -> tuple[dict[str, Any], l
     except (FileNotFoundError, UserError):
         say(f"evaluate: fitting the rival, {rival.name}")
         chosen = rival.fit()
-        counts = [rival.score(unit) for unit in progress(units, "rival", len(units), "unit")]
-        plain = [{name: np.asarray(it).tolist() for name, it in own.items()} for own in counts]
-        FORMAT.write_json(path, kept := {"chosen": chosen, "counts": plain}, indent=None)
-    return kept["chosen"], [
-        {RIVALS + name: np.asarray(it) if isinstance(it, list) else it for name, it in own.items()}
-        for own in kept["counts"]
-    ]
+        kept = {"chosen": chosen, "counts": []}
+        for unit in progress(units, "rival", len(units), "unit"):
+            counts = rival.score(unit)
+            kept["counts"].append({name: np.asarray(counts[name]).tolist() for name in counts})
+        FORMAT.write_json(path, kept, indent=None)
+    return kept["chosen"], [_as_the_rivals(counts) for counts in kept["counts"]]
 
 
 def rival_metrics(metrics: Mapping[str, Ratio | Formula]) -> dict[str, Ratio | Formula]:
     """Make the same metrics of the rival's counts."""
-
-    def theirs(metric: Ratio | Formula) -> Ratio | Formula:
-        if isinstance(metric, Formula):
-            return Formula(lambda counts: metric.of(_rivals_own(counts)), metric.better)
-        parts = metric.numerator, metric.denominator
-        above, below = ({RIVALS + name: it for name, it in part.items()} for part in parts)
-        return Ratio(above, below, metric.better)
-
-    return {RIVAL + name: theirs(metric) for name, metric in metrics.items()}
+    return {RIVAL + name: _of_the_rival(metric) for name, metric in metrics.items()}
 
 
-def _rivals_own(counts: Counts) -> Counts:
-    return {name.removeprefix(RIVALS): it for name, it in counts.items() if name.startswith(RIVALS)}
+def _of_the_rival(metric: Ratio | Formula) -> Ratio | Formula:
+    if isinstance(metric, Formula):
+        return Formula(lambda counts: metric.of(_only_the_rivals(counts)), metric.better)
+    above, below = _as_the_rivals(metric.numerator), _as_the_rivals(metric.denominator)
+    return Ratio(above, below, metric.better)
+
+
+def _as_the_rivals(counts: Counts) -> Counts:
+    """Prefix the names of counts, and turn those that were stored as lists into arrays."""
+    return {
+        RIVALS + name: np.asarray(count) if isinstance(count, list) else count
+        for name, count in counts.items()
+    }
+
+
+def _only_the_rivals(counts: Counts) -> Counts:
+    return {name.removeprefix(RIVALS): counts[name] for name in counts if name.startswith(RIVALS)}

@@ -36,7 +36,8 @@ class SampleEvaluation(Evaluation):
         if not len(test):
             raise UserError("there are no test samples")
         blocks = np.array_split(np.arange(len(test)), min(TEST_UNITS, len(test)))
-        self.members = units or {f"block_{n:02}": it.tolist() for n, it in enumerate(blocks)}
+        by_name = {f"block_{number:02}": block.tolist() for number, block in enumerate(blocks)}
+        self.members = units or by_name
         self.task, self.model, self.batch_size = task, model, batch_size
         self.test = test
         self.samples, self.units = len(test), list(self.members)
@@ -46,20 +47,21 @@ class SampleEvaluation(Evaluation):
     @cached_property
     def fingerprint(self) -> str:  # type: ignore[override]
         digest = hashlib.sha256()
-        for batch in (self._batch(part) for unit in self.units for part in self._parts(unit)):
-            apply_to_collection(batch, Tensor, lambda it: digest.update(it.numpy().tobytes()))
+
+        def add(tensor: Tensor) -> None:
+            digest.update(tensor.numpy().tobytes())
+
+        for unit in self.units:
+            for indices in self._parts(unit):
+                apply_to_collection(self._batch(indices), Tensor, add)
         return digest.hexdigest()
 
     def score(self, unit: str) -> Counts:
         totals: list[Counts] = []
         for indices in self._parts(unit):
-            if not_finite(counts := self._count(indices)):
-                for index in (it for it in indices if not_finite(self._count([it]))):
-                    raise UserError(
-                        f"test sample {index:,}, counted from 0: its "
-                        f"{not_finite(self._count([index]))} is not finite; look for an extreme "
-                        "value in it, or for a training that diverged"
-                    )
+            counts = self._count(indices)
+            if not_finite(counts):
+                self._name_the_sample(indices)
             totals = [add_up([*totals, counts])]
         return totals[0]
 
@@ -68,6 +70,14 @@ class SampleEvaluation(Evaluation):
 
     def draw(self, totals: Counts, folder: Path) -> None:
         """Draw nothing. A subclass may put pictures into `folder`."""
+
+    def _name_the_sample(self, indices: list[int]) -> None:
+        for index in indices:
+            if name := not_finite(self._count([index])):
+                raise UserError(
+                    f"test sample {index:,}, counted from 0: its {name} is not finite; look for an "
+                    "extreme value in it, or for a training that diverged"
+                )
 
     def _parts(self, unit: str) -> Iterator[list[int]]:
         members = self.members[unit]

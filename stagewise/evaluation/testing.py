@@ -74,46 +74,52 @@ def with_rival(evaluation: Evaluation, scores: Scores) -> Scores:
         evaluation.chosen = {**evaluation.chosen, **{RIVAL + key: chosen[key] for key in chosen}}
         shared = rival_metrics({name: evaluation.metrics[name] for name in rival.metrics})
         pairs = zip(scores.counts, rival_counts, strict=True)
-        both: list[Counts] = [{**ours, **theirs} for ours, theirs in pairs]
+        both: list[Counts] = [{**model, **rivals} for model, rivals in pairs]
         scores = replace(scores, metrics={**scores.metrics, **shared}, counts=both)
     require_finite(scores.values, "the test units together")
     return scores
 
 
-def schema(evaluation: Evaluation, main: str, metrics: Metrics, totals: Counts) -> dict[str, Any]:
+def schema(evaluation: Evaluation, scores: Scores) -> dict[str, Any]:
     """Describe how the columns of units.csv give the metrics."""
-
-    def reducer(name: str, metric: Ratio | Formula) -> dict[str, object]:
+    entries = []  # a list, because DVC would show every number in a mapping as a metric
+    for name, metric in scores.metrics.items():
+        entry: dict[str, Any] = {"name": name}
         if isinstance(metric, Ratio):
-            return {"reducer": "ratio", **asdict(metric)}
-        column, value = _left_out(name), metric.of(totals)
-        return {"reducer": "left_out", "column": column, "value": value, "better": metric.better}
-
-    baselines = {n: {"baseline": it} for n, it in getattr(evaluation, "baselines", {}).items()}
-    former = {n: {"formerly": it} for n, it in getattr(evaluation, "former_names", {}).items()}
+            entry |= {"reducer": "ratio", **asdict(metric)}
+        else:
+            entry |= {"reducer": "left_out", "column": _left_out(name)}
+            entry |= {"value": scores.values[name], "better": metric.better}
+        if baseline := getattr(evaluation, "baselines", {}).get(name):
+            entry["baseline"] = baseline
+        if former := getattr(evaluation, "former_names", {}).get(name):
+            entry["formerly"] = former
+        entries.append(entry)
     return {
-        "main": main,
+        "main": scores.main,
         "fingerprint": evaluation.fingerprint,
         "checksums": list(evaluation.checksums),
-        # A list, because DVC would show every number in a mapping as a metric.
-        "metrics": [
-            {"name": name, **reducer(name, it), **baselines.get(name, {}), **former.get(name, {})}
-            for name, it in metrics.items()
-        ],
+        "metrics": entries,
     }
 
 
 def beside_metrics(evaluation: Evaluation) -> dict[str, Any]:
     """Gather the choices and the twins. The rival's choices go in a list, which DVC hides."""
-    chosen = evaluation.chosen.items()
-    values = {name: it for name, it in chosen if not name.startswith(RIVAL)}
-    if rivals := {name.removeprefix(RIVAL): it for name, it in chosen if name not in values}:
+    values: dict[str, Any] = {}
+    rivals = {}
+    for name, choice in evaluation.chosen.items():
+        if name.startswith(RIVAL):
+            rivals[name.removeprefix(RIVAL)] = choice
+        else:
+            values[name] = choice
+    if rivals:
         values[f"{RIVAL}chosen"] = [rivals]
     if twins := getattr(evaluation, "twins", None):
-        if twins.test and not twins.by_chance:
-            say(f"evaluate: {percent(twins.test)} of the test samples have a twin in train")
         values |= {f"{TWINS}valid": _rounded(twins.valid), f"{TWINS}test": _rounded(twins.test)}
-        values |= {f"{TWINS}by_chance": True} if twins.by_chance else {}
+        if twins.by_chance:
+            values[f"{TWINS}by_chance"] = True
+        elif twins.test:
+            say(f"evaluate: {percent(twins.test)} of the test samples have a twin in train")
     return values
 
 
@@ -125,14 +131,14 @@ def require_finite(values: Mapping[str, Any], where: str) -> None:
         )
 
 
-def unit_row(metrics: Metrics, own: Counts, totals: Counts) -> dict[str, Any]:
+def unit_row(metrics: Metrics, counts: Counts, totals: Counts) -> dict[str, Any]:
     """Gather a unit's plain counts, and what each formula would give without the unit."""
-    rest = {name: total - own[name] for name, total in totals.items()}
-    formulas = {name: it for name, it in metrics.items() if isinstance(it, Formula)}
-    return {
-        **{name: own[name] for name, total in totals.items() if np.ndim(total) == 0},
-        **{_left_out(name): formula.of(rest) for name, formula in formulas.items()},
-    }
+    row = {name: counts[name] for name, total in totals.items() if np.ndim(total) == 0}
+    rest = {name: total - counts[name] for name, total in totals.items()}
+    for name, metric in metrics.items():
+        if isinstance(metric, Formula):
+            row[_left_out(name)] = metric.of(rest)
+    return row
 
 
 def _left_out(name: str) -> str:
@@ -148,7 +154,7 @@ def save_scores(evaluation: Evaluation, scores: Scores, debug: str | None) -> No
     rows = [unit_row(scores.metrics, counts, scores.totals) for counts in scores.counts]
     table = ([unit, *row.values()] for unit, row in zip(evaluation.units, rows, strict=True))
     save_table(UNITS, ["unit", *rows[0]], table)
-    described = schema(evaluation, scores.main, scores.metrics, scores.totals)
+    described = schema(evaluation, scores)
     SCHEMA_FORMAT.write_json(SCHEMA, described, indent=2)
 
     values = {name: value and _rounded(value) for name, value in scores.values.items()}

@@ -27,23 +27,19 @@ def check_deps(folder: Path, imported: Iterable[Path]) -> None:
     """Warn of the imported files that the running stage does not depend on, and record them."""
     try:
         root, stages = stages_around(folder)
-        if not (stage := stages.get(name := running_stage())):
+        name = running_stage()
+        if name not in stages:
             return
-        own = _own_files(root, imported)
-        if missed := _outside(stage, own):
-            lines = "".join(f"\n      - {os.path.relpath(it, stage.folder)}" for it in missed)
+        stage, files = stages[name], _project_files(root, imported)
+        if missed := _outside(stage, files):
+            lines = "".join(f"\n      - {os.path.relpath(file, stage.folder)}" for file in missed)
             warn(
                 f"{PIPELINE}: {name} imports {listed(missed)}, and its deps do not cover that. DVC "
                 "would miss an edit there, so `stagewise report --check` fails until you add this "
                 f"to the deps of {name}:{lines}"
             )
-        before = FORMAT.read_json(root / RECORD)["entries"] if (root / RECORD).exists() else []
-        entries = [it for it in before if it["stage"] != name or _outside(stage, it["files"])]
-        code = {it: _hash((root / it).read_bytes()) for it in own if it not in missed}
-        if missed and (entry := {"stage": name, "files": missed, "code": code}) not in entries:
-            entries.append(entry)
-        if entries != before:
-            FORMAT.write_json(root / RECORD, {"entries": entries})
+        code = {file: _hash((root / file).read_bytes()) for file in files if file not in missed}
+        _record(root / RECORD, stage, {"stage": name, "files": missed, "code": code})
     except UserError as error:  # the stage is over, and its exit status is settled
         warn(str(error))
 
@@ -52,31 +48,41 @@ def uncovered(
     entries: Sequence[Entry], name: str, stage: Stage, code: Mapping[Path, Callable[[], bytes]]
 ) -> list[str]:
     """List the files that the stage, with this code, imports outside its deps."""
+    files: set[str] = set()
+    for entry in entries:
+        now = {file: _hash(code.get(Path(file), bytes)()) for file in entry["code"]}
+        if entry["stage"] == name and now == entry["code"]:
+            files.update(entry["files"])
+    return _outside(stage, sorted(files))
 
-    def holds(entry: Entry) -> bool:
-        return all(_hash(code.get(Path(it), bytes)()) == old for it, old in entry["code"].items())
 
-    current = (entry for entry in entries if entry["stage"] == name and holds(entry))
-    return _outside(stage, sorted({file for entry in current for file in entry["files"]}))
+def _record(path: Path, stage: Stage, new: Entry) -> None:
+    """Add this run's entry, and drop the stage's earlier ones that its deps now cover."""
+    before = FORMAT.read_json(path)["entries"] if path.exists() else []
+    kept = [old for old in before if old["stage"] != new["stage"] or _outside(stage, old["files"])]
+    if new["files"] and new not in kept:
+        kept.append(new)
+    if kept != before:
+        FORMAT.write_json(path, {"entries": kept})
 
 
 def _outside(stage: Stage, files: Iterable[str]) -> list[str]:
-    return [it for it in files if not any(Path(it).is_relative_to(dep) for dep in stage.deps)]
+    return [file for file in files if not any(map(Path(file).is_relative_to, stage.deps))]
 
 
-def _own_files(root: Path, imported: Iterable[Path]) -> list[str]:
+def _project_files(root: Path, imported: Iterable[Path]) -> list[str]:
     """Keep those that belong to the project, and not to the library or an environment in it."""
-    environments = [it for it in map(Path, (sys.prefix, sys.base_prefix)) if root in it.parents]
-    own = {
-        path.relative_to(root)
-        for path in (Path(os.path.normpath(it)) for it in imported if str(it).startswith(str(root)))
-        if root in path.parents
-        and not any(map(path.is_relative_to, environments))
-        and not path.is_relative_to(LIBRARY)
-        and path.is_file()
-        and not _is_empty_package(path)
-    }
-    return sorted(it.as_posix() for it in own if "site-packages" not in it.parts)
+    others = map(Path, (LIBRARY, sys.prefix, sys.base_prefix))
+    foreign = [folder for folder in others if root in folder.parents]
+    files = set()
+    for spelled in imported:
+        path = Path(os.path.normpath(spelled))
+        if root not in path.parents or any(map(path.is_relative_to, foreign)):
+            continue
+        name = path.relative_to(root)
+        if "site-packages" not in name.parts and path.is_file() and not _is_empty_package(path):
+            files.add(name.as_posix())
+    return sorted(files)
 
 
 def _is_empty_package(path: Path) -> bool:

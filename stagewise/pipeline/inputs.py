@@ -30,12 +30,12 @@ def real_project() -> Path:
 def stage_running(wanted: str) -> tuple[Path, str, Stage]:
     """Find the stage that DVC is running or, outside DVC, the first of that kind."""
     project, stages = stages_around(Path.cwd())
-    fitting = (
-        n for n, it in stages.items() if n == wanted or f"stages.{wanted}" in str(it.command)
-    )
-    if not (name := running_stage() if running_stage() in stages else next(fitting, None)):
-        raise UserError(f"{PIPELINE}: no stage runs stages.{wanted}, to take the deps from")
-    return project, name, stages[name]
+    if running_stage() in stages:
+        return project, running_stage(), stages[running_stage()]
+    for name, stage in stages.items():
+        if name == wanted or f"stages.{wanted}" in str(stage.command):
+            return project, name, stage
+    raise UserError(f"{PIPELINE}: no stage runs stages.{wanted}, to take the deps from")
 
 
 def _files(project: Path, dep: Path) -> list[Path]:

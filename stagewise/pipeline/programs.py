@@ -23,8 +23,9 @@ def git_bytes(folder: Path, *arguments: str | Path) -> bytes:
     )
     if done.returncode:
         cause = (done.stderr or done.stdout).decode(errors="replace").strip()
-        for full in (it for it in (*map(os.strerror, NO_ROOM), "Out of diskspace") if it in cause):
-            raise WriteError(folder, full)
+        for full in (*map(os.strerror, NO_ROOM), "Out of diskspace"):
+            if full in cause:
+                raise WriteError(folder, full)
         raise GitError(f"{folder}: `{shlex.join(command)}` failed: {cause}")
     return done.stdout
 

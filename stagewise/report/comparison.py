@@ -51,7 +51,7 @@ class Comparison:
     def spreads(self) -> list[Spread]:
         """The distinct records of the variance between seeds."""
         before, after = self.base.spread, self.head.spread
-        return [it for it in ([after] if before == after else [before, after]) if it]
+        return [spread for spread in ([after] if before == after else [before, after]) if spread]
 
     @cached_property
     def changes(self) -> list[Change]:
@@ -71,12 +71,11 @@ class Comparison:
     def worse(self) -> list[Change]:
         """The model's own metrics that are clearly worse, and the main one, whose ever it is."""
         head = self.head.results
-        return [
-            it
-            for it in self.changes
-            if head and it.verdict == "worse"
-            if it.name == head.main or head.is_the_models(it.name)
-        ]
+        if not head:
+            return []
+        judged = {head.main, *filter(head.is_the_models, (change.name for change in self.changes))}
+        worse = [change for change in self.changes if change.verdict == "worse"]
+        return [change for change in worse if change.name in judged]
 
     @cached_property
     def failures(self) -> list[tuple[Change, Failure]]:

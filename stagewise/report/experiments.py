@@ -25,7 +25,7 @@ def run_experiment(name: str, values: Mapping[str, object], pipeline: Pipeline) 
     # DVC's --force would replace an earlier experiment too, but rerun every stage.
     start = git(HERE, "rev-parse", "HEAD")
     git(HERE, "update-ref", "-d", f"refs/exps/{start[:2]}/{start[2:]}/{name}")
-    flags = [f"--set-param=++{key}={json.dumps(it)}" for key, it in values.items()]
+    flags = [f"--set-param=++{key}={json.dumps(value)}" for key, value in values.items()]
     flags += [f"--copy-paths={path}" for path in _unknown_to_git(pipeline)]
     return dvc(HERE, "--wait-for-lock", "exp", "run", "--temp", f"--name={name}", *flags)
 
@@ -34,7 +34,8 @@ def _unknown_to_git(pipeline: Pipeline) -> list[Path]:
     """List the inputs inside the project that a temporary copy would lack."""
     stages = pipeline.declared.values()
     made = [out for stage in stages for out in stage.outs]
-    given = {dep for it in stages for dep in it.deps if not any(overlap(dep, out) for out in made)}
+    deps = {dep for stage in stages for dep in stage.deps}
+    given = {dep for dep in deps if not any(overlap(dep, out) for out in made)}
     inputs = [dep for dep in given if not Path(f"{dep}.dvc").exists()]
     untracked = git(HERE, "ls-files", "-z", "--others", "--directory").split("\0")[:-1]
     return [path for path in map(Path, untracked) if any(overlap(path, dep) for dep in inputs)]
@@ -53,17 +54,20 @@ def measure_spread(count: int) -> None:
     except Corrupt as error:
         raise UserError(str(error).replace("`", "")) from None
 
-    values = {
-        name: [float(f"{value:.6g}") for run in runs if (value := run.value(name)) is not None]
-        for name in runs[0].metrics
-    }
+    values = {}
+    for name in runs[0].metrics:
+        measured = [run.value(name) for run in runs]
+        rounded = [float(f"{value:.6g}") for value in measured if value is not None]
+        if len(rounded) > 1:
+            values[name] = rounded
     settings = {key: value for key, value in pipeline.params.items() if key != "seed"}
-    spread = Spread(seeds, {name: its for name, its in values.items() if len(its) > 1}, settings)
+    spread = Spread(seeds, values, settings)
     save_spread(spread)
-    rows = [
-        [code(name), f"{min(its):.4g}", f"{max(its):.4g}", f"{spread.deviation(name):.2g}"]
-        for name, its in spread.values.items()
-    ]
+
+    rows = []
+    for name, series in values.items():
+        lowest, highest = f"{min(series):.4g}", f"{max(series):.4g}"
+        rows.append([code(name), lowest, highest, f"{spread.deviation(name):.2g}"])
     print(table([["metric", "lowest", "highest", "standard deviation"], *rows], right=[1, 2, 3]))
     say(f"seeds: {count} seeds → {SEEDS}; commit it, and `report` allows for them")
 

@@ -57,17 +57,18 @@ def _movement(change: Change) -> str:
 
 def _warnings(comparison: Comparison) -> Iterator[str]:
     """Say what the verdict's line leaves out, and a reader must not miss."""
-    if not (own := comparison.head.results):
+    base, head = comparison.base.results, comparison.head.results
+    if not head:
         return
     told = comparison.failures[0][0] if comparison.failures else comparison.changes[0]
-    worse = [it for it in _telling(comparison) if it in comparison.worse and it is not told]
-    if worse:
+    others = [change for change in _telling(comparison) if change is not told]
+    if worse := [code(change.name) for change in others if change in comparison.worse]:
         also = "Also clearly" if told.verdict == "worse" else "Clearly"
-        yield f"**{also} worse:** {listed((code(it.name) for it in worse), len(worse))}."
-    if (base := comparison.base.results) and base.main not in own.metrics:
+        yield f"**{also} worse:** {', '.join(worse)}."
+    if base and base.main not in head.metrics:
         yield f"**{code(base.main)} was the main metric and is gone**, so it cannot be judged."
-    share = own.others.get(f"{TWINS}test")
-    if share and isinstance(share, float | int) and not own.others.get(f"{TWINS}by_chance"):
+    share = head.others.get(f"{TWINS}test")
+    if share and isinstance(share, float | int) and not head.others.get(f"{TWINS}by_chance"):
         yield f"**{percent(share)} of the test samples have a twin in train**, which flatters."
 
 
@@ -81,7 +82,8 @@ def _findings(comparison: Comparison) -> Iterator[str]:
         if side.results and (option := side.results.others.get("debug")):
             yield f"{side.name} is a debugging run ({code(option)}), not a full training."
     yield from _warnings(comparison)
-    if (own := head.results) and (line := standing(own.main, own.metrics, own.counts, code)):
+    results = head.results
+    if results and (line := standing(results.main, results.metrics, results.counts, code)):
         yield f"In {head.name}, {line}."
     yield from comparison.remarks
     if not base.results or not head.results:
@@ -92,7 +94,9 @@ def _findings(comparison: Comparison) -> Iterator[str]:
             "The table has the new names, and so compares like with like."
         )
     keys = differing(base.params, head.params)
-    changes = (f"{code(it)} {_param(base.params, it)} → {_param(head.params, it)}" for it in keys)
+    changes = (
+        f"{code(key)} {_param(base.params, key)} → {_param(head.params, key)}" for key in keys
+    )
     yield f"Parameters changed: {listed(changes, MOST_NAMES) or 'none'}."
     stages = differing(head.outputs, base.outputs)
     yield f"Stages whose results changed: {listed(map(code, stages), MOST_NAMES) or 'none'}."
@@ -115,7 +119,7 @@ def _metrics(comparison: Comparison) -> str:
         said = f"**{change.verdict}**" if change.verdict in CLEAR else change.verdict
         rows.append([code(change.name), shown(before), shown(after), difference, interval, said])
     columns = [0, 2] if not base.results else range(6)
-    return table([[row[n] for n in columns] for row in rows], right=range(1, 5))
+    return table([[row[column] for column in columns] for row in rows], right=range(1, 5))
 
 
 def _telling(comparison: Comparison) -> list[Change]:
@@ -141,10 +145,11 @@ def _small_print(comparison: Comparison) -> Iterator[str]:
     if (hidden := len(_telling(comparison)) - MOST_ROWS) > 0:
         yield f"`dvc metrics diff` shows {counted(hidden, 'more metric')}."
     before, after = _unjudged(comparison.base.results), _unjudged(comparison.head.results)
-    if pairs := [
-        f"{code(name)} {value if before.get(name, value) == value else f'{before[name]} → {value}'}"
-        for name, value in after.items()
-    ]:
+    pairs = []
+    for name, value in after.items():
+        earlier = before.get(name, value)
+        pairs.append(f"{code(name)} {value if earlier == value else f'{earlier} → {value}'}")
+    if pairs:
         yield f"Not judged: {listed(pairs, MOST_NAMES)}."
     if (base := comparison.base.results) and (head := comparison.head.results):
         yield _meaning(comparison, len(base.units), len(head.units))
@@ -180,8 +185,11 @@ def _unjudged(results: Results | None) -> dict[str, str]:
     costs = {f"train.{key}": results.training.get(key) for key in TRAINING_COSTS}
     timings = {key: results.others.get(key) for key in ("seconds", "samples_per_second")}
     values = {**timings, **costs, **results.others}
-    numbers = {name: it for name, it in values.items() if isinstance(it, int | float)}
-    return {name: f"{it:.10g}" for name, it in numbers.items() if not name.startswith(TWINS)}
+    return {
+        name: f"{value:.10g}"
+        for name, value in values.items()
+        if isinstance(value, int | float) and not name.startswith(TWINS)
+    }
 
 
 def _formatter(change: Change) -> Callable[..., str]:

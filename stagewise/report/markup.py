@@ -20,11 +20,11 @@ def code(value: object) -> str:
 
 def table(rows: Sequence[Sequence[str]], right: Iterable[int]) -> str:
     """Make a table with the first row as its header, padded to be read in a terminal too."""
-    cells, right = [[cell.replace("|", "\\|") for cell in row] for row in rows], set(right)
-    widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
-    cells.insert(1, ["-" * (w - 1) + (":" if n in right else "-") for n, w in enumerate(widths)])
-    padded = (
-        [(cell.rjust if n in right else cell.ljust)(widths[n]) for n, cell in enumerate(row)]
-        for row in cells
-    )
-    return "\n".join(f"| {' | '.join(row)} |" for row in padded)
+    cells = [[cell.replace("|", "\\|") for cell in row] for row in rows]
+    right, columns = set(right), []
+    for place, (heading, *body) in enumerate(zip(*cells, strict=True)):
+        width = max(3, len(heading), *map(len, body))
+        pad, end = (str.rjust, ":") if place in right else (str.ljust, "-")
+        rule = "-" * (width - 1) + end
+        columns.append([pad(cell, width) for cell in (heading, rule, *body)])
+    return "\n".join(f"| {' | '.join(row)} |" for row in zip(*columns, strict=True))

@@ -38,8 +38,11 @@ def page(comparison: Comparison) -> str:
 
 def _saved_pictures(sides: Sequence[Revision]) -> dict[str, list[bytes | None]]:
     paths = sorted({path for side in sides for path in side.below(PLOTS) if path.suffix in SHOWN})
-    pairs = {it: [side.read(it) if it in side.files else None for side in sides] for it in paths}
-    return {path.relative_to(PLOTS).as_posix(): pair for path, pair in pairs.items()}
+    pictures = {}
+    for path in paths:
+        pair = [side.read(path) if path in side.files else None for side in sides]
+        pictures[path.relative_to(PLOTS).as_posix()] = pair
+    return pictures
 
 
 def _sections(pictures: Mapping[str, Sequence[bytes | None]], names: Sequence[str]) -> str:
@@ -68,9 +71,10 @@ def curve_pictures(base: Revision, head: Revision) -> dict[str, bytes]:
         first_names: dict[str, str] = {}  # by their values: valid_log_loss may be valid_loss
         for name in {**sides[1][1], **sides[0][1]}:
             if name.endswith("loss") or name.startswith("valid_"):
-                values = repr([name in it and it[name].tolist() for _, it in sides])
+                values = repr([name in columns and columns[name].tolist() for _, columns in sides])
                 first_names.setdefault(values, name)
-        pictures |= {f"{it} by {every}": _draw(it, every, sides) for it in first_names.values()}
+        for name in first_names.values():
+            pictures[f"{name} by {every}"] = _draw(name, every, sides)
     return pictures
 
 

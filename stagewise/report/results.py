@@ -49,6 +49,11 @@ from stagewise.report.staleness import (
 )
 
 CHECKSUM_TOLERANCE = 1e-5
+SEEDS = FOLDER / "seeds.json"
+FORMAT = Format("stagewise.seeds", 1)
+TIMED = (TRAINING, METRICS)  # they differ with every run
+REMEDIES = dict.fromkeys((PARAMS, PIPELINE, RECORD), "Mend it.")
+REMEDIES[SEEDS] = "Restore it, or run `stagewise seeds 5`."
 
 
 @dataclass(frozen=True)
@@ -81,7 +86,10 @@ class Results:
             self,
             main=new.get(self.main, self.main),
             metrics={new.get(name, name): metric for name, metric in self.metrics.items()},
-            baselines={new.get(n, n): new.get(it, it) for n, it in self.baselines.items()},
+            baselines={
+                new.get(name, name): new.get(baseline, baseline)
+                for name, baseline in self.baselines.items()
+            },
         )
 
     def same_test_data(self, other: "Results") -> bool:
@@ -103,24 +111,21 @@ def read_results(revision: Revision) -> Results:
         metrics = {str(entry["name"]): read_reducer(entry) for entry in schema["metrics"]}
         metrics = {schema["main"]: metrics[schema["main"]], **metrics}
         checksums = list(schema.get("checksums", []))
-        used = [name for it in metrics.values() for name in columns_of(it)]
-        for column in {*used, *checksums} - counts.keys():
-            raise Corrupt(UNITS, f"has no column {code(column)}")
-        others = {name: value for name, value in reported.items() if name not in metrics}
-        training = flat(revision.mapping(TRAINING)) if TRAINING in revision.files else {}
-        main, fingerprint, baselines = schema["main"], schema["fingerprint"], _baselines(schema)
-        former = {it["name"]: it["formerly"] for it in schema["metrics"] if "formerly" in it}
+        used = {column for metric in metrics.values() for column in columns_of(metric)}
+        if absent := {*used, *checksums} - counts.keys():
+            raise Corrupt(UNITS, f"has no column {code(min(absent))}")
+        renamed = [entry for entry in schema["metrics"] if "formerly" in entry]
         results = Results(
-            main,
-            metrics,
-            baselines,
-            units,
-            counts,
-            fingerprint,
-            checksums,
-            others,
-            training,
-            former,
+            main=schema["main"],
+            metrics=metrics,
+            baselines=_baselines(schema),
+            units=units,
+            counts=counts,
+            fingerprint=schema["fingerprint"],
+            checksums=checksums,
+            others={name: value for name, value in reported.items() if name not in metrics},
+            training=flat(revision.mapping(TRAINING)) if TRAINING in revision.files else {},
+            former_names={entry["name"]: entry["formerly"] for entry in renamed},
         )
     for name in metrics:
         if name not in reported or not _agree(reported[name], results.value(name)):
@@ -131,12 +136,12 @@ def read_results(revision: Revision) -> Results:
 def _baselines(schema: Mapping[str, Any]) -> dict[str, str]:
     """Find each metric's baseline: the one it names, or for a.b, baseline.a.b or baseline.a_b."""
     entries = {str(entry["name"]): entry for entry in schema["metrics"]}
-    return {
-        name: baseline
-        for name, entry in entries.items()
-        for baseline in (BASELINE + name, BASELINE + name.replace(".", "_"), entry.get("baseline"))
-        if baseline in entries
-    }
+    baselines = {}
+    for name, entry in entries.items():
+        for baseline in (BASELINE + name, BASELINE + name.replace(".", "_"), entry.get("baseline")):
+            if baseline in entries:
+                baselines[name] = baseline
+    return baselines
 
 
 def _read_units(revision: Revision) -> tuple[list[str], Columns]:
@@ -162,10 +167,6 @@ def _agree(reported: object, added_up: float | None) -> bool:
     return reported is None and added_up is None
 
 
-SEEDS = FOLDER / "seeds.json"
-FORMAT = Format("stagewise.seeds", 1)
-
-
 @dataclass(frozen=True)
 class Spread:
     seeds: Sequence[int]
@@ -179,8 +180,10 @@ class Spread:
 def seed_variances(name: str, spreads: Sequence[Spread]) -> list[Variance]:
     """Return what two trainings add to a difference. A single record stands for both sides."""
     usable = [spread for spread in spreads if name in spread.values]
-    variances = [(it.deviation(name) ** 2, len(it.values[name]) - 1) for it in usable]
-    return [Variance(2 / len(usable) * variance, freedom) for variance, freedom in variances]
+    return [
+        Variance(2 / len(usable) * spread.deviation(name) ** 2, len(spread.values[name]) - 1)
+        for spread in usable
+    ]
 
 
 def save_spread(spread: Spread) -> None:
@@ -198,16 +201,13 @@ def read_spread(revision: Revision) -> Spread | None:
     record = revision.mapping(SEEDS)
     with understanding(SEEDS):
         values = {name: list(entry["values"]) for name, entry in record["metrics"].items()}
-        sound = all(len(its) > 1 and all(map(math.isfinite, its)) for its in values.values())
+        sound = all(
+            len(series) > 1 and all(map(math.isfinite, series)) for series in values.values()
+        )
         if not sound or not FORMAT.matches(record):
             raise ValueError
         FORMAT.require(record, SEEDS)
         return Spread(list(record["seeds"]), values, dict(record["params"]))
-
-
-TIMED = (TRAINING, METRICS)  # they differ with every run
-REMEDIES = dict.fromkeys((PARAMS, PIPELINE, RECORD), "Mend it.")
-REMEDIES[SEEDS] = "Restore it, or run `stagewise seeds 5`."
 
 
 @dataclass(frozen=True)

@@ -75,9 +75,12 @@ def require_project() -> None:
 def working_tree(folder: Path = HERE, name: str = "working tree") -> Revision:
     """Gather what `git add --all` would commit."""
     names = git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard").split("\0")
-    paths = {Path(name): folder / name for name in names[:-1]}
-    links = {key for key, path in paths.items() if path.is_symlink() or path.is_dir()}
-    files = {key: it.read_bytes for key, it in paths.items() if it.is_file() and key not in links}
+    files, links = {}, set()
+    for path in map(Path, names[:-1]):
+        if (folder / path).is_symlink() or (folder / path).is_dir():
+            links.add(path)
+        elif (folder / path).is_file():
+            files[path] = (folder / path).read_bytes
     return Revision(name, files, links)
 
 

@@ -19,6 +19,9 @@ from stagewise.report.markup import code
 from stagewise.report.revision import Corrupt, Revision, understanding
 
 LOCK = Path("dvc.lock")
+IGNORE = Path(".dvcignore")
+LARGEST_BYTES = 200e6  # anything larger is data, wherever it lies
+LFS_POINTER = b"version https://git-lfs"
 
 
 @dataclass(frozen=True)
@@ -47,11 +50,15 @@ class Pipeline:
 
     @property
     def params(self) -> dict[str, Any]:
-        return {key: value for it in self.declared.values() for key, value in it.params.items()}
+        return {
+            key: value for stage in self.declared.values() for key, value in stage.params.items()
+        }
 
     @property
     def outs(self) -> dict[Path, Hashed]:
-        return {path: hashed for it in self.locked.values() for path, hashed in it.outs.items()}
+        return {
+            path: hashed for stage in self.locked.values() for path, hashed in stage.outs.items()
+        }
 
 
 def read_pipeline(revision: Revision) -> Pipeline:
@@ -67,10 +74,10 @@ def read_pipeline(revision: Revision) -> Pipeline:
         entries = revision.mapping(LOCK).get("stages", {}) if LOCK in revision.files else {}
         for name, entry in entries.items():
             if stage := stages.get(name) or stages.get(name.partition("@")[0]):
-                locked[name] = it = _locked(entry, stage.folder)
+                locked[name] = _locked(entry, stage.folder)
                 if not stage.is_resolved:  # a rare kind of variable: as DVC last resolved it
                     declared.pop(name.partition("@")[0], None)
-                    declared[name] = replace(stage, **vars(it))
+                    declared[name] = replace(stage, **vars(locked[name]))
     if not (needed := leading_to(METRICS, declared)):
         raise Corrupt(PIPELINE, "has no stage that writes the metrics")
     return Pipeline(
@@ -81,14 +88,15 @@ def read_pipeline(revision: Revision) -> Pipeline:
 
 def _locked(entry: Tree, folder: Path) -> Locked:
     def hashes(key: str) -> dict[Path, Hashed]:
-        files = ((dvc_yaml.path_from(folder, it["path"]), it) for it in entry.get(key, []))
-        return {
-            at: Hashed(it.get("md5"), it.get("size", 0), it.get("nfiles", 0)) for at, it in files
-        }
+        found = {}
+        for file in entry.get(key, []):
+            hashed = Hashed(file.get("md5"), file.get("size", 0), file.get("nfiles", 0))
+            found[dvc_yaml.path_from(folder, file["path"])] = hashed
+        return found
 
     values: dict[str, Any] = {}
-    for file, its in entry.get("params", {}).items():
-        values |= dvc_yaml.chosen_params(file, its, None)
+    for file, tree in entry.get("params", {}).items():
+        values |= dvc_yaml.chosen_params(file, tree, None)
     return Locked(entry["cmd"], values, hashes("deps"), hashes("outs"))
 
 
@@ -102,11 +110,6 @@ def leading_to(path: Path, stages: Mapping[str, Stage]) -> set[str]:
                 needed.add(name)
                 wanted += stage.deps
     return needed
-
-
-IGNORE = Path(".dvcignore")
-LARGEST_BYTES = 200e6  # anything larger is data, wherever it lies
-LFS_POINTER = b"version https://git-lfs"
 
 
 def stale_stages(revision: Revision, pipeline: Pipeline) -> dict[str, str]:
@@ -159,7 +162,7 @@ def matches(revision: Revision, path: Path, locked: Hashed) -> bool:
     if any(data.startswith(LFS_POINTER) for data in contents.values()):
         return True
     for ending in (None, b"\n", b"\r\n"):
-        sums = {it.relative_to(path).as_posix(): _md5(contents[it], ending) for it in files}
+        sums = {file.relative_to(path).as_posix(): _md5(contents[file], ending) for file in files}
         listing = json.dumps([{"md5": sums[name], "relpath": name} for name in sorted(sums)])
         if locked.md5 == (sums["."] if is_file else f"{_md5(listing.encode())}.dir"):
             return True
@@ -190,7 +193,8 @@ def _changed(path: Path, locked: Hashed, revision: Revision, pipeline: Pipeline)
     """Tell whether a dependency changed. What git lacks, such as a cluster's data, has not."""
     if (made := pipeline.outs.get(path)) and path not in revision.files:
         return made.md5 != locked.md5
-    if path.is_absolute() or ".." in path.parts or any(overlap(path, it) for it in revision.links):
+    is_outside = path.is_absolute() or ".." in path.parts
+    if is_outside or any(overlap(path, link) for link in revision.links):
         return False
     if (pointer := Path(f"{path}.dvc")) in revision.files:
         with understanding(pointer):
