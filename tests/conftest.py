@@ -29,6 +29,8 @@ for name in filter(re.compile(CALLERS).fullmatch, list(os.environ)):
     del os.environ[name]
 os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side, where more would only contend
 
+QUICK_TASKS = "xpoint", "table"  # on which CI runs the whole contract of a task
+
 # The tests start hundreds of short processes, which would spend a fifth of their time on collecting
 # garbage among the objects that importing torch makes.
 SELDOM_COLLECT = """
@@ -53,11 +55,13 @@ atexit.register(record)
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Training a project of tags, particles or masks takes too long for `make test`."""
+    """Share the tests of trained projects among `make test`, `test-slow` and `acceptance`."""
     for item in items:
         task = getattr(item, "callspec", None) and item.callspec.params.get("task")
-        by_task = "trained" in item.fixturenames and task in ("tags", "particles", "masks", "guide")
-        if by_task or {"tagged", "collapsed", "marking"} & set(item.fixturenames):
+        is_costly = "trained" in item.fixturenames and task not in (None, *QUICK_TASKS)
+        if is_costly and item.path.name == "test_tasks.py" and item.get_closest_marker("slow"):
+            item.add_marker("acceptance")
+        if is_costly or {"tagged", "collapsed", "marking"} & set(item.fixturenames):
             item.add_marker("slow")
 
 

@@ -110,6 +110,13 @@ def script(name):
     return importlib.import_module(f"stagewise.scaffold.template.{folder}.stages.{name}")
 
 
+def library_file(definition):
+    """Find the one file of the library that has such a line as `class Solver`."""
+    start = re.compile(rf"^{definition}\b", re.MULTILINE)
+    (path,) = (path for path in REPO.glob("stagewise/**/*.py") if start.search(path.read_text()))
+    return path.relative_to(REPO)
+
+
 def stagewise(*arguments, **options):
     """Run a command in this process."""
     from stagewise.cli import dispatch

@@ -61,7 +61,7 @@ def test_the_default_model_carries_over_to_real_particle_noise(default, outside,
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_sixteen_bits_are_as_accurate(default, dtype):
-    assert stages_run(default.dvc("exp", "run", "-S", f"amp.dtype={dtype}")) == STAGES[4:]
+    assert stages_run(default.dvc("exp", "run", "-S", f"amp.dtype={dtype}")) == STAGES[-2:]
     expected = default.metrics["noisy"]["f1"]
     assert show(dtype, default)["noisy"]["f1"] == pytest.approx(expected, abs=0.01)
     default.set("amp.dtype", "float32")
@@ -73,7 +73,7 @@ def test_sixteen_bits_are_as_accurate(default, dtype):
 def test_a_new_project_learns_from_gkeyll(outside, tmp_path, folder, least):
     project = Project(tmp_path / "project")
     stagewise("init", project.root, "--data", outside / "gkeyll" / folder)
-    assert stages_run(project.dvc("repro")) == STAGES[1:]
+    assert stages_run(project.dvc("repro")) == [STAGES[0], *STAGES[2:]]
     metrics = show(folder, project)
     assert metrics["f1"] >= 0.995
     assert metrics["noisy"]["f1"] >= least

@@ -8,7 +8,7 @@ import pytest
 from stagewise.pipeline.coverage import RECORD, check_deps
 from tests.projects import REPO, Project, call, stages_run
 
-IMPORTS = "import stages\nimport mine.scale\nimport csv"
+IMPORTS = "from stagewise import guard_stage\nguard_stage()\nimport mine.scale\nimport csv"
 
 
 @pytest.fixture
@@ -70,7 +70,7 @@ def test_a_package_with_code_counts_and_an_environment_does_not(tmp_path, monkey
     monkeypatch.setenv("DVC_STAGE", "../dvc.yaml:a@b")
     monkeypatch.setattr(sys, "prefix", str(tmp_path / "env"))
     imported = [tmp_path / name for name in [*files, "_ops.py"] if name.endswith(".py")]
-    check_deps(tmp_path / "work", [*imported, REPO / "stages/console.py"])
+    check_deps(tmp_path / "work", [*imported, REPO / "stagewise/cli.py"])
     assert capsys.readouterr().err.endswith("deps of a@b:\n      - ../full/__init__.py\n")
     assert Project(tmp_path).json(RECORD)["entries"][0]["files"] == ["full/__init__.py"]
 
@@ -82,15 +82,11 @@ def test_a_damaged_record_is_a_warning_and_fails_the_check(importing):
 
 
 @pytest.mark.slow
-def test_a_new_module_of_the_network_is_noticed_wherever_it_lies(trained, tmp_path):
+def test_a_new_module_of_the_network_is_noticed(trained, tmp_path):
     project = trained("table").copy(tmp_path / "project")
-    for name in ("stages/table/model/near.py", "stages/table/layers.py"):
-        (project.root / name).write_text("A = 1\n")
-    imports = "import stages.table.layers\nimport stages.table.model.near\nimport torch"
-    project.edit("stages/table/model/network.py", "import torch", imports)
-    said = project.dvc("repro").stderr
-    assert said.count(":\n      - stages/table/layers.py\n") == 2
-    assert "near.py" not in said
+    (project.root / "stages/table/layers.py").write_text("A = 1\n")
+    project.edit("stages/table/task.py", "\nTASK =", "\nimport stages.table.layers\nTASK =")
+    assert project.dvc("repro").stderr.count(":\n      - stages/table/layers.py\n") == 2
     assert "`train` imports `stages/table/layers.py`" in project.check(status=1)
 
 

@@ -18,7 +18,7 @@ def load(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def load(text, name="train", section=Train):
-        (tmp_path / "params.yaml").write_text(text)
+        (tmp_path / "params.yaml").write_text(text and f"{text}\nformat_version: 2")
         return params.load(name, section)
 
     return load
@@ -84,18 +84,6 @@ def test_an_absent_key_means_what_init_writes(task, tmp_path, monkeypatch):
         assert loaded.model_dump(mode="json").items() <= written.get(name, written).items()
 
 
-@pytest.mark.parametrize(("version", "rate"), [("format_version: 2", 0.004), ("", 0.006)])
-def test_a_table_trains_at_the_rate_that_its_files_version_implies(
-    trained, tmp_path, version, rate
-):
-    project = trained("table").copy(tmp_path / "project")
-    project.edit("params.yaml", "  lr: 0.01\n", "")
-    project.edit("params.yaml", "format_version: 2", version)
-    project.set("train.max_steps", 2)
-    project.run_here("train")
-    assert project.json("metrics/train.json")["lr"] == rate
-
-
 @pytest.mark.parametrize(
     ("old", "new", "stage", "message"),
     [
@@ -111,6 +99,7 @@ def test_a_table_trains_at_the_rate_that_its_files_version_implies(
         ),
         ("\nconvert:", "\nconvert:\n  task: a", "table.convert", "put it at the top level"),
         ("format_version: 2", "format_version: 3", "train", "upgrade stagewise"),
+        ("format_version: 2", "", "table.simulate", "run `stagewise upgrade`"),
     ],
 )
 def test_a_key_in_the_wrong_place_is_refused_with_the_right_one(tmp_path, old, new, stage, message):
@@ -123,5 +112,4 @@ def test_keys_that_the_users_own_stages_take_are_welcome(load, tmp_path):
     (tmp_path / "dvc.yaml").write_text(
         "stages: {train: {cmd: 'a ${lr} ${sizes[0]}', params: [train, own.a]}, more: {cmd: b}}"
     )
-    assert load("format_version: '2'\nlr: 1\nsizes: [1]\nown: {a: 1}\ntrain: {lr: 2}").lr == 2
-    assert load("more: {a: 1}\ntrain: {lr: 2}").lr == 2  # as release 0.3.0 allowed
+    assert load("lr: 1\nsizes: [1]\nown: {a: 1}\ntrain: {lr: 2}").lr == 2

@@ -6,10 +6,9 @@ from operator import getitem
 
 import pytest
 import torch
-from ruamel.yaml import YAML
 
 from tests.fields import save_islands
-from tests.projects import HEATMAP, REPO, STAGES, Project, call, stages_run, stagewise, table
+from tests.projects import HEATMAP, STAGES, Project, call, stages_run, stagewise, table
 
 
 def beats_the_filter(project):
@@ -79,19 +78,11 @@ def test_a_section_makes_its_own_stage_stale(project, key, value, stale):
 @pytest.mark.parametrize(
     ("module", "stale"),
     [
-        ("xpoint/synthetic/mhd.py", {"simulate"}),
-        ("xpoint/readers/gkeyll.py", {"convert"}),
-        ("xpoint/labels/finder.py", {"label", "train", "evaluate"}),  # it reads the restored B
+        ("xpoint/convert.py", {"convert"}),
         ("xpoint/patchify.py", {"patchify"}),
-        ("engine/training/fit.py", {"train"}),
-        ("xpoint/model/unet.py", {"train", "evaluate"}),
-        ("xpoint/model/a_new_module.py", {"train", "evaluate"}),
-        ("xpoint/restoring/network.py", {"train", "evaluate"}),
-        ("xpoint/scoring/plots.py", {"evaluate"}),
-        ("formats/pictures.py", {"evaluate"}),
-        ("xpoint/commands/search.py", set()),
-        ("xpoint/project.py", set()),
-        ("cli.py", set()),
+        ("train.py", {"train"}),
+        ("evaluate.py", {"evaluate"}),
+        ("report/pull_request.py", set()),
     ],
 )
 def test_an_edit_makes_the_stages_that_run_it_stale(project, module, stale):
@@ -100,18 +91,9 @@ def test_an_edit_makes_the_stages_that_run_it_stale(project, module, stale):
     assert project.stale() == stale
 
 
-def test_packages_hold_no_code_that_deps_would_miss():
-    assert {path.read_text() for path in REPO.glob("stages/*/**/__init__.py")} == {""}
-    assert (REPO / "stages/__init__.py").read_text() == "import stages.startup  # noqa: F401\n"
-
-
-def test_the_repos_pipeline_is_the_one_that_init_writes():
-    assert YAML().load(REPO / "dvc.yaml") == YAML().load(REPO / "stages/xpoint/pipeline.yaml")
-
-
 @pytest.mark.slow
 def test_a_precision_experiment_only_trains_and_switching_back_runs_nothing(tiny, project):
-    assert stages_run(project.dvc("exp", "run", "-S", "amp.dtype=bfloat16")) == STAGES[4:]
+    assert stages_run(project.dvc("exp", "run", "-S", "amp.dtype=bfloat16")) == STAGES[-2:]
     before, after = tiny.json("metrics/train.json"), project.json("metrics/train.json")
     assert after["precision"] == "bfloat16"
     assert after["weights_sha256"] != before["weights_sha256"]
@@ -126,7 +108,7 @@ def test_a_precision_experiment_only_trains_and_switching_back_runs_nothing(tiny
 def test_an_experiment_works_as_the_first_command_in_a_fresh_clone(tiny, tmp_path):
     clone = Project(tmp_path / "clone")
     call("git", "clone", tiny.root, clone.root)
-    assert stages_run(clone.dvc("exp", "run", "-S", "amp.dtype=float16")) == STAGES
+    assert stages_run(clone.dvc("exp", "run", "-S", "amp.dtype=float16")) == STAGES[1:]
     assert clone.json("metrics/train.json")["precision"] == "float16"
     assert beats_the_filter(clone)
     assert clone.json("metrics/schema.json") == tiny.json("metrics/schema.json")

@@ -83,7 +83,7 @@ def test_the_rival_is_refitted_for_other_noise_or_code_and_not_for_another_model
     assert after["rival"] == before["rival"]
     assert after["loss"] != before["loss"]
 
-    project.edit("stages/xpoint/labels/denoising.py", "ORDER = 8", "ORDER = 8  # edited")
+    project.edit("fingerprints/evaluate.txt", "\nscipy==", "\nscipy==1")
     assert FITTING in project.run_here("evaluate").stderr
     project.set("evaluate.noise", 0.4)
     assert FITTING in project.run_here("evaluate").stderr

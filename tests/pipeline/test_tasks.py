@@ -1,5 +1,6 @@
 """The contract that every task keeps, on a small project of each, with real dvc."""
 
+import re
 import signal
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 from ruamel.yaml import YAML
 
+from stagewise.core.project import stock_tasks
 from tests.guide import TASK, add_the_guides_flag, blocks
 from tests.projects import REPO, SMALL, refusal, stages_run, stagewise, table
 from tests.toy_project import until
@@ -41,20 +43,15 @@ def rows(project, name):
     return table((project.root / "metrics" / name).read_text())
 
 
-def train_alone(task, project):
-    """The guide's task is in its project only, and so needs a process of its own."""
-    project.train() if task == "guide" else project.run_here("train")
-
-
 def test_no_task_is_left_out():
     """The guide's task is the blank one, with a Dataset that draws from the global generators."""
-    assert {path.parent.name for path in REPO.glob("stages/*/pipeline.yaml")} <= {*SMALL, "blank"}
+    assert set(stock_tasks()) == {*SMALL, "blank"}
 
 
 def test_the_guide_shows_the_blank_task_which_comes_without_any_other(tmp_path):
     stagewise("init", tmp_path / "a", "--task", "blank")
     assert blocks("python")[0] == (tmp_path / "a" / TASK).read_text()
-    assert {it.parent.name for it in tmp_path.glob("a/stages/*/task.py")} == {"blank", "engine"}
+    assert {it.parent.name for it in tmp_path.glob("a/stages/*/task.py")} == {"blank"}
     assert "its Dataset" in refusal(
         "init", tmp_path / "b", "--task", "blank", "--data", REPO / "docs"
     )
@@ -71,7 +68,7 @@ def test_the_guides_task_is_short_and_learns(trained, name):
 
 
 def test_the_first_run_does_every_stage_and_the_second_none(project):
-    assert stages_run(project.first_run) == list(stages_of(project))
+    assert sorted(stages_run(project.first_run)) == sorted(stages_of(project))
     assert all(f"\n{stage}: " in "\n" + project.first_run.stderr for stage in stages_of(project))
     assert "WARNING" not in project.first_run.stderr
     assert project.json("metrics/uncovered.json")["entries"] == []
@@ -80,29 +77,17 @@ def test_the_first_run_does_every_stage_and_the_second_none(project):
     assert project.git("status", "--porcelain") == ""
 
 
-def dependency_on(file):
-    """The innermost folder of a module, or the module itself where it stands beside subfolders."""
-    return file if any(file.parent.glob("*/__init__.py")) else file.parent
+@pytest.mark.parametrize("task", SMALL)
+def test_editing_the_projects_task_prepares_nothing(task, project):
+    project.edit(f"stages/{task}/task.py", "\nTASK =", "\n# edited\nTASK =")
+    assert project.stale() == {"train", "evaluate"}
 
 
 @pytest.mark.parametrize("task", SMALL)
-def test_deps_are_the_innermost_folders_that_a_stage_imports_from(first):
-    for stage, its in stages_of(first).items():
-        imported = (first.imports / f"{stage}.txt").read_text().split()
-        files = {first.root / f"{name.replace('.', '/')}.py" for name in imported} - {
-            first.root / "stages/startup.py"
-        }
-        deps = {first.root / dep for dep in its["deps"] if dep.startswith("stages/")}
-        assert deps == {dependency_on(file) for file in files if file.exists()}, stage
-        assert ("torch" in imported) == (stage in SHARED)
-
-
-@pytest.mark.parametrize("task", SMALL)
-def test_editing_a_model_prepares_nothing_and_editing_a_plot_trains_nothing(task, project):
-    for folder, stale in (("scoring", {"evaluate"}), ("model", {"train", "evaluate"})):
-        for path in project.root.glob(f"stages/{task}/{folder}/*.py"):
-            path.write_text(path.read_text() + "# edited\n")
-        assert project.stale() == stale
+def test_the_shared_code_names_no_task(task):
+    for folder in ("pipeline", "training", "evaluation", "report", "tuning", "io", "nn"):
+        for path in (REPO / "stagewise" / folder).rglob("*.py"):
+            assert not re.search(rf"tasks[./]{task}\b|== \"{task}\"", path.read_text()), path
 
 
 @pytest.mark.slow
@@ -119,8 +104,8 @@ def test_the_guides_task_gets_a_flag_of_its_own(trained, tmp_path):
 
 @pytest.mark.slow
 def test_preparation_gives_the_same_bytes_again_so_nothing_after_it_reruns(project):
-    preparation = list(stages_of(project))[: -len(SHARED)]
-    assert stages_run(project.dvc("repro", "--force", preparation[-1])) == preparation
+    preparation = [name for name in stages_of(project) if name not in SHARED]
+    assert set(stages_run(project.dvc("repro", "--force", *preparation))) == set(preparation)
     assert project.stale() == set()
 
 
@@ -144,7 +129,7 @@ def test_a_killed_training_resumes_to_the_same_weights(task, first, project):
         until(project.checkpoints)
         process.send_signal(signal.SIGKILL)
     project.set("runtime.checkpoint_seconds", 60)
-    train_alone(task, project)
+    project.run_here("train")
     resumed, whole = project.json("metrics/train.json"), first.json("metrics/train.json")
     assert 0 < resumed["resumed_from_step"] < whole["steps"]
     assert resumed["weights_sha256"] == whole["weights_sha256"]
@@ -156,7 +141,7 @@ def test_two_processes_learn_what_one_does_and_count_each_unit_once(task, first,
     losses = []
     for devices in (1, 2):
         project.set("runtime.devices", devices)
-        project.train() if devices > 1 else train_alone(task, project)
+        project.train() if devices > 1 else project.run_here("train")
         trained = project.json("metrics/train.json")
         assert trained["world_size"] == devices
         losses.append(

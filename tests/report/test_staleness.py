@@ -26,11 +26,13 @@ CHANGES = {
     ),
     "a rate": lambda root: replace(root / "params.yaml", " lr: 0.", " lr: 0.0"),
     "a lost key": lambda root: replace(root / "params.yaml", "  radius: 5.0\n", ""),
-    "an edit": lambda root: replace(root / "stages/xpoint/labels/finder.py", "import", "import "),
-    "a lost module": lambda root: (root / "stages/xpoint/synthetic/mhd.py").unlink(),
+    "an edit": lambda root: replace(root / "stages/xpoint/label.py", "import", "import "),
+    "a lost module": lambda root: (root / "stages/xpoint/simulate.py").unlink(),
+    "a pin": lambda root: replace(root / "requirements.txt", "numpy==", "numpy==1"),
+    "a wheel": lambda root: next(root.glob("vendor/*.whl")).write_text("another"),
     "new points": lambda root: (root / "data/points/own.csv").write_text("i,j\n"),
     "a command": lambda root: replace(root / "dvc.yaml", "-m stages.train", "-u -m stages.train"),
-    "a dependency": lambda root: replace(root / "dvc.yaml", "- ${label.points}", "- Makefile"),
+    "a dependency": lambda root: replace(root / "dvc.yaml", "- data/patches.h5", "- Makefile"),
 }
 
 
