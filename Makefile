@@ -46,7 +46,7 @@ test-install: setup
 
 # It takes the Python that has the packages, and makes a venv only if there is none.
 test-gpu:
-	@$(PYTHON) -c 'import lightning, pytest, hypothesis, stagewise.training.fit' 2>/dev/null || $(MAKE) setup
+	@$(PYTHON) -c 'import lightning, pytest, hypothesis, stagewise.training.loop' 2>/dev/null || $(MAKE) setup
 	@$(PYTHON) -m benchmarks.gpu --check
 	$(PYTHON) -m pytest -m gpu tests/devices tests/engine
 	$(PYTHON) -m benchmarks.gpu

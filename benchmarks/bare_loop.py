@@ -17,14 +17,13 @@ from lightning.fabric.utilities.apply_func import move_data_to_device
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
-from stagewise.training.distributed.memory import keep_freed_memory, peak_memory_mb
-from stagewise.training.distributed.precision import computing, using
-from stagewise.training.distributed.runtime import choose_devices
-from stagewise.training.distributed.world import World
+from stagewise.training.adapter import build_trainer, run_trainer
+from stagewise.training.devices import choose_devices, keep_freed_memory, peak_memory_mb
 from stagewise.training.job import Job, load_job
 from stagewise.training.optimizers import build_optimizer
+from stagewise.training.precision import computing, using
+from stagewise.training.ranks import World
 from stagewise.training.sampling import Batches, Draw
-from stagewise.training.trainer import build_trainer, run_trainer
 
 LOOP_SECONDS = 4
 BATCHES = 16  # a task's batches may differ in size, so a loop stays on each in turn

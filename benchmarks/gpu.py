@@ -9,7 +9,7 @@ import sys
 from benchmarks.measuring import PREPARATION, change, default_project, looped, scratch, trained
 from stagewise import run
 from stagewise.core.console import UserError
-from stagewise.training.distributed.runtime import named_device
+from stagewise.training.devices import named_device
 
 DTYPES = "float32", "bfloat16", "float16"
 # The share of the default training's batches. A CPU gets a hundredth of that.

@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.measuring import ROUNDS, change, default_project, middle, scratch, trained
-from stagewise.training.distributed.precision import precision_name
+from stagewise.training.precision import precision_name
 
 DTYPES = ("float32", "bfloat16", "float16")
 STEPS = {8: 200, 32: 80}  # by model.width: the default, and one whose time goes to convolutions

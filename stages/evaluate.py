@@ -4,10 +4,10 @@ from stagewise import run, say
 from stagewise.core.files import atomic_folder, transaction
 from stagewise.core.metric_files import PLOTS
 from stagewise.evaluation.testing import save_scores, score_units, with_rival
-from stagewise.training.distributed.launch import on_every_rank
-from stagewise.training.distributed.runtime import load_runtime
-from stagewise.training.distributed.world import World
+from stagewise.training.devices import load_runtime
+from stagewise.training.launch import on_every_rank
 from stagewise.training.model_file import MODEL, load_model
+from stagewise.training.ranks import World
 
 
 def evaluate(world: World) -> None:

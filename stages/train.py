@@ -2,18 +2,17 @@
 
 from stagewise import run, say
 from stagewise.training.checkpoints import claimed, experiment_folder
-from stagewise.training.distributed.launch import on_every_rank
-from stagewise.training.distributed.memory import keep_freed_memory
-from stagewise.training.distributed.precision import precision_name, using
-from stagewise.training.distributed.world import World
+from stagewise.training.devices import keep_freed_memory
 from stagewise.training.job import load_job, load_options
+from stagewise.training.launch import on_every_rank
+from stagewise.training.precision import precision_name, using
+from stagewise.training.ranks import World
 
 
 def train(world: World) -> None:
     # Lightning takes seconds to import, and a process that only starts the ranks needs none of it.
-    from stagewise.training.fit import fit
-    from stagewise.training.logging.curves import watching
-    from stagewise.training.results import save_results
+    from stagewise.training.loggers import watching
+    from stagewise.training.loop import fit, save_results
 
     keep_freed_memory()
     job = load_job().with_useful_threads(world)

@@ -81,7 +81,7 @@ class Model:
     module: Module
 
     def __init__(self, path: Path, project: Path | None, device: str) -> None:
-        from stagewise.training.distributed.runtime import named_device
+        from stagewise.training.devices import named_device
         from stagewise.training.model_file import load_model
 
         self.path = path.absolute()

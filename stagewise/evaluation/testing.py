@@ -18,8 +18,8 @@ from stagewise.core.splits import percent
 from stagewise.evaluation.intervals import read_reducer, standing
 from stagewise.evaluation.rivals import rival_metrics, rival_results
 from stagewise.io.tables import save_table
-from stagewise.training.distributed.runtime import load_runtime
-from stagewise.training.distributed.world import World
+from stagewise.training.devices import load_runtime
+from stagewise.training.ranks import World
 
 Metrics = Mapping[str, Ratio | Formula]
 

@@ -24,7 +24,7 @@ from stagewise.scaffold.params_file import TOP, all_sections
 from stagewise.scaffold.repository import Place, commit_project, place_of
 from stagewise.scaffold.requirements import pinned_requirements
 from stagewise.scaffold.wheel import WHEEL, build_wheel
-from stagewise.training.distributed.runtime import LOGGERS
+from stagewise.training.devices import LOGGERS
 
 TEMPLATE = LIBRARY / "scaffold" / "template"
 WORKFLOW = ".github/workflows/report.yml"

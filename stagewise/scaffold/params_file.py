@@ -16,7 +16,7 @@ from stagewise.core.dvc_yaml import PARAMS, parse_yaml
 from stagewise.core.params import Project, Section
 from stagewise.core.spec import Sections, stock_spec
 from stagewise.core.task import find_task
-from stagewise.training.distributed.runtime import Runtime
+from stagewise.training.devices import Runtime
 from stagewise.training.options import Amp, Train
 from stagewise.tuning.options import Tune
 

@@ -1,22 +1,62 @@
-"""Resume state on disk: a locked folder per experiment, which DVC knows nothing of."""
+"""What has happened in a run so far. With the weights and the optimizer, it is a checkpoint."""
 
 import errno
 import fcntl
 import io
+import math
 import os
 import pickle
 import time
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
 import torch
+from torch import Tensor
 
 from stagewise.core.console import UserError, note, warn
 from stagewise.core.files import Format, WriteError, atomic_file
 from stagewise.pipeline.inputs import inputs_hash, real_project
+
+Row = dict[str, Any]
+
+
+class DivergedError(UserError):
+    """The loss is not finite, which other parameters may mend."""
+
+
+@dataclass
+class TrainState:
+    """A run's history, in plain values and tensors. Only `seconds` differs between the ranks."""
+
+    lr: float
+    step: int = 0
+    seconds: float = 0.0
+    out_of_time: bool = False  # by train.max_time, or because a callback says so
+    last_count: float = 0.0  # what the last step's loss was divided by
+    bad_steps: int = 0  # in a row, with a loss that was not finite
+    # The loss and its count since the last row of each curve.
+    sums: dict[str, list[float]] = field(default_factory=dict)
+    epochs: list[Row] = field(default_factory=list)  # a row per validation
+    steps: list[Row] = field(default_factory=list)  # a row every few steps
+    best: list[tuple[Row, dict[str, Tensor]]] = field(default_factory=list)  # the best first
+
+    def add_loss(self, total: float, count: float) -> None:
+        for curve in ("epochs", "steps"):
+            before = self.sums.get(curve, [0.0, 0.0])
+            self.sums[curve] = [before[0] + total, before[1] + count]
+
+    def take_mean_loss(self, curve: str) -> float:
+        total, count = self.sums.pop(curve, [0.0, 0.0])
+        return total / count if count else math.nan
+
+    @property
+    def validated(self) -> bool:
+        return bool(self.epochs) and self.epochs[-1]["step"] == self.step
+
 
 FORMAT = Format("stagewise.checkpoint", 1)
 KEPT = 2  # so that a damaged one has one before it

@@ -15,12 +15,12 @@ from stagewise.core.console import UserError
 from stagewise.core.params import Section
 from stagewise.core.scores import nested
 from stagewise.core.task import Task, find_task
-from stagewise.training.distributed.generators import fork_rng, seed_generators
-from stagewise.training.distributed.precision import Kernels
-from stagewise.training.distributed.runtime import Runtime, load_runtime
-from stagewise.training.distributed.world import World
+from stagewise.training.devices import Runtime, load_runtime
 from stagewise.training.model_file import read_model_file
 from stagewise.training.options import NO_START, Amp, Train
+from stagewise.training.precision import Kernels
+from stagewise.training.ranks import World
+from stagewise.training.sampling import fork_rng, seed_generators
 
 Sections = Mapping[str, Any]  # `model`, `train` and `amp`
 

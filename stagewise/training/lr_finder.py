@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.core.console import UserError, progress_bar, say
-from stagewise.training.distributed.world import World
+from stagewise.training.adapter import build_trainer, run_trainer
+from stagewise.training.checkpoints import TrainState
 from stagewise.training.job import Job
-from stagewise.training.plan import plan_training
+from stagewise.training.options import plan_training
+from stagewise.training.ranks import World
 from stagewise.training.sampling import Batches, TrainingDraws, loader
-from stagewise.training.state import TrainState
 from stagewise.training.step import Training
-from stagewise.training.trainer import build_trainer, run_trainer
 
 LOWEST, HIGHEST, STEPS = 1e-6, 10.0, 140
 WINDOW = 9  # steps that the loss is averaged over

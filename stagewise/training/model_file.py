@@ -20,9 +20,9 @@ from stagewise.core.console import UserError, lacks_memory, warn
 from stagewise.core.files import Format, atomic_file
 from stagewise.core.project import STAGES, current_code
 from stagewise.core.task import Task, find_task
-from stagewise.training.distributed.generators import fork_rng
-from stagewise.training.distributed.precision import Kernels, inferring, precision_name, using
-from stagewise.training.distributed.runtime import named_device
+from stagewise.training.devices import named_device
+from stagewise.training.precision import Kernels, inferring, precision_name, using
+from stagewise.training.sampling import fork_rng
 
 FORMAT = Format("stagewise.model", 1)
 MODEL = Path("models/model.pt")

@@ -1,11 +1,18 @@
 """Which samples make up a step, and how each is augmented: a function of the seed and the step."""
 
 import inspect
+import math
+import os
+import pickle
+import random
+import signal
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
+from multiprocessing.reduction import ForkingPickler
 from typing import Any, Self
 
 import numpy as np
@@ -13,16 +20,15 @@ import torch
 from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
-from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate
+from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate, default_convert
 
-from stagewise.core.console import UserError
+from stagewise.core.console import NO_ROOM, UserError, lacks_memory
+from stagewise.core.parallel import leave_with_parent
 from stagewise.core.splits import SPLITS, Split
 from stagewise.core.task import Task
-from stagewise.training.distributed.generators import fork_rng, seed_generators, seed_of
-from stagewise.training.distributed.runtime import Runtime, count_workers
-from stagewise.training.distributed.workers import BURST_SECONDS, Workers
-from stagewise.training.distributed.world import World
-from stagewise.training.plan import Plan
+from stagewise.training.devices import Runtime, count_workers
+from stagewise.training.options import Plan
+from stagewise.training.ranks import STOPS, World
 
 ORDER, AUGMENTATION, DROPOUT, FIXED, GLOBAL = range(5)  # independent streams from one seed
 COMPARED = 16  # samples, to tell that two splits are the same data
@@ -207,3 +213,140 @@ def seed_dropout(seed: int, batch: int, world: World) -> None:
     seed_generators(state := seed_of(DROPOUT, seed, batch, world.rank))
     if world.device.type in ("cuda", "mps"):
         torch.get_device_module(world.device).manual_seed(state)
+
+
+def seed_generators(seed: int) -> None:
+    random.seed(seed + 2**32)  # with the same number, it would be numpy's generator again
+    np.random.seed(seed ^ 0x5BD1E995)  # noqa: NPY002  (and so would torch's)
+    # For each kind of GPU that is not in use, torch.manual_seed would save a traceback.
+    torch.default_generator.manual_seed(seed)
+
+
+def seed_of(*stream: int) -> int:
+    return int(np.random.SeedSequence(stream).generate_state(1)[0])
+
+
+@contextmanager
+def fork_rng(seed: int | None = None) -> Iterator[None]:
+    """Leave the generators as they were, whatever the block draws. It starts from `seed`."""
+    states = random.getstate(), np.random.get_state(), torch.get_rng_state()  # noqa: NPY002
+    try:
+        if seed is not None:
+            seed_generators(seed)
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])  # noqa: NPY002
+        torch.set_rng_state(states[2])
+
+
+BURST_SECONDS = 0.02  # of making batches in a row
+MOST_BUNDLED = 8
+SHARED_BYTES = 2**19  # from which a tensor is worth a piece of shared memory
+
+
+class Workers:
+    """A loader whose workers start with its first pass, and serve every pass until it is closed."""
+
+    def __init__(self, batches: Dataset[Any], draws: Any, count: int, pinned: bool) -> None:
+        self._bundles = _Bundles(draws)
+        self._loader: Any = DataLoader(
+            _Packing(batches),
+            batch_size=None,
+            sampler=self._bundles,
+            num_workers=count,
+            pin_memory=pinned,
+            worker_init_fn=_start,
+            persistent_workers=True,
+        )
+
+    def __len__(self) -> int:
+        return len(self._bundles.draws)
+
+    def __iter__(self) -> Iterator[Any]:
+        try:
+            messages = iter(self._loader)
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            if "pickle" not in str(error):
+                raise
+            raise UserError(
+                f"workers are spawned here, and so get the task's data by pickle ({error}); use "
+                "no lambda, local function or open file there, or set runtime.workers: 0"
+            ) from None
+        for message in messages:
+            if isinstance(message, Exception):
+                raise message
+            batches, seconds = message
+            self._bundles.size = min(
+                math.ceil(len(batches) * BURST_SECONDS / seconds), MOST_BUNDLED
+            )
+            yield from batches
+
+    def close(self) -> None:
+        """End the workers. A traceback would keep them, and Python would wait for them."""
+        if self._loader._iterator is not None:
+            self._loader._iterator._shutdown_workers()
+
+
+@dataclass
+class _Bundles:
+    """The draws, several to a message if they are quickly made, as each message costs alike."""
+
+    draws: Any
+    size: int = 1
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        remaining = iter(self.draws)
+        while bundle := list(islice(remaining, self.size)):
+            yield bundle
+
+
+def _start(_worker: int) -> None:
+    """Outlast a signal to the whole group, until the rank has saved, and not outlast the rank."""
+    for stop in STOPS:
+        signal.signal(stop, signal.SIG_IGN)
+    leave_with_parent()
+
+
+@dataclass
+class _Packing(Dataset[Any]):
+    """Batches that a worker packs itself, so that a failure reaches training as one line.
+
+    If shared memory is full, torch would drop the batch, and training would wait for it for ever.
+    """
+
+    batches: Dataset[Any]
+
+    def __getitem__(self, bundle: list[Any]) -> "_Packed | Exception":
+        try:
+            started = time.perf_counter()
+            batches = [default_convert(self.batches[draws]) for draws in bundle]
+            return _Packed(bytes(_SmallByValue.dumps((batches, time.perf_counter() - started))))
+        except (UserError, MemoryError) as error:
+            return MemoryError() if lacks_memory(error) else error
+        except RuntimeError as error:
+            if not (full := [it for it in map(os.strerror, NO_ROOM) if it in str(error)]):
+                raise
+            remedy = "give shared memory more room, or set runtime.workers: 0"
+            return UserError(f"/dev/shm: cannot be written ({full[0]}); {remedy}")
+
+
+class _SmallByValue(ForkingPickler):
+    """Sends small tensors through the pipe. To share one costs each side half a millisecond."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is torch.Tensor and value.layout == torch.strided:
+            with suppress(TypeError, RuntimeError):  # such as bfloat16, which numpy lacks
+                if value.nbytes < SHARED_BYTES:
+                    return torch.from_numpy, (value.numpy(),)
+        return NotImplemented
+
+
+@dataclass
+class _Packed:
+    """What becomes the batches again in the process that it is sent to."""
+
+    pickled: bytes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (self.pickled,)

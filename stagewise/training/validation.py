@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from itertools import chain
 
 from lightning.fabric.utilities.apply_func import move_data_to_device
@@ -11,12 +12,40 @@ from torch import nn
 from stagewise.core.console import UserError
 from stagewise.core.scores import LOSS, Formula, Ratio
 from stagewise.core.task import Task
-from stagewise.training.distributed.precision import inferring
-from stagewise.training.distributed.world import World
+from stagewise.training.checkpoints import Row, TrainState
 from stagewise.training.job import Job
 from stagewise.training.options import Train
+from stagewise.training.precision import inferring
+from stagewise.training.ranks import World
 from stagewise.training.sampling import Drawn
-from stagewise.training.state import Monitor
+
+
+@dataclass(frozen=True)
+class Monitor:
+    """A validation metric, and which way is better."""
+
+    name: str
+    maximise: bool
+
+    def cost(self, row: Row) -> float:
+        """Score a validation so that lower is better, and undefined is worst."""
+        value = row[self.name]
+        return (-value if self.maximise else value) if math.isfinite(value) else math.inf
+
+    def validations_without_gain(self, rows: list[Row], least_gain: float) -> int:
+        best, waited = math.inf, 0
+        for cost in map(self.cost, rows):
+            best, waited = (cost, 0) if cost < best - least_gain else (best, waited + 1)
+        return waited
+
+    def rank(self, record: TrainState, model: nn.Module, keep: int) -> None:
+        """Put the weights of the latest validation among the best, if they belong there."""
+        row = record.epochs[-1]
+        place = sum(self.cost(other) <= self.cost(row) for other, _ in record.best)
+        if place < keep and self.cost(row) < math.inf:
+            weights = {name: it.to("cpu", copy=True) for name, it in model.state_dict().items()}
+            record.best.insert(place, (row, weights))
+            del record.best[keep:]
 
 
 def valid_metrics(task: Task) -> Mapping[str, Ratio | Formula]:

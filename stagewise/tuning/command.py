@@ -15,12 +15,10 @@ from stagewise.report.experiments import require_experiments, run_experiment
 from stagewise.report.revision import Corrupt, committed, require_project, working_tree
 from stagewise.report.staleness import read_pipeline
 from stagewise.training.checkpoints import claimed, resume_folder
-from stagewise.training.distributed.memory import keep_freed_memory
-from stagewise.training.distributed.runtime import choose_devices, share_threads
-from stagewise.training.distributed.world import World
+from stagewise.training.devices import choose_devices, keep_freed_memory, share_threads
 from stagewise.training.job import Job, load_job, load_sections
-from stagewise.training.state import Monitor
-from stagewise.training.validation import valid_metrics
+from stagewise.training.ranks import World
+from stagewise.training.validation import Monitor, valid_metrics
 from stagewise.tuning.drawing import draw_history
 from stagewise.tuning.history import History, Trial
 from stagewise.tuning.inputs import prepare_data, search_key

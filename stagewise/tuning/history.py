@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from stagewise.core.files import Format
-from stagewise.training.state import Monitor
+from stagewise.training.validation import Monitor
 
 FORMAT = Format("stagewise.trials", 1)
 

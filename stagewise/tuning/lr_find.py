@@ -4,11 +4,11 @@ from pathlib import Path
 
 from stagewise.core.console import UserError, say
 from stagewise.io.figures import chart
-from stagewise.training.distributed.precision import using
-from stagewise.training.distributed.runtime import choose_devices
-from stagewise.training.distributed.world import World
+from stagewise.training.devices import choose_devices
 from stagewise.training.job import load_job
 from stagewise.training.lr_finder import WINDOW, find_rate
+from stagewise.training.precision import using
+from stagewise.training.ranks import World
 
 
 def suggest_rate(plot: Path) -> float:

@@ -9,12 +9,12 @@ import torch
 
 from stagewise.core.console import UserError, note, say
 from stagewise.core.dvc_yaml import flat
-from stagewise.training.checkpoints import Checkpoints
-from stagewise.training.distributed.precision import using
-from stagewise.training.distributed.world import World
-from stagewise.training.fit import fit
+from stagewise.training.checkpoints import Checkpoints, DivergedError, Row, TrainState
 from stagewise.training.job import Job, plain_values
-from stagewise.training.state import DivergedError, Monitor, Row, TrainState
+from stagewise.training.loop import fit
+from stagewise.training.precision import using
+from stagewise.training.ranks import World
+from stagewise.training.validation import Monitor
 from stagewise.tuning.history import History, Trial
 from stagewise.tuning.proposals import Proposal
 from stagewise.tuning.space import Space

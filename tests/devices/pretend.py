@@ -19,7 +19,7 @@ from torch.utils import backend_registration
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from stagewise.training.distributed import runtime
+from stagewise.training import devices as runtime
 
 torch.utils.rename_privateuse1_backend("pretend")
 DEVICE = torch.device("pretend", 0)
@@ -142,7 +142,7 @@ if __name__ == "__main__":
     no_casts.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
     runtime.choose_devices = lambda *_, **__: [DEVICE]
     runtime.named_device = lambda _: DEVICE
-    from stagewise.training import trainer as training
+    from stagewise.training import adapter as training
 
     training._Uncounted = functools.partial(trainer, training._Uncounted)
     with Constructors(), Operations(), torch.autograd.set_multithreading_enabled(False):

@@ -10,14 +10,9 @@ import pytest
 import torch
 
 from stagewise.core.console import UserError
-from stagewise.training.distributed import gpus, runtime, world
-from stagewise.training.distributed.precision import Kernels, using
-from stagewise.training.distributed.runtime import (
-    Runtime,
-    choose_devices,
-    count_workers,
-    named_device,
-)
+from stagewise.training import devices as gpus, devices as runtime, ranks as world
+from stagewise.training.devices import Runtime, choose_devices, count_workers, named_device
+from stagewise.training.precision import Kernels, using
 from stagewise.training.sampling import seed_dropout
 from tests.devices.mock_cuda import mock_machine
 from tests.projects import refusal, stagewise

@@ -10,11 +10,11 @@ from torch import nn
 
 from stagewise.core import params
 from stagewise.core.scores import Ratio
-from stagewise.training.distributed.runtime import Runtime, choose_devices
-from stagewise.training.distributed.world import World
-from stagewise.training.fit import fit
+from stagewise.training.devices import Runtime, choose_devices
 from stagewise.training.job import Job
+from stagewise.training.loop import fit
 from stagewise.training.options import Train
+from stagewise.training.ranks import World
 
 SLOPES = np.array([2.0, -1.0], dtype=np.float32)
 STEPS_PER_EPOCH = 7

@@ -14,8 +14,8 @@ from stagewise.core.params import Section
 from stagewise.core.scores import add_up
 from stagewise.supervised import Classification, Regression
 from stagewise.training.checkpoints import Checkpoints
-from stagewise.training.distributed.precision import inferring
 from stagewise.training.model_file import disagreement, make_example, weights_sha256
+from stagewise.training.precision import inferring
 from stagewise.training.sampling import FIXED, Batches, Draw
 from tests.engine.line import Fitting, interrupt_at, train
 

@@ -1,7 +1,6 @@
 import pytest
 
-from stagewise.training.options import Train
-from stagewise.training.plan import plan_training
+from stagewise.training.options import Train, plan_training
 
 
 @pytest.mark.parametrize(("samples", "steps"), [(1000, 15 * 100), (5000, 3000), (50_000, 3 * 5000)])

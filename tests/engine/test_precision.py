@@ -4,7 +4,7 @@ from torch import nn
 
 from stagewise.tasks.xpoint.model.method import Model
 from stagewise.tasks.xpoint.model.unet import UNet
-from stagewise.training.distributed import precision
+from stagewise.training import precision
 
 CPU = torch.device("cpu")
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]

@@ -13,10 +13,10 @@ import pytest
 
 from stagewise.core.console import UserError
 from stagewise.core.parallel import cores
-from stagewise.training.distributed.exchange import SMALL_MODEL
-from stagewise.training.distributed.failure import LOST_PEER
-from stagewise.training.distributed.runtime import Runtime, choose_devices
-from stagewise.training.distributed.slurm import rank_variables
+from stagewise.training.devices import Runtime, choose_devices
+from stagewise.training.launch import rank_variables
+from stagewise.training.ranks import LOST_PEER
+from stagewise.training.step import SMALL_MODEL
 from tests.projects import table
 from tests.toy_project import LOOPBACK, STEPS, STEPS_PER_EPOCH, read_reports
 

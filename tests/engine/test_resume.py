@@ -14,7 +14,7 @@ from ruamel.yaml import YAML
 
 from stagewise.core.console import UserError
 from stagewise.training.checkpoints import claimed
-from stagewise.training.distributed.exchange import SMALL_MODEL
+from stagewise.training.step import SMALL_MODEL
 from tests.projects import call
 from tests.toy_project import PIPELINE, STEPS, until
 

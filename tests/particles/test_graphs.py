@@ -16,9 +16,8 @@ from stagewise.tasks.particles.plots import save_animation
 from stagewise.tasks.particles.rollout import falling, roll_out, simulated
 from stagewise.tasks.particles.scene import Box, Scene, read_scene
 from stagewise.tasks.particles.trajectories import Store, Trajectory, write_hdf5
-from stagewise.training.distributed.precision import computing
-from stagewise.training.distributed.workers import Workers
-from stagewise.training.sampling import Batches, Draw
+from stagewise.training.precision import computing
+from stagewise.training.sampling import Batches, Draw, Workers
 from tests.particles.layouts import GRAVITY, thrown
 
 SCENE = Scene(
@@ -161,7 +160,7 @@ def test_workers_read_the_windows_of_a_store_that_their_parent_has_open(
     assert len({pickle.dumps(it.numpy()) for it in own}) == len(windows)
     draws = [[Draw((0,), [n])] for n in range(len(windows))]
     started = partial(torch.utils.data.DataLoader, multiprocessing_context=method)
-    monkeypatch.setattr("stagewise.training.distributed.workers.DataLoader", started)
+    monkeypatch.setattr("stagewise.training.sampling.DataLoader", started)
     with closing(Workers(Batches(windows, collate), draws, 2, pinned=False)) as batches:
         assert all(torch.equal(a, b.graph.nodes) for a, [(b, _)] in zip(own, batches, strict=True))
 

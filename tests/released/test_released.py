@@ -28,7 +28,7 @@ from stagewise.tasks.particles.trajectories import Store
 from stagewise.tasks.tags.corpus.review import read_review
 from stagewise.tasks.xpoint.dataset.patches import PatchStore
 from stagewise.tasks.xpoint.field.store import FrameStore
-from stagewise.training.state import Monitor
+from stagewise.training.validation import Monitor
 from stagewise.tuning.history import History
 from tests.fields import gkyl_bytes, save_islands
 from tests.projects import Project, call, refusal, stages_run, stagewise, table

@@ -59,9 +59,9 @@ def test_tokenize_fetches_the_pinned_weights_and_training_asks_for_nothing(tags,
 
 
 def test_only_the_chosen_part_of_the_backbone_moves_and_at_its_own_rate(tags, encoder):
-    from stagewise.training.distributed.world import World
-    from stagewise.training.fit import fit
     from stagewise.training.job import load_job
+    from stagewise.training.loop import fit
+    from stagewise.training.ranks import World
 
     tags.configure(train={"fast_dev_run": True, "weight_decay": 0}, model={"backbone_lr": 0.1})
     for backbone, moving in {

@@ -14,7 +14,7 @@ import pytest
 from stagewise.core.project import stock_tasks
 from stagewise.core.spec import describe
 from stagewise.training.job import load_sections
-from stagewise.training.state import Monitor
+from stagewise.training.validation import Monitor
 from stagewise.tuning.history import History, Trial
 from stagewise.tuning.proposals import Proposal
 from stagewise.tuning.space import Range, read_space, space_of_flags

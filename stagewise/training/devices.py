@@ -1,9 +1,15 @@
 """Where and how a stage runs. No stage depends on this section, so machines share one dvc.lock."""
 
+import ctypes
 import importlib.util
 import os
+import platform
 import re
+import resource
+import shutil
+import subprocess
 import sys
+import warnings
 from contextlib import suppress
 from functools import cache
 from typing import Annotated, Any, Literal, get_args
@@ -16,7 +22,6 @@ from stagewise.core.console import UserError, counted, warn
 from stagewise.core.parallel import cores
 from stagewise.core.params import Section
 from stagewise.core.task import find_task
-from stagewise.training.distributed.gpus import require_kernels, why_unusable
 
 PROCESSES_PER_CORE = 2
 MOST_WORKERS = 8  # that `auto` gives a rank
@@ -207,3 +212,88 @@ def _numbered(kind: str, index: int, existing: int, asked: str) -> torch.device:
     if kind == "cuda":
         require_kernels(device)
     return device
+
+
+# The builds of the pinned torch, the newest first: the oldest driver that each runs on, and the
+# lowest and highest compute capability that it has kernels for.
+BUILDS = {"cu130": (580, 7.5, 12.9), "cu129": (525, 7.5, 12.9), "cu126": (525, 5.0, 9.0)}
+
+
+@cache
+def why_unusable() -> str | None:
+    """Explain why this machine's GPU is out of torch's reach. Return None if there is no GPU."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        if torch.cuda.is_available() or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+            return None
+    said = "".join(f" ({str(it.message).partition('. ')[0]})" for it in caught[:1])
+    name, driver = _ask_the_driver("name"), _ask_the_driver("driver_version")
+    if not name or not driver:
+        return f"torch {torch.__version__} cannot start CUDA{said}; {_remedy()}" if said else None
+    if not torch.version.cuda:
+        return f"torch {torch.__version__} lacks CUDA, which this {name} needs; {_remedy()}"
+    cause = f"torch {torch.__version__} cannot start CUDA {torch.version.cuda} on this {name}"
+    return f"{cause}, whose driver is {driver}{said}; {_remedy()}"
+
+
+def require_kernels(device: torch.device) -> None:
+    """Refuse a GPU on which the first kernel would fail."""
+    if not torch.version.cuda:  # AMD's GPUs go by the name cuda too
+        return
+    with warnings.catch_warnings(action="ignore"):  # torch's own, which goes on to crash
+        major, minor = torch.cuda.get_device_capability(device)
+    # Machine code (sm_86) runs on later GPUs of its generation, and PTX (compute_86) on all later.
+    built = [name.rstrip("af").split("_") for name in torch.cuda.get_arch_list()]
+    older = [(kind, int(its)) for kind, its in built if int(its) <= 10 * major + minor]
+    if built and not any(kind == "compute" or its // 10 == major for kind, its in older):
+        raise UserError(
+            f"{device}: torch {torch.__version__} has no kernels for the compute capability "
+            f"{major}.{minor} of this {torch.cuda.get_device_name(device)}; "
+            f"{_remedy(major + minor / 10)}"
+        )
+
+
+def _remedy(capability: float | None = None) -> str:
+    # Drivers that cannot tell the capability are too old for any build.
+    capability = capability or float(_ask_the_driver("compute_cap") or 0)
+    driver = int((_ask_the_driver("driver_version") or "0").partition(".")[0])
+    fitting = {
+        build: oldest
+        for build, (oldest, lowest, highest) in BUILDS.items()
+        if not capability or lowest <= capability <= highest
+    }
+    if not fitting:
+        return "no build suits it, so choose the CPU or another GPU"
+    if not (usable := [build for build, oldest in fitting.items() if not 0 < driver < oldest]):
+        return f"have the driver updated to {min(fitting.values())} or newer"
+    build = usable[0] if driver else usable[-1]
+    if build == f"cu{torch.version.cuda}".replace(".", ""):
+        return "the build is right, so look at the driver and at CUDA_VISIBLE_DEVICES"
+    return f"install its {build} build: delete .venv, and run `make setup TORCH={build}`"
+
+
+def _ask_the_driver(field: str) -> str | None:
+    if not shutil.which("nvidia-smi"):
+        return None
+    command = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    first = done.stdout.partition("\n")[0].strip()
+    return None if done.returncode or "N/A" in first else first
+
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+def keep_freed_memory() -> None:
+    """Keep glibc from handing each step's activations back to the system, which clears them."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_TRIM_THRESHOLD, 2**28)
+        mallopt(M_MMAP_THRESHOLD, 2**25)
+
+
+def peak_memory_mb(device: torch.device) -> int:
+    if device.type == "cuda":
+        return round(torch.cuda.max_memory_allocated() / 2**20)
+    unit = 1 if sys.platform == "darwin" else 1024
+    return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**20)

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import shlex
 import signal
 import socket
@@ -9,23 +10,24 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from stagewise.core.console import UserError, explaining, say
-from stagewise.training.distributed.failure import LOST_PEER
-from stagewise.training.distributed.runtime import Runtime, choose_devices
-from stagewise.training.distributed.signals import (
+from stagewise.training.devices import Runtime, choose_devices
+from stagewise.training.ranks import (
+    LOST_PEER,
     POLL_SECONDS,
+    RENDEZVOUS,
+    World,
     handling_stops,
+    joined,
     signal_when_orphaned,
     stop_with,
     stop_with_dvc,
 )
-from stagewise.training.distributed.slurm import rank_variables
-from stagewise.training.distributed.world import RENDEZVOUS, World, joined
 
 STARTER = "STAGEWISE_STARTER"  # host:pid of the stage process that started this one
 NOTICE_SECONDS = 5  # for the other ranks to end once one has failed, and again once they are told
@@ -157,3 +159,35 @@ def _await(children: Sequence[Child], seconds: float, or_a_failure: bool = False
         if or_a_failure and any(codes):
             return
         time.sleep(POLL_SECONDS / 5)
+
+
+FIRST_PORT, PORTS = 15_000, 15_000  # below those that the system hands out
+
+
+def rank_variables(environment: Mapping[str, str]) -> dict[str, str]:
+    """Translate a step's variables. A batch script has only its job's, and is no rank."""
+    if (tasks := int(environment.get("SLURM_STEP_NUM_TASKS", 1))) == 1:
+        return {}
+    slurm = {n.removeprefix("SLURM_"): it for n, it in environment.items() if n[:6] == "SLURM_"}
+    by_node = _tasks_by_node(slurm.get("STEP_TASKS_PER_NODE", str(tasks)))
+    address = _first_host(slurm["STEP_NODELIST"]) if len(by_node) > 1 else "127.0.0.1"
+    job, step, node = (int(slurm.get(name, 0)) for name in ("JOB_ID", "STEP_ID", "NODEID"))
+    return {
+        "RANK": slurm["PROCID"],
+        "LOCAL_RANK": slurm["LOCALID"],
+        "WORLD_SIZE": str(tasks),
+        "LOCAL_WORLD_SIZE": str(by_node[node]),
+        "MASTER_ADDR": environment.get("MASTER_ADDR", address),
+        "MASTER_PORT": environment.get("MASTER_PORT", str(FIRST_PORT + (101 * job + step) % PORTS)),
+    }
+
+
+def _tasks_by_node(counts: str) -> list[int]:
+    """Expand `4(x2),1` to [4, 4, 1]."""
+    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", counts)
+    return [int(tasks) for tasks, nodes in runs for _ in range(int(nodes or 1))]
+
+
+def _first_host(nodes: str) -> str:
+    """Take gpu07 from `gpu[07-09,12],big1`."""
+    return re.sub(r"\[(\d+)[^]]*]", r"\1", nodes).partition(",")[0]

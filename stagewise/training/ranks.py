@@ -1,29 +1,87 @@
-"""The processes that share a stage, and what they tell one another. One process is a world too."""
+"""Being told to stop: by a signal, or by the death of the process that started this one."""
 
+import ctypes
 import os
+import re
 import signal
 import socket
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, NoReturn, TypeVar
 
+import psutil
 import torch
 from torch import distributed, nn
 
 from stagewise.core import console
-from stagewise.core.console import UserError, counted, note
-from stagewise.training.distributed.failure import failing_together
-from stagewise.training.distributed.gpus import why_unusable
-from stagewise.training.distributed.runtime import (
+from stagewise.core.console import UNWINDING, UserError, counted, note
+from stagewise.training.devices import (
     Runtime,
     choose_devices,
     device_kind,
     share_threads,
     spare_the_main_thread,
+    why_unusable,
 )
-from stagewise.training.distributed.signals import STOPS
+
+STOPS = (*UNWINDING, signal.SIGINT)
+POLL_SECONDS = 0.25
+REPEAT_SECONDS = 10
+PR_SET_PDEATHSIG = 1  # from Linux's prctl.h
+
+
+@contextmanager
+def handling_stops(handler: Callable[[int], object]) -> Iterator[None]:
+    before = {stop: signal.signal(stop, lambda number, _: handler(number)) for stop in STOPS}
+    try:
+        yield
+    finally:
+        for stop, previous in before.items():
+            signal.signal(stop, previous)
+
+
+def signal_when_orphaned(number: int) -> Callable[[], object] | None:
+    """Return what a new process calls to get that signal when this one dies, on Linux."""
+    if sys.platform != "linux":
+        return None
+    return partial(ctypes.CDLL(None).prctl, PR_SET_PDEATHSIG, int(number))
+
+
+def stop_with_dvc() -> None:
+    """Stop when dvc dies, if it runs this stage. It may have put a shell in between."""
+    if "DVC_STAGE" not in os.environ:
+        return
+    launched = "RANK" in os.environ or "SLURM_STEP_ID" in os.environ  # into a session of its own
+    with suppress(psutil.Error, OSError):
+        for ancestor in psutil.Process().parents():
+            if not launched and os.getsid(ancestor.pid) != os.getsid(0):
+                raise SystemExit(128 + signal.SIGTERM)  # adopted: dvc died while this was starting
+            if not ancestor.name().endswith("sh"):
+                stop_with(ancestor.pid)
+                return
+
+
+def stop_with(pid: int) -> None:
+    """Get SIGTERM when that process ends: a killed dvc leaves its stage running."""
+
+    def watch() -> None:
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(pid)
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(POLL_SECONDS)
+        while True:  # Python drops an exit that a handler raises inside a destructor
+            os.kill(os.getpid(), signal.SIGTERM)
+            time.sleep(REPEAT_SECONDS)
+
+    threading.Thread(target=watch, daemon=True).start()
+
 
 T = TypeVar("T")
 
@@ -130,3 +188,64 @@ def _settled(world: World, runtime: Runtime) -> World:
         os.environ.setdefault("NCCL_NVLS_ENABLE", "0")
         note("each rank sees only its own GPU; with --gpus-per-node, gradients travel faster")
     return replace(world, nodes=nodes)
+
+
+LOST_PEER = 69  # the exit status of a rank whose peer has died
+BEAT_SECONDS = 0.5
+OWN_WAY_SECONDS = 3  # for a rank that is not stuck to end by itself
+
+
+@contextmanager
+def failing_together(patience: timedelta) -> Iterator[None]:
+    """Tell this rank's failure and leave at once, or leave if another rank does."""
+    done = threading.Event()
+    try:
+        group = distributed.new_group(timeout=patience, backend="gloo")
+        heart = threading.Thread(target=_beat, args=(group, done), daemon=True)
+        heart.start()
+        yield
+        done.set()
+        heart.join()
+    except BaseException as error:
+        _leave(_told(error))
+
+
+def _beat(group: distributed.ProcessGroup, done: threading.Event) -> None:
+    finished = torch.zeros(1)
+    try:
+        while finished.item() < group.size():
+            done.wait(BEAT_SECONDS)  # once it is done, the others set the pace
+            distributed.all_reduce(finished.fill_(done.is_set()), group=group)
+    except RuntimeError:
+        if not done.wait(OWN_WAY_SECONDS):
+            _leave(_lost_peer())
+
+
+def _told(error: BaseException) -> int:
+    """Print what ended this rank, and return its exit status."""
+    lost = r"Connection (closed|reset)|Broken pipe|remote process"
+    if isinstance(error, RuntimeError) and re.search(lost, str(error)):
+        return _lost_peer()
+    if isinstance(error, SystemExit) and isinstance(error.code, int):
+        return error.code
+    if isinstance(error, KeyboardInterrupt):
+        return 128 + signal.SIGINT
+    if message := console.as_message(error):
+        console.tell_error(message)
+        return 2
+    with suppress(OSError):
+        traceback.print_exception(error)
+    return 1
+
+
+def _lost_peer() -> int:
+    console.say("error: another rank has stopped")
+    return LOST_PEER
+
+
+def _leave(status: int) -> NoReturn:
+    """Skip Python's own ending, in which the process group would wait for the other ranks."""
+    with suppress(OSError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    os._exit(status)
