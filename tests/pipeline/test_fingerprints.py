@@ -104,12 +104,8 @@ def test_every_package_that_the_library_imports_is_known_by_its_pin():
             if not isinstance(node, ast.Import | ast.ImportFrom):
                 continue
             top = (getattr(node, "module", None) or node.names[0].name).partition(".")[0]
-            is_for_pages = path.parent.name == "report"
-            if (
-                top in installed
-                and top not in {"stagewise", *NEUTRAL_PACKAGES}
-                and not is_for_pages
-            ):
+            is_neutral = top in {"stagewise", *NEUTRAL_PACKAGES} or path.parent.name == "report"
+            if top in installed and not is_neutral:
                 name = DISTRIBUTIONS.get(top, [top])[0].replace("_", "-").lower()
                 assert name in pinned_versions(pins), (path, top)
 

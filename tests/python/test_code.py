@@ -1,5 +1,6 @@
 """A model is never run by the wrong code."""
 
+import re
 import shutil
 import sys
 
@@ -8,33 +9,45 @@ import pytest
 import torch
 
 import stagewise
+from stagewise.tasks.tags.dataset.vocabulary import Terms
 from stagewise.training.model_file import TOLERANCE
 from tests.fields import box, islands
 from tests.projects import REPO, Project, call
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
-# By task: edits that leave the weights fitting, and change what they mean.
+
+class OtherTerms(Terms):
+    def hashed(self, text):
+        return super().hashed(text) >> 1
+
+
+# By task: changes to the library that leave the weights fitting, and alter what they mean.
 EDITS = {
-    "table": [
-        ("model/ensemble.py", ".relu()", ".tanh()"),
-        ("dataset/encoding.py", "LINEAR_WITHIN = 5", "LINEAR_WITHIN = 1"),
-        ("model/ensemble.py", ".relu()", ".undefined()"),
-    ],
-    "xpoint": [
-        ("restoring/network.py", "functional.relu(", "functional.silu("),
-        ("restoring/inputs.py", "BAND = 0.7", "BAND = 0.8"),
-    ],
-    "tags": [
-        ("model/taggers.py", "pooled = gelu(", "pooled = torch.tanh("),
-        ("dataset/vocabulary.py", "]) >> 8", "]) >> 9"),
-    ],
-    "masks": [("../grids/network/unet.py", "functional.relu(", "functional.silu(")],
-    "particles": [
-        ("model/network.py", "nn.ReLU(inplace=True)", "nn.SiLU()"),
-        ("model/graphs.py", "WALL_REACH = 2", "WALL_REACH = 3"),
-    ],
+    "table": [("relu", torch.tanh), ("LINEAR_WITHIN", 1), ("relu", None)],
+    "xpoint": [("relu", torch.tanh), ("BAND", 0.8)],
+    "tags": [("gelu", torch.tanh), ("Terms", OtherTerms)],
+    "masks": [("relu", torch.tanh)],
+    "particles": [("relu", torch.tanh), ("WALL_REACH", 3)],
 }
+OWN_NETWORK = """
+import torch
+from stagewise.tasks.table.task import Tables
+import stages.table.layers
+
+class Mine(Tables):
+    def build_model(self):
+        model = super().build_model()
+        model.register_forward_hook(stages.table.layers.squash)
+        return model
+
+TASK = Mine
+"""
+LAYERS = """
+def squash(_module, _inputs, outputs):
+    from limits import LIMIT  # only when the model runs, and so long after it was loaded
+    return (outputs / LIMIT).tanh()
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -44,16 +57,13 @@ def _in_a_folder_of_its_own(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def edited(trained, tmp_path_factory):
-    """A project that trained with another activation, from a module of its own."""
+    """A project that trained its own network, from modules of its own."""
     project = trained("table").copy(tmp_path_factory.mktemp("edited") / "project")
-    (project.root / "layers.py").write_text("from torch import tanh\n")
-    project.edit(
-        "stages/table/model/ensemble.py",
-        "layer(hidden).relu()",
-        "__import__('layers').tanh(layer(hidden))",
-    )
+    (project.root / "stages/table/task.py").write_text(OWN_NETWORK)
+    (project.root / "stages/table/layers.py").write_text(LAYERS)
+    (project.root / "limits.py").write_text("LIMIT = 2\n")
     project.set("train.max_steps", 10)
-    project.train()
+    project.run_here("train")
     return project
 
 
@@ -63,18 +73,26 @@ def changed(source, target, **contents):
 
 
 @pytest.mark.parametrize(("task", "edit"), [(n, it) for n in EDITS for it in EDITS[n]])
-def test_an_edit_that_changes_the_outputs_is_refused_and_a_comment_is_not(
-    task, edit, trained, tmp_path
-):
-    project, (name, old, new) = trained(task).copy(tmp_path / "project"), edit
+def test_a_library_that_computes_other_outputs_refuses_the_model(task, edit, trained, monkeypatch):
+    path, (name, value) = trained(task).root / "models/model.pt", edit
+    assert stagewise.load(path).task == task
+    ours = [sys.modules[key] for key in sys.modules if key.startswith(f"stagewise.tasks.{task}.")]
+    for home in (torch.nn.functional, torch.Tensor, *ours):
+        if hasattr(home, name):
+            activation = value if name not in ("relu", "gelu") else lambda x, **_: value(x)
+            monkeypatch.setattr(home, name, activation)
+    with pytest.raises(stagewise.Error, match="was trained by other code than"):
+        stagewise.load(path)
+
+
+def test_each_load_sees_the_projects_latest_edit_and_a_comment_is_harmless(edited, tmp_path):
+    project = edited.copy(tmp_path / "project")
     path = project.root / "models/model.pt"
-    project.edit(f"stages/{task}/{name}", "\nimport", "\n# A comment.\nimport")
-    assert stagewise.load(path, project=project.root).task == task
-    project.edit(f"stages/{task}/{name}", old, new)
-    project.edit(f"stages/{task}/{name}", "A comment", "")  # Python goes by the size and the second
-    with pytest.raises(stagewise.Error, match="was trained by other code than") as refused:
+    project.edit("limits.py", "\n", "  # A comment.\n")
+    assert stagewise.load(path, project=project.root).task == "table"
+    project.edit("limits.py", "2", "3")  # of the same size, and within the same second
+    with pytest.raises(stagewise.Error, match=f"other code than {project.root}/stages/table/task"):
         stagewise.load(path, project=project.root)
-    assert str(project.root) in str(refused.value)
 
 
 def test_the_command_refuses_an_edited_model_elsewhere_and_runs_it_with_its_project(
@@ -82,7 +100,7 @@ def test_the_command_refuses_an_edited_model_elsewhere_and_runs_it_with_its_proj
 ):
     arguments = "predict", edited.root / "models/model.pt", edited.root / "data/simulated.csv"
     refused = Project(tmp_path).stagewise(*arguments, status=2)
-    assert f"stages/table/model/ensemble.py of {REPO}" in refused.stderr
+    assert f"other code than {REPO}/stagewise/tasks/table/task.py" in refused.stderr
     assert "give --project" in refused.stderr
     assert not refused.stdout
     # From the root of another project, whose own code must not take over.
@@ -97,20 +115,27 @@ def test_the_command_refuses_an_edited_model_elsewhere_and_runs_it_with_its_proj
     )
 
 
-def test_copies_serve_one_process_in_turn_and_leave_its_imports_as_they_were(edited, trained):
-    stock = stagewise.load(trained("table").root / "models/model.pt")
+def test_projects_serve_one_process_side_by_side_and_leave_its_imports_as_they_were(
+    edited, trained, tmp_path
+):
+    other = edited.copy(tmp_path / "other")
+    other.edit("limits.py", "2", "0.1")
+    changed(other.root / "models/model.pt", other.root / "models/model.pt", example=None)
     rows = pd.read_csv(edited.root / "data/simulated.csv", nrows=20)
+    stock = stagewise.load(trained("table").root / "models/model.pt")
     first, modules, path = stock.predict(rows), dict(sys.modules), sys.path[:]
-    own = stagewise.load(edited.root / "models/model.pt", project=edited.root)
-    results = [it.predict(rows) for it in (own, stock, own)]
-    assert results[0].equals(results[2])
-    assert results[1].equals(first)
-    assert not results[0].equals(first)
-    assert all(sys.modules[name] is it for name, it in modules.items())
-    assert ("layers" in sys.modules, sys.path) == (False, path)
+    one, two = (
+        stagewise.load(it.root / "models/model.pt", project=it.root) for it in (edited, other)
+    )
+    results = [model.predict(rows) for model in (one, two, stock, one)]
+    assert results[0].equals(results[3])
+    assert results[2].equals(first)
+    assert not results[0].equals(results[1])
+    assert all(sys.modules[name] is module for name, module in modules.items())
+    assert ("limits" in sys.modules, sys.path) == (False, path)
 
 
-def test_frames_serve_a_model_of_another_copy_and_their_errors_stay_ours(tiny, tmp_path, capfd):
+def test_frames_serve_a_model_of_a_project_and_their_errors_stay_ours(tiny, tmp_path, capfd):
     run = shutil.copytree(tiny.root / "data/simulated/run_000", tmp_path / "run")
     path, frames = tiny.root / "models/model.pt", stagewise.read_frames(run)
     own = stagewise.load(path, project=tiny.root)
@@ -127,10 +152,10 @@ def test_every_model_loads_with_the_kernels_of_an_older_processor(trained):
     older = {"ATEN_CPU_CAPABILITY": "default", "MKL_CBWR": "COMPATIBLE", "OMP_NUM_THREADS": "2"}
     script = """
 import pathlib, sys
-from stages.engine.outputs import example, model_file
+from stagewise.training import model_file
 for path in map(pathlib.Path, sys.argv[1:]):
     loaded, stored = model_file.load_model(path), model_file.read_model_file(path)["example"]
-    output = example._output(loaded.task, loaded.model, stored["input"])
+    output = model_file._output(loaded.task, loaded.model, stored["input"])
     print(float((output - stored["output"]).abs().max() / output.abs().max()))
 """
     done = call(sys.executable, "-c", script, *paths, env=older)
@@ -149,7 +174,7 @@ other = stagewise.load({str(tiny.root / "models/model.pt")!r})
 print(len(stagewise.find(psi=field)), len(other.predict(np.array(field))), stagewise.__file__)
 """
     done = call(sys.executable, "-c", script, cwd=edited.root)
-    assert done.stdout.split() == ["4", "2", str(edited.root / "stagewise/__init__.py")]
+    assert done.stdout.split() == ["4", "2", str(REPO / "stagewise/__init__.py")]
     assert not done.stderr
 
 
@@ -165,19 +190,17 @@ def test_the_example_allows_for_rounding_and_no_more(trained, error, loads):
             stagewise.load(other)
 
 
-def test_a_model_without_an_example_is_refused_by_changed_code_unless_it_is_older(edited):
-    other = changed(edited.root / "models/model.pt", "other.pt", example=None)
-    with pytest.raises(stagewise.Error, match="changed since this model was trained"):
-        stagewise.load(other)
-    assert stagewise.load(other, project=edited.root).task == "table"
-    contents = torch.load(other, weights_only=True)
-    del contents["example"]
-    torch.save(contents, other)
-    with pytest.warns(
-        UserWarning, match=f"changed since this model was trained.*is in {REPO}/stages"
-    ) as caught:
-        stagewise.load(other)
-    assert caught[0].filename == __file__
+def test_a_model_without_an_example_is_refused_once_its_sources_change(edited, tmp_path):
+    project = edited.copy(tmp_path / "project")
+    lines = "    sources = ['table/layers.py']\n    def example_input(self): pass\n"
+    project.edit("stages/table/task.py", "    def build_model", f"{lines}    def build_model")
+    project.run_here("train")
+    assert stagewise.load(project.root / "models/model.pt", project=project.root).task == "table"
+    with pytest.raises(stagewise.Error, match="give `project`"):
+        stagewise.load(project.root / "models/model.pt")
+    project.edit("stages/table/layers.py", "tanh", "sin")
+    with pytest.raises(stagewise.Error, match=r"layers\.py changed since this model was trained"):
+        stagewise.load(project.root / "models/model.pt", project=project.root)
 
 
 def test_a_model_file_names_no_code_to_import(trained, tmp_path):
@@ -186,7 +209,14 @@ def test_a_model_file_names_no_code_to_import(trained, tmp_path):
         stagewise.load(other)
 
 
-def test_a_project_from_before_the_interface_is_named_as_such(edited, tmp_path):
-    shutil.copytree(edited.root, old := tmp_path / "old", ignore=lambda *_: ["interface.py"])
-    with pytest.raises(stagewise.Error, match="older than the Python interface"):
-        stagewise.load(old / "models/model.pt", project=old)
+def test_a_copied_project_is_told_to_upgrade(edited, tmp_path):
+    call("git", "clone", REPO / "tests/released/0.5.0/edited/project.bundle", tmp_path / "old")
+    with pytest.raises(stagewise.Error, match="run `stagewise upgrade` there"):
+        stagewise.load(edited.root / "models/model.pt", project=tmp_path / "old")
+
+
+def test_a_users_own_model_needs_only_names_from_the_package():
+    listed = (REPO / "docs/commands.md").read_text().partition("## What stays stable")[2]
+    names = re.findall(r"`(\w+)[`(]", re.search(r"your own model.*?;", listed, re.DOTALL)[0])
+    assert len(names) > 10
+    assert all(callable(getattr(stagewise, name)) for name in names if name != "stagewise")
