@@ -50,8 +50,8 @@ def test_a_fingerprint_has_every_file_that_its_stage_really_imported(trained, ta
     assert {path.stem for path in paths} == set(stages_run(project.first_run)) - {"fingerprint"}
     for path in paths:
         imported = (project.imports / path.name).read_text().split()
-        modules = {name for name in imported if name.removeprefix("stagewise.") not in GUARDS}
-        files = {f"{name.replace('.', '/')}.py" for name in modules}
+        modules = {name.partition(".")[2] for name in imported if name.startswith("stagewise.")}
+        files = {f"stagewise/{name.replace('.', '/')}.py" for name in modules - GUARDS}
         listed = set(path.read_text().split())
         assert {file for file in files if (REPO / file).exists()} - listed == set(), path.stem
         assert ("torch" in imported) == (path.stem in ("train", "evaluate"))
