@@ -76,7 +76,7 @@ def plain_project(root: Path, task: str, settings: Mapping[str, object]) -> Path
     """Write what the stages need, and nothing that needs git or DVC."""
     # These import torch, whose memory would then count towards every process that this one starts.
     from stagewise.scaffold import params_file
-    from stagewise.scaffold.init import pipeline_text, stock_files
+    from stagewise.scaffold.stock import pipeline_text, stock_files
 
     sections = params_file.fill(task, params_file.all_sections(task), settings)
     for name, text in stock_files(task).items():

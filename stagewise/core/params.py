@@ -13,6 +13,8 @@ from stagewise.core.dvc_yaml import PARAMS, PIPELINE, VARIABLE, parse_yaml, stag
 
 DEFAULT_TASK = "xpoint"
 VERSION = 2  # of params.yaml
+# `init` writes this line where it adds to a params.yaml of the user's.
+START_OF_PARAMS = "# stagewise checks the keys below this line, and leaves those above it alone."
 
 
 class UnknownKey(UserError):
@@ -114,8 +116,10 @@ def _refuse_unused(values: Mapping[str, Any]) -> None:
         *Project.model_fields,
         *(re.split(r"[.\[]", name)[0] for name in names),
     }
+    above, mark, _ = PARAMS.read_bytes().partition(START_OF_PARAMS.encode())
+    unchecked = (parse_yaml(above, str(PARAMS)) if mark else None) or {}
     for key, value in values.items():
-        if key not in used and value != {}:
+        if key not in used and key not in unchecked and value != {}:
             message = f"{PARAMS}: {key} is not used in {PIPELINE}{suggest(str(key), used)}"
             raise UnknownKey(message, str(key), values["task"])
 

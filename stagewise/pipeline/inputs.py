@@ -24,7 +24,12 @@ def inputs_hash(stage_name: str, settings: object, skipped: Container[Path] = ()
 
 def real_project() -> Path:
     """Return the project's root, also from the copy that a queued experiment runs in."""
-    return Path(os.environ.get("DVC_ROOT", ""))
+    if "DVC_ROOT" not in os.environ:
+        return Path()
+    # DVC_ROOT is the real folder that has .dvc, of which the project may be a sub-folder.
+    project = stages_around(Path.cwd())[0]
+    set_up = (folder for folder in (project, *project.parents) if (folder / ".dvc").is_dir())
+    return Path(os.environ["DVC_ROOT"], project.relative_to(next(set_up, project)))
 
 
 def stage_running(wanted: str) -> tuple[Path, str, Stage]:

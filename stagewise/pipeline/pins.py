@@ -7,6 +7,7 @@ from importlib import metadata
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -30,6 +31,22 @@ def read_requirements(root: Path) -> str:
 def pinned_versions(requirements: str) -> dict[str, str]:
     """Map packages to their versions. A pin that holds only on some machines is left out."""
     return {canonicalize_name(name): version for name, version in PIN.findall(requirements)}
+
+
+def parse_requirements(text: str) -> tuple[list[Requirement], list[str]]:
+    """Split the lines into the packages that this machine needs, and the paths and options."""
+    requirements, others = [], []
+    for line in text.removeprefix("\N{BYTE ORDER MARK}").splitlines():
+        if not (line := re.sub(r"(^|\s)#.*", "", line).strip()):
+            continue
+        try:
+            requirement = Requirement(line)
+        except InvalidRequirement:
+            others.append(line)
+        else:
+            if not requirement.marker or requirement.marker.evaluate():
+                requirements.append(requirement)
+    return requirements, others
 
 
 def library_files() -> dict[str, bytes]:

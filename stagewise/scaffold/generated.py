@@ -10,8 +10,10 @@ from stagewise.core.params import DEFAULT_TASK
 from stagewise.core.project import stock_tasks
 from stagewise.core.spec import Sections, stock_spec
 from stagewise.core.task import find_task
-from stagewise.scaffold.init import pipeline_text, stock_files
+from stagewise.scaffold.blocks import appended
 from stagewise.scaffold.params_file import TOP, all_sections, inline
+from stagewise.scaffold.repository import Place
+from stagewise.scaffold.stock import pipeline_text, project_files, stock_files
 
 SHARED = (TOP, "amp", "train", "runtime", "tune")
 INTRODUCTION = """\
@@ -32,6 +34,7 @@ in `seed`, `amp` or `model` reruns train, and a change in `runtime` or `tune` re
 The default is the value that `stagewise init` writes, and the value that a key has if you delete
 it. Some tasks have their own defaults for the trainer, which are listed in the task's section.
 """
+DEVELOPMENT_FILES = "/build/\n/dist/\n/*.egg-info/\n.hypothesis/\n.*_cache/\n"
 HEAD = "| key | default | allowed | meaning |\n|---|---|---|---|"
 BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 KINDS = {"boolean": "true, false", "string": "text", "array": "list", "object": "mapping"}
@@ -44,7 +47,14 @@ def generated() -> dict[str, str]:
     pipeline = pipeline.replace("requirements.txt, vendor]", "constraints.txt, stagewise]")
     files = stock_files(DEFAULT_TASK)
     scripts = {name: text for name, text in files.items() if name.startswith("stages/")}
-    return {"dvc.yaml": origin + pipeline, **scripts, "docs/parameters.md": page()}
+    ignored = project_files(DEFAULT_TASK, Place(Path(), Path()))
+    return {
+        "dvc.yaml": origin + pipeline,
+        ".dvcignore": ignored[".dvcignore"],
+        ".gitignore": appended(ignored[".gitignore"], DEVELOPMENT_FILES),
+        **scripts,
+        "docs/parameters.md": page(),
+    }
 
 
 def page() -> str:

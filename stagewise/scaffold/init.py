@@ -1,105 +1,93 @@
 """`stagewise init`: a project of a few small files, and a wheel of the library."""
 
-import io
-import json
 import os
-import re
 import shlex
 import shutil
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
-from ruamel.yaml import YAML
-
-from stagewise import __version__
-from stagewise.core.console import Question, UserError, say
-from stagewise.core.files import atomic_file, write_text, writing
-from stagewise.core.project import LIBRARY, stock_tasks
-from stagewise.core.spec import Preset, stock_spec
-from stagewise.pipeline.fingerprints import fingerprints
+from stagewise.core.console import Question, UserError, note, say
+from stagewise.core.dvc_yaml import PARAMS
+from stagewise.core.files import atomic_file, writing
+from stagewise.core.params import Section
+from stagewise.core.project import is_project, stock_tasks
+from stagewise.core.spec import Preset, TaskSpec, stock_spec
+from stagewise.pipeline.fingerprints import FINGERPRINTS, fingerprints
+from stagewise.pipeline.programs import GitError, git, has_identity
 from stagewise.scaffold import params_file
-from stagewise.scaffold.params_file import TOP, all_sections
-from stagewise.scaffold.repository import Place, commit_project, place_of
-from stagewise.scaffold.requirements import pinned_requirements
+from stagewise.scaffold.joining import (
+    OTHER_CHECKPOINTS,
+    SHARED,
+    Joining,
+    has_checkpoints,
+    taken_names,
+)
+from stagewise.scaffold.repository import Place, commit, place_of
+from stagewise.scaffold.stock import make_command, project_files
 from stagewise.scaffold.wheel import WHEEL, build_wheel
 from stagewise.training.devices import LOGGERS
 
-TEMPLATE = LIBRARY / "scaffold" / "template"
-WORKFLOW = ".github/workflows/report.yml"
+SOURCE = "convert.source"
 
 
 def init_project(
-    folder: Path, task: str, data: Path | None, assignments: Sequence[str], preset: str = ""
+    folder: Path, task: str, data: Path | None, assignments: Sequence[str], preset_name: str = ""
 ) -> None:
-    tasks = stock_tasks()
-    if task not in tasks:
-        raise UserError(f"--task {task}: there is no such task, only {', '.join(tasks)}")
-    if folder.exists() and not _is_empty(folder):
-        raise UserError(f"{folder}: exists and is not an empty folder; choose a new one")
-    place = place_of(folder)
-    if place.workflow.exists():
-        raise UserError(f"{place.workflow}: exists already; move it, or choose another folder")
-    description = stock_spec(task)
+    """Write a project into a folder, new or not. All is checked before anything is written."""
+    if task not in stock_tasks():
+        raise UserError(f"--task {task}: there is no such task, only {', '.join(stock_tasks())}")
+    if folder.exists() and not folder.is_dir():
+        raise UserError(f"{folder}: is a file; name a folder")
+    if is_project(folder):
+        raise UserError(f"{folder}: is a project already; `stagewise upgrade` brings it up to date")
+    spec, place, preset = stock_spec(task), place_of(folder), _preset(task, preset_name)
 
-    chosen, kinds = _preset(task, preset), all_sections(task)
-    values = {**chosen.values, **params_file.parse_assignments(assignments, kinds)}
-    if values.get("task", task) != task:
-        raise UserError("--set task: choose the task with --task")
-    if data and "convert" not in kinds:
-        raise UserError(
-            f"--data: the {task} task reads what its Dataset reads; name the data there"
-        )
-    if data:
-        values["convert.source"] = data
-    for key in values.keys() & set(description.path_parameters):
-        values[key] = _input_path(Path(str(values[key])), folder)
-    own_data = "convert.source" in values
-    if own_data:
-        kinds.pop("simulate", None)
-    sections = params_file.fill(task, kinds, values)
-    question = None
-    try:
-        if own_data:
-            description.check_data(sections["convert"])
-    except Question as asked:
-        question = asked
-    ignored = description.dvcignore(sections["convert"]) if own_data else ""
-    extras = description.extras(sections["convert"]) if own_data else ()
-    logger = sections["runtime"].model_dump()["logger"]
-    extras = [chosen.extra, *extras, logger if logger in LOGGERS else ""]
-    main = values.get("evaluate.main")
-    if own_data and not main and (main := description.main_metric(sections["convert"])):
-        sections["evaluate"] = sections["evaluate"].model_copy(update={"main": main})
-    link = description.data_link
-    if linked := own_data and link and Path(values["convert.source"]).is_dir():
-        sections["convert"] = sections["convert"].model_copy(update={"source": str(link)})
+    values = _given_values(task, preset, data, assignments)
+    if has_checkpoints(place.project):
+        values.setdefault("runtime.checkpoints_path", OTHER_CHECKPOINTS)
+    inputs = {key: _input(values[key], folder) for key in spec.path_parameters if key in values}
+    values |= {key: str(path) for key, path in inputs.items()}
+    sections = _sections(task, values)
 
-    shown = [*description.headline[:1], main] if main else description.headline
-    files = _template(task, place, [*shown, *(it for it in kinds if it not in (TOP, "tune"))]) | {
-        "params.yaml": params_file.render(sections),
-        "dvc.yaml": pipeline_text(task, simulated=not own_data),
-        "requirements.txt": f"./{WHEEL}\n" + pinned_requirements(",".join(filter(None, extras))),
-    }
-    files[".dvcignore"] += ignored
-    with _undone_on_failure(folder, place.workflow), writing(folder):
-        with atomic_file(folder / WHEEL) as draft:
-            draft.write_bytes(build_wheel())
-        for name, text in files.items():
-            write_text(place.workflow if name == WORKFLOW else folder / name, text)
-        for path, text in fingerprints(folder.resolve()).items():
-            write_text(folder / path, text)
-        if linked:
-            (folder / str(link)).symlink_to(values["convert.source"])
-        commit_project(
-            place, ["Start a stagewise project", _command(task, preset, data, assignments)]
-        )
+    extras = [preset.extra] if preset.extra else []
+    if (logger := sections["runtime"].model_dump()["logger"]) in LOGGERS:
+        extras.append(logger)
+    question, link, link_rules = None, None, ""
+    stored = {key: _stored_path(path, place) for key, path in inputs.items()}
+    if SOURCE in inputs:
+        convert = sections["convert"]
+        question = _check_data(spec, convert)
+        extras += spec.extras(convert)
+        if not values.get("evaluate.main") and (main := spec.main_metric(convert)):
+            values["evaluate.main"] = main
+        if spec.data_link and inputs[SOURCE].is_dir() and stored[SOURCE].is_absolute():
+            link, link_rules = spec.data_link, spec.dvcignore(convert)
+            stored[SOURCE] = link
+    sections = _sections(task, values | {key: str(path) for key, path in stored.items()})
+
+    renamed = taken_names(place)
+    files = project_files(task, place, sections, extras, renamed)
+    files[".dvcignore"] += link_rules
+    read = [path for path in stored.values() if path != link]
+    joining = Joining(place, files, extras, read, spec.data_link)
+    _refuse_conflicts(folder, joining.conflicts())
+
+    was_empty = all(path.name == ".git" for path in folder.glob("*"))
+    message = ["Start a stagewise project", _command(task, preset_name, data, assignments)]
+    added, extended = _write_project(joining, {link: inputs[SOURCE]} if link else {}, message)
+
     if question:
-        say(f"init: answer this in {folder / 'params.yaml'}, or convert will stop at it.")
-        say(f"{question}\n")
+        say(f"init: answer this in {folder / PARAMS}, or convert will stop at it.\n{question}\n")
+    if not was_empty:
+        say(f"init: added {', '.join(_top_names(added, place))}")
+    if extended:
+        say(f"init: added lines to {', '.join(extended)}")
     say(f"init: a project for the {task} task → {folder}. Next:\n")
-    say(f"  cd {shlex.quote(str(folder))}\n  dvc repro    # or `make`, for a venv of its own")
+    if folder.resolve() != Path.cwd():
+        say(f"  cd {shlex.quote(str(folder))}")
+    say(f"  dvc repro    # or `{make_command(renamed)}`, for a venv of its own")
 
 
 def _preset(task: str, name: str) -> Preset:
@@ -110,82 +98,165 @@ def _preset(task: str, name: str) -> Preset:
     return presets.get(name, Preset({}))
 
 
-def _input_path(path: Path, folder: Path) -> str:
-    """Make the path absolute, because queued experiments run in a copy somewhere else."""
+def _given_values(
+    task: str, preset: Preset, data: Path | None, assignments: Sequence[str]
+) -> dict[str, Any]:
+    """Gather the parameters that the command line sets, by dotted key."""
+    kinds = params_file.all_sections(task)
+    values = {**preset.values, **params_file.parse_assignments(assignments, kinds)}
+    if values.get("task", task) != task:
+        raise UserError("--set task: choose the task with --task")
+    if data and "convert" not in kinds:
+        raise UserError(
+            f"--data: the {task} task reads what its Dataset reads; name the data there"
+        )
+    if data:
+        values[SOURCE] = data
+    return values
+
+
+def _sections(task: str, values: Mapping[str, Any]) -> dict[str, Section]:
+    kinds = params_file.all_sections(task)
+    if SOURCE in values:
+        kinds.pop("simulate", None)
+    return params_file.fill(task, kinds, values)
+
+
+def _input(given: object, folder: Path) -> Path:
+    """Check a path that a parameter names, and make it absolute."""
+    path = Path(str(given))
     if not path.exists():
         raise UserError(f"{path}: no such file or folder")
     if folder.resolve().is_relative_to(path.resolve()):
         raise UserError(f"{folder}: is inside the data, {path}; put the project somewhere else")
-    return os.path.abspath(path)
+    return Path(os.path.abspath(path))
 
 
-def stock_files(task: str) -> dict[str, str]:
-    """Read the template of a task's project, with its blanks still in it.
+def _stored_path(path: Path, place: Place) -> Path:
+    """Spell an input for params.yaml: from the project's folder, if it travels with the project.
 
-    Packaging tools drop hidden files, so their templates are named `dot-…`.
+    Any other stays absolute, because queued experiments run in a copy somewhere else.
     """
-    files = {}
-    for part in (TEMPLATE / "shared", TEMPLATE / task):
-        for path in part.rglob("[!.]*"):
-            if path.is_file() and "__pycache__" not in path.parts and path.name != "pipeline.yaml":
-                name = path.relative_to(part).as_posix().replace("dot-", ".")
-                files[name] = path.read_text(encoding="utf-8")
-    # A task with no script to derive from it is an example, of which the project gets its own copy.
-    example = (LIBRARY / "tasks" / task / "task.py").read_text(encoding="utf-8")
-    return {f"stages/{task}/task.py": example} | files
+    for spelling in (path, path.parent.resolve() / path.name):
+        if place.project in spelling.parents or place.tracks(spelling):
+            return Path(os.path.relpath(spelling, place.project))
+    return path
 
 
-def _template(task: str, place: Place, columns: Sequence[str]) -> dict[str, str]:
-    """Fill in the template, which has all that `dvc init` would write, with analytics off."""
-    folder = place.folder.as_posix()
-    blanks = {
-        "TASK": task,
-        "VERSION": __version__,
-        "PYTHON": f"{sys.version_info.major}.{sys.version_info.minor}",
-        "SHOWN": "|".join(columns),
-        "FOLDER": json.dumps(folder),
-        "WORKFLOW": json.dumps("Metrics" if folder == "." else f"Metrics of {folder}"),
-    }
-    return {
-        name: re.sub(r"@([A-Z]+)@", lambda blank: blanks[blank[1]], text)
-        for name, text in stock_files(task).items()
-    }
+def _check_data(spec: TaskSpec, convert: Section) -> Question | None:
+    """Refuse data that cannot be read. A question about them leaves the project worth writing."""
+    try:
+        spec.check_data(convert)
+    except Question as question:
+        return question
+    return None
 
 
-def pipeline_text(task: str, simulated: bool) -> str:
-    yaml, stream = YAML(), io.StringIO()
-    yaml.indent(sequence=4, offset=2)
-    yaml.width = 100
-    pipeline = yaml.load(TEMPLATE / task / "pipeline.yaml")
-    if not simulated:
-        pipeline["stages"].pop("simulate", None)
-    yaml.dump(pipeline, stream)
-    return stream.getvalue()
+def _refuse_conflicts(folder: Path, conflicts: Sequence[str]) -> None:
+    if conflicts:
+        causes = "".join(f"\n  {conflict}" for conflict in conflicts)
+        raise UserError(
+            f"{folder}: cannot take the project, and nothing was written:{causes}\n"
+            "Change that, or give the project a new folder, which still shares the repository and "
+            f"its DVC remote: stagewise init {shlex.quote(str(folder / 'pipeline'))} …"
+        )
+
+
+def _write_project(
+    joining: Joining, links: Mapping[Path, Path], message: Sequence[str]
+) -> tuple[list[str], list[str]]:
+    """Write and commit the project. Return the files that are new, and those that gained lines."""
+    place, project = joining.place, joining.project
+    extended = [name for name in SHARED if (project / name).exists()]
+    uncommitted = [name for name in joining.files if not place.is_committed(name)]
+    touched = [*joining.files, WHEEL, FINGERPRINTS, *links]
+    paths = [place.root / ".git", *(project / name for name in touched)]
+    with _undone_on_failure(paths), writing(project):
+        project.mkdir(parents=True, exist_ok=True)
+        if not place.has_git:
+            git(project, "init", "--quiet", "--initial-branch=main")
+        contents = {name: text.encode() for name, text in joining.merged_files().items()}
+        contents[str(WHEEL)] = build_wheel()
+        for name, data in contents.items():
+            _write(project / name, data)
+        listings = fingerprints(project)
+        for path, text in listings.items():
+            _write(project / path, text.encode())
+        for link, target in links.items():
+            (project / link).symlink_to(target)
+        written = [*contents, *map(str, listings), *map(str, links)]
+        _commit(place, written, uncommitted, message)
+    return [name for name in written if name not in extended], extended
+
+
+def _write(path: Path, data: bytes) -> None:
+    with atomic_file(path) as draft:
+        draft.write_bytes(data)
+        if path.exists():
+            shutil.copymode(path, draft)
+
+
+def _commit(
+    place: Place, written: Sequence[str], uncommitted: Collection[str], message: Sequence[str]
+) -> None:
+    """Commit what was written, but for the files that also hold uncommitted work of the user's."""
+    try:
+        commit(place, [name for name in written if name not in uncommitted], message)
+    except GitError as error:
+        note(f"the project is written, but you must commit it yourself. {error}")
+    else:
+        if place.folder != Path():
+            workflow = os.path.normpath(place.folder / place.workflow)
+            note(f"committed to the repository at {place.root}, with {workflow}")
+    if left := [name for name in written if name in uncommitted]:
+        note(
+            "these files also hold uncommitted work of yours, so commit them yourself; a clone "
+            f"needs them: git add {shlex.join(left)}"
+        )
+    if not has_identity(place.root):
+        note("git has no user.name and user.email yet; `dvc exp run` needs them")
+
+
+def _top_names(names: Collection[str], place: Place) -> list[str]:
+    """Shorten a list of new files, by naming each folder that holds nothing else in their place."""
+    files = {place.project / name for name in names}
+    shortened = set()
+    for name in names:
+        for folder in reversed(Path(name).parents[:-1]):
+            below = (path for path in (place.project / folder).rglob("*") if not path.is_dir())
+            if folder.name != ".." and all(path in files for path in below):
+                name = f"{folder}/"
+                break
+        shortened.add(name)
+    return sorted(shortened)
 
 
 def _command(task: str, preset: str, data: Path | None, assignments: Sequence[str]) -> str:
-    """Spell the command out for the first commit's message, where an upgrade finds it."""
-    source = ["--data", os.path.abspath(data)] if data else []
-    source += ["--preset", preset] if preset else []
-    settings = (word for assignment in assignments for word in ("--set", assignment))
-    return shlex.join(["stagewise", "init", "DIR", "--task", task, *source, *settings])
-
-
-def _is_empty(folder: Path) -> bool:
-    return folder.is_dir() and all(path.name == ".git" for path in folder.iterdir())
+    """Spell the command out for the first commit's message."""
+    words = ["stagewise", "init", "DIR", "--task", task]
+    if data:
+        words += ["--data", os.path.abspath(data)]
+    if preset:
+        words += ["--preset", preset]
+    for assignment in assignments:
+        words += ["--set", assignment]
+    return shlex.join(words)
 
 
 @contextmanager
-def _undone_on_failure(folder: Path, workflow: Path) -> Iterator[None]:
-    before = set(folder.iterdir()) if folder.exists() else None
+def _undone_on_failure(paths: Iterable[Path]) -> Iterator[None]:
+    """If the block fails, restore these files, or remove them and their folders if they are new."""
+    paths = [Path(os.path.normpath(path)) for path in paths]
+    before = {path: path.read_bytes() for path in paths if path.is_file()}
+    new = {part for path in paths for part in (path, *path.parents) if not os.path.lexists(part)}
     try:
         yield
     except BaseException:
-        with suppress(OSError):
-            workflow.unlink()
-        for path in [folder] if before is None else set(folder.iterdir()) - before:
-            if path.is_file():
+        for path in new:
+            shutil.rmtree(path, ignore_errors=True)
+            with suppress(OSError):
                 path.unlink()
-            else:
-                shutil.rmtree(path, ignore_errors=True)
+        for path, data in before.items():
+            if path.read_bytes() != data:
+                _write(path, data)
         raise

@@ -1,11 +1,10 @@
-"""Putting a new project under git: in a repository of its own, or in the one around it."""
+"""Putting a project under git and DVC: in a repository of its own, or in the one around it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from stagewise.core.console import note
 from stagewise.pipeline.programs import GitError, ask_git, git, has_identity
 
 STAND_IN = "-c", "user.name=stagewise", "-c", "user.email=stagewise@localhost"
@@ -13,14 +12,51 @@ STAND_IN = "-c", "user.name=stagewise", "-c", "user.email=stagewise@localhost"
 
 @dataclass(frozen=True)
 class Place:
+    """Where a project lies. Neither the folder nor the repository has to exist yet."""
+
     root: Path  # of the repository
     folder: Path  # the project, from there
 
     @property
-    def workflow(self) -> Path:
-        """The path of the project's workflow, which GitHub looks for at the root alone."""
+    def project(self) -> Path:
+        return self.root / self.folder
+
+    @property
+    def workflow(self) -> str:
+        """The path from the project to its workflow, which GitHub looks for at the root alone."""
         name = "-".join(["report", *re.findall(r"\w+", self.folder.as_posix())])
-        return self.root / ".github" / "workflows" / f"{name}.yml"
+        return "../" * len(self.folder.parts) + f".github/workflows/{name}.yml"
+
+    @property
+    def has_git(self) -> bool:
+        return (self.root / ".git").exists()
+
+    @property
+    def dvc_root(self) -> Path | None:
+        """The nearest folder of the repository, from the project upwards, that has DVC set up."""
+        for folder in (self.folder, *self.folder.parents):
+            if (self.root / folder / ".dvc").is_dir():
+                return self.root / folder
+        return None
+
+    def ignores(self, name: str) -> bool:
+        return ask_git(self.project, "check-ignore", "--no-index", name) is not None
+
+    def tracks(self, path: Path) -> bool:
+        """Tell whether git has the file or folder, or a .dvc file that stands for it."""
+        if not self.has_git or self.root not in path.parents:
+            return False
+        inside = path.relative_to(self.root)
+        pointers = [f"{part}.dvc" for part in (inside, *inside.parents[:-1])]
+        return bool(git(self.root, "--literal-pathspecs", "ls-files", "--", inside, *pointers))
+
+    def is_committed(self, name: str) -> bool:
+        """Tell whether a file of the project is as the last commit has it, or absent from both."""
+        path = (self.project / name).resolve()
+        if not self.has_git:
+            return not path.exists()
+        status = "status", "--porcelain", "--ignored", "--untracked-files=all"
+        return not git(self.root, "--literal-pathspecs", *status, "--", path)
 
 
 def place_of(folder: Path) -> Place:
@@ -33,21 +69,19 @@ def place_of(folder: Path) -> Place:
     return Place(Path(root), folder.relative_to(root))
 
 
-def commit_project(place: Place, paragraphs: Sequence[str]) -> None:
-    """Commit the project alone. Whatever else is changed or staged in the repository stays so."""
-    root = place.root
-    if not (root / ".git").exists():
-        git(root, "init", "--quiet", "--initial-branch=main")
-    own = "--", f":(literal){place.folder}", f":(literal){place.workflow.relative_to(root)}"
-    known = has_identity(root)
+def commit(place: Place, names: Collection[str], paragraphs: Sequence[str]) -> None:
+    """Commit these files of the project. Whatever else is changed or staged stays so.
+
+    If git refuses, as a hook may, they stay staged.
+    """
+    identity = () if has_identity(place.root) else STAND_IN
+    message = "\n\n".join(paragraphs)
+    paths = "--", *(f":(literal){name}" for name in names)
     try:
-        git(root, "add", "--all", *own)
-        message = "\n\n".join(paragraphs)
-        git(root, *(() if known else STAND_IN), "commit", "--quiet", "--message", message, *own)
-    except GitError as error:
-        note(f"the project is written, but you must commit it yourself. {error}")
-    else:
-        if place.folder != Path():
-            note(f"committed to the repository at {root}, with {place.workflow.relative_to(root)}")
-    if not known:
-        note("git has no user.name and user.email yet; `dvc exp run` needs them")
+        git(place.project, "add", "--force", *paths)
+        git(place.project, *identity, "commit", "--quiet", "--message", message, *paths)
+    except GitError:
+        raise
+    except BaseException:  # a full disk or Ctrl-C, after which the files are taken back
+        ask_git(place.project, "reset", "--quiet", *paths)
+        raise

@@ -6,6 +6,12 @@ TORCH_INDEX ?= https://download.pytorch.org/whl
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 SHOWN = @SHOWN@
 
+PIP = .venv/bin/python -m pip --quiet
+BUILD = --find-links $(TORCH_INDEX)/$(TORCH)/torch/ \
+	"$$(grep -o '^torch==[0-9.]*' requirements.txt)+$(TORCH)"
+# It goes by contents, as a swapped wheel may have the same name and an older date.
+INSTALLED := .venv/pins-$(firstword $(shell cat requirements.txt $(wildcard vendor/*.whl) | cksum))
+
 .PHONY: repro setup experiments
 
 repro: setup
@@ -15,20 +21,14 @@ repro: setup
 experiments:
 	@dvc exp show --md --only-changed --drop '(?!(Experiment|State|seed|$(SHOWN))($$|\.\w+$$))'
 
-setup: .venv/installed $(if $(TORCH),.venv/torch-$(TORCH))
-
-# A build is installed before the rest, which would bring the default one.
-.venv/torch-%: requirements.txt | .venv/bin/pip
-	.venv/bin/python -m pip install --quiet --no-deps \
-		--find-links $(TORCH_INDEX)/$*/torch/ "$$(grep '^torch==' requirements.txt)+$*"
-	rm -f .venv/torch-*
-	touch $@
+setup: $(INSTALLED)$(TORCH:%=-%)
 
 # pip would keep an installed stagewise that has the wheel's version number.
-.venv/installed: requirements.txt $(wildcard vendor/*) | .venv/bin/pip $(if $(TORCH),.venv/torch-$(TORCH))
-	.venv/bin/python -m pip uninstall --quiet --quiet --yes stagewise
-	.venv/bin/python -m pip install --quiet --requirement requirements.txt
-	touch $@
+.venv/pins-%: | .venv/bin/pip
+	rm -f .venv/pins-*
+	$(PIP) --quiet uninstall --yes stagewise
+	$(PIP) install --requirement requirements.txt $(if $(TORCH),$(BUILD))
+	touch $(INSTALLED) $@
 
 .venv/bin/pip:
 	$(PYTHON) -m venv .venv
