@@ -33,9 +33,8 @@ from stagewise.tasks.table.ingest.columns import Columns, wanted_columns
 from stagewise.tasks.table.ingest.options import Convert as TableOptions
 from stagewise.tasks.table.ingest.splits import repeats_of
 from stagewise.tasks.table.ingest.table import open_table
-from stagewise.tasks.tags.ingest.documents import document
-from stagewise.tasks.tags.ingest.records import read_records
-from stagewise.tasks.tags.ingest.source import Convert as TagOptions
+from stagewise.tasks.tags.ingest.documents import document, read_records
+from stagewise.tasks.tags.ingest.settings import Convert as TagOptions
 from stagewise.tasks.tags.spec import check_data
 from stagewise.tasks.xpoint.commands.export import export
 from stagewise.tasks.xpoint.labels.user_points import read_table

@@ -25,7 +25,7 @@ from stagewise.report.revision import Revision
 from stagewise.scaffold.params_file import TOP, all_sections
 from stagewise.tasks.particles.scene import read_scene
 from stagewise.tasks.particles.trajectories import Store
-from stagewise.tasks.tags.corpus.review import read_review
+from stagewise.tasks.tags.review import read_review
 from stagewise.tasks.xpoint.dataset.patches import PatchStore
 from stagewise.tasks.xpoint.field.store import FrameStore
 from stagewise.training.validation import Monitor

@@ -9,8 +9,8 @@ import pytest
 
 from stagewise.core.console import Question, UserError
 from stagewise.io.text import BadRecord
-from stagewise.tasks.tags.commands.predict import TextReader
-from stagewise.tasks.tags.ingest.repeats import Seen
+from stagewise.tasks.tags.convert import Seen
+from stagewise.tasks.tags.predict import TextReader
 from tests.projects import stagewise
 
 

@@ -9,9 +9,8 @@ from hypothesis import given, settings, strategies as st
 
 from stagewise.core.console import Question, UserError
 from stagewise.io.text import Rejects
-from stagewise.tasks.tags.ingest.documents import document
-from stagewise.tasks.tags.ingest.fields import Fields
-from stagewise.tasks.tags.ingest.records import data_files, read_records
+from stagewise.tasks.tags.ingest.documents import data_files, document, read_records
+from stagewise.tasks.tags.ingest.settings import Fields
 from tests.projects import refusal
 from tests.saving import LAYOUTS, TEXTS, options_for, saved
 

@@ -17,9 +17,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MultiLabelBinarizer
 from sklearn.svm import LinearSVC
 
-from stagewise.tasks.tags.corpus.twins import text_hash
-from stagewise.tasks.tags.dataset import shards
-from stagewise.tasks.tags.model.thresholds import add_scores, choose_thresholds, empty_histogram
+from stagewise.tasks.tags import shards
+from stagewise.tasks.tags.corpus import text_hash
+from stagewise.tasks.tags.inference import add_scores, choose_thresholds, empty_histogram
 from tests.projects import refusal, row, stagewise, table
 
 STAGES = ["simulate", "convert", "augment", "tokenize", "train", "evaluate"]
@@ -97,8 +97,8 @@ def test_the_rival_is_scikit_learns_svm_with_the_choices_that_it_states(tagged):
 
 
 def test_on_a_large_corpus_the_rival_states_its_sample(tags, monkeypatch):
-    monkeypatch.setattr("stagewise.tasks.tags.scoring.rival.MOST_DOCUMENTS", 300)
-    monkeypatch.setattr("stagewise.tasks.tags.scoring.rival.MOST_LABELS", 5)
+    monkeypatch.setattr("stagewise.tasks.tags.rival.MOST_DOCUMENTS", 300)
+    monkeypatch.setattr("stagewise.tasks.tags.rival.MOST_LABELS", 5)
     shutil.rmtree(tags.root / ".dvc/tmp/rivals")
     sample = f"300 of {len(documents(tags, 'train'))} documents, 5 of 12 labels"
     assert sample in tags.run_here("evaluate").stderr

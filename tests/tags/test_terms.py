@@ -5,8 +5,8 @@ import json
 import pytest
 import torch
 
-from stagewise.tasks.tags.dataset.vocabulary import Vocabulary
-from stagewise.tasks.tags.model.taggers import BagOfTerms, Model
+from stagewise.tasks.tags.networks import BagOfTerms, Model
+from stagewise.tasks.tags.vocabulary import Vocabulary
 
 
 @pytest.fixture

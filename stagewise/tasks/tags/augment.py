@@ -16,8 +16,8 @@ from stagewise.core import params
 from stagewise.core.console import UserError, counted, listed, say, warn
 from stagewise.io.json_records import read_json
 from stagewise.io.text import text_blocks
-from stagewise.tasks.tags.corpus.paths import GENERATED, documents_of
-from stagewise.tasks.tags.generation.chat import Endpoint, Replies, Reply
+from stagewise.tasks.tags.chat import Endpoint, Replies, Reply
+from stagewise.tasks.tags.corpus import GENERATED, documents_of
 
 PLACEHOLDERS = {"tag", "tags", "examples"}
 POOL = 20  # real documents of a tag, which its prompts take in turn

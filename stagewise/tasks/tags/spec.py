@@ -32,7 +32,7 @@ class PredictFlags(Section):
 def sections() -> Sections:
     from stagewise.core.scores import Rivalled
     from stagewise.tasks.tags import augment, simulate, tokenize
-    from stagewise.tasks.tags.ingest.source import Convert
+    from stagewise.tasks.tags.ingest.settings import Convert
 
     return {
         "simulate": simulate.Simulate,
@@ -46,9 +46,8 @@ def sections() -> Sections:
 def check_data(settings: Any) -> None:
     """Convert the first records on trial, so that a wrong name or a question shows at once."""
     from stagewise.io.text import Rejects
-    from stagewise.tasks.tags.convert import write_splits
-    from stagewise.tasks.tags.ingest.sorting import outcomes
-    from stagewise.tasks.tags.ingest.source import HINT
+    from stagewise.tasks.tags.convert import outcomes, write_splits
+    from stagewise.tasks.tags.ingest.settings import HINT
     from stagewise.tasks.tags.ingest.survey import survey_source
 
     survey = survey_source(settings)

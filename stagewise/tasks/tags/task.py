@@ -14,18 +14,20 @@ from stagewise.core.console import progress
 from stagewise.core.scores import Counts, Evaluation, Formula, Ratio, Rivalled
 from stagewise.core.splits import Split
 from stagewise.core.task import Request, Task
-from stagewise.tasks.tags.corpus.paths import TOKENS
-from stagewise.tasks.tags.dataset.shards import Shards, Tokenized
-from stagewise.tasks.tags.dataset.vocabulary import FORMAT, MANIFEST, Vocabulary
-from stagewise.tasks.tags.model import taggers
-from stagewise.tasks.tags.model.batches import Batch, collate, tagged
-from stagewise.tasks.tags.model.taggers import Model, Tagger, scores, squared_hinge
-from stagewise.tasks.tags.model.thresholds import (
+from stagewise.tasks.tags import networks as taggers
+from stagewise.tasks.tags.corpus import TOKENS
+from stagewise.tasks.tags.inference import (
+    Batch,
     add_scores,
     choose_thresholds,
+    collate,
     empty_histogram,
     f1_by_step,
+    tagged,
 )
+from stagewise.tasks.tags.networks import Model, Tagger, scores, squared_hinge
+from stagewise.tasks.tags.shards import Shards, Tokenized
+from stagewise.tasks.tags.vocabulary import FORMAT, MANIFEST, Vocabulary
 
 
 @dataclass(frozen=True)
@@ -117,18 +119,18 @@ class Tags(Task):
         return torch.cat([margins, scored])
 
     def evaluation(self, model: Tagger) -> Evaluation:
-        from stagewise.tasks.tags.scoring.evaluation import TagsEvaluation
+        from stagewise.tasks.tags.evaluation import TagsEvaluation
 
         test, options = self.documents("test"), params.load("evaluate", Rivalled)
         return TagsEvaluation(self, model, self.vocabulary, test, self.manifest, options)
 
     def answer(self, model: Tagger, *data: Any, **options: Any) -> Any:
-        from stagewise.tasks.tags.commands.predict import answer
+        from stagewise.tasks.tags.predict import answer
 
         return answer(model, self.vocabulary, self.facts["thresholds"], data, options)
 
     def predict(self, model: Tagger, request: Request) -> None:
-        from stagewise.tasks.tags.commands.predict import predict
+        from stagewise.tasks.tags.predict import predict
 
         predict(model, self.vocabulary, self.facts["thresholds"], request)
 

@@ -19,12 +19,17 @@ from stagewise.core import params
 from stagewise.core.console import UserError, counted, progress_bar
 from stagewise.core.parallel import ordered_map
 from stagewise.core.splits import SPLITS, TEST_UNITS, id_hash
-from stagewise.tasks.tags.corpus.paths import FIELDS, documents_of
-from stagewise.tasks.tags.corpus.review import read_review
-from stagewise.tasks.tags.corpus.twins import text_hash
-from stagewise.tasks.tags.dataset.pretrained import fetch_encoder
-from stagewise.tasks.tags.dataset.shards import Tokenized, write_shards
-from stagewise.tasks.tags.dataset.vocabulary import BUCKETS, FORMAT, MANIFEST, Terms, Vocabulary
+from stagewise.tasks.tags.corpus import FIELDS, documents_of, text_hash
+from stagewise.tasks.tags.review import read_review
+from stagewise.tasks.tags.shards import Tokenized, write_shards
+from stagewise.tasks.tags.vocabulary import (
+    BUCKETS,
+    FORMAT,
+    MANIFEST,
+    Terms,
+    Vocabulary,
+    fetch_encoder,
+)
 
 BATCH_BYTES = 2**20
 

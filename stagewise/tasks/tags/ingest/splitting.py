@@ -1,12 +1,16 @@
-"""Moving the written documents to their splits, with copies and near copies on one side."""
+"""Texts that differ in a few words, found by MinHash and confirmed by their pairs of words."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import ExitStack
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import BinaryIO
+from unicodedata import normalize
+from zlib import crc32
 
 import msgspec
 import numpy as np
@@ -25,14 +29,100 @@ from stagewise.core.splits import (
     Sides,
     Split,
     Twins,
+    id_hash,
     left_out,
     split_samples,
 )
-from stagewise.tasks.tags.corpus.paths import documents_of
-from stagewise.tasks.tags.ingest.near_copies import NearCopies, candidates
-from stagewise.tasks.tags.ingest.source import Convert
+from stagewise.tasks.tags.corpus import documents_of
+from stagewise.tasks.tags.ingest.settings import Convert
 
-Hashes = Mapping[Split, Sequence[int]]  # of the documents in each split's file
+Hashes = NDArray[np.uint64]
+SHARED_PAIRS, SHARED_WORDS = 0.4, 2 / 3  # of those that either text has
+FEWEST_PAIRS = 7  # as in a shorter text, one word can be all that it says
+COMMON, FEWEST_COMMON = 0.1, 30  # of the texts: a pair that is in more belongs to a template
+LONG = 20  # pairs; if such a text is little but a template, it is one of very many copies
+BANDS, ROWS = 32, 3  # two texts that share half their pairs meet in a band in 99% of cases
+MIXERS = np.random.default_rng(0).integers(2**62, size=BANDS * ROWS, dtype=np.uint64) * 2 + 1
+MARKS = bytes(byte if chr(byte).isalnum() or byte > 127 else 32 for byte in range(256))
+UNSPACED = re.compile("[\u0e00-\u0eff\u3000-\u9fff]")  # scripts in which each sign counts as a word
+
+
+def words_of(text: str) -> list[bytes]:
+    """Split a text into words, without their case and punctuation."""
+    text = text if text.isascii() else UNSPACED.sub(r" \g<0> ", normalize("NFKC", text))
+    return text.casefold().encode(errors="replace").translate(MARKS).split()
+
+
+def word_pairs(text: str) -> Hashes:
+    """Hash each two words in a row."""
+    words = words_of(text)
+    hashes = np.fromiter(map(crc32, words), np.uint64, len(words))
+    pairs = (hashes[:-1] << 32 | hashes[1:]) * MIXERS[0]
+    return pairs ^ pairs >> 32
+
+
+class NearCopies:
+    """Compares texts by the pairs of words that are not common in `sample`."""
+
+    def __init__(self, sample: Sequence[str]) -> None:
+        each = [np.unique(word_pairs(text)) for text in sample]
+        pairs, counts = np.unique(np.concatenate(each), return_counts=True)
+        common = pairs[counts > max(COMMON * len(sample), FEWEST_COMMON)]
+        self.common = np.insert(common, 0, 0)  # sorted, and never empty
+
+    def telling(self, text: str) -> Hashes:
+        """Give the pairs to compare. A short text has one hash instead, of all its words."""
+        pairs = word_pairs(text)
+        rare = pairs[self.common.take(self.common.searchsorted(pairs), mode="clip") != pairs]
+        if len(rare) >= FEWEST_PAIRS:
+            return rare
+        return pairs if len(pairs) >= LONG else np.array([pairs.sum() or id_hash(text)], np.uint64)
+
+    def bands(self, texts: Sequence[str]) -> NDArray[np.uint32]:
+        """Hash each text's signature, as [band, text]."""
+        each = list(map(self.telling, texts))
+        pairs, starts = np.concatenate(each), np.cumsum([0, *map(len, each[:-1])])
+        bands = np.zeros((BANDS, len(texts)), np.uint64)
+        for number, mixer in enumerate(MIXERS):
+            bands[number // ROWS] += np.minimum.reduceat(pairs * mixer, starts)
+        return (bands >> 16).astype(np.uint32)
+
+    def comparing(self, text_of: Callable[[int], str]) -> Callable[[int, int], bool]:
+        """Make the test of whether two texts, given by their numbers, are near copies."""
+
+        @lru_cache(2**12)
+        def parts_of(number: int) -> tuple[set[int], set[bytes]]:
+            text = text_of(number)
+            return set(self.telling(text).tolist()), set(words_of(text))
+
+        def are_near(one: int, other: int) -> bool:
+            ours, theirs = parts_of(one), parts_of(other)
+            pairs, words = _shared(ours[0], theirs[0]), _shared(ours[1], theirs[1])
+            return pairs >= SHARED_PAIRS and words >= SHARED_WORDS
+
+        return are_near
+
+
+def _shared(ours: Set[object], theirs: Set[object]) -> float:
+    return len(ours & theirs) / max(len(ours | theirs), 1)
+
+
+def candidates(bands: Iterable[NDArray[np.uint32]], scratch: Path) -> Iterator[tuple[int, int]]:
+    """Pair the texts that agree in a band. The bands wait on disk, so that one is in memory."""
+    with ExitStack() as stack:
+        files = [stack.enter_context(TemporaryFile(dir=scratch)) for _ in range(BANDS)]
+        for batch in bands:
+            for file, band in zip(files, batch, strict=True):
+                file.write(band.tobytes())
+        for file in files:
+            file.seek(0)
+            keys = np.frombuffer(file.read(), np.uint32)
+            order = keys.argsort(kind="stable")
+            agree = keys[order[1:]] == keys[order[:-1]]
+            yield from zip(order[:-1][agree].tolist(), order[1:][agree].tolist(), strict=True)
+
+
+HashesBySplit = Mapping[Split, Sequence[int]]  # of the documents in each split's file
 BATCH_BYTES = 2**18
 SAMPLED = 2000  # texts, to find a template's words
 
@@ -57,7 +147,7 @@ class Written:
 
 
 def split_documents(
-    folder: Path, texts: Hashes, ids: Hashes, settings: Convert
+    folder: Path, texts: HashesBySplit, ids: HashesBySplit, settings: Convert
 ) -> tuple[Twins, str]:
     """Rewrite the three files, which hold what the user's own split gave each, and sum them up."""
     given = np.repeat([TRAIN, VALID, TEST], [len(texts[split]) for split in SPLITS]).astype(np.int8)

@@ -1,8 +1,8 @@
-"""A look at the first records of each file: whether they fit the parameters, and what they show."""
+"""The convert stage's parameters, and the files that they name."""
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import redirect_stderr
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -14,18 +14,96 @@ from typing import TypeVar
 
 from stagewise.core.console import Question, UserError, listed, note
 from stagewise.core.params import suggest
-from stagewise.core.splits import Split
+from stagewise.core.splits import SPLIT_NAMES, SPLITS, Split
 from stagewise.io.records import GLANCE, Record
-from stagewise.io.split_files import UNLABELLED
-from stagewise.io.text import Rejects
-from stagewise.tasks.tags.ingest.fields import resembles
-from stagewise.tasks.tags.ingest.label_checks import missing_or_tag, refuse_vectors, switch_like
-from stagewise.tasks.tags.ingest.labels import labels_of
-from stagewise.tasks.tags.ingest.lists import USUAL_SEPARATOR, is_printed_list
-from stagewise.tasks.tags.ingest.records import read_records
-from stagewise.tasks.tags.ingest.separators import shown_separator
-from stagewise.tasks.tags.ingest.source import HINT, Convert, source_files
-from stagewise.tasks.tags.ingest.split_field import SplitField, candidates, confirmed, word_in
+from stagewise.io.split_files import SPLIT_COLUMNS, UNLABELLED, file_split, split_sheets
+from stagewise.io.text import Rejects, letters
+from stagewise.tasks.tags.ingest.documents import data_files, read_records
+from stagewise.tasks.tags.ingest.label_checks import (
+    missing_or_tag,
+    refuse_vectors,
+    shown_separator,
+    switch_like,
+)
+from stagewise.tasks.tags.ingest.labels import USUAL_SEPARATOR, is_printed_list, labels_of
+from stagewise.tasks.tags.ingest.settings import HINT, Convert, Fields, resembles
+
+
+def source_files(settings: Convert) -> dict[Path, Split | None]:
+    """List the files with the splits that they name. Test is first, so it keeps a repeated id."""
+    source = Path(settings.source)
+    files = data_files(source)
+    if not source.is_dir():
+        if titles := split_sheets(source):
+            raise UserError(
+                f"{source}: its sheets {listed(titles)} name a split, and only one is read; save "
+                "each as a file of that name in a folder, and give the folder as convert.source"
+            )
+        return {source: None}
+    named = {path: split for path in files if (split := file_split(source, path))}
+    if "train" not in named.values():
+        if len(named) in (0, len(files)) or settings.split == "year":
+            return dict.fromkeys(files)
+        named = {path: named.get(path, "train") for path in files}
+    if settings.split == "year":
+        raise UserError(f"{source}: its files name the split, so convert.split cannot be year")
+    if others := [path.name for path in files if path not in named]:
+        note(f"{source}: passed over {listed(others)}, which name no split")
+    return dict(sorted(named.items(), key=lambda item: -SPLITS.index(item[1])))
+
+
+@dataclass(frozen=True)
+class SplitField:
+    name: str
+    untagged: frozenset[Split]  # the held-out splits in which no record has a tag
+
+    def split_of(self, record: Record) -> Split:
+        return SPLIT_NAMES[word_in(record, self.name)]
+
+
+def word_in(record: Record, name: str) -> str:
+    return str(record.get(name) or "").strip().lower()
+
+
+def candidates(first: Sequence[Record], fields: Fields) -> list[str]:
+    """List the fields that may give the split. The first records may all be of one side."""
+    names = dict.fromkeys(name for record in first for name in record if name not in fields.names)
+    found = []
+    for name in names:
+        words = {word_in(record, name) for record in first} - {""}
+        if words & SPLIT_NAMES.keys() and _is_plain(name, words):
+            found.append(name)
+    return found
+
+
+def confirmed(source: str, seen: Iterable[tuple[str, str, bool]]) -> SplitField | None:
+    """Choose by all records. Each gives a candidate's name, its word, and whether it has tags."""
+    words: dict[str, dict[str, bool]] = {}
+    for name, word, has_tags in sorted(seen):
+        words.setdefault(name, {})[word] = has_tags
+    found = []
+    for name in words:
+        filled = words[name].keys() - {""}
+        if "train" in map(SPLIT_NAMES.get, filled) and len(filled) > 1 and _is_plain(name, filled):
+            found.append(name)
+    if not found:
+        return None
+    if len(found) > 1:
+        raise UserError(f"{source}: {listed(found)} each say train, valid or test; keep only one")
+    name = found[0]
+    if others := sorted(words[name].keys() - SPLIT_NAMES.keys()):
+        raise UserError(
+            f"{source}: {name} also holds {listed(map(repr, others))}, and the split needs train, "
+            "valid or test; if that field is no split, remove it"
+        )
+    tagged = {SPLIT_NAMES[word] for word, has_tags in words[name].items() if has_tags}
+    splits = frozenset(SPLIT_NAMES[word] for word in words[name])
+    return SplitField(name, splits - tagged - {"train"})
+
+
+def _is_plain(name: str, words: set[str]) -> bool:
+    return words <= SPLIT_NAMES.keys() or letters(name) in SPLIT_COLUMNS
+
 
 T = TypeVar("T")
 Files = dict[Path, Split | None]

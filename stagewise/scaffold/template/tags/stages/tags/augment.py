@@ -4,7 +4,7 @@ from stagewise import run
 from stagewise.core import params
 from stagewise.core.console import say
 from stagewise.tasks.tags.augment import Augment, generate
-from stagewise.tasks.tags.corpus.review import read_review
+from stagewise.tasks.tags.review import read_review
 
 
 def main() -> None:

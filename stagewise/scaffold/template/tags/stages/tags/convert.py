@@ -8,11 +8,9 @@ from stagewise.core import params
 from stagewise.core.console import say
 from stagewise.core.files import atomic_folder
 from stagewise.io.text import Rejects, setting_aside
-from stagewise.tasks.tags.convert import FORMAT, SET_ASIDE, account_for, write_splits
-from stagewise.tasks.tags.corpus.paths import DOCUMENTS, FIELDS
-from stagewise.tasks.tags.ingest.fields import NEEDED, Fields
-from stagewise.tasks.tags.ingest.sorting import outcomes
-from stagewise.tasks.tags.ingest.source import HINT, Convert
+from stagewise.tasks.tags.convert import FORMAT, SET_ASIDE, account_for, outcomes, write_splits
+from stagewise.tasks.tags.corpus import DOCUMENTS, FIELDS
+from stagewise.tasks.tags.ingest.settings import HINT, NEEDED, Convert, Fields
 from stagewise.tasks.tags.ingest.splitting import split_documents
 from stagewise.tasks.tags.ingest.survey import survey_source
 

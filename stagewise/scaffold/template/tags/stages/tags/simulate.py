@@ -3,7 +3,7 @@
 from stagewise import run
 from stagewise.core import params
 from stagewise.core.console import counted, say
-from stagewise.tasks.tags.corpus.paths import SIMULATED
+from stagewise.tasks.tags.corpus import SIMULATED
 from stagewise.tasks.tags.simulate import Simulate, write_corpus
 
 

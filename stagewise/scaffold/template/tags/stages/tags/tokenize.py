@@ -6,7 +6,7 @@ from stagewise import run
 from stagewise.core import params
 from stagewise.core.console import counted, say
 from stagewise.core.files import atomic_folder
-from stagewise.tasks.tags.corpus.paths import TOKENS
+from stagewise.tasks.tags.corpus import TOKENS
 from stagewise.tasks.tags.tokenize import Tokenize, choose_vocabulary, write_tokens
 
 

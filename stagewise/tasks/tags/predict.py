@@ -16,14 +16,13 @@ from stagewise.core.task import Request
 from stagewise.io.json_records import write_lines
 from stagewise.io.records import Record
 from stagewise.io.text import CODE_PAGE, BadRecord, Rejects
-from stagewise.tasks.tags.dataset.shards import Tokenized
-from stagewise.tasks.tags.dataset.vocabulary import Vocabulary
-from stagewise.tasks.tags.ingest.documents import id_and_text
-from stagewise.tasks.tags.ingest.fields import NEEDED, Fields, resembles
-from stagewise.tasks.tags.ingest.records import data_files, read_records
-from stagewise.tasks.tags.model.batches import tagged
-from stagewise.tasks.tags.model.taggers import Tagger
+from stagewise.tasks.tags.inference import tagged
+from stagewise.tasks.tags.ingest.documents import data_files, id_and_text, read_records
+from stagewise.tasks.tags.ingest.settings import NEEDED, Fields, resembles
+from stagewise.tasks.tags.networks import Tagger
+from stagewise.tasks.tags.shards import Tokenized
 from stagewise.tasks.tags.spec import PredictFlags
+from stagewise.tasks.tags.vocabulary import Vocabulary
 
 TAKEN = "a text, a list of texts or of records, or a DataFrame"
 

@@ -7,7 +7,7 @@ from typing import Any
 from stagewise.core.files import Format
 from stagewise.io.json_records import read_json, write_lines
 from stagewise.io.text import BadRecord
-from stagewise.tasks.tags.corpus.paths import GENERATED
+from stagewise.tasks.tags.corpus import GENERATED
 
 LEDGER = GENERATED.with_name("ledger.json")
 FORMAT = Format("stagewise.ledger", 1)

@@ -15,8 +15,13 @@ from torch import Tensor, nn
 from torch.nn.functional import dropout, embedding, embedding_bag, gelu, mse_loss, normalize
 
 from stagewise.core.params import Section
-from stagewise.tasks.tags.dataset.pretrained import load_weights, transformers_for
-from stagewise.tasks.tags.dataset.vocabulary import WORD, TermTokenizer, Vocabulary
+from stagewise.tasks.tags.vocabulary import (
+    WORD,
+    TermTokenizer,
+    Vocabulary,
+    load_weights,
+    transformers_for,
+)
 
 MOST_GROUPS, LEAST_GROUP = 4, 16  # of a batch's texts, for an encoder
 BERTS = "bert", "distilbert", "roberta", "xlm-roberta"  # in which every token sees every other

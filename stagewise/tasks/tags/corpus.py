@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from stagewise.core.splits import id_hash
+
 SIMULATED = Path("data/simulated.json")
 DOCUMENTS = Path("data/documents")
 FIELDS = DOCUMENTS / "fields.json"
@@ -11,3 +13,8 @@ TOKENS = Path("data/tokens")
 
 def documents_of(split: str, folder: Path = DOCUMENTS) -> Path:
     return folder / f"{split}.jsonl"
+
+
+def text_hash(text: str) -> int:
+    """Hash a text to 64 bits, whatever its case and spacing."""
+    return id_hash("".join(text.casefold().split()))

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from stagewise.core.console import progress
 from stagewise.core.parallel import ordered_map
 from stagewise.core.scores import Counts, add_up
-from stagewise.tasks.tags.corpus.paths import documents_of
-from stagewise.tasks.tags.dataset.vocabulary import WORD_OR_MARK
-from stagewise.tasks.tags.scoring.metrics import KEPT, METRICS, OtherTags, count
+from stagewise.tasks.tags.corpus import documents_of
+from stagewise.tasks.tags.metrics import KEPT, METRICS, OtherTags, count
+from stagewise.tasks.tags.vocabulary import WORD_OR_MARK
 
 Array = NDArray[np.float32]
 Marks = NDArray[np.bool_]  # [document, label]

@@ -12,13 +12,13 @@ from stagewise.core.task import Task
 from stagewise.evaluation.samples import SampleEvaluation
 from stagewise.io.figures import chart
 from stagewise.io.tables import save_table
-from stagewise.tasks.tags.corpus.paths import documents_of
-from stagewise.tasks.tags.dataset.shards import Shards
-from stagewise.tasks.tags.dataset.vocabulary import Vocabulary
-from stagewise.tasks.tags.model.batches import inference_batch
-from stagewise.tasks.tags.model.taggers import Tagger, scores, squared_hinge
-from stagewise.tasks.tags.scoring.metrics import AVERAGES, KEPT, METRICS, OtherTags, count, measures
-from stagewise.tasks.tags.scoring.rival import TagsRival
+from stagewise.tasks.tags.corpus import documents_of
+from stagewise.tasks.tags.inference import inference_batch
+from stagewise.tasks.tags.metrics import AVERAGES, KEPT, METRICS, OtherTags, count, measures
+from stagewise.tasks.tags.networks import Tagger, scores, squared_hinge
+from stagewise.tasks.tags.rival import TagsRival
+from stagewise.tasks.tags.shards import Shards
+from stagewise.tasks.tags.vocabulary import Vocabulary
 
 # In metrics that have no `kept_labels`, the plain names count the kept labels alone.
 FORMER_NAMES = {
