@@ -1,6 +1,5 @@
-"""Gather the source's frames in one HDF5 store, and its JSON records in JSON Lines."""
+"""The settings of the convert stage, and what it stores: frames, and JSON records."""
 
-from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from stagewise.io.json_text import Cursor
 from stagewise.tasks.xpoint.field.frame import Run
 from stagewise.tasks.xpoint.field.paths import SIMULATED
 from stagewise.tasks.xpoint.field.store import write_store
-from stagewise.tasks.xpoint.ingest.catalog import folders
+from stagewise.tasks.xpoint.ingest.catalog import files_below
 from stagewise.tasks.xpoint.ingest.runs import each_frame, open_runs
 from stagewise.tasks.xpoint.readers.options import Reading
 
@@ -30,25 +29,30 @@ class Convert(Reading, Source):
     """The `convert` section. Pydantic lists the last base's fields first."""
 
 
+def store_runs(runs: list[Run], store: Path) -> str:
+    """Write the runs' frames to a store, and return what was stored, in words."""
+    write_store(store, each_frame(runs, "convert"))
+    frames = sum(run.count for run in runs)
+    return f"{counted(frames, 'frame')} of {counted(len(runs), 'run')}"
+
+
 def convert_frames(source: Path, store: Path, options: Reading) -> str:
-    """Store the source's frames, and return what was stored, in words."""
+    """Store the frames of a file or folder, and return what was stored, in words."""
     return store_runs(open_runs([source], options), store)
 
 
-def store_runs(runs: list[Run], store: Path) -> str:
-    write_store(store, each_frame(runs, "convert"))
-    return f"{counted(sum(run.count for run in runs), 'frame')} of {counted(len(runs), 'run')}"
-
-
 def records_below(source: Path) -> Iterator[bytes]:
-    for _, files in folders(source) if source.is_dir() else ():
-        for path in (path for path in files if path.suffix == ".json"):
-            try:  # read once to check, so that none of a broken file's records get through
-                deque(_listed_records(path), maxlen=0)
-            except UserError as error:
-                note(f"passed over {error}")
-            else:
-                yield from _listed_records(path)
+    """Yield the records of every JSON file below a folder, passing over the broken files."""
+    for path in files_below(source):
+        if path.suffix != ".json":
+            continue
+        try:  # read once to check, so that none of a broken file's records get through
+            for _record in _listed_records(path):
+                pass
+        except UserError as error:
+            note(f"passed over {error}")
+        else:
+            yield from _listed_records(path)
 
 
 def _listed_records(path: Path) -> Iterator[bytes]:

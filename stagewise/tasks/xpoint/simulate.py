@@ -1,4 +1,6 @@
-"""Incompressible 2-D magnetohydrodynamics in a periodic box of side 2π, solved pseudo-spectrally.
+"""The synthetic default data: short runs of MHD turbulence and of current sheets.
+
+Incompressible 2-D magnetohydrodynamics is solved pseudo-spectrally, in a periodic box of side 2π:
 
     ∂ψ/∂t + u·∇ψ = η∇²ψ            B = B₀ + (∂ψ/∂y, −∂ψ/∂x)
     ∂ω/∂t + u·∇ω = B·∇Jz + η∇²ω    u = (∂φ/∂y, −∂φ/∂x),  ω = −∇²φ
@@ -24,8 +26,19 @@ State = NDArray[np.complexfloating]
 
 COURANT = 2.0  # Runge-Kutta 4 is stable to 2.8
 
+# The waves whose nodes the sheets follow: two or four sheets along an axis, or two diagonal ones.
+NORMALS = (0, 1), (1, 0), (0, 2), (2, 0), (1, 1)
+HALF_WIDTH = 0.06, 0.16  # of a sheet, in a box of 2π
+SEED_WAVENUMBER = 1.5, 10
+SEED_FLUX = 0.005, 0.08
+SEED_REACH = 0.2, 0.6
+
+EDDY_SPREAD = 0.3  # of the wavenumber, from run to run
+
 
 class Solver:
+    """Advances states on a grid of `size` × `size`, with equal resistivity and viscosity."""
+
     def __init__(
         self, size: int, diffusivity: float, mean_field: tuple[float, float] = (0.0, 0.0)
     ) -> None:
@@ -41,6 +54,7 @@ class Solver:
         self._stretch = self.kx * self.ky * inverse_k2
 
     def state(self, psi: Array, phi: Array) -> State:
+        """Make a state of the flux function and the stream function, each (size, size)."""
         return fft.rfft2(np.stack([psi, phi]), norm="forward") * self.kept
 
     def turbulence(self, rng: np.random.Generator, wavenumber: float) -> State:
@@ -88,36 +102,28 @@ class Solver:
         return np.stack([electric * self.kept, shear * self._shear + stretch * self._stretch])
 
 
-# The waves whose nodes the sheets follow: two or four sheets along an axis, or two diagonal ones.
-NORMALS = (0, 1), (1, 0), (0, 2), (2, 0), (1, 1)
-HALF_WIDTH = 0.06, 0.16  # of a sheet, in a box of 2π
-SEED_WAVENUMBER = 1.5, 10
-SEED_FLUX = 0.005, 0.08
-SEED_REACH = 0.2, 0.6
-
-
 def sheets(solver: Solver, rng: np.random.Generator) -> State:
     """Draw Harris sheets in a field of 1, with random islands and flows around them."""
 
-    def drawn(limits: tuple[float, float]) -> float:
+    def log_uniform(limits: tuple[float, float]) -> float:
         return float(np.exp(rng.uniform(*np.log(limits))))
 
     mx, my = NORMALS[rng.integers(len(NORMALS))]
-    axis, norm = np.linspace(0, 2 * np.pi, solver.size, endpoint=False), np.hypot(mx, my)
+    norm = np.hypot(mx, my)
+    axis = np.linspace(0, 2 * np.pi, solver.size, endpoint=False)
     distance = np.sin(np.add.outer(mx * axis, my * axis) + rng.uniform(0, 2 * np.pi)) / norm
-    along = fft.rfft2(np.tanh(distance / drawn(HALF_WIDTH)), norm="forward")
+    along = fft.rfft2(np.tanh(distance / log_uniform(HALF_WIDTH)), norm="forward")
     across = (solver.kx * mx + solver.ky * my) / norm
     flux = along * solver.kept * -1j * across / np.maximum(solver.k2, 1)
 
-    wavenumber = drawn(SEED_WAVENUMBER)
+    wavenumber = log_uniform(SEED_WAVENUMBER)
     seed = fft.irfft2(solver.turbulence(rng, wavenumber), (solver.size,) * 2, norm="forward")
-    seed *= drawn(SEED_FLUX) * wavenumber * np.exp(-((distance / drawn(SEED_REACH)) ** 2))
+    seed *= (
+        log_uniform(SEED_FLUX) * wavenumber * np.exp(-((distance / log_uniform(SEED_REACH)) ** 2))
+    )
     state = solver.state(*seed)
     state[0] += flux
     return state
-
-
-EDDY_SPREAD = 0.3
 
 
 class Simulate(params.Section):
@@ -145,10 +151,12 @@ class Simulate(params.Section):
 def simulate_run(settings: Simulate, index: int, folder: Path) -> list[dict[str, Any]]:
     """Write one run's frames below `folder`, and return their records. Sheets come last."""
     solver = Solver(settings.modes, settings.diffusivity)
-    if (sheet := index - settings.runs) < 0:
-        name, rng = f"run_{index:03}", np.random.default_rng([settings.seed, index])
+    if index < settings.runs:
+        name = f"run_{index:03}"
+        rng = np.random.default_rng([settings.seed, index])
         state = solver.turbulence(rng, settings.wavenumber * (1 + EDDY_SPREAD * rng.uniform(-1, 1)))
     else:
+        sheet = index - settings.runs
         name = f"sheets_{sheet:03}"
         state = sheets(solver, np.random.default_rng([settings.seed, sheet, 1]))
     axis = np.linspace(0, 2 * np.pi, settings.size, endpoint=False)
@@ -160,14 +168,23 @@ def simulate_run(settings: Simulate, index: int, folder: Path) -> list[dict[str,
         file, time = f"{name}/frame_{number}.npz", round(number * settings.interval, 12)
         bx, by = field.astype(np.float32)
         np.savez(folder / file, bx=bx, by=by, x=axis, y=axis, time=time)
-        magnetic, kinetic = (round(float(np.square(it).mean()), 6) for it in (field, flow))
-        record = {"file": file, "run": name, "frame": number, "time": time}
-        records.append({**record, "magnetic_energy": magnetic, "kinetic_energy": kinetic})
+        record = {
+            "file": file,
+            "run": name,
+            "frame": number,
+            "time": time,
+            "magnetic_energy": round(float(np.square(field).mean()), 6),
+            "kinetic_energy": round(float(np.square(flow).mean()), 6),
+        }
+        records.append(record)
     return records
 
 
 def simulate(settings: Simulate, folder: Path) -> None:
+    """Write all runs below `folder`, with their frames' records in records.json."""
     count = settings.runs + settings.sheets
     runs = threaded_map(lambda index: simulate_run(settings, index, folder), range(count))
-    records = [r for done in progress(runs, "simulate", count, "run") for r in done]
+    records = []
+    for run_records in progress(runs, "simulate", count, "run"):
+        records += run_records
     (folder / "records.json").write_text(json.dumps(records, indent=1), encoding="utf-8")

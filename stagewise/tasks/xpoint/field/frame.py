@@ -37,6 +37,7 @@ class Grid:
         return np.add(self.origin, indices * self.spacing)
 
     def indices(self, coordinates: Array) -> Array:
+        """Turn coordinates (n, 2) into fractional indices."""
         return (coordinates - self.origin) / self.spacing
 
     def wrap(self, indices: Array) -> Array:
@@ -55,16 +56,17 @@ class Grid:
 
     @property
     def frames_at_once(self) -> int:
+        """Count the frames of this size that may be worked on side by side."""
         return CELLS_AT_ONCE // (self.shape[0] * self.shape[1])
 
     @property
     def filter_modes(self) -> list[str]:
-        """What lies beyond the ends, as scipy.ndimage names it."""
+        """Say what lies beyond the ends of each axis, as scipy.ndimage names it."""
         return ["wrap" if periodic else "nearest" for periodic in self.periodic]
 
     @property
     def boxsize(self) -> Array:
-        """The periods as scipy's KDTree takes them, with 0 for a walled axis."""
+        """Give the periods as scipy's KDTree takes them, with 0 for a walled axis."""
         return np.multiply(self.shape, self.periodic, dtype=float)
 
 
@@ -97,7 +99,8 @@ class Frame:
         """Drop the points, as rows that start with indices, in cells with a masked corner."""
         if self.masked is None:
             return points
-        i, j = (np.stack([np.floor(it), np.ceil(it)]).astype(int) for it in points[:, :2].T)
+        indices = points[:, :2].T
+        i, j = np.stack([np.floor(indices), np.ceil(indices)], axis=1).astype(int)
         corners = self.masked[i[:, None] % self.grid.shape[0], j % self.grid.shape[1]]
         return points[~corners.any(axis=(0, 1))]
 
@@ -118,4 +121,5 @@ def periodic_name(periodic: Periodic) -> str:
 
 
 def periodic_axes(name: str) -> Periodic:
+    """Tell from `xy`, `x`, `y` or `none` whether each axis is periodic."""
     return "x" in name, "y" in name

@@ -1,4 +1,4 @@
-"""ψ, B and Jz from one another, to second order, on periodic and walled domains."""
+"""Deriving ψ, B and Jz from one another, to second order, on periodic and walled domains."""
 
 from dataclasses import replace
 
@@ -19,6 +19,7 @@ def derivative(values: Array, grid: Grid, axis: int, jump: float = 0.0) -> Array
 
 
 def field_from_flux(psi: Array, grid: Grid) -> tuple[Array, Array]:
+    """Return Bx = ∂ψ/∂y and By = −∂ψ/∂x."""
     bx = derivative(psi, grid, 1, flux_per_period(psi, 1))
     by = -derivative(psi, grid, 0, flux_per_period(psi, 0))
     return bx, by
@@ -35,6 +36,7 @@ def flux_per_period(psi: Array, axis: int) -> float:
 
 
 def current(bx: Array, by: Array, grid: Grid) -> Array:
+    """Return Jz = ∂By/∂x − ∂Bx/∂y."""
     return derivative(by, grid, 0) - derivative(bx, grid, 1)
 
 
@@ -94,7 +96,8 @@ def noise_share(bx: Array, by: Array) -> float:
     """
     rows = np.stack([part[:-2:3] - 2 * part[1:-1:3] + part[2::3] for part in (bx, by)])
     ripple = rows[..., :-2:3] - 2 * rows[..., 1:-1:3] + rows[..., 2::3]
-    if not (ripple := ripple[np.isfinite(ripple)]).size:
+    ripple = ripple[np.isfinite(ripple)]
+    if not ripple.size:
         return 0.0
     unit = rms(bx[np.isfinite(bx)], by[np.isfinite(by)]) or 1
     return float(np.median(np.abs(ripple))) / 6 / 0.6745 / unit

@@ -28,6 +28,7 @@ class Found(NamedTuple):
 
 
 def interpolated(values: Array, indices: Array) -> Array:
+    """Interpolate a field bilinearly at fractional indices (n, 2)."""
     return map_coordinates(values, indices.T, order=1, mode="grid-wrap", output=float)
 
 
@@ -41,18 +42,21 @@ def values_at(frame: Frame, indices: Array) -> tuple[Array, Array]:
 
 
 def point_rows(
-    frame: Frame, kind: str, indices: Array, own_psi: Array | None = None
+    frame: Frame, kind: str, indices: Array, known_psi: Array | None = None
 ) -> Iterator[list[object]]:
-    grid, (psi, jz) = frame.grid, values_at(frame, indices)
-    psi = psi if own_psi is None else own_psi
+    """Format points (n, 2) as rows of COLUMNS. ψ is interpolated, unless it is known."""
+    grid = frame.grid
+    psi, jz = values_at(frame, indices)
+    if known_psi is not None:
+        psi = known_psi
     indices = grid.wrap(indices.round(6))
     # Nine digits of a cell, so that a point at the origin does not come out as 1e-15.
     digits = 9 - math.floor(math.log10(min(map(abs, grid.spacing))))
     places = grid.coordinates(indices).round(digits) + 0.0
     time = "" if math.isnan(frame.time) else f"{frame.time:.10g}"
-    for place, index, *values in zip(places, indices, psi, jz, strict=True):
+    for place, index, flux, current in zip(places, indices, psi, jz, strict=True):
         position = [f"{value:.10g}" for value in (*place, *index)]
-        yield [frame.file, kind, *position, frame.number, time, *(f"{v:.6g}" for v in values)]
+        yield [frame.file, kind, *position, frame.number, time, f"{flux:.6g}", f"{current:.6g}"]
 
 
 def read_labels(folder: Path) -> Labels:

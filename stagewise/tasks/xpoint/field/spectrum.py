@@ -1,7 +1,8 @@
-"""Fields as sums of waves: Fourier modes along a periodic axis, and cosines between walls.
+"""Fields as sums of waves, and the power of B by wavenumber and direction.
 
-All work on the last two axes. A wave's amplitude does not depend on the number of samples, so
-leaving out the shortest waves, or adding empty ones, gives the same field on another grid.
+The waves are Fourier modes along a periodic axis, and cosines between walls. All functions work on
+the last two axes. A wave's amplitude does not depend on the number of samples, so leaving out the
+shortest waves, or adding empty ones, gives the same field on another grid.
 """
 
 from dataclasses import dataclass, replace
@@ -16,14 +17,23 @@ from stagewise.tasks.xpoint.field.physics import derivative, divergence, rms
 
 Modes = NDArray[Any]  # complex, unless both axes are walled
 
+PER_OCTAVE, OCTAVES = 4, 10
+RINGS = np.pi * 2.0 ** ((np.arange(PER_OCTAVE * OCTAVES) + 0.5) / PER_OCTAVE - OCTAVES)  # rad/cell
+SECTORS = 3  # of equal angle, from waves along x to waves along y
+BANDS = np.array([0.63, 1.0, 1.65])  # rad/cell
+
+Stretch = tuple[float, float]  # see isotropic_stretch
+
 
 def to_modes(values: Array, grid: Grid) -> Modes:
+    """Transform samples into the amplitudes of their waves."""
     walled, periodic = _axes(grid)
     modes = fft.dctn(values, axes=walled, norm="forward")
     return fft.rfftn(modes, axes=periodic, norm="forward") if periodic else modes
 
 
 def from_modes(modes: Modes, grid: Grid) -> Array:
+    """Sum waves into samples on the grid."""
     walled, periodic = _axes(grid)
     if periodic:
         sizes = [grid.shape[axis] for axis in periodic]
@@ -58,11 +68,11 @@ def resampled(values: Array, grid: Grid, other: Grid) -> Array:
         return values
     modes, shared = to_modes(values, grid), []
     for axis in (0, 1):
-        ours, theirs = _orders(grid, axis), _orders(other, axis)
         held = min(grid.shape[axis], other.shape[axis]) / (1 + grid.periodic[axis])
-        shared.append([np.flatnonzero(np.abs(it) < held) for it in (ours, theirs)])
+        old, new = np.abs(_orders(grid, axis)), np.abs(_orders(other, axis))
+        shared.append((np.flatnonzero(old < held), np.flatnonzero(new < held)))
     (old_i, new_i), (old_j, new_j) = shared
-    shape = (*modes.shape[:-2], *(len(_orders(other, axis)) for axis in (0, 1)))
+    shape = (*modes.shape[:-2], len(_orders(other, 0)), len(_orders(other, 1)))
     moved = np.zeros(shape, modes.dtype)
     moved[..., new_i[:, None], new_j] = modes[..., old_i[:, None], old_j]
     return from_modes(moved, other)
@@ -74,16 +84,15 @@ def divergent_part(field: Array, grid: Grid) -> Array:
     grid = replace(grid, spacing=(1.0, grid.spacing[1] / grid.spacing[0]))  # to stay within float32
     modes = fft.dstn(divergence(field[0], field[1], grid), axes=walled, norm="forward")
     modes = fft.rfftn(modes, axes=periodic, norm="forward") if periodic else modes
-    # Sines start one wave later than cosines.
-    angles = (
-        k + np.float32(np.pi / size * (not wraps))
-        for k, size, wraps in zip(wavenumbers(grid), grid.shape, grid.periodic, strict=True)
-    )
-    slopes = [np.sin(k) / np.float32(step) for k, step in zip(angles, grid.spacing, strict=True)]
+    slopes = []
+    for axis, k in enumerate(wavenumbers(grid)):
+        if not grid.periodic[axis]:  # sines start one wave later than cosines
+            k = k + np.float32(np.pi / grid.shape[axis])
+        slopes.append(np.sin(k) / np.float32(grid.spacing[axis]))
     squares = slopes[0] ** 2 + slopes[1] ** 2
     modes /= -np.where(squares > 1e-10 * squares.max(), squares, np.inf)
     if periodic:
-        modes = fft.irfftn(modes, [grid.shape[it] for it in periodic], periodic, norm="forward")
+        modes = fft.irfftn(modes, [grid.shape[axis] for axis in periodic], periodic, norm="forward")
     potential = fft.idstn(modes, axes=walled, norm="forward")
     return np.stack([_slope(potential, grid, axis) for axis in (0, 1)])
 
@@ -100,24 +109,18 @@ def _slope(potential: Array, grid: Grid, axis: int) -> Array:
 
 def _axes(grid: Grid) -> tuple[list[int], list[int]]:
     """List the walled axes and the periodic ones, counted from the end."""
-    walled, periodic = ([n - 2 for n in (0, 1) if grid.periodic[n] == it] for it in (False, True))
+    walled = [axis for axis in (-2, -1) if not grid.periodic[axis]]
+    periodic = [axis for axis in (-2, -1) if grid.periodic[axis]]
     return walled, periodic
 
 
 def _orders(grid: Grid, axis: int) -> Array:
+    """List how many periods, or between walls half periods, each mode has along an axis."""
     size = grid.shape[axis]
     if not grid.periodic[axis]:
         return np.arange(size, dtype="f4")
     halved = axis == 1 or not grid.periodic[1]
     return np.round((fft.rfftfreq if halved else fft.fftfreq)(size, 1 / size)).astype("f4")
-
-
-PER_OCTAVE, OCTAVES = 4, 10
-RINGS = np.pi * 2.0 ** ((np.arange(PER_OCTAVE * OCTAVES) + 0.5) / PER_OCTAVE - OCTAVES)  # rad/cell
-SECTORS = 3  # of equal angle, from waves along x to waves along y
-BANDS = np.array([0.63, 1.0, 1.65])  # rad/cell
-
-Stretch = tuple[float, float]  # see isotropic_stretch
 
 
 @dataclass(frozen=True)
@@ -155,7 +158,8 @@ def isotropic_stretch(field: Array, grid: Grid) -> Stretch:
     Cells may be oblong because the field's structures are, or for no such reason. So this takes
     the shape of the structures, as far as it lies between a square in cells and one in space.
     """
-    (dx, dy), (bx, by) = np.abs(grid.spacing), (float(part.std()) for part in field)
+    dx, dy = np.abs(grid.spacing)
+    bx, by = float(field[0].std()), float(field[1].std())
     if not bx or not by:
         return 1.0, 1.0
     ratio = float(np.median([by * dx / (bx * dy), 1, dx / dy]))
@@ -164,7 +168,8 @@ def isotropic_stretch(field: Array, grid: Grid) -> Stretch:
 
 def polar(grid: Grid, stretch: Stretch) -> tuple[Array, Array]:
     """Give each mode's place among the rings and among the sectors, as fractional indices."""
-    kx, ky = (np.abs(k) * np.float32(it) for k, it in zip(wavenumbers(grid), stretch, strict=True))
+    kx, ky = wavenumbers(grid)
+    kx, ky = np.abs(kx) * np.float32(stretch[0]), np.abs(ky) * np.float32(stretch[1])
     k = np.maximum(np.hypot(kx, ky) / np.float32(RINGS[0]), 1)
     return PER_OCTAVE * np.log2(k), np.arctan2(ky, kx) * (SECTORS / (np.pi / 2)) - 0.5
 
@@ -180,29 +185,34 @@ def analyse(bx: Array, by: Array, grid: Grid) -> tuple[Solenoidal, Spectrum]:
     field = np.stack([bx, by], dtype=np.float32) / np.float32(unit)
     divergent = divergent_part(field, grid)
     field -= divergent
-    curled = Solenoidal(field, unit, grid, isotropic_stretch(field, grid))
-    rings, sectors = polar(grid, curled.stretch)
+    solenoidal = Solenoidal(field, unit, grid, isotropic_stretch(field, grid))
+    rings, sectors = polar(grid, solenoidal.stretch)
     bins = np.rint(sectors).clip(0, SECTORS - 1) * (len(RINGS) + 1)
     bins = (bins.astype(int) + nearest_ring(rings)).ravel()
     bins[0] = len(RINGS)  # the mean field is left out, with the waves beyond the last ring
 
-    def summed(values: Array | None = None) -> NDArray[Any]:
+    def binned(values: Array | None = None) -> NDArray[Any]:
+        """Sum the modes' values, or count the modes, as (SECTORS, rings)."""
         return np.bincount(bins, values, SECTORS * (len(RINGS) + 1)).reshape(SECTORS, -1)[:, :-1]
+
+    def binned_power(waves: list[Modes]) -> NDArray[Any]:
+        return binned(np.abs(waves[0]).ravel() ** 2) + binned(np.abs(waves[1]).ravel() ** 2)
 
     def evenness(waves: list[Modes], band: float) -> float:
         gain = np.exp(-((rings - float(PER_OCTAVE * np.log2(band / RINGS[0]))) ** 2) / 2)
-        local = np.ravel(sum(from_modes(it * gain, grid)[::2, ::2] ** 2 for it in waves))
+        local = np.ravel(sum(from_modes(part * gain, grid)[::2, ::2] ** 2 for part in waves))
         return float(np.median(local) / np.log(2) / (local.mean() or 1))
 
-    waves = [to_modes(it, grid) for it in divergent]
+    waves = [to_modes(component, grid) for component in divergent]
     del divergent
-    rest, of_rest = sum(summed(np.abs(it).ravel() ** 2) for it in waves), evenness(waves, BANDS[0])
-    waves = [to_modes(it, grid) for it in curled.field]
-    by_sector = sum(summed(np.abs(it).ravel() ** 2) for it in waves)
-    power, modes = (
-        np.vstack([a, np.sum(b, axis=0)]) for a, b in [(by_sector, rest), [summed()] * 2]
-    )
+    divergent_power = binned_power(waves).sum(axis=0)
+    divergence_evenness = evenness(waves, BANDS[0])
+
+    waves = [to_modes(component, grid) for component in solenoidal.field]
+    power = np.vstack([binned_power(waves), divergent_power])
+    counts = binned()
+    modes = np.vstack([counts, counts.sum(axis=0)])
     power *= np.prod(grid.shape) * 2 ** (2 - sum(grid.periodic)) / np.maximum(modes, 1)
     weights = np.append(modes[SECTORS, :-1], bins.size - modes[SECTORS, :-1].sum()) / bins.size / 2
-    in_bands = np.array([evenness(waves, it) for it in BANDS])
-    return curled, Spectrum(power, modes, weights, in_bands, of_rest)
+    in_bands = np.array([evenness(waves, band) for band in BANDS])
+    return solenoidal, Spectrum(power, modes, weights, in_bands, divergence_evenness)

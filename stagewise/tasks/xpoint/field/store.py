@@ -15,7 +15,7 @@ from stagewise.core.console import UserError, listed, working_on
 from stagewise.core.files import Format
 from stagewise.core.memory import require_memory
 from stagewise.core.parallel import threaded_map
-from stagewise.io import arrays as hdf5
+from stagewise.io.arrays import create_hdf5, explained, is_hdf5, open_hdf5
 from stagewise.tasks.xpoint.field.frame import (
     Array,
     Frame,
@@ -43,6 +43,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class StoredRun:
+    """What a store says of a run, and the group that holds its frames."""
+
     grid: Grid
     files: dict[int, str]  # by frame number, in order
     group: h5py.Group
@@ -53,42 +55,55 @@ class StoredRun:
 
 
 class FrameStore:
+    """An open store, with its `runs` by name."""
+
     def __init__(self, path: Path) -> None:
-        self._path, self._file = path, hdf5.open_hdf5(path, FORMAT)
-        self.runs = {group.attrs["name"]: _stored(group) for group in self._file["runs"].values()}
+        self._path = path
+        self._file = open_hdf5(path, FORMAT)
+        groups = self._file["runs"].values()
+        self.runs = {group.attrs["name"]: _stored_run(group) for group in groups}
 
     def frame(self, run: str, number: int, samples: Sequence[str] = ()) -> Frame:
+        """Read a whole frame, with the other fields that `samples` names."""
         stored = self.runs[run]
         group = stored.group
         row = list(stored.files).index(number)
         working_on(self._path)
         size = 4 * len(FIELDS) * math.prod(stored.grid.shape)
         require_memory(self._path, f"a frame of {run}", size)
-        with hdf5.explained(self._path):
-            psi, bx, by, jz = (group[name][row] for name in FIELDS)
-            time, plane = float(group["time"][row]), group.attrs.get("plane", "xy")
-            masked = group["masked"][row] if "masked" in group else None
-            others = {name: self._sample(group, name)[row] for name in samples}
-        known = plane, masked, others, "a store of frames"
-        return Frame(stored.files[number], number, time, stored.grid, psi, bx, by, jz, *known)
+        with explained(self._path):
+            return Frame(
+                file=stored.files[number],
+                number=number,
+                time=float(group["time"][row]),
+                grid=stored.grid,
+                **{name: group[name][row] for name in FIELDS},
+                plane=group.attrs.get("plane", "xy"),
+                masked=group["masked"][row] if "masked" in group else None,
+                samples={name: self._sample(group, name)[row] for name in samples},
+                reading="a store of frames",
+            )
 
     def _sample(self, group: h5py.Group, name: str) -> h5py.Dataset:
-        held = {it: group[it] for it in FIELDS}
-        held |= {it.attrs["name"]: it for it in group.get("samples", {}).values()}
-        if not (found := [it for key, it in held.items() if key.lower() == name.lower()]):
+        held = {field: group[field] for field in FIELDS}
+        held |= {dataset.attrs["name"]: dataset for dataset in group.get("samples", {}).values()}
+        by_lower_case = {key.lower(): dataset for key, dataset in held.items()}
+        if name.lower() not in by_lower_case:
             raise UserError(
                 f"{self._path}: has no array {name}, only {listed(held, len(held))}; convert the "
                 f"frames again with --sample {name}"
             )
-        return found[-1]
+        return by_lower_case[name.lower()]
 
     def field_at(self, key: Key, i: Indices, j: Indices) -> Array:
         """Read B in these rows and columns of a frame, as (2, rows, columns)."""
-        stored = self.runs[key[0]]
-        box = list(stored.files).index(key[1]), *(slice(it.min(), it.max() + 1) for it in (i, j))
-        with hdf5.explained(self._path):
+        run, number = key
+        stored = self.runs[run]
+        row = list(stored.files).index(number)
+        box = row, slice(i.min(), i.max() + 1), slice(j.min(), j.max() + 1)
+        with explained(self._path):
             parts = [dataset[box] for dataset in stored.field]
-        return np.stack([it.take(i - i.min(), 0).take(j - j.min(), 1) for it in parts])
+        return np.stack([part.take(i - i.min(), 0).take(j - j.min(), 1) for part in parts])
 
     def map_frames(self, work: Callable[[Key, Frame], T], keys: Iterable[Key]) -> Iterator[T]:
         """Do `work` on these frames, in order and on all cores."""
@@ -103,27 +118,29 @@ class FrameStore:
 
 
 def is_store(path: Path) -> bool:
-    if not path.is_file() or not hdf5.is_hdf5(path):
+    """Tell a store of frames from any other file."""
+    if not path.is_file() or not is_hdf5(path):
         return False
-    with hdf5.open_hdf5(path) as file:
+    with open_hdf5(path) as file:
         return FORMAT.matches(file.attrs)
 
 
 def write_store(path: Path, frames: Iterable[tuple[str, Frame]]) -> None:
     """Store (run, frame) pairs, a run after another."""
-    with hdf5.create_hdf5(path, FORMAT, DESCRIPTION) as file:
+    with create_hdf5(path, FORMAT, DESCRIPTION) as file:
         for index, (run, pairs) in enumerate(groupby(frames, key=lambda pair: pair[0])):
-            _, frame = next(pairs)
-            group = _create_run(file.create_group(f"runs/{index:06}"), run, frame)
-            _append(group, frame)
-            for _, following in pairs:
-                _require_continues(frame, following)
-                _append(group, frame := following)
+            _, previous = next(pairs)
+            group = _create_run(file.create_group(f"runs/{index:06}"), run, previous)
+            _append(group, previous)
+            for _, frame in pairs:
+                _require_continues(previous, frame)
+                _append(group, frame)
+                previous = frame
 
 
 def _append(group: h5py.Group, frame: Frame) -> None:
     row = {name: getattr(frame, name) for name in (*FIELDS, "time", "file")}
-    row |= {f"samples/{n}": it for n, it in enumerate(frame.samples.values())}
+    row |= {f"samples/{index}": values for index, values in enumerate(frame.samples.values())}
     if frame.masked is not None and "masked" not in group:
         _create_field(group, "masked", frame.grid, "?").resize(len(group["psi"]), axis=0)
     if "masked" in group:
@@ -145,14 +162,14 @@ def _create_run(group: h5py.Group, name: str, frame: Frame) -> h5py.Group:
         group.attrs["plane"] = frame.plane
     for field, meaning in FIELDS.items():
         _create_field(group, field, grid, "f4").attrs["description"] = meaning
-    for n, sample in enumerate(frame.samples):  # in float64, as a density in SI may need
-        _create_field(group, f"samples/{n}", grid, "f8").attrs["name"] = sample
+    for index, sample in enumerate(frame.samples):  # in float64, as a density in SI may need
+        _create_field(group, f"samples/{index}", grid, "f8").attrs["name"] = sample
     return group
 
 
 def _create_field(group: h5py.Group, name: str, grid: Grid, dtype: str) -> h5py.Dataset:
     # Equal chunks waste no space at the edges.
-    chunks = (1, *(-(-size // -(-size // CHUNK)) for size in grid.shape))
+    chunks = (1, *(math.ceil(size / math.ceil(size / CHUNK)) for size in grid.shape))
     dataset = group.create_dataset(
         name, (0, *grid.shape), dtype, maxshape=(None, *grid.shape), chunks=chunks
     )
@@ -161,7 +178,7 @@ def _create_field(group: h5py.Group, name: str, grid: Grid, dtype: str) -> h5py.
     return dataset
 
 
-def _stored(group: h5py.Group) -> StoredRun:
+def _stored_run(group: h5py.Group) -> StoredRun:
     (x0, y0), (dx, dy) = group.attrs["origin"].tolist(), group.attrs["spacing"].tolist()
     grid = Grid(group["psi"].shape[1:], (x0, y0), (dx, dy), periodic_axes(group.attrs["periodic"]))
     files = dict(zip(group["frame"][()].tolist(), group["file"].asstr()[()], strict=True))
@@ -175,9 +192,11 @@ def _require_continues(before: Frame, frame: Frame) -> None:
     if frame.number == before.number:
         twice = f"is frame {frame.number}, and so is {before.file}"
         raise UserError(f"{frame.file}: {twice}; {way_out}")
-    same = frame.grid.shape == before.grid.shape and all(
-        np.allclose(frame.grid.axis(n), before.grid.axis(n), 0, abs(frame.grid.spacing[n]) / 100)
-        for n in (0, 1)
+    dx, dy = np.abs(frame.grid.spacing)
+    same = (
+        frame.grid.shape == before.grid.shape
+        and np.allclose(frame.x, before.x, rtol=0, atol=dx / 100)
+        and np.allclose(frame.y, before.y, rtol=0, atol=dy / 100)
     )
     if not same:
         raise UserError(

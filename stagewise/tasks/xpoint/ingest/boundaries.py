@@ -53,21 +53,24 @@ def _one_period(frame: RawFrame, axis: int, size: int) -> tuple[Array, Array]:
 
 
 def _ends_on_its_first_row(frames: Sequence[RawFrame], axis: int) -> bool:
+    """Tell whether the last row along an axis repeats the first, one period on."""
     size = frames[0].grid.shape[axis]
-    if size <= SMALLEST_SIDE * frames[0].subcells or not all(
-        _ends_are_equal(frame, axis) for frame in frames
-    ):
+    if size <= SMALLEST_SIDE * frames[0].subcells:
         return False
+    if not all(_ends_are_equal(frame, axis) for frame in frames):
+        return False
+
+    def kink(rows: int) -> float:
+        components = [part for frame in frames for part in _one_period(frame, axis, rows)]
+        return sum(_roughness(component, 2)[0] for component in components)
+
     # Rows that mirror each other about the seam are equal too, but join up better as they are.
-    kink = {
-        rows: sum(_roughness(part, 2)[0] for f in frames for part in _one_period(f, axis, rows))
-        for rows in (size, size - 1)
-    }
-    return kink[size - 1] < kink[size] / 2
+    return kink(size - 1) < kink(size) / 2
 
 
 def _ends_are_equal(frame: RawFrame, axis: int) -> bool:
-    given = [frame.fields[name] for name in (("bx", "by") if "bx" in frame.fields else ("psi",))]
+    names = ("bx", "by") if "bx" in frame.fields else ("psi",)
+    given = [frame.fields[name] for name in names]
     gaps = [values.take([-1], axis) - values.take([0], axis) for values in given]
     if len(given) == 1:  # under a mean field, ψ gains a constant over a period
         gaps[0] -= gaps[0].mean()

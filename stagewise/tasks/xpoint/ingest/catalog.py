@@ -1,4 +1,4 @@
-"""Which files of a folder are frames, and which frames make up a run."""
+"""Which files of a folder are frames, how they are numbered, and which make up a run."""
 
 import os
 import re
@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from itertools import count
+from itertools import chain, count, repeat
 from pathlib import Path
 
 from stagewise.core.console import UserError, counted, listed, note
-from stagewise.io import arrays as hdf5
+from stagewise.io import arrays
 from stagewise.io.paths import natural_key
 from stagewise.tasks.xpoint.field.ranges import frame_range
 from stagewise.tasks.xpoint.ingest.snapshots import FieldFile, Position, field_file
@@ -23,7 +23,13 @@ from stagewise.tasks.xpoint.readers.registry import GKEYLL, NPY, READABLE, is_fo
 
 CACHE_FILE = re.compile(r"(\d+)_(\w+)\.(?:npy|txt)")  # of reconClassifier
 ATHENA_FILE = re.compile(r"(.+)\.(\d+)\.athdf")  # out1.00007 is no decimal
-FIRST_CHOICE = (".npz", ".gkyl", *hdf5.SUFFIXES)  # where a folder has a frame in several formats
+FIRST_CHOICE = (".npz", ".gkyl", *arrays.SUFFIXES)  # where a folder has a frame in several formats
+
+NUMBER = re.compile(r"(\d+(?:\.\d+(?:[eE][-+]?\d+)?|[eE][-+]\d+)?)")
+INTEGER = re.compile(r"(\d+)")
+UNNUMBERED = -1
+
+Numbering = tuple[str, int | None]  # a file's series, and its frame number if it has one
 
 
 @dataclass(frozen=True)
@@ -67,23 +73,30 @@ def catalog(sources: Sequence[Path], options: Reading) -> list[tuple[str, list[E
         runs += _by_series(folder, name, _entries(matching, options, None)).items()
     if sources and not any(entries for _, entries in runs):
         raise nothing_chosen(sources[0], options)
-    return [run for run in runs if run[1]]
+    return [(name, entries) for name, entries in runs if entries]
 
 
 def is_chosen(name: str, number: int | None, options: Reading) -> bool:
     """Tell whether the pattern takes this path, and the range this frame number if it is known."""
-    in_range = not options.frames or number is None or number in frame_range(options.frames)
-    return in_range and any(fnmatchcase(n, options.pattern) for n in (name, Path(name).name))
+    if options.frames and number is not None and number not in frame_range(options.frames):
+        return False
+    return fnmatchcase(name, options.pattern) or fnmatchcase(Path(name).name, options.pattern)
 
 
 def nothing_chosen(source: Path, options: Reading, example: UserError | None = None) -> UserError:
-    limits = [f"matches the pattern {options.pattern!r}"] if options.pattern != "*" else []
-    limits += [f"is in the range {options.frames}"] if options.frames else []
+    """Word the error for a source without frames, with why one of its files is none."""
+    limits = []
+    if options.pattern != "*":
+        limits.append(f"matches the pattern {options.pattern!r}")
+    if options.frames:
+        limits.append(f"is in the range {options.frames}")
     lack = f"frame that {' and '.join(limits)}" if limits else "frames of a magnetic field"
-    cause = (
-        f"; for one, {example}" if example else "" if limits else f"; stagewise reads {READABLE}"
-    )
-    return UserError(f"{source}: holds no {lack}{cause}")
+    message = f"{source}: holds no {lack}"
+    if example:
+        message += f"; for one, {example}"
+    elif not limits:
+        message += f"; stagewise reads {READABLE}"
+    return UserError(message)
 
 
 def folders(source: Path) -> Iterator[tuple[Path, list[Path]]]:
@@ -94,13 +107,21 @@ def folders(source: Path) -> Iterator[tuple[Path, list[Path]]]:
 
     seen = set()
     for folder, subfolders, names in os.walk(source, onerror=fail, followlinks=True):
-        if (real := os.path.realpath(folder)) in seen:
+        real = os.path.realpath(folder)
+        if real in seen:
             subfolders.clear()
             continue
         seen.add(real)
-        containers = [it for it in subfolders if not is_folder(Path(folder, it))]
-        subfolders[:] = _visible([it for it in subfolders if it not in containers])
+        containers = [name for name in subfolders if not is_folder(Path(folder, name))]
+        subfolders[:] = _visible([name for name in subfolders if name not in containers])
         yield Path(folder), [Path(folder, name) for name in _visible(names + containers)]
+
+
+def files_below(source: Path) -> Iterator[Path]:
+    """Yield the files of a folder and of its sub-folders. A file has none below it."""
+    if source.is_dir():
+        for _, files in folders(source):
+            yield from files
 
 
 def _visible(names: list[str]) -> list[str]:
@@ -108,28 +129,41 @@ def _visible(names: list[str]) -> list[str]:
 
 
 def _folder_runs(source: Path, options: Reading) -> dict[str, list[Entry]]:
-    """An npy file whose name does not say that it holds a field is one only as a last resort."""
-    for scan in (Scan(takes_any_npy=False), Scan(takes_any_npy=True)):
-        runs: dict[str, list[Entry]] = {}
-        for folder, files in folders(source):
-            files = [p for p in files if is_chosen(p.relative_to(source).as_posix(), None, options)]
-            name = folder.relative_to(source).as_posix()
-            name = source.resolve().name if folder == source else name
-            name += "/." if name in runs else ""  # a sub-folder named as the source itself
-            runs |= _by_series(folder, name, _entries(files, options, scan))
-        if any(runs.values()) or not any(reader_for(it) is NPY for it in scan.passed_over):
-            break
-    parts = {part for run in runs.values() for entry in run for part in entry.file.parts}
-    others = sorted(it for it in scan.passed_over if it not in parts and not is_companion(it))
+    """List the runs below a folder, and say which files were passed over."""
+    scan = Scan(takes_any_npy=False)
+    runs = _scan_folders(source, options, scan)
+    # An npy file whose name does not say that it holds a field is one only as a last resort.
+    if not any(runs.values()) and any(reader_for(path) is NPY for path in scan.passed_over):
+        scan = Scan(takes_any_npy=True)
+        runs = _scan_folders(source, options, scan)
     if not any(runs.values()):
         raise nothing_chosen(source, options, next(filter(None, scan.passed_over.values()), None))
+
+    parts = {part for entry in chain(*runs.values()) for part in entry.file.parts}
+    others = sorted(path for path in scan.passed_over.keys() - parts if not is_companion(path))
     for paths, why in ((others, "with no frame"), (scan.copies, "named as another format's")):
-        if names := listed(path.relative_to(source).as_posix() for path in paths):
+        if paths:
+            names = listed(path.relative_to(source).as_posix() for path in paths)
             note(f"{source}: passed over {counted(len(paths), 'file')} {why}: {names}")
     return runs
 
 
+def _scan_folders(source: Path, options: Reading, scan: Scan) -> dict[str, list[Entry]]:
+    """List each folder's frames, as a run that is named by its path below the source."""
+    runs: dict[str, list[Entry]] = {}
+    for folder, files in folders(source):
+        name = source.resolve().name if folder == source else folder.relative_to(source).as_posix()
+        if name in runs:  # a sub-folder named as the source itself
+            name += "/."
+        matching = [
+            path for path in files if is_chosen(path.relative_to(source).as_posix(), None, options)
+        ]
+        runs |= _by_series(folder, name, _entries(matching, options, scan))
+    return runs
+
+
 def _by_series(folder: Path, name: str, entries: list[Entry]) -> dict[str, list[Entry]]:
+    """Make one run of a folder's frames, or one for each series if their numbers clash."""
     series = defaultdict(list)
     for entry in entries:
         series[entry.series].append(entry)
@@ -142,44 +176,66 @@ def _by_series(folder: Path, name: str, entries: list[Entry]) -> dict[str, list[
 def _entries(paths: Sequence[Path], options: Reading, scan: Scan | None) -> list[Entry]:
     """List one folder's frames. Without a scan, the user named each file as a frame."""
     candidates = _candidates(paths, options, scan)
-    numbered = number_names([numbered_stem(path) for path in candidates])
-    files, firsts = dict[Path, FieldFile](), dict[str, Path]()
-    for path in sorted(candidates, key=lambda it: not _is_first_choice(it)):
+    by_stem = _number_names([numbered_stem(path) for path in candidates])
+    numberings = {path: _numbering(path, by_stem) for path in candidates}
+    files = _open_files(numberings, options, scan)
+
+    entries = []
+    rows = count()  # stacks in one folder continue one another
+    for path, (series, in_name) in numberings.items():
+        if path not in files:
+            continue
+        for position in files[path].positions:
+            if position.row is not None:
+                number = next(rows)
+            elif position.step is not None:
+                number = position.step
+            else:
+                number = UNNUMBERED if in_name is None else in_name
+            entries.append(Entry(files[path], series, number, position))
+
+    wanted = frame_range(options.frames or "0-")
+    chosen = [entry for entry in _number_the_rest(entries) if entry.number in wanted]
+    return sorted(chosen, key=lambda entry: entry.number)
+
+
+def _open_files(
+    numberings: dict[Path, Numbering], options: Reading, scan: Scan | None
+) -> dict[Path, FieldFile]:
+    """Open a folder's candidates. A scan passes over copies, and the spare files that fail."""
+    files: dict[Path, FieldFile] = {}
+    opened_as: dict[str, str] = {}  # the first suffix of each bare name
+    for path in sorted(numberings, key=lambda path: not _is_first_choice(path)):
+        is_copy = opened_as.get(_bare_name(path), path.suffix) != path.suffix
+        if scan and is_copy and not _is_first_choice(path):
+            scan.copies.append(path)
+            continue
         try:
-            twin = firsts.get(_bare_name(path), path)
-            if scan and twin.suffix != path.suffix and not _is_first_choice(path):
-                scan.copies.append(path)
-                continue
             files[path] = _open(path, options)
-            firsts.setdefault(_bare_name(path), path)
         except UserError as error:
+            _, number = numberings[path]
             is_spare = not _is_first_choice(path) and any(map(_is_first_choice, files))
             if scan and (is_spare or isinstance(error, NoFieldError)):
                 scan.passed_over[path] = error
-            elif is_chosen(path.name, _place(path, numbered)[1], options):
+            elif is_chosen(path.name, number, options):
                 raise
-    entries, stacked = [], count()
-    for path in filter(files.__contains__, candidates):
-        series, number = _place(path, numbered)
-        for at in files[path].positions:  # stacks in one folder continue one another
-            own = next(stacked) if at.row is not None else number if at.step is None else at.step
-            entries.append(Entry(files[path], series, -1 if own is None else own, at))
-    entries = _number_the_rest(entries)
-    wanted = frame_range(options.frames or "0-")
-    return sorted((entry for entry in entries if entry.number in wanted), key=lambda e: e.number)
+        else:
+            opened_as.setdefault(_bare_name(path), path.suffix)
+    return files
 
 
 def _candidates(paths: Sequence[Path], options: Reading, scan: Scan | None) -> list[Path]:
     """Choose the files to open. Of a frame's npy files, the leading one stands for all."""
-    chosen: dict[Path, None] = {}
+    chosen = []
     for path in paths:
         is_npy = path.suffix.lower() in NPY.suffixes
-        leading = [*siblings(path, options).values()] if is_npy else []
-        if leading or not scan or (scan.takes_any_npy if is_npy else may_hold_frames(path)):
-            chosen[leading[0] if leading else path] = None
+        if is_npy and (together := siblings(path, options)):
+            chosen.append(next(iter(together.values())))
+        elif not scan or (scan.takes_any_npy if is_npy else may_hold_frames(path)):
+            chosen.append(path)
         else:
             scan.passed_over[path] = None
-    return list(chosen)
+    return list(dict.fromkeys(chosen))
 
 
 def numbered_stem(path: Path) -> str:
@@ -192,31 +248,35 @@ def _bare_name(path: Path) -> str:
     return re.sub(r"(\.[A-Za-z]+\d?)+$", "", path.name)
 
 
-def _place(path: Path, numbered: dict[str, tuple[str, int | None]]) -> tuple[str, int | None]:
+def _numbering(path: Path, by_stem: dict[str, Numbering]) -> Numbering:
+    """Number a file as its code does, if that is known, or else as its stem suggests."""
     if athena := ATHENA_FILE.fullmatch(path.name):
         return f"{athena[1]}.#", int(athena[2])
-    gkeyll = FIELD_FILE.fullmatch(path.name)
-    return (
-        (f"{gkeyll[1] or ''}field_#", int(gkeyll[2])) if gkeyll else numbered[numbered_stem(path)]
-    )
+    if gkeyll := FIELD_FILE.fullmatch(path.name):
+        return f"{gkeyll[1] or ''}field_#", int(gkeyll[2])
+    return by_stem[numbered_stem(path)]
 
 
 def _number_the_rest(entries: list[Entry]) -> list[Entry]:
     """Number the files that have no number after the others; by themselves, each is frame 0."""
-    last = max((entry.number for entry in entries), default=-1)
-    numbers = count(last + 1, step=last >= 0)
-    return [replace(e, number=next(numbers)) if e.number < 0 else e for e in entries]
+    last = max((entry.number for entry in entries), default=UNNUMBERED)
+    numbers = count(last + 1) if last >= 0 else repeat(0)
+    return [
+        replace(entry, number=next(numbers)) if entry.number < 0 else entry for entry in entries
+    ]
 
 
 def may_hold_frames(path: Path) -> bool:
+    """Tell by a file's name and first bytes whether it is worth opening."""
     reader = reader_for(path)
     return bool(FIELD_FILE.fullmatch(path.name)) if reader is GKEYLL else reader is not None
 
 
 def is_companion(path: Path) -> bool:
     """Tell whether a file is read along with the frames."""
-    cached = CACHE_FILE.fullmatch(path.name)
-    return path.with_name(f"{cached[1]}_psi.npy").exists() if cached else path.suffix == ".json"
+    if cached := CACHE_FILE.fullmatch(path.name):
+        return path.with_name(f"{cached[1]}_psi.npy").exists()
+    return path.suffix == ".json"
 
 
 def _is_first_choice(path: Path) -> bool:
@@ -229,26 +289,21 @@ def _open(path: Path, options: Reading) -> FieldFile:
     return field_file(path, reader, options)
 
 
-NUMBER = re.compile(r"(\d+(?:\.\d+(?:[eE][-+]?\d+)?|[eE][-+]\d+)?)")
-INTEGER = re.compile(r"(\d+)")
-
-Numbered = dict[str, tuple[str, int | None]]
-
-
-def number_names(stems: Sequence[str]) -> Numbered:
+def _number_names(stems: Sequence[str]) -> dict[str, Numbering]:
     """Find each name's series and frame number: `turb_12_256x256` is (`turb_#_256x256`, 12)."""
     forms = defaultdict(list)
     for stem in dict.fromkeys(stems):
         forms[tuple(NUMBER.split(stem)[::2])].append(stem)
-    numbered: Numbered = {}
+    numberings = {}
     for names in forms.values():
         # run1.1 and run1.10 cannot be decimals.
-        are_decimals = len({tuple(map(float, NUMBER.findall(it))) for it in names}) == len(names)
-        numbered |= _number_form([(NUMBER if are_decimals else INTEGER).split(n) for n in names])
-    return numbered
+        distinct = {tuple(map(float, NUMBER.findall(name))) for name in names}
+        pattern = NUMBER if len(distinct) == len(names) else INTEGER
+        numberings |= _number_form([pattern.split(name) for name in names])
+    return numberings
 
 
-def _number_form(names: list[list[str]]) -> Numbered:
+def _number_form(names: list[list[str]]) -> dict[str, Numbering]:
     """Number names of one form, which come in parts with the numbers at the odd places.
 
     The frame number is the first that differs in every name, or else the last that varies at all.
@@ -256,17 +311,18 @@ def _number_form(names: list[list[str]]) -> Numbered:
     """
     places = range(1, min(map(len, names)), 2)
     if not places:
-        return {names[0][0]: (names[0][0], None)}
-    kinds = {place: len({parts[place] for parts in names}) for place in places}
-    varying = [place for place in places if kinds[place] > 1]
-    unique = [place for place in varying if kinds[place] == len(names)]
+        name = names[0][0]
+        return {name: (name, None)}
+    distinct = {place: len({parts[place] for parts in names}) for place in places}
+    varying = [place for place in places if distinct[place] > 1]
+    unique = [place for place in varying if distinct[place] == len(names)]
     place = unique[0] if unique else (varying or places)[-1]
     values = sorted({float(parts[place]) for parts in names})
-    whole = all(parts[place].isdigit() for parts in names)
-    return {
-        "".join(parts): (
-            "".join([*parts[:place], "#", *parts[place + 1 :]]),
-            int(parts[place]) if whole else values.index(float(parts[place])),
-        )
-        for parts in names
-    }
+    are_whole = all(parts[place].isdigit() for parts in names)
+
+    numberings: dict[str, Numbering] = {}
+    for parts in names:
+        series = "".join([*parts[:place], "#", *parts[place + 1 :]])
+        number = int(parts[place]) if are_whole else values.index(float(parts[place]))
+        numberings["".join(parts)] = series, number
+    return numberings

@@ -12,9 +12,10 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from stagewise.core.console import Question, UserError, counted, listed, note
+from stagewise.tasks.xpoint.field.frame import Run
 from stagewise.tasks.xpoint.field.paths import LINK
 from stagewise.tasks.xpoint.ingest.catalog import (
-    folders,
+    files_below,
     is_companion,
     may_hold_frames,
     numbered_stem,
@@ -34,52 +35,84 @@ def ignore_rules(source: Path, files: Iterable[FieldFile]) -> str:
     They ignore each series that only looks like frames, such as particles_12.h5, and bring back
     each that is read under a name of its own, such as flds.tot.012.
     """
-    read = {path for file in files for path in (file.path, *file.parts)} - {source}
-    read = {path for path in read if path.is_relative_to(source)}
-    series = {(path.parent, _series(path)) for path in read}
-    hidden = {_series(it) for it in read if it.parent.suffix not in ADIOS_SUFFIXES and _is_odd(it)}
-    rules = {f"!/{LINK}/**/{pattern}" for pattern in hidden}
-    others = (it for it in _files(source) if not (it in read or is_companion(it) or _is_odd(it)))
-    for folder, pattern in {(it.parent, _series(it)) for it in others if may_hold_frames(it)}:
-        homes = {home for home, its in series if _overlap(its, pattern)}
-        if folder not in homes:  # WarpX may give its particles a folder, and the fields' names
-            place = Path(LINK, *map(_escaped, folder.relative_to(source).parts))
-            rule = f"/{place.as_posix()}/{pattern}" if homes else f"/{LINK}/**/{pattern}"
-            rules |= {rule, f"{rule}/**"} if pattern.endswith(ADIOS_SUFFIXES) else {rule}
-    return "".join(f"{rule}\n" for rule in sorted(rules, key=lambda it: (it[0] == "!", it)))
+    read = {path for file in files for path in (file.path, *file.parts)}
+    read = {path for path in read if source in path.parents}
+    brought_back = {
+        f"!/{LINK}/**/{_series(path)}"
+        for path in read
+        if _stock_rules_hide(path) and path.parent.suffix not in ADIOS_SUFFIXES
+    }
+    rules = [*sorted(_rules_for_unread(source, read)), *sorted(brought_back)]
+    return "".join(f"{rule}\n" for rule in rules)
 
 
-def check_watched(source: Path, read: set[Path]) -> None:
+def _rules_for_unread(source: Path, read: set[Path]) -> set[str]:
+    """Ignore each series of files that the stock rules let through, and that holds no frames."""
+    unread_series = set()
+    for path in files_below(source):
+        is_covered = path in read or is_companion(path) or _stock_rules_hide(path)
+        if not is_covered and may_hold_frames(path):
+            unread_series.add((path.parent, _series(path)))
+
+    read_series = {(path.parent, _series(path)) for path in read}
+    rules = set()
+    for folder, pattern in unread_series:
+        read_in = {home for home, series in read_series if _overlap(series, pattern)}
+        if folder in read_in:
+            continue
+        if read_in:  # WarpX may give its particles a folder, and the fields' names
+            rule = f"/{_escaped_path(LINK / folder.relative_to(source))}/{pattern}"
+        else:
+            rule = f"/{LINK}/**/{pattern}"
+        rules.add(rule)
+        if pattern.endswith(ADIOS_SUFFIXES):
+            rules.add(f"{rule}/**")
+    return rules
+
+
+def check_watched(source: Path, runs: Iterable[Run]) -> None:
     """Stop if DVC would miss a change to the files that are read. Say so if it hashes much else."""
     if not is_folder(source):
         return
-    inside = not source.is_absolute() and ".." not in source.parts and IGNORE.is_file()
-    rules = IGNORE.read_text(encoding="utf-8", errors="replace").splitlines() if inside else []
-    ignored = GitIgnoreSpec.from_lines(rules).match_file
-    below = sorted(it for it in read if it.is_relative_to(source) and it.is_file())
-    if hidden := [it for it in below if ignored(it)]:
-        lines = {f"!/{_escaped_path(source)}/**/{_series(it)}" for it in hidden}
+    read = {file for run in runs for file in run.files}
+    rules_apply = not source.is_absolute() and ".." not in source.parts and IGNORE.is_file()
+    rules = IGNORE.read_text(encoding="utf-8", errors="replace").splitlines() if rules_apply else []
+    is_ignored = GitIgnoreSpec.from_lines(rules).match_file
+
+    below = sorted(path for path in read if path.is_relative_to(source) and path.is_file())
+    hidden = [path for path in below if is_ignored(path)]
+    if hidden:
+        lines = {f"!/{_escaped_path(source)}/**/{_series(path)}" for path in hidden}
         raise UserError(
             f"DVC would not notice a change to {listed(map(str, hidden))}, which {IGNORE} hides; "
             f"add {' and '.join(sorted(lines))} at its end, or leave them out by convert.pattern"
         )
     require_real_folders(source, read)
-    idle = [p for p in _files(source) if not (p in read or is_companion(p) or ignored(p))]
-    if (size := sum(path.stat().st_size for path in idle if path.exists())) > HEAVY_BYTES:
-        linked = source.as_posix().startswith(LINK.as_posix())
-        linking = f"link to it from {LINK}, and make that convert.source"
-        way_out = f"name them in {IGNORE}" if linked else linking
-        note(
-            f"{source}: DVC also hashes {counted(len(idle), 'file')} of {size / 1e9:.1f} GB that "
-            f"convert does not read ({listed(path.name for path in idle)}); {way_out}"
-        )
+
+    unread = [path for path in files_below(source) if path not in read and not is_companion(path)]
+    _note_needless_hashing(source, [path for path in unread if not is_ignored(path)])
+
+
+def _note_needless_hashing(source: Path, files: list[Path]) -> None:
+    size = sum(path.stat().st_size for path in files if path.exists())
+    if size <= HEAVY_BYTES:
+        return
+    if source.as_posix().startswith(LINK.as_posix()):
+        way_out = f"name them in {IGNORE}"
+    else:
+        way_out = f"link to it from {LINK}, and make that convert.source"
+    note(
+        f"{source}: DVC also hashes {counted(len(files), 'file')} of {size / 1e9:.1f} GB that "
+        f"convert does not read ({listed(path.name for path in files)}); {way_out}"
+    )
 
 
 def require_real_folders(source: Path, read: Iterable[Path]) -> None:
     """Stop at frames in a linked sub-folder, as DVC does not look into one."""
     within = {folder for file in read for folder in file.parents if source in folder.parents}
-    if links := sorted(folder for folder in within if folder.is_symlink()):
-        link, target = (shlex.quote(str(it)) for it in (links[0], links[0].resolve()))
+    links = sorted(folder for folder in within if folder.is_symlink())
+    if links:
+        link, target = shlex.quote(str(links[0])), shlex.quote(str(links[0].resolve()))
         raise Question(
             f"DVC would not notice a change in {listed(map(str, links))}, as it follows links to "
             "files but not to sub-folders",
@@ -89,10 +122,6 @@ def require_real_folders(source: Path, read: Iterable[Path]) -> None:
 
 def _escaped_path(path: Path) -> str:
     return "/".join(map(_escaped, path.parts))
-
-
-def _files(source: Path) -> list[Path]:
-    return [path for _, files in folders(source) for path in files]
 
 
 def _series(path: Path) -> str:
@@ -107,9 +136,9 @@ def _escaped(name: str) -> str:
 
 
 def _overlap(series: str, pattern: str) -> bool:
+    """Tell whether a pattern would match the files of a series."""
     return fnmatchcase(series.replace("[0-9]*", "0"), pattern)
 
 
-def _is_odd(path: Path) -> bool:
-    """Tell whether the stock rules hide a file."""
+def _stock_rules_hide(path: Path) -> bool:
     return path.suffix not in SUFFIXES or bool(PARTICLES.search(path.name))

@@ -1,4 +1,7 @@
-"""The ways to take a snapshot's arrays: in which plane, and with which axis first."""
+"""The ways to take a snapshot's arrays, and arranging them as a frame that is indexed [x, y].
+
+A layout says in which plane the arrays lie, which axis comes first, and how B is staggered.
+"""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -8,8 +11,14 @@ from numpy.typing import NDArray
 
 from stagewise.core.console import UserError, listed
 from stagewise.tasks.xpoint.field.frame import Grid
-from stagewise.tasks.xpoint.ingest import raw
-from stagewise.tasks.xpoint.ingest.raw import UNEVEN, Offset, RawFrame
+from stagewise.tasks.xpoint.ingest.raw import (
+    SMALLEST_SIDE,
+    UNEVEN,
+    Offset,
+    RawFrame,
+    even_grid,
+    raw_frame,
+)
 from stagewise.tasks.xpoint.ingest.snapshots import Slab, Snapshot
 from stagewise.tasks.xpoint.readers.contents import MAGNETIC_ROLES, Axis, last_name, size_name
 from stagewise.tasks.xpoint.readers.options import Reading
@@ -20,8 +29,18 @@ PLANES = tuple(POTENTIALS)
 
 Sources = dict[str, tuple[str, int]]  # for psi, bx, by and jz: a role in the file, and a sign
 
+# Where Bx and By lie, in cells from the coordinates: on Yee's grid, or on each cell's upper faces.
+STAGGERINGS: dict[str, dict[str, Offset]] = {
+    "yee": {"bx": (0, 0.5), "by": (0.5, 0)},
+    "upper": {"bx": (0.5, 0), "by": (0, 0.5)},
+}
+
+Points = NDArray[Any] | None  # the coordinates along an axis, as a line or a mesh, if there are any
+
 
 class Layout(NamedTuple):
+    """One way to take a snapshot's arrays."""
+
     plane: str
     swapped: bool  # the arrays have the plane's second axis first
     staggering: str = ""  # a key of STAGGERINGS, where the file does not say
@@ -47,8 +66,9 @@ def allowed_layouts(snapshot: Snapshot, options: Reading) -> list[Layout]:
     swapped = options.order[0] > options.order[1]
     if any(snapshot.leader.letters) and "bx" in sources_of(snapshot, layouts[0].plane, options):
         # Axes may be misnamed, and the divergence of B will show whether they are.
-        return [it._replace(swapped=swapped) for it in layouts]
-    if not (asked := [it for it in layouts if it.swapped == swapped]):
+        return [layout._replace(swapped=swapped) for layout in layouts]
+    asked = [layout for layout in layouts if layout.swapped == swapped]
+    if not asked:
         raise UserError(
             f"{snapshot.where}: its axes show that it is indexed [{', '.join(layouts[0].order)}], "
             f"and --order is {options.order}; leave that out"
@@ -58,9 +78,10 @@ def allowed_layouts(snapshot: Snapshot, options: Reading) -> list[Layout]:
 
 def sources_of(snapshot: Snapshot, plane: str, options: Reading) -> Sources:
     """Choose the arrays for a plane, or none if they are not there."""
-    fields, (potential, sign) = snapshot.fields, POTENTIALS[plane]
+    fields = snapshot.fields
+    potential, sign = POTENTIALS[plane]
     pair = [f"b{letter}" for letter in plane]
-    named = [role for role in ("br", *MAGNETIC_ROLES[:3]) if role in options.names]
+    named = [role for role in ("br", "bx", "by", "bz") if role in options.names]
     if len(named) == 2:
         pair = named
     elif plane == options.plane == "rz" and "br" not in fields:  # as PLUTO's Bx1 and Bx2
@@ -69,22 +90,31 @@ def sources_of(snapshot: Snapshot, plane: str, options: Reading) -> Sources:
     found: Sources = {}
     if all(role in fields for role in pair):
         # A ψ beside B may have other units, or be something else of that name.
-        found = {"psi": ("psi", 1)} if "psi" in options.names else {}
+        if "psi" in options.names:
+            found["psi"] = "psi", 1
         found |= {"bx": (pair[0], 1), "by": (pair[1], 1)}
     elif "psi" in fields:
-        found = {"psi": ("psi", 1)}
-    elif potential in fields or fields.keys() & {"ax", "ay", "az"} == {"az"}:
-        found = {"psi": (potential, sign) if potential in fields else ("az", 1)}
+        found["psi"] = "psi", 1
+    elif potential in fields:
+        found["psi"] = potential, sign
+    elif fields.keys() & {"ax", "ay", "az"} == {"az"}:
+        found["psi"] = "az", 1
+    else:
+        return {}
+
     # The names around it suggest whether a Jz is in our own convention.
-    has_our_names = all(last_name(fields[it].key) == it for it in (*pair, "jz") if it in fields)
-    takes_jz = "jz" in options.names or ("jz" in fields and plane == "xy" and has_our_names)
-    return found | {"jz": ("jz", 1)} if found and takes_jz else found
+    roles = [role for role in (*pair, "jz") if role in fields]
+    has_our_names = all(last_name(fields[role].key) == role for role in roles)
+    if "jz" in options.names or ("jz" in fields and plane == "xy" and has_our_names):
+        found["jz"] = "jz", 1
+    return found
 
 
-def coordinates(snapshot: Snapshot, plane: str, ghosts: int) -> list[NDArray[Any] | None]:
+def _coordinates(snapshot: Snapshot, plane: str, ghosts: int) -> list[Points]:
     """Look up a plane's two coordinates. If the file's two have other letters, they stand in."""
-    letters = _varying(snapshot, ghosts)
-    return [snapshot.coordinates.get(it) for it in (letters if len(letters) == 2 else plane)]
+    varying = _varying(snapshot, ghosts)
+    letters = varying if len(varying) == 2 else list(plane)
+    return [snapshot.coordinates.get(letter) for letter in letters]
 
 
 def _orders(snapshot: Snapshot, plane: str, options: Reading) -> list[bool]:
@@ -92,129 +122,150 @@ def _orders(snapshot: Snapshot, plane: str, options: Reading) -> list[bool]:
     first, second = snapshot.leader.letters
     if first and second:
         return [first > second]
-    if {first, second} & {*plane}:
+    if {first, second} & set(plane):
         return [first == plane[1] or second == plane[0]]
-    taken, ghosts = sources_of(snapshot, plane, options), options.ghosts
-    if "bx" in taken:  # on the cells' faces, each component has one more sample along itself
-        bx, by = (snapshot.fields[taken[name][0]].values.shape for name in ("bx", "by"))
-        if (spare := np.subtract(bx, by).tolist()) in ([1, -1], [-1, 1]):
-            return [spare[0] < 0]
-    shape, points = snapshot.leader.values.shape, coordinates(snapshot, plane, ghosts)
-    fits = {
-        swapped: sum(_fit(it, n ^ swapped, shape, ghosts) for n, it in enumerate(points))
-        for swapped in (False, True)
-    }
-    return [swapped for swapped, fit in fits.items() if fit == max(fits.values())]
+
+    sources = sources_of(snapshot, plane, options)
+    if "bx" in sources:
+        bx, by = (snapshot.fields[sources[name][0]] for name in ("bx", "by"))
+        if _are_faces(bx, by):
+            return [False]
+        if _are_faces(by, bx):
+            return [True]
+
+    shape, ghosts = snapshot.leader.values.shape, options.ghosts
+    x, y = _coordinates(snapshot, plane, ghosts)
+    as_they_are = _fit(x, 0, shape, ghosts) + _fit(y, 1, shape, ghosts)
+    swapped = _fit(x, 1, shape, ghosts) + _fit(y, 0, shape, ghosts)
+    return [False, True] if as_they_are == swapped else [swapped > as_they_are]
 
 
 def _planes(snapshot: Snapshot, options: Reading) -> list[str]:
-    said = options.order if options.plane == "auto" and "z" in options.order else options.plane
-    letters = {*filter(None, snapshot.leader.letters)} or {*_varying(snapshot, options.ghosts)}
-    if said != "auto":
-        planes = ["".join(sorted(said))]
+    """List the planes that fit the flags and the axes' names, and whose arrays are there."""
+    stated = options.order if options.plane == "auto" and "z" in options.order else options.plane
+    letters = set(filter(None, snapshot.leader.letters)) or set(_varying(snapshot, options.ghosts))
+    if stated != "auto":
+        planes = ["".join(sorted(stated))]
     else:
-        planes = [it for it in PLANES if letters <= {*it} or letters >= {*it}] or ["xy"]
-    if not (found := [it for it in planes if sources_of(snapshot, it, options)]):
+        fitting = [plane for plane in PLANES if letters <= set(plane) or letters >= set(plane)]
+        planes = fitting or ["xy"]
+    found = [plane for plane in planes if sources_of(snapshot, plane, options)]
+    if not found:
         raise UserError(f"{snapshot.where}: {_lacking(snapshot, planes[0])}; {snapshot.holds}")
     if len(letters) > 2:
         return found
-    # Without a third axis, planes that would take the same arrays are one.
-    taken = [sources_of(snapshot, it, options) | {"jz": ("", 0)} for it in found]
-    distinct = [it for n, it in enumerate(found) if taken[n] not in taken[:n]]
-    return [it for it in distinct if "bx" in sources_of(snapshot, it, options)] or found[:1]
+
+    # Without a third axis, planes that would take the same components of B are one.
+    by_components: dict[object, str] = {}
+    for plane in found:
+        sources = sources_of(snapshot, plane, options)
+        if "bx" in sources:
+            by_components.setdefault((sources["bx"], sources["by"]), plane)
+    return list(by_components.values()) or found[:1]
 
 
 def _lacking(snapshot: Snapshot, plane: str) -> str:
-    magnetic = [it.key for role, it in snapshot.fields.items() if role in MAGNETIC_ROLES]
+    """Say what a snapshot lacks for a field in this plane."""
     pair = " and ".join(f"b{letter}" for letter in plane)
-    if len(magnetic) == 1:
+    if len(snapshot.fields.keys() & MAGNETIC_ROLES) == 1:
         return f"has only one of {pair}, and a field needs both, or psi"
     return (
         f"a field in the {'–'.join(plane)} plane needs {pair}, or psi, and not "
-        f"{listed(it.key for it in snapshot.fields.values())}; choose with --plane or --names"
+        f"{listed(slab.key for slab in snapshot.fields.values())}; choose with --plane or --names"
     )
 
 
 def _varying(snapshot: Snapshot, ghosts: int) -> list[str]:
     """List the coordinates that may be the arrays' axes. A radius counts only with a z."""
-    shape, found = snapshot.leader.values.shape, []
+    shape = snapshot.leader.values.shape
+    found = []
     for letter, points in sorted(snapshot.coordinates.items()):
-        varies = points.dtype.kind in "fiu" and points.size > 1 and np.ptp(points)
-        if varies and (letter in "xy" or any(_fit(points, n, shape, ghosts) for n in (0, 1))):
+        if points.dtype.kind not in "fiu" or points.size < 2 or not np.ptp(points):
+            continue
+        if letter in "xy" or _fit(points, 0, shape, ghosts) or _fit(points, 1, shape, ghosts):
             found.append(letter)
-    return [it for it in found if it != "r" or "z" in found]
+    return [letter for letter in found if letter != "r" or "z" in found]
 
 
-def _fit(points: NDArray[Any] | None, axis: int, shape: tuple[int, ...], ghosts: int) -> int:
-    """Rate coordinates for an axis: 0 if they do not fit, and more the better they do."""
+def _fit(points: Points, axis: int, shape: tuple[int, ...], ghosts: int) -> int:
+    """Rate coordinates for an axis: 2 if they fit, 1 if they are one too many or few, else 0."""
     if points is None or points.dtype.kind not in "fiu":
         return 0
-    if (mesh := np.squeeze(points)).ndim == 2:
-        along, across = (np.ptp(mesh, axis=n).max() for n in (axis, 1 - axis))
-        return 2 * int(mesh.shape == shape and across < along / 100)
+    mesh = np.squeeze(points)
+    if mesh.ndim == 2:
+        along, across = np.ptp(mesh, axis=axis).max(), np.ptp(mesh, axis=1 - axis).max()
+        return 2 if mesh.shape == shape and across < along / 100 else 0
     spare = shape[axis] - points.size
-    return 2 if spare in (0, 2 * ghosts) else int(1 in (abs(spare), abs(spare - 2 * ghosts)))
-
-
-# Where Bx and By lie, in cells from the coordinates: on Yee's grid, or on each cell's upper faces.
-STAGGERINGS: dict[str, dict[str, Offset]] = {
-    "yee": {"bx": (0, 0.5), "by": (0.5, 0)},
-    "upper": {"bx": (0.5, 0), "by": (0, 0.5)},
-}
-
-Points = NDArray[Any] | None
+    if spare in (0, 2 * ghosts):
+        return 2
+    return 1 if 1 in (abs(spare), abs(spare - 2 * ghosts)) else 0
 
 
 def arranged(snapshot: Snapshot, layout: Layout, options: Reading) -> RawFrame:
+    """Take a snapshot's arrays by this layout, indexed [x, y] and without their ghost cells."""
     where, ghosts = snapshot.where, options.ghosts
     sources = sources_of(snapshot, layout.plane, options)
     slabs = {name: snapshot.fields[role] for name, (role, _) in sources.items()}
-    slabs |= {f"@{name}": it for name, it in snapshot.samples.items()}
-    slabs = {name: _turned(it, snapshot.leader, layout) for name, it in slabs.items()}
+    slabs |= {f"@{name}": slab for name, slab in snapshot.samples.items()}
+    slabs = {name: _turned(slab, snapshot.leader, layout) for name, slab in slabs.items()}
+
     first = slabs[next(iter(sources))]
-    if min(first.values.shape) - 2 * ghosts < raw.SMALLEST_SIDE:
+    if min(first.values.shape) - 2 * ghosts < SMALLEST_SIDE:
         size = size_name(first.values.shape)
         raise UserError(f"{where}: --ghosts {ghosts} leaves too little of its {size} samples")
-    named = coordinates(snapshot, layout.plane, ghosts)
-    points = [
-        _inside(own.points, False, size, ghosts)
-        if own.points is not None
-        else _inside(other, layout.swapped, size, ghosts)
-        for own, other, size in zip(first.axes, named, first.values.shape, strict=True)
-    ]
-    slabs = {name: _without_ghosts(it, ghosts) for name, it in slabs.items()}
+    points = _inner_coordinates(snapshot, first, layout, ghosts)
+    slabs = {name: _without_ghosts(slab, ghosts) for name, slab in slabs.items()}
 
     offsets: dict[str, Offset] = {}
     has_faces = "bx" in slabs and _are_faces(slabs["bx"], slabs["by"])
-    if all(axis.points is not None for it in slabs.values() for axis in it.axes):
+    if all(axis.points is not None for slab in slabs.values() for axis in slab.axes):
         slabs, points, offsets = _on_one_grid(where, slabs)
     elif has_faces:
         slabs = _at_centres(slabs)
-    is_stated = has_faces or "bx" in offsets or "by" in offsets
-    if layout.staggering and "bx" in slabs and not is_stated:
+    is_staggered = has_faces or "bx" in offsets or "by" in offsets
+    if layout.staggering and "bx" in slabs and not is_staggered:
         offsets |= STAGGERINGS[layout.staggering]
+        is_staggered = True
 
-    fields = {name: slabs[name].values for name in sources}
-    fields |= {name: -1.0 * fields[name] for name, (_, sign) in sources.items() if sign < 0}
+    fields = {}
+    for name, (_, sign) in sources.items():
+        fields[name] = slabs[name].values if sign > 0 else -1.0 * slabs[name].values
     samples = {name: slabs[f"@{name}"].values for name in snapshot.samples}
-    frame = raw.raw_frame(where, fields, samples, points, layout.plane)
+    frame = raw_frame(where, fields, samples, points, layout.plane)
+
     taken = " and ".join(slabs[name].key for name in sources if name != "jz")
-    words = [
-        f"{snapshot.kind}, {taken} {layout}{layout.reason}",
-        *["staggered"] * (is_stated or "bx" in offsets),
-        *[f"without {ghosts} ghost cells a side"] * (ghosts > 0),
-    ]
-    time, reading = snapshot.time, ", ".join(words)
-    return replace(frame, time=time, subcells=snapshot.subcells, offsets=offsets, reading=reading)
+    reading = f"{snapshot.kind}, {taken} {layout}{layout.reason}"
+    if is_staggered:
+        reading += ", staggered"
+    if ghosts:
+        reading += f", without {ghosts} ghost cells a side"
+    return replace(
+        frame, time=snapshot.time, subcells=snapshot.subcells, offsets=offsets, reading=reading
+    )
 
 
 def _turned(slab: Slab, leader: Slab, layout: Layout) -> Slab:
-    differs = all(slab.letters) and slab.letters == leader.letters[::-1] != leader.letters
-    slab = slab.transposed() if differs != layout.swapped else slab
-    (first, second), (nx, ny) = slab.letters, slab.values.shape
+    """Put the plane's first axis first, also in an array that has the leader's axes reversed."""
+    is_reversed = all(slab.letters) and slab.letters == leader.letters[::-1] != leader.letters
+    if is_reversed != layout.swapped:
+        slab = slab.transposed()
+    first, second = slab.letters
+    nx, ny = slab.values.shape
     if first > second > "" and nx == ny:  # misnamed; in a square, coordinates go with their names
         return slab._replace(axes=slab.axes[::-1])
     return slab
+
+
+def _inner_coordinates(snapshot: Snapshot, slab: Slab, layout: Layout, ghosts: int) -> list[Points]:
+    """Take an array's own coordinates, or else the file's, without those of ghost cells."""
+    named = _coordinates(snapshot, layout.plane, ghosts)
+    found = []
+    for axis, of_file, size in zip(slab.axes, named, slab.values.shape, strict=True):
+        if axis.points is not None:
+            found.append(_inside(axis.points, False, size, ghosts))
+        else:
+            found.append(_inside(of_file, layout.swapped, size, ghosts))
+    return found
 
 
 def _inside(points: Points, swapped: bool, size: int, ghosts: int) -> Points:
@@ -229,47 +280,54 @@ def _inside(points: Points, swapped: bool, size: int, ghosts: int) -> Points:
 
 def _without_ghosts(slab: Slab, ghosts: int) -> Slab:
     inner = slice(ghosts, -ghosts or None)
-    axes = tuple(Axis(name, None if it is None else it[inner]) for name, it in slab.axes)
-    return Slab(slab.key, slab.values[inner, inner], axes)
+    axes = [Axis(name, None if points is None else points[inner]) for name, points in slab.axes]
+    return Slab(slab.key, slab.values[inner, inner], tuple(axes))
 
 
 def _are_faces(bx: Slab, by: Slab) -> bool:
+    """Tell whether each component has one more sample along itself, as on the cells' faces."""
     return np.subtract(bx.values.shape, by.values.shape).tolist() == [1, -1]
 
 
 def _at_centres(slabs: dict[str, Slab]) -> dict[str, Slab]:
     """Average what lies on the cells' faces or corners."""
-    bx, by = slabs["bx"].values, slabs["by"].values
-
-    def centred(values: NDArray[Any]) -> NDArray[Any]:
-        values = values[1:] / 2 + values[:-1] / 2 if len(values) == len(bx) else values
-        return values[:, 1:] / 2 + values[:, :-1] / 2 if values.shape[1] == by.shape[1] else values
-
-    return {name: it._replace(values=centred(it.values)) for name, it in slabs.items()}
+    faces_x, faces_y = slabs["bx"].values.shape[0], slabs["by"].values.shape[1]
+    centred = {}
+    for name, slab in slabs.items():
+        values = slab.values
+        if values.shape[0] == faces_x:
+            values = values[1:] / 2 + values[:-1] / 2
+        if values.shape[1] == faces_y:
+            values = values[:, 1:] / 2 + values[:, :-1] / 2
+        centred[name] = slab._replace(values=values)
+    return centred
 
 
 def _on_one_grid(
     where: str, slabs: dict[str, Slab]
 ) -> tuple[dict[str, Slab], list[Points], dict[str, Offset]]:
     """Place arrays that each have coordinates of their own on the grid of B's lowest ones."""
-    grids = {
-        name: raw.even_grid(where, it.values.shape, [axis.points for axis in it.axes], it.letters)
-        for name, it in slabs.items()
-    }
-    leading = [grids[name] for name in (("bx", "by") if "bx" in slabs else ("psi",))]
+    grids = {}
+    for name, slab in slabs.items():
+        points = [axis.points for axis in slab.axes]
+        grids[name] = even_grid(where, slab.values.shape, points, slab.letters)
+    leading = [grids["bx"], grids["by"]] if "bx" in slabs else [grids["psi"]]
     spacing = np.array(leading[0].spacing)
-    origin = np.min([it.origin / spacing for it in leading], axis=0) * spacing
-    nx, ny = np.min([it.shape for it in leading], axis=0).tolist()
-    common, offsets = Grid((nx, ny), tuple(origin), leading[0].spacing), {}
+    origin = np.min([grid.origin / spacing for grid in leading], axis=0) * spacing
+    nx, ny = np.min([grid.shape for grid in leading], axis=0).tolist()
+    common = Grid((nx, ny), tuple(origin), leading[0].spacing)
+
+    offsets = {}
     for name, grid in grids.items():
         start, end = common.indices(grid.coordinates(np.array([(0, 0), (nx, ny)])))
-        spare = np.subtract(grid.shape, common.shape)
-        if max(abs(start)) >= 1 or max(abs(end - start - (nx, ny))) > UNEVEN or {*spare} - {0, 1}:
+        is_stretched = max(abs(end - start - (nx, ny))) > UNEVEN
+        has_other_size = not set(np.subtract(grid.shape, common.shape)) <= {0, 1}
+        if max(abs(start)) >= 1 or is_stretched or has_other_size:
             raise UserError(
                 f"{where}: {slabs[name].key} is {grid}, but the field is {common}; both must be "
                 "on one grid"
             )
         if max(abs(start)) > UNEVEN:
             offsets[name] = tuple(start.round(2).tolist())
-    cut = {name: it._replace(values=it.values[:nx, :ny]) for name, it in slabs.items()}
+    cut = {name: slab._replace(values=slab.values[:nx, :ny]) for name, slab in slabs.items()}
     return cut, [common.axis(0), common.axis(1)], offsets

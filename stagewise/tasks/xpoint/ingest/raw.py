@@ -1,4 +1,4 @@
-"""A frame as its file gives it, and the checks that make it one."""
+"""A frame as its file gives it: checking it, and completing it to ψ, B and Jz on one grid."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,20 +8,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
-from scipy.ndimage import distance_transform_edt
 from scipy.sparse.linalg import LinearOperator, gmres
 
 from stagewise.core.console import UserError
 from stagewise.core.memory import require_memory
 from stagewise.tasks.xpoint.field import physics
 from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid, Mask
-from stagewise.tasks.xpoint.field.physics import largest
 from stagewise.tasks.xpoint.readers.contents import size_name
 
 SMALLEST_SIDE = 4
 BYTES_PER_CELL = 40  # the least that a frame takes, while ψ, B and Jz are made from one another
 FARTHEST = 1e70  # of a coordinate; with more, its powers would overflow
 UNEVEN = 0.02  # how far a coordinate may be from an even grid, in cells
+FILLING_STEPS = 40  # of GMRES, to continue B under a mask
 
 Offset = tuple[float, float]  # in cells
 
@@ -50,11 +49,12 @@ def raw_frame(
     plane: str,
 ) -> RawFrame:
     """Check 2-D arrays, which may be masked ones, and their coordinates."""
-    (first, shape), *others = [(n, it.shape) for n, it in (*fields.items(), *samples.items())]
-    for name, other in others:
-        if other != shape:
+    first = next(iter(fields))
+    shape = fields[first].shape
+    for name, values in (*fields.items(), *samples.items()):
+        if values.shape != shape:
             raise UserError(
-                f"{where}: {first} is {size_name(shape)} but {name} is {size_name(other)}; "
+                f"{where}: {first} is {size_name(shape)} but {name} is {size_name(values.shape)}; "
                 "both must be on one grid"
             )
     for name, values in fields.items():
@@ -62,26 +62,30 @@ def raw_frame(
         _require_finite(where, name, np.ma.filled(values, 0), float(np.finfo(np.float32).max))
     for name, values in samples.items():
         _require_real(where, name, values)
-    grid, masks = even_grid(where, shape, axes, plane), [*filter(np.ma.is_masked, fields.values())]
-    masked = np.any([np.ma.getmaskarray(it) for it in masks], axis=0) if masks else None
+    grid = even_grid(where, shape, axes, plane)
+
+    masks = [np.ma.getmaskarray(values) for values in fields.values() if np.ma.is_masked(values)]
+    masked = np.any(masks, axis=0) if masks else None
     fields = {name: np.ascontiguousarray(values, float) for name, values in fields.items()}
     if masked is not None:
         if masked.all():
             raise UserError(f"{where}: {first} has no values, as all its samples are masked")
-        fields = {name: filled(values, masked) for name, values in fields.items()}
+        fields = {name: _filled(values, masked) for name, values in fields.items()}
     if plane == "rz" and "bx" in fields and axes[0] is not None:
         # R·B has the same nulls, no divergence in the plane, and the poloidal flux for its ψ.
         fields |= {name: fields[name] * grid.axis(0)[:, None] for name in ("bx", "by")}
-    samples = {name: np.ma.filled(it.astype(float), np.nan) for name, it in samples.items()}
+    samples = {name: np.ma.filled(values.astype(float), np.nan) for name, values in samples.items()}
     return RawFrame(where, fields, samples, grid, plane, masked)
 
 
-def filled(values: Array, masked: Mask) -> Array:
+def _filled(values: Array, masked: Mask) -> Array:
     """Give each masked sample the value of the nearest other."""
-    return values[*distance_transform_edt(masked, return_distances=False, return_indices=True)]
+    i, j = ndimage.distance_transform_edt(masked, return_distances=False, return_indices=True)
+    return values[i, j]
 
 
 def require_plane(where: str, name: str, shape: Sequence[int]) -> None:
+    """Refuse an array that is not 2-D, is too small, or would not fit in memory as a frame."""
     if len(shape) != 2 or min(shape) < SMALLEST_SIDE:
         raise UserError(
             f"{where}: the grid of {name} is {size_name(shape)}; a 2-D field needs "
@@ -93,8 +97,9 @@ def require_plane(where: str, name: str, shape: Sequence[int]) -> None:
 def even_grid(
     where: str, shape: tuple[int, ...], axes: Sequence[NDArray[Any] | None], names: Sequence[str]
 ) -> Grid:
-    """Check the coordinates. An axis without any counts in cells."""
-    (x0, dx), (y0, dy) = (_even_axis(where, names[n] or "xy"[n], n, axes[n], shape) for n in (0, 1))
+    """Check the coordinates, and make their grid. An axis without any counts in cells."""
+    x0, dx = _even_axis(where, names[0] or "x", 0, axes[0], shape)
+    y0, dy = _even_axis(where, names[1] or "y", 1, axes[1], shape)
     return Grid((shape[0], shape[1]), (x0, y0), (dx, dy))
 
 
@@ -104,7 +109,7 @@ def _require_real(where: str, name: str, values: NDArray[Any]) -> None:
 
 
 def _require_finite(where: str, name: str, values: NDArray[Any], most: float) -> None:
-    if largest(values) <= most:  # which NaN is not
+    if physics.largest(values) <= most:  # which NaN is not
         return
     if not np.isfinite(values).all():
         bad = np.argwhere(~np.isfinite(values))
@@ -147,32 +152,36 @@ def _even_axis(
     return float(line[0]), float(step)
 
 
-FILLING_STEPS = 40
-
-
 def completed(raw: RawFrame, grid: Grid, file: str, number: int) -> Frame:
-    """Derive whichever of ψ, B and Jz the file lacks."""
+    """Move the arrays onto the grid, and derive whichever of ψ, B and Jz the file lacks."""
     box = slice(grid.shape[0]), slice(grid.shape[1])
-    fields = {n: _moved(it[box], raw.offsets.get(n), grid) for n, it in raw.fields.items()}
-    samples = {n: _moved(it[box], raw.offsets.get(f"@{n}"), grid) for n, it in raw.samples.items()}
+
+    def on_grid(values: Array, key: str) -> Array:
+        return _moved(values[box], raw.offsets.get(key), grid)
+
+    fields = {name: on_grid(values, name) for name, values in raw.fields.items()}
+    samples = {name: on_grid(values, f"@{name}") for name, values in raw.samples.items()}
     masked = None if raw.masked is None else raw.masked[box]
     if masked is not None and ("bx" not in fields or raw.offsets):  # B reaches a sample further
         masked = _widened(masked, grid)
+
     if "bx" not in fields:
         fields["bx"], fields["by"] = physics.field_from_flux(fields["psi"], grid)
     if "psi" not in fields and masked is not None:
         fields["bx"], fields["by"] = _continued(fields["bx"], fields["by"], masked, grid)
-        fields["psi"] = filled(physics.flux_from_field(fields["bx"], fields["by"], grid), masked)
-    if "psi" not in fields:
+        fields["psi"] = _filled(physics.flux_from_field(fields["bx"], fields["by"], grid), masked)
+    elif "psi" not in fields:
         fields["psi"] = physics.flux_from_field(fields["bx"], fields["by"], grid)
     if "jz" not in fields:
         fields["jz"] = physics.current(fields["bx"], fields["by"], grid)
-        if masked is not None and not (rim := _widened(masked, grid)).all():
-            fields["jz"] = filled(fields["jz"], rim)
+        if masked is not None and not (with_rim := _widened(masked, grid)).all():
+            fields["jz"] = _filled(fields["jz"], with_rim)
+
     _require_single_precision(raw.where, fields)
     psi, bx, by, jz = (fields[name].astype(np.float32) for name in ("psi", "bx", "by", "jz"))
-    known = raw.plane, masked, samples, raw.reading
-    return Frame(file, number, raw.time, grid, psi, bx, by, jz, *known)
+    return Frame(
+        file, number, raw.time, grid, psi, bx, by, jz, raw.plane, masked, samples, raw.reading
+    )
 
 
 def _widened(masked: Mask, grid: Grid) -> Mask:
@@ -182,10 +191,11 @@ def _widened(masked: Mask, grid: Grid) -> Mask:
 def _moved(values: Array, offset: Offset | None, grid: Grid) -> Array:
     """Interpolate values that lie less than a cell off the grid. At a wall, extrapolate."""
     for axis, share in enumerate(offset or ()):
-        rows = np.moveaxis(values, axis, 0)[:: 1 if share > 0 else -1]
+        direction = 1 if share > 0 else -1
+        rows = np.moveaxis(values, axis, 0)[::direction]
         beyond = rows[-1:] if grid.periodic[axis] else 2 * rows[:1] - rows[1:2]
         rows = (1 - abs(share)) * rows + abs(share) * np.concatenate([beyond, rows[:-1]])
-        values = np.ascontiguousarray(np.moveaxis(rows[:: 1 if share > 0 else -1], 0, axis))
+        values = np.ascontiguousarray(np.moveaxis(rows[::direction], 0, axis))
     return values
 
 

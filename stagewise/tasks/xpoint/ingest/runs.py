@@ -27,15 +27,17 @@ from stagewise.tasks.xpoint.readers.registry import Reader, is_folder
 def open_runs(sources: Sequence[Path], options: Reading) -> list[Run]:
     """Open the sources' runs. A frame names its file by the path below their common folder."""
     absolute = [Path(os.path.abspath(source)) for source in sources]
-    base = Path(os.path.commonpath([it if is_folder(it) else it.parent for it in absolute]))
-    stores = list(filter(is_store, sources))
-    runs = [
-        *(run for store in stores for run in _stored_runs(store, options)),
-        *(
-            Run(name, len(entries), partial(_read_run, entries, base, options), _files(entries))
-            for name, entries in catalog([s for s in sources if s not in stores], options)
-        ),
-    ]
+    base = Path(os.path.commonpath([path if is_folder(path) else path.parent for path in absolute]))
+    stores = [source for source in sources if is_store(source)]
+    others = [source for source in sources if source not in stores]
+
+    runs = []
+    for store in stores:
+        runs += _stored_runs(store, options)
+    for name, entries in catalog(others, options):
+        files = frozenset(path for entry in entries for path in (entry.path, *entry.file.parts))
+        runs.append(Run(name, len(entries), partial(_read_run, entries, base, options), files))
+
     seen: Counter[str] = Counter()  # as `a/diags` and `b/diags` have one name
     for place, run in enumerate(runs):
         seen[run.name] += 1
@@ -44,17 +46,18 @@ def open_runs(sources: Sequence[Path], options: Reading) -> list[Run]:
     return runs
 
 
-def _files(entries: list[Entry]) -> frozenset[Path]:
-    return frozenset(path for entry in entries for path in (entry.path, *entry.file.parts))
-
-
 def run_in_memory(name: str, contents: Contents, options: Reading) -> Run:
     """Take arrays as the one file of a run."""
     if options.pattern != "*":
         raise UserError("--pattern chooses among files, and does not apply to arrays")
-    file = field_file(Path(name), Reader(lambda *_: nullcontext(contents), ()), options)
-    numbered = ((n, at) for n, at in enumerate(file.positions) if is_chosen(name, n, options))
-    if not (entries := [Entry(file, name, *it) for it in numbered]):
+    reader = Reader(lambda _path, _options: nullcontext(contents), suffixes=())
+    file = field_file(Path(name), reader, options)
+    entries = [
+        Entry(file, name, number, position)
+        for number, position in enumerate(file.positions)
+        if is_chosen(name, number, options)
+    ]
+    if not entries:
         raise nothing_chosen(file.path, options)
     return Run(name, len(entries), partial(_read_run, entries, Path(), options))
 
@@ -71,37 +74,40 @@ def each_frame(runs: Sequence[Run], label: str) -> Iterator[tuple[str, Frame]]:
 
 
 def _in_words(frame: Frame) -> str:
-    grid, parts = frame.grid, [frame.reading]
-    parts += [f"our {a} is its {b}" for a, b in zip("xy", frame.plane, strict=True) if a != b]
-    parts += ["x and y count cells"] * ((*grid.origin, *grid.spacing) == (0, 0, 1, 1))
+    """Describe how a frame was read, for the `read` line."""
+    grid = frame.grid
+    parts = [frame.reading]
+    for axis, in_file in zip("xy", frame.plane, strict=True):
+        if axis != in_file:
+            parts.append(f"our {axis} is its {in_file}")
+    if (*grid.origin, *grid.spacing) == (0, 0, 1, 1):
+        parts.append("x and y count cells")
     parts.append(size_name(grid.shape) + ("" if frame.masked is None else ", partly masked"))
-    return "; ".join([*parts, f"periodic axes: {periodic_name(grid.periodic)}"])
+    parts.append(f"periodic axes: {periodic_name(grid.periodic)}")
+    return "; ".join(parts)
 
 
 def _read_run(entries: list[Entry], base: Path, options: Reading) -> Iterator[Frame]:
+    """Read a run's frames. The layout and the periodic axes are settled once for each kind."""
     # A first frame may be too plain for its order or walls to show, so two more have a say.
-    places = sorted({0, len(entries) // 2, len(entries) - 1})
-    probes = dict(zip(places, _read([entries[it] for it in places], options), strict=True))
-    others = _read([entry for place, entry in enumerate(entries) if place not in places], options)
+    probed = sorted({0, len(entries) // 2, len(entries) - 1})
+    probes = dict(zip(probed, _read([entries[place] for place in probed], options), strict=True))
+    others = _read([entry for place, entry in enumerate(entries) if place not in probed], options)
+    probe_kinds = {place: _kind(probe, options) for place, probe in probes.items()}
     layouts: dict[object, Layout] = {}
     grids: dict[Grid, Grid] = {}
 
-    def kind(snapshot: Snapshot) -> object:
-        shapes = ((role, it.values.shape) for role, it in snapshot.fields.items())
-        return *shapes, *allowed_layouts(snapshot, options)
-
-    kinds = {place: kind(probe) for place, probe in probes.items()}
-
     def settled(place: int, entry: Entry) -> tuple[RawFrame, Grid, str, int]:
-        snapshot = probes.pop(place) if place in places else next(others)
-        own = kind(snapshot)
-        alike = [probe for at, probe in probes.items() if kinds[at] == own]
-        if own not in layouts:
-            layouts[own] = settle_layout([snapshot, *alike], options)
-        if (raw := arranged(snapshot, layouts[own], options)).grid not in grids:
-            raws = (arranged(probe, layouts[own], options) for probe in alike)
-            on_it = [raw, *(it for it in raws if it.grid == raw.grid)]
-            grids[raw.grid] = settle_grid(on_it, options.periodic)
+        snapshot = probes.pop(place) if place in probed else next(others)
+        kind = _kind(snapshot, options)
+        alike = [probe for later, probe in probes.items() if probe_kinds[later] == kind]
+        if kind not in layouts:
+            layouts[kind] = settle_layout([snapshot, *alike], options)
+        raw = arranged(snapshot, layouts[kind], options)
+        if raw.grid not in grids:
+            raw_probes = (arranged(probe, layouts[kind], options) for probe in alike)
+            on_this_grid = [probe for probe in raw_probes if probe.grid == raw.grid]
+            grids[raw.grid] = settle_grid([raw, *on_this_grid], options.periodic)
         file = Path(os.path.relpath(entry.path, base)).as_posix()
         return raw, grids[raw.grid], file, entry.number
 
@@ -110,12 +116,21 @@ def _read_run(entries: list[Entry], base: Path, options: Reading) -> Iterator[Fr
     yield from threaded_map(lambda parts: completed(*parts), ready, at_once)
 
 
+def _kind(snapshot: Snapshot, options: Reading) -> object:
+    """Make a key that is equal for snapshots which can share a layout."""
+    shapes = [(role, slab.values.shape) for role, slab in snapshot.fields.items()]
+    return *shapes, *allowed_layouts(snapshot, options)
+
+
 def _read(entries: list[Entry], options: Reading) -> Iterator[Snapshot]:
+    """Read the entries' snapshots, opening a file once for all that follow one another in it."""
     for file, together in groupby(entries, key=lambda entry: entry.file):
         yield from file.read([entry.position for entry in together], options)
 
 
 def _stored_runs(path: Path, options: Reading) -> list[Run]:
+    """Open the chosen frames of a store, which need no arranging."""
+
     def read(run: str, numbers: list[int]) -> Iterator[Frame]:
         with FrameStore(path) as store:
             for number in numbers:
@@ -130,11 +145,13 @@ def _stored_runs(path: Path, options: Reading) -> list[Run]:
             raise UserError(
                 f"{path}: is a store, which is in order already; leave {flag(name)} out"
             )
+    runs = []
     with FrameStore(path) as store:
-        chosen = {
-            name: [number for number, file in run.files.items() if is_chosen(file, number, options)]
-            for name, run in store.runs.items()
-        }
-    if not any(chosen.values()):
+        for name, stored in store.runs.items():
+            files = stored.files.items()
+            numbers = [number for number, file in files if is_chosen(file, number, options)]
+            if numbers:
+                runs.append(Run(name, len(numbers), partial(read, name, numbers)))
+    if not runs:
         raise nothing_chosen(path, options)
-    return [Run(run, len(its), partial(read, run, its)) for run, its in chosen.items() if its]
+    return runs

@@ -44,6 +44,8 @@ class Slab(NamedTuple):
 
 @dataclass(frozen=True)
 class Snapshot:
+    """One frame's arrays, as its file has them."""
+
     where: str
     kind: str  # of file
     fields: dict[str, Slab]  # by role, the leading one first
@@ -68,6 +70,8 @@ class Position(NamedTuple):
 
 @dataclass(frozen=True)
 class FieldFile:
+    """A file that holds frames, and where in it they are."""
+
     path: Path
     reader: Reader
     positions: tuple[Position, ...]
@@ -76,9 +80,9 @@ class FieldFile:
     def read(self, positions: Sequence[Position], options: Reading) -> Iterator[Snapshot]:
         working_on(self.path)
         with self.reader.open(self.path, options) as contents:
-            for step, together in groupby(positions, key=lambda it: it.step):
+            for step, together in groupby(positions, key=lambda position: position.step):
                 stack = _Stack(self.path, contents, step, options)
-                yield from (stack.snapshot(it.row) for it in together)
+                yield from (stack.snapshot(position.row) for position in together)
 
 
 def field_file(path: Path, reader: Reader, options: Reading) -> FieldFile:
@@ -86,7 +90,8 @@ def field_file(path: Path, reader: Reader, options: Reading) -> FieldFile:
     if reader is GKEYLL:  # which has one frame, and no header that could be read by itself
         return FieldFile(path, reader, (Position(),))
     working_on(path)
-    positions, refusal = [], NoFieldError(f"{path}: holds no steps")
+    positions = []
+    refusal = NoFieldError(f"{path}: holds no steps")
     with reader.open(path, options) as contents:
         for step in contents.steps:
             try:
@@ -127,30 +132,33 @@ class _Stack:
         return range(count) if count > 1 else [None]
 
     def snapshot(self, row: int | None) -> Snapshot:
-        chosen, count = self.chosen, 1 if row is None else self.leader.shape[self.time_axis or 0]
+        """Read the frame in this row of a stack, or the only one."""
+        chosen = self.chosen
+        count = 1 if row is None else self.leader.shape[self.time_axis or 0]
         kind = self.contents.kind
         if count > 1 and len(self.times) != count:
             self._require_flat_field()
             kind += f", taken for a stack of {count} frames"
-        fields = {role: self._slab(key, row) for role, key in self._fields().items()}
         return Snapshot(
-            self.where if row is None else f"{self.where}, frame {row}",
-            kind,
-            fields,
-            {name: self._slab(key, row) for name, key in chosen.samples.items()},
-            self._coordinates,
-            float(self.times[row or 0]) if len(self.times) == count else math.nan,
-            self.contents.subcells,
-            held(chosen.arrays),
-            self.contents.is_indexed_xy,
+            where=self.where if row is None else f"{self.where}, frame {row}",
+            kind=kind,
+            fields={role: self._slab(key, row) for role, key in self._fields().items()},
+            samples={name: self._slab(key, row) for name, key in chosen.samples.items()},
+            coordinates=self._coordinates,
+            time=float(self.times[row or 0]) if len(self.times) == count else math.nan,
+            subcells=self.contents.subcells,
+            holds=held(chosen.arrays),
+            is_indexed_xy=self.contents.is_indexed_xy,
         )
 
     def _require_flat_field(self) -> None:
         """Ask about a stack without times that has all three components, as a 3-D field does."""
-        fields, is_stated = self.chosen.fields, any(it.name == "time" for it in self.axes)
+        if any(axis.name == "time" for axis in self.axes):
+            return
+        fields = self.chosen.fields
         for vector in (MAGNETIC_ROLES, ("ax", "ay", "az")):
             keys = [fields[role] for role in vector if role in fields]
-            if len(keys) > 2 and not is_stated:
+            if len(keys) > 2:
                 named = f"bx={keys[0]},by={keys[1]}" if "bx" in vector else f"psi={keys[2]}"
                 raise Question(
                     f"{self.where}: {listed(keys)} are {size_name(self.leader.shape)} and have no "
@@ -164,20 +172,19 @@ class _Stack:
     @cached_property
     def _coordinates(self) -> dict[str, NDArray[Any]]:
         """Read the named coordinates, unless the field has its own along both axes."""
-        bound = {axis.name for axis in self.axes if axis.points is not None} & {*AXIS_ROLES}
+        bound = {axis.name for axis in self.axes if axis.points is not None} & set(AXIS_ROLES)
         keys = self.chosen.axes if len(bound) < 2 else {}
         return {letter: self.chosen.arrays[key].read(()) for letter, key in keys.items()}
 
     def _fields(self) -> dict[str, str]:
         """Leave out a current in other units, and a component that is out of a sure plane."""
         unused = {"jz"} if self.contents.scaled_current else set()
-        letters = [
-            it.name for it, size in zip(self.axes, self.leader.shape, strict=True) if size > 1
-        ]
+        sized_axes = zip(self.axes, self.leader.shape, strict=True)
+        letters = [axis.name for axis, size in sized_axes if size > 1]
         in_plane = {f"b{letter}" for letter in letters} & self.chosen.fields.keys()
         is_sure = self.options.plane == "auto" and not self.contents.may_misname_axes
         if len(in_plane) == 2 and is_sure:
-            unused |= {*MAGNETIC_ROLES} - in_plane
+            unused |= set(MAGNETIC_ROLES) - in_plane
         unused -= self.options.names.keys()
         return {role: key for role, key in self.chosen.fields.items() if role not in unused}
 
@@ -190,10 +197,11 @@ class _Stack:
 
     def _known(self, axis: Axis) -> Axis:
         """Name an axis by its role, or by the coordinate that lies along it, as netCDF's x(i)."""
-        if (role := axis_role(axis.name, self.options.names)) or not axis.name:
+        role = axis_role(axis.name, self.options.names)
+        if role or not axis.name:
             return Axis(role, axis.points)
         for role, key in {**self.chosen.axes, "time": self.chosen.time}.items():
-            if key and [it.name for it in self.chosen.arrays[key].axes()] == [axis.name]:
+            if key and [along.name for along in self.chosen.arrays[key].axes()] == [axis.name]:
                 return Axis(role, self.chosen.arrays[key].read(()))
         return Axis("", axis.points)
 
@@ -202,43 +210,69 @@ class _Stack:
         return np.ravel(stored.read(())) if stored and stored.numeric else np.empty(0)
 
     def _is_flat(self, size: int) -> bool:
+        """Tell whether an axis of this size is a single layer, with or without ghost cells."""
         return size == 1 or (size == 2 * self.options.ghosts + 1 and len(self.leader.shape) > 2)
 
     def _time_axis(self) -> int | None:
         """Tell a stack of frames from one frame and from a 3-D field."""
-        shape, names = self.leader.shape, [axis.name for axis in self.axes]
-        wide = [n for n, size in enumerate(shape) if not self._is_flat(size)]
-        stated = [n for n, name in enumerate(names) if name == "time"]
-        long = [n for n, size in enumerate(shape) if size != 1]
-        ends = [n for n in long[:1] + long[-1:] if not names[n]] if len(long) > 2 else []
-        timed = stated or [n for n in ends if shape[n] == len(self.times)]
-        if timed and len({*wide} - {timed[0]}) <= 2 and shape[timed[0]]:
-            return timed[0]
+        shape = self.leader.shape
+        wide = [axis for axis, size in enumerate(shape) if not self._is_flat(size)]
+        timed = self._axis_with_times()
+        if timed is not None and len(set(wide) - {timed}) <= 2 and shape[timed] > 0:
+            return timed
         if len(wide) <= 2:
             return None
+
+        # Without any sign of space or of a time, three axes are taken for [time, x, y].
         arrays = self.chosen.arrays
         sizes = {letter: math.prod(arrays[key].shape) for letter, key in self.chosen.axes.items()}
-        in_space = names[0] or sizes.get("z", 1) > 1 or shape[0] == shape[1]
-        in_space = in_space or (sizes.get("x"), sizes.get("y")) == shape[:2]
-        if len(wide) > 3 or wide[0] or not shape[0] or in_space or self.chosen.time:
+        starts_in_space = (
+            self.axes[0].name
+            or sizes.get("z", 1) > 1
+            or shape[0] == shape[1]
+            or (sizes.get("x"), sizes.get("y")) == shape[:2]
+        )
+        may_be_stack = len(wide) == 3 and wide[0] == 0 and shape[0] > 0
+        if not may_be_stack or starts_in_space or self.chosen.time:
             raise UserError(
                 f"{self.where}: {self.chosen.leader} is {size_name(shape)}, which looks like a 3-D "
                 "field; save a 2-D slice, or a stack indexed [time, x, y] with an array `time`"
             )
         return 0
 
+    def _axis_with_times(self) -> int | None:
+        """Find the axis called time, or else an unnamed outer one that is as long as the times."""
+        names = [axis.name for axis in self.axes]
+        if "time" in names:
+            return names.index("time")
+        shape = self.leader.shape
+        long = [axis for axis, size in enumerate(shape) if size != 1]
+        if len(long) > 2:
+            for axis in (long[0], long[-1]):
+                if not names[axis] and shape[axis] == len(self.times):
+                    return axis
+        return None
+
     def _slab(self, key: str, row: int | None) -> Slab:
-        array = self.chosen.arrays[key]
-        axes, shape = self._axes(key), array.shape
-        stated = [n for n, axis in enumerate(axes) if axis.name == "time"]
-        alike = self.time_axis if len(shape) == len(self.leader.shape) else None
-        index: list[int | slice] = [n // 2 if self._is_flat(n) else slice(None) for n in shape]
-        if (time_axis := stated[0] if stated else alike) is not None:
+        """Read an array's part of one frame: that row in time, and the middle of any flat axis."""
+        array, axes = self.chosen.arrays[key], self._axes(key)
+        shape = array.shape
+        names = [axis.name for axis in axes]
+        time_axis = None
+        if "time" in names:
+            time_axis = names.index("time")
+        elif len(shape) == len(self.leader.shape):
+            time_axis = self.time_axis
+
+        index: list[int | slice] = [
+            size // 2 if self._is_flat(size) else slice(None) for size in shape
+        ]
+        if time_axis is not None:
             if shape[time_axis] <= (row or 0):
                 raise UserError(
                     f"{self.where}: {key} is {size_name(shape)}, and has no frame {row}"
                 )
             index[time_axis] = row or 0
-        kept = [n for n, it in enumerate(index) if isinstance(it, slice)]
-        require_plane(self.where, key, [shape[n] for n in kept])
-        return Slab(key, array.read(tuple(index)), tuple(axes[n] for n in kept))
+        kept = [axis for axis, part in enumerate(index) if isinstance(part, slice)]
+        require_plane(self.where, key, [shape[axis] for axis in kept])
+        return Slab(key, array.read(tuple(index)), tuple(axes[axis] for axis in kept))

@@ -1,8 +1,11 @@
-"""Telling noise from field in a spectrum.
+"""The classical way to take noise off B: drop the noise's divergence, and the short waves.
 
-A field's power falls ever more steeply towards short waves. Noise shows as a shelf, where the fall
-eases again, and it is the same in every direction, which a current sheet is not. It may also have
-divergence, which the field has not, and it fills the frame, where the field's short waves do not.
+The cut is steep, where a Gaussian would also flatten the eddies and so move their nulls.
+
+Where to cut is read from the spectrum. A field's power falls ever more steeply towards short waves.
+Noise shows as a shelf, where the fall eases again, and it is the same in every direction, which a
+current sheet is not. It may also have divergence, which the field has not, and it fills the frame,
+where the field's short waves do not.
 """
 
 from dataclasses import dataclass, replace
@@ -30,6 +33,7 @@ from stagewise.tasks.xpoint.field.spectrum import (
 )
 from stagewise.tasks.xpoint.labels.options import Denoise
 
+# Telling noise from field:
 LONGEST_SHELF = 0.5  # rad/cell: on longer waves, a shelf is taken for the field's own
 STEEPEST_SHELF = 3.2  # the power of k that it falls with
 EASING = 0.8  # by which that power must be less than on some longer waves
@@ -42,9 +46,19 @@ FAINTEST = 0.002  # as a share of the field's rms; with less noise, a frame is c
 OVERTONE = 7  # rings from a wave to one of three times its wavenumber
 MOST_UNEQUAL = 4  # the ratio of two sectors' cut-offs
 
+# Filtering:
+ORDER = 8  # the power of k that the gain falls with, about as a field's own spectrum does
+STANDS_OUT = 3  # times the noise's power, beside the scatter of few modes
+STRONG = 50  # times the noise's power, which no single mode of noise reaches
+REAL_MEAN = 4  # standard errors, from which a mean field is the frame's own
+NEARBY = np.mgrid[-6:7:3, -6:7:3].T.reshape(-1, 1, 2)  # steps from a mode to those around it
+LEAST_RIPPLE = 0.01  # the share of even smooth noise that shows from sample to sample
+
 
 @dataclass(frozen=True)
 class NoiseFloor:
+    """The noise that a spectrum shows."""
+
     power: Array  # (rings,), of the noise without divergence
     share: float  # the rms of all the noise, over that of the rest
     cutoffs: Array  # (SECTORS,), in rad/cell: where the field's power falls below the noise's
@@ -62,23 +76,26 @@ def noise_floor(spectrum: Spectrum, faintest: float = FAINTEST) -> NoiseFloor | 
         return float(np.sqrt(of_noise / max(1 - of_noise, 0.01)))
 
     # Noise with divergence has as much power without, so that the one measures the other.
-    twin = np.where(RINGS < KNEE, divergent[RINGS < KNEE][-1], divergent)
-    noise = _uncovered(replace(spectrum, power=power, modes=modes), twin)
+    as_divergent = np.where(RINGS < KNEE, divergent[RINGS < KNEE][-1], divergent)
+    noise = _uncovered(replace(spectrum, power=power, modes=modes), as_divergent)
     if noise is None or spectrum.evenness[-1] < _least_evenness(share(noise)):
-        if not (_is_noise(power, spectrum.divergence_evenness) and FAINT < share(twin) < COVERED):
+        is_noise = _is_noise(power, spectrum.divergence_evenness)
+        if not (is_noise and FAINT < share(as_divergent) < COVERED):
             return None
-        noise = twin
+        noise = as_divergent
     if share(noise) < faintest:
         return None
     # Where the shortest waves are all noise, a sector that stays above it has more of it, as one
     # does in oblong cells.
     excess = (sectors / noise)[:, -4:].min(axis=1)
     levels = np.where((spectrum.evenness[-1] > EVEN) & (excess > 2), excess, 1)
-    cutoffs = np.array([_cutoff(sectors[n], modes[n], it * noise) for n, it in enumerate(levels)])
+    cutoffs = np.empty(SECTORS)
+    for sector, level in enumerate(levels):
+        cutoffs[sector] = _cutoff(sectors[sector], modes[sector], level * noise)
     return NoiseFloor(noise, share(noise), cutoffs.clip(cutoffs.max() / MOST_UNEQUAL))
 
 
-def _uncovered(pooled: Spectrum, twin: Array) -> Array | None:
+def _uncovered(pooled: Spectrum, as_divergent: Array) -> Array | None:
     """Estimate the noise's power from the short waves on which it exceeds the field, if any."""
     sectors, divergent, evenness = pooled.power[:SECTORS], pooled.power[SECTORS], pooled.evenness
     quiet = sectors <= sectors.min(axis=0) * (1.1 + 4 / np.sqrt(pooled.modes[:SECTORS]))
@@ -103,9 +120,10 @@ def _uncovered(pooled: Spectrum, twin: Array) -> Array | None:
         return None
 
     if all_noise.sum() >= (1 if divergent[ring] > lowest[ring] / 4 else 3):
-        return twin
-    if ((lowest[:-2] > 1e-3 * lowest[ring]) & (lowest[2:] < 1e-5 * lowest[:-2]))[ring:].any():
-        return None  # a cliff, where a spectral solver's modes end; noise would go on
+        return as_divergent
+    cliffs = (lowest[:-2] > 1e-3 * lowest[ring]) & (lowest[2:] < 1e-5 * lowest[:-2])
+    if cliffs[ring:].any():
+        return None  # that is where a spectral solver's modes end; noise would go on
     if sectors.mean(axis=0).max() < PROMINENCE * lowest[ring] and falls[-4] > STEEPEST_SHELF:
         return None
     slope = np.clip(falls[ring] - 0.2, 0, STEEPEST_NOISE)
@@ -134,11 +152,12 @@ def _pooled(spectrum: Spectrum) -> tuple[Array, Array]:
     """Average neighbouring rings as far as they have few modes, and fill in the empty ones."""
     weights = np.sqrt(spectrum.modes)
     logs = np.log(np.maximum(spectrum.power, 1e-20 * spectrum.power.max() + 1e-300))
-    near = [convolve1d(it, [1.0, 0, 1.0], mode="constant") for it in (weights * logs, weights)]
+    logs_beside = convolve1d(weights * logs, [1.0, 0, 1.0], mode="constant")
+    weights_beside = convolve1d(weights, [1.0, 0, 1.0], mode="constant")
     trust = np.where(weights > 0, 30 / (30 + spectrum.modes), 1) * 0.7
     trust[:, -1] = 0
-    total = weights + trust * near[1]
-    pooled = (weights * logs + trust * near[0]) / np.maximum(total, 1e-9)
+    total = weights + trust * weights_beside
+    pooled = (weights * logs + trust * logs_beside) / np.maximum(total, 1e-9)
     for row, known in zip(pooled, total > 0, strict=True):
         row[:] = np.interp(RINGS, RINGS[known], row[known]) if known.any() else logs.min()
     pooled[:, np.cumsum(spectrum.modes[SECTORS]) == 0] = logs.min()  # longer than the box
@@ -170,14 +189,6 @@ def _cutoff(power: Array, modes: Array, noise: Array) -> float:
     return float(RINGS[last] * 2 ** (beyond / PER_OCTAVE))
 
 
-ORDER = 8  # the power of k that the gain falls with, about as a field's own spectrum does
-STANDS_OUT = 3  # times the noise's power, beside the scatter of few modes
-STRONG = 50  # times the noise's power, which no single mode of noise reaches
-REAL_MEAN = 4  # standard errors, from which a mean field is the frame's own
-NEARBY = np.mgrid[-6:7:3, -6:7:3].T.reshape(-1, 1, 2)  # steps from a mode to those around it
-LEAST_RIPPLE = 0.01  # the share of even smooth noise that shows from sample to sample
-
-
 def denoised(frame: Frame, width: Denoise) -> Frame:
     """Filter the frame. Waves of twice `width` cells keep half their height; 0 changes nothing."""
     return Denoiser(frame).denoised(width) if width else frame
@@ -188,11 +199,11 @@ class Denoiser:
 
     def __init__(self, frame: Frame, faintest: float = FAINTEST) -> None:
         self.frame = frame
-        self.curled, self.spectrum = analyse(frame.bx, frame.by, frame.grid)
+        self.solenoidal, self.spectrum = analyse(frame.bx, frame.by, frame.grid)
         self.floor = noise_of(frame, self.spectrum, faintest)
 
     def denoised(self, width: Denoise) -> Frame:
-        frame, curled, floor = self.frame, self.curled, self.floor
+        frame, solenoidal, floor = self.frame, self.solenoidal, self.floor
         if width != "auto":
             cutoffs = np.full(SECTORS, np.pi / width)
         elif floor:
@@ -201,12 +212,12 @@ class Denoiser:
             return frame
         divergent = self.spectrum.power[SECTORS]
         noise = floor.power if floor else divergent[min(KNEE, cutoffs[0]) < RINGS].max()
-        field = curled.field * np.float32(curled.unit)
-        field += excess_divergence(frame, curled.stretch, self.spectrum, noise)
-        kept, grid = gain(octaves_beyond(curled, cutoffs)), frame.grid
-        field = np.stack([filtered(it, grid, kept) for it in field])
+        field = solenoidal.field * np.float32(solenoidal.unit)
+        field += excess_divergence(frame, solenoidal.stretch, self.spectrum, noise)
+        kept = gain(octaves_beyond(solenoidal, cutoffs))
+        field = np.stack([filtered(component, frame.grid, kept) for component in field])
         if width == "auto":
-            field += lost_modes(frame, field, curled.stretch, noise)
+            field += lost_modes(frame, field, solenoidal.stretch, noise)
             field -= mean_of_noise(frame, noise[0])
         return with_field(frame, field)
 
@@ -215,8 +226,8 @@ def noise_of(frame: Frame, spectrum: Spectrum, faintest: float = FAINTEST) -> No
     """Estimate a frame's noise. A mask's edge looks like noise, so the rest must show it too."""
     floor = noise_floor(spectrum, faintest)
     if floor and frame.masked is not None:
-        known = (np.where(frame.masked, np.nan, it) for it in (frame.bx, frame.by))
-        if noise_share(*known) < LEAST_RIPPLE * floor.share:
+        bx, by = np.where(frame.masked, np.nan, frame.bx), np.where(frame.masked, np.nan, frame.by)
+        if noise_share(bx, by) < LEAST_RIPPLE * floor.share:
             return None
     return floor
 
@@ -229,13 +240,15 @@ def excess_divergence(
     A slice of a 3-D field has such a part, and so has the output of codes that let errors build up.
     """
     power, modes = spectrum.power[SECTORS], spectrum.modes[SECTORS]
-    own = power > noise * (STANDS_OUT + 6 / np.sqrt(modes.clip(1)))
-    if not own.any():
+    stands_out = power > noise * (STANDS_OUT + 6 / np.sqrt(modes.clip(1)))
+    if not stands_out.any():
         return 0.0
-    gains, grid = np.append(own * (1 - noise / np.where(own, power, 1)), 0).astype("f4"), frame.grid
+    grid = frame.grid
+    by_ring = stands_out * (1 - noise / np.where(stands_out, power, 1))
+    gains = np.append(by_ring, 0).astype("f4")
     kept = gains[nearest_ring(polar(grid, stretch)[0])]
     divergent = divergent_part(np.stack([frame.bx, frame.by], dtype=np.float32), grid)
-    return np.stack([filtered(it, grid, kept) for it in divergent])
+    return np.stack([filtered(component, grid, kept) for component in divergent])
 
 
 def lost_modes(frame: Frame, smooth: Array, stretch: Stretch, noise: Array) -> Array | float:
@@ -266,12 +279,13 @@ def mean_of_noise(frame: Frame, noise: float) -> Array:
     return (means * is_noise).astype(np.float32)[:, None, None]
 
 
-def octaves_beyond(curled: Solenoidal, cutoffs: Array) -> Array:
+def octaves_beyond(solenoidal: Solenoidal, cutoffs: Array) -> Array:
     """Measure how far each mode lies beyond the cut-off for its direction."""
-    rings, sectors = polar(curled.grid, curled.stretch)
+    rings, sectors = polar(solenoidal.grid, solenoidal.stretch)
     cut = np.interp(sectors, range(SECTORS), np.log2(cutoffs / RINGS[0])).astype(np.float32)
     return rings / PER_OCTAVE - cut
 
 
 def gain(octaves: Array) -> Array:
+    """Give the filter's gain on waves that lie this many octaves beyond the cut-off."""
     return 1 / (1 + np.exp2(ORDER * octaves))

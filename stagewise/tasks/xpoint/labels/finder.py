@@ -1,4 +1,10 @@
-"""The classical method in full: denoise, find the nulls, and keep the deep ones."""
+"""The classical finder: denoise B, find its nulls, and keep the deep ones.
+
+The nulls are those of the bilinear interpolant of B, classed by the Jacobian there. None are taken
+from where a frame has no field, but only the residue of rounding and of its solver's errors.
+Residue is faint, and it changes sign from sample to sample. A field that is merely weak, as a
+dipole's is far out, is smooth, and keeps its nulls.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -19,6 +25,21 @@ from stagewise.tasks.xpoint.labels.options import Finding
 CROWDED = 4.0  # cells between two nulls
 FEWEST = 4  # nulls, for most of them to be crowded
 
+ZERO = 1e-13  # below this share of the strongest field, a value is zero
+SAME_PLACE = 1e-7  # in cells
+PARALLEL = 1e-5  # sine of the angle below which the lines Bx = 0 and By = 0 do not cross
+STRIP_CELLS = 100_000
+
+# What counts as residue. The first four are shares of the rms of B.
+ROUNDING_NOISE = 2e-5  # of one component, while the other may be strong
+FAINT = 0.05  # of both components, over an area
+DRIFT = 3e-3  # the most that a solver's smooth errors reach, beside such an area
+RINGING = 0.3  # the most that its ripples reach, at the field's edge
+RINGING_CELLS = 5
+LEAST_AREA = 0.01  # as a share of the frame; a null's own surroundings are faint too
+WINDOW = 5  # cells
+ROUGH = 0.5  # second differences over values, as in a wave of nine cells
+
 
 @dataclass
 class Finder:
@@ -34,6 +55,7 @@ class Finder:
         return Found(frame, points)
 
     def every_null(self, frame: Frame) -> Found:
+        """Find the nulls of any depth, after taking off noise as the options say."""
         if not self.options.denoise:
             return Found(frame, raw_nulls(frame))
         smooth = denoised(frame, self.options.denoise)
@@ -55,22 +77,16 @@ def nulls_of_quiet_frame(frame: Frame) -> Found:
     off only where that is seen to happen.
     """
     as_given = Found(frame, nulls_of(frame))
-    places = np.concatenate([*as_given.points.values()])
+    places = np.concatenate(list(as_given.points.values()))
     if len(places) < FEWEST:
         return as_given
-    gaps = KDTree(places, boxsize=frame.grid.boxsize).query(places, 2)[0][:, 1]
-    if np.median(gaps) > CROWDED:
+    distances, _ = KDTree(places, boxsize=frame.grid.boxsize).query(places, 2)
+    if np.median(distances[:, 1]) > CROWDED:
         return as_given
     smooth = Denoiser(frame, faintest=0).denoised("auto")
     points = nulls_of(smooth)
     is_thinned = sum(map(len, points.values())) <= len(places) / 2
     return Found(smooth, points) if is_thinned else as_given
-
-
-ROUNDING = 1e-13  # below this share of the strongest field, a value is zero
-SAME_PLACE = 1e-7  # in cells
-PARALLEL = 1e-5  # sine of the angle below which the lines Bx = 0 and By = 0 do not cross
-STRIP_CELLS = 100_000
 
 
 def nulls_of(frame: Frame) -> dict[str, Array]:
@@ -93,7 +109,7 @@ def find_nulls(bx: Array, by: Array, grid: Grid) -> dict[str, Array]:
     strongest = max(largest(bx), largest(by))
     if strongest == 0:
         return {"X": np.empty((0, 2)), "O": np.empty((0, 2))}
-    zero = ROUNDING * strongest
+    zero = ZERO * strongest
 
     def field_at(i: Indices, j: Indices) -> Array:
         """Look up B as (2, *i.shape), wrapped at the ends."""
@@ -116,8 +132,10 @@ def find_nulls(bx: Array, by: Array, grid: Grid) -> dict[str, Array]:
 
 def _candidate_cells(bx: Array, by: Array, zero: float, grid: Grid) -> tuple[Indices, Indices]:
     """Find the cells in which both components may vanish, by strips that fit the CPU's cache."""
-    rows, width = grid.shape[0] - (not grid.periodic[0]), grid.shape[1] + grid.periodic[1]
-    height, cells = max(1, STRIP_CELLS // width), []
+    rows = grid.shape[0] if grid.periodic[0] else grid.shape[0] - 1
+    width = grid.shape[1] + 1 if grid.periodic[1] else grid.shape[1]
+    height = max(1, STRIP_CELLS // width)
+    cells = []
     for start in range(0, rows, height):
         stop = min(start + height, rows) + 1
         strip = slice(start, stop) if stop <= len(bx) else np.arange(start, stop) % len(bx)
@@ -131,7 +149,8 @@ def _may_vanish(values: Array, zero: float, width: int) -> NDArray[np.bool_]:
 
     A `width` of one more than that of `values` repeats their first column.
     """
-    signs, columns = np.empty((len(values), width), np.int8), values.shape[1]
+    rows, columns = values.shape
+    signs = np.empty((rows, width), np.int8)
     np.subtract((values > zero).view(np.int8), (values < -zero).view(np.int8), signs[:, :columns])
     signs[:, columns:] = signs[:, :1]
     flat = signs.ravel()
@@ -195,24 +214,16 @@ def _borders_zero_field(
     return on_node & zero.any(axis=1)
 
 
-# These four are shares of the rms of B.
-RESIDUAL = 2e-5  # of one component, while the other may be strong
-FAINT = 0.05  # of both components, over an area
-DRIFT = 3e-3  # the most that a solver's smooth errors reach, beside such an area
-RINGING = 0.3  # the most that its ripples reach, at the field's edge
-RINGING_CELLS = 5
-LEAST_AREA = 0.01  # as a share of the frame; a null's own surroundings are faint too
-WINDOW = 5  # cells
-ROUGH = 0.5  # second differences over values, as in a wave of nine cells
-
-
 def field_free(frame: Frame) -> Mask | None:
     """Mark the samples at which a null would be one of the residue, or return None if none are."""
     unit = rms(frame.bx, frame.by) or 1.0
     bx, by = np.abs(frame.bx) / unit, np.abs(frame.by) / unit
-    free = _residue(frame.bx, bx < RESIDUAL, frame) | _residue(frame.by, by < RESIDUAL, frame)
+    free = _residue(frame.bx, bx < ROUNDING_NOISE, frame) | _residue(
+        frame.by, by < ROUNDING_NOISE, frame
+    )
     strength = np.maximum(bx, by)
-    if (faint := strength < FAINT).mean() >= LEAST_AREA:
+    faint = strength < FAINT
+    if faint.mean() >= LEAST_AREA:
         free |= _areas(strength == 0, frame)
         residue = _residue(frame.bx, faint, frame) & _residue(frame.by, faint, frame)
         if residue.mean() >= LEAST_AREA:
@@ -243,7 +254,7 @@ def _residue(values: Array, faint: Mask, frame: Frame) -> Mask:
         return np.zeros_like(faint)
     bend = ndimage.laplace(values, mode=modes)
     up, down, size = (
-        ndimage.maximum_filter(it, WINDOW, mode=modes) for it in (bend, -bend, np.abs(values))
+        ndimage.maximum_filter(local, WINDOW, mode=modes) for local in (bend, -bend, np.abs(values))
     )
     is_rough = np.minimum(up, down) > ROUGH * size  # a steep decay bends only one way
     return ndimage.minimum_filter(faint, WINDOW, mode=modes) & is_rough

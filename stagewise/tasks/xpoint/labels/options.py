@@ -1,5 +1,6 @@
 """The options of the classical finder, which the label stage and `find` share."""
 
+from contextlib import suppress
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
@@ -10,11 +11,12 @@ WIDEST = 1000
 
 
 def _width(value: object) -> object:
-    try:
-        if value == "auto" or 0 <= (value := float(str(value))) <= WIDEST:
-            return value
-    except ValueError:
-        pass
+    if value == "auto":
+        return value
+    with suppress(ValueError):
+        width = float(str(value))
+        if 0 <= width <= WIDEST:
+            return width
     raise ValueError(f"give auto, or a width from 0 to {WIDEST:,} cells")
 
 

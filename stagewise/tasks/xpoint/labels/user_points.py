@@ -1,4 +1,7 @@
-"""Small tables of points, read as people, numpy and spreadsheets save them."""
+"""The user's own points, matched to the stored frames.
+
+They come from reconClassifier's cache, or from tables as people, numpy and spreadsheets save them.
+"""
 
 import math
 import re
@@ -16,6 +19,11 @@ from stagewise.io.delimited import read_delimited
 from stagewise.io.tables import unescaped
 from stagewise.tasks.xpoint.field.frame import Array, Grid
 from stagewise.tasks.xpoint.field.store import FrameStore, Key
+
+CACHED_POINTS = re.compile(r"(\d+)_xpts\.npy")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat")
+
+UserPoints = dict[Key, dict[str, Array]]  # indices (n, 2) by kind
 
 
 @dataclass(frozen=True)
@@ -46,8 +54,9 @@ def read_table(path: Path) -> Iterator[Row]:
     if not _has_position(table.header):
         raise UserError(f"{path}: found no header line with the columns i and j, or x and y")
     names = list(map(_column_name, table.header))
-    for name in (name for name in names if name and names.count(name) > 1):
-        raise UserError(f"{path}, line {table.line}: there are two columns named {name}")
+    for name in names:
+        if name and names.count(name) > 1:
+            raise UserError(f"{path}, line {table.line}: there are two columns named {name}")
     for line, cells, _ in table.rows:
         if "".join(cells).strip() and list(map(_column_name, cells)) != names:
             texts = (unescaped(cell.strip()) for cell in cells)
@@ -64,15 +73,12 @@ def _column_name(cell: str) -> str:
     return re.sub(r"\s*[(\[].*[)\]]$", "", cell.strip().lstrip("# ")).lower()
 
 
-CACHED_POINTS = re.compile(r"(\d+)_xpts\.npy")
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat")
-
-UserPoints = dict[Key, dict[str, Array]]  # indices (n, 2) by kind
-
-
 @dataclass(frozen=True)
-class _Found:
-    key: Key
+class _Points:
+    """Points of one kind in one frame, as one row or file gives them."""
+
+    run: str
+    number: int
     kind: str
     indices: Array
     folder: PurePosixPath  # that the frame was said to be in
@@ -94,70 +100,82 @@ def _point_files(source: Path) -> list[Path]:
 
 def read_user_points(source: Path, store: FrameStore) -> UserPoints:
     """Read the points of each frame that `source` names."""
-    grouped: dict[Key, dict[str, list[Array]]] = defaultdict(lambda: {"X": [], "O": []})
-    everything: list[_Found] = []
+    all_points: list[_Points] = []
     for path in _point_files(source):
-        cached = CACHED_POINTS.fullmatch(path.name)
-        everything += _cached(path, int(cached[1]), store) if cached else _tabled(path, store)
-    for found in _without_other_runs(everything, source):
-        grouped[found.key][found.kind] += list(found.indices)
+        if cached := CACHED_POINTS.fullmatch(path.name):
+            all_points += _from_cache(path, int(cached[1]), store)
+        else:
+            all_points += _from_table(path, store)
+
+    grouped: dict[Key, dict[str, list[Array]]] = defaultdict(lambda: {"X": [], "O": []})
+    for points in _without_other_runs(all_points, source):
+        grouped[points.run, points.number][points.kind] += list(points.indices)
     if not grouped:
-        example = next(iter(next(iter(store.runs.values())).files.values()))
+        first_run = next(iter(store.runs.values()))
+        example = next(iter(first_run.files.values()))
         raise UserError(f"{source}: has no points for the converted frames, such as {example}")
-    return {
-        key: {kind: np.unique(np.reshape(found, (-1, 2)), axis=0) for kind, found in kinds.items()}
-        for key, kinds in grouped.items()
-    }
+
+    distinct = {}
+    for key, by_kind in grouped.items():
+        distinct[key] = {
+            kind: np.unique(np.reshape(indices, (-1, 2)), axis=0)
+            for kind, indices in by_kind.items()
+        }
+    return distinct
 
 
-def _without_other_runs(everything: list[_Found], source: Path) -> list[_Found]:
+def _without_other_runs(all_points: list[_Points], source: Path) -> list[_Points]:
     """Drop the points of other runs, whose frames have the same names in another folder."""
     folders = defaultdict(set)
-    for found in everything:
-        if found.folder.name:
-            folders[found.key[0]].add(found.folder)
+    for points in all_points:
+        if points.folder.name:
+            folders[points.run].add(points.folder)
     others = set()
     for run, named in folders.items():
         if len(named) > 1:
-            own = {folder for folder in named if folder.name == PurePosixPath(run).name}
-            if not own:
+            of_this_run = {folder for folder in named if folder.name == PurePosixPath(run).name}
+            if not of_this_run:
                 raise UserError(
                     f"{source}: the points of {listed(sorted(map(str, named)))} all fit the frames "
                     f"of {run}; keep those of one"
                 )
-            others |= {(run, folder) for folder in named - own}
+            others |= {(run, folder) for folder in named - of_this_run}
     if others:
-        note(f"{source}: left out the points of {listed(sorted({str(f) for _, f in others}))}")
-    return [found for found in everything if (found.key[0], found.folder) not in others]
+        names = sorted({str(folder) for _, folder in others})
+        note(f"{source}: left out the points of {listed(names)}")
+    return [points for points in all_points if (points.run, points.folder) not in others]
 
 
-def _cached(path: Path, number: int, store: FrameStore) -> Iterator[_Found]:
-    beside = _frames_named(store, path.with_name(f"{number}_psi.npy").as_posix(), "", number)
-    keys = beside or _frames_named(store, "", path.parent.name, number)
-    keys = keys or (_frames_named(store, "", "", number) if len(store.runs) == 1 else [])
-    for key in keys[:1]:
-        _require_one(keys, str(path))
-        with open_npy(path) as stored:
-            corners = stored[()]
-        if corners.size and (corners.shape[1:] != (2,) or corners.dtype.kind not in "iuf"):
-            raise UserError(f"{path}: expected n×2 indices, and found {corners.shape}")
-        # The cache gives a cell's lower corner; the best guess is its middle.
-        indices = corners.reshape(-1, 2) + 0.5
-        indices = _inside(indices, store.runs[key[0]].grid, str(path))
-        yield _Found(key, "X", indices, PurePosixPath(path.parent))
+def _from_cache(path: Path, number: int, store: FrameStore) -> Iterator[_Points]:
+    """Read an N_xpts.npy: for the frame beside it, of its folder's run, or of the only run."""
+    keys = _frames_named(store, path.with_name(f"{number}_psi.npy").as_posix(), "", number)
+    keys = keys or _frames_named(store, "", path.parent.name, number)
+    if not keys and len(store.runs) == 1:
+        keys = _frames_named(store, "", "", number)
+    if not keys:
+        return
+    run, number = _only_frame(keys, str(path))
+    with open_npy(path) as stored:
+        corners = stored[()]
+    if corners.size and (corners.shape[1:] != (2,) or corners.dtype.kind not in "iuf"):
+        raise UserError(f"{path}: expected n×2 indices, and found {corners.shape}")
+    # The cache gives a cell's lower corner; the best guess is its middle.
+    indices = _inside(corners.reshape(-1, 2) + 0.5, store.runs[run].grid, str(path))
+    yield _Points(run, number, "X", indices, PurePosixPath(path.parent))
 
 
-def _tabled(path: Path, store: FrameStore) -> Iterator[_Found]:
+def _from_table(path: Path, store: FrameStore) -> Iterator[_Points]:
+    """Read a table's points, and say how many rows name no stored frame."""
     frames_named = cache(partial(_frames_named, store))
     strays = []
     for row in read_table(path):
-        number = row.number("frame") if row.text("frame") else None
+        stated_number = row.number("frame") if row.text("frame") else None
         file = row.text("file").replace("\\", "/")
-        keys = frames_named(file, row.text("run"), number)
+        keys = frames_named(file, row.text("run"), stated_number)
         if keys:
-            _require_one(keys, row.where)
-            indices = _position(row, store.runs[keys[0][0]].grid)
-            yield _Found(keys[0], _kind(row), indices, PurePosixPath(file).parent)
+            run, number = _only_frame(keys, row.where)
+            indices = _position(row, store.runs[run].grid)
+            yield _Points(run, number, _kind(row), indices, PurePosixPath(file).parent)
         else:
             strays.append(row.where)
     if strays:
@@ -166,29 +184,30 @@ def _tabled(path: Path, store: FrameStore) -> Iterator[_Found]:
 
 def _frames_named(store: FrameStore, file: str, run: str, number: float | None) -> list[Key]:
     """Find the frames that fit all that is given. Of the paths that fit, the closest win."""
-    fits = {
-        (name, frame): _shared_ending(file, stored) if file else 1
-        for name, stored_run in store.runs.items()
-        for frame, stored in stored_run.files.items()
-        if run in ("", name) and number in (None, frame)
-    }
+    fits = {}
+    for name, stored in store.runs.items():
+        for frame, stored_file in stored.files.items():
+            if run in ("", name) and number in (None, frame):
+                fits[name, frame] = _shared_ending(file, stored_file) if file else 1
     best = max(fits.values(), default=0)
-    return [key for key, fit in fits.items() if fit == best > 0]
+    return [key for key, fit in fits.items() if fit == best] if best else []
+
+
+def _only_frame(keys: list[Key], where: str) -> Key:
+    if len(keys) > 1:
+        frames = listed(f"frame {number} of {run}" for run, number in keys)
+        raise UserError(f"{where}: could be {frames}; tell them apart by file, run and frame")
+    return keys[0]
 
 
 def _shared_ending(given: str, stored: str) -> int:
     """Count the parts that two paths share, if one ends with the other. A suffix is optional."""
-    ours = PurePosixPath(stored.lower())
-    theirs = PurePosixPath(given.lower())
-    ours = ours if theirs.name == ours.name else ours.with_suffix("")
-    length = min(len(ours.parts), len(theirs.parts))
-    return length if ours.parts[-length:] == theirs.parts[-length:] else 0
-
-
-def _require_one(keys: list[Key], where: str) -> None:
-    if len(keys) > 1:
-        frames = listed(f"frame {number} of {run}" for run, number in keys)
-        raise UserError(f"{where}: could be {frames}; tell them apart by file, run and frame")
+    stored_path = PurePosixPath(stored.lower())
+    given_path = PurePosixPath(given.lower())
+    if given_path.name != stored_path.name:
+        stored_path = stored_path.with_suffix("")
+    length = min(len(stored_path.parts), len(given_path.parts))
+    return length if stored_path.parts[-length:] == given_path.parts[-length:] else 0
 
 
 def _kind(row: Row) -> str:
@@ -200,18 +219,20 @@ def _kind(row: Row) -> str:
 
 def _position(row: Row, grid: Grid) -> Array:
     """Read the point as indices (1, 2). A row without one says that its frame was looked at."""
-    pairs = [pair for pair in ("ij", "xy") if any(map(row.text, pair))]
-    given = {pair: np.array([[row.number(column) for column in pair]]) for pair in pairs}
+    given = []
+    if row.text("i") or row.text("j"):
+        given.append(np.array([[row.number("i"), row.number("j")]]))
+    if row.text("x") or row.text("y"):
+        given.append(grid.indices(np.array([[row.number("x"), row.number("y")]])))
     if not given:
         return np.empty((0, 2))
-    if "xy" in given:
-        given["xy"] = grid.indices(given["xy"])
-    if len(given) == 2 and np.abs(grid.offsets(given["ij"], given["xy"])).max() > 1.5:
+    if len(given) == 2 and np.abs(grid.offsets(given[0], given[1])).max() > 1.5:
         raise UserError(f"{row.where}: i, j and x, y are different places here; keep one pair")
-    return _inside(next(iter(given.values())), grid, row.where)
+    return _inside(given[0], grid, row.where)
 
 
 def _inside(indices: Array, grid: Grid, where: str) -> Array:
+    """Bring points within a cell of the grid onto it, and refuse any further out."""
     outside = ~((indices >= -1) & (indices <= grid.shape)).all(axis=1)
     if outside.any():
         i, j = indices[outside][0]

@@ -1,9 +1,13 @@
-"""What every reader gives: a file's arrays by name, and what the file says of their axes."""
+"""What every reader gives: a file's arrays by name, and what the file says of their axes.
+
+Here are also the conventions that formats share: what simulation codes call their arrays, and how
+netCDF packs values or leaves them out.
+"""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +17,34 @@ from numpy.typing import NDArray
 from stagewise.core.console import UserError
 
 Index = tuple[int | slice, ...]  # for every axis, or for none
+
+SEPARATORS = re.compile(r"[\s_-]")
+MAGNETIC = "b|bcc|bfield|magneticfield|cellcenteredb"
+VECTORS = re.compile(f"{MAGNETIC}|a|e|j")
+LINE = "(c|v|1d|grid|axis|coords?)?"
+# Beside its own name, each role has these, in lower case and without separators, the best first.
+ALIASES = {
+    "bx": (f"({MAGNETIC})(x|x?1)", "bxm"),  # as Smilei's Bx_m
+    "by": (f"({MAGNETIC})(y|x?2)", "bym"),
+    "bz": (f"({MAGNETIC})(z|x?3)", "bzm"),
+    "br": ("br",),
+    "psi": ("psi(rz)?",),
+    "ax": ("a(x|x1)",),
+    "ay": ("a(y|x2)",),
+    "az": ("a(z|x3)",),
+    "jz": (),
+    "x": (f"(x|x1){LINE}",),
+    "y": (f"(y|x2){LINE}",),
+    "z": (f"(z|x3){LINE}",),
+    "r": (f"r{LINE}",),
+    "time": ("t", "times", "@(time|t)"),
+}
+MAGNETIC_ROLES = "bx", "by", "bz", "br"
+FLUX_ROLES = "psi", "az", "ay", "ax"
+AXIS_ROLES = "x", "y", "z", "r"
+
+LIMITS = "valid_range", "valid_min", "valid_max"
+PACKING = "_FillValue", "missing_value", "_Unsigned", "scale_factor", "add_offset", *LIMITS
 
 
 class NoFieldError(UserError):
@@ -53,50 +85,34 @@ class Contents:
 
 
 def in_memory(values: NDArray[Any], axes: Sequence[Axis] = ()) -> LazyArray:
+    """Wrap an array that is read already."""
     return LazyArray(values.shape, values.__getitem__, lambda: axes, values.dtype.kind in "fiu")
 
 
 def components(name: str, vector: LazyArray, axis: int) -> dict[str, LazyArray]:
     """Split an array whose `axis` counts two or three components into `name/x` and so on."""
 
-    def component(n: int) -> LazyArray:
-        return LazyArray(
-            vector.shape[:axis] + vector.shape[axis + 1 :],
-            lambda index: vector.read((*index[:axis], n, *index[axis:])),
-            lambda: [it for place, it in enumerate(vector.axes()) if place != axis],
-            vector.numeric,
-        )
+    def other_axes() -> list[Axis]:
+        axes = vector.axes()
+        return [*axes[:axis], *axes[axis + 1 :]]
 
-    return {f"{name}/{'xyz'[n]}": component(n) for n in range(vector.shape[axis])}
+    def read(component: int, index: Index) -> NDArray[Any]:
+        return vector.read((*index[:axis], component, *index[axis:]))
+
+    shape = vector.shape[:axis] + vector.shape[axis + 1 :]
+    return {
+        f"{name}/{letter}": LazyArray(shape, partial(read, component), other_axes, vector.numeric)
+        for component, letter in enumerate("xyz"[: vector.shape[axis]])
+    }
 
 
 def size_name(shape: Sequence[int]) -> str:
+    """Write a shape as in `256×128`."""
     return "×".join(map(str, shape)) or "a single number"
 
 
-MAGNETIC = "b|bcc|bfield|magneticfield|cellcenteredb"
-VECTORS = re.compile(f"{MAGNETIC}|a|e|j")
-LINE = "(c|v|1d|grid|axis|coords?)?"
-# Beside its own name, each role has these, in lower case and without separators, the best first.
-ALIASES = {
-    **{
-        f"b{letter}": (f"({MAGNETIC})({letter}|x?{number})", f"b{letter}m")  # as Smilei's Bx_m
-        for number, letter in enumerate("xyz", 1)
-    },
-    "br": ("br",),
-    "psi": ("psi(rz)?",),
-    **{f"a{letter}": (f"a({letter}|x{number})",) for number, letter in enumerate("xyz", 1)},
-    "jz": (),
-    **{letter: (f"({letter}|x{number}){LINE}",) for number, letter in enumerate("xyz", 1)},
-    "r": (f"r{LINE}",),
-    "time": ("t", "times", "@(time|t)"),
-}
-MAGNETIC_ROLES = "bx", "by", "bz", "br"
-FLUX_ROLES = "psi", "az", "ay", "ax"
-AXIS_ROLES = "x", "y", "z", "r"
-
-
 def last_name(key: str) -> str:
+    """Return the last part of an array's path, in lower case."""
     return key.rpartition("/")[2].strip().lower()
 
 
@@ -106,20 +122,22 @@ def group_of(key: str) -> str:
 
 def plain_name(key: str) -> str:
     """Spell a name without case or separators. A vector's component, as `B/x`, becomes `bx`."""
-    group, name = (re.sub(r"[\s_-]", "", last_name(it)) for it in (group_of(key), key))
+    group = SEPARATORS.sub("", last_name(group_of(key)))
+    name = SEPARATORS.sub("", last_name(key))
     return group + name if name in AXIS_ROLES and VECTORS.fullmatch(group) else name
 
 
 @lru_cache(4096)
 def roles_of(key: str) -> dict[str, int]:
     """List the roles that a name may stand for, each with a rank: 0 for the role's own name."""
-    ranks = {
-        role: rank
-        for role, patterns in ALIASES.items()
-        for rank, pattern in enumerate(patterns, 1)
-        if re.fullmatch(pattern, plain_name(key))
-    }
-    return ranks | ({last_name(key): 0} if last_name(key) in ALIASES else {})
+    ranks = {}
+    for role, patterns in ALIASES.items():
+        for rank, pattern in enumerate(patterns, 1):
+            if re.fullmatch(pattern, plain_name(key)):
+                ranks[role] = rank
+    if last_name(key) in ALIASES:
+        ranks[last_name(key)] = 0
+    return ranks
 
 
 def axis_role(name: str, given: Mapping[str, str]) -> str:
@@ -129,18 +147,15 @@ def axis_role(name: str, given: Mapping[str, str]) -> str:
     return next((role for role in roles if role in (*AXIS_ROLES, "time")), "")
 
 
-def keys_called(name: str, keys: Iterable[str]) -> list[str]:
+def keys_called(name: str, keys: Collection[str]) -> list[str]:
     """Find what the user means by a name: a whole path, its end, or either in another spelling."""
-    keys, name = list(keys), name.strip("/")
+    name = name.strip("/")
     for spelling in (str, str.lower):
-        whole = [key for key in keys if spelling(key) == spelling(name)]
-        if found := whole or [key for key in keys if spelling(key).endswith(f"/{spelling(name)}")]:
-            return found
+        if whole := [key for key in keys if spelling(key) == spelling(name)]:
+            return whole
+        if ending := [key for key in keys if spelling(key).endswith(f"/{spelling(name)}")]:
+            return ending
     return [key for key in keys if plain_name(key) == plain_name(name)]
-
-
-LIMITS = "valid_range", "valid_min", "valid_max"
-PACKING = "_FillValue", "missing_value", "_Unsigned", "scale_factor", "add_offset", *LIMITS
 
 
 def unpacked(values: NDArray[Any], attributes: Mapping[str, Any]) -> NDArray[Any]:
@@ -182,6 +197,7 @@ def _unsigned(values: NDArray[Any], attributes: Mapping[str, Any]) -> NDArray[An
 
 
 def text(value: object) -> str:
+    """Turn an attribute into text, whether the file stores it as bytes or not."""
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 

@@ -1,4 +1,8 @@
-"""Gkeyll's binary arrays: file types 1 (one block) and 3 (a block per MPI rank)."""
+"""Gkeyll's binary arrays, and the frames in its field files.
+
+File type 1 has one block, and type 3 has a block per MPI rank. Modal data has the coefficients of
+products of Legendre polynomials, which are orthonormal on [-1, 1]².
+"""
 
 import math
 import re
@@ -28,6 +32,13 @@ MAGIC = b"gkyl0"
 REAL_TYPES = {1: "<f4", 2: "<f8"}
 OTHER_FILE_TYPES = {2: "a time series", 4: "a multi-block index", 5: "a multi-block topology"}
 MOST_DIMENSIONS = 7
+
+BASES = ("serendipity", "tensor")
+HIGHEST_ORDER = 3
+
+FIELD_FILE = re.compile(r"(.*[-_])?field_(\d+)\.gkyl", re.IGNORECASE)
+NAMES = "Ex", "Ey", "Ez", "Bx", "By", "Bz", "phi_E", "phi_B"
+COMPONENTS = len(NAMES)
 
 
 @dataclass(frozen=True)
@@ -71,6 +82,7 @@ class _Reader:
 
 
 def read_gkyl(path: Path) -> GkylArray:
+    """Read any .gkyl array on a grid, whether it is a magnetic field or not."""
     working_on(path)
     with path.open("rb") as stream:
         reader = _Reader(stream, path)
@@ -100,6 +112,7 @@ def read_gkyl(path: Path) -> GkylArray:
 
 
 def _read_preamble(reader: _Reader) -> tuple[int, dict[str, Any]]:
+    """Read the file's type and its metadata."""
     if reader.stream.read(len(MAGIC)) != MAGIC:  # version 0 starts straight at the array
         reader.stream.seek(0)
         return 1, {}
@@ -118,6 +131,7 @@ def _read_preamble(reader: _Reader) -> tuple[int, dict[str, Any]]:
 
 
 def _read_ranges(reader: _Reader, dtype: str, cells: list[int], per_cell: int) -> NDArray[Any]:
+    """Join the blocks of a file of type 3."""
     values = np.empty((*cells, per_cell), dtype)
     filled = np.zeros(cells, dtype=bool)
     for _ in range(reader.integers(1)[0]):
@@ -134,15 +148,11 @@ def _read_ranges(reader: _Reader, dtype: str, cells: list[int], per_cell: int) -
     return values
 
 
-BASES = ("serendipity", "tensor")
-HIGHEST_ORDER = 3
-
-
 def degrees(basis: str, order: int) -> list[tuple[int, int]]:
     """List each basis function's degree in x and y, in the order that Gkeyll stores them."""
-    pairs = [(m, n) for m in range(order + 1) for n in range(order + 1)]
+    pairs = [(in_x, in_y) for in_x in range(order + 1) for in_y in range(order + 1)]
     if basis == "serendipity":  # degrees of one are free; the others may add up to the order
-        pairs = [pair for pair in pairs if sum(d for d in pair if d > 1) <= order]
+        pairs = [pair for pair in pairs if sum(degree for degree in pair if degree > 1) <= order]
     return sorted(pairs, key=lambda pair: (sum(pair), max(pair), pair[1]))
 
 
@@ -154,25 +164,21 @@ def evaluate(
 
     One point stands for the cell's average; more are the centres of equal sub-cells.
     """
-    m, n = np.transpose(degrees(basis, order))
+    in_x, in_y = np.transpose(degrees(basis, order))
     nx, ny, _ = values.shape
-    coefficients = values.reshape(nx, ny, -1, len(m))
+    coefficients = values.reshape(nx, ny, -1, len(in_x))
     if points == 1:
         return coefficients[..., 0] / 2
     centres = (2 * np.arange(points) + 1) / points - 1
     legendre = legvander(centres, order) * np.sqrt(np.arange(order + 1) + 0.5)
-    functions = legendre[:, None, m] * legendre[None, :, n]
+    functions = legendre[:, None, in_x] * legendre[None, :, in_y]
     sampled = np.einsum("xycf,pqf->xpyqc", coefficients, functions, optimize=True)
     return sampled.reshape(nx * points, ny * points, -1)
 
 
-FIELD_FILE = re.compile(r"(.*[-_])?field_(\d+)\.gkyl", re.IGNORECASE)
-NAMES = "Ex", "Ey", "Ez", "Bx", "By", "Bz", "phi_E", "phi_B"
-COMPONENTS = len(NAMES)
-
-
 @contextmanager
 def read_gkeyll(path: Path, options: Reading) -> Iterator[Contents]:
+    """Open a field file, which has the components of E and B."""
     stored = read_gkyl(path)
     array = sampled(path, stored, options)
     *cells, components = array.values.shape
@@ -182,8 +188,8 @@ def read_gkeyll(path: Path, options: Reading) -> Iterator[Contents]:
         raise UserError(f"{path}: is a {len(cells)}-D field ({size_name(cells)}), not 2-D")
     if not FIELD_FILE.fullmatch(path.name):
         note(f"{path}: not named NAME-field_N.gkyl; taking components 3 and 4 for Bx and By")
-    axes = [Axis(name, array.centres(n)) for n, name in enumerate("xy")]
-    arrays = {name: in_memory(array.values[..., n], axes) for n, name in enumerate(NAMES)}
+    axes = [Axis("x", array.centres(0)), Axis("y", array.centres(1))]
+    arrays = {name: in_memory(array.values[..., index], axes) for index, name in enumerate(NAMES)}
     if isinstance(time := array.metadata.get("time"), int | float):
         arrays["@time"] = in_memory(np.array(time))
     yield Contents("Gkeyll", {None: lambda: arrays}, subcells=cells[0] // len(stored.values))
@@ -211,6 +217,7 @@ def sampled(path: Path, array: GkylArray, options: Reading) -> GkylArray:
 
 
 def _no_field(path: Path, array: GkylArray) -> UserError:
+    """Explain why an array with this many values per cell is no 2-D field."""
     *cells, per_cell = array.values.shape
     if FIELD_FILE.fullmatch(path.name) and per_cell > COMPONENTS and len(cells) != 2:
         return UserError(f"{path}: is a {len(cells)}-D field ({size_name(cells)}), not 2-D")

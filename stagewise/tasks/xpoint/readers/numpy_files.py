@@ -28,45 +28,53 @@ from stagewise.tasks.xpoint.readers.options import Reading
 LEADING = (*FLUX_ROLES, *MAGNETIC_ROLES)
 NO_FIELD = len(LEADING) + 1  # the rank of any other name
 
-Blank = tuple[str, str]  # what stands before and after a word of a file's name
+Affixes = tuple[str, str]  # what stands before and after a word of a file's name
 
 
 @contextmanager
 def read_npz(path: Path, _options: Reading) -> Iterator[Contents]:
     with open_npz(path) as arrays:
-        stored = {name: _stored(array) for name, array in arrays.items()}
+        stored = {name: _lazy(array) for name, array in arrays.items()}
         yield Contents("npz", {None: lambda: stored})
 
 
 @contextmanager
 def read_npy(path: Path, options: Reading) -> Iterator[Contents]:
     """Open a file with its siblings. One whose name does not say what it holds is ψ, or B."""
-    named, files = siblings(path, options), files_read(path, options)
+    files = _frame_files(path, options)
     with ExitStack() as stack:
-        arrays = {word: _stored(stack.enter_context(open_npy(it))) for word, it in files.items()}
-        if not named and len(shape := arrays["psi"].shape) == 3 and {2, 3} & {*shape[::2]}:
-            arrays["B"] = arrays.pop("psi")
-        if is_cache := "coords" in arrays:
+        arrays = {word: _lazy(stack.enter_context(open_npy(file))) for word, file in files.items()}
+        kind = "npy"
+        if not siblings(path, options):
+            shape = arrays["psi"].shape
+            is_vector = len(shape) == 3 and (shape[0] in (2, 3) or shape[-1] in (2, 3))
+            if is_vector:
+                arrays["B"] = arrays.pop("psi")
+            kind = f"npy, taken for {'B' if is_vector else 'ψ'}"
+        is_cache = "coords" in arrays
+        if is_cache:
             arrays |= _cached_axes(files["coords"], arrays.pop("coords"))
-        kind = "npy" if named else f"npy, taken for {'ψ' if 'psi' in arrays else 'B'}"
-        # reconClassifier's N_Jz.npy is divided by μ0.
-        parts = [*files.values()]
         yield Contents(
-            kind, {None: lambda: arrays}, parts, scaled_current=True, is_indexed_xy=is_cache
+            kind,
+            {None: lambda: arrays},
+            parts=list(files.values()),
+            scaled_current=True,  # reconClassifier's N_Jz.npy is divided by μ0
+            is_indexed_xy=is_cache,
         )
 
 
-def files_read(path: Path, options: Reading) -> dict[str, Path]:
+def _frame_files(path: Path, options: Reading) -> dict[str, Path]:
     """List those of a frame's files that have a part in it, and its folder's coordinates."""
-    unnumbered = _by_blank(path.parent, options).get(("", ""), {})
-    given = [name for role, name in options.names.items() if role in AXIS_ROLES]
-    axes = {w: it for w, it in unnumbered.items() if w in given or roles_of(w).keys() & AXIS_ROLES}
+    files = {}
+    given_axes = [name for role, name in options.names.items() if role in AXIS_ROLES]
+    for word, file in _by_affixes(path.parent, options).get(("", ""), {}).items():
+        if word in given_axes or roles_of(word).keys() & AXIS_ROLES:
+            files[word] = file
     wanted = {"coords", *map(str.lower, [*options.sample, *options.names.values()])}
-    return axes | {
-        word: file
-        for word, file in (siblings(path, options) or {"psi": path}).items()
-        if word.lower() in wanted or roles_of(word) or _rank(word, options) < NO_FIELD
-    }
+    for word, file in (siblings(path, options) or {"psi": path}).items():
+        if word.lower() in wanted or roles_of(word) or _rank(word, options) < NO_FIELD:
+            files[word] = file
+    return files
 
 
 def siblings(path: Path, options: Reading) -> dict[str, Path]:
@@ -74,37 +82,45 @@ def siblings(path: Path, options: Reading) -> dict[str, Path]:
 
     `7_psi.npy` goes with `7_Bx.npy`, and `bx_07.npy` with `by_07.npy`. Without a field, none do.
     """
-    folder = _by_blank(path.parent, options)
-    for blank, _ in _words(path.stem, tuple(options.names.values())):
-        files = sorted(folder.get(blank, {}).items(), key=lambda it: _rank(it[0], options))
-        if files and _rank(files[0][0], options) < NO_FIELD:
-            return dict(files)
+    folder = _by_affixes(path.parent, options)
+    for affixes, _ in _words(path.stem, tuple(options.names.values())):
+        files = folder.get(affixes, {})
+        words = sorted(files, key=lambda word: _rank(word, options))
+        if words and _rank(words[0], options) < NO_FIELD:
+            return {word: files[word] for word in words}
     return {}
 
 
 def _rank(word: str, options: Reading) -> int:
-    roles = [*(role for role, name in options.names.items() if name == word), *roles_of(word)]
-    unsplit = len(LEADING) if re.fullmatch(MAGNETIC, word.lower()) else NO_FIELD
-    return min((LEADING.index(role) for role in roles if role in LEADING), default=unsplit)
+    """Rank an array's name by how well its file stands for a frame, with 0 for the best."""
+    given = [role for role, name in options.names.items() if name == word]
+    ranks = [LEADING.index(role) for role in (*given, *roles_of(word)) if role in LEADING]
+    if ranks:
+        return min(ranks)
+    return len(LEADING) if re.fullmatch(MAGNETIC, word.lower()) else NO_FIELD
 
 
-def _words(stem: str, given: tuple[str, ...]) -> Iterator[tuple[Blank, str]]:
+def _words(stem: str, given: tuple[str, ...]) -> Iterator[tuple[Affixes, str]]:
+    """Yield each word of a file's name, after what stands around it."""
     for word in re.finditer("|".join([*map(re.escape, given), "[A-Za-z]+"]), stem):
         yield (stem[: word.start()], stem[word.end() :]), word[0]
 
 
-def _by_blank(folder: Path, options: Reading) -> dict[Blank, dict[str, Path]]:
+def _by_affixes(folder: Path, options: Reading) -> dict[Affixes, dict[str, Path]]:
+    """Group a folder's npy files that are named alike but for one word."""
     state = folder.stat()
     return _listing(folder, tuple(options.names.values()), (state.st_ino, state.st_mtime_ns))
 
 
 @lru_cache(4)
-def _listing(folder: Path, given: tuple[str, ...], _state: object) -> dict[Blank, dict[str, Path]]:
+def _listing(
+    folder: Path, given: tuple[str, ...], _state: object
+) -> dict[Affixes, dict[str, Path]]:
     """Index a folder's npy files once for all its frames, and again if it changes."""
-    files: dict[Blank, dict[str, Path]] = defaultdict(dict)
+    files: dict[Affixes, dict[str, Path]] = defaultdict(dict)
     for path in sorted(folder.glob("*.[nN][pP][yY]")):
-        for blank, word in _words(path.stem, given):
-            files[blank][word] = path
+        for affixes, word in _words(path.stem, given):
+            files[affixes][word] = path
     return files
 
 
@@ -118,8 +134,10 @@ def _cached_axes(path: Path, coords: LazyArray) -> dict[str, LazyArray]:
     return {name: in_memory(coords.read((row,))) for row, name in enumerate("xy")}
 
 
-def _stored(array: StoredArray) -> LazyArray:
+def _lazy(array: StoredArray) -> LazyArray:
     def read(index: Index) -> NDArray[Any]:
-        return array[index[0]][index[1:]] if index and type(index[0]) is int else array[()][index]
+        if index and type(index[0]) is int:  # one row of a stack is read by itself
+            return array[index[0]][index[1:]]
+        return array[()][index]
 
     return LazyArray(array.shape, read, numeric=array.dtype.kind in "fiu")

@@ -1,4 +1,7 @@
-"""The meshes of the openPMD standard, in SI units, whichever container holds them."""
+"""The meshes of the openPMD standard, in SI units, and their containers of ADIOS2.
+
+A damaged container can make ADIOS2 crash, so that library runs in a worker process.
+"""
 
 import faulthandler
 import multiprocessing
@@ -6,17 +9,18 @@ import os
 import re
 import signal
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
-from multiprocessing.connection import Connection
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stagewise.core.console import UserError, explaining, import_extra
+from stagewise.core.console import UNWINDING, UserError, explaining, import_extra
+from stagewise.core.parallel import leave_with_parent
 from stagewise.tasks.xpoint.readers.contents import (
     Arrays,
     Axis,
@@ -30,6 +34,10 @@ from stagewise.tasks.xpoint.readers.options import Reading
 
 Attributes = Mapping[str, Any]
 
+ADIOS_SUFFIXES = ".bp", ".bp4", ".bp5"
+
+COLOURS = re.compile(r"\x1b\[[\d;]*m")
+
 
 class Component(NamedTuple):
     """A scalar record or one component of a vector, with its own and its record's attributes."""
@@ -42,7 +50,11 @@ class Component(NamedTuple):
 def openpmd_contents(
     steps: Mapping[int, Callable[[], Arrays]], parts: Sequence[Path] = ()
 ) -> Contents:
-    return Contents("openPMD", {n: steps[n] for n in sorted(steps)}, parts, scaled_current=True)
+    """Describe a file by its steps, in order."""
+    in_order: dict[int | None, Callable[[], Arrays]] = {
+        number: steps[number] for number in sorted(steps)
+    }
+    return Contents("openPMD", in_order, parts, scaled_current=True)
 
 
 def mesh_arrays(path: Path, step: Attributes, components: Iterable[Component]) -> Arrays:
@@ -59,6 +71,8 @@ def mesh_arrays(path: Path, step: Attributes, components: Iterable[Component]) -
 
 
 def _mesh(where: str, attributes: Attributes, values: LazyArray) -> LazyArray:
+    """Give a component its SI units and its axes."""
+
     def read(index: Index) -> NDArray[Any]:
         return values.read(index) * _factor(attributes, "unitSI")
 
@@ -70,27 +84,30 @@ def _mesh(where: str, attributes: Attributes, values: LazyArray) -> LazyArray:
 
 
 def _axes(where: str, attributes: Attributes, shape: tuple[int, ...]) -> list[Axis]:
+    """Compute the coordinates of a component's samples."""
     geometry = text(attributes.get("geometry", "cartesian"))
     labels = [text(label) for label in np.ravel(attributes["axisLabels"])]
-    is_round = geometry == "thetaMode" and len(shape) == len(labels) + 1
-    if geometry != "cartesian" and not (is_round and shape[0] == 1):
+    has_modes = geometry == "thetaMode" and len(shape) == len(labels) + 1
+    if geometry != "cartesian" and not (has_modes and shape[0] == 1):
         raise UserError(
             f"{where} has the geometry {geometry}; cartesian meshes can be read, and thetaMode "
             "with the mode 0 alone"
         )
+    starts = np.ravel(attributes["gridGlobalOffset"])
+    steps = np.ravel(attributes["gridSpacing"])
     # Some codes give a position along all three axes of a mesh that has two.
-    within = np.ravel(attributes.get("position", [0] * len(labels)))[-len(labels) :]
-    grid = attributes["gridGlobalOffset"], attributes["gridSpacing"], within
+    positions = np.ravel(attributes.get("position", [0] * len(labels)))[-len(labels) :]
     units = np.broadcast_to(_factor(attributes, "gridUnitSI"), len(labels))
-    described = list(zip(labels, *map(np.ravel, grid), units, strict=True))
+    described = list(zip(labels, starts, steps, positions, units, strict=True))
     if text(attributes.get("dataOrder", "C")) == "F":  # listed in the order of Fortran's indices
         described.reverse()
-    return [Axis()] * is_round + [
-        Axis(label, (start + np.float64(step) * (np.arange(size) + position)) * unit)
-        for (label, start, step, position, unit), size in zip(
-            described, shape[is_round:], strict=True
-        )
-    ]
+
+    axes = [Axis()] if has_modes else []
+    sizes = shape[1:] if has_modes else shape
+    for (label, start, step, position, unit), size in zip(described, sizes, strict=True):
+        points = start + np.float64(step) * (np.arange(size) + position)
+        axes.append(Axis(label, points * unit))
+    return axes
 
 
 def _factor(attributes: Attributes, name: str) -> NDArray[np.float64]:
@@ -104,9 +121,6 @@ def _constant(attributes: Attributes) -> LazyArray:
     return in_memory(np.broadcast_to(np.squeeze(attributes["value"]), shape))
 
 
-ADIOS_SUFFIXES = ".bp", ".bp4", ".bp5"
-
-
 def is_adios(path: Path) -> bool:
     """Tell a container, which is a folder, by its index. A link to it may have any name."""
     return os.path.isfile(path / "md.idx") or (path.suffix in ADIOS_SUFFIXES and path.is_file())
@@ -114,99 +128,91 @@ def is_adios(path: Path) -> bool:
 
 @contextmanager
 def read_adios(path: Path, _options: Reading) -> Iterator[Contents]:
+    """Open a container through openPMD-api, in a worker that lasts as long as it is open."""
+    import_extra("openpmd_api", f"{path}: reading ADIOS2")
+    pool = ProcessPoolExecutor(1, multiprocessing.get_context("fork"), _start_worker)
+
+    def ask(question: Callable[..., Any], *arguments: object) -> Any:
+        try:
+            return pool.submit(_answer, question, path, *arguments).result()
+        except BrokenProcessPool:
+            raise ChildProcessError("the library crashed on it") from None
+
     def meshes(number: int) -> Arrays:
-        step, parts = call("describe", number)
-        stored = {
-            key: LazyArray(it[0], partial(call, "read", number, key)) for key, it in parts.items()
-        }
-        found = (Component(key, it[1], stored[key]) for key, it in parts.items())
+        step, parts = ask(_describe_step, number)
+        found = [
+            Component(key, attributes, LazyArray(shape, partial(ask, _read_component, number, key)))
+            for key, (shape, attributes) in parts.items()
+        ]
         return mesh_arrays(path, step, found)
 
-    api = import_extra("openpmd_api", f"{path}: reading ADIOS2")
-    with (
-        explaining(path, "is damaged, or not openPMD in ADIOS2", ChildProcessError),
-        isolated(partial(_Series, api, path)) as call,
-    ):
-        steps = {number: partial(meshes, number) for number in call("numbers")}
+    with explaining(path, "is damaged, or not openPMD in ADIOS2", ChildProcessError), pool:
+        steps = {number: partial(meshes, number) for number in ask(_step_numbers)}
         yield openpmd_contents(steps, sorted(path.glob("*")))
 
 
-class _Series:
-    def __init__(self, api: Any, path: Path) -> None:
-        self.series = api.Series(str(path.resolve()), api.Access.read_only, '{"backend": "adios2"}')
-
-    def numbers(self) -> list[int]:
-        return list(self.series.iterations)
-
-    def describe(self, number: int) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Return a step's attributes, and each component's shape and attributes."""
-        return _attributes(self.series.iterations[number]), {
-            key: (tuple(part.shape), _attributes(record) | _attributes(part))
-            for key, (record, part) in self._components(number).items()
-        }
-
-    def read(self, number: int, key: str, index: Index) -> NDArray[Any]:
-        values = self._components(number)[key][1].load_chunk()
-        self.series.flush()
-        return values[index]
-
-    def _components(self, number: int) -> dict[str, tuple[Any, Any]]:
-        return {
-            name if record.scalar else f"{name}/{letter}": (record, part)
-            for name, record in self.series.iterations[number].meshes.items()
-            for letter, part in record.items()
-        }
-
-
-def _attributes(holder: Any) -> dict[str, Any]:
-    return {name: holder.get_attribute(name) for name in holder.attributes}
-
-
-COLOURS = re.compile(r"\x1b\[[\d;]*m")
-
-
-@contextmanager
-def isolated(make: Callable[[], object]) -> Iterator[Callable[..., Any]]:
-    """Make an object in a forked process, and give what calls its methods by their names.
-
-    Any failure there is a ChildProcessError. What the library prints is dropped.
-    """
-    context = multiprocessing.get_context("fork")
-    ours, theirs = context.Pipe()
-    child = context.Process(target=_serve, args=(make, theirs, ours), daemon=True)
-    child.start()
-    theirs.close()
-
-    def call(method: str, *arguments: object) -> Any:
-        try:
-            ours.send((method, arguments))
-            failure, result = ours.recv()
-        except (EOFError, ConnectionError):
-            failure = "the library crashed on it"
-        if failure:
-            raise ChildProcessError(failure)
-        return result
-
-    try:
-        yield call
-    finally:
-        child.kill()
-        child.join()
-        ours.close()
-
-
-def _serve(make: Callable[[], object], requests: Connection, other_end: Connection) -> None:
-    other_end.close()  # so that this one sees the parent go
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def _start_worker() -> None:
+    """Drop all that the library prints, and end with the parent."""
+    _handle_stops(signal.SIG_IGN)
     faulthandler.disable()
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-    served = None
-    with suppress(EOFError):
-        while True:
-            method, arguments = requests.recv()
-            try:
-                served = served or make()
-                requests.send((None, getattr(served, method)(*arguments)))
-            except Exception as error:
-                requests.send((" ".join(COLOURS.sub("", str(error)).split()) or repr(error), None))
+    leave_with_parent()
+
+
+def _answer(question: Callable[..., Any], path: Path, *arguments: object) -> Any:
+    """Put a question to the open series. The library's errors cannot be pickled as they are."""
+    # Ctrl-C may end the worker while ADIOS2 waits for the rest of a truncated file. It must not
+    # while an answer is being sent, as the pool would wait for the rest of that for ever.
+    _handle_stops(signal.SIG_DFL)
+    try:
+        return question(_open_series(path), *arguments)
+    except Exception as error:
+        message = " ".join(COLOURS.sub("", str(error)).split())
+        raise ChildProcessError(message or repr(error)) from None
+    finally:
+        _handle_stops(signal.SIG_IGN)
+
+
+def _handle_stops(handler: signal.Handlers) -> None:
+    for stop in (signal.SIGINT, *UNWINDING):
+        signal.signal(stop, handler)
+
+
+@cache
+def _open_series(path: Path) -> Any:
+    api = import_extra("openpmd_api", path)
+    return api.Series(str(path.resolve()), api.Access.read_only, '{"backend": "adios2"}')
+
+
+def _step_numbers(series: Any) -> list[int]:
+    return list(series.iterations)
+
+
+def _describe_step(series: Any, number: int) -> tuple[Attributes, dict[str, Any]]:
+    """Return a step's attributes, and each component's shape and attributes."""
+    parts = {
+        key: (tuple(part.shape), _attributes(record) | _attributes(part))
+        for key, (record, part) in _components(series, number).items()
+    }
+    return _attributes(series.iterations[number]), parts
+
+
+def _read_component(series: Any, number: int, key: str, index: Index) -> NDArray[Any]:
+    _, part = _components(series, number)[key]
+    values = part.load_chunk()
+    series.flush()
+    return values[index]
+
+
+def _components(series: Any, number: int) -> dict[str, tuple[Any, Any]]:
+    """List a step's components by key, each after its record."""
+    found = {}
+    for name, record in series.iterations[number].meshes.items():
+        for letter, part in record.items():
+            found[name if record.scalar else f"{name}/{letter}"] = record, part
+    return found
+
+
+def _attributes(owner: Any) -> dict[str, Any]:
+    return {name: owner.get_attribute(name) for name in owner.attributes}

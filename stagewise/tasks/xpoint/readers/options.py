@@ -18,17 +18,21 @@ UNLABELLED = {1: ("psi",), 2: ("bx", "by"), 3: ("bx", "by", "bz")}
 
 def _entries(value: object) -> object:
     """Split at commas, so that a list may be given as one word."""
-    words = [value] if isinstance(value, str) else [] if value is None else value
+    if value is None:
+        return []
+    words = [value] if isinstance(value, str) else value
     if not isinstance(words, list):
         return value
-    return [it.strip() for word in words for it in str(word).split(",") if it.strip()]
+    entries = ",".join(map(str, words)).split(",")
+    return [entry.strip() for entry in entries if entry.strip()]
 
 
 def _names(value: object) -> object:
     """Parse `bx=B1,by=B2`, or just `B1,B2`."""
-    if isinstance(entries := _entries(value), list):
-        pairs = [it.partition("=")[::2] for it in entries]
-        if not any("=" in it for it in entries) and len(entries) in UNLABELLED:
+    entries = _entries(value)
+    if isinstance(entries, list):
+        pairs = [entry.partition("=")[::2] for entry in entries]
+        if not any("=" in entry for entry in entries) and len(entries) in UNLABELLED:
             pairs = list(zip(UNLABELLED[len(entries)], entries, strict=True))
     elif isinstance(value, dict):
         pairs = list(value.items())

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
-from stagewise.io import arrays as hdf5
+from stagewise.io import arrays
 from stagewise.tasks.xpoint.readers import geqdsk, gkeyll, numpy_files, openpmd, scipy_files, vtk
 from stagewise.tasks.xpoint.readers.contents import Contents
 from stagewise.tasks.xpoint.readers.hdf5_files import read_hdf5
@@ -31,11 +31,11 @@ GKEYLL = Reader(gkeyll.read_gkeyll, (".gkyl",))
 ADIOS = Reader(openpmd.read_adios, openpmd.ADIOS_SUFFIXES, lambda path, _: openpmd.is_adios(path))
 READERS = (
     ADIOS,
-    Reader(read_hdf5, (*hdf5.SUFFIXES, ".nc4", ".athdf"), lambda path, _: hdf5.is_hdf5(path)),
+    Reader(read_hdf5, (*arrays.SUFFIXES, ".nc4", ".athdf"), lambda path, _: arrays.is_hdf5(path)),
     Reader(
         scipy_files.read_classic_netcdf,
         (".nc", ".cdf"),
-        lambda _, it: it[:4] in (b"CDF\1", b"CDF\2"),
+        lambda _, head: head[:4] in (b"CDF\1", b"CDF\2"),
     ),
     Reader(vtk.read_vtk, (".vtk",), lambda _, head: head.startswith(vtk.MAGIC)),
     Reader(geqdsk.read_geqdsk, geqdsk.SUFFIXES, lambda _, head: geqdsk.START.match(head)),
@@ -53,12 +53,13 @@ def is_folder(path: Path) -> bool:
 
 
 def reader_for(path: Path) -> Reader | None:
-    """Look at a file's name and its first bytes only, as a species file may be huge."""
-    by_suffix = next((it for it in READERS if path.suffix.lower() in it.suffixes), None)
+    """Choose a file's reader by its name and its first bytes only, as the file may be huge."""
+    suffix = path.suffix.lower()
+    by_suffix = next((reader for reader in READERS if suffix in reader.suffixes), None)
     if by_suffix in (NPZ, NPY, GKEYLL):
         return by_suffix
     head = b""
     if path.is_file() and os.access(path, os.R_OK):
         with path.open("rb") as stream:
             head = stream.read(HEAD_BYTES)
-    return next((it for it in READERS if it.recognises(path, head)), by_suffix)
+    return next((reader for reader in READERS if reader.recognises(path, head)), by_suffix)

@@ -42,25 +42,28 @@ def read_mat(path: Path, _options: Reading) -> Iterator[Contents]:
         with explained():
             return loadmat(stream, simplify_cells=True, variable_names=names)
 
-    def stored(name: str, shape: tuple[int, ...], kind: str) -> LazyArray:
+    def lazy(name: str, shape: tuple[int, ...], kind: str) -> LazyArray:
         @cache
         def whole() -> NDArray[Any]:
             require_memory(path, f"{name}, of {size_name(shape)},", BYTES[kind] * math.prod(shape))
             return np.asarray(load(name)[name])
 
-        return LazyArray(tuple(it for it in shape if it != 1), lambda index: whole()[index])
+        return LazyArray(tuple(size for size in shape if size != 1), lambda index: whole()[index])
 
     with path.open("rb") as stream:
         with explained():
             listing = whosmat(stream)
         arrays: dict[str, LazyArray] = {}
         for name, shape, kind in listing:
-            is_plain = kind in BYTES and math.prod(shape)
-            arrays |= {name: stored(name, shape, kind)} if is_plain else dict(_members(load(name)))
+            if kind in BYTES and math.prod(shape):
+                arrays[name] = lazy(name, shape, kind)
+            else:
+                arrays.update(_members(load(name)))
         yield Contents("MATLAB", {None: lambda: arrays})
 
 
 def _members(struct: Mapping[str, Any], above: str = "") -> Iterator[tuple[str, LazyArray]]:
+    """Yield the numbers and arrays within a struct, by their paths."""
     for name, value in struct.items():
         if isinstance(value, dict):
             yield from _members(value, f"{above}{name}/")
@@ -70,23 +73,27 @@ def _members(struct: Mapping[str, Any], above: str = "") -> Iterator[tuple[str, 
 
 @contextmanager
 def read_classic_netcdf(path: Path, _options: Reading) -> Iterator[Contents]:
+    """Open a file of netCDF 3, whose variables are mapped and not read."""
+
     def read(name: str, index: Index) -> NDArray[Any]:
         variable = file.variables[name]
-        attributes = {it: getattr(variable, it) for it in PACKING if hasattr(variable, it)}
+        attributes = {key: getattr(variable, key) for key in PACKING if hasattr(variable, key)}
         default = {"_FillValue": DEFAULT_FILL} if variable.data.dtype.kind == "f" else {}
         return unpacked(np.array(variable.data[index]), default | attributes)
 
-    def stored(name: str) -> LazyArray:
-        dimensions, data = file.variables[name].dimensions, file.variables[name].data
-        return LazyArray(
-            data.shape,
-            lambda index: read(name, index),
-            lambda: [Axis(it, read(it, ()) if it in file.variables else None) for it in dimensions],
-            data.dtype.kind in "fiu",
-        )
+    def axes(name: str) -> list[Axis]:
+        return [
+            Axis(dimension, read(dimension, ()) if dimension in file.variables else None)
+            for dimension in file.variables[name].dimensions
+        ]
+
+    def lazy(name: str) -> LazyArray:
+        data = file.variables[name].data
+        numeric = data.dtype.kind in "fiu"
+        return LazyArray(data.shape, partial(read, name), partial(axes, name), numeric)
 
     with explaining(path, "is truncated or damaged", *DAMAGE):
         file = netcdf_file(path)
     with file:
-        arrays = {name: stored(name) for name in file.variables}
+        arrays = {name: lazy(name) for name in file.variables}
         yield Contents("netCDF", {None: lambda: arrays}, may_misname_axes=True)

@@ -31,14 +31,28 @@ from stagewise.tasks.xpoint.readers.options import Reading
 
 MAGIC = b"# vtk DataFile"
 GRIDS = "STRUCTURED_POINTS", "RECTILINEAR_GRID", "STRUCTURED_GRID"
-TYPES = {"float": "f4", "double": "f8", "vtktypeint64": "i8", "vtktypeuint64": "u8"}
-TYPES |= {"signed_char": "i1", "vtkidtype": "i4"}
-for _name, _size in {"char": 1, "short": 2, "int": 4, "long": 8}.items():
-    TYPES |= {_name: f"i{_size}", f"unsigned_{_name}": f"u{_size}"}
+TYPES = {
+    "float": "f4",
+    "double": "f8",
+    "char": "i1",
+    "signed_char": "i1",
+    "unsigned_char": "u1",
+    "short": "i2",
+    "unsigned_short": "u2",
+    "int": "i4",
+    "unsigned_int": "u4",
+    "long": "i8",
+    "unsigned_long": "u8",
+    "vtkidtype": "i4",
+    "vtktypeint64": "i8",
+    "vtktypeuint64": "u8",
+}
+# The numbers per sample, in the sections that do not state them.
 WIDTHS = {"VECTORS": 3, "NORMALS": 3, "TENSORS": 9, "TENSORS6": 6}
-WIDTHS |= dict.fromkeys(["GLOBAL_IDS", "PEDIGREE_IDS", "EDGE_FLAGS"], 1)
+WIDTHS |= {"GLOBAL_IDS": 1, "PEDIGREE_IDS": 1, "EDGE_FLAGS": 1}
 TEXTS = "string", "utf8_string", "variant"
-LINE, WORD = re.compile(rb"\s*(\S[^\n]*)\n?"), re.compile(rb"\S+")
+LINE = re.compile(rb"\s*(\S[^\n]*)\n?")
+WORD = re.compile(rb"\S+")
 BLANK_LINE = re.compile(rb"\n\r?\n|\Z")
 TITLED_TIME = re.compile(rb"time *= *([-+]?\d[\d.]*(?:e[-+]?\d+)?)", re.IGNORECASE)  # as Athena's
 
@@ -80,6 +94,7 @@ class _Parser:
     axes: list[Axis] = field(default_factory=list)  # of the arrays that follow: z, y and x
 
     def line(self) -> list[str]:
+        """Read the words of the next line, past any block of metadata, or none at the end."""
         if not (found := LINE.match(self.data, self.at)):
             return []
         self.at = found.end()
@@ -90,13 +105,15 @@ class _Parser:
         return self.line()
 
     def section(self, keyword: str, words: list[str]) -> None:
+        """Take in the section whose first line has this keyword and these further words."""
         count = math.prod(len(axis.points) for axis in self.axes if axis.points is not None)
         if keyword == "DATASET":
             if words[0].upper() not in GRIDS:
                 raise NoFieldError(f"{self.path}: holds a {words[0]}, and no regular grid")
         elif keyword == "DIMENSIONS":
-            if math.prod(sizes := [max(1, int(it) - 1) for it in words]) > len(self.data):
-                raise ValueError(f"it is too short for {math.prod(sizes):,} cells")
+            cells = math.prod(max(1, int(size) - 1) for size in words)
+            if cells > len(self.data):
+                raise ValueError(f"it is too short for {cells:,} cells")
             self.nodes = [np.arange(int(size), dtype=float) for size in words[:3]]
         elif keyword == "ORIGIN":
             self.origin = list(map(float, words))
@@ -107,7 +124,7 @@ class _Parser:
         elif keyword == "POINTS":
             self.take_points(self.values(3 * int(words[0]), words[1])())
         elif keyword in ("POINT_DATA", "CELL_DATA"):
-            self.axes = [self.axis(n, keyword == "CELL_DATA") for n in (2, 1, 0)]
+            self.axes = [self.axis(axis, keyword == "CELL_DATA") for axis in (2, 1, 0)]
         elif keyword == "FIELD":
             for _ in range(int(words[1])):
                 if (header := self.line()) != ["NULL_ARRAY"]:
@@ -135,7 +152,8 @@ class _Parser:
         else:
             last = next(islice(WORD.finditer(self.data, start), count - 1, None), None)
             self.at = last.end() if last else len(self.data) + 1
-        if (end := self.at) > len(self.data) or count < 1:
+        end = self.at
+        if end > len(self.data) or count < 1:
             raise ValueError(f"it ends within an array of {count:,} numbers")
 
         def read() -> NDArray[Any]:
@@ -157,20 +175,23 @@ class _Parser:
             if self.at > len(self.data):
                 raise ValueError(f"it ends within an array of {count:,} texts")
 
-    def axis(self, n: int, of_cells: bool) -> Axis:
-        nodes = self.origin[n] + self.spacing[n] * self.nodes[n].astype(float)
-        return Axis(
-            "xyz"[n], (nodes[:-1] + nodes[1:]) / 2 if of_cells and len(nodes) > 1 else nodes
-        )
+    def axis(self, axis: int, of_cells: bool) -> Axis:
+        """Give the coordinates of the nodes along an axis, or of the cells between them."""
+        points = self.origin[axis] + self.spacing[axis] * self.nodes[axis].astype(float)
+        if of_cells and len(points) > 1:
+            points = (points[:-1] + points[1:]) / 2
+        return Axis("xyz"[axis], points)
 
     def take_points(self, points: NDArray[Any]) -> None:
-        mesh = points.reshape(*(len(it) for it in self.nodes[::-1]), 3).T
+        """Take the nodes of a structured grid from its points, if they are regular."""
+        mesh = points.reshape(*(len(nodes) for nodes in self.nodes[::-1]), 3).T
         self.nodes = [mesh[0, :, 0, 0], mesh[1, 0, :, 0], mesh[2, 0, 0, :]]
         regular = np.meshgrid(*self.nodes, indexing="ij")
         if not np.allclose(mesh, regular, 0, 1e-5 * np.abs(mesh).max()):
             raise NoFieldError(f"{self.path}: its points lie on no regular grid")
 
     def take_array(self, name: str, tuples: int, width: int, kind: str, on_grid: bool) -> None:
+        """Note where an array of numbers lies, or step over one of texts or bits."""
         if kind.lower() in TEXTS or not tuples:
             self.skip_texts(tuples * width, kind.lower())
             return
@@ -179,8 +200,10 @@ class _Parser:
             return
         read, name = self.values(tuples * width, kind), unquote(name)
         axes = self.axes if on_grid else []
-        sizes = [len(it.points) for it in axes if it.points is not None] or [tuples]
+        sizes = [len(axis.points) for axis in axes if axis.points is not None] or [tuples]
         shape = (*sizes, width) if width > 1 else tuple(sizes)
-        stored = LazyArray(shape, lambda index: read().reshape(shape)[index], lambda: axes)
-        is_vector = on_grid and width in (2, 3)
-        self.arrays |= components(name, stored, len(sizes)) if is_vector else {name: stored}
+        array = LazyArray(shape, lambda index: read().reshape(shape)[index], lambda: axes)
+        if on_grid and width in (2, 3):
+            self.arrays |= components(name, array, len(sizes))
+        else:
+            self.arrays[name] = array

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from stagewise import run
+from stagewise import run, say
 from stagewise.core import params
-from stagewise.core.console import counted, say
+from stagewise.core.console import counted
 from stagewise.core.files import atomic_folder
 from stagewise.tasks.xpoint.field.paths import SIMULATED
 from stagewise.tasks.xpoint.simulate import Simulate, simulate
@@ -12,15 +12,18 @@ from stagewise.tasks.xpoint.simulate import Simulate, simulate
 
 def main() -> None:
     settings = params.load("simulate", Simulate)
-    source = Path(str((params.read().get("convert") or {}).get("source", SIMULATED)))
-    with atomic_folder(SIMULATED) as folder:
+    convert = params.read().get("convert") or {}
+    source = Path(str(convert.get("source", SIMULATED)))
+
+    with atomic_folder(SIMULATED) as folder:  # which DVC expects, even if it stays empty
         if source.resolve().is_relative_to(SIMULATED.resolve()):
             simulate(settings, folder)
             runs = counted(settings.runs + settings.sheets, "run")
-            summary = f"{runs} of {counted(settings.frames, 'frame')}"
-            summary += f", {settings.size}×{settings.size} → {SIMULATED}"
+            frames = counted(settings.frames, "frame")
+            summary = f"{runs} of {frames}, {settings.size}×{settings.size} → {SIMULATED}"
         else:
             summary = f"not needed, as convert.source is {source}"
+
     say(f"simulate: {summary}")
 
 
