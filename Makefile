@@ -4,10 +4,12 @@ TORCH ?=
 TORCH_INDEX ?= https://download.pytorch.org/whl
 # DVC runs its stages with whichever python is first on PATH.
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
+INSTALL = .venv/bin/python -m pip install --quiet --constraint constraints.txt
+BUILD = $(TORCH:%=.venv/torch-%)
 PYTEST = .venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 SHOWN = valid_f1|noisy.f1|amp|simulate|convert|label|patchify|model|train|evaluate
 
-.PHONY: repro setup experiments test test-slow test-install test-gpu lint acceptance bench generated docs
+.PHONY: repro setup dev experiments test test-slow test-install test-gpu lint acceptance bench generated docs
 
 repro: setup
 	@test -e .git || { echo "DVC needs git: run 'git init && git add -A && git commit -m Start'"; exit 2; }
@@ -17,53 +19,63 @@ repro: setup
 experiments:
 	@dvc exp show --md --only-changed --drop '(?!(Experiment|State|seed|$(SHOWN))($$|\.\w+$$))'
 
-setup: .venv/installed $(if $(TORCH),.venv/torch-$(TORCH))
+# What the default run needs.
+setup: .venv/installed $(BUILD)
+
+# That, and what the tests, the linters and the benchmarks need.
+dev: .venv/installed-dev $(BUILD)
 
 # A build is installed before the rest, which would bring the default one.
 .venv/torch-%: constraints.txt | .venv/bin/pip
-	.venv/bin/python -m pip install --quiet --constraint constraints.txt \
-		--find-links $(TORCH_INDEX)/$*/torch/ "$$(grep '^torch==' constraints.txt)+$*"
+	$(INSTALL) --find-links $(TORCH_INDEX)/$*/torch/ "$$(grep '^torch==' constraints.txt)+$*"
 	rm -f .venv/torch-*
 	touch $@
 
-.venv/installed: pyproject.toml constraints.txt | .venv/bin/pip $(if $(TORCH),.venv/torch-$(TORCH))
-	.venv/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+.venv/installed: pyproject.toml constraints.txt | .venv/bin/pip $(BUILD)
+	$(INSTALL) --editable .
 	touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt | .venv/bin/pip $(BUILD)
+	$(INSTALL) --editable '.[dev]'
+	touch .venv/installed $@
 
 .venv/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
 		"stagewise needs Python 3.11 or newer: try make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 
-test: setup
+test: dev
 	$(PYTEST)
 
-test-slow: setup
+test-slow: dev
 	$(PYTEST) -m 'slow and not acceptance'
 
-test-install: setup
-	.venv/bin/pytest -m install
+test-install: dev
+	$(PYTEST) -m install
 
-# It takes the Python that has the packages, and makes a venv only if there is none.
+# It takes the Python that has the packages, and makes a venv only if there is none. The stages
+# that it starts find stagewise here, so that need not be installed.
+test-gpu: export PYTHONPATH := $(CURDIR)$(PYTHONPATH:%=:%)
 test-gpu:
-	@$(PYTHON) -c 'import lightning, pytest, hypothesis, stagewise.training.loop' 2>/dev/null || $(MAKE) setup
+	@$(PYTHON) -c 'import lightning, pytest, hypothesis, stagewise.training.loop' 2>/dev/null || $(MAKE) dev
 	@$(PYTHON) -m benchmarks.gpu --check
 	$(PYTHON) -m pytest -m gpu tests/devices tests/engine
 	$(PYTHON) -m benchmarks.gpu
 
-lint: setup
+lint: dev
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
-acceptance: setup
-	.venv/bin/pytest -m acceptance -s tests/test_acceptance.py tests/test_rivals.py \
-		tests/test_install.py
-	.venv/bin/pytest -m acceptance -rs tests/cluster
-	$(PYTEST) -m acceptance tests/engine tests/devices
+# These time themselves or start a cluster, and so run one at a time.
+ALONE = tests/test_acceptance.py tests/test_rivals.py tests/cluster
 
-# stages/, dvc.yaml and docs/parameters.md.
+acceptance: dev
+	.venv/bin/pytest -m acceptance -s -rs $(ALONE)
+	$(PYTEST) -m acceptance -rs $(ALONE:%=--ignore=%)
+
+# stages/, dvc.yaml, the ignore files, the report's workflow and docs/parameters.md.
 generated docs: setup
 	.venv/bin/python -m stagewise.scaffold.generated
 
@@ -72,6 +84,6 @@ BENCHMARKS = startup training_rate contention precision processes xpoint.finder 
 	xpoint.scale xpoint.tracking xpoint.prediction xpoint.noise xpoint.particle_in_cell \
 	tags_scale table_scale particles_scale masks.scale json_lines tuning
 
-bench: setup
+bench: dev
 	$(if $(filter %prediction %noise %particle_in_cell,$(BENCHMARKS)),.venv/bin/dvc repro train)
 	for name in $(BENCHMARKS); do echo "== $$name"; .venv/bin/python -m benchmarks.$$name || exit; done

@@ -27,7 +27,9 @@ OTHER_CODE = "--project DIR runs the command with the code of the project in DIR
 
 
 def init(
-    folder: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")],
+    folder: Annotated[
+        Path, Argument(metavar="DIR", help="A new folder, or one that has other files.")
+    ],
     task: Annotated[str, Option(help="What to train.")] = DEFAULT_TASK,
     data: Annotated[
         Path | None, Option(help="Your own data; without it, data is simulated.")

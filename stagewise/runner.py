@@ -13,6 +13,7 @@ from typing import NoReturn
 from stagewise.core import console, params
 from stagewise.core.console import STDOUT, UNWINDING, as_message, tell_error
 from stagewise.core.dvc_yaml import running_stage, stages_around
+from stagewise.core.project import STAGES, put_on_path
 
 
 def run(main: Callable[[], object]) -> None:
@@ -41,8 +42,15 @@ def run(main: Callable[[], object]) -> None:
             signal.signal(stop, signal.SIG_DFL)  # nothing is left to unwind
 
 
-@cache
 def guard_stage() -> None:
+    """Let a project's stages import from its src/, and guard the one that this process runs."""
+    if package := getattr(sys.modules.get(STAGES.name), "__file__", None):
+        put_on_path(Path(package).parents[1])
+    _guard_process()
+
+
+@cache
+def _guard_process() -> None:
     """If this process is a stage, check its packages now, and its imports when it ends."""
     # While `python -m` imports a module's packages, the first argument is "-m".
     if "DVC_STAGE" in os.environ or sys.argv[:1] == ["-m"]:

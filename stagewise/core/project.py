@@ -28,6 +28,24 @@ def is_project(folder: Path) -> bool:
     return (folder / STAGES).is_dir() and (folder / PIPELINE).is_file()
 
 
+def import_roots(root: Path) -> list[Path]:
+    """List the folders that a project's modules are imported from: itself, and any src/."""
+    source = root / "src"
+    return [root, source] if source.is_dir() and not (source / "__init__.py").exists() else [root]
+
+
+def put_on_path(root: Path) -> None:
+    """Let the packages in a project's src/ be imported, before any installed ones of their names.
+
+    An editable install would lead a temporary experiment to the workspace's code, not its copy's.
+    """
+    for folder in map(str, import_roots(root)[1:]):
+        installed = (place for place, entry in enumerate(sys.path) if entry.endswith("-packages"))
+        start = next(installed, len(sys.path))
+        if folder not in sys.path[:start]:
+            sys.path.insert(start, folder)
+
+
 def named_project(folder: Path | None) -> Path:
     """Check the project that the user named. Without one, it is the working folder."""
     if folder and not is_project(folder):
@@ -101,10 +119,11 @@ class PrivatePackage:
     _numbers = count(1)
 
     def __init__(self, root: Path) -> None:
-        self.root, self.name = root, f"stagewise_project_{next(self._numbers)}"
+        self.name = f"stagewise_project_{next(self._numbers)}"
+        self.folders = [str(folder) for folder in import_roots(root)]
         importlib.invalidate_caches()
         package = ModuleType(self.name)
-        package.__path__ = [str(root)]
+        package.__path__ = self.folders
         sys.modules[self.name] = package
         sys.meta_path.insert(0, self)
 
@@ -128,8 +147,8 @@ class PrivatePackage:
 
     def _has(self, top: str) -> bool:
         """As for Python, a folder without __init__.py gives way to an installed package."""
-        local = PathFinder.find_spec(top, [str(self.root)])
-        if not local or top == LIBRARY.name:
+        local = PathFinder.find_spec(top, self.folders)
+        if not local or top == LIBRARY.name or top in sys.stdlib_module_names:
             return False
         installed = None if local.origin else importlib.util.find_spec(top)
         return not (installed and installed.origin)

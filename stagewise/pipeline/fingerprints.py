@@ -19,7 +19,7 @@ from packaging.utils import canonicalize_name
 from stagewise import HOMES
 from stagewise.core.console import UserError
 from stagewise.core.dvc_yaml import Stage, stages_around
-from stagewise.core.project import LIBRARY, STAGES
+from stagewise.core.project import LIBRARY, STAGES, import_roots
 from stagewise.pipeline.pins import pinned_versions, read_requirements, require_versions
 
 FINGERPRINTS = Path("fingerprints")
@@ -79,7 +79,8 @@ def trace_imports(root: Path, own_files: Collection[Path]) -> tuple[set[str], se
         package = path.relative_to(LIBRARY.parent if in_library else root).parent.parts
         for module in _imports(_parsed(path.read_bytes()), package, skipped if in_library else ()):
             top = module.partition(".")[0]
-            files = set(_files_of(module, LIBRARY.parent if top == LIBRARY.name else root))
+            folders = [LIBRARY.parent] if top == LIBRARY.name else import_roots(root)
+            files = {file for folder in folders for file in _files_of(module, folder)}
             waiting += files - seen - NEUTRAL_FILES
             seen |= files - NEUTRAL_FILES
             if not files and top not in sys.stdlib_module_names and top not in NEUTRAL_PACKAGES:

@@ -17,6 +17,7 @@ from stagewise.core.project import LIBRARY
 
 REQUIREMENTS, VENDOR = Path("requirements.txt"), Path("vendor")
 CONSTRAINTS = Path("constraints.txt")  # the pins of stagewise's own repository
+OTHER_MAKEFILE = Path("stagewise.mk")  # installs the pins, in a folder with a Makefile of its own
 PIN = re.compile(r"^[ \t]*([\w.-]+)(?:\[.*?])?[ \t]*==[ \t]*(\d[\w.!+-]*)(?![^#\n]*[;*])", re.M)
 WHEEL = re.compile(r"^[ \t]*((?:\./)?vendor/stagewise-\S+\.whl)", re.M)
 GIT_URL = re.compile(r"^[ \t]*stagewise(?:\[.*?])?[ \t]*@[ \t]*git\+([^\s#]+)", re.M)

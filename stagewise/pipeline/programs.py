@@ -46,11 +46,13 @@ def has_identity(folder: Path) -> bool:
     return ask_git(folder, "var", "GIT_COMMITTER_IDENT") is not None
 
 
-def dvc(folder: Path, *arguments: str | Path, quiet: bool = False) -> bool:
+def dvc(
+    folder: Path, *arguments: str | Path, quiet: bool = False, python: str = sys.executable
+) -> bool:
     """Run DVC, and tell whether it succeeded. What it says goes to standard error."""
     # DVC runs its stages with whichever python is first on PATH.
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+    path = os.pathsep.join([str(Path(python).parent), os.environ.get("PATH", "")])
     output = DEVNULL if quiet else sys.stderr
-    command, env = [sys.executable, "-m", "dvc", *arguments], {**os.environ, "PATH": path}
+    command, env = [python, "-m", "dvc", *arguments], {**os.environ, "PATH": path}
     done = subprocess.run(command, cwd=folder, env=env, stdin=DEVNULL, stdout=output, stderr=output)
     return not done.returncode

@@ -3,16 +3,31 @@
 import argparse
 import os
 import shutil
+import subprocess
+import sys
+import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from uuid import uuid4
 
-from stagewise.core.console import UserError, say
-from stagewise.core.dvc_yaml import PIPELINE
+from packaging.requirements import Requirement
+
+from stagewise.core.console import UserError, say, warn
+from stagewise.core.dvc_yaml import PIPELINE, overlap, stages_around
 from stagewise.core.metric_files import METRICS
+from stagewise.pipeline.pins import (
+    CONSTRAINTS,
+    OTHER_MAKEFILE,
+    REQUIREMENTS,
+    WHEEL,
+    parse_requirements,
+    read_requirements,
+    require_pinned_library,
+)
 from stagewise.pipeline.programs import ask_git, dvc, git
 from stagewise.report.command import enforce, publish
 from stagewise.report.comparison import Comparison
@@ -35,6 +50,23 @@ def fork_point(branch: str) -> str:
 
 
 @contextmanager
+def comparing(branch: str, reproduce: bool) -> Iterator[Comparison]:
+    commit = fork_point(branch)
+    base, head = read_side(committed(commit, branch)), read_side(committed("HEAD", "pull request"))
+    if not reproduce:
+        yield Comparison(base, head)
+        return
+    with reproduced(commit, base) as new_base, reproduced("HEAD", head) as new_head:
+        if not new_head:
+            fault = Fault("irreproducible", "`make` or `dvc repro` failed; the job's log says why.")
+            yield Comparison(base, replace(head, fault=fault))
+        else:
+            sides = "Both sides were" if new_base else "Only the pull request was"
+            head = replace(new_head, fault=head.fault or new_head.fault)
+            yield Comparison(new_base or base, head, [f"{sides} reproduced on one machine."])
+
+
+@contextmanager
 def reproduced(commit: str, side: Side) -> Iterator[Side | None]:
     """Run a side on this machine, in a checkout that shares the project's DVC cache."""
     if PIPELINE not in side.revision.files:
@@ -51,33 +83,85 @@ def reproduced(commit: str, side: Side) -> Iterator[Side | None]:
 
 
 def _run(project: Path) -> bool:
+    """Run the stages that lead to a checkout's metrics, and tell whether they succeeded."""
     from dvc.repo import Repo
 
-    with Repo() as own:
-        cache = own.cache.local_cache_dir
-    if (local := Path(".dvc/config.local")).is_file():
-        shutil.copy(local, project / local)
-    dvc(project, "cache", "dir", "--local", cache)
-    dvc(project, "checkout", quiet=True)  # of what the cache has, such as data from `dvc add`
+    if not (targets := _stages_writing_metrics(project)):
+        return False
+    if not (python := sys.executable if pins_are_installed(project) else _make_venv(project)):
+        return False
+    with Repo() as repo:
+        cache, local_config = repo.cache.local_cache_dir, Path(repo.dvc_dir, "config.local")
+    if local_config.is_file():
+        shutil.copy(local_config, project / os.path.relpath(local_config))
+    dvc(project, "cache", "dir", "--local", cache, python=python)
+    # This brings what the cache has, such as data from `dvc add`.
+    dvc(project, "checkout", "--with-deps", *targets, quiet=True, python=python)
     (project / METRICS).unlink(missing_ok=True)  # or DVC might keep the committed metrics
-    return dvc(project, "repro")
+    return dvc(project, "repro", *targets, python=python)
 
 
-@contextmanager
-def comparing(branch: str, reproduce: bool) -> Iterator[Comparison]:
-    commit = fork_point(branch)
-    base, head = read_side(committed(commit, branch)), read_side(committed("HEAD", "pull request"))
-    if not reproduce:
-        yield Comparison(base, head)
-        return
-    with reproduced(commit, base) as new_base, reproduced("HEAD", head) as new_head:
-        if not new_head:
-            fault = Fault("irreproducible", "`dvc repro` failed; the job's log says why.")
-            yield Comparison(base, replace(head, fault=fault))
-        else:
-            sides = "Both sides were" if new_base else "Only the pull request was"
-            head = replace(new_head, fault=head.fault or new_head.fault)
-            yield Comparison(new_base or base, head, [f"{sides} reproduced on one machine."])
+def _stages_writing_metrics(project: Path) -> list[str]:
+    """Name them, as a dvc.yaml may have other stages, which need what this machine lacks."""
+    try:
+        stages = stages_around(project)[1]
+    except UserError as error:
+        warn(str(error))
+        return []
+    return [
+        name for name, stage in stages.items() if any(overlap(METRICS, out) for out in stage.outs)
+    ]
+
+
+def pins_are_installed(project: Path) -> bool:
+    """Tell whether the running environment is one that the project's `make` could have built.
+
+    A project that holds the library's source imports that, whichever stagewise is installed.
+    """
+    if (project / REQUIREMENTS).is_file():
+        needed, others = parse_requirements(read_requirements(project))
+    elif (project / CONSTRAINTS).is_file():
+        needed, others = _constrained_dependencies(project), []
+    else:
+        return True
+    try:
+        require_pinned_library(project)
+    except UserError:
+        return False
+    # Nothing tells what a path or an option, such as `-e .`, would install.
+    only_packages = all(WHEEL.match(line) for line in others)
+    return only_packages and all(map(_is_satisfied, needed))
+
+
+def _constrained_dependencies(project: Path) -> list[Requirement]:
+    """List what stagewise's own repository needs. A constraint binds only what is installed."""
+    described = tomllib.loads((project / "pyproject.toml").read_text(encoding="utf-8"))
+    dependencies, _ = parse_requirements("\n".join(described["project"]["dependencies"]))
+    constraints, _ = parse_requirements((project / CONSTRAINTS).read_text(encoding="utf-8"))
+    return dependencies + [pin for pin in constraints if _installed_version(pin.name)]
+
+
+def _is_satisfied(requirement: Requirement) -> bool:
+    if requirement.url:
+        return requirement.name == "stagewise"  # whose URL has been compared
+    version = _installed_version(requirement.name)
+    return version is not None and requirement.specifier.contains(version, prereleases=True)
+
+
+def _installed_version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _make_venv(project: Path) -> str | None:
+    """Have a checkout's own Makefile install its pins, and return that venv's Python."""
+    say("report: it pins other packages than those that are running, so it gets a venv of its own")
+    makefile = OTHER_MAKEFILE if (project / OTHER_MAKEFILE).is_file() else Path("Makefile")
+    command = ["make", f"--file={makefile}", "setup", f"PYTHON={sys.executable}"]
+    done = subprocess.run(command, cwd=project, stdin=subprocess.DEVNULL, stdout=sys.stderr)
+    return None if done.returncode else str(project / ".venv/bin/python")
 
 
 def _tell_github(report: str) -> None:

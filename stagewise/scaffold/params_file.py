@@ -23,6 +23,7 @@ from stagewise.tuning.options import Tune
 TOP = ""  # the name of the section whose keys stand at the top level
 WIDTH = 100
 NULLS = "", "~", "null", "Null", "NULL"
+LONE_QUESTION_MARK = re.compile(r"(?<=[\[, ])\?(?= *[],])")  # which YAML takes for a key's mark
 HEADER = """\
 # Edit a value and run `dvc repro`, or try one with `dvc exp run -S train.lr=0.001`.
 # A section reruns the stage of its name and what follows from it; seed, amp and model rerun train,
@@ -47,11 +48,10 @@ def dotted_keys(sections: Sections) -> list[str]:
 
 def refuse_if_misplaced(key: str, task: str) -> None:
     """Name the section in which a key of that name would be known, if there is one."""
-    sections = all_sections(task)
-    places = [
-        f"under `{name.partition('.')[0]}:`, as {name}" if "." in name else "at the top level"
-        for name in _namesakes(key, [*sections, *dotted_keys(sections)])
-    ]
+    sections, places = all_sections(task), []
+    for known in _namesakes(key, [*sections, *dotted_keys(sections)]):
+        section, dot, _ = known.partition(".")
+        places.append(f"under `{section}:`, as {known}" if dot else "at the top level")
     if places and key not in sections:
         raise UserError(f"{PARAMS}: {key} is in the wrong place; put it {', or '.join(places)}")
 
@@ -61,14 +61,16 @@ def _namesakes(key: str, known: Iterable[str]) -> list[str]:
 
 
 def parse_assignments(assignments: Sequence[str], sections: Sections) -> dict[str, Any]:
+    """Read each `KEY=VALUE` of `--set`, with the value as its parameter's type needs it."""
     values = {}
     for assignment in assignments:
-        key, equals, text = assignment.partition("=")
+        dotted, equals, text = assignment.partition("=")
         if not equals:
             raise UserError(f"--set {assignment}: expected KEY=VALUE, such as train.lr=0.001")
-        name, _, own = key.strip().rpartition(".")
-        field = sections.get(name, Section).model_fields.get(own)
-        values[key.strip()] = _value(text, f"--set {key}", field.annotation if field else str)
+        dotted = dotted.strip()
+        section, _, key = dotted.rpartition(".")
+        field = sections.get(section, Section).model_fields.get(key)
+        values[dotted] = _value(text, f"--set {dotted}", field.annotation if field else str)
     return values
 
 
@@ -76,11 +78,10 @@ def _value(text: str, where: str, annotation: Any) -> Any:
     """Read YAML. A parameter of text takes `,` or `007` as typed, which YAML would not."""
     is_union = get_origin(annotation) in (Union, UnionType)
     options = get_args(annotation) if is_union else [annotation]
-    kinds = [get_origin(it) or it for it in options]
-    contents = [get_args(it) for it in options]
-    if any(it[:1] == (str,) and Any not in it for it in contents):  # a list or a mapping of texts
-        if text.lstrip()[:1] in ("[", "{"):
-            return parse_yaml(re.sub(r"(?<=[\[, ])\?(?= *[],])", "'?'", text), where, as_text=True)
+    kinds = [get_origin(option) or option for option in options]
+    if any(map(_holds_texts, options)):
+        if text.lstrip().startswith(("[", "{")):
+            return parse_yaml(LONE_QUESTION_MARK.sub("'?'", text), where, as_text=True)
         if kinds == [list] and text not in NULLS:
             return [_value(text, where, str)]
     if text.startswith("#"):  # such as a colour, which YAML would take for a comment
@@ -90,19 +91,27 @@ def _value(text: str, where: str, annotation: Any) -> Any:
     with suppress(UserError):
         value = parse_yaml(text, where)
         if isinstance(value, str):
-            return value if text.lstrip()[0] in "'\"" else text.strip()
+            is_quoted = text.lstrip().startswith(("'", '"'))
+            return value if is_quoted else text.strip()
         if text in NULLS or (value is not None and type(value) in kinds):
             return value
     return text
 
 
+def _holds_texts(annotation: Any) -> bool:
+    """Tell whether the type is a list or a mapping of texts."""
+    contents = get_args(annotation)
+    return contents[:1] == (str,) and Any not in contents
+
+
 def fill(task: str, sections: Sections, values: Mapping[str, Any]) -> dict[str, Section]:
     """Make checked sections from the task's defaults and from `values`, which go by dotted key."""
-    known = dotted_keys(sections)
+    kind, known = find_task(task, "--task"), dotted_keys(sections)
     grouped: dict[str, dict[str, Any]] = {name: {} for name in sections}
-    grouped[TOP]["task"], kind = task, find_task(task, "--task")
-    grouped |= {"train": {**kind.train_defaults}, "runtime": {**kind.runtime_defaults}}
-    grouped["tune"] = {"space": {**stock_spec(task).search_space}}
+    grouped[TOP] = {"task": task}
+    grouped["train"] = dict(kind.train_defaults)
+    grouped["runtime"] = dict(kind.runtime_defaults)
+    grouped["tune"] = {"space": dict(stock_spec(task).search_space)}
     for dotted, value in values.items():
         if dotted not in known:
             meant = " or ".join(_namesakes(dotted, known))
@@ -110,25 +119,30 @@ def fill(task: str, sections: Sections, values: Mapping[str, Any]) -> dict[str, 
             raise UserError(f"--set {dotted} is not a parameter{hint}")
         name, _, key = dotted.rpartition(".")
         grouped[name][key] = value
-    return {name: params.check(sections[name], it, "--set ", name) for name, it in grouped.items()}
+    return {name: params.check(sections[name], grouped[name], "--set ", name) for name in sections}
 
 
 def render(sections: Mapping[str, Section]) -> str:
-    blocks = []
-    for name, section in sections.items():
-        lines, indent = ([f"{name}:"], "  ") if name != TOP else ([], "")
-        for key, value in section.model_dump(mode="json").items():
-            comment, description = f"{indent}# ", type(section).model_fields[key].description or ""
-            lines += [comment + line for line in textwrap.wrap(description, WIDTH - len(comment))]
-            if (name, key) == ("tune", "space") and value:  # a line for each, to be edited
-                lines += ["  space:", *(f"    {n}: {inline(it)}" for n, it in value.items())]
-            else:
-                lines.append(f"{indent}{key}: {inline(value)}")
-        blocks.append("\n".join(lines) + "\n")
-    return "\n".join([HEADER, *blocks])
+    """Write params.yaml, with each parameter's meaning above it."""
+    return "\n".join([HEADER, *(_render_section(name, sections[name]) for name in sections)])
+
+
+def _render_section(name: str, section: Section) -> str:
+    lines, indent = ([], "") if name == TOP else ([f"{name}:"], "  ")
+    comment = f"{indent}# "
+    for key, value in section.model_dump(mode="json").items():
+        meaning = type(section).model_fields[key].description or ""
+        lines += [comment + line for line in textwrap.wrap(meaning, WIDTH - len(comment))]
+        if (name, key) == ("tune", "space") and value:  # a line for each, to be edited
+            lines.append("  space:")
+            lines += [f"    {dotted}: {inline(choices)}" for dotted, choices in value.items()]
+        else:
+            lines.append(f"{indent}{key}: {inline(value)}")
+    return "\n".join(lines) + "\n"
 
 
 def inline(value: Any) -> str:
+    """Spell a value as YAML, on one line."""
     yaml, stream = YAML(typ="safe", pure=True), io.StringIO()
     yaml.default_flow_style, yaml.width = True, 2**20
     yaml.dump({"key": value}, stream)

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from stagewise.core.console import UserError
 from stagewise.pipeline.pins import REQUIREMENTS, parse_requirements
 from stagewise.scaffold.blocks import with_block, without_block
-from stagewise.scaffold.wheel import WHEEL
+from stagewise.scaffold.wheel import WHEEL, installed_stagewise
 
 PLATFORM_MARKERS = ("platform", "os_name")
 
@@ -91,13 +91,10 @@ def _installed_version(package: str) -> str:
 
 
 def _distribution(package: str) -> metadata.Distribution:
+    if package == "stagewise":
+        return installed_stagewise()
     try:
         return metadata.distribution(package)
     except metadata.PackageNotFoundError:
-        if package == "stagewise":
-            raise UserError(
-                "this needs stagewise installed: run `make setup` in its clone"
-            ) from None
-        raise UserError(
-            f"this project needs the {package} package: pip install {package}"
-        ) from None
+        message = f"this project needs the {package} package: pip install {package}"
+        raise UserError(message) from None

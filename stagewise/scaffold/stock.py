@@ -14,7 +14,7 @@ from stagewise.core.dvc_yaml import PARAMS, PIPELINE, Stage, parse_yaml, read_st
 from stagewise.core.params import Section
 from stagewise.core.project import LIBRARY
 from stagewise.core.spec import stock_spec
-from stagewise.pipeline.pins import REQUIREMENTS
+from stagewise.pipeline.pins import OTHER_MAKEFILE, REQUIREMENTS
 from stagewise.scaffold import params_file
 from stagewise.scaffold.blocks import appended, with_block
 from stagewise.scaffold.params_file import TOP
@@ -25,7 +25,7 @@ TEMPLATE = LIBRARY / "scaffold" / "template"
 WORKFLOW = ".github/workflows/report.yml"
 # What stagewise's files are called in a folder that has its own of the usual name.
 OTHER_NAMES = {
-    "Makefile": "stagewise.mk",
+    "Makefile": OTHER_MAKEFILE.name,
     "README.md": "STAGEWISE.md",
     "data/README.md": "data/STAGEWISE.md",
     WORKFLOW: ".github/workflows/stagewise.yml",
@@ -94,7 +94,7 @@ def project_files(
 
 
 def make_command(renamed: Collection[str]) -> str:
-    return f"make -f {OTHER_NAMES['Makefile']}" if "Makefile" in renamed else "make"
+    return f"make -f {OTHER_MAKEFILE}" if "Makefile" in renamed else "make"
 
 
 def renamed_in(project: Path) -> list[str]:

@@ -14,14 +14,16 @@ from stagewise.pipeline.pins import VENDOR, library_files
 
 WHEEL = VENDOR / f"stagewise-{__version__}-py3-none-any.whl"
 INFO = f"stagewise-{__version__}.dist-info"
+LICENSE = "licenses/LICENSE"
 TAGS = "Wheel-Version: 1.0\nGenerator: stagewise\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 ENTRY_POINTS = "[console_scripts]\nstagewise = stagewise.cli:main\n"
 
 
 def build_wheel() -> bytes:
-    """Pack it without compression, which differs between machines. Git compresses it anyway."""
-    files = library_files()
-    files[f"{INFO}/METADATA"] = _metadata().encode()
+    """Pack the library without compression, which differs between machines. Git compresses it."""
+    files, installed = library_files(), installed_stagewise()
+    files[f"{INFO}/METADATA"] = _metadata(installed).encode()
+    files[f"{INFO}/{LICENSE}"] = (installed.read_text(LICENSE) or "").encode()
     files[f"{INFO}/WHEEL"] = TAGS.encode()
     files[f"{INFO}/entry_points.txt"] = ENTRY_POINTS.encode()
     record = ""
@@ -39,20 +41,26 @@ def build_wheel() -> bytes:
     return packed.getvalue()
 
 
-def _metadata() -> str:
+def installed_stagewise() -> metadata.Distribution:
+    """Find what pip installed, and not the .egg-info that a build leaves in a working folder."""
+    for distribution in metadata.distributions(name="stagewise"):
+        if distribution.read_text("RECORD"):
+            return distribution
+    raise UserError("this needs stagewise installed: run `make setup` in its clone")
+
+
+def _metadata(installed: metadata.Distribution) -> str:
     """Write what pip needs, in an order that does not depend on the tool that installed it."""
-    try:
-        installed = metadata.metadata("stagewise")
-    except metadata.PackageNotFoundError:
-        raise UserError("this needs stagewise installed: run `make setup` in its clone") from None
-    requirements = (str(Requirement(line)) for line in installed.get_all("Requires-Dist", []))
+    fields = installed.metadata
+    requirements = (str(Requirement(line)) for line in installed.requires or [])
     lines = [
         "Metadata-Version: 2.4",
         "Name: stagewise",
         f"Version: {__version__}",
-        f"License-Expression: {installed['License-Expression']}",
-        f"Requires-Python: {installed['Requires-Python']}",
-        *(f"Provides-Extra: {extra}" for extra in sorted(installed.get_all("Provides-Extra", []))),
+        f"License-Expression: {fields['License-Expression']}",
+        "License-File: LICENSE",
+        f"Requires-Python: {fields['Requires-Python']}",
+        *(f"Provides-Extra: {extra}" for extra in sorted(fields.get_all("Provides-Extra", []))),
         *(f"Requires-Dist: {requirement}" for requirement in sorted(requirements)),
     ]
     return "\n".join(lines) + "\n"

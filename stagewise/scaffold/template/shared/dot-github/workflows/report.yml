@@ -14,6 +14,7 @@ env:
   # With "true", both sides are also run here, which needs their data and takes their time.
   REPRODUCE: "false"
   PINS: requirements.txt
+  TORCH: cpu
   DVC_NO_ANALYTICS: "1"
 
 defaults:
@@ -41,11 +42,14 @@ jobs:
       - name: Install
         run: |
           if [ "$REPRODUCE" = true ]; then
-            make setup TORCH=cpu
+            @MAKE@ setup
             echo "$PWD/.venv/bin" >> "$GITHUB_PATH"
           else
-            python -m pip install --quiet --constraint "$PINS" \
-              markdown-it-py matplotlib numpy pathspec pydantic ruamel.yaml scipy tqdm
+            sed -n '/^[./a-z]*stagewise/p' "$PINS" > "$RUNNER_TEMP/library.txt"
+            sed -n '/^[[:alnum:]._-]*==/p' "$PINS" > "$RUNNER_TEMP/versions.txt"
+            python -m pip install --quiet --no-deps --requirement "$RUNNER_TEMP/library.txt"
+            python -m pip install --quiet --constraint "$RUNNER_TEMP/versions.txt" \
+              markdown-it-py matplotlib numpy packaging pathspec pydantic ruamel.yaml scipy tqdm
           fi
       - name: Report
         id: report
@@ -78,8 +82,13 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+      - name: Install the library alone
+        run: |
+          sed -n '/^[./a-z]*stagewise/p' "$PINS" > "$RUNNER_TEMP/library.txt"
+          python3 -m pip install --quiet --no-deps --target "$RUNNER_TEMP/library" \
+            --requirement "$RUNNER_TEMP/library.txt"
       - name: Comment
-        run: python3 -m stagewise.report.comment
+        run: PYTHONPATH="$RUNNER_TEMP/library" python3 -m stagewise.report.comment
         env:
           GITHUB_TOKEN: ${{ github.token }}
           PULL_REQUEST: ${{ github.event.pull_request.number }}
