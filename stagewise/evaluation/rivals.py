@@ -10,7 +10,7 @@ from stagewise.core.console import UserError, progress, say
 from stagewise.core.files import Format
 from stagewise.core.metric_files import RIVAL, RIVALS
 from stagewise.core.scores import Counts, Formula, Ratio, Rival
-from stagewise.pipeline.inputs import inputs_hash, real_project
+from stagewise.pipeline.inputs import inputs_hash, real_dvc_root
 from stagewise.training.model_file import MODEL
 
 FORMAT = Format("stagewise.rival", 1)
@@ -20,7 +20,7 @@ CACHE = Path(".dvc/tmp/rivals")  # which git ignores, in every project
 def rival_results(rival: Rival, units: Sequence[str]) -> tuple[dict[str, Any], list[Counts]]:
     """Fit and score the rival, unless that is done. Returns its choices, and each unit's counts."""
     key = inputs_hash("evaluate", [rival.settings, list(units)], skipped={MODEL})
-    path = real_project() / CACHE / f"{key}.json"
+    path = real_dvc_root() / CACHE / f"{key}.json"
     try:
         kept = FORMAT.read_json(path)
     except (FileNotFoundError, UserError):

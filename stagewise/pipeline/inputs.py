@@ -26,10 +26,17 @@ def real_project() -> Path:
     """Return the project's root, also from the copy that a queued experiment runs in."""
     if "DVC_ROOT" not in os.environ:
         return Path()
-    # DVC_ROOT is the real folder that has .dvc, of which the project may be a sub-folder.
     project = stages_around(Path.cwd())[0]
-    set_up = (folder for folder in (project, *project.parents) if (folder / ".dvc").is_dir())
-    return Path(os.environ["DVC_ROOT"], project.relative_to(next(set_up, project)))
+    return real_dvc_root() / project.relative_to(_dvc_root_of(project))
+
+
+def real_dvc_root() -> Path:
+    """Return the folder that has DVC's set-up: the real project, or a folder above it."""
+    return Path(os.environ.get("DVC_ROOT") or _dvc_root_of(Path.cwd()))
+
+
+def _dvc_root_of(folder: Path) -> Path:
+    return next((path for path in (folder, *folder.parents) if (path / ".dvc").is_dir()), folder)
 
 
 def stage_running(wanted: str) -> tuple[Path, str, Stage]:

@@ -113,7 +113,7 @@ class Joining:
                 yield f"{name} is no plain file, and stagewise would add lines to it"
         folders = {folder for path in self._written_paths() for folder in path.parents[:-1]}
         for folder in sorted(folders):
-            path = self.project / folder
+            path = self.place.path(folder)
             if path.is_symlink() or path.is_file():
                 yield f"{folder} is a link or a file, and stagewise needs a folder of that name"
 
@@ -124,7 +124,7 @@ class Joining:
         empty = [path.parent for path in written if path.name == ".gitkeep"]
         reserved = [STAGES, *(folder for folder in empty if folder not in self.inputs)]
         for path in [*reserved, *written]:
-            if os.path.lexists(self.project / path) and not set(path.parents) & set(reserved):
+            if os.path.lexists(self.place.path(path)) and not set(path.parents) & set(reserved):
                 fate = (
                     "`dvc repro` would replace it"
                     if path in outputs
@@ -134,7 +134,7 @@ class Joining:
 
         folders = {folder for path in written for folder in path.parents[:-1]}
         for path in sorted({*folders, *written}):
-            if (self.project / f"{path}.dvc").is_file():
+            if self.place.path(f"{path}.dvc").is_file():
                 yield f"{path}.dvc has DVC keep all of {path}, where stagewise would write"
 
         for path in self.inputs:

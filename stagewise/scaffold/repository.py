@@ -1,5 +1,6 @@
 """Putting a project under git and DVC: in a repository of its own, or in the one around it."""
 
+import os
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -39,6 +40,10 @@ class Place:
                 return self.root / folder
         return None
 
+    def path(self, name: str | Path) -> Path:
+        """Locate a file of the project, also one above it while the folder does not exist yet."""
+        return Path(os.path.normpath(self.project / name))
+
     def ignores(self, name: str) -> bool:
         return ask_git(self.project, "check-ignore", "--no-index", name) is not None
 
@@ -52,7 +57,7 @@ class Place:
 
     def is_committed(self, name: str) -> bool:
         """Tell whether a file of the project is as the last commit has it, or absent from both."""
-        path = (self.project / name).resolve()
+        path = self.path(name)
         if not self.has_git:
             return not path.exists()
         status = "status", "--porcelain", "--ignored", "--untracked-files=all"

@@ -1,13 +1,17 @@
 import json
 import re
 import sys
+import sysconfig
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from importlib import metadata
 from urllib.parse import parse_qs, urlsplit
+from zipfile import ZipFile
 
 import pytest
 from ruamel.yaml import YAML
 
+from stagewise.report.pull_request import pins_are_installed
 from tests.projects import REPO, Project, call
 
 WORKFLOW = ".github/workflows/report.yml"
@@ -54,7 +58,7 @@ def test_the_workflow_accepts_new_test_data_only_with_the_label(quiz, tmp_path, 
     quiz.rerun({"convert.groups": 13, "train.skill": 0.6})
     quiz.commit()
     workflow = YAML().load(REPO / WORKFLOW)
-    (step,) = (it for it in workflow["jobs"]["report"]["steps"] if it.get("id") == "report")
+    (step,) = (step for step in workflow["jobs"]["report"]["steps"] if step.get("id") == "report")
     assert "labels.*.name, 'new-test-data'" in step["env"]["ACCEPTED"]
     assert {"labeled", "unlabeled", "synchronize"} <= set(workflow["on"]["pull_request"]["types"])
     env = {"ACCEPTED": labelled, "GITHUB_BASE_REF": "main", "RUNNER_TEMP": str(tmp_path)}
@@ -96,6 +100,72 @@ def test_a_pull_request_that_cannot_be_reproduced_fails(quiz):
     assert report.startswith("### Irreproducible metrics in `pull request`")
 
 
+# The venv borrows this one's packages, and has a package of its own that the quiz imports.
+MAKEFILE = """
+setup:
+\t$(PYTHON) -m venv --without-pip .venv
+\techo "{packages}" > .venv/lib/python{0}.{1}/site-packages/borrowed.pth
+\tcp requirements.txt .venv/lib/python{0}.{1}/site-packages/pinned.txt
+"""
+TELL = """
+import pathlib, site, sys
+pinned = pathlib.Path(site.getsitepackages()[0], "pinned.txt")
+print(sys.argv[1], "runs with", pinned.read_text().strip() if pinned.exists() else "this venv")
+"""
+
+
+@pytest.mark.slow
+def test_a_side_with_other_pins_runs_in_a_venv_that_its_makefile_builds(quiz):
+    makefile = MAKEFILE.format(*sys.version_info, packages=sysconfig.get_path("purelib"))
+    (quiz.root / "stagewise.mk").write_text(makefile)
+    (quiz.root / "Makefile").write_text("setup:\n\tfalse\n")
+    quiz.edit(".gitignore", "/data/", "/.venv/\n/data/")
+    quiz.edit("dvc.yaml", "stages:", "stages:\n  elsewhere: {cmd: exit 1}")
+    (quiz.root / "requirements.txt").write_text("tqdm==1.0\n")
+    with (quiz.root / "quiz_stages.py").open("a") as script:
+        script.write(TELL)
+    quiz.dvc("repro", "evaluate")
+    quiz.commit()
+    quiz.git("switch", "--create", "feature")
+    (quiz.root / "requirements.txt").write_text(f"tqdm=={metadata.version('tqdm')}\n")
+    quiz.set("train.skill", 0.8)
+    quiz.dvc("repro", "evaluate")
+    quiz.commit()
+    done = pull_request(shallow_clone(quiz, "feature"), "--reproduce")
+    assert re.findall("evaluate runs with (.*)", done.stderr) == ["tqdm==1.0", "this venv"]
+    assert "Both sides were reproduced" in done.stdout
+
+
+def test_the_running_environment_serves_only_a_side_that_pins_it(project):
+    requirements, (wheel,) = project.root / "requirements.txt", project.root.glob("vendor/*.whl")
+    stock = requirements.read_text()
+    for line, expected in [
+        ("", True),
+        ("pytest>=7  # ours", True),
+        ("absent; python_version < '3'", True),
+        ("absent", False),
+        ("pytest<7", False),
+        ("-e .", False),
+        ("pytest @ https://example.invalid/pytest.zip", False),
+    ]:
+        requirements.write_text(f"{stock}{line}\n")
+        assert pins_are_installed(project.root) == expected, line
+    requirements.write_text(stock)
+    with ZipFile(wheel, "a") as archive:
+        archive.writestr("stagewise/more.py", "")
+    assert not pins_are_installed(project.root)
+
+
+@pytest.mark.parametrize(
+    ("dependency", "constraint", "expected"),
+    [("numpy", "absent==1", True), ("absent", "absent==1", False), ("numpy", "tqdm==1", False)],
+)
+def test_this_repositorys_sides_go_by_their_constraints(tmp_path, dependency, constraint, expected):
+    (tmp_path / "pyproject.toml").write_text(f"project.dependencies = ['{dependency}']")
+    (tmp_path / "constraints.txt").write_text(constraint)
+    assert pins_are_installed(tmp_path) == expected
+
+
 def test_the_repos_workflow_is_a_projects_with_reproducing_on(tiny):
     own, written = (YAML().load(root / WORKFLOW) for root in (REPO, tiny.root))
     assert (own["env"]["REPRODUCE"], written["env"]["REPRODUCE"]) == ("true", "false")
@@ -128,7 +198,17 @@ class MockGitHub(BaseHTTPRequestHandler):
     do_GET = do_POST = do_PATCH = answer
 
 
-def test_there_is_one_comment_and_it_is_updated():
+def test_there_is_one_comment_and_it_is_updated(tiny, tmp_path):
+    """The workflow's own steps run, and post with a Python that has only the project's wheel."""
+    workflow = YAML().load(tiny.root / WORKFLOW)
+    _, install, post = workflow["jobs"]["comment"]["steps"]
+    runner = {"RUNNER_TEMP": str(tmp_path), "PIP_NO_INDEX": "1", **workflow["env"]}
+    assert "env" not in install  # and so no token
+    call("bash", "-ec", install["run"], cwd=tiny.root, env=runner)
+    assert [path.name.split("-")[0] for path in tmp_path.glob("library/*.dist-info")] == [
+        "stagewise"
+    ]
+
     def comment(report, token="write", status=0):
         env = {
             "GITHUB_API_URL": f"http://127.0.0.1:{server.server_port}",
@@ -139,12 +219,12 @@ def test_there_is_one_comment_and_it_is_updated():
             "REPORT": report,
             "no_proxy": "127.0.0.1",
         }
-        command = sys.executable, "-S", "-m", "stagewise.report.comment"  # without site-packages
-        return call(*command, cwd=REPO, env=env, status=status)
+        command = post["run"].replace("python3", "python3 -S")  # without site-packages
+        return call("bash", "-ec", command, cwd=tiny.root, env=runner | env, status=status)
 
     others = [
-        {"id": n, "user": {"type": kind}, "body": body}
-        for n, (kind, body) in enumerate(
+        {"id": number, "user": {"type": kind}, "body": body}
+        for number, (kind, body) in enumerate(
             50 * [("User", "<!-- stagewise: Metrics -->\nquoted"), ("Bot", "another's")]
         )
     ]

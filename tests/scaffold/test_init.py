@@ -1,9 +1,9 @@
-import tomllib
 from importlib import metadata
 
 import pytest
 from ruamel.yaml import YAML
 
+from stagewise.scaffold.blocks import block_of
 from stagewise.scaffold.params_file import all_sections, fill, parse_assignments, render
 from tests.fields import save_islands
 from tests.projects import STAGES, Project, call, refusal, stages_run, stagewise
@@ -16,25 +16,39 @@ def test_a_project_on_a_gkeyll_folder_trains_and_evaluates(outside, tmp_path):
     stagewise("init", project.root, "--data", "native", *settings, cwd=outside / "gkeyll")
     assert call("git", "status", "--porcelain", cwd=project.root).stdout == ""
     done = project.dvc("repro")
-    assert stages_run(done) == STAGES[1:]
+    assert stages_run(done) == [name for name in STAGES if name != "simulate"]
     assert "passed over 2 files" in done.stderr
     assert project.json("metrics/train.json")["steps"] == 100
     assert project.json("metrics/eval.json")["f1"] > 0.6
 
 
 def test_a_project_records_its_versions_and_explains_its_parameters(tiny):
-    pins = (tiny.root / "requirements.txt").read_text().split()
+    wheel, *pins = block_of((tiny.root / "requirements.txt").read_text()).split()
     assert {f"{name}=={metadata.version(name)}" for name in ("dvc", "numpy", "scmrepo")} <= set(
         pins
     )
     assert not any("+" in pin or pin.startswith("pytest") for pin in pins)
-    described = tomllib.loads((tiny.root / "pyproject.toml").read_text())
-    assert described["tool"]["stagewise"]["version"] == metadata.version("stagewise")
+    assert wheel == f"./vendor/stagewise-{metadata.version('stagewise')}-py3-none-any.whl"
+    assert not any(pin.startswith("stagewise") for pin in pins)
     assert (
         "# Side of a square patch, in cells; null is 64, or what fits.\n  size: 24\n"
         in (tiny.root / "params.yaml").read_text()
     )
     assert tiny.dvc("config", "core.analytics").stdout.strip() == "false"
+
+
+def test_git_has_a_pointer_to_added_data_but_not_the_data(project):
+    (project.root / "data/raw").mkdir()
+    for name in ("data/a.csv", "data/raw/b.csv", "data/not added.csv"):
+        (project.root / name).write_text("x\n1\n")
+    project.dvc("add", "data/a.csv", "data/raw/b.csv")
+    project.git("add", "data/a.csv.dvc", "data/raw/b.csv.dvc")
+    assert project.git("status", "--porcelain") == "A  data/a.csv.dvc\nA  data/raw/b.csv.dvc\n"
+
+
+def test_the_first_run_leaves_git_only_its_lock_and_metrics(tiny):
+    changed = tiny.git("diff", "--name-only", "HEAD~", "HEAD").split()
+    assert {name.split("/")[0] for name in changed} == {"dvc.lock", "metrics"}
 
 
 def test_init_needs_no_git_identity(tmp_path):
@@ -58,7 +72,7 @@ def test_init_needs_no_git_identity(tmp_path):
         ("new --data empty", "empty: holds no frames"),
         ("new --data frames --set simulate.runs=3", "simulate.runs is not a parameter"),
         ("frames/new --data frames", "is inside the data"),
-        ("frames", "is not an empty folder"),
+        ("frames/frame_1.npz", "is a file; name a folder"),
     ],
 )
 def test_a_refused_init_leaves_nothing_behind(tmp_path, arguments, message):
@@ -88,6 +102,8 @@ def test_init_joins_a_repository_and_commits_nothing_else(tmp_path):
     assert workflow["defaults"]["run"]["working-directory"] == "work/x points"
     assert "exists already" in refusal("init", "work/x-points", cwd=tmp_path)
 
+    assert "is a project already" in refusal("init", "work/x points", cwd=tmp_path)
+
     stagewise("init", "scratch/ignored", cwd=tmp_path)
     assert (tmp_path / "scratch/ignored/.git").is_dir()
 
@@ -103,7 +119,7 @@ def test_a_commit_that_a_hook_refuses_keeps_the_project(tmp_path):
 
 def test_a_mapping_of_one_key_and_quoted_seconds_are_written_as_given(tmp_path):
     settings = "convert.types={age: category}", "runtime.checkpoint_seconds='30'"
-    stagewise("init", tmp_path / "a", "--task=table", *(f"--set={it}" for it in settings))
+    stagewise("init", tmp_path / "a", "--task=table", *(f"--set={setting}" for setting in settings))
     written = YAML().load(tmp_path / "a/params.yaml")
     assert written["convert"]["types"] == {"age": "category"}
     assert written["runtime"]["checkpoint_seconds"] == 30
@@ -111,7 +127,10 @@ def test_a_mapping_of_one_key_and_quoted_seconds_are_written_as_given(tmp_path):
 
 @pytest.mark.parametrize(
     ("typed", "meant"),
-    [(it, it) for it in (",", ", ", " ", ":", "-", "#", "|", "007", "1.10", "true", "a #1", "a: b")]
+    [
+        (text, text)
+        for text in (",", ", ", " ", ":", "-", "#", "|", "007", "1.10", "true", "a #1", "a: b")
+    ]
     + [("'|'", "|"), ('"\\t"', "\t")],
 )
 def test_a_parameter_of_text_takes_what_was_typed(typed, meant):
@@ -123,7 +142,7 @@ def test_a_parameter_of_text_takes_what_was_typed(typed, meant):
 
 def test_a_list_of_texts_takes_its_items_as_typed():
     typed = "missing=[010, 1.10, ?, null]", "not_missing=NA", "header=false", "types={007: date}"
-    values = parse_assignments([f"convert.{it}" for it in typed], all_sections("table"))
+    values = parse_assignments([f"convert.{text}" for text in typed], all_sections("table"))
     assert [*values.values()] == [["010", "1.10", "?", "null"], ["NA"], False, {"007": "date"}]
 
 

@@ -7,7 +7,6 @@ import threading
 import time
 from collections.abc import Container, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from pathlib import Path
 from typing import Any
 
 from pydantic import Field
@@ -15,6 +14,7 @@ from pydantic import Field
 from stagewise.core.console import UserError, import_extra, progress
 from stagewise.core.files import Format
 from stagewise.core.params import Section
+from stagewise.pipeline.inputs import real_project
 
 FORMAT = Format("stagewise.reply", 1)
 KEY = "OPENAI_API_KEY"
@@ -53,7 +53,7 @@ class Replies:
     """The stored replies, under the real project, where temporary experiments find them too."""
 
     def __init__(self, endpoint: Endpoint) -> None:
-        self.endpoint, self.folder = endpoint, Path(os.environ.get("DVC_ROOT", ""), "replies")
+        self.endpoint, self.folder = endpoint, real_project() / "replies"
 
     def name(self, prompt: str, repeat: int, reviewed: Container[str]) -> str:
         """Name a reply by what was asked, or as it was named when the same had other words."""
