@@ -191,7 +191,7 @@ def find(
 
     data, named = _field(bx, by=by, x=x, y=y, psi=psi, time=time, **options)
     with _quietly():
-        return arrays.tabulated(search.find, FindFlags, data, named)
+        return arrays.as_dataframe(search.find, FindFlags, data, named)
 
 
 def track(
@@ -214,7 +214,7 @@ def track(
         raise Error(f"{file}: is a model of the {model.task} task, and not of X-points")
     data, named = _field(bx, by=by, x=x, y=y, psi=psi, time=time, model=file, **options)
     with _quietly(), using_code(model._code) if isinstance(model, Model) else nullcontext():
-        return arrays.tabulated(track.track, TrackFlags, data, named)
+        return arrays.as_dataframe(track.track, TrackFlags, data, named)
 
 
 @contextmanager

@@ -142,8 +142,11 @@ def test_a_heatmap_warns_of_another_resolution_and_zoom_mends_it(marking, tmp_pa
 
 
 def test_predict_uses_the_projects_own_code_and_refuses_it_once_it_is_edited(project):
-    source = "stages/xpoint/restoring/network.py"
-    project.edit(source, "error.log() + change", "error.log() + 9 + change")
+    source = "stages/xpoint/task.py"
+    shifted = """model = super().build_model()
+        model.register_forward_hook(lambda _model, _inputs, output: output + 0.1)
+        return model"""
+    project.edit(source, "return super().build_model()", shifted)
     done = project.stagewise("predict", "models/model.pt", "data/simulated", status=2)
     assert f"was trained by other code than {source} of {project.root}" in done.stderr
 

@@ -22,10 +22,9 @@ from stagewise.tasks.xpoint.field.physics import rms
 from stagewise.tasks.xpoint.ingest.runs import open_runs
 from stagewise.tasks.xpoint.labels.finder import find_nulls
 from stagewise.tasks.xpoint.model.matching import f1, tally
-from stagewise.tasks.xpoint.model.restorer import Restorer
-from stagewise.tasks.xpoint.model.restoring import locate
 from stagewise.tasks.xpoint.readers.options import Reading
 from stagewise.tasks.xpoint.scoring.rival import Case, best_choices
+from stagewise.tasks.xpoint.task import XPoints
 from stagewise.training.model_file import MODEL, Trained, load_model
 
 PICTURE = Path("docs/noise.png")
@@ -43,7 +42,8 @@ def outside(path: str) -> list[Frame]:
 
 @cache
 def measured_noise() -> list[Array]:
-    return [np.stack([it.bx, it.by]) / rms(it.bx, it.by) for it in outside("pic/noise")]
+    frames = outside("pic/noise")
+    return [np.stack([frame.bx, frame.by]) / rms(frame.bx, frame.by) for frame in frames]
 
 
 def real_noise(rng: np.random.Generator) -> Array:
@@ -64,18 +64,18 @@ def sources() -> dict[str, list[Fold]]:
         [case for case in LabelledSplit(split).frames() if case.run.startswith("run_")]
         for split in ("valid", "test")
     )
-    frames = [(it, find_nulls(it.bx, it.by, it.grid)["X"]) for it in outside("gkeyll/turbulence")]
-    even, odd = (
-        [Labelled(f"draw {n}", *it) for it in frames[first::2] for n in range(GKEYLL_DRAWS)]
-        for first in (0, 1)
-    )
+    even: list[Labelled] = []
+    odd: list[Labelled] = []
+    for index, frame in enumerate(outside("gkeyll/turbulence")):
+        points = find_nulls(frame.bx, frame.by, frame.grid)["X"]
+        half = odd if index % 2 else even
+        half += [Labelled(f"draw {draw}", frame, points) for draw in range(GKEYLL_DRAWS)]
     return {"synthetic": [(valid, test)], "Gkeyll": [(even, odd), (odd, even)]}
 
 
 def network(trained: Trained, frame: Frame) -> Array:
-    assert isinstance(trained.model, Restorer)
-    rows = locate(trained.model, trained.task.facts, frame, "X", None).points["X"]
-    return rows[rows[:, 2] >= trained.task.facts["threshold"], :2]
+    assert isinstance(trained.task, XPoints)
+    return trained.task.method.detect(trained.model, frame).points(trained.task.facts["threshold"])
 
 
 def scores(trained: Trained, folds: Sequence[Fold], kind: str, level: float) -> Array:
@@ -89,10 +89,10 @@ def scores(trained: Trained, folds: Sequence[Fold], kind: str, level: float) -> 
     for tuning, test in folds:
         choices = best_choices(list(map(noisy, tuning)), RADII)
         for frame, true in map(noisy, test):
-            ours = network(trained, frame)
+            by_network = network(trained, frame)
             for place, (radius, choice) in enumerate(zip(RADII, choices, strict=True)):
-                both = ours, choice.points(frame)
-                tallies[:, place] += [tally(it, true, frame.grid, radius) for it in both]
+                both = by_network, choice.points(frame)
+                tallies[:, place] += [tally(found, true, frame.grid, radius) for found in both]
     return f1(tallies)
 
 
@@ -123,10 +123,11 @@ def main() -> None:
         for kind in NOISES:
             rows = list(ordered_map(partial(scores, trained, folds, kind), LEVELS))
             results[source, kind] = np.array(rows)
-            for level, (ours, theirs) in zip(LEVELS, rows, strict=True):
-                shown = f"network {ours.round(3)}, rival {theirs.round(3)}"
+            for level, (by_network, by_rival) in zip(LEVELS, rows, strict=True):
+                shown = f"network {by_network.round(3)}, rival {by_rival.round(3)}"
                 print(f"{source}, {level:.0%} {kind}, within {RADII} cells: {shown}", flush=True)
-        leads = np.array([it[:, 0] - it[:, 1] for key, it in results.items() if key[0] == source])
+        scored = np.array([results[source, kind] for kind in NOISES])
+        leads = scored[:, :, 0] - scored[:, :, 1]
         strong = leads[:, np.array(LEVELS) >= 0.15].mean(axis=(0, 1))
         print(f"{source}: least lead {leads[..., 0].min():.3f}; at 15 and 30%, {strong.round(3)}")
     draw(results)

@@ -35,11 +35,11 @@ def main() -> None:
     for way in WAYS:
         for run in ("ppc1", "ppc4"):
             found = x_points(way, f"turbulence/{run}")
-            pairs = [
-                [it[["i", "j"]].to_numpy() for it in (found[found.frame == frame], true)]
-                for frame, true in reference
-            ]
-            tallies = [[tally(a, b, TURBULENCE, radius) for radius in (5, 2)] for a, b in pairs]
+            tallies = []
+            for frame, labels in reference:
+                points = found[found.frame == frame][["i", "j"]].to_numpy()
+                true = labels[["i", "j"]].to_numpy()
+                tallies.append([tally(points, true, TURBULENCE, radius) for radius in (5, 2)])
             print(f"{way}, {run}: F1 within 5 and 2 cells {f1(np.sum(tallies, axis=0)).round(3)}")
         for source in ("harris", "warpx/npz/f_0030.npz", "warpx/npz/f_0600.npz"):
             for frame, rows in x_points(way, source).groupby("frame"):

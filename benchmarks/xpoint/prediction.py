@@ -47,8 +47,10 @@ def other_resolutions(folder: Path, states: list[State]) -> None:
         for command in (("predict", str(MODEL.resolve())), ("find",)):
             measure([*STAGEWISE, *command, frames, "--out=points.csv"], folder)
             rows = pd.read_csv(folder / "points.csv").query("kind == 'X'")
-            found = [rows[rows.frame == n][["i", "j"]].to_numpy() for n in range(len(true))]
-            tallies = [tally(a, b, grid, size * 5 / 256) for a, b in zip(found, true, strict=True)]
+            tallies = []
+            for number, labels in enumerate(true):
+                found = rows[rows.frame == number][["i", "j"]].to_numpy()
+                tallies.append(tally(found, labels, grid, size * 5 / 256))
             print(f"{size}², {command[0]}: F1 {f1(np.sum(tallies, axis=0)):.3f}", flush=True)
 
 

@@ -15,7 +15,8 @@ def main() -> None:
         rng = np.random.default_rng(0)
         for name in (f"frame_{number}.npz" for number in range(FEW)):
             with np.load(folder / "clean" / name) as frame:
-                bx, by = (it + rng.normal(0, NOISE, it.shape).astype("f4") for it in frame.values())
+                field = np.stack([frame["bx"], frame["by"]])
+            bx, by = field + rng.normal(0, NOISE, field.shape).astype("f4")
             np.savez(folder / "noisy" / name, bx=bx, by=by)
 
         for run, count in (("clean", MANY), ("clean", FEW), ("noisy", FEW)):

@@ -10,7 +10,11 @@ from scipy.ndimage import minimum_filter1d
 
 from stagewise.core.console import UserError, note
 
+VALID_PER_TRAIN = 0.1
+MOST_WINDOWS = 10**9  # that numpy can draw from
+
 Indices = NDArray[np.intp]
+Key = TypeVar("Key")
 
 
 @dataclass(frozen=True)
@@ -50,19 +54,16 @@ def lattice_starts(
     """
     starts = []
     for length, wraps in zip(shape, periodic, strict=True):
-        lattice, last = np.arange(-rng.integers(stride), length, stride), max(length - size, 0)
+        lattice = np.arange(-rng.integers(stride), length, stride)
+        last = max(length - size, 0)
         inside = np.unique(lattice % length if wraps else lattice.clip(0, last))
         moved = np.repeat([0, last], 0 if wraps else overhang // stride)
         starts.append(np.concatenate([inside, moved]))
     return starts[0], starts[1]
 
 
-Key = TypeVar("Key")
-VALID_PER_TRAIN = 0.1
-MOST_WINDOWS = 10**9  # that numpy can draw from
-
-
 def valid_patches(train_patches: int) -> int:
+    """Count the patches that validation gets."""
     return max(2, round(train_patches * VALID_PER_TRAIN))
 
 
@@ -78,6 +79,7 @@ class Balancer(Generic[Key]):
     def counting(
         cls, keys: Sequence[Key], kinds_of: Callable[[Key], NDArray[Any]], kinds: int
     ) -> "Balancer[Key]":
+        """Count each key's windows of the first `kinds` kinds, of which the last is the empty."""
         counts = np.array([np.bincount(kinds_of(key), minlength=kinds)[:kinds] for key in keys])
         if counts.sum() >= MOST_WINDOWS:
             raise UserError(f"{counts.sum():,} windows are too many; raise patchify.stride")
@@ -93,33 +95,47 @@ class Balancer(Generic[Key]):
         Balanced, there are `empty_ratio` empty ones for each other one, and the other kinds get
         equal shares, as far as they have the windows.
         """
-        *own, empty = self.available
-        if not (offered := sum(own)):
-            return [*own, min(most, empty)]
+        *occupied, empty = self.available
+        offered = sum(occupied)
+        if not offered:
+            return [*occupied, min(most, empty)]
         ratio = empty / offered if empty_ratio is None else empty_ratio
-        occupied = min(offered, max(1, int(most / (1 + ratio))))
-        wanted = min(round(occupied * ratio), most - occupied)
-        if empty < wanted:
+        occupied_kept = min(offered, max(1, int(most / (1 + ratio))))
+        empty_kept = min(round(occupied_kept * ratio), most - occupied_kept)
+        if empty < empty_kept:
             note(
                 f"too few empty patches for patchify.empty_ratio {ratio:g}: there are "
-                f"{empty:,} of the {wanted:,} wanted; a smaller patchify.size gives more"
+                f"{empty:,} of the {empty_kept:,} wanted; a smaller patchify.size gives more"
             )
-            occupied, wanted = min(offered, most - empty), empty
-        if empty_ratio is None:
-            return [*np.diff(occupied * np.cumsum([0, *own]) // offered).tolist(), wanted]
-        for done, kind in enumerate(np.argsort(own)):
-            own[kind] = min(own[kind], occupied // (len(own) - done))
-            occupied -= own[kind]
-        return [*own, wanted]
+            occupied_kept, empty_kept = min(offered, most - empty), empty
+        share_out = _proportional_shares if empty_ratio is None else _equal_shares
+        return [*share_out(occupied_kept, occupied), empty_kept]
 
     def draw(
         self, kept: Sequence[int], rng: np.random.Generator
     ) -> Iterator[tuple[Key, list[int]]]:
         """Draw so many windows of each kind, uniformly, and list them by key."""
-        quotas = map(rng.multivariate_hypergeometric, self.counts.T, kept)
-        for key, quota in zip(self.keys, np.transpose(list(quotas)), strict=True):
-            if quota.any():
-                kinds = self.kinds_of(key)
-                offers = (np.flatnonzero(kinds == kind) for kind in range(len(kept)))
-                drawn = (rng.choice(*it, replace=False) for it in zip(offers, quota, strict=True))
-                yield key, np.concatenate(list(drawn)).tolist()
+        quotas = np.zeros_like(self.counts)
+        for kind, count in enumerate(kept):
+            quotas[:, kind] = rng.multivariate_hypergeometric(self.counts[:, kind], count)
+        for key, quota in zip(self.keys, quotas, strict=True):
+            if not quota.any():
+                continue
+            kinds, windows = self.kinds_of(key), []
+            for kind, count in enumerate(quota):
+                windows += rng.choice(np.flatnonzero(kinds == kind), count, replace=False).tolist()
+            yield key, windows
+
+
+def _proportional_shares(total: int, available: list[int]) -> list[int]:
+    bounds = total * np.cumsum([0, *available]) // sum(available)
+    return np.diff(bounds).tolist()
+
+
+def _equal_shares(total: int, available: list[int]) -> list[int]:
+    """Serve the rarest kind first, so that the others get what it cannot fill."""
+    shares = [0] * len(available)
+    for served, kind in enumerate(np.argsort(available)):
+        shares[kind] = min(available[kind], total // (len(available) - served))
+        total -= shares[kind]
+    return shares

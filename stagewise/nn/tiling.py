@@ -1,16 +1,34 @@
 """Applying a network to whole frames or pictures of any size, in bounded memory."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 TILE = 512
+# For a user's network that states neither: five halvings, and the side of a usual patch.
+USUAL_STRIDE, USUAL_REACH = 32, 64
+
+
+def stride_of(network: nn.Module) -> int:
+    """Give the side of the network's coarsest cell."""
+    stride = getattr(network, "stride", None)  # a lone convolution has a tuple of that name
+    return stride if isinstance(stride, int) else USUAL_STRIDE
+
+
+def reach_of(network: nn.Module) -> int:
+    """Give how far an input cell can be from an output cell that it affects."""
+    return getattr(network, "reach", USUAL_REACH)
+
+
+def device_of(network: nn.Module) -> torch.device:
+    return next(network.parameters()).device
 
 
 @dataclass(frozen=True)
@@ -21,7 +39,8 @@ class Tile:
 
     def cut(self, inputs: NDArray[Any]) -> NDArray[Any]:
         """Copy the tile and its surroundings out of (channels, nx, ny)."""
-        return np.ascontiguousarray(inputs[:, self.read[0][:, None], self.read[1]])
+        rows, columns = self.read
+        return np.ascontiguousarray(inputs[:, rows[:, None], columns])
 
 
 def tiles(
@@ -36,10 +55,11 @@ def tiles(
     Each gets `reach` cells of surroundings. If that is all that the network can see, the result is
     that of one pass over the whole, and has no seams.
     """
-    halo, tile = (-(-cells // stride) * stride for cells in (reach, tile))
-    spans = (_spans(*axis, tile, halo) for axis in zip(shape, periodic, strict=True))
+    halo = math.ceil(reach / stride) * stride
+    side = math.ceil(tile / stride) * stride
+    spans = [_spans(size, wraps, side, halo) for size, wraps in zip(shape, periodic, strict=True)]
     for down, across in product(*spans):
-        yield Tile((down[0], across[0]), (down[1], across[1]), (down[2], across[2]))
+        yield Tile((down.read, across.read), (down.core, across.core), (down.inner, across.inner))
 
 
 def tiled(
@@ -59,12 +79,19 @@ def tiled(
     return outputs
 
 
-def _spans(
-    size: int, periodic: bool, tile: int, halo: int
-) -> Iterator[tuple[NDArray[np.intp], slice, slice]]:
-    for start in range(0, size, tile):
-        stop = min(start + tile, size)
+class _Span(NamedTuple):
+    """A tile along one axis."""
+
+    read: NDArray[np.intp]
+    core: slice
+    inner: slice
+
+
+def _spans(size: int, periodic: bool, side: int, halo: int) -> Iterator[_Span]:
+    for start in range(0, size, side):
+        stop = min(start + side, size)
         first, last = start - halo, stop + halo
         if not periodic:
             first, last = max(first, 0), min(last, size)
-        yield np.arange(first, last) % size, slice(start, stop), slice(start - first, stop - first)
+        read = np.arange(first, last) % size
+        yield _Span(read, slice(start, stop), slice(start - first, stop - first))

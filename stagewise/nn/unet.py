@@ -25,7 +25,7 @@ class ResidualBlock(nn.Module):
 
 
 class ResidualUNet(nn.Module):
-    """From (batch, inputs, nx, ny) to float32 logits (batch, outputs, nx, ny).
+    """Maps (batch, inputs, nx, ny) to float32 logits (batch, outputs, nx, ny).
 
     `stride` is the side of a cell at the coarsest level, and `reach` how far an input cell can be
     from an output cell that it affects.
@@ -38,8 +38,9 @@ class ResidualUNet(nn.Module):
         widths = [width * 2**level for level in range(depth)]
         self.down = nn.ModuleList(ResidualBlock(*pair) for pair in pairwise([inputs, *widths]))
         self.dropout = nn.Dropout2d(dropout)
-        self.narrow = nn.ModuleList(nn.Conv2d(2 * w, w, 1) for w in widths[-2::-1])
-        self.up = nn.ModuleList(ResidualBlock(w, w) for w in widths[-2::-1])
+        way_up = widths[-2::-1]
+        self.narrow = nn.ModuleList(nn.Conv2d(2 * channels, channels, 1) for channels in way_up)
+        self.up = nn.ModuleList(ResidualBlock(channels, channels) for channels in way_up)
         self.head = nn.Conv2d(width, outputs, 1)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -48,7 +49,8 @@ class ResidualUNet(nn.Module):
         self.reach = 2 * (2 * self.stride - 1) + 3 * (self.stride - 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        x, skips = x.contiguous(memory_format=torch.channels_last), []
+        x = x.contiguous(memory_format=torch.channels_last)
+        skips = []
         for level, block in enumerate(self.down):
             x = block(functional.max_pool2d(x, 2, ceil_mode=True) if level else x)
             skips.append(x)

@@ -11,9 +11,9 @@ import pytest
 import xarray as xr
 
 import stagewise
-from stagewise import _options
+from stagewise import api
 from stagewise.tasks.xpoint.commands.flags import FindFlags, TrackFlags
-from stagewise.tasks.xpoint.spec import Reading
+from stagewise.tasks.xpoint.readers.options import Reading
 from tests.fields import box, islands, mesh, save_islands, save_run
 from tests.projects import call, stagewise as command
 
@@ -176,7 +176,7 @@ def test_noise_is_taken_off_by_default_and_the_log_says_so(caplog):
 
 @pytest.mark.parametrize(
     ("typed", "flags"),
-    [(_options.Reading, Reading), (_options.Finding, FindFlags), (_options.Tracking, TrackFlags)],
+    [(api.Reading, Reading), (api.Finding, FindFlags), (api.Tracking, TrackFlags)],
 )
 def test_the_typed_options_are_the_commands_flags(typed, flags):
     assert typed.__annotations__.keys() - {"plot"} == flags.model_fields.keys() - {"model"}

@@ -6,9 +6,9 @@ import pytest
 from stagewise.tasks.xpoint.dataset.augmentation import (
     SYMMETRIES,
     noisy_field,
+    noisy_patch,
     transformed,
     unit_noise,
-    with_noise,
 )
 from stagewise.tasks.xpoint.dataset.patches import Patch, features, noise_scales
 from stagewise.tasks.xpoint.field.frame import Grid
@@ -46,7 +46,7 @@ def test_noise_in_training_is_the_noise_of_evaluation(length):
     assert rms(noisy - [bx, by]) / rms(bx, by) == pytest.approx(0.05, rel=0.02)
 
     clean = features(bx, by, grid)
-    patch = with_noise(
+    patch = noisy_patch(
         Patch(clean, np.empty((0, 2)), noise_scales(bx, by, grid)), 0.05, length, rng
     )
     ours, theirs = (

@@ -11,9 +11,9 @@ from stagewise.tasks.xpoint.dataset.patches import PatchStore
 from stagewise.tasks.xpoint.field.frame import Grid
 from stagewise.tasks.xpoint.field.paths import FRAMES, PATCHES
 from stagewise.tasks.xpoint.field.physics import divergence
-from stagewise.tasks.xpoint.model import restoring as confidence
 from stagewise.tasks.xpoint.model.method import Model
 from stagewise.tasks.xpoint.model.restorer_samples import FieldSamples
+from stagewise.tasks.xpoint.model.restoring import fit_weights, probability
 from tests.fields import f1_between, only_frame, turbulence, with_noise
 from tests.projects import stagewise, table
 
@@ -90,8 +90,8 @@ def test_fitted_scores_are_the_probabilities_that_the_points_were_drawn_with():
     rng = np.random.default_rng(0)
     evidences = rng.normal(0, 2, (20_000, 3))
     chances = expit(0.5 + 2 * evidences[:, 0]) * expit(2 + evidences[:, 1])
-    weights = confidence.fit_weights(evidences, rng.random(len(chances)) < chances)
-    assert np.abs(confidence.probability(weights, evidences) - chances).mean() < 0.01
+    weights = fit_weights(evidences, rng.random(len(chances)) < chances)
+    assert np.abs(probability(weights, evidences) - chances).mean() < 0.01
 
 
 def test_particle_noise_has_no_divergence_and_falls_as_the_square_of_k():

@@ -1,4 +1,4 @@
-"""Pictures of a field with its points."""
+"""Pictures of a field with its points and separatrices."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,7 +17,7 @@ from matplotlib.patheffects import withStroke
 from scipy.ndimage import map_coordinates
 
 from stagewise.io.figures import save_figure
-from stagewise.tasks.xpoint.field.frame import Array, Frame, Indices
+from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid, Indices
 from stagewise.tasks.xpoint.field.physics import flux_per_period
 from stagewise.tasks.xpoint.labels.depth import AROUND, DEEP
 
@@ -41,6 +41,7 @@ class Marks(NamedTuple):
 
     @property
     def deep(self) -> Indices:
+        """The rows of the deep points, the deepest first."""
         ranked = np.argsort(-self.depths, kind="stable")[:MOST_DEEP]
         return ranked[self.depths[ranked] >= DEEP]
 
@@ -51,19 +52,22 @@ def plot_points(frame: Frame, marks: dict[str, Marks], path: Path, strongest: fl
     strongest = max(strongest, colour_range(frame))
     draw_field(axes, frame, frame.jz, strongest)
     colour_bar([axes])
-    x_points, keys = marks["X"], []
-    for kind, its in marks.items():
-        sizes = by_depth(its.depths) if its.scores is None else by_share(its.scores)
+    keys = []
+    for kind, points in marks.items():
+        sizes = by_depth(points.depths) if points.scores is None else by_share(points.scores)
         label = f"{kind}-points: {len(sizes):,}"
-        keys.append(mark(axes, frame, its.places, sizes, label, kind.lower(), COLOURS[kind]))
-        if its.tracks is not None:
-            for row in its.deep[:MOST_NUMBERED]:
-                _number(axes, frame, its.places[row], f"{its.tracks[row]}", COLOURS[kind])
+        keys.append(mark(axes, frame, points.places, sizes, label, kind.lower(), COLOURS[kind]))
+        if points.tracks is not None:
+            for row in points.deep[:MOST_NUMBERED]:
+                _number(axes, frame, points.places[row], f"{points.tracks[row]}", COLOURS[kind])
+    x_points = marks["X"]
     if len(x_points.deep):
         keys.append(draw_separatrices(axes, frame, x_points.places[x_points.deep]))
-    key = f"grey lines: ψ; marks grow with {'depth' if x_points.scores is None else 'score'}"
-    key += "" if x_points.tracks is None else "; numbers: tracks"
-    figure.suptitle(f"{frame_title(frame)}\n{key}", parse_math=False, fontsize="medium", wrap=True)
+    title = f"{frame_title(frame)}\ngrey lines: ψ; marks grow with "
+    title += "depth" if x_points.scores is None else "score"
+    if x_points.tracks is not None:
+        title += "; numbers: tracks"
+    figure.suptitle(title, parse_math=False, fontsize="medium", wrap=True)
     figure.legend(handles=keys, loc="outside lower center", ncols=3, frameon=False, columnspacing=1)
     save_figure(figure, path)
     return strongest
@@ -90,11 +94,12 @@ def field_figure(
 def draw_field(axes: Axes, frame: Frame, jz: Array, strongest: float) -> None:
     """Draw field lines, which are contours of ψ, over Jz in colour. Masked cells are grey."""
     grid, masked = frame.grid, False if frame.masked is None else frame.masked
-    psi, jz = (np.ma.array(it, mask=masked) for it in (frame.psi, jz))
+    psi, jz = np.ma.array(frame.psi, mask=masked), np.ma.array(jz, mask=masked)
     (x0, y0), (x1, y1) = grid.coordinates(np.array([(0, 0), grid.shape]) - 0.5)
     limits: dict[str, Any] = {"vmin": -strongest, "vmax": strongest, "extent": (x0, x1, y0, y1)}
     axes.imshow(jz.T, cmap=PALE, origin="lower", aspect="auto", **limits)
-    if len(known := psi.compressed()) and np.ptp(known):
+    known = psi.compressed()
+    if len(known) and np.ptp(known):
         # Spaced mostly by area, so that a coil's deep well does not take all the lines.
         shares = np.linspace(0, 1, 16)[1:-1]
         by_area, evenly = np.quantile(known, shares), known.min() + np.ptp(known) * shares
@@ -110,12 +115,13 @@ def colour_bar(panels: list[Axes]) -> None:
 
 
 def colour_range(frame: Frame) -> float:
+    """Choose the Jz that gets the strongest colour."""
     known = frame.jz if frame.masked is None or frame.masked.all() else frame.jz[~frame.masked]
     return float(np.quantile(np.abs(known), 0.995)) or 1.0
 
 
 def draw_separatrices(axes: Axes, frame: Frame, x_points: Array) -> Line2D:
-    """Returns their key for a legend."""
+    """Draw the field lines through these X-points, and return their key for a legend."""
     lines = [frame.grid.coordinates(line) for line in separatrices(frame, x_points)]
     width = float(np.clip(6 / max(1, len(x_points)), 0.3, 1))  # many would hide the field
     axes.add_collection(LineCollection(lines, color=SEPARATRIX, linewidth=width), autolim=False)
@@ -134,8 +140,8 @@ def mark(
 ) -> Line2D:
     """Mark points, with sizes in points. Returns their key for a legend."""
     x, y = frame.grid.coordinates(points).T
-    colours = {"c": colour} if marker == "x" else {"c": "none", "edgecolors": colour}
-    style: dict[str, Any] = {"clip_on": False, "in_layout": False, "zorder": 3, **colours}
+    style: dict[str, Any] = {"clip_on": False, "in_layout": False, "zorder": 3}
+    style |= {"c": colour} if marker == "x" else {"c": "none", "edgecolors": colour}
     style["linewidths"] = np.divide(sizes, 5)
     axes.scatter(x, y, np.square(sizes), marker=marker, **style)
     key: dict[str, Any] = {"markersize": 8, "markeredgewidth": 1.6, "fillstyle": "none"}
@@ -151,11 +157,18 @@ def by_depth(depths: Array) -> Array:
 
 
 def _number(axes: Axes, frame: Frame, place: Array, text: str, colour: str) -> None:
-    style: dict[str, Any] = {"textcoords": "offset points", "color": colour, "in_layout": False}
-    halo = [withStroke(linewidth=2, foreground="white")]
-    (x, y), right = frame.grid.coordinates(place), place[0] < 0.9 * frame.grid.shape[0]
-    style |= {"ha": "left" if right else "right", "path_effects": halo}
-    axes.annotate(text, (x, y), (6 if right else -6, 6), **style)
+    x, y = frame.grid.coordinates(place)
+    on_the_right = place[0] < 0.9 * frame.grid.shape[0]
+    axes.annotate(
+        text,
+        (x, y),
+        (6 if on_the_right else -6, 6),
+        textcoords="offset points",
+        ha="left" if on_the_right else "right",
+        color=colour,
+        path_effects=[withStroke(linewidth=2, foreground="white")],
+        in_layout=False,
+    )
 
 
 def frame_title(frame: Frame) -> str:
@@ -164,7 +177,7 @@ def frame_title(frame: Frame) -> str:
 
 
 def separatrices(frame: Frame, x_points: Array) -> Iterator[Array]:
-    """Yield lines of fractional indices (n, 2). They go on across a periodic seam."""
+    """Yield the field lines through X-points, as fractional indices (n, 2), across any seam."""
     grid, psi = frame.grid, frame.psi.astype(float)
     masked = np.zeros(grid.shape, bool) if frame.masked is None else frame.masked
     for axis in np.flatnonzero(grid.periodic).tolist():
@@ -179,13 +192,22 @@ def separatrices(frame: Frame, x_points: Array) -> Iterator[Array]:
         level = float(height(point[None])[0])
         slack = np.abs(height(point + AROUND) - level).max()
         lines: list[Array] = contours.lines(level)  # type: ignore[assignment]
-        # Between samples the branches miss the point, along a thin sheet by many cells.
-        ways = (it[np.square(it - point).sum(axis=1).argmin()] - point for it in lines)
-        flat = (
-            np.abs(height(point + np.linspace(0, it, 32)) - level).max() <= slack for it in ways
-        )
-        chosen = [n for n, is_flat in enumerate(flat) if is_flat]
-        ends = [{*map(tuple, grid.wrap(it[[0, -1]].round(2)).round(2).tolist())} for it in lines]
-        for n in chosen:  # which grows
-            chosen += [m for m, its in enumerate(ends) if m not in chosen and its & ends[n]]
-            yield lines[n]
+        # Between samples the branches miss the point, along a thin sheet by many cells. So a line
+        # is the point's if ψ is flat on the way there.
+        chosen = []
+        for index, line in enumerate(lines):
+            way = line[np.square(line - point).sum(axis=1).argmin()] - point
+            if np.abs(height(point + np.linspace(0, way, 32)) - level).max() <= slack:
+                chosen.append(index)
+
+        ends = [_ends(line, grid) for line in lines]
+        for index in chosen:  # which grows by the lines that go on beyond a seam
+            for other in range(len(lines)):
+                if other not in chosen and ends[other] & ends[index]:
+                    chosen.append(other)
+            yield lines[index]
+
+
+def _ends(line: Array, grid: Grid) -> set[tuple[float, float]]:
+    first_and_last = grid.wrap(line[[0, -1]].round(2)).round(2)
+    return {(i, j) for i, j in first_and_last.tolist()}

@@ -1,4 +1,4 @@
-"""What the commands know of the X-point task."""
+"""What the commands know of the X-point task. All of them import this, so it stays light."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -50,8 +50,9 @@ def check_data(settings: Any) -> None:
     from stagewise.tasks.xpoint.ingest.dvcignore import require_real_folders
     from stagewise.tasks.xpoint.ingest.runs import open_runs
 
+    source = Path(settings.source)
     with asking_for_parameters():
-        runs = open_runs([source := Path(settings.source)], settings)
+        runs = open_runs([source], settings)
         next(runs[0].frames())
     require_real_folders(source, (file for run in runs for file in run.files))
 
@@ -61,19 +62,24 @@ def dvcignore(settings: Any) -> str:
     from stagewise.tasks.xpoint.ingest.catalog import catalog
     from stagewise.tasks.xpoint.ingest.dvcignore import ignore_rules
 
-    if not (source := Path(settings.source)).is_dir():
+    source = Path(settings.source)
+    if not source.is_dir():
         return ""
     found = catalog([source], settings)
     return ignore_rules(source, {entry.file for _, run in found for entry in run})
 
 
 def extras(settings: Any) -> list[str]:
+    """Ask for the reader of ADIOS if the user's data needs it."""
     from stagewise.tasks.xpoint.ingest.catalog import folders
     from stagewise.tasks.xpoint.readers.openpmd import is_adios
 
     source = Path(settings.source)
-    below = (path for _, files in folders(source) for path in files) if source.is_dir() else ()
-    return ["adios"] if find_spec("openpmd_api") and any(map(is_adios, [source, *below])) else []
+    paths = [source]
+    if source.is_dir():
+        for _, files in folders(source):
+            paths += files
+    return ["adios"] if find_spec("openpmd_api") and any(map(is_adios, paths)) else []
 
 
 SPEC = TaskSpec(

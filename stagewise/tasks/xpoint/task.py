@@ -1,18 +1,24 @@
 """The X-point task: a U-Net that restores B or marks X-points, learned from noisy patches."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, ClassVar
 
+import numpy as np
 from torch import Tensor, nn
 
 from stagewise.core import params
 from stagewise.core.scores import Counts, Evaluation, Ratio
 from stagewise.core.splits import Split
 from stagewise.core.task import Request, Samples, Task
-from stagewise.tasks.xpoint.field.frame import Array
-from stagewise.tasks.xpoint.model import marking, restoring
-from stagewise.tasks.xpoint.model.matching import share
-from stagewise.tasks.xpoint.model.method import Model, frame_of, made_up_field
+from stagewise.tasks.xpoint.dataset.augmentation import noisy_field
+from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid
+from stagewise.tasks.xpoint.model.marking import Marking
+from stagewise.tasks.xpoint.model.matching import f1_metric
+from stagewise.tasks.xpoint.model.method import Method, Model
+from stagewise.tasks.xpoint.model.restoring import Restoring
+
+EXAMPLE_SIDE, EXAMPLE_NOISE = 64, 0.2
 
 
 class XPoints(Task):
@@ -35,49 +41,63 @@ class XPoints(Task):
         "noisy_share": 0.5,
         "correlated_share": 0,
     }
-    valid_metrics: Mapping[str, Ratio] = {"valid_f1": share("", 2, "false_alarms", "misses")}
+    valid_metrics: Mapping[str, Ratio] = {"valid_f1": f1_metric("")}
 
-    def __init__(self, settings: Model, facts: dict[str, Any]) -> None:
-        super().__init__(settings, facts)
-        restores = settings.target == "field"
-        self.method: Any = restoring if restores else marking  # two modules of the same functions
+    @property
+    def method(self) -> Method:
+        """The way from a network to X-points that `model.target` chooses."""
+        kind = Restoring if self.settings.target == "field" else Marking
+        return kind(self.settings, self.facts)
 
     def dataset(self, split: Split) -> Samples:
-        return self.method.dataset(split, self.settings)
+        return self.method.dataset(split)
 
     def build_model(self) -> nn.Module:
-        return self.method.build_model(self.settings)
+        return self.method.build_model()
 
     def loss(self, model: nn.Module, batch: list[Tensor]) -> tuple[Tensor, float]:
-        return self.method.loss(model, batch, self.settings)
+        return self.method.loss(model, batch)
 
     def validate(self, model: nn.Module, batch: list[Tensor]) -> Counts:
-        return self.method.validate(model, batch, self.settings)
+        return self.method.validate(model, batch)
 
     def calibrate(self, model: nn.Module) -> None:
-        self.facts.update(self.method.calibrate(model, self.settings))
+        self.method.calibrate(model)
 
     def example_input(self) -> Array:
-        return made_up_field()
+        """Make up B (2, nx, ny) of a noisy, periodic lattice of islands."""
+        x, y = 2 * np.pi / EXAMPLE_SIDE * np.indices((EXAMPLE_SIDE, EXAMPLE_SIDE))
+        bx = np.sin(2 * y) + np.sin(x + y) / 2
+        by = -np.sin(2 * x) - np.sin(x + y) / 2
+        return noisy_field(bx, by, EXAMPLE_NOISE, np.random.default_rng(0)).astype(np.float32)
 
     def example_output(self, model: nn.Module, example: Tensor) -> Array:
-        return self.method.example_output(model, self.facts, frame_of(example))
+        bx, by = example.numpy()
+        grid, unused = Grid(bx.shape, periodic=(True, True)), np.zeros_like(bx)
+        frame = Frame("example", 0, 0, grid, psi=unused, bx=bx, by=by, jz=unused)
+        return self.method.example_output(model, frame)
 
-    def evaluation(self, model: Any) -> Evaluation:
+    def evaluation(self, model: nn.Module) -> Evaluation:
         from stagewise.tasks.xpoint.scoring.evaluation import XPointEvaluation
         from stagewise.tasks.xpoint.scoring.metrics import Evaluate
 
-        return XPointEvaluation(model, self.facts, params.load("evaluate", Evaluate))
+        return XPointEvaluation(self.method, model, params.load("evaluate", Evaluate))
 
-    def answer(self, model: Any, *data: Any, **options: Any) -> Any:
-        from stagewise.tasks.xpoint.commands.predict import answer
+    def answer(self, model: nn.Module, *data: Any, **options: Any) -> Any:
+        from stagewise.tasks.xpoint.commands.arrays import as_dataframe
+        from stagewise.tasks.xpoint.commands.flags import PredictFlags
+        from stagewise.tasks.xpoint.commands.search import predict
 
-        return answer(model, self.facts, data, options)
+        return as_dataframe(partial(predict, self.method, model), PredictFlags, data, options)
 
-    def predict(self, model: Any, request: Request) -> None:
-        from stagewise.tasks.xpoint.commands.predict import predict
+    def predict(self, model: nn.Module, request: Request) -> None:
+        from stagewise.tasks.xpoint.commands.flags import PredictFlags
+        from stagewise.tasks.xpoint.commands.search import predict
+        from stagewise.tasks.xpoint.ingest.runs import open_runs
 
-        predict(model, self.facts, request)
+        flags = PredictFlags(**request.options)
+        runs = open_runs(request.inputs, flags)
+        predict(self.method, model, runs, request.out, request.plot, flags)
 
 
 TASK = XPoints

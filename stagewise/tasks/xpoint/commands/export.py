@@ -25,6 +25,8 @@ def export(source: Path, destination: Path, options: Reading) -> str:
         file.create_dataset("values", data=array.values, chunks=True)
         for axis in range(array.values.ndim - 1):
             file[f"axis_{axis}"] = array.centres(axis)
-        plain = {k: v for k, v in array.metadata.items() if isinstance(v, int | float | str)}
-        file["values"].attrs.update(plain, lower=array.lower, upper=array.upper)
+        for name, value in array.metadata.items():
+            if isinstance(value, int | float | str):
+                file["values"].attrs[name] = value
+        file["values"].attrs.update(lower=array.lower, upper=array.upper)
     return f"an array of {size_name(array.values.shape)} that is no magnetic field"

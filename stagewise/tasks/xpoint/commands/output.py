@@ -18,7 +18,8 @@ from stagewise.io.tables import save_table, write_table
 from stagewise.tasks.xpoint.field.frame import Array, Frame
 from stagewise.tasks.xpoint.field.points import interpolated
 
-Save = Callable[[Sequence[str], Iterable[Sequence[object]]], None]  # columns, and rows
+Row = Sequence[object]
+Save = Callable[[Sequence[str], Iterable[Row]], None]  # takes the columns and the rows
 Out = Path | Save | None  # a file, what keeps the table in memory, or standard output
 
 
@@ -28,7 +29,8 @@ def store_in(out: Out) -> Path | None:
 
 
 def arrows(*outputs: object) -> str:
-    return "".join(f" → {it}" for it in outputs if isinstance(it, Path))
+    """Point to the files among the outputs, as the end of a summary line."""
+    return "".join(f" → {output}" for output in outputs if isinstance(output, Path))
 
 
 @contextmanager
@@ -44,6 +46,7 @@ def held_back(out: Out, plot: Path | None) -> Iterator[Save]:
         with transaction():
             yield partial(write_table, held)
         held.seek(0)
+        # A copy outlives the block, so that a failure to print is not blamed on the file.
         table = os.fdopen(os.dup(held.fileno()), encoding="utf-8", newline="")
     with table:
         shutil.copyfileobj(table, sys.stdout)
@@ -51,14 +54,15 @@ def held_back(out: Out, plot: Path | None) -> Iterator[Save]:
 
 def with_samples(columns: Sequence[str], samples: Sequence[str]) -> list[str]:
     """Add a column for each sampled field. One that is named as another column gets a prefix."""
-    return [*columns, *(f"sampled_{it}" if it in columns else it for it in dict.fromkeys(samples))]
+    added = [f"sampled_{name}" if name in columns else name for name in dict.fromkeys(samples)]
+    return [*columns, *added]
 
 
 def further_cells(frame: Frame, points: Array) -> list[list[float]]:
     """List each point's columns after its place, and then the frame's samples there."""
-    samples = (interpolated(it, points[:, :2]) for it in frame.samples.values())
+    samples = [interpolated(values, points[:, :2]) for values in frame.samples.values()]
     return rounded(np.column_stack([points[:, 2:], *samples]))
 
 
 def rounded(rows: Array) -> list[list[float]]:
-    return [[float(f"{it:.6g}") for it in row] for row in rows.tolist()]
+    return [[float(f"{value:.6g}") for value in row] for row in rows.tolist()]

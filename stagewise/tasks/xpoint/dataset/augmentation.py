@@ -1,4 +1,4 @@
-"""Synthetic noise on B, from white to that of particle-in-cell codes."""
+"""Changes to a field that leave its X-points X-points: the symmetries of ψ, and synthetic noise."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,6 +11,34 @@ from stagewise.tasks.xpoint.dataset.patches import Patch, with_current
 from stagewise.tasks.xpoint.field.frame import Array, Grid
 from stagewise.tasks.xpoint.field.physics import rms
 from stagewise.tasks.xpoint.field.spectrum import wavenumbers
+
+SYMMETRIES = 16  # each is a set of these bits
+MIRROR_X, MIRROR_Y, SWAP_AXES, NEGATE = 1, 2, 4, 8
+NOISE_PLACES = 384  # along each axis of a sheet of noise
+
+
+def transformed(features: Array, points: Array, symmetry: int) -> tuple[Array, Array]:
+    """Apply one of ψ's symmetries to (Bx, By, Jz) and the X-points; 0 changes nothing."""
+    bx, by, jz = features
+    points = points.copy()
+    # B is ψ's gradient turned by a right angle, so mirroring x keeps Bx and negates By.
+    if symmetry & MIRROR_X:
+        bx, by, jz = bx[::-1], -by[::-1], jz[::-1]
+        points[:, 0] = bx.shape[0] - 1 - points[:, 0]
+    if symmetry & MIRROR_Y:
+        bx, by, jz = -bx[:, ::-1], by[:, ::-1], jz[:, ::-1]
+        points[:, 1] = bx.shape[1] - 1 - points[:, 1]
+    if symmetry & SWAP_AXES:
+        bx, by, jz = -by.T, -bx.T, jz.T
+        points = points[:, ::-1]
+    stacked = np.array([bx, by, jz])
+    return -stacked if symmetry & NEGATE else stacked, points
+
+
+def transformed_field(field: Array, symmetry: int) -> Array:
+    """Apply a symmetry to B (2, nx, ny) alone."""
+    features, _ = transformed(field[[0, 1, 1]], np.empty((0, 2)), symmetry)
+    return features[:2]
 
 
 @dataclass(frozen=True)
@@ -55,13 +83,6 @@ def _mean_power(noise: Noise) -> float:
 PARTICLE_IN_CELL = Noise(slope=2, knee=0.3, rise=2, divergence=0)
 
 
-def noisy_field(
-    bx: Array, by: Array, share: float, rng: np.random.Generator, length: float = 0
-) -> Array:
-    """Return B as (2, nx, ny) with noise whose rms is `share` of its own."""
-    return np.stack([bx, by]) + np.float32(share * rms(bx, by)) * unit_noise(bx.shape, length, rng)
-
-
 def unit_noise(shape: tuple[int, ...], length: float, rng: np.random.Generator) -> Array:
     """Draw (2, *shape) of rms 1: white, or smoothed by a Gaussian whose sigma is `length` cells."""
     noise = rng.standard_normal((2, *shape), dtype=np.float32)
@@ -71,35 +92,15 @@ def unit_noise(shape: tuple[int, ...], length: float, rng: np.random.Generator) 
     return noise
 
 
-SYMMETRIES = 16
-WEAKEST_NOISE = 0.2  # as a share of the strongest
-NOISE_LENGTHS = 4  # evenly spaced, up to the longest
-NOISE_PLACES = 384  # along each axis of a sheet of noise
+def noisy_field(
+    bx: Array, by: Array, share: float, rng: np.random.Generator, length: float = 0
+) -> Array:
+    """Return B as (2, nx, ny) with `unit_noise` whose rms is `share` of its own."""
+    return np.stack([bx, by]) + np.float32(share * rms(bx, by)) * unit_noise(bx.shape, length, rng)
 
 
-def transformed(features: Array, points: Array, symmetry: int) -> tuple[Array, Array]:
-    """Apply one of ψ's symmetries to (Bx, By, Jz) and the X-points; 0 changes nothing."""
-    mirror_x, mirror_y, swap, negate = (symmetry >> bit & 1 for bit in range(4))
-    (bx, by, jz), points = features, points.copy()
-    # B is ψ's gradient turned by a right angle, so mirroring x keeps Bx and negates By.
-    if mirror_x:
-        bx, by, jz, points[:, 0] = bx[::-1], -by[::-1], jz[::-1], len(bx) - 1 - points[:, 0]
-    if mirror_y:
-        bx, by, jz = -bx[:, ::-1], by[:, ::-1], jz[:, ::-1]
-        points[:, 1] = bx.shape[1] - 1 - points[:, 1]
-    if swap:
-        bx, by, jz, points = -by.T, -bx.T, jz.T, points[:, ::-1]
-    stacked = np.array([bx, by, jz])
-    return -stacked if negate else stacked, points
-
-
-def transformed_field(field: Array, symmetry: int) -> tuple[Array, bool]:
-    """Apply a symmetry to B alone, and tell whether it swapped the axes."""
-    return transformed(field[[0, 1, 1]], np.empty((0, 2)), symmetry)[0][:2], bool(symmetry & 4)
-
-
-def with_noise(patch: Patch, share: float, length: float, rng: np.random.Generator) -> Patch:
-    """Add noise to B, and to Jz the noise that goes with it."""
+def noisy_patch(patch: Patch, share: float, length: float, rng: np.random.Generator) -> Patch:
+    """Add the same kind of noise to a patch's B, and to its Jz the noise that goes with it."""
     size = patch.features.shape[1]
     i, j = rng.integers(NOISE_PLACES, size=2).tolist()
     on_bx, on_by = _noise_sheet(size, length)[..., i : i + size, j : j + size]
@@ -108,7 +109,7 @@ def with_noise(patch: Patch, share: float, length: float, rng: np.random.Generat
     return Patch(features, patch.points, patch.noise_scales)
 
 
-@lru_cache(maxsize=2 * NOISE_LENGTHS)
+@lru_cache(maxsize=8)
 def _noise_sheet(size: int, length: float) -> Array:
     """Make the features of noise on Bx alone and on By alone, as (2, 3, side, side).
 
@@ -116,5 +117,5 @@ def _noise_sheet(size: int, length: float) -> Array:
     """
     grid = Grid((size + NOISE_PLACES,) * 2, periodic=(True, True))
     noise = unit_noise(grid.shape, length, np.random.default_rng(0))
-    one_component = np.eye(2, dtype="f4")[..., None, None]
-    return np.stack([with_current(noise * it, grid) for it in one_component])
+    component_masks = np.eye(2, dtype="f4")[..., None, None]
+    return np.stack([with_current(noise * mask, grid) for mask in component_masks])

@@ -1,6 +1,7 @@
-"""What the network sees of a field: Bx, By and Jz, without units.
+"""Patches, which are squares of features with their X-points, and the file that stores them.
 
-ψ is left out. Its value at a place depends on the whole frame and on a gauge, and its slopes are B.
+The features are Bx, By and Jz, without units. ψ is left out: its value at a place depends on the
+whole frame and on a gauge, and its slopes are B.
 """
 
 import math
@@ -8,6 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import h5py
 import numpy as np
@@ -18,6 +20,14 @@ from stagewise.io.arrays import open_hdf5, read_at
 from stagewise.tasks.xpoint.field.frame import Array, Grid
 from stagewise.tasks.xpoint.field.physics import current, rms
 from stagewise.tasks.xpoint.field.store import Key
+
+FORMAT = Format("stagewise.patches", 1)
+DESCRIPTION = (
+    "Groups train and valid. features is [patch, (bx, by, jz), x, y], without units. Patch n has "
+    "the X-points points[first_point[n] : first_point[n + 1]], as indices into it. Its middle "
+    "lies at the indices centre[n] of the frame that run[n] and frame[n] name."
+)
+WRITTEN_AT_ONCE = 64
 
 
 def component_weights(grid: Grid) -> Array:
@@ -37,8 +47,9 @@ def features(bx: Array, by: Array, grid: Grid) -> Array:
     return with_current(field, Grid(grid.shape, periodic=grid.periodic))
 
 
-def with_current(field: Array, cells: Grid) -> Array:
-    return np.concatenate([field, current(field[0], field[1], cells)[None]])
+def with_current(field: Array, grid: Grid) -> Array:
+    """Add Jz to B (2, nx, ny), as a third channel."""
+    return np.concatenate([field, current(field[0], field[1], grid)[None]])
 
 
 def noise_scales(bx: Array, by: Array, grid: Grid) -> Array:
@@ -47,43 +58,42 @@ def noise_scales(bx: Array, by: Array, grid: Grid) -> Array:
     return np.abs(weights) * np.hypot(*sizes) / (np.hypot(*(weights * sizes)) or 1)
 
 
-FORMAT = Format("stagewise.patches", 1)
-DESCRIPTION = (
-    "Groups train and valid. features is [patch, (bx, by, jz), x, y], without units. Patch n has "
-    "the X-points points[first_point[n] : first_point[n + 1]], as indices into it. Its middle "
-    "lies at the indices centre[n] of the frame that run[n] and frame[n] name."
-)
-WRITTEN_AT_ONCE = 64
-
-
 @dataclass(frozen=True)
 class Patch:
     features: Array  # (3, size, size)
-    points: Array  # (n, 2)
-    noise_scales: Array  # (2,), see features.noise_scales
+    points: Array  # (n, 2), as indices into the patch
+    noise_scales: Array  # (2,), of its frame
 
 
-Place = tuple[Key, Array]  # a frame, and indices into it
+class Place(NamedTuple):
+    """Where a patch was cut: its frame, and the indices (2,) of its middle there."""
+
+    run: str
+    frame: int
+    centre: Array
 
 
 def write_patches(
     group: h5py.Group, patches: Iterable[tuple[Patch, Place]], count: int, size: int
 ) -> None:
-    features = group.create_dataset("features", (count, 3, size, size), "f4")
-    points, scales, places = list[Array](), list[Array](), list[Place]()
+    """Store `count` patches, holding the features of only a few at a time."""
+    stored = group.create_dataset("features", (count, 3, size, size), "f4")
+    points, scales = [], []
+    places: list[Place] = []
     remaining = iter(patches)
-    while placed := list(islice(remaining, WRITTEN_AT_ONCE)):
-        some = [patch for patch, _ in placed]
-        places += [place for _, place in placed]
-        features[len(points) : len(points) + len(some)] = np.array([it.features for it in some])
-        points += [it.points for it in some]
-        scales += [it.noise_scales for it in some]
+    while batch := list(islice(remaining, WRITTEN_AT_ONCE)):
+        start = len(places)
+        stored[start : start + len(batch)] = np.array([patch.features for patch, _ in batch])
+        for patch, place in batch:
+            points.append(patch.points)
+            scales.append(patch.noise_scales)
+            places.append(place)
     group["points"] = np.concatenate(points, dtype="f4")
     group["first_point"] = np.cumsum([0, *map(len, points)])
     group["noise_scales"] = np.array(scales, dtype="f4")
-    group["run"] = np.array([run.encode() for (run, _), _ in places])
-    group["frame"] = [number for (_, number), _ in places]
-    group["centre"] = np.array([centre for _, centre in places], dtype="f4")
+    group["run"] = np.array([place.run.encode() for place in places])
+    group["frame"] = [place.frame for place in places]
+    group["centre"] = np.array([place.centre for place in places], dtype="f4")
 
 
 class PatchStore:
@@ -93,33 +103,36 @@ class PatchStore:
     """
 
     def __init__(self, path: Path, split: str) -> None:
+        self._path, self._split = path, split
         with open_hdf5(path, FORMAT) as file:
-            self._points, self._first, self._scales = (
-                file[split][name][()] for name in ("points", "first_point", "noise_scales")
-            )
-            features = file[split]["features"]
-            self._path, self._split, self._shape = path, split, features.shape[1:]
-            self.size: int = features.shape[-1]
-            self._start = features.id.get_offset()
-        if self._start is None:
+            group = file[split]
+            self._points = group["points"][()]
+            self._first_point = group["first_point"][()]
+            self._noise_scales = group["noise_scales"][()]
+            self._shape = group["features"].shape[1:]
+            self._offset = group["features"].id.get_offset()
+        if self._offset is None:
             raise UserError(f"{path}: has been repacked; `dvc repro --force patchify` mends it")
+        self.size: int = self._shape[-1]
 
     def __len__(self) -> int:
-        return len(self._scales)
+        return len(self._noise_scales)
+
+    def __getitem__(self, index: int) -> Patch:
+        length = 4 * math.prod(self._shape)
+        data = read_at(self._path, self._offset + index * length, length)
+        values = np.frombuffer(data, "f4").reshape(self._shape)
+        points = self._points[self._first_point[index] : self._first_point[index + 1]]
+        return Patch(values, points, self._noise_scales[index])
 
     def places(self) -> tuple[list[Key], Array]:
         """Read each patch's frame, and the indices (n, 2) of its middle there."""
         with open_hdf5(self._path, FORMAT) as file:
-            if "centre" not in (group := file[self._split]):
+            group = file[self._split]
+            if "centre" not in group:
                 raise UserError(
                     f"{self._path}: does not say where its patches lie, which model.target: field "
                     "needs; `dvc repro --force patchify` mends it"
                 )
-            runs = (name.decode() for name in group["run"][()])
+            runs = [name.decode() for name in group["run"][()]]
             return list(zip(runs, group["frame"][()].tolist(), strict=True)), group["centre"][()]
-
-    def __getitem__(self, index: int) -> Patch:
-        size = 4 * math.prod(self._shape)
-        data = read_at(self._path, self._start + index * size, size)
-        points = self._points[self._first[index] : self._first[index + 1]]
-        return Patch(np.frombuffer(data, "f4").reshape(self._shape), points, self._scales[index])

@@ -1,4 +1,7 @@
-"""Pairing found points with true ones."""
+"""Pairing found points with true ones, and counting the outcomes.
+
+A *tally* is an array of hits, false alarms and misses.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,20 +10,24 @@ from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 from scipy.spatial import KDTree
 
 from stagewise.core.scores import Ratio
-from stagewise.tasks.xpoint.field.frame import Array, Grid
+from stagewise.core.thresholds import count_reaching, f1_score
+from stagewise.tasks.xpoint.field.frame import Array, Grid, Indices, Mask
 
 OUTCOMES = ("hits", "false_alarms", "misses")
 RADIUS = 5.0  # cells
 THRESHOLDS = np.arange(2, 99, 2) / 100
 STEPS_PER_RADIUS = 1000  # the solver is only sure to end on whole numbers
 
+Tally = NDArray[np.int_]
 
-def match(found: Array, true: Array, grid: Grid, radius: float) -> NDArray[np.intp]:
+
+def match(found: Array, true: Array, grid: Grid, radius: float) -> Indices:
     """Pair indices (n, 2) one to one: the most within `radius`, and of those the nearest."""
     if not len(found) or not len(true):
         return np.empty((0, 2), dtype=int)
-    trees = [KDTree(grid.wrap(points), boxsize=grid.boxsize) for points in (found, true)]
-    near = trees[0].sparse_distance_matrix(trees[1], radius, output_type="ndarray")
+    found_tree = KDTree(grid.wrap(found), boxsize=grid.boxsize)
+    true_tree = KDTree(grid.wrap(true), boxsize=grid.boxsize)
+    near = found_tree.sparse_distance_matrix(true_tree, radius, output_type="ndarray")
     # Each found point may pair with a stand-in of its own, at more than all real pairs cost.
     rows = np.arange(len(found))
     unpaired = np.full(len(found), (STEPS_PER_RADIUS + 2.0) * len(found))
@@ -30,24 +37,13 @@ def match(found: Array, true: Array, grid: Grid, radius: float) -> NDArray[np.in
     return pairs[pairs[:, 1] < len(true)]
 
 
-def tally(found: Array, true: Array, grid: Grid, radius: float) -> NDArray[np.int_]:
-    """Count hits, false alarms and misses."""
-    hits = len(match(found, true, grid, radius))
-    return np.array([hits, len(found) - hits, len(true) - hits])
-
-
-def is_hit(found: Array, true: Array, grid: Grid, radius: float) -> NDArray[np.bool_]:
+def is_hit(found: Array, true: Array, grid: Grid, radius: float) -> Mask:
     return np.isin(np.arange(len(found)), match(found, true, grid, radius)[:, 0])
 
 
-def named(prefix: str, tally: NDArray[np.int_]) -> dict[str, int]:
-    return {prefix + outcome: int(count) for outcome, count in zip(OUTCOMES, tally, strict=True)}
-
-
-def share(prefix: str, hits: int, *errors: str) -> Ratio:
-    """Make the metric that divides the weighted hits by themselves and the errors."""
-    numerator = {f"{prefix}hits": hits}
-    return Ratio(numerator, numerator | {prefix + error: 1 for error in errors}, "higher")
+def tally(found: Array, true: Array, grid: Grid, radius: float) -> Tally:
+    hits = len(match(found, true, grid, radius))
+    return np.array([hits, len(found) - hits, len(true) - hits])
 
 
 def tally_by_threshold(
@@ -57,14 +53,29 @@ def tally_by_threshold(
     grid: Grid,
     radius: float,
     thresholds: Array = THRESHOLDS,
-) -> NDArray[np.int_]:
-    """Take the `tally` at each threshold, as (thresholds, 3)."""
+) -> Tally:
+    """Tally the points that reach each threshold, as (thresholds, 3)."""
     best_first = found[np.argsort(-scores, kind="stable")]
-    kept = (scores >= thresholds[:, None]).sum(axis=1)
+    kept = count_reaching(scores, thresholds)
     tallies = {count: tally(best_first[:count], true, grid, radius) for count in set(kept)}
     return np.array([tallies[count] for count in kept])
 
 
-def f1(tallies: NDArray[np.int_]) -> Array:
-    hits, false_alarms, misses = np.moveaxis(tallies, -1, 0)
-    return 2 * hits / np.maximum(2 * hits + false_alarms + misses, 1)
+def f1(tallies: Tally) -> Array:
+    """Compute F1 of tallies (…, 3)."""
+    return f1_score(*np.moveaxis(tallies, -1, 0))
+
+
+def as_counts(prefix: str, tally: Tally) -> dict[str, int]:
+    """Name a tally's outcomes, such as `noisy_hits`."""
+    return {prefix + outcome: int(count) for outcome, count in zip(OUTCOMES, tally, strict=True)}
+
+
+def hit_share(prefix: str, *errors: str, weight: int = 1) -> Ratio:
+    """Make the metric that divides the weighted hits by themselves and these errors."""
+    hits = {f"{prefix}hits": weight}
+    return Ratio(hits, hits | {prefix + error: 1 for error in errors}, "higher")
+
+
+def f1_metric(prefix: str) -> Ratio:
+    return hit_share(prefix, "false_alarms", "misses", weight=2)

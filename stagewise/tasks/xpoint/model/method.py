@@ -1,14 +1,18 @@
-"""The `model` section: the network, its targets and its augmentation."""
+"""The `model` section of params.yaml, and what each way from a network to X-points provides."""
 
-from typing import Literal, Self
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, Literal, Self
 
-import numpy as np
 from pydantic import Field, model_validator
-from torch import Tensor
+from torch import Tensor, nn
 
 from stagewise.core.params import Section
-from stagewise.tasks.xpoint.dataset.augmentation import noisy_field
-from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid
+from stagewise.core.scores import Counts
+from stagewise.core.splits import Split
+from stagewise.core.task import Samples
+from stagewise.tasks.xpoint.dataset.split import Labelled
+from stagewise.tasks.xpoint.field.frame import Array, Frame
 
 LEAST_NOISE = 0.01
 
@@ -62,17 +66,52 @@ class Model(Section):
         return self
 
 
-SIDE, NOISE = 64, 0.2
+@dataclass(frozen=True)
+class Detection:
+    """The X-points that a network sees in a frame, before any threshold."""
+
+    picture: Array  # that the points were read from: logits (nx, ny), or a restored B (2, nx, ny)
+    candidates: Array  # (n, 2), as fractional indices
+    scores: Array  # (n,), from 0 to 1
+
+    def points(self, threshold: float) -> Array:
+        return self.candidates[self.scores >= threshold]
 
 
-def made_up_field() -> Array:
-    """Return B as (2, nx, ny), of a periodic lattice of islands."""
-    x, y = 2 * np.pi / SIDE * np.indices((SIDE, SIDE))
-    bx, by = np.sin(2 * y) + np.sin(x + y) / 2, -np.sin(2 * x) - np.sin(x + y) / 2
-    return noisy_field(bx, by, NOISE, np.random.default_rng(0)).astype(np.float32)
+@dataclass(frozen=True)
+class Method(ABC):
+    """How a network is trained, and how X-points are read from it: `Restoring` or `Marking`.
 
+    The network is passed in, as a project may build its own. The methods up to `example_output`
+    are those of a `Task`.
+    """
 
-def frame_of(field: Tensor) -> Frame:
-    bx, by = field.numpy()
-    grid, unused = Grid(bx.shape, periodic=(True, True)), np.zeros_like(bx)
-    return Frame("example", 0, 0, grid, unused, bx, by, unused)
+    settings: Model
+    facts: dict[str, Any]  # the task's, which the model file stores
+
+    @abstractmethod
+    def dataset(self, split: Split) -> Samples: ...
+
+    @abstractmethod
+    def build_model(self) -> nn.Module: ...
+
+    @abstractmethod
+    def loss(self, model: nn.Module, batch: list[Tensor]) -> tuple[Tensor, float]: ...
+
+    @abstractmethod
+    def validate(self, model: nn.Module, batch: list[Tensor]) -> Counts: ...
+
+    @abstractmethod
+    def calibrate(self, model: nn.Module) -> None:
+        """Add a `threshold` to the facts, and whatever else is chosen on validation frames."""
+
+    @abstractmethod
+    def example_output(self, model: nn.Module, frame: Frame) -> Array: ...
+
+    @abstractmethod
+    def detect(self, model: nn.Module, frame: Frame) -> Detection:
+        """Find and score the X-points of a whole frame."""
+
+    @abstractmethod
+    def test_loss(self, case: Labelled, clean: Detection, noisy: Detection) -> tuple[float, float]:
+        """Compute the sum and the count for the metric `loss`, on one test frame."""

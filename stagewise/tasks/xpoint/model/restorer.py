@@ -1,4 +1,4 @@
-"""What the network sees of a noisy field: the classical filter's result, and what it took off.
+"""The U-Net that corrects the classical filter: its inputs, its loss, and its use on whole frames.
 
 It works on a grid of its own, on which the filter's cut-off is always about the same number of
 cells. So every resolution and every level of noise look alike to it.
@@ -14,7 +14,7 @@ from scipy.ndimage import map_coordinates
 from torch import Tensor, nn
 from torch.nn import functional
 
-from stagewise.nn.tiling import tiled, tiles
+from stagewise.nn.tiling import device_of, stride_of, tiled, tiles
 from stagewise.tasks.xpoint.dataset.patches import component_weights
 from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid
 from stagewise.tasks.xpoint.field.physics import with_field
@@ -40,15 +40,40 @@ from stagewise.tasks.xpoint.model.method import Model
 CUTOFF = 1.4  # radians per cell of the network's grid
 BAND = 0.7  # octaves below the cut-off
 CHANNELS, CONDITIONS = 6, 6
+BAND_SCALES = 0.25, 0.25, 0.6, 0.6  # that bring the bands to about 1, in units of the error
+WEAK_FIELD = 0.4  # of the frame's rms: the loss counts mostly below it, where the nulls are
+ROUNDED = 0.1  # of the squared error; below it the loss is quadratic, and above it linear
+HALO = 16  # cells around a tile; about as far as a training sample lets the network look
+FEWEST_CELLS = 16  # along an axis of the network's grid
+# The axes to mirror, and the signs that Bx and By then get.
+MIRRORS = ((), (1, 1)), ((2, 3), (1, 1)), ((2,), (1, -1)), ((3,), (1, -1))
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """`bands` is (6, nx, ny): B after the filter, its shortest waves, and what was taken off."""
+    """What the network sees of a noisy field."""
 
-    bands: Array
+    bands: Array  # (6, nx, ny): B after the filter, its shortest waves, and what was taken off
     conditions: Array  # (6,), on the noise and the cut-offs
     error: np.float32  # about that of the filtered B
+
+
+def network_inputs(noisy: Solenoidal, floor: NoiseFloor) -> Inputs:
+    """Filter a field on the network's grid. Its `stretch` leads to the wavenumbers of `floor`."""
+    beyond = octaves_beyond(noisy, floor.cutoffs)
+    kept = gain(beyond)
+    gains = np.stack([kept, kept - gain(beyond + BAND)])
+    bands = np.empty((CHANNELS, *noisy.grid.shape), dtype=np.float32)
+    for axis, component in enumerate(noisy.field):  # one at a time, to spare memory
+        bands[axis:4:2] = filtered(component, noisy.grid, gains)
+        bands[4 + axis] = component - bands[axis]
+
+    cutoff = np.log(floor.cutoffs).mean()
+    noise = np.interp(cutoff + np.array([-0.5, 0, 0.5]), np.log(RINGS), np.log(floor.power))
+    error = np.float32(np.exp(noise[1] / 2 + cutoff) / 5)
+    cutoffs = 2 * np.log(floor.cutoffs / np.mean(noisy.stretch) / CUTOFF)
+    conditions = np.array([np.log(error) / 2 + 1.5, *(noise[::2] - noise[1]), *cutoffs], "f4")
+    return Inputs(bands, conditions.clip(-4, 4), error)
 
 
 def coarsening(floor: NoiseFloor) -> float:
@@ -60,29 +85,6 @@ def square_cell_weights(grid: Grid) -> Array:
     """Return the factors (2, 1, 1) that give B as it would be if the cells were square."""
     weights = component_weights(grid)
     return (weights / np.sqrt(np.abs(weights.prod()))).astype(np.float32)[:, None, None]
-
-
-def inputs(curled: Solenoidal, floor: NoiseFloor) -> Inputs:
-    """Take the field on the network's grid. Its `stretch` leads to the wavenumbers of `floor`."""
-    beyond = octaves_beyond(curled, floor.cutoffs)
-    kept = gain(beyond)
-    gains = np.stack([kept, kept - gain(beyond + BAND)])
-    bands = np.empty((CHANNELS, *curled.grid.shape), dtype=np.float32)
-    for axis, part in enumerate(curled.field):  # one at a time, to spare memory
-        bands[axis:4:2] = filtered(part, curled.grid, gains)
-        bands[4 + axis] = part - bands[axis]
-
-    cutoff = np.log(floor.cutoffs).mean()
-    noise = np.interp(cutoff + np.array([-0.5, 0, 0.5]), np.log(RINGS), np.log(floor.power))
-    error = np.float32(np.exp(noise[1] / 2 + cutoff) / 5)
-    own_cutoffs = 2 * np.log(floor.cutoffs / np.mean(curled.stretch) / CUTOFF)
-    conditions = np.array([np.log(error) / 2 + 1.5, *(noise[::2] - noise[1]), *own_cutoffs], "f4")
-    return Inputs(bands, conditions.clip(-4, 4), error)
-
-
-BAND_SCALES = 0.25, 0.25, 0.6, 0.6  # that bring the bands to about 1, in units of the error
-WEAK_FIELD = 0.4  # of the frame's rms: the loss counts mostly below it, where the nulls are
-ROUNDED = 0.1  # of the squared error; below it the loss is quadratic, and above it linear
 
 
 class Block(nn.Module):
@@ -100,10 +102,7 @@ class Block(nn.Module):
 
 
 class Restorer(nn.Module):
-    """From a batch of `Inputs` to (batch, 3, nx, ny): Bx, By, and the logarithm of their error.
-
-    It has no layers at full resolution: each 2×2 cells are one place of four times the width.
-    """
+    """A residual U-Net with no layers at full resolution: each 2×2 cells are one, wider, place."""
 
     scales: Tensor
 
@@ -111,32 +110,39 @@ class Restorer(nn.Module):
         super().__init__()
         levels = max(1, settings.depth - 1)
         widths = [(4 + 2 * level) * settings.width for level in range(levels)]
+        steps = list(pairwise(widths))
         self.stride = 2**levels
         self.register_buffer("scales", torch.tensor(BAND_SCALES)[:, None, None], persistent=False)
         self.stem = nn.Conv2d(CHANNELS, widths[0], 4, stride=2, padding=1)
         self.condition = nn.Sequential(
             nn.Linear(CONDITIONS, 32), nn.SiLU(), _faint(nn.Linear(32, widths[0]))
         )
-        self.down = nn.ModuleList(map(Block, widths))
-        self.pool = nn.ModuleList(nn.Conv2d(*pair, 2, stride=2) for pair in pairwise(widths))
+        self.down = nn.ModuleList(Block(width) for width in widths)
+        self.pool = nn.ModuleList(nn.Conv2d(fine, coarse, 2, stride=2) for fine, coarse in steps)
         self.dropout = nn.Dropout2d(settings.dropout)
-        self.spread = nn.ModuleList(nn.Conv2d(b, 4 * a, 1) for a, b in pairwise(widths))
-        self.up = nn.ModuleList(map(Block, widths[:-1]))
+        self.spread = nn.ModuleList(nn.Conv2d(coarse, 4 * fine, 1) for fine, coarse in steps)
+        self.up = nn.ModuleList(Block(width) for width in widths[:-1])
         self.head = _faint(nn.Conv2d(widths[0], 4 * 3, 1))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, bands: Tensor, conditions: Tensor, error: Tensor) -> Tensor:
-        (nx, ny), error = bands.shape[2:], error[:, None, None, None]
+        """Map a batch of `Inputs` to (batch, 3, nx, ny): Bx, By, and the log of their error."""
+        nx, ny = bands.shape[2:]
+        error = error[:, None, None, None]
         ripples = bands[:, 2:] * (self.scales / error)
         x = torch.cat([bands[:, :2].clamp(-4, 4), ripples * torch.rsqrt(1 + ripples**2 / 25)], 1)
         x = functional.pad(x, (0, -ny % self.stride, 0, -nx % self.stride))
         x = self.stem(x.contiguous(memory_format=torch.channels_last))
-        x, skips = x + self.condition(conditions)[..., None, None], []
+        x = x + self.condition(conditions)[..., None, None]
+
+        skips = []
         for level, block in enumerate(self.down):
-            skips.append(x := block(self.pool[level - 1](x) if level else x))
+            x = block(self.pool[level - 1](x) if level else x)
+            skips.append(x)
         x = self.dropout(x)
         for level in reversed(range(len(self.up))):
             x = self.up[level](skips[level] + functional.pixel_shuffle(self.spread[level](x), 2))
+
         # Only the correction passes through 16 bits, so their rounding is small beside the noise.
         change = functional.pixel_shuffle(self.head(x), 2)[..., :nx, :ny].float()
         return torch.cat([bands[:, :2] + error * change[:, :2], error.log() + change[:, 2:]], 1)
@@ -151,86 +157,98 @@ def _faint(layer: nn.Conv2d | nn.Linear) -> nn.Module:
 
 
 def weak_field_weights(clean: Tensor) -> Tensor:
+    """Weigh each cell of B (…, 2, nx, ny), in units of its rms, by how weak the field is there."""
     return 1 / (1 + clean.square().sum(-3) / WEAK_FIELD**2)
 
 
-def restoring_loss(output: Tensor, filtered: Tensor, error: Tensor, clean: Tensor) -> Tensor:
-    """Compute each sample's error over that of the filter, so that 1 is no gain.
+def restoring_loss(output: Tensor, batch: list[Tensor]) -> tuple[Tensor, float]:
+    """Sum each sample's error over that of the filter, so that a mean of 1 is no gain.
 
     The network's estimate of its own error learns alongside, by a likelihood that adds nothing to
     the value of the loss.
     """
-    weights, floor = weak_field_weights(clean), ROUNDED * error[:, None, None] ** 2
-    ours, theirs = (
-        ((field - clean).square().sum(1) + floor).sqrt() for field in (output[:, :2], filtered)
-    )
-    likelihood = 0.1 * (output[:, 2] + ours.detach() * torch.exp(-output[:, 2]))
-    doubt = (weights * likelihood).sum((1, 2)) / weights.sum((1, 2))
-    return (weights * ours).sum((1, 2)) / (weights * theirs).sum((1, 2)) + doubt - doubt.detach()
+    bands, _, error, clean = batch
+    weights = weak_field_weights(clean)
+    floor = ROUNDED * error[:, None, None] ** 2
 
+    def error_of(field: Tensor) -> Tensor:
+        return ((field - clean).square().sum(1) + floor).sqrt()
 
-HALO = 16  # cells around a tile; about as far as a training sample lets the network look
-FEWEST_CELLS = 16
-# The axes to mirror, and the signs that Bx and By then get.
-MIRRORS = ((), (1, 1)), ((2, 3), (1, 1)), ((2,), (1, -1)), ((3,), (1, -1))
+    def weighted(values: Tensor) -> Tensor:
+        return (weights * values).sum((1, 2))
+
+    network_error, filter_error = error_of(output[:, :2]), error_of(bands[:, :2])
+    likelihood = 0.1 * (output[:, 2] + network_error.detach() * torch.exp(-output[:, 2]))
+    surprise = weighted(likelihood) / weights.sum((1, 2))
+    losses = weighted(network_error) / weighted(filter_error) + surprise - surprise.detach()
+    return losses.sum(), len(clean)
 
 
 @dataclass(frozen=True)
 class Restored:
+    """A frame with its noise taken off."""
+
     frame: Frame
     grid: Grid  # the network's
     error: Array  # of B on that grid, in the file's units, as the network estimates it
 
     def error_at(self, indices: Array) -> Array:
-        own = self.grid.indices(self.frame.grid.coordinates(indices))
-        return map_coordinates(self.error, own.T, order=1, mode="nearest")
+        """Interpolate the error at fractional indices (n, 2) into the frame."""
+        places = self.grid.indices(self.frame.grid.coordinates(indices))
+        return map_coordinates(self.error, places.T, order=1, mode="nearest")
 
 
-def restore(model: Restorer, frame: Frame, network_alone: bool = False) -> Restored | None:
-    """Take the noise off the frame, or return None if it shows none.
+def restore(model: nn.Module, frame: Frame, network_alone: bool = False) -> Restored | None:
+    """Take the noise off a frame of any size, or return None if it shows none.
 
     Strong modes that the network loses are put back, unless it is to be checked alone.
     """
-    curled, spectrum = analyse(frame.bx, frame.by, frame.grid)
-    if not (floor := noise_of(frame, spectrum)):
+    noisy, spectrum = analyse(frame.bx, frame.by, frame.grid)
+    floor = noise_of(frame, spectrum)
+    if not floor:
         return None
-    stretch, curled = curled.stretch, _coarsened(curled, coarsening(floor))
-    grid, scale = curled.grid, np.float32(curled.unit)
-    seen = inputs(curled, floor)
-    device = next(model.parameters()).device
-    conditions, error = (
-        torch.tensor(it, device=device)[None] for it in (seen.conditions, seen.error)
-    )
+    stretch, unit = noisy.stretch, np.float32(noisy.unit)
+    noisy = _coarsened(noisy, coarsening(floor))
+    grid = noisy.grid
+    output = _tiled_output(model, network_inputs(noisy, floor), grid)
+    del noisy  # here and below, as a frame may take gigabytes
+
+    field = resampled(output[:2] / square_cell_weights(grid), grid, frame.grid)
+    error = np.exp(output[2]) * unit
+    del output
+    field -= divergent_part(field, frame.grid)
+    field *= unit
+    field += excess_divergence(frame, stretch, spectrum, floor.power)
+    if not network_alone:
+        field += lost_modes(frame, field, stretch, floor.power)
+    return Restored(with_field(frame, field), grid, error)
+
+
+def _coarsened(noisy: Solenoidal, zoom: float) -> Solenoidal:
+    """Move a field to the network's grid, whose cells are about `zoom` times as wide."""
+    sizes = []
+    for size, stretch in zip(noisy.grid.shape, noisy.stretch, strict=True):
+        wanted = next_fast_len(round(0.97 * size / zoom / stretch), real=True)
+        sizes.append(min(size, max(FEWEST_CELLS, wanted)))
+    grid = resized(noisy.grid, (sizes[0], sizes[1]))
+    field = resampled(noisy.field, noisy.grid, grid) * square_cell_weights(grid)
+    along_x, along_y = np.multiply(noisy.stretch, grid.shape) / noisy.grid.shape
+    return Solenoidal(field, noisy.unit, grid, (along_x, along_y))
+
+
+def _tiled_output(model: nn.Module, inputs: Inputs, grid: Grid) -> Array:
+    """Average the output over mirrorings and the sign of B, which the physics does not tell."""
+    device = device_of(model)
+    conditions = torch.tensor(inputs.conditions, device=device)[None]
+    error = torch.tensor(inputs.error, device=device)[None]
 
     def averaged(bands: Tensor) -> Tensor:
-        """Average over mirrorings and the sign of B, which the physics does not depend on."""
         total = torch.zeros(())
         for axes, signs in MIRRORS:
-            factors = bands.new_tensor([*signs * 3, 1])[:, None, None]
+            factors = bands.new_tensor([*signs * 3, 1])[:, None, None]  # the bands', and an error's
             output = model(bands.flip(axes) * factors[:-1], conditions, error)
             total = total + output.flip(axes) * factors[-3:]
         return total / len(MIRRORS)
 
-    cover = tiles(grid.shape, model.stride, HALO, grid.periodic)
-    output = tiled(averaged, seen.bands, cover, device)
-    del seen, curled
-    field = resampled(output[:2] / square_cell_weights(grid), grid, frame.grid)
-    doubt = np.exp(output[2]) * scale
-    del output
-    field -= divergent_part(field, frame.grid)
-    field *= scale
-    field += excess_divergence(frame, stretch, spectrum, floor.power)
-    if not network_alone:
-        field += lost_modes(frame, field, stretch, floor.power)
-    return Restored(with_field(frame, field), grid, doubt)
-
-
-def _coarsened(curled: Solenoidal, zoom: float) -> Solenoidal:
-    nx, ny = (
-        min(size, max(FEWEST_CELLS, next_fast_len(round(0.97 * size / zoom / stretch), True)))
-        for size, stretch in zip(curled.grid.shape, curled.stretch, strict=True)
-    )
-    grid = resized(curled.grid, (nx, ny))
-    field = resampled(curled.field, curled.grid, grid) * square_cell_weights(grid)
-    along_x, along_y = np.multiply(curled.stretch, grid.shape) / curled.grid.shape
-    return Solenoidal(field, curled.unit, grid, (along_x, along_y))
+    cover = tiles(grid.shape, stride_of(model), HALO, grid.periodic)
+    return tiled(averaged, inputs.bands, cover, device)

@@ -1,42 +1,44 @@
-"""The U-Net that marks X-points, as a heatmap or a mask."""
+"""The U-Net that marks X-points, and its targets: from points to them, their loss, and back."""
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.spatial import KDTree
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from stagewise.nn.unet import ResidualUNet
-from stagewise.tasks.xpoint.field.frame import Array, Grid
-from stagewise.tasks.xpoint.model import features as cues
+from stagewise.tasks.xpoint.field.frame import Array, Grid, Indices
+from stagewise.tasks.xpoint.model.features import (
+    feature_channels,
+    feature_reach,
+    with_derived_features,
+)
 from stagewise.tasks.xpoint.model.method import Model
 
 RARE = -5.0  # the logit that the output starts at, as few cells are near an X-point
-
-
-class UNet(ResidualUNet):
-    """From features (batch, 3, nx, ny), to which it adds the cues, to logits (batch, nx, ny)."""
-
-    def __init__(self, settings: Model) -> None:
-        inputs = cues.channels(settings)
-        super().__init__(inputs, 1, settings.width, settings.depth, settings.dropout)
-        nn.init.constant_(self.get_parameter("head.bias"), RARE)
-        self.settings = settings
-        self.reach += cues.reach(settings)
-
-    def forward(self, x: Tensor) -> Tensor:
-        with torch.autocast(x.device.type, enabled=False):  # the cues divide by small numbers
-            x = cues.with_cues(x, self.settings)
-        return super().forward(x)[:, 0]
-
-
 FAINTEST = 0.01  # weaker peaks are no candidates at all
 MASK_BLUR = 1.0  # cells; rounds off a mask's pyramid, so that a parabola fits its top
 
 
+class UNet(ResidualUNet):
+    """Maps Bx, By and Jz (batch, 3, nx, ny), with features derived from them, to logits."""
+
+    def __init__(self, settings: Model) -> None:
+        inputs = feature_channels(settings)
+        super().__init__(inputs, 1, settings.width, settings.depth, settings.dropout)
+        nn.init.constant_(self.get_parameter("head.bias"), RARE)
+        self.settings = settings
+        self.reach += feature_reach(settings)
+
+    def forward(self, x: Tensor) -> Tensor:
+        with torch.autocast(x.device.type, enabled=False):  # the features divide by small numbers
+            x = with_derived_features(x, self.settings)
+        return super().forward(x)[:, 0]
+
+
 def target(points: Array, grid: Grid, settings: Model) -> Array:
+    """Draw the picture (nx, ny) that the network is to give for these points."""
     if settings.target == "mask":
         return masks(points, grid, settings.mask_size)
     sigma = settings.heatmap_sigma
@@ -82,7 +84,7 @@ def peaks(picture: Array, grid: Grid, settings: Model) -> tuple[Array, Array]:
     return grid.wrap(cells + shifts), np.minimum(matched[tuple(cells.T)], 1, dtype=float)
 
 
-def _top_of_parabola(picture: Array, cells: NDArray[np.intp], grid: Grid, axis: int) -> Array:
+def _top_of_parabola(picture: Array, cells: Indices, grid: Grid, axis: int) -> Array:
     """Find how far along `axis` each peak lies from its cell; exact for a Gaussian."""
     size, heights = grid.shape[axis], []
     for step in (-1, 0, 1):

@@ -4,35 +4,38 @@ import hashlib
 from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
+from scipy.ndimage import gaussian_filter
+from torch import nn
 
 from stagewise.core.console import warn
 from stagewise.core.scores import Counts, Evaluation, add_up
-from stagewise.tasks.xpoint.dataset.split import Labelled, LabelledSplit, read_split, twin_shares
+from stagewise.core.splits import Twins
+from stagewise.core.thresholds import best_threshold
+from stagewise.tasks.xpoint.dataset.split import Labelled, LabelledSplit, read_split, twin_share
 from stagewise.tasks.xpoint.field.frame import Array, Frame
 from stagewise.tasks.xpoint.field.paths import SPLIT
-from stagewise.tasks.xpoint.field.physics import rms
 from stagewise.tasks.xpoint.field.points import Labels
-from stagewise.tasks.xpoint.model.marking import Detection, detect
-from stagewise.tasks.xpoint.model.matching import f1, named, tally, tally_by_threshold
-from stagewise.tasks.xpoint.model.restorer import Restorer, weak_field_weights
-from stagewise.tasks.xpoint.model.restoring import locate
-from stagewise.tasks.xpoint.model.unet import LOSSES, UNet, target
-from stagewise.tasks.xpoint.scoring import metrics, plots
+from stagewise.tasks.xpoint.labels.finder import find_nulls
+from stagewise.tasks.xpoint.model.matching import Tally, as_counts, f1, tally, tally_by_threshold
+from stagewise.tasks.xpoint.model.method import Method
+from stagewise.tasks.xpoint.scoring import plots
 from stagewise.tasks.xpoint.scoring.metrics import (
+    CLEAN,
     CLOSE,
-    CONDITIONS,
     METRICS,
-    SMOOTHINGS,
+    NOISY,
+    PIC,
     Evaluate,
-    smoothed_finder,
-    with_noise,
+    frame_under,
+    pixel_counts,
+    point_counts,
+    reliability,
 )
 from stagewise.tasks.xpoint.scoring.rival import Choice, FinderRival
+
+SMOOTHINGS = (0, 0.5, 0.75, 1, 1.25, 1.5, 1.75, 2, 2.5, 3, 4, 5, 6, 8, 11, 16)  # sigma, in cells
 
 
 class XPointEvaluation(Evaluation):
@@ -40,92 +43,82 @@ class XPointEvaluation(Evaluation):
     checksums = ("field_checksum", "label_checksum")
     baselines: Mapping[str, str] = {"f1": "finder_f1", "noisy.f1": "noisy.finder_f1"}
 
-    def __init__(self, model: UNet | Restorer, facts: Mapping[str, Any], options: Evaluate) -> None:
-        self.model, self.facts, self.threshold = model, facts, facts["threshold"]
-        self.options, self.headline = options, (options.main, "f1", "noisy.f1", "pic.f1")
+    def __init__(self, method: Method, model: nn.Module, options: Evaluate) -> None:
+        self.method, self.model, self.options = method, model, options
+        self.headline = options.main, "f1", "noisy.f1", "pic.f1"
         self.test = LabelledSplit("test")
         self.units, self.samples = list(self.test.units), len(self.test.labels)
         self.fingerprint = fingerprint(self.test.labels)
-        if not any(map(len, self.test.labels.values())):
+        if not any(len(points) for points in self.test.labels.values()):
             warn("the test split has no X-points, so only false alarms can be counted")
-        self.twins = twin_shares(read_split(SPLIT, "valid"), read_split(SPLIT, "test"))
-        self.smoothing = self._best_smoothing()
+        valid_units, test_units = read_split(SPLIT, "valid"), read_split(SPLIT, "test")
+        self.twins = Twins(twin_share(valid_units), twin_share(test_units))
+
+        self.threshold, self.smoothing = method.facts["threshold"], _best_smoothing(options)
         self.chosen = {"threshold": self.threshold, "noisy.finder_sigma": self.smoothing}
         self.rival = FinderRival(self.test, options) if options.rival else None
 
     def score(self, unit: str) -> Counts:
         return add_up([self._score_frame(case) for case in self.test.frames(unit)])
 
+    def _score_frame(self, case: Labelled) -> Counts:
+        grid, true, radius = case.frame.grid, case.points, self.options.radius
+        counts: dict[str, object] = {"frames": 1, **checksums(case)}
+        detections = {}
+        for condition in (CLEAN, NOISY, PIC):
+            frame = frame_under(condition, case, self.options)
+            detections[condition] = found = self.method.detect(self.model, frame)
+            points, scored = found.points(self.threshold), (found.candidates, found.scores)
+            counts |= point_counts(condition, points, true, grid, radius)
+            counts[f"{condition}curve"] = tally_by_threshold(*scored, true, grid, radius)
+            if condition == CLEAN:
+                counts |= pixel_counts(points, true, grid)
+            else:
+                counts |= as_counts(f"{condition}close_", tally(points, true, grid, CLOSE))
+                counts[f"{condition}reliability"] = reliability(*scored, true, grid, radius)
+            if condition != PIC:
+                baseline = smoothed_finder(frame, self.smoothing if condition == NOISY else 0)
+                counts |= as_counts(f"{condition}finder_", tally(baseline, true, grid, radius))
+        total, count = self.method.test_loss(case, detections[CLEAN], detections[NOISY])
+        return {**counts, "loss_sum": total, "loss_count": count}
+
     def draw(self, totals: Counts, folder: Path) -> None:
         share = f"{self.options.noise:.0%}"
-        titles = {"": "clean", "noisy_": f"{share} noise", "pic_": f"{share} synthetic PIC noise"}
+        titles = {CLEAN: "clean", NOISY: f"{share} noise", PIC: f"{share} synthetic PIC noise"}
         plots.precision_recall(totals, titles, self.threshold, folder)
         plots.reliability(totals, titles, self.options.radius, folder / "reliability.png")
 
         case = deque(self.test.frames(self.units[0]), maxlen=1).pop()  # its latest frame
-        clean, noisy = case.frame, with_noise(case, "pic_", self.options)
-        panels = {
-            f"Network, {titles[prefix]}": (frame, self._detect(frame).points(self.threshold))
-            for prefix, frame in (("", clean), ("pic_", noisy))
-        }
+        clean, noisy = case.frame, frame_under(PIC, case, self.options)
+        panels = {}
+        for condition, frame in (CLEAN, clean), (PIC, noisy):
+            points = self.method.detect(self.model, frame).points(self.threshold)
+            panels[f"Network, {titles[condition]}"] = frame, points
         if self.rival:
             choice = Choice(self.chosen["rival.pic.denoise"], self.chosen["rival.pic.min_depth"])
             panels["Best filter and finder, the same noise"] = noisy, choice.points(noisy)
         plots.outcomes(clean, case.points, panels, self.options.radius, folder / "frame.png")
 
-    def _detect(self, frame: Frame) -> Detection:
-        if isinstance(self.model, UNet):
-            marks = detect(self.model, frame.bx, frame.by, frame.grid)
-            rows = frame.unmasked(np.column_stack([marks.candidates, marks.scores]))
-            return Detection(marks.picture, rows[:, :2], rows[:, 2])
-        restored, points = locate(self.model, self.facts, frame, "X", None)
-        return Detection(
-            np.stack([restored.bx, restored.by]), points["X"][:, :2], points["X"][:, 2]
-        )
 
-    def _score_frame(self, case: Labelled) -> Counts:
-        grid, true, radius = case.frame.grid, case.points, self.options.radius
-        counts: dict[str, object] = {"frames": 1, **checksums(case)}
-        detections = {}
-        for prefix in CONDITIONS:
-            frame = with_noise(case, prefix, self.options)
-            found = detections[prefix] = self._detect(frame)
-            points, scored = found.points(self.threshold), (found.candidates, found.scores)
-            counts |= metrics.point_counts(prefix, points, true, grid, radius)
-            counts[f"{prefix}curve"] = tally_by_threshold(*scored, true, grid, radius)
-            if prefix:
-                counts |= named(f"{prefix}close_", tally(points, true, grid, CLOSE))
-                counts[f"{prefix}reliability"] = metrics.reliability(*scored, true, grid, radius)
-            else:
-                counts |= metrics.pixel_counts(points, true, grid)
-            if prefix != "pic_":
-                plain = smoothed_finder(frame, self.smoothing if prefix else 0)
-                counts |= named(f"{prefix}finder_", tally(plain, true, grid, radius))
-        return {**counts, **self._loss(detections, case)}
+def smoothed_finder(frame: Frame, sigma: float) -> Array:
+    """Run the baseline, which is the classical finder after Gaussian smoothing."""
+    bx = gaussian_filter(frame.bx, sigma, mode=frame.grid.filter_modes)
+    by = gaussian_filter(frame.by, sigma, mode=frame.grid.filter_modes)
+    return frame.unmasked(find_nulls(bx, by, frame.grid)["X"])
 
-    def _loss(self, detections: Mapping[str, Detection], case: Labelled) -> Counts:
-        """Take the training loss of marks on the clean frame, or the error of a restored B."""
-        if isinstance(self.model, UNet):
-            settings = self.model.settings
-            pictures = detections[""].picture, target(case.points, case.frame.grid, settings)
-            total, count = LOSSES[settings.target](*(torch.from_numpy(p)[None] for p in pictures))
-            return {"loss_sum": float(total), "loss_count": count}
-        unit = rms(case.frame.bx, case.frame.by) or 1
-        clean = np.stack([case.frame.bx, case.frame.by]) / unit
-        errors = np.hypot(*(detections["noisy_"].picture / unit - clean))
-        weights = weak_field_weights(torch.from_numpy(clean)).numpy()
-        return {"loss_sum": float(np.average(errors, weights=weights)), "loss_count": 1}
 
-    def _best_smoothing(self) -> float:
-        def tallies(case: Labelled) -> NDArray[np.int_]:
-            frame = with_noise(case, "noisy_", self.options)
-            found = (smoothed_finder(frame, it) for it in SMOOTHINGS)
-            return np.array(
-                [tally(it, case.points, frame.grid, self.options.radius) for it in found]
-            )
+def _best_smoothing(options: Evaluate) -> float:
+    """Tune the baseline on noisy validation frames."""
 
-        totals = np.sum(list(LabelledSplit("valid").map(tallies)), axis=0)
-        return float(SMOOTHINGS[f1(totals).argmax()])
+    def tallies(case: Labelled) -> list[Tally]:
+        frame = frame_under(NOISY, case, options)
+        return [
+            tally(smoothed_finder(frame, sigma), case.points, frame.grid, options.radius)
+            for sigma in SMOOTHINGS
+        ]
+
+    totals = np.sum(list(LabelledSplit("valid").map(tallies)), axis=0)
+    return best_threshold(SMOOTHINGS, f1(totals), near=0)
 
 
 def checksums(case: Labelled) -> dict[str, float]:
@@ -146,5 +139,6 @@ def fingerprint(labels: Labels) -> str:
     """Hash the frames' names and their X-points' cells."""
     digest = hashlib.sha256()
     for key, points in labels.items():
-        digest.update(repr((key, sorted(np.floor(points + 0.25).astype(int).tolist()))).encode())
+        cells = sorted(np.floor(points + 0.25).astype(int).tolist())
+        digest.update(repr((key, cells)).encode())
     return digest.hexdigest()[:16]

@@ -2,22 +2,28 @@
 
 import numpy as np
 from pydantic import Field
-from scipy.ndimage import gaussian_filter
 
 from stagewise.core.scores import LOSS, Counts, Judging, Ratio
 from stagewise.tasks.xpoint.dataset.augmentation import PARTICLE_IN_CELL, noisy_field
 from stagewise.tasks.xpoint.dataset.split import Labelled
 from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid
 from stagewise.tasks.xpoint.field.physics import rms, with_field
-from stagewise.tasks.xpoint.labels.finder import find_nulls
-from stagewise.tasks.xpoint.model.matching import RADIUS, is_hit, match, named, share
+from stagewise.tasks.xpoint.model.matching import (
+    RADIUS,
+    as_counts,
+    f1_metric,
+    hit_share,
+    is_hit,
+    match,
+)
 from stagewise.tasks.xpoint.model.unet import masks
 
-CONDITIONS = {"": "", "noisy_": "noisy.", "pic_": "pic."}  # before the counts, and the metrics
+# Each frame is scored under three conditions, known by the prefix of their counts.
+CLEAN, NOISY, PIC = "", "noisy_", "pic_"
+METRIC_GROUPS = {CLEAN: "", NOISY: "noisy.", PIC: "pic."}
 CLOSE = 2.0  # cells
 MASK_SIZE = 9
 SCORE_BINS = 10
-SMOOTHINGS = (0, 0.5, 0.75, 1, 1.25, 1.5, 1.75, 2, 2.5, 3, 4, 5, 6, 8, 11, 16)  # sigma, in cells
 
 
 class Evaluate(Judging):
@@ -37,35 +43,37 @@ class Evaluate(Judging):
     )
 
 
-def _point_metrics(group: str, prefix: str) -> dict[str, Ratio]:
+def _point_metrics(condition: str) -> dict[str, Ratio]:
+    group = METRIC_GROUPS[condition]
+    mean_distance = Ratio({f"{condition}distance": 1}, {f"{condition}hits": 1}, "lower")
     return {
-        f"{group}f1": share(prefix, 2, "false_alarms", "misses"),
-        f"{group}precision": share(prefix, 1, "false_alarms"),
-        f"{group}recall": share(prefix, 1, "misses"),
-        f"{group}position_error": Ratio({f"{prefix}distance": 1}, {f"{prefix}hits": 1}, "lower"),
+        f"{group}f1": f1_metric(condition),
+        f"{group}precision": hit_share(condition, "false_alarms"),
+        f"{group}recall": hit_share(condition, "misses"),
+        f"{group}position_error": mean_distance,
     }
 
 
 METRICS = {
-    **_point_metrics("", ""),
-    "finder_f1": share("finder_", 2, "false_alarms", "misses"),
-    "pixel_f1": share("pixel_", 2, "false_alarms", "misses"),
-    "iou": share("pixel_", 1, "false_alarms", "misses"),
+    **_point_metrics(CLEAN),
+    "finder_f1": f1_metric("finder_"),
+    "pixel_f1": f1_metric("pixel_"),
+    "iou": hit_share("pixel_", "false_alarms", "misses"),
     "loss": LOSS,
-    **_point_metrics("noisy.", "noisy_"),
-    "noisy.f1_within_2": share("noisy_close_", 2, "false_alarms", "misses"),
-    "noisy.finder_f1": share("noisy_finder_", 2, "false_alarms", "misses"),
-    **_point_metrics("pic.", "pic_"),
-    "pic.f1_within_2": share("pic_close_", 2, "false_alarms", "misses"),
+    **_point_metrics(NOISY),
+    "noisy.f1_within_2": f1_metric("noisy_close_"),
+    "noisy.finder_f1": f1_metric("noisy_finder_"),
+    **_point_metrics(PIC),
+    "pic.f1_within_2": f1_metric("pic_close_"),
 }
 
 
-def with_noise(case: Labelled, prefix: str, options: Evaluate) -> Frame:
-    """Give the frame the noise of one of CONDITIONS."""
+def frame_under(condition: str, case: Labelled, options: Evaluate) -> Frame:
+    """Give the frame the noise of that condition, which is the same for every model."""
     frame, share = case.frame, options.noise
-    if not prefix or not share:
+    if condition == CLEAN or not share:
         return frame
-    if prefix == "noisy_":
+    if condition == NOISY:
         field = noisy_field(frame.bx, frame.by, share, case.rng(), options.noise_length)
         return with_field(frame, field)
     noise = PARTICLE_IN_CELL.draw(frame.grid, case.rng().spawn(1)[0])
@@ -73,26 +81,22 @@ def with_noise(case: Labelled, prefix: str, options: Evaluate) -> Frame:
 
 
 def point_counts(prefix: str, found: Array, true: Array, grid: Grid, radius: float) -> Counts:
+    """Count hits, false alarms and misses, and sum the hits' distances from their labels."""
     pairs = match(found, true, grid, radius)
     distances = np.linalg.norm(grid.offsets(found[pairs[:, 0]], true[pairs[:, 1]]), axis=1)
     tally = np.array([len(pairs), len(found) - len(pairs), len(true) - len(pairs)])
-    return {**named(prefix, tally), f"{prefix}distance": float(distances.sum())}
+    return {**as_counts(prefix, tally), f"{prefix}distance": float(distances.sum())}
 
 
 def pixel_counts(found: Array, true: Array, grid: Grid) -> Counts:
-    ours, theirs = (masks(points, grid, MASK_SIZE) > 0 for points in (found, true))
-    return named("pixel_", np.sum([ours & theirs, ours & ~theirs, ~ours & theirs], axis=(1, 2)))
+    """Count the cells by whether squares around the found and the true points cover them."""
+    marked, wanted = masks(found, grid, MASK_SIZE) > 0, masks(true, grid, MASK_SIZE) > 0
+    outcomes = marked & wanted, marked & ~wanted, ~marked & wanted
+    return as_counts("pixel_", np.sum(outcomes, axis=(1, 2)))
 
 
 def reliability(found: Array, scores: Array, true: Array, grid: Grid, radius: float) -> Array:
     """Sum, in bins of the score, the points, their scores and the hits: (3, bins)."""
     bins = (scores * SCORE_BINS).astype(int).clip(max=SCORE_BINS - 1)
-    summed = np.ones(len(bins)), scores, is_hit(found, true, grid, radius)
-    return np.array([np.bincount(bins, it, SCORE_BINS) for it in summed])
-
-
-def smoothed_finder(frame: Frame, sigma: float) -> Array:
-    """Run the baseline, which is the classical finder after Gaussian smoothing."""
-    modes = frame.grid.filter_modes
-    bx, by = (gaussian_filter(component, sigma, mode=modes) for component in (frame.bx, frame.by))
-    return frame.unmasked(find_nulls(bx, by, frame.grid)["X"])
+    summands = np.ones(len(bins)), scores, is_hit(found, true, grid, radius)
+    return np.array([np.bincount(bins, values, SCORE_BINS) for values in summands])

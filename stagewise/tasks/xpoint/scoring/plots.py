@@ -24,20 +24,19 @@ def outcomes(
     """Draw hits, misses and false alarms. `panels` has a frame and its points, by title."""
     figure, all_axes = drawing.field_figure(frame, len(panels))
     marks = drawing.Marks(true, depths(frame, {"X": true})["X"][:, 0])
-    sizes, keys = drawing.by_depth(marks.depths).clip(SMALLEST_OUTCOME), []
+    sizes = drawing.by_depth(marks.depths).clip(SMALLEST_OUTCOME)
+    keys = []
     for axes, (title, (seen, found)) in zip(all_axes, panels.items(), strict=True):
         drawing.draw_field(axes, frame, seen.jz, drawing.colour_range(frame))
-        ours, theirs = match(found, true, frame.grid, radius).T
-        misses, false_alarms = (
-            np.delete(np.arange(len(true)), theirs),
-            np.delete(found, ours, axis=0),
-        )
+        hits, their_labels = match(found, true, frame.grid, radius).T
+        misses = np.delete(np.arange(len(true)), their_labels)
+        false_alarms = np.delete(found, hits, axis=0)
         keys = [
-            drawing.mark(axes, frame, found[ours], sizes[theirs], "hit", "x", "black"),
+            drawing.mark(axes, frame, found[hits], sizes[their_labels], "hit", "x", "black"),
             drawing.mark(axes, frame, true[misses], sizes[misses], "miss", "s", "#0040ff"),
             drawing.mark(axes, frame, false_alarms, 8, "false alarm", "^", "#e00000"),
         ]
-        axes.set_title(f"{title}\n{len(ours)} hit, {len(misses)} missed, {len(false_alarms)} false")
+        axes.set_title(f"{title}\n{len(hits)} hit, {len(misses)} missed, {len(false_alarms)} false")
     keys.append(drawing.draw_separatrices(all_axes[0], frame, true[marks.deep]))
     drawing.colour_bar(all_axes)
     caption = (
@@ -52,20 +51,21 @@ def outcomes(
 def precision_recall(
     totals: Counts, titles: dict[str, str], threshold: float, folder: Path
 ) -> None:
-    """Save a curve for each prefix in `titles`, as a picture and as a table for `dvc plots`."""
+    """Save a curve for each condition in `titles`, as a picture and as a table for `dvc plots`."""
     columns: dict[str, Array] = {"threshold": THRESHOLDS}
     heading = f"X-points on the test frames; dots: threshold {threshold:g}"
     with chart(folder / "precision_recall.png", (6, 5.4), heading) as axes:
-        for (prefix, title), colour in zip(titles.items(), COLOURS, strict=True):
-            precision, recall = _precision_and_recall(totals[f"{prefix}curve"])
-            columns |= {f"{prefix}precision": precision, f"{prefix}recall": recall}
+        for (condition, title), colour in zip(titles.items(), COLOURS, strict=True):
+            precision, recall = _precision_and_recall(totals[f"{condition}curve"])
+            columns |= {f"{condition}precision": precision, f"{condition}recall": recall}
             axes.plot(recall, precision, color=colour, label=f"network, {title}")
             chosen = np.isclose(THRESHOLDS, threshold)
             axes.plot(recall[chosen], precision[chosen], "o", color=colour, mec="white", zorder=3)
             if f"{RIVALS}hits" in totals:
-                rival = np.array([totals[f"{RIVALS}{prefix}{outcome}"] for outcome in OUTCOMES])
-                place, label = _precision_and_recall(rival)[::-1], f"rival, {title}"
-                axes.plot(*place, "*", color=colour, markersize=12, label=label)
+                rival = np.array([totals[RIVALS + condition + outcome] for outcome in OUTCOMES])
+                precision, recall = _precision_and_recall(rival)
+                label = f"rival, {title}"
+                axes.plot(recall, precision, "*", color=colour, markersize=12, label=label)
         axes.set(xlabel="recall", ylabel="precision")
         axes.legend(loc="lower left")
     rows = np.column_stack(list(columns.values())).tolist()
@@ -76,14 +76,14 @@ def reliability(totals: Counts, titles: dict[str, str], radius: float, path: Pat
     """Draw how many of the points with a score are hits, with one standard error."""
     with chart(path, (6, 5.4), "Is a score a probability? X-points on the test frames") as axes:
         axes.plot([0, 1], [0, 1], color="0.6", linestyle="--", label="calibrated")
-        for (prefix, title), colour in zip(titles.items(), COLOURS, strict=True):
-            if (sums := totals.get(f"{prefix}reliability")) is not None:
-                points, scores, hits = sums[:, sums[0] >= FEWEST_POINTS]
-                error = np.sqrt((hits + 1) * (points - hits + 1) / (points + 2) ** 3)
-                label = f"{title}, {sums[0].sum():,.0f} points"
-                axes.errorbar(
-                    scores / points, hits / points, error, fmt="o-", c=colour, label=label
-                )
+        for (condition, title), colour in zip(titles.items(), COLOURS, strict=True):
+            sums = totals.get(f"{condition}reliability")
+            if sums is None:
+                continue
+            points, scores, hits = sums[:, sums[0] >= FEWEST_POINTS]
+            error = np.sqrt((hits + 1) * (points - hits + 1) / (points + 2) ** 3)
+            label = f"{title}, {sums[0].sum():,.0f} points"
+            axes.errorbar(scores / points, hits / points, error, fmt="o-", c=colour, label=label)
         axes.set(xlabel="mean score", ylabel=f"share within {radius:g} cells of a true point")
         axes.legend(loc="upper left")
 

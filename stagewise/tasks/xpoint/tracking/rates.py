@@ -1,23 +1,25 @@
 """Rates, births and mergers, from a window that slides over a run's linked frames."""
 
-from collections import Counter, defaultdict, deque
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import chain
-from pathlib import Path
 
 import numpy as np
 
 from stagewise.tasks.xpoint.field.frame import Array, Indices, Mask
-from stagewise.tasks.xpoint.labels.depth import DEEP
 from stagewise.tasks.xpoint.tracking.linking import MOST_MISSED, MOST_ROOM
 from stagewise.tasks.xpoint.tracking.sites import Sites, nearest_pairs
 
 REACH = MOST_MISSED + 1  # frames on either side
 
+Events = dict[int, list[tuple[str, int | None]]]  # by row, each event's name and its other track
+
 
 @dataclass(frozen=True)
 class Linked:
+    """A frame's points with their track numbers."""
+
     sites: Sites
     tracks: Indices
     cells: Sequence[Sequence[object]]  # for each point, what `find` would write
@@ -31,11 +33,11 @@ class Linked:
 
 @dataclass(frozen=True)
 class History:
-    """A frame's points with their rates, or NaN, and their events, each with its other track."""
+    """A frame's points with their rates, or NaN, and their events."""
 
     frame: Linked
     rates: Array
-    events: dict[int, list[tuple[str, int | None]]]  # by row
+    events: Events
 
 
 def histories(frames: Iterable[Linked]) -> Iterator[History]:
@@ -43,19 +45,19 @@ def histories(frames: Iterable[Linked]) -> Iterator[History]:
     for latest in chain(frames, [None] * REACH):
         window.append(latest)
         if frame := window[REACH]:
-            before, after = (
-                [it for n in range(1, REACH + 1) if (it := window[REACH + side * n])]
-                for side in (-1, 1)
-            )
+            slots = list(window)
+            before = [other for other in reversed(slots[:REACH]) if other]  # the nearest first
+            after = [other for other in slots[REACH + 1 :] if other]
             yield History(frame, _rates(frame, before, after), _events(frame, before, after))
 
 
 def _rates(frame: Linked, before: list[Linked], after: list[Linked]) -> Array:
     """Differentiate to second order on uneven steps, or one-sidedly where a pair begins or ends."""
-    (back, early), (ahead, late) = (_slopes(frame, others) for others in (before, after))
-    both = (early * ahead + late * back) / (back + ahead)
-    one = np.where(np.isnan(early), late, early)
-    return np.sign(frame.sites.flux) * np.where(np.isnan(both), one, both)
+    step_back, slope_back = _slopes(frame, before)
+    step_ahead, slope_ahead = _slopes(frame, after)
+    central = (slope_back * step_ahead + slope_ahead * step_back) / (step_back + step_ahead)
+    one_sided = np.where(np.isnan(slope_back), slope_ahead, slope_back)
+    return np.sign(frame.sites.flux) * np.where(np.isnan(central), one_sided, central)
 
 
 def _slopes(frame: Linked, others: list[Linked]) -> tuple[Array, Array]:
@@ -63,134 +65,61 @@ def _slopes(frame: Linked, others: list[Linked]) -> tuple[Array, Array]:
 
     Returns the time between the two frames, and the mean slope of the pair's flux over it.
     """
-    own = frame.sites
-    steps, slopes = np.full((2, len(own.psi)), np.nan)
+    here = frame.sites
+    steps, slopes = np.full((2, len(here.psi)), np.nan)
     for other in others:
-        sites, step, x = other.sites, other.sites.time - own.time, other.rows_of(frame.tracks)
-        rows = np.flatnonzero(
-            (own.partner >= 0) & (x >= 0) & (x[own.partner] >= 0) & np.isnan(steps)
-        )
-        if step:
-            x_turns, o_turns = (
-                sites.grid.turns(
-                    sites.grid.indices(own.grid.coordinates(own.places[it])), sites.places[x[it]]
-                )
-                for it in (rows, own.partner[rows])
-            )
-            shift = (own.turns[rows] + x_turns - o_turns) @ sites.jumps
-            flux = sites.psi[x[rows]] - sites.psi[x[own.partner[rows]]] - shift
-            steps[rows], slopes[rows] = abs(step), (flux - own.flux[rows]) / step
+        there = other.sites
+        step = there.time - here.time
+        if not step:
+            continue
+        row_there = other.rows_of(frame.tracks)
+        has_both = (here.partner >= 0) & (row_there >= 0) & (row_there[here.partner] >= 0)
+        x_rows = np.flatnonzero(has_both & np.isnan(steps))
+        o_rows = here.partner[x_rows]
+
+        x_turns = _seam_crossings(here, x_rows, there, row_there[x_rows])
+        o_turns = _seam_crossings(here, o_rows, there, row_there[o_rows])
+        shift = (here.turns[x_rows] + x_turns - o_turns) @ there.jumps
+        flux = there.psi[row_there[x_rows]] - there.psi[row_there[o_rows]] - shift
+        steps[x_rows] = abs(step)
+        slopes[x_rows] = (flux - here.flux[x_rows]) / step
     return steps, slopes
 
 
-def _events(
-    frame: Linked, before: list[Linked], after: list[Linked]
-) -> dict[int, list[tuple[str, int | None]]]:
+def _seam_crossings(here: Sites, rows: Indices, there: Sites, rows_there: Indices) -> Indices:
+    """Count the periods (n, 2) by which points jump between two frames, whose grids may differ."""
+    starts = there.grid.indices(here.grid.coordinates(here.places[rows]))
+    return there.grid.turns(starts, there.places[rows_there])
+
+
+def _events(frame: Linked, before: list[Linked], after: list[Linked]) -> Events:
     """List the tracks that begin and end here. A run's first and last frames show neither."""
-    events: dict[int, list[tuple[str, int | None]]] = {}
-    for others, paired, alone in ((before, "birth", "start"), (after, "merger", "end")):
-        if others:
-            absent = np.all([it.rows_of(frame.tracks) < 0 for it in others], axis=0)
-            twins = _twins(frame.sites, absent)
-            for row in np.flatnonzero(absent).tolist():
-                event = (alone, None) if twins[row] < 0 else (paired, int(frame.tracks[twins[row]]))
-                events.setdefault(row, []).append(event)
+    events: Events = {}
+    for others, paired, alone in (before, "birth", "start"), (after, "merger", "end"):
+        if not others:
+            continue
+        absent = np.all([other.rows_of(frame.tracks) < 0 for other in others], axis=0)
+        companions = _companions(frame.sites, absent)
+        for row in np.flatnonzero(absent).tolist():
+            companion = companions[row]
+            event = (alone, None) if companion < 0 else (paired, int(frame.tracks[companion]))
+            events.setdefault(row, []).append(event)
     return events
 
 
-def _twins(sites: Sites, absent: Mask) -> Indices:
+def _companions(sites: Sites, absent: Mask) -> Indices:
     """Pair the X- and O-points that appear or vanish together: partners first, then neighbours."""
-    twins, grid = np.full(len(absent), -1), sites.grid
-    x = np.flatnonzero(absent & (sites.partner >= 0) & absent[sites.partner])[::-1]
-    o, shallowest = np.unique(sites.partner[x], return_index=True)
-    twins[x[shallowest]], twins[o] = o, x[shallowest]
-    x, o = (np.flatnonzero(absent & (twins < 0) & it) for it in sites.kinds.values())
-    x, o = nearest_pairs(sites.places, sites.places, x, o, grid)
-    apart = np.linalg.norm(grid.offsets(sites.places[x], sites.places[o]), axis=1)
-    x, o = (it[apart < MOST_ROOM * max(grid.shape)] for it in (x, o))
-    twins[x], twins[o] = o, x
-    return twins
+    companions, grid, places = np.full(len(absent), -1), sites.grid, sites.places
+    shallowest_first = np.flatnonzero(absent & (sites.partner >= 0) & absent[sites.partner])[::-1]
+    o_rows, first = np.unique(sites.partner[shallowest_first], return_index=True)
+    x_rows = shallowest_first[first]
+    companions[x_rows], companions[o_rows] = o_rows, x_rows
 
-
-KEPT = 40  # of each frame's deepest X-points
-DRAWN = 6
-
-
-@dataclass
-class Summary:
-    run: str
-    has_time: bool = True
-    counts: list[tuple[float, int, int]] = field(default_factory=list)  # time, islands, deep ones
-    # By track: the frame's place in the run, depth, flux, rate, partner and the flux's sign.
-    sites: dict[int, list[tuple[float, ...]]] = field(default_factory=lambda: defaultdict(list))
-    events: Counter[str] = field(default_factory=Counter)
-
-    def add(self, history: History) -> None:
-        sites, tracks = history.frame.sites, history.frame.tracks
-        flux, partners = np.abs(sites.flux), np.append(tracks, -1)[sites.partner]
-        signs = np.sign(sites.flux)
-        for row in np.flatnonzero(sites.is_x)[:KEPT]:
-            seen = sites.depth[row], flux[row], history.rates[row], partners[row], signs[row]
-            self.sites[int(tracks[row])].append((len(self.counts), *seen))
-        islands = sites.depth[~sites.is_x]
-        self.counts.append((float(sites.time), len(islands), int((islands >= DEEP).sum())))
-        events = history.events.items()
-        self.events.update(name for row, its in events if sites.is_x[row] for name, _ in its)
-
-    def deepest(self) -> dict[int, Array]:
-        """Rank the sites by their depth summed over the run, and equal ones by their flux."""
-        sums = {track: np.nansum(rows, axis=0)[1:3].tolist() for track, rows in self.sites.items()}
-        ranked = sorted(sums, key=sums.__getitem__, reverse=True)
-        return {track: np.array(self.sites[track]) for track in ranked[:DRAWN]}
-
-    def in_words(self) -> str | None:
-        for track, rows in self.deepest().items():
-            if len(rated := rows[np.isfinite(rows[:, 3])]):
-                times, rates = np.array(self.counts)[rated[:, 0].astype(int), 0], rated[:, 3]
-                span = times[-1] - times[0]
-                mean = np.trapezoid(rates, times) / span if span else rates.mean()
-                return (
-                    f"{self.run}: the deepest site with a rate is track {track}; from "
-                    f"{'t =' if self.has_time else 'frame'} {times[0]:.4g} to {times[-1]:.4g} its "
-                    f"mean rate is {mean + 0:.4g}, and its peak {max(rates, key=abs) + 0:.4g}"
-                )
-        return None
-
-    def draw(self, path: Path) -> None:
-        from matplotlib.figure import Figure  # which is slow to import
-        from matplotlib.ticker import MaxNLocator
-
-        from stagewise.io.figures import save_figure
-
-        figure, (times, islands, deep) = (
-            Figure((8, 8.5), layout="constrained"),
-            np.array(self.counts).T,
-        )
-        above, middle, below = figure.subplots(3, sharex=True, height_ratios=(3, 3, 2))
-        for track, rows in self.deepest().items():
-            series = np.full((4, len(times)), np.nan)
-            series[:, rows[:, 0].astype(int)] = rows[:, 2:].T
-            flux, rate, partner, sign = series
-            # A new partner has another flux; one on ψ's other side also turns the rate's sign.
-            above.plot(*_broken(times, flux, partner), ".-", label=f"track {track}")
-            middle.plot(*_broken(times, rate, sign), ".-")
-        middle.axhline(0, color="0.4", linewidth=0.8, zorder=1)
-        below.step(times, islands, ".-", where="mid", color="0.6", label="all")
-        below.step(times, deep, ".-", where="mid", color="black", label=f"deeper than {DEEP:g}")
-        above.set_title(f"{self.run}: the deepest X-points", parse_math=False)
-        above.set(ylabel="flux, |ψ(X) − ψ(partner)|", ylim=(0, 1.05 * above.get_ylim()[1]))
-        middle.set(ylabel="rate, its derivative")
-        below.set(xlabel="time" if self.has_time else "frame", ylabel="islands (O-points)")
-        below.set_ylim(0, 1.1 * max(1, islands.max()))
-        below.yaxis.set_major_locator(MaxNLocator(5, integer=True))
-        for axes in figure.axes:
-            axes.grid(alpha=0.3)
-            if axes.get_legend_handles_labels()[0]:
-                axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
-        save_figure(figure, path)
-
-
-def _broken(times: Array, values: Array, keys: Array) -> tuple[Array, Array]:
-    """Break a line wherever the key changes."""
-    breaks = np.flatnonzero(keys[1:] != keys[:-1]) + 1
-    return np.insert(times, breaks, np.nan), np.insert(values, breaks, np.nan)
+    alone = absent & (companions < 0)
+    x_rows, o_rows = np.flatnonzero(alone & sites.is_x), np.flatnonzero(alone & ~sites.is_x)
+    x_rows, o_rows = nearest_pairs(places, places, x_rows, o_rows, grid)
+    apart = np.linalg.norm(grid.offsets(places[x_rows], places[o_rows]), axis=1)
+    close = apart < MOST_ROOM * max(grid.shape)
+    x_rows, o_rows = x_rows[close], o_rows[close]
+    companions[x_rows], companions[o_rows] = o_rows, x_rows
+    return companions

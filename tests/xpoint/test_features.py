@@ -7,7 +7,7 @@ from stagewise.tasks.xpoint.dataset.patches import features
 from stagewise.tasks.xpoint.field.frame import Grid
 from stagewise.tasks.xpoint.field.physics import field_from_flux
 from stagewise.tasks.xpoint.labels.finder import find_nulls
-from stagewise.tasks.xpoint.model.features import denoised, reach, with_cues
+from stagewise.tasks.xpoint.model.features import denoised, filter_reach, with_derived_features
 from stagewise.tasks.xpoint.model.method import Model
 from tests.fields import random_flux
 
@@ -33,12 +33,12 @@ def test_the_filter_ends_at_its_reach():
     spike = torch.zeros(1, 2, 61, 61)
     spike[0, 0, 30, 30] = 1
     rows = (denoised(spike, 3).abs().amax(dim=(0, 1, 3)) > 1e-7).nonzero()
-    assert (rows.min(), rows.max()) == (30 - reach(3), 30 + reach(3))
+    assert (rows.min(), rows.max()) == (30 - filter_reach(3), 30 + filter_reach(3))
 
 
 def winding(bx, by):
     inputs = torch.from_numpy(features(bx, by, GRID))[None]
-    return with_cues(inputs, Model(denoising=4, winding=True))[0, -1].numpy()
+    return with_derived_features(inputs, Model(denoising=4, winding=True))[0, -1].numpy()
 
 
 def test_b_winds_around_the_cells_of_the_finders_points():
