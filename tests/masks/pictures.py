@@ -60,9 +60,9 @@ def paletted(indices, colours):
 
 def stored():
     """By name, the pixels and labels in the store."""
-    names = [it.decode() for it in PICTURES["name"]]
+    names = PICTURES.names()
     return dict(zip(names, PICTURES.read(range(len(names))), strict=True))
 
 
 def class_names():
-    return [it["name"] for it in PICTURES.header()[0]]
+    return [it["name"] for it in PICTURES.classes()]

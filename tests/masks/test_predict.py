@@ -67,6 +67,40 @@ def test_the_scores_are_those_of_the_masks_that_predict_writes(project):
     assert Image.open(f"predicted/overlays/{tested[0]}.png").size == (44, 36)
 
 
+def with_network(project, folder, layers):
+    """Copy the project, and have its task build a network of these layers."""
+    other = project.copy(folder / "other")
+    other.edit("stages/masks/task.py", "super().build_model()", f"nn.Sequential({layers})")
+    other.set("evaluate.rival", False)
+    return other
+
+
+def test_a_plain_network_of_the_projects_own_trains_evaluates_and_predicts(project, tmp_path):
+    other = with_network(  # which takes only even sides, and has no stride or reach
+        project,
+        tmp_path,
+        "nn.Conv2d(self.channels, 16, 4, 2, 1), nn.ReLU(), "
+        "nn.ConvTranspose2d(16, self.classes, 4, 2, 1)",
+    )
+    other.set("train.lr", 0.03)
+    other.run_here("train")
+    other.run_here("evaluate")
+    assert other.json("metrics/eval.json")["dice"] > 0.85
+    path, odd = other.root / "models/model.pt", photo(99)[:35, :43]
+    mask = interface.load(path, project=other.root).predict(odd)
+    assert np.mean(mask == labels(99, 3)[:35, :43]) > 0.94  # all background would give 0.87
+    save("odd.png", odd)
+    stagewise("predict", path, "odd.png", "--project", other.root)
+    np.testing.assert_array_equal(Image.open("predicted/odd.png"), mask)
+
+
+def test_a_network_with_one_output_is_told_what_to_give_before_it_trains(project, tmp_path):
+    other = with_network(project, tmp_path, "nn.Conv2d(self.channels, 1, 1)")
+    told = other.run_here("train", status=2).stderr
+    assert "gives (4, 1, 16, 16)" in told
+    assert "must give a tensor of logits of the shape (4, 3, 16, 16)" in told
+
+
 def test_python_takes_a_picture_in_any_form(project):
     model, path, pixels = interface.load(project.model), project.data / "images/0.png", photo(0)
     expected = model.predict(pixels)
@@ -127,7 +161,7 @@ def test_init_takes_a_colour_as_typed():
 def test_a_picture_in_other_units_stops_predict_until_the_flag_accepts_it(project, tmp_path):
     np.save(tmp_path / "a.npy", photo(0).astype(float))
     arguments = "predict", project.model, tmp_path / "a.npy", "--out", tmp_path / "out"
-    assert "--any-scale" in project.stagewise(*arguments, status=2).stderr
+    assert "--any-scale" in refusal(*arguments)
     assert not (tmp_path / "out/a.png").exists()
-    assert "warning" not in project.stagewise(*arguments, "--any-scale").stderr
+    assert "warning" not in stagewise(*arguments, "--any-scale").stderr
     assert (tmp_path / "out/a.png").exists()

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 
-from stagewise.tasks.masks.simulate import drawn
+from stagewise.tasks.masks.simulate import draw_cells
 from stagewise.tasks.masks.store import Picture, PictureStore
 from stagewise.tasks.masks.twins import find_twins
 from tests.masks.pictures import photograph
@@ -102,4 +102,4 @@ def test_pictures_of_nothing_but_noise_are_no_twins(twins):
 
 
 def test_the_synthetic_pictures_have_no_twins(twins):
-    assert twins(drawn(40, np.random.default_rng([0, n])) for n in range(200)) == [*range(200)]
+    assert twins(draw_cells(40, np.random.default_rng([0, n])) for n in range(200)) == [*range(200)]

@@ -10,10 +10,11 @@ import torch
 from hypothesis import given, strategies as st
 from PIL import Image
 
-from stagewise.tasks.particles.graphs import Features, Model, Windows, collate
-from stagewise.tasks.particles.network import Simulator, squared_error
+from stagewise.core.console import UserError
+from stagewise.tasks.particles.graphs import Features, Model, Windows, collate, squared_error
+from stagewise.tasks.particles.network import Simulator
 from stagewise.tasks.particles.plots import save_animation
-from stagewise.tasks.particles.rollout import falling, roll_out, simulated
+from stagewise.tasks.particles.rollout import free_fall, model_rollout, roll_out
 from stagewise.tasks.particles.scene import Box, Scene, read_scene
 from stagewise.tasks.particles.trajectories import Store, Trajectory, write_hdf5
 from stagewise.training.precision import computing
@@ -44,7 +45,7 @@ RUNS = [Trajectory(f"run_{seed}", *thrown(seed)) for seed in range(3)]
 @pytest.fixture
 def model():
     torch.manual_seed(0)
-    return Simulator(FEATURES.sizes, 2, Model())
+    return Simulator(FEATURES, Model())
 
 
 @given(st.lists(st.booleans(), min_size=2, max_size=3), st.integers(1, 150), st.floats(0.05, 2.5))
@@ -75,19 +76,28 @@ def test_true_accelerations_roll_out_to_the_truth_across_periodic_sides(
 
     features = Features(scene, Model())
     targets = (features.example(it, true, None).targets for it in true.windows(7))
-    taught = [*simulated(lambda _: next(targets), features, true, 399)]
+    oracle = torch.nn.Module()
+    oracle.forward = lambda _graph: next(targets)
+    taught = [*model_rollout(oracle, features, true, 399)]
     assert np.allclose(taught, frames[6:], atol=1e-5)
 
 
 def test_prescribed_particles_follow_the_data_and_stay_out_of_the_loss(model):
     true, free = RUNS[0], RUNS[0].types == 6
     with torch.no_grad():
-        frames = np.array([*simulated(model, FEATURES, true, 26)])
+        frames = np.array([*model_rollout(model, FEATURES, true, 26)])
     assert np.array_equal(frames[:, ~free], true.positions[[*range(6, 30), 29, 29]][:, ~free])
     assert not np.allclose(frames[:24, free], true.positions[6:, free])
     example = FEATURES.example(true.frames(0, 7), true, None)
     outputs = example.targets + torch.tensor(np.where(free, 2, 100)[:, None])
     assert squared_error(outputs, example) == (pytest.approx(4 * free.sum()), free.sum())
+
+
+def test_a_network_with_one_number_for_each_particle_is_refused():
+    network, graph = torch.nn.Module(), FEATURES.graph(RUNS[0].frames(0, 6), RUNS[0])
+    network.forward = lambda graph: graph.nodes[:, :1]  # which would broadcast in the loss
+    with pytest.raises(UserError, match=r"gives \(20, 1\); it must give .* shape \(20, 2\)"):
+        FEATURES.outputs(network, graph)
 
 
 def test_noise_is_a_random_walk_that_the_target_undoes():
@@ -142,7 +152,7 @@ def test_a_rollout_in_three_dimensions_is_drawn_with_its_prescribed_particles(tm
 
 
 def test_the_baseline_falls_freely_until_the_floor():
-    frames = np.array([*falling(RUNS[0].frames(0, 6), SCENE, np.array(GRAVITY), 150)])
+    frames = np.array([*free_fall(RUNS[0].frames(0, 6), SCENE, np.array(GRAVITY), 150)])
     true = thrown(0, steps=156)[0][6:]
     assert np.allclose(frames, true.clip(0, 1))
     assert not frames[-1, :, 1].any()
@@ -176,7 +186,7 @@ def test_only_with_the_position_is_a_force_along_a_periodic_axis_learned():
     def unexplained(position):
         features = Features(scene, Model(position=position))
         graph, targets, _ = features.example(frames, run, None)
-        assert graph.nodes.shape[1] == features.sizes[0]
+        assert graph.nodes.shape[1] == features.per_node
         assert torch.allclose(features.graph(frames[:-1] + 1, run).nodes, graph.nodes, atol=1e-5)
         fit = np.linalg.lstsq(graph.nodes.numpy(), targets[:, 0].numpy(), rcond=1e-4)[0]
         return np.var(graph.nodes.numpy() @ fit - targets[:, 0].numpy()) / targets[:, 0].var()

@@ -63,6 +63,34 @@ def test_predict_writes_each_format_from_the_first_frames_alone(collapsed, tmp_p
     assert Image.open(tmp_path / "out.gif").n_frames == 3
 
 
+OWN_NETWORK = """
+class PerParticle(nn.Linear):
+    def forward(self, graph):
+        return super().forward(graph.nodes)
+
+
+class ProjectParticles("""
+
+
+def test_a_plain_network_of_the_projects_own_trains_evaluates_and_predicts(collapsed, tmp_path):
+    project, file = collapsed.copy(tmp_path / "project"), "stages/particles/task.py"
+    project.edit(file, "class ProjectParticles(", OWN_NETWORK)
+    sizes = "self.features.per_node, self.features.scene.dim"
+    project.edit(file, "super().build_model()", f"PerParticle({sizes})")
+    project.set("train.max_steps", 20)
+    project.set("runtime.workers", 0)
+    project.run_here("train")
+    project.run_here("evaluate")
+    predict(project, TEST, "--out", tmp_path / "rollout.npz")
+    true, said = (
+        np.concatenate([x for x, *_ in load_npz(path)], axis=1).astype(float)
+        for path in (project.root / TEST, tmp_path / "rollout.npz")
+    )
+    error = project.json("metrics/eval.json")["rollout_mse"]
+    assert error == pytest.approx(np.square(said - true)[6:].mean(), rel=1e-3)
+    assert error != collapsed.json("metrics/eval.json")["rollout_mse"]
+
+
 def test_predict_explains_mistakes(collapsed, tmp_path):
     x, types, material = load_npz(collapsed.root / TEST)[0]
     for parts, message in (

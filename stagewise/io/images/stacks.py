@@ -1,6 +1,6 @@
 """Arrays that hold one picture or many, and which of their axes is which."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,8 +10,6 @@ from numpy.typing import NDArray
 from stagewise.core.console import UserError, counted
 
 Pixels = NDArray[Any]  # (channels, height, width)
-Labels = NDArray[np.uint8]  # (height, width): the place of each pixel's class among the classes
-IGNORED = 255  # the label of a pixel that has none
 
 # By the number of axes. N counts pictures, and C channels.
 LAYOUTS = {2: ("YX",), 3: ("NYX", "YXN", "YXC", "CYX"), 4: ("NYXC", "NCYX")}
@@ -30,7 +28,7 @@ class Stack:
     hides_black: bool = False  # whether transparency was made black beside pixels that are black
 
     def layouts(self) -> list["Stack"]:
-        """List the ways to read it, those with the fewest channels first."""
+        """List the ways to read the array, those with the fewest channels first."""
         if self.axes:
             return [self]
         shape = self.data.shape
@@ -39,38 +37,48 @@ class Stack:
                 f"{self.where}: is {self.data.dtype} of shape {shape}; a picture or a stack of "
                 "them is real numbers on 2 to 4 axes"
             )
-        ways = [replace(self, axes=axes) for axes in LAYOUTS[len(shape)]]
-        likely = [it for it in ways if min(it.length("Y"), it.length("X")) >= SHORTEST_SIDE]
-        # Slices come last only if they would be thin strips otherwise, and then are not.
-        is_last = (
-            len(shape) == 3
-            and 4 < shape[2] <= min(shape[:2]) / 3
-            and max(shape) <= 2 * min(shape[:2])
+        layouts = [replace(self, axes=axes) for axes in LAYOUTS[len(shape)]]
+        likely = [layout for layout in layouts if layout.shorter_side >= SHORTEST_SIDE] or layouts
+        ruled_out = "NYX" if _has_slices_last(shape) else "YXN"
+        kept = [layout for layout in likely if layout.axes != ruled_out]
+        if not kept:  # then it is one picture with channels
+            kept = [layout for layout in layouts if "C" in layout.axes]
+        return sorted(kept, key=lambda layout: layout.length("C"))
+
+    def with_channels(self, channels: int) -> "Stack":
+        """Choose the layout that has so many channels, if there is one."""
+        return min(
+            self.layouts(),
+            key=lambda layout: (layout.length("C") != channels, layout.axes == "YXN"),
         )
-        kept = [it for it in likely or ways if it.axes != ("NYX" if is_last else "YXN")]
-        return sorted(kept or ways[2:], key=lambda it: it.length("C"))
 
     def length(self, axis: str) -> int:
         return self.data.shape[self.axes.index(axis)] if axis in self.axes else 1
 
     @property
+    def shorter_side(self) -> int:
+        return min(self.length("Y"), self.length("X"))
+
+    @property
     def size(self) -> str:
-        side = f"{self.length('X')}×{self.length('Y')}"
-        return f"{counted(self.length('N'), 'slice')} of {side}" if self.length("N") > 1 else side
+        sides = f"{self.length('X')}×{self.length('Y')}"
+        return f"{counted(self.length('N'), 'slice')} of {sides}" if self.length("N") > 1 else sides
 
     def raw(self) -> Iterator[Pixels]:
         """Read the pictures one at a time, with the numbers that the file has."""
         data = np.moveaxis(self.data[()], -1, 0) if self.axes == "YXN" else self.data
-        for index in range(self.length("N")) if "N" in self.axes else [()]:
-            plane = np.asarray(data[index])
-            plane = plane.astype(plane.dtype.newbyteorder("="), copy=False)
-            plane = np.moveaxis(plane, -1, 0) if self.axes.endswith("C") else plane
-            yield plane.reshape(-1, *plane.shape[-2:])
+        indices = range(self.length("N")) if "N" in self.axes else [()]
+        for index in indices:
+            picture = np.asarray(data[index])
+            picture = picture.astype(picture.dtype.newbyteorder("="), copy=False)
+            if self.axes.endswith("C"):
+                picture = np.moveaxis(picture, -1, 0)
+            yield picture.reshape(-1, *picture.shape[-2:])
 
     def pictures(self, name: str) -> Iterator[tuple[str, Pixels]]:
         """Read the pictures as they look. Each is named `name`, or `name/0` and so on."""
-        for n, raw in enumerate(self.raw()):
-            yield f"{name}/{n}" if self.length("N") > 1 else name, self.shown(raw)
+        for number, raw in enumerate(self.raw()):
+            yield f"{name}/{number}" if self.length("N") > 1 else name, self.shown(raw)
 
     def shown(self, pixels: Pixels) -> Pixels:
         """Look colours up, and drop what only saving added: an opaque alpha, or copies of grey."""
@@ -82,7 +90,16 @@ class Stack:
             pixels = np.where(pixels < -NO_DATA, np.nan, pixels)
         if len(pixels) in (2, 4) and (pixels[-1] == white(pixels)).all():
             pixels = pixels[:-1]
-        return pixels[:1] if len(pixels) == 3 and (pixels[1:] == pixels[0]).all() else pixels
+        is_grey = len(pixels) == 3 and (pixels[1:] == pixels[0]).all()
+        return pixels[:1] if is_grey else pixels
+
+
+def _has_slices_last(shape: tuple[int, ...]) -> bool:
+    """Tell whether the pictures would be thin strips with slices first, and are none otherwise."""
+    if len(shape) != 3:
+        return False
+    shorter_side = min(shape[:2])
+    return 4 < shape[2] <= shorter_side / 3 and max(shape) <= 2 * shorter_side
 
 
 def white(pixels: Pixels) -> int:
@@ -95,7 +112,8 @@ def on_black(pixels: Pixels) -> Pixels:
     colours, alpha = pixels[:-1], pixels[-1]
     if alpha.min() == white(pixels):
         return colours
-    return (colours * (alpha / np.float32(white(pixels)))).round().astype(pixels.dtype)
+    opacity = alpha / np.float32(white(pixels))
+    return (colours * opacity).round().astype(pixels.dtype)
 
 
 def paired_layouts(pictures: Stack, masks: Stack) -> tuple[Stack, Stack]:
@@ -108,16 +126,3 @@ def paired_layouts(pictures: Stack, masks: Stack) -> tuple[Stack, Stack]:
         f"{masks.where}: is {masks.layouts()[0].size}, but its picture {pictures.where} is "
         f"{pictures.layouts()[0].size}; give them one size"
     )
-
-
-def layout_with(stack: Stack, channels: int) -> Stack:
-    """Choose the layout that has so many channels, if there is one."""
-    return min(stack.layouts(), key=lambda it: (it.length("C") != channels, it.axes == "YXN"))
-
-
-def shared_channels(examples: Mapping[int, str]) -> int:
-    """Count the channels of a set, from a picture with each count. Grey may stand among colour."""
-    if len(examples) > 1 and examples.keys() != {1, 3}:
-        *_, (usual, first), (odd, last) = examples.items()
-        raise UserError(f"{last}: has {counted(odd, 'channel')}, but {first} has {usual}")
-    return max(examples)

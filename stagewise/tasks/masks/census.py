@@ -1,9 +1,8 @@
-"""What the pixels of a mask say: a number or a colour each, as one integer."""
+"""The values that a set of masks has. A value is a number or a colour, held as one integer."""
 
 import re
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +12,11 @@ from stagewise.io.images.stacks import Pixels, Stack, on_black, white
 
 COLOUR = 1 << 30  # marks #rrggbb; a grey counts as its number
 UNKNOWN = -COLOUR  # stands for NaN
-Values = NDArray[np.int32]
+Values = NDArray[np.int32]  # (height, width)
+
+CLASS_NUMBERS = 128  # values below it are counted out, and those from it on are painted
+LOW_NUMBERS = 32  # the same for two or three values, which may as well be dark greys
+RIPPLE = 16  # by which JPEG makes neighbours in a plain area differ
 
 
 def mask_values(stack: Stack, raw: Pixels) -> Values:
@@ -22,19 +25,19 @@ def mask_values(stack: Stack, raw: Pixels) -> Values:
         used = stack.palette[np.unique(raw).astype(int)]
         if len(np.unique(used, axis=0)) < len(used):  # then only the indices tell them apart
             return raw[0].astype(np.int32)
-    pixels = stack.shown(raw)
-    if len(raw) > 1 and raw.max() == 1 and (raw.sum(axis=0) == 1).all():
+    is_one_hot = len(raw) > 1 and raw.max() == 1 and (raw.sum(axis=0) == 1).all()
+    if is_one_hot:
         return raw.argmax(axis=0).astype(np.int32)
     if stack.hides_black:
         raise UserError(
             f"{stack.where}: has black paint on transparency; put a background under it"
         )
+
+    pixels = stack.shown(raw)
     if len(pixels) in (2, 4) and white(pixels) > 1:
         pixels = on_black(pixels)
     if pixels.dtype.kind == "f":
-        pixels = np.where(np.isfinite(pixels), pixels, np.nan)
-        is_fraction = ((pixels % 1 > 0).any() or len(pixels) == 3) and not (pixels > 1.001).any()
-        pixels = np.nan_to_num(np.round(pixels * (255 if is_fraction else 1)), nan=UNKNOWN)
+        pixels = _whole_numbers(pixels)
     if len(pixels) == 1:
         return pixels[0].clip(max=min(int(pixels.max()), COLOUR - 1)).astype(np.int32)
     if len(pixels) != 3:
@@ -42,11 +45,21 @@ def mask_values(stack: Stack, raw: Pixels) -> Values:
             f"{stack.where}: has {len(pixels)} channels; a mask has a number or a colour for each "
             "pixel, or a 1 in exactly one channel"
         )
-    red, green, blue = pixels.astype(np.int32) >> 8 * (pixels.dtype == np.uint16)
-    return np.where((red == green) & (red == blue), red, COLOUR | red << 16 | green << 8 | blue)
+    red, green, blue = (pixels >> 8 if pixels.dtype == np.uint16 else pixels).astype(np.int32)
+    is_grey = (red == green) & (red == blue)
+    return np.where(is_grey, red, COLOUR | red << 16 | green << 8 | blue)
 
 
-def channels_of(values: list[int]) -> NDArray[np.float32]:
+def _whole_numbers(pixels: Pixels) -> Pixels:
+    """Round floats, after stretching fractions to 255. What is not finite becomes UNKNOWN."""
+    pixels = np.where(np.isfinite(pixels), pixels, np.nan)
+    may_be_fractions = (pixels % 1 > 0).any() or len(pixels) == 3
+    if may_be_fractions and not (pixels > 1.001).any():
+        pixels = pixels * 255
+    return np.nan_to_num(np.round(pixels), nan=UNKNOWN)
+
+
+def to_rgb(values: list[int]) -> NDArray[np.float32]:
     """Give red, green and blue, as (values, 3). A number is all three."""
     column = np.array(values)[:, None]
     return np.where(column >= COLOUR, column >> [16, 8, 0] & 255, column).astype(np.float32)
@@ -54,107 +67,120 @@ def channels_of(values: list[int]) -> NDArray[np.float32]:
 
 def distances(values: list[int], value: int) -> NDArray[np.float32]:
     """Measure how far each is from `value`, in the channel where they differ most."""
-    return np.abs(channels_of(values) - channels_of([value])).max(axis=1)
-
-
-CLASS_NUMBERS = 128  # values below it are counted out, and those from it on are painted
-LOW_NUMBERS = 32  # the same for two or three values, which may as well be dark greys
-RIPPLE = 16  # by which JPEG makes neighbours in a plain area differ
+    return np.abs(to_rgb(values) - to_rgb([value])).max(axis=1)
 
 
 @dataclass
 class Census:
+    """How many pixels have each value, in all the masks that were added."""
+
     pixels: Counter[int] = field(default_factory=Counter)
     inner: Counter[int] = field(default_factory=Counter)  # pixels that start a plain 2×2 square
     calm: Counter[int] = field(default_factory=Counter)  # or one that is plain but for a ripple
-    first: dict[int, str] = field(default_factory=dict)  # the first mask with each value
+    first_mask: dict[int, str] = field(default_factory=dict)  # with each value
     palette: set[tuple[int, int]] = field(default_factory=set)  # values with their indices
     # By a mask's largest value, and whether it has areas of 1: the first such mask.
-    tops: dict[tuple[int, bool], str] = field(default_factory=dict)
+    first_with_top: dict[tuple[int, bool], str] = field(default_factory=dict)
 
     def add(self, stack: Stack) -> None:
         for raw in stack.raw():
             values = mask_values(stack, raw)
-            corner = values[:-1, :-1]
-            plain = (corner == values[1:, :-1]) & (corner == values[:-1, 1:])
-            own, inner = _counted(values), _counted(corner[plain & (corner == values[1:, 1:])])
-            self.pixels.update(own)
+            corners = values[:-1, :-1]
+            pixels, inner = _count(values), _count(corners[_plain_squares(values)])
+            self.pixels.update(pixels)
             self.inner.update(inner)
-            if max(own) >= CLASS_NUMBERS and len(own) > 2:
-                self.calm.update(_counted(corner[_calm(values)]))
-            self.first |= {it: stack.where for it in own if it not in self.first}
-            self.tops.setdefault((max(own), 3 * inner[1] > own[1]), stack.where)
+            if max(pixels) >= CLASS_NUMBERS and len(pixels) > 2:
+                self.calm.update(_count(corners[_calm_squares(values)]))
+            for value in pixels:
+                self.first_mask.setdefault(value, stack.where)
+            has_areas_of_one = 3 * inner[1] > pixels[1]
+            self.first_with_top.setdefault((max(pixels), has_areas_of_one), stack.where)
             if stack.palette is not None:
                 indices, places = np.unique(raw, return_index=True)
-                self.palette |= {*zip(values.flat[places].tolist(), map(int, indices), strict=True)}
+                used = values.flat[places].tolist()
+                self.palette.update(zip(used, map(int, indices), strict=True))
 
     @property
     def indices(self) -> dict[int, int]:
         """Each value's index, if the masks share one palette that has colours."""
         indices = dict(self.palette)
-        is_shared = len({*indices.values()}) == len(self.palette) == len(self.pixels)
+        is_shared = len(set(indices.values())) == len(self.palette) == len(self.pixels)
         return indices if is_shared and max(indices) >= COLOUR else {}
 
     def number(self, value: int) -> int:
+        """Give a value's index in the shared palette, or else the value itself."""
         return self.indices.get(value, value)
 
     def name(self, value: int) -> str:
-        value = self.number(value)
-        return f"#{value - COLOUR:06x}" if value >= COLOUR else str(value)
+        number = self.number(value)
+        return f"#{number - COLOUR:06x}" if number >= COLOUR else str(number)
 
-    def value(self, written: int | str) -> int:
-        """Read a number, a palette's index, or a colour such as #ff0000."""
+    def parse(self, written: int | str) -> int:
+        """Find the value of a number, a palette's index, or a colour such as #ff0000."""
         if isinstance(written, int):
-            return {index: it for it, index in self.indices.items()}.get(written, written)
-        is_grey = re.fullmatch(r"#(..)\1\1", written.lower())
-        return int(is_grey[1], 16) if is_grey else COLOUR + int(written[1:], 16)
+            by_index = {index: value for value, index in self.indices.items()}
+            return by_index.get(written, written)
+        grey = re.fullmatch(r"#(..)\1\1", written.lower())
+        return int(grey[1], 16) if grey else COLOUR + int(written[1:], 16)
 
     def unlabelled(self) -> set[int]:
         """Find the values that by custom mean no label: negative ones, and 255 among numbers."""
-        indices = self.indices
-        numbers = {indices.get(it, it): it for it in self.pixels}
-        ones = self.tops.get((1, True)) or self.tops.get((1, False))
-        if ones and (255, True) not in self.tops and (whites := self.tops.get((255, False))):
+        tops = self.first_with_top
+        with_ones = tops.get((1, True)) or tops.get((1, False))
+        with_white = tops.get((255, False))
+        if with_ones and with_white and (255, True) not in tops:
             raise UserError(
-                f"{ones} marks with 1, and {whites} with 255 or with fractions; save them alike, "
-                "or set convert.foreground: nonzero, or convert.ignore: 255 if that means no label"
+                f"{with_ones} marks with 1, and {with_white} with 255 or with fractions; save them "
+                "alike, or set convert.foreground: nonzero, or convert.ignore: 255 if that means "
+                "no label"
             )
-        if len(others := [it for it in numbers if it >= 0 and it != 255]) < 2:
+
+        indices = self.indices
+        by_number = {indices.get(value, value): value for value in self.pixels}
+        ordinary = [number for number in by_number if number >= 0 and number != 255]
+        if len(ordinary) < 2:
             return set()
-        is_counted = max(others) < (CLASS_NUMBERS if indices or len(others) > 3 else LOW_NUMBERS)
-        return {numbers[it] for it in numbers if it < 0 or (it == 255 and is_counted)}
+        unlabelled = {value for number, value in by_number.items() if number < 0}
+        limit = CLASS_NUMBERS if indices or len(ordinary) > 3 else LOW_NUMBERS
+        if 255 in by_number and max(ordinary) < limit:
+            unlabelled.add(by_number[255])
+        return unlabelled
 
     def require_one_style(self) -> None:
         """Refuse masks that give one class two values: white in 8 and 16 bits, or by index too."""
-        coloured = ((index, it) for it, index in self.palette if it >= COLOUR and index)
-        in_palettes = {it for it, _ in self.palette}
-        twice = [it for it in coloured if it[0] in self.pixels and it[0] not in in_palettes]
-        if {*self.pixels} == {0, 255, 65535}:
-            twice.append((255, 65535))
-        for one, other in sorted(twice):
+        outside_palettes = self.pixels.keys() - {value for value, _ in self.palette}
+        clashes = [
+            (index, value)
+            for value, index in self.palette
+            if value >= COLOUR and index and index in outside_palettes
+        ]
+        if self.pixels.keys() == {0, 255, 65535}:
+            clashes.append((255, 65535))
+        if clashes:
+            one, other = min(clashes)
             raise UserError(
-                f"{self.first[one]} marks with {one}, and {self.first[other]} with "
+                f"{self.first_mask[one]} marks with {one}, and {self.first_mask[other]} with "
                 f"{self.name(other)}; save all masks alike"
             )
 
-    def as_saved(self, values: list[int]) -> list[dict[str, Any]]:
-        """Give each class the `value` that a PNG mask is to have, and in a palette a `colour`."""
-        numbers = list(map(self.number, values))
-        numbers = numbers if all(0 <= it < 2**16 for it in numbers) else [*range(len(values))]
-        colours = channels_of(values).astype(int).tolist()
-        coloured = max(values) >= COLOUR
-        pairs = zip(numbers, colours, strict=True)
-        return [{"value": number, "colour": it if coloured else None} for number, it in pairs]
+
+def _count(values: Values) -> Counter[int]:
+    distinct, counts = np.unique_counts(values)
+    return Counter(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))
 
 
-def _calm(values: Values) -> NDArray[np.bool_]:
-    calm = np.ones(values[1:, 1:].shape, bool)
-    for shift in (16, 8, 0) if values.max() >= COLOUR else (0,):
+def _plain_squares(values: Values) -> NDArray[np.bool_]:
+    """Mark the 2×2 squares that have one value."""
+    corners = values[:-1, :-1]
+    return (corners == values[1:, :-1]) & (corners == values[:-1, 1:]) & (corners == values[1:, 1:])
+
+
+def _calm_squares(values: Values) -> NDArray[np.bool_]:
+    """Mark the 2×2 squares that are plain but for JPEG's ripple, in each of the colours."""
+    shifts = (16, 8, 0) if values.max() >= COLOUR else (0,)
+    calm = np.ones(values[:-1, :-1].shape, bool)
+    for shift in shifts:
         channel = np.where(values >= COLOUR, values >> shift & 255, values)
-        for neighbour in (channel[1:, :-1], channel[:-1, 1:], channel[1:, 1:]):
-            calm &= np.abs(neighbour - channel[:-1, :-1]) <= RIPPLE
+        for neighbours in (channel[1:, :-1], channel[:-1, 1:], channel[1:, 1:]):
+            calm &= np.abs(neighbours - channel[:-1, :-1]) <= RIPPLE
     return calm
-
-
-def _counted(values: Values) -> Counter[int]:
-    return Counter(dict(zip(*(it.tolist() for it in np.unique_counts(values)), strict=True)))

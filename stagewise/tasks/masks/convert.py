@@ -1,24 +1,24 @@
-"""Pair each picture with its mask, work out the classes, and gather all in one HDF5 store."""
+"""The `convert` section, and the user's pictures and masks as labelled pictures for the store."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
 
-from stagewise.core import params
-from stagewise.io.images.files import sources
-from stagewise.io.images.pairs import Pair, opened_pairs, pair_up
-from stagewise.io.images.stacks import IGNORED
-from stagewise.tasks.masks.census import mask_values
+from stagewise.core.console import counted, listed
+from stagewise.core.params import Section
+from stagewise.io.images.files import find_sources
+from stagewise.io.images.pairs import Pair, open_pairs, pair_up
+from stagewise.tasks.masks.census import Census, mask_values
 from stagewise.tasks.masks.legend import Legend
-from stagewise.tasks.masks.store import SIMULATED, Picture
+from stagewise.tasks.masks.store import IGNORED, SIMULATED, Picture, PictureStore
 
 Value = int | Annotated[str, Field(pattern="^#[0-9a-fA-F]{6}$")]
 
 
-class Convert(params.Section):
+class Convert(Section):
     source: str = Field(
         SIMULATED.as_posix(), min_length=1, description="A folder, or an npz or HDF5 file."
     )
@@ -38,12 +38,37 @@ class Convert(params.Section):
 
 
 def find_pairs(settings: Convert) -> list[Pair]:
-    return pair_up(sources(Path(settings.source)), settings.images, settings.masks)
+    return pair_up(find_sources(Path(settings.source)), settings.images, settings.masks)
 
 
-def labelled(pairs: list[Pair], legend: Legend) -> Iterator[Picture]:
-    for stem, stack, masks in opened_pairs(pairs, "convert"):
-        for (name, pixels), raw in zip(stack.pictures(stem), masks.raw(), strict=True):
-            labels = legend.labels(mask_values(masks, raw))
+def take_census(pairs: Sequence[Pair]) -> Census:
+    """Count the values in all the masks."""
+    census = Census()
+    for _, _, masks in open_pairs(pairs, "masks"):
+        census.add(masks)
+    return census
+
+
+def labelled_pictures(pairs: Sequence[Pair], legend: Legend) -> Iterator[Picture]:
+    """Read each picture with its labels. A pixel that is not finite is ignored."""
+    for stem, pictures, masks in open_pairs(pairs, "convert"):
+        for (name, pixels), raw in zip(pictures.pictures(stem), masks.raw(), strict=True):
+            labels = legend.label(mask_values(masks, raw))
             labels[~np.isfinite(pixels).all(axis=0)] = IGNORED
-            yield Picture(name, stack.where, pixels, labels)
+            yield Picture(name, pictures.where, pixels, labels)
+
+
+def summarise(store: PictureStore) -> str:
+    """Say how many pictures a store has, of what sizes, and each class's share of the pixels."""
+    background, *foreground = (entry["name"] for entry in store.classes())
+    names = [f"{background} (background)", *foreground, "ignored"]
+    pixels = store["counts"].sum(axis=0)
+    shares = [
+        f"{name}: {100 * count / pixels.sum():.3g}%"
+        for name, count in zip(names, pixels, strict=True)
+        if count
+    ]
+    shapes = store["shape"]
+    sizes = dict.fromkeys(f"{width}×{height}" for height, width in shapes)
+    pictures = f"{counted(len(shapes), 'picture')} ({listed(sizes, 2)})"
+    return f"{pictures} → {store.path}; classes {', '.join(shares)}"

@@ -1,22 +1,33 @@
-"""Telling the values that were painted from those that smoothing or JPEG put between them."""
+"""The classes that the masks have, and which of them is the background.
+
+Smoothing and JPEG put blends between the values that were painted. Those are no classes, and each
+counts as the nearest painted value.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
-from typing import Any
 
 import numpy as np
 
 from stagewise.core.console import UserError, counted, listed, note
-from stagewise.io.images.stacks import IGNORED, Labels
 from stagewise.tasks.masks.census import (
     CLASS_NUMBERS,
     COLOUR,
     UNKNOWN,
     Census,
     Values,
-    channels_of,
     distances,
+    to_rgb,
+)
+from stagewise.tasks.masks.store import IGNORED, Classes, Labels
+
+MOST_CLASSES = 64
+USUAL_CLASSES = 8
+BACKGROUND = "background"
+IF_TOO_MANY = (
+    "if they number single objects, set convert.foreground: nonzero, and if they are shades of "
+    "fewer classes, name those in convert.classes"
 )
 
 NEAR = 24  # of 255: how far JPEG moves a plain colour
@@ -25,150 +36,195 @@ PEAK = 5  # how many times as frequent as the usual shade a grey class is
 FAR, STRAYS = 96, 0.1  # a colour this far from every blend is none, if it has this share of edges
 
 
-def painted(census: Census, values: list[int]) -> list[int]:
-    """Keep all values if the masks have hard edges, and else those that fill areas."""
-    solid = [it for it in values if 3 * census.inner[it] > census.pixels[it]]
-    thin, top = len(values) - len(solid), max(values, default=0)
-    if top >= COLOUR:
-        is_soft = thin >= max(FEWEST_BLENDS, len(solid))
-    elif top >= CLASS_NUMBERS:
-        is_soft = thin >= max(1, len(solid) - 1)
-    else:
-        inside = [it for it in solid if min(it - values[0], top - it) > tolerance(values)]
-        is_soft = thin >= FEWEST_BLENDS / 2 and not inside
-    if not is_soft:
-        return values
-    areas = {*solid, *(it for it in values if 2 * census.calm[it] > census.pixels[it] > 4)}
-    if top < COLOUR and len(values) > 4 * FEWEST_BLENDS:  # a wide blur has areas of every grey
-        usual = np.median([census.pixels[it] for it in values])
-        areas = {it for it in areas if census.pixels[it] > PEAK * usual}
-    kept = [] if top >= COLOUR else [values[0], top]
-    for value in sorted(areas, key=lambda it: (-census.pixels[it], it)):
-        if not kept or distances(kept, value).min() > tolerance(values):
-            kept.append(value)
-    return sorted(kept)
-
-
-def tolerance(values: list[int]) -> float:
-    """Give the distance within which two values of masks with soft edges are the same."""
-    return NEAR if (top := max(values)) >= COLOUR else NEAR * top / 255
-
-
-def require_blends(census: Census, values: list[int], kinds: list[int]) -> None:
-    """Refuse colours that no two classes can blend into, such as those of a thin line."""
-    colours, pixels = channels_of(values), np.array([census.pixels[it] for it in values])
-    on_edges = np.min([distances(values, it) for it in kinds], axis=0) > NEAR
-    gaps = np.full(len(values), np.inf)
-    for one, other in combinations_with_replacement(channels_of(kinds), 2):
-        step = other - one
-        share = ((colours - one) @ step / max(step @ step, 1)).clip(0, 1)
-        gaps = np.minimum(gaps, np.abs(colours - one - share[:, None] * step).max(axis=1))
-    if (strays := pixels * (gaps > FAR)).sum() > STRAYS * pixels[on_edges].sum():
-        value = values[np.argmax(strays * gaps)]
-        raise UserError(
-            f"{census.first[value]}: has thin marks in colours such as {census.name(value)}, "
-            "which are no blend of the other classes; name all the classes in convert.classes"
-        )
-
-
-MOST_CLASSES, USUAL_CLASSES = 64, 8
-BACKGROUND = "background"
-MANY = (
-    "if they number single objects, set convert.foreground: nonzero, and if they are shades of "
-    "fewer classes, name those in convert.classes"
-)
-
-
 @dataclass(frozen=True)
 class Legend:
-    classes: list[dict[str, Any]]  # the background first; each has a name, a value and a colour
-    known: list[int]  # every value of the masks, in order
-    numbers: Labels  # the class of each
+    classes: Classes
+    values: list[int]  # all that the masks have, in order
+    labels: Labels  # the class of each value
 
-    def labels(self, values: Values) -> Labels:
-        return self.numbers[np.searchsorted(self.known, values)]
+    def label(self, mask: Values) -> Labels:
+        return self.labels[np.searchsorted(self.values, mask)]
 
 
 def find_legend(
     census: Census,
-    names: Mapping[str, int | str],
+    classes: Mapping[str, int | str],
     foreground: int | str | None,
     ignore: int | str | None,
 ) -> Legend:
     """Apply the parameters convert.classes, convert.foreground and convert.ignore."""
-    known, named = sorted(census.pixels), {census.value(it): name for name, it in names.items()}
-    if len(named) < len(names):
+    values = sorted(census.pixels)
+    names = {census.parse(written): name for name, written in classes.items()}
+    if len(names) < len(classes):
         raise UserError("convert.classes: two names have one value")
-    wanted = None if foreground is None or foreground == "nonzero" else census.value(foreground)
-    ignored, left_out = {UNKNOWN}, None
-    if ignore is not None and ignore != "auto":
-        ignored.add(left_out := census.value(ignore))
-    elif ignore and foreground == "nonzero":
-        ignored |= {it for it in known if it < 0}
-    elif ignore:
-        ignored |= census.unlabelled() - {*named, wanted}
+    wanted = None if foreground is None or foreground == "nonzero" else census.parse(foreground)
+    left_out = None if ignore is None or ignore == "auto" else census.parse(ignore)
+
+    ignored = {UNKNOWN}
+    if left_out is not None:
+        ignored.add(left_out)
+    elif ignore == "auto" and foreground == "nonzero":
+        ignored |= {value for value in values if value < 0}
+    elif ignore == "auto":
+        ignored |= census.unlabelled() - {*names, wanted}
 
     if foreground == "nonzero":
-        kinds, belongs = [0, 255], np.where(known, 255, 0)
+        class_values, nearest = [0, 255], np.where(values, 255, 0)
     else:
-        kinds = _kinds(census, [it for it in known if it not in ignored], list(named), left_out)
-        anchors = kinds if left_out is None else [*kinds, left_out]
-        belongs = np.array(anchors)[np.argmin([distances(known, it) for it in anchors], axis=0)]
+        labelled = [value for value in values if value not in ignored]
+        class_values = _class_values(census, labelled, list(names), left_out)
+        anchors = class_values if left_out is None else [*class_values, left_out]
+        gaps = [distances(values, anchor) for anchor in anchors]
+        nearest = np.array(anchors)[np.argmin(gaps, axis=0)]
         if wanted is not None:
-            kinds = _against_the_rest(census, kinds, wanted)
-        elif BACKGROUND in names:
-            kinds.sort(key=lambda it: named[it] != BACKGROUND)
-        elif len(kinds) == 2 or census.number(kinds[0]):  # else 0 is the background
-            pixels = np.array([census.pixels[it] * (it not in ignored) for it in known])
-            commonest = max(kinds, key=lambda it: pixels[belongs == it].sum())
-            kinds.sort(key=lambda it: it != commonest)
+            class_values = _against_the_rest(census, class_values, wanted)
+        elif BACKGROUND in classes:
+            class_values.sort(key=lambda value: names[value] != BACKGROUND)
+        elif len(class_values) == 2 or census.number(class_values[0]):  # else 0 is the background
+            pixels = np.array([0 if value in ignored else census.pixels[value] for value in values])
+            commonest = max(class_values, key=lambda value: pixels[nearest == value].sum())
+            class_values.sort(key=lambda value: value != commonest)
 
-    numbers = np.array([kinds.index(it) if it in kinds else 0 for it in belongs], np.uint8)
-    numbers[np.isin(known, list(ignored)) | np.isin(belongs, list(ignored - {*kinds}))] = IGNORED
-    if left_out is not None and IGNORED not in numbers:
+    labels = np.zeros(len(values), np.uint8)
+    for label, value in enumerate(class_values):
+        labels[nearest == value] = label
+    labels[np.isin(values, list(ignored))] = IGNORED
+    labels[np.isin(nearest, list(ignored - set(class_values)))] = IGNORED
+    if left_out is not None and IGNORED not in labels:
         note(f"no mask has the value {ignore} of convert.ignore")
-    saved = zip(kinds, census.as_saved(kinds), strict=True)
-    return Legend([{"name": named.get(v, census.name(v)), **it} for v, it in saved], known, numbers)
+    return Legend(_describe(census, class_values, names), values, labels)
 
 
-def _kinds(census: Census, values: list[int], named: list[int], left_out: int | None) -> list[int]:
-    """List the value of each class, in order of their numbers."""
+def _class_values(
+    census: Census, values: list[int], named: list[int], left_out: int | None
+) -> list[int]:
+    """List the value of each class, in order of their numbers. `named` has the user's, if any."""
     if not values:
-        raise UserError(f"{census.first[max(census.first)]}: no mask has a labelled pixel")
+        any_mask = census.first_mask[max(census.first_mask)]
+        raise UserError(f"{any_mask}: no mask has a labelled pixel")
     census.require_one_style()
-    plain = painted(census, values)
-    is_soft = len(plain) < len(values)
-    near = tolerance(values) if is_soft else 0
-    plain = [it for it in plain if left_out is None or distances([it], left_out)[0] > near]
-    if not 2 <= len(kinds := named or plain) <= MOST_CLASSES:
-        where = "convert.classes" if named else census.first[values[-1]]
+    painted = _painted_values(census, values)
+    is_soft = len(painted) < len(values)
+    near = _tolerance(values) if is_soft else 0
+    if left_out is not None:
+        painted = [value for value in painted if distances([value], left_out)[0] > near]
+
+    class_values = named or painted
+    count, class_names = len(class_values), [census.name(value) for value in class_values]
+    if not 2 <= count <= MOST_CLASSES:
+        where = "convert.classes" if named else census.first_mask[values[-1]]
+        way_out = IF_TOO_MANY if count > 2 else "check them, or name two in convert.classes"
         raise UserError(
-            f"{where}: the masks have {counted(len(kinds), 'plain value')} in all "
-            f"({listed(map(census.name, kinds))}), and there must be 2 to {MOST_CLASSES}; "
-            + (MANY if kinds[2:] else "check them, or name two in convert.classes")
+            f"{where}: the masks have {counted(count, 'plain value')} in all "
+            f"({listed(class_names)}), and there must be 2 to {MOST_CLASSES}; {way_out}"
         )
-    are_shades = CLASS_NUMBERS <= values[-1] < COLOUR and len(plain) > USUAL_CLASSES + len(named)
+    are_shades = CLASS_NUMBERS <= values[-1] < COLOUR and len(painted) > USUAL_CLASSES + len(named)
     if named and not are_shades:
-        for value in (it for it in plain if distances(named, it).min() > near):
-            lack = f"has the value {census.name(value)}, which convert.classes does not name"
-            raise UserError(f"{census.first[value]}: {lack}")
+        _require_named(census, painted, named, near)
     if is_soft and values[-1] >= COLOUR:
-        require_blends(census, values, kinds if left_out is None else [*kinds, left_out])
+        anchors = class_values if left_out is None else [*class_values, left_out]
+        _require_blends(census, values, anchors)
+
     if is_soft and not named:
         note(
-            f"the masks have soft edges, so each pixel counts as the nearest of "
-            f"{listed(map(census.name, kinds), USUAL_CLASSES)}; to change that, set convert.classes"
+            "the masks have soft edges, so each pixel counts as the nearest of "
+            f"{listed(class_names, USUAL_CLASSES)}; to change that, set convert.classes"
         )
-    if len(kinds) > USUAL_CLASSES and not named:
-        note(f"the masks have {len(kinds)} classes; {MANY}")
-    return sorted(kinds, key=census.number)
+    if count > USUAL_CLASSES and not named:
+        note(f"the masks have {count} classes; {IF_TOO_MANY}")
+    return sorted(class_values, key=census.number)
 
 
-def _against_the_rest(census: Census, kinds: list[int], wanted: int) -> list[int]:
-    gaps = distances(kinds, wanted)
-    if gaps.min() > (tolerance(kinds) if max(kinds) >= COLOUR else 0):
-        there = listed(map(census.name, kinds), USUAL_CLASSES)
+def _require_named(census: Census, painted: list[int], named: list[int], near: float) -> None:
+    for value in painted:
+        if distances(named, value).min() > near:
+            raise UserError(
+                f"{census.first_mask[value]}: has the value {census.name(value)}, which "
+                "convert.classes does not name"
+            )
+
+
+def _against_the_rest(census: Census, class_values: list[int], wanted: int) -> list[int]:
+    """Keep only the wanted class, and the first other one to stand for the background."""
+    gaps = distances(class_values, wanted)
+    allowed = _tolerance(class_values) if max(class_values) >= COLOUR else 0
+    if gaps.min() > allowed:
+        present = listed(map(census.name, class_values), USUAL_CLASSES)
         raise UserError(
-            f"convert.foreground: the masks have no {census.name(wanted)}, only {there}"
+            f"convert.foreground: the masks have no {census.name(wanted)}, only {present}"
         )
-    return [kinds[int(gaps.argmin() == 0)], kinds[gaps.argmin()]]
+    foreground = class_values[gaps.argmin()]
+    background = next(value for value in class_values if value != foreground)
+    return [background, foreground]
+
+
+def _describe(census: Census, class_values: list[int], names: Mapping[int, str]) -> Classes:
+    """Give each class a name, the `value` that a PNG mask is to have, and any `colour`."""
+    numbers = [census.number(value) for value in class_values]
+    if not all(0 <= number < 2**16 for number in numbers):
+        numbers = list(range(len(class_values)))
+    colours = to_rgb(class_values).astype(int).tolist()
+    in_colour = max(class_values) >= COLOUR
+    classes = []
+    for value, number, colour in zip(class_values, numbers, colours, strict=True):
+        name = names.get(value, census.name(value))
+        classes.append({"name": name, "value": number, "colour": colour if in_colour else None})
+    return classes
+
+
+def _painted_values(census: Census, values: list[int]) -> list[int]:
+    """Keep all the values if the masks have hard edges, and else those that fill areas."""
+    pixels, top = census.pixels, max(values)
+    solid = [value for value in values if 3 * census.inner[value] > pixels[value]]
+    if not _has_soft_edges(values, solid):
+        return values
+    calm = [value for value in values if 2 * census.calm[value] > pixels[value] > 4]
+    filling = {*solid, *calm}
+    if top < COLOUR and len(values) > 4 * FEWEST_BLENDS:  # a wide blur has areas of every grey
+        usual = np.median([pixels[value] for value in values])
+        filling = {value for value in filling if pixels[value] > PEAK * usual}
+
+    painted = [] if top >= COLOUR else [values[0], top]
+    near = _tolerance(values)
+    for value in sorted(filling, key=lambda value: (-pixels[value], value)):
+        if not painted or distances(painted, value).min() > near:
+            painted.append(value)
+    return sorted(painted)
+
+
+def _has_soft_edges(values: list[int], solid: list[int]) -> bool:
+    """Tell whether so many values form only thin lines, unlike the `solid` ones, as blends do."""
+    thin, top = len(values) - len(solid), max(values)
+    if top >= COLOUR:
+        return thin >= max(FEWEST_BLENDS, len(solid))
+    if top >= CLASS_NUMBERS:
+        return thin >= max(1, len(solid) - 1)
+    near = _tolerance(values)
+    has_area_between = any(min(value - values[0], top - value) > near for value in solid)
+    return thin >= FEWEST_BLENDS / 2 and not has_area_between
+
+
+def _tolerance(values: list[int]) -> float:
+    """Give the distance within which two values of masks with soft edges are the same."""
+    top = max(values)
+    return NEAR if top >= COLOUR else NEAR * top / 255
+
+
+def _require_blends(census: Census, values: list[int], anchors: list[int]) -> None:
+    """Refuse colours that no two of the `anchors` can blend into, such as those of a thin line."""
+    colours = to_rgb(values)
+    gaps = np.full(len(values), np.inf)  # from each colour to the nearest blend
+    for one, other in combinations_with_replacement(to_rgb(anchors), 2):
+        step = other - one
+        share = ((colours - one) @ step / max(step @ step, 1)).clip(0, 1)
+        gaps = np.minimum(gaps, np.abs(colours - one - share[:, None] * step).max(axis=1))
+
+    pixels = np.array([census.pixels[value] for value in values])
+    on_edges = np.min([distances(values, anchor) for anchor in anchors], axis=0) > NEAR
+    strays = pixels * (gaps > FAR)
+    if strays.sum() > STRAYS * pixels[on_edges].sum():
+        worst = values[np.argmax(strays * gaps)]
+        raise UserError(
+            f"{census.first_mask[worst]}: has thin marks in colours such as {census.name(worst)}, "
+            "which are no blend of the other classes; name all the classes in convert.classes"
+        )

@@ -1,44 +1,53 @@
-"""How well two masks overlap: the loss, and Dice and its kin from each class's counts."""
+"""Dice, IoU, precision and recall, from each class's counts of hits, false alarms and misses."""
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from stagewise.core.scores import Counts, Formula, Ratio
-from stagewise.io.images.stacks import IGNORED, Labels
+from stagewise.tasks.masks.store import IGNORED, Labels
 
-SMOOTH = 20  # pixels, so that a patch without a class has a Dice that can be raised
-OUTCOMES = "hits", "false_alarms", "misses"
-WEIGHTS = {"dice": (2, 1, 1), "iou": (1, 1, 1), "precision": (1, 1, 0), "recall": (1, 0, 1)}
-
-
-def loss_of(logits: Tensor, labels: Tensor) -> Tensor:
-    """Sum over the patches their mean cross-entropy, and 1 less the foreground's soft Dice."""
-    true = labels[:, None] == torch.arange(logits.shape[1], device=labels.device)[:, None, None]
-    known, logs = (labels != IGNORED)[:, None], logits.contiguous().log_softmax(1)
-    entropy = -(logs * true).sum((1, 2, 3)) / known.sum((1, 2, 3)).clamp(min=1)
-    found, true = (logs.exp() * known)[:, 1:], true[:, 1:]
-    dice = (2 * (found * true).sum((2, 3)) + SMOOTH) / ((found + true).sum((2, 3)) + SMOOTH)
-    return (entropy + 1 - dice.mean(1)).sum()
+# Each metric is the weighted hits over the weighted sum of all three outcomes.
+METRICS = {
+    "dice": {"hits": 2, "false_alarms": 1, "misses": 1},
+    "iou": {"hits": 1, "false_alarms": 1, "misses": 1},
+    "precision": {"hits": 1, "false_alarms": 1, "misses": 0},
+    "recall": {"hits": 1, "false_alarms": 0, "misses": 1},
+}
 
 
-def outcomes(found: Labels, true: Labels, classes: int, prefix: str = "") -> dict[str, int]:
-    parts = found[found == true], found[(found != true) & (true != IGNORED)], true[found != true]
-    counts = zip(OUTCOMES, (np.bincount(it, minlength=classes) for it in parts), strict=True)
-    return {f"{prefix}{name}_{n}": int(it[n]) for name, it in counts for n in range(classes)}
+def count_outcomes(found: Labels, true: Labels, classes: int, prefix: str = "") -> dict[str, int]:
+    """Count the pixels by outcome and class, as `hits_0`, `hits_1` and so on."""
+    wrong = found != true
+    labels_by_outcome = {
+        "hits": found[~wrong],
+        "false_alarms": found[wrong & (true != IGNORED)],
+        "misses": true[wrong],
+    }
+    counts = {}
+    for outcome, labels in labels_by_outcome.items():
+        pixels = np.bincount(labels, minlength=classes)
+        for label in range(classes):
+            counts[f"{prefix}{outcome}_{label}"] = int(pixels[label])
+    return counts
 
 
-def of_class(metric: str, number: int, prefix: str = "") -> Ratio:
-    below = {f"{prefix}{n}_{number}": it for n, it in zip(OUTCOMES, WEIGHTS[metric], strict=True)}
-    return Ratio({f"{prefix}hits_{number}": WEIGHTS[metric][0]}, below, "higher")
+def class_metric(name: str, label: int, prefix: str = "") -> Ratio:
+    """Make one of the METRICS for one class."""
+    weights = {f"{prefix}{outcome}_{label}": weight for outcome, weight in METRICS[name].items()}
+    hits = f"{prefix}hits_{label}"
+    return Ratio({hits: weights[hits]}, weights, "higher")
 
 
-def overall(metric: str, classes: int, prefix: str = "") -> Ratio | Formula:
-    """Make the foreground's metric: the mean over those of its classes that are there or found."""
-    parts = {n: of_class(metric, n, prefix) for n in range(1, classes)}
+def foreground_metric(name: str, classes: int, prefix: str = "") -> Ratio | Formula:
+    """Make the mean of a metric over those foreground classes that are there or are found."""
+    if classes == 2:
+        return class_metric(name, 1, prefix)
 
     def mean(counts: Counts) -> float:
-        seen = [n for n in parts if of_class("dice", n, prefix).of(counts) is not None]
-        return sum(parts[n].of(counts) or 0 for n in seen) / max(len(seen), 1)
+        scores = [
+            class_metric(name, label, prefix).of(counts) or 0
+            for label in range(1, classes)
+            if class_metric("dice", label, prefix).of(counts) is not None
+        ]
+        return sum(scores) / max(len(scores), 1)
 
-    return parts[1] if classes == 2 else Formula(mean, "higher")
+    return Formula(mean, "higher")

@@ -1,102 +1,142 @@
-"""The pictures that a model is to be applied to."""
+"""Masks for new pictures: from files to files with overlays, or in memory."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
+from torch import nn
 
 from stagewise.core.console import UserError, counted, explaining, listed, note, progress, say
 from stagewise.core.files import transaction
 from stagewise.core.flags import parse_options
 from stagewise.core.task import Request
-from stagewise.io.images import png as writing
-from stagewise.io.images.files import SUFFIXES, Source, each_opened, from_pillow, sources
-from stagewise.io.images.pairs import own_names, without_masks
-from stagewise.io.images.stacks import Pixels, Stack, layout_with
-from stagewise.tasks.masks.inference import Segmenter
-from stagewise.tasks.masks.scaling import Scaling
+from stagewise.io.images.files import SUFFIXES, Source, find_sources, from_pillow, open_each
+from stagewise.io.images.pairs import short_names, without_masks
+from stagewise.io.images.png import require_replaceable, save_png
+from stagewise.io.images.stacks import Pixels, Stack
+from stagewise.tasks.masks.inference import network_segmenter
+from stagewise.tasks.masks.plots import overlay
 from stagewise.tasks.masks.spec import PredictFlags
+from stagewise.tasks.masks.store import Classes, Labels
+
+LONGEST_SIDE = 2048  # of an overlay
+TINTS = (255, 40, 40), (0, 150, 255), (255, 220, 0), (0, 220, 120), (255, 0, 220), (0, 240, 240)
 
 
-def named_pictures(
-    inputs: Sequence[Path], scaling: Scaling, any_scale: bool
-) -> Iterator[tuple[str, Pixels]]:
-    """Read files and folders a picture at a time, each with a name of its own."""
-    named: list[tuple[str, Source]] = []
-    for root in inputs:
-        own = without_masks(found := sources(root))
-        if masks := sorted(map(str, {*found} - {*own})):
-            note(f"passed over {counted(len(masks), 'mask')}: {listed(masks)}")
-        folder = f"{root.resolve().name}/" if root.is_dir() and inputs[1:] else ""
-        named += zip((folder + it for it in own_names(own)), own, strict=True)
-    for name, count in Counter(name for name, _ in named).items():
-        if count > 1 or ".." in name.split("/"):  # an array's name is the file's to choose
-            files = listed(str(it) for its, it in named if its == name)
-            raise UserError(f"{files}: cannot be written under the name {name}; rename one")
-    stacks = progress(each_opened([it] for _, it in named), "predict", len(named), "file")
-    for (name, _), (stack,) in zip(named, stacks, strict=True):
-        yield from checked_pictures(stack, name, scaling, any_scale)
+class Predictor:
+    """A model with the user's flags. Pictures from files and from memory both go through it."""
 
+    def __init__(
+        self, model: nn.Module, facts: Mapping[str, Any], options: Mapping[str, Any]
+    ) -> None:
+        flags = parse_options(PredictFlags, options)
+        self.segmenter = network_segmenter(model, facts)
+        self.scaling = self.segmenter.scaling
+        self.threshold = facts["threshold"] if flags.threshold is None else flags.threshold
+        self.any_scale = flags.any_scale
 
-@contextmanager
-def opened(given: Any, channels: int) -> Iterator[Stack]:
-    """Take a file with one picture or stack, an array, or an image of Pillow's."""
-    with ExitStack() as files:
-        if isinstance(given, str | PathLike):
-            own = without_masks(sources(Path(given)))
-            if own[1:]:
-                raise UserError(f"{given}: holds {listed(it.name for it in own)}; give one of them")
-            (stack,) = next(files.enter_context(closing(each_opened([own]))))
-        elif isinstance(given, Image.Image):
-            stack = from_pillow(given.copy(), "the picture")
-        else:
-            with explaining("the picture", "is no array", ValueError, TypeError, RuntimeError):
-                stack = Stack("the picture", np.asarray(given))
-        yield layout_with(stack, channels)
-
-
-def checked_pictures(
-    stack: Stack, name: str, scaling: Scaling, any_scale: bool
-) -> Iterator[tuple[str, Pixels]]:
-    for own, pixels in layout_with(stack, len(scaling.mean)).pictures(name):
-        scaling.check(pixels, stack.where, any_scale)
-        yield own, pixels
+    def segment(self, stack: Stack, stem: str = "") -> Iterator[tuple[str, Pixels, Labels]]:
+        """Check each picture of a stack, and yield its name, its pixels and its labels."""
+        for name, pixels in stack.with_channels(self.scaling.channels).pictures(stem):
+            self.scaling.require_channels(pixels, stack.where)
+            if not self.any_scale:
+                self.scaling.require_units(pixels, stack.where)
+            yield name, pixels, self.segmenter.labels(pixels, self.threshold)
 
 
 @transaction()
-def predict(model: Segmenter, facts: Mapping[str, Any], request: Request) -> None:
-    request.accept("pictures", "threshold", "any_scale", "plot")
-    out, count = request.out or Path("predicted"), 0
-    plot, threshold = (
-        request.plot or out / "overlays",
-        request.options.get("threshold", facts["threshold"]),
-    )
-    if (
-        out.is_file()
-        or out.suffix.lower() in (*SUFFIXES, ".csv")
-        or out.resolve() == plot.resolve()
-    ):
-        raise UserError(f"{out}: name a folder for the masks, and another than that of --plot")
-    any_scale = request.options.get("any_scale", False)
-    for name, pixels in named_pictures(request.inputs, model.scaling, any_scale):
-        mask, overlay = (writing.unclaimed(it / f"{name}.png") for it in (out, plot))
-        writing.save_mask(mask, labels := model.labels(pixels, threshold), facts["classes"])
-        writing.save_overlay(overlay, pixels, labels, facts["classes"])
-        count += 1
-    say(f"predict: {counted(count, 'mask')} → {out}, and overlays → {plot}")
+def predict_files(model: nn.Module, facts: Mapping[str, Any], request: Request) -> None:
+    """Write a mask and an overlay for each picture in the files and folders."""
+    request.accept("pictures", *PredictFlags.model_fields, "plot")
+    predictor = Predictor(model, facts, request.options)
+    masks = request.out or Path("predicted")
+    overlays = request.plot or masks / "overlays"
+    names_a_file = masks.is_file() or masks.suffix.lower() in (*SUFFIXES, ".csv")
+    if names_a_file or masks.resolve() == overlays.resolve():
+        raise UserError(f"{masks}: name a folder for the masks, and another than that of --plot")
+
+    sources, count = _name_sources(request.inputs), 0
+    stacks = progress(open_each(sources.values()), "predict", len(sources), "file")
+    for stem, stack in zip(sources, stacks, strict=True):
+        for name, pixels, labels in predictor.segment(stack, stem):
+            _save_mask(masks / f"{name}.png", labels, facts["classes"])
+            _save_overlay(overlays / f"{name}.png", pixels, labels, facts["classes"])
+            count += 1
+    say(f"predict: {counted(count, 'mask')} → {masks}, and overlays → {overlays}")
 
 
-def answer(model: Segmenter, facts: Mapping[str, Any], given: Any, options: Any) -> np.ndarray:
-    flags = parse_options(PredictFlags, options)
-    threshold = facts["threshold"] if flags.threshold is None else flags.threshold
-    with opened(given, len(model.scaling.mean)) as stack:
-        masks = [
-            model.labels(it, threshold)
-            for _, it in checked_pictures(stack, "", model.scaling, flags.any_scale)
-        ]
-    return writing.as_painted(np.stack(masks) if "N" in stack.axes else masks[0], facts["classes"])
+def predict_in_memory(
+    model: nn.Module, facts: Mapping[str, Any], picture: Any, options: Mapping[str, Any]
+) -> NDArray[Any]:
+    """Return the mask of a picture as [y, x], or those of a stack as [picture, y, x]."""
+    predictor = Predictor(model, facts, options)
+    with _open_picture(picture) as stack:
+        labels = np.stack([labels for _, _, labels in predictor.segment(stack)])
+        is_stack = "N" in stack.with_channels(predictor.scaling.channels).axes
+    return _as_painted(labels if is_stack else labels[0], facts["classes"])
+
+
+def _name_sources(inputs: Sequence[Path]) -> dict[str, Source]:
+    """Find the pictures in files and folders, each under the name that its mask is to have."""
+    by_name = defaultdict(list)
+    for root in inputs:
+        sources = find_sources(root)
+        pictures = without_masks(sources)
+        if masks := sorted(map(str, set(sources) - set(pictures))):
+            note(f"passed over {counted(len(masks), 'mask')}: {listed(masks)}")
+        folder = f"{root.resolve().name}/" if root.is_dir() and len(inputs) > 1 else ""
+        for name, picture in zip(short_names(pictures), pictures, strict=True):
+            by_name[folder + name].append(picture)
+
+    for name, pictures in by_name.items():
+        if len(pictures) > 1 or ".." in name.split("/"):  # an array's name is the file's to choose
+            files = listed(map(str, pictures))
+            raise UserError(f"{files}: cannot be written under the name {name}; rename one")
+    return {name: picture for name, (picture,) in by_name.items()}
+
+
+@contextmanager
+def _open_picture(picture: Any) -> Iterator[Stack]:
+    """Take a file with one picture or stack, an image of Pillow's, or an array."""
+    if isinstance(picture, str | PathLike):
+        sources = without_masks(find_sources(Path(picture)))
+        if len(sources) > 1:
+            names = listed(source.name for source in sources)
+            raise UserError(f"{picture}: holds {names}; give one of them")
+        with closing(open_each(sources)) as stacks:
+            yield next(stacks)
+    elif isinstance(picture, Image.Image):
+        yield from_pillow(picture.copy(), "the picture")
+    else:
+        with explaining("the picture", "is no array", ValueError, TypeError, RuntimeError):
+            array = np.asarray(picture)
+        yield Stack("the picture", array)
+
+
+def _as_painted(labels: Labels, classes: Classes) -> NDArray[Any]:
+    """Give each class the value that it had in the training masks."""
+    values = [entry["value"] for entry in classes]
+    return np.array(values, np.min_scalar_type(max(values)))[labels]
+
+
+def _save_mask(path: Path, labels: Labels, classes: Classes) -> None:
+    require_replaceable(path)
+    colours = {entry["value"]: entry["colour"] for entry in classes if entry["colour"]}
+    palette = b""
+    if colours:
+        palette = b"".join(bytes(colours.get(index, (0, 0, 0))) for index in range(256))
+    save_png(path, _as_painted(labels, classes), palette)
+
+
+def _save_overlay(path: Path, pixels: Pixels, labels: Labels, classes: Classes) -> None:
+    require_replaceable(path)
+    tints = [
+        entry["colour"] or TINTS[(label - 1) % len(TINTS)] for label, entry in enumerate(classes)
+    ]
+    save_png(path, overlay(pixels, labels, np.array(tints), LONGEST_SIDE))

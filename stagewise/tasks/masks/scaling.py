@@ -26,32 +26,41 @@ class Scaling:
 
     @classmethod
     def of(cls, pictures: Iterable[Pixels], channels: int) -> Self:
-        """Weigh all pictures alike, whatever their size."""
+        """Measure the pictures, and weigh them all alike, whatever their size."""
         moments, types = [], set()
         for pixels in pictures:
-            if (sample := _sample(pixels)).size:
+            sample = _sample(pixels)
+            if sample.size:
                 moments.append(np.broadcast_to([sample.mean(1), sample.var(1)], (2, channels)))
                 types.add(pixels.dtype.name)
         means, variances = np.swapaxes(moments, 0, 1)
         spread = np.sqrt(variances.mean(axis=0) + means.var(axis=0))
         return cls(means.mean(axis=0).tolist(), np.where(spread, spread, 1).tolist(), sorted(types))
 
+    @property
+    def channels(self) -> int:
+        return len(self.mean)
+
     def __call__(self, pixels: Pixels) -> NDArray[np.float32]:
         """Scale a picture. Grey fills all three colours, and what is not finite becomes 0."""
-        mean, spread = (np.reshape(it, (-1, 1, 1)) for it in (self.mean, self.spread))
+        mean = np.reshape(self.mean, (-1, 1, 1))
+        spread = np.reshape(self.spread, (-1, 1, 1))
         scaled = ((pixels / np.float64(white(pixels)) - mean) / spread).astype(np.float32)
         return np.nan_to_num(scaled, copy=False, posinf=0, neginf=0)
 
-    def check(self, pixels: Pixels, where: str, any_scale: bool) -> None:
-        """Refuse a picture with other channels, or one that seems to be in other units."""
-        if len(pixels) != (channels := len(self.mean)) and (len(pixels), channels) != (1, 3):
-            own = counted(len(pixels), "channel")
-            raise UserError(f"{where}: has {own}, and the model learned from {channels}")
+    def require_channels(self, pixels: Pixels, where: str) -> None:
+        """Refuse a picture with other channels than in training. Grey passes for colour."""
+        if len(pixels) != self.channels and (len(pixels), self.channels) != (1, 3):
+            given = counted(len(pixels), "channel")
+            raise UserError(f"{where}: has {given}, and the model learned from {self.channels}")
+
+    def require_units(self, pixels: Pixels, where: str) -> None:
+        """Ask about a picture that seems to be in other units than those of training."""
         size = magnitude(pixels)
         usual = np.sqrt(np.mean(np.square(self.mean) + np.square(self.spread)))
         same_range = white(pixels) > 1 and pixels.dtype.name in self.types
         only_dark = pixels.dtype == np.uint8 and size < usual <= 1
-        if size and not (any_scale or same_range or only_dark or _are_near(size, usual)):
+        if size and not (same_range or only_dark or _are_near(size, usual)):
             raise Question(
                 f"{where}: its numbers are {size / usual:.2g} times those that the model "
                 f"learned from; {UNITS}",
@@ -63,16 +72,18 @@ class Scaling:
 
 
 def magnitude(pixels: Pixels) -> float:
-    return float(np.sqrt(np.square(sample).mean())) if (sample := _sample(pixels)).size else 0
+    """Measure the root mean square of a picture's finite pixels."""
+    sample = _sample(pixels)
+    return float(np.sqrt(np.square(sample).mean())) if sample.size else 0
 
 
 def require_one_unit(magnitudes: Sequence[tuple[float, str, str]]) -> None:
     """Compare pictures of different number types, from each one's magnitude, type and file."""
     by_type = defaultdict(list)
-    for size, kind, file in sorted(magnitudes):
-        by_type[kind].append((size, file))
-    middles = sorted(own[len(own) // 2] for own in by_type.values())
-    (least, dark), (most, bright) = middles[0], middles[-1]
+    for size, dtype, file in sorted(magnitudes):
+        by_type[dtype].append((size, file))
+    medians = [pictures[len(pictures) // 2] for pictures in by_type.values()]
+    (least, dark), (most, bright) = min(medians), max(medians)
     if least and not _are_near(most, least):
         raise UserError(
             f"{bright}: its numbers are {most / least:.0f} times those of {dark}. "
@@ -85,7 +96,7 @@ def _are_near(size: float, other: float) -> bool:
 
 
 def _sample(pixels: Pixels) -> NDArray[np.float64]:
-    """Take finite pixels from all over a picture, as (channels, n)."""
+    """Take finite pixels from all over a picture, as [channel, pixel]."""
     step = 1 + int((pixels[0].size / MOST_PIXELS) ** 0.5)
-    some = pixels[:, ::step, ::step].reshape(len(pixels), -1) / np.float64(white(pixels))
-    return some[:, np.isfinite(some).all(axis=0)]
+    sample = pixels[:, ::step, ::step].reshape(len(pixels), -1) / np.float64(white(pixels))
+    return sample[:, np.isfinite(sample).all(axis=0)]

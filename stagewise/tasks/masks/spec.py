@@ -21,11 +21,16 @@ def sections() -> Sections:
     from stagewise.core.scores import Rivalled
     from stagewise.tasks.masks import convert, patchify, simulate
 
-    own: Sections = {"simulate": simulate.Simulate, "convert": convert.Convert}
-    return {**own, "patchify": patchify.Patchify, "evaluate": Rivalled}
+    return {
+        "simulate": simulate.Simulate,
+        "convert": convert.Convert,
+        "patchify": patchify.Patchify,
+        "evaluate": Rivalled,
+    }
 
 
 def check_data(settings: Any) -> None:
+    """Fail if one of the user's pictures or masks has no partner."""
     from stagewise.tasks.masks.convert import find_pairs
 
     find_pairs(settings)

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from itertools import compress
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -25,6 +26,9 @@ from stagewise.core.splits import (
     left_out,
     split_samples,
 )
+from stagewise.io.tables import save_table
+from stagewise.tasks.masks.store import PictureStore
+from stagewise.tasks.masks.twins import are_consecutive, find_twins
 
 
 class Splitting(Shares):
@@ -44,91 +48,145 @@ class Splitting(Shares):
 
 @dataclass(frozen=True)
 class PictureSplit:
+    names: list[str]
     sides: Sides
+    twins: NDArray[np.intp]  # the number of each picture's first twin
     units: list[str]  # a name that pictures share unless they are independent
     how: str
 
+    def members(self, side: int) -> list[int]:
+        return np.flatnonzero(self.sides == side).tolist()
 
-def split_pictures(
-    names: list[str],
-    twins: NDArray[np.intp],
-    has_foreground: NDArray[np.bool_],
-    slices: bool,
-    settings: Splitting,
-) -> PictureSplit:
-    """Tell the splitter what is known of the pictures. `twins` has each one's first twin."""
-    given = np.array([SPLITS.index(split) for split in _stated(names, settings)], np.int8)
-    folders = [name.rpartition("/")[0] for name in names]
-    samples = Samples(given, names=hashes(names), twins=twins)
-    units, how = [names[first] for first in twins], "by picture"
-    slices = slices and settings.split == "auto"
-    if settings.group:
-        units, how = [_group(name, settings.group) for name in names], "by group"
-        samples = replace(samples, group=hashes(units))
-    elif slices and len(set(compress(folders, given == TRAIN))) >= len(SPLITS):
-        units, how = folders, "by folder or stack, as these hold consecutive slices"
-        samples = replace(samples, group=hashes(units))
-    if settings.split == "blocks" or (slices and samples.group is None):
-        how = "in blocks of consecutive slices"
-        samples = replace(samples, time=pd.factorize(hashes(units))[0], series=hashes(folders))
+    def twin_shares(self) -> list[float]:
+        """Find the shares of the valid and test pictures that have a twin in train."""
+        in_train = np.isin(self.twins, self.twins[self.sides == TRAIN])
+        return [in_train[self.sides == side].mean() for side in (VALID, TEST)]
 
-    named = [side for side in (VALID, TEST) if side in given]
-    how = (how, f"as named and {how}", "as named")[len(named)]
-    sides = _dealt(samples, settings.valid_share, settings.test_share)
+    def save(self, path: Path) -> None:
+        splits = [SPLITS[side] if side < len(SPLITS) else "none" for side in self.sides]
+        rows = zip(self.names, splits, self.units, strict=True)
+        save_table(path, ["name", "split", "unit"], rows)
+
+
+def split_pictures(store: PictureStore, settings: Splitting) -> PictureSplit:
+    """Split whole pictures, so that twins, groups and runs of slices each stay on one side."""
+    names, twins = store.names(), find_twins(store)
+    has_foreground = store.foreground_counts().any(axis=1)
+    are_slices = settings.split == "auto" and are_consecutive(store["thumbnail"], store["shape"])
+    samples, units, how = _as_samples(names, twins, are_slices, settings)
+
+    named = [side for side in (VALID, TEST) if side in samples.given]
+    if named:
+        how = "as named" if len(named) == 2 else f"as named and {how}"
+    sides = _deal(samples, settings.valid_share, settings.test_share)
     if len(named) < 2 and not {TRAIN, VALID, TEST} <= set(sides[has_foreground]):
-        valid = 0 if VALID in named else settings.valid_share
-        test = 0 if TEST in named else settings.test_share
-        is_marked = np.isin(units, list(compress(units, has_foreground)))
-        for part in filter(np.any, (is_marked, ~is_marked)):
-            sides[part] = _dealt(samples[part], valid, test)
+        valid_share = 0 if VALID in named else settings.valid_share
+        test_share = 0 if TEST in named else settings.test_share
+        in_marked_unit = np.isin(units, list(compress(units, has_foreground)))
+        for part in (in_marked_unit, ~in_marked_unit):
+            if part.any():
+                sides[part] = _deal(samples[part], valid_share, test_share)
         how += ", with foreground in each split"
     if VALID in sides and TEST in sides:  # then the splitter only takes twins out
         sides = split_samples(replace(samples, given=sides), 0, 0)
 
-    for side, split in enumerate(SPLITS):
-        if side not in sides:
-            raise UserError(
-                f"a split {how.partition(',')[0]} of {listed(dict.fromkeys(units))} leaves nothing "
-                f"for {split}{left_out(sides, 'picture')}; add pictures of other specimens, cut "
-                "large ones into parts, or change patchify.split, group, valid or test"
-            )
-        if side not in sides[has_foreground]:
-            raise UserError(
-                f"no picture in {split} has any foreground, which training, the threshold and the "
-                f"scores all need; add some, or share out {listed(compress(names, has_foreground))}"
-                " with patchify.valid and patchify.test"
-            )
-    return PictureSplit(sides, units, how)
+    split = PictureSplit(names, sides, twins, units, how)
+    _require_foreground(split, has_foreground)
+    return split
 
 
-def _dealt(samples: Samples, valid: float, test: float) -> Sides:
+def _as_samples(
+    names: list[str], twins: NDArray[np.intp], are_slices: bool, settings: Splitting
+) -> tuple[Samples, list[str], str]:
+    """Gather what the splitter is to know, each picture's unit, and the rule in words."""
+    stated = _splits_by_parameters(names, settings) or _splits_by_words(names, settings)
+    given = np.array([SPLITS.index(stated.get(name, "train")) for name in names], np.int8)
+    samples = Samples(given, names=hashes(names), twins=twins)
+    folders = [name.rpartition("/")[0] for name in names]
+    train_folders = set(compress(folders, given == TRAIN))
+
+    if settings.group:
+        units, how = [_group(name, settings.group) for name in names], "by group"
+        samples = replace(samples, group=hashes(units))
+    elif are_slices and len(train_folders) >= len(SPLITS):
+        units, how = folders, "by folder or stack, as these hold consecutive slices"
+        samples = replace(samples, group=hashes(units))
+    else:
+        units, how = [names[first] for first in twins], "by picture"
+    if settings.split == "blocks" or (are_slices and samples.group is None):
+        how = "in blocks of consecutive slices"
+        order_of_unit, _ = pd.factorize(hashes(units))
+        samples = replace(samples, time=order_of_unit, series=hashes(folders))
+    return samples, units, how
+
+
+def _deal(samples: Samples, valid_share: float, test_share: float) -> Sides:
     """Split the pictures. Blocks are measured in units, however many pictures each has."""
     if samples.time is None or samples.series is None:
-        return split_samples(samples, valid, test)
+        return split_samples(samples, valid_share, test_share)
     keys = np.rec.fromarrays([samples.given, samples.series, samples.time])
     _, firsts, unit_of = np.unique(keys, return_index=True, return_inverse=True)
-    return split_samples(samples[firsts], valid, test)[unit_of]
+    return split_samples(samples[firsts], valid_share, test_share)[unit_of]
+
+
+def _require_foreground(split: PictureSplit, has_foreground: NDArray[np.bool_]) -> None:
+    """Refuse a split that leaves train, valid or test without pictures or without foreground."""
+    for side, name in enumerate(SPLITS):
+        if side not in split.sides:
+            rule = split.how.partition(",")[0]
+            raise UserError(
+                f"a split {rule} of {listed(dict.fromkeys(split.units))} leaves nothing for "
+                f"{name}{left_out(split.sides, 'picture')}; add pictures of other specimens, cut "
+                "large ones into parts, or change patchify.split, group, valid or test"
+            )
+        if side not in split.sides[has_foreground]:
+            marked = listed(compress(split.names, has_foreground))
+            raise UserError(
+                f"no picture in {name} has any foreground, which training, the threshold and the "
+                f"scores all need; add some, or share out {marked} with patchify.valid and "
+                "patchify.test"
+            )
 
 
 def _group(name: str, pattern: re.Pattern[str]) -> str:
-    if not (found := pattern.search(name)):
+    match = pattern.search(name)
+    if not match:
         raise UserError(f"params.yaml: patchify.group, {pattern.pattern}, is not in {name}")
-    return found[found.lastindex or 0]
+    return match[match.lastindex or 0]
 
 
-def _stated(names: list[str], settings: Splitting) -> list[str]:
-    """Take the splits from the parameters, or else from words in the names. The rest is train."""
-    owner: dict[str, str] = {}
-    for split, pattern in ((it, each) for it in SPLITS[1:] for each in getattr(settings, it)):
-        fits = [pattern] if pattern in names else [it for it in names if fnmatchcase(it, pattern)]
-        if not fits or any(owner.setdefault(it, split) != split for it in fits):
-            cause = "is in patchify.valid too" if fits else f"is none of {listed(names)}"
-            raise UserError(f"params.yaml: patchify.{split}: {pattern!r} {cause}")
-    words = (re.findall("[A-Z]?[a-z]+|[A-Z]+", it) for it in names)
-    said = [next(filter(None, (SPLIT_NAMES.get(it.lower()) for it in own)), "") for own in words]
-    in_folders = "" in said and all("/" in it for it, its in zip(names, said, strict=True) if its)
-    if owner or settings.split != "auto" or not ("train" in said or in_folders):
-        return [owner.get(it, "train") for it in names]
-    if is_test := "valid" in said and "test" not in said:
+def _splits_by_parameters(names: list[str], settings: Splitting) -> dict[str, str]:
+    """Give the split of each picture that patchify.valid or patchify.test lists."""
+    splits: dict[str, str] = {}
+    for split, patterns in (("valid", settings.valid), ("test", settings.test)):
+        for pattern in patterns:
+            where = f"params.yaml: patchify.{split}: {pattern!r}"
+            if pattern in names:  # and then its brackets are no wildcards
+                matches = [pattern]
+            else:
+                matches = [name for name in names if fnmatchcase(name, pattern)]
+            if not matches:
+                raise UserError(f"{where} is none of {listed(names)}")
+            for name in matches:
+                if splits.setdefault(name, split) != split:
+                    raise UserError(f"{where} is in patchify.valid too")
+    return splits
+
+
+def _splits_by_words(names: list[str], settings: Splitting) -> dict[str, str]:
+    """Give the split of each picture whose name has a word for one, if those words are meant so."""
+    if settings.split != "auto":
+        return {}
+    splits: dict[str, str] = {}
+    for name in names:
+        for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", name):
+            if word.lower() in SPLIT_NAMES:
+                splits.setdefault(name, SPLIT_NAMES[word.lower()])
+    said = set(splits.values())
+    set_apart_in_folders = len(splits) < len(names) and all("/" in name for name in splits)
+    if "train" not in said and not set_apart_in_folders:
+        return {}
+    if "valid" in said and "test" not in said:
         note("no folder is named test, so that for validation is the test")
-    return ["test" if is_test and it == "valid" else it or "train" for it in said]
+        return {name: "test" for name, split in splits.items() if split == "valid"}
+    return splits

@@ -1,4 +1,4 @@
-"""Patches, cut from the store as they are asked for, and changed at random for training."""
+"""The masks task: a U-Net that gives each pixel of a picture a class."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,18 +7,18 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
 from stagewise.core.params import Section
 from stagewise.core.scores import Counts, Evaluation
 from stagewise.core.splits import Split
 from stagewise.core.task import Request, Task
-from stagewise.io.images.stacks import IGNORED
 from stagewise.nn.unet import ResidualUNet
-from stagewise.tasks.masks.inference import segmenter
-from stagewise.tasks.masks.metrics import loss_of, outcomes, overall
+from stagewise.tasks.masks.inference import network_logits, network_segmenter, padded_to
+from stagewise.tasks.masks.losses import dice_and_entropy_loss
+from stagewise.tasks.masks.metrics import count_outcomes, foreground_metric
 from stagewise.tasks.masks.scaling import Scaling
-from stagewise.tasks.masks.store import PATCHES, PATCHES_FORMAT, PICTURES, members
+from stagewise.tasks.masks.store import IGNORED, PATCHES, PATCHES_FORMAT, PICTURES, members
 
 
 class Augmentation(Section):
@@ -29,31 +29,6 @@ class Augmentation(Section):
     )
 
 
-@dataclass(frozen=True)
-class Patches:
-    places: list[list[int]]  # each a picture, and the row and column of a corner
-    size: int
-    scaling: Scaling
-    changes: Augmentation | None
-
-    def __len__(self) -> int:
-        return len(self.places)
-
-    def sample(self, index: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Return pixels (channels, size, size) and labels. A small picture gets an ignored rim."""
-        number, *corner = self.places[index]
-        ((pixels, labels),) = PICTURES.read([number], *(slice(it, it + self.size) for it in corner))
-        rim = [(0, self.size - it) for it in labels.shape]
-        inputs = np.pad(self.scaling(pixels), [(0, 0), *rim], mode="symmetric")
-        patch = np.concatenate([inputs, np.pad(labels, rim, constant_values=IGNORED)[None]])
-        if changes := self.changes:
-            patch = np.flip(patch, tuple(it for it in (1, 2) if changes.flips and rng.integers(2)))
-            patch = np.rot90(patch, int(rng.integers(4)) * changes.turns, (1, 2))
-            contrast, shift = rng.normal(0, changes.brightness, 2).tolist()
-            patch[:-1] = patch[:-1] * 2**contrast + shift
-        return patch[:-1].copy(), patch[-1].astype(np.int64, order="C")
-
-
 class Model(Augmentation):
     width: int = Field(8, ge=1, description="Channels for each pixel at the finest level.")
     depth: int | None = Field(
@@ -61,7 +36,51 @@ class Model(Augmentation):
     )
 
 
+@dataclass(frozen=True)
+class PatchDataset:
+    """Patches, cut from the store as they are asked for, and changed at random for training."""
+
+    places: list[list[int]]  # each a picture's number, and the row and column of a corner
+    size: int
+    scaling: Scaling
+    augmentation: Augmentation | None
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def sample(self, index: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Return pixels (channels, size, size) and labels. A small picture gets an ignored rim."""
+        picture, row, column = self.places[index]
+        window = slice(row, row + self.size), slice(column, column + self.size)
+        ((pixels, labels),) = PICTURES.read([picture], *window)
+        inputs = padded_to(self.scaling(pixels), self.size)
+        rim = [(0, self.size - side) for side in labels.shape]
+        labels = np.pad(labels, rim, constant_values=IGNORED)
+        if self.augmentation:
+            inputs, labels = _augment(inputs, labels, self.augmentation, rng)
+        return inputs.copy(), labels.astype(np.int64, order="C")
+
+
+def _augment(
+    inputs: np.ndarray, labels: np.ndarray, settings: Augmentation, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    for axis in (-2, -1):
+        if settings.flips and rng.integers(2):
+            inputs, labels = np.flip(inputs, axis), np.flip(labels, axis)
+    turns = int(rng.integers(4))
+    if settings.turns:
+        inputs, labels = np.rot90(inputs, turns, (1, 2)), np.rot90(labels, turns)
+    contrast, shift = rng.normal(0, settings.brightness, 2).tolist()
+    return inputs * 2**contrast + shift, labels
+
+
 class Masks(Task):
+    """Semantic segmentation.
+
+    A network takes scaled pixels (batch, `channels`, `size`, `size`), and gives logits (batch,
+    `classes`, `size`, `size`). Class 0 is the background.
+    """
+
     Settings = Model
     train_defaults: ClassVar[Mapping[str, Any]] = {
         "batch_size": 4,
@@ -76,54 +95,63 @@ class Masks(Task):
 
     def __init__(self, settings: Model, facts: dict[str, Any]) -> None:
         super().__init__(settings, facts or PATCHES_FORMAT.read_json(PATCHES)["facts"])
-        self.classes, self.scaling = len(self.facts["classes"]), Scaling(**self.facts["scaling"])
-        self.valid_metrics = {"valid_dice": overall("dice", self.classes)}
+        self.scaling = Scaling(**self.facts["scaling"])
+        self.channels = self.scaling.channels
+        self.classes = len(self.facts["classes"])
+        self.size: int = self.facts["size"]
+        self.valid_metrics = {"valid_dice": foreground_metric("dice", self.classes)}
 
-    def dataset(self, split: Split) -> Patches:
+    def dataset(self, split: Split) -> PatchDataset:
         places = PATCHES_FORMAT.read_json(PATCHES)[split]
-        changes = self.settings if split == "train" else None
-        return Patches(places, self.facts["size"], self.scaling, changes)
+        augmentation = self.settings if split == "train" else None
+        return PatchDataset(places, self.size, self.scaling, augmentation)
 
-    def build_model(self) -> ResidualUNet:
-        depth = self.settings.depth or max(self.facts["size"].bit_length() - 2, 1)
-        model = ResidualUNet(len(self.scaling.mean), self.classes, self.settings.width, depth)
-        for norm in (it for it in model.modules() if isinstance(it, torch.nn.BatchNorm2d)):
-            norm.momentum = 0.02  # the usual 0.1 would remember only some forty patches
+    def build_model(self) -> nn.Module:
+        depth = self.settings.depth or max(self.size.bit_length() - 2, 1)
+        model = ResidualUNet(self.channels, self.classes, self.settings.width, depth)
+        for module in model.modules():
+            if isinstance(module, nn.BatchNorm2d):
+                module.momentum = 0.02  # the usual 0.1 would remember only some forty patches
         return model
 
-    def loss(self, model: ResidualUNet, batch: list[Tensor]) -> tuple[Tensor, float]:
-        return loss_of(model(batch[0]), batch[1]), len(batch[0])
+    def loss(self, model: nn.Module, batch: list[Tensor]) -> tuple[Tensor, float]:
+        inputs, labels = batch
+        logits = network_logits(model, inputs, self.classes)
+        return dice_and_entropy_loss(logits, labels), len(labels)
 
-    def validate(self, model: ResidualUNet, batch: list[Tensor]) -> Counts:
-        logits, true = model(batch[0]), batch[1]
-        counts = outcomes(logits.argmax(1).cpu().numpy(), true.cpu().numpy(), self.classes)
-        return {"loss_sum": loss_of(logits, true).item(), "loss_count": len(true), **counts}
+    def validate(self, model: nn.Module, batch: list[Tensor]) -> Counts:
+        inputs, labels = batch
+        logits = network_logits(model, inputs, self.classes)
+        loss = dice_and_entropy_loss(logits, labels).item()
+        counts = count_outcomes(logits.argmax(1).cpu().numpy(), labels.cpu().numpy(), self.classes)
+        return {"loss_sum": loss, "loss_count": len(labels), **counts}
 
-    def calibrate(self, model: ResidualUNet) -> None:
-        valid = PICTURES.read(members("valid"))
-        self.facts["threshold"] = segmenter(model, self.facts).best_threshold(valid, self.classes)
+    def calibrate(self, model: nn.Module) -> None:
+        segmenter, valid = network_segmenter(model, self.facts), PICTURES.read(members("valid"))
+        self.facts["threshold"] = segmenter.choose_threshold(valid, self.classes)
 
     def example_input(self) -> Tensor:
-        return torch.randn(len(self.scaling.mean), 40, 40).double()
+        return torch.randn(self.channels, 40, 40).double()
 
-    def example_output(self, model: ResidualUNet, example: Tensor) -> Tensor:
+    def example_output(self, model: nn.Module, example: Tensor) -> Tensor:
+        # The example is put into the pictures' units, so that the scaling is checked too.
         pixels = (example.numpy().T * self.scaling.spread + self.scaling.mean).T
-        return segmenter(model, self.facts).logits(self.scaling(pixels))
+        return network_segmenter(model, self.facts).logits(self.scaling(pixels))
 
-    def evaluation(self, model: ResidualUNet) -> Evaluation:
+    def evaluation(self, model: nn.Module) -> Evaluation:
         from stagewise.tasks.masks.evaluation import MaskEvaluation
 
-        return MaskEvaluation(segmenter(model, self.facts), self.facts)
+        return MaskEvaluation(network_segmenter(model, self.facts), self.facts)
 
-    def answer(self, model: ResidualUNet, picture: Any, **options: Any) -> np.ndarray:
-        from stagewise.tasks.masks.predict import answer
+    def answer(self, model: nn.Module, picture: Any, **options: Any) -> np.ndarray:
+        from stagewise.tasks.masks.predict import predict_in_memory
 
-        return answer(segmenter(model, self.facts), self.facts, picture, options)
+        return predict_in_memory(model, self.facts, picture, options)
 
-    def predict(self, model: ResidualUNet, request: Request) -> None:
-        from stagewise.tasks.masks.predict import predict
+    def predict(self, model: nn.Module, request: Request) -> None:
+        from stagewise.tasks.masks.predict import predict_files
 
-        predict(segmenter(model, self.facts), self.facts, request)
+        predict_files(model, self.facts, request)
 
 
 TASK = Masks

@@ -17,8 +17,8 @@ from scipy.cluster.hierarchy import DisjointSet
 from scipy.ndimage import gaussian_filter
 
 from stagewise.core.console import progress
-from stagewise.io.images.stacks import IGNORED, Labels, Pixels
-from stagewise.tasks.masks.store import PictureStore, are_consecutive, grey_of
+from stagewise.io.images.stacks import Pixels
+from stagewise.tasks.masks.store import IGNORED, Labels, PictureStore, to_grey
 
 Map = NDArray[np.floating[Any]]
 
@@ -28,6 +28,10 @@ MISSES = 4  # candidates that prove to be no twins, after which a picture's sear
 SIMILAR, SAME_OUTLINE, SAME_MASK = 0.5, 0.95, 0.98  # correlations
 # Unrelated real pictures reach 0.02, neighbouring slices of tissue 0.09, and twins 0.15 to 0.6.
 SAME_TEXTURE = 0.12
+
+APART = 5  # places, after which consecutive slices are less alike
+MOST_COMPARED = 2000  # pictures, to see whether likeness fades
+SLICE_FADING = 0.85  # the most that neighbours may differ, as a share of what those APART do
 FILM_FADING = 0.6  # stricter than for slices, which chance passes one time in ten among a dozen
 
 
@@ -40,11 +44,13 @@ class Miniature:
 
     @classmethod
     def of(cls, pixels: Pixels, labels: Labels, side: int) -> Self:
-        grey = grey_of(pixels)
-        fine, coarse = (_standard(_resized(grey, (n, n))) for n in (side, OUTLINE_SIDE))
+        grey = to_grey(pixels)
+        fine = _standard(_resized(grey, (side, side)))
+        coarse = _standard(_resized(grey, (OUTLINE_SIDE, OUTLINE_SIDE)))
         outline = gaussian_filter(coarse, 0.8) - gaussian_filter(coarse, 3)
         detail = fine - gaussian_filter(fine, 0.8)
-        mask = _resized(np.where(labels == IGNORED, 0, labels), (min(side, MASK_SIDE),) * 2)
+        mask_side = min(side, MASK_SIDE)
+        mask = _resized(np.where(labels == IGNORED, 0, labels), (mask_side, mask_side))
         planes = (_standard(plane).astype(np.float16) for plane in (outline, detail, mask))
         return cls(labels.shape, *planes)
 
@@ -61,19 +67,38 @@ class Backdrop:
         self._outline = _standard(np.median([picture.outline for picture in sample], axis=0))
         self._detail = _standard(np.median([picture.detail for picture in sample], axis=0))
 
-    def own_outline(self, picture: Miniature) -> Map:
+    def outline_of(self, picture: Miniature) -> Map:
         return _without(picture.outline, self._outline)
 
-    def own_texture(self, picture: Miniature) -> Map:
+    def texture_of(self, picture: Miniature) -> Map:
         """Give the detail one strength all over, so that a few edges cannot make a match."""
         return np.clip(10 * _without(picture.detail, self._detail), -1, 1)
+
+
+def are_consecutive(
+    thumbnails: NDArray[np.float16], shapes: NDArray[np.intp], fading: float = SLICE_FADING
+) -> bool:
+    """Tell whether neighbours have one size, and likeness fades along their order.
+
+    It does not fade among pictures that are only sorted by kind.
+    """
+    sample = thumbnails[:MOST_COMPARED].astype(np.float32)
+    size_changes = np.diff(shapes, axis=0).any(axis=1)
+    if len(sample) < 2 * APART or size_changes.mean() > 1 / 2:
+        return False
+
+    def difference(places: int) -> Any:
+        return np.median(np.square(sample[places:] - sample[:-places]).mean(axis=1))
+
+    return bool(difference(1) < fading * difference(APART))
 
 
 def find_twins(store: PictureStore) -> NDArray[np.intp]:
     """Give each picture the number of the first among itself, its twins and their twins."""
     shapes, thumbnails = store["shape"], store["thumbnail"]
     _, originals, copies = np.unique(store["digest"], return_index=True, return_inverse=True)
-    first_copies, side = originals[copies], min(DETAIL_SIDE, int(np.median(shapes)))
+    first_copies = originals[copies]
+    side = min(DETAIL_SIDE, int(np.median(shapes)))
     miniatures = [Miniature.of(*pair, side) for pair in store.read(range(len(shapes)))]
     backdrop = Backdrop(miniatures)
 
@@ -107,15 +132,17 @@ def _linked(
     twins = DisjointSet(range(count))
     for number, first in enumerate(first_copies):
         twins.merge(number, first)
-    outlines = np.array([backdrop.own_outline(picture) for picture in miniatures])
-    for number, candidates in enumerate(progress(_ranked(outlines), "twins", count, "picture")):
+    rankings = _ranked(np.array([backdrop.outline_of(picture) for picture in miniatures]))
+    for number, candidates in enumerate(progress(rankings, "twins", count, "picture")):
         misses = 0
         for other, turn in candidates:
             if twins.connected(number, other):
                 continue
             if _are_twins(miniatures[number], miniatures[other].turned(turn), backdrop):
                 twins.merge(number, other)
-            elif (misses := misses + 1) == MISSES:
+            else:
+                misses += 1
+            if misses == MISSES:
                 break
     return twins
 
@@ -136,7 +163,7 @@ def _ranked(outlines: Map) -> Iterator[Iterable[tuple[int, int]]]:
 
 def _are_twins(first: Miniature, second: Miniature, backdrop: Backdrop) -> bool:
     """Tell whether outlines and masks agree in place, or else textures and masks after a shift."""
-    outlines = np.mean(backdrop.own_outline(first) * backdrop.own_outline(second))
+    outlines = np.mean(backdrop.outline_of(first) * backdrop.outline_of(second))
     masks = _mask_agreement(first.mask, second.mask)
     if outlines > SAME_OUTLINE and masks > SIMILAR:
         return True
@@ -146,7 +173,7 @@ def _are_twins(first: Miniature, second: Miniature, backdrop: Backdrop) -> bool:
     # A copy of another size was either resized, and is at one scale already, or cropped.
     side = len(first.detail)
     cropped = np.rint(side * np.clip(np.divide(second.shape, first.shape), 0.5, 2)).astype(int)
-    texture, other_texture = backdrop.own_texture(first), backdrop.own_texture(second)
+    texture, other_texture = backdrop.texture_of(first), backdrop.texture_of(second)
     for shape in {(side, side), tuple(cropped)}:
         frame = [fft.next_fast_len(max(length, side), real=True) for length in shape]
         match, shift = _best_shift(texture, _resized(other_texture, shape), frame)

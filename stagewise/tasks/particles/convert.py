@@ -1,4 +1,4 @@
-"""The `convert` section, and the user's files as train, valid and test."""
+"""The `convert` section, and copying the user's files into stores of train, valid and test."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from stagewise.core.console import UserError, counted, listed, note, progress_bar
+from stagewise.core.console import UserError, counted, listed, note, progress_bar, warn
 from stagewise.core.splits import (
     SPLIT_NAMES,
     SPLITS,
@@ -23,12 +23,18 @@ from stagewise.core.splits import (
     hashes,
     split_samples,
 )
-from stagewise.tasks.particles import trajectories as store
 from stagewise.tasks.particles.readers import SUFFIXES, read_trajectories
-from stagewise.tasks.particles.trajectories import SIMULATED, Trajectory, store_of
+from stagewise.tasks.particles.trajectories import (
+    SIMULATED,
+    Store,
+    Trajectory,
+    add_trajectory,
+    create_store,
+    store_path,
+)
 
 GAP = 10  # steps left out between blocks of time
-SHORTEST = 12  # such block
+SHORTEST = 12  # steps of such a block
 
 
 class Convert(Shares):
@@ -64,81 +70,107 @@ class Convert(Shares):
 
 
 def source_files(source: Path) -> dict[Split, Path]:
+    """Find the file of each split. A single file is train, and an npz file goes before HDF5."""
     if not source.exists():
         raise UserError(f"{source}: no such file or folder (convert.source)")
     if source.is_file():
         return {"train": source}
-    files = [path for path in source.iterdir() if path.suffix.lower() in SUFFIXES]
-    files.sort(key=lambda path: (SUFFIXES.index(path.suffix.lower()), path.name))
-    chosen: dict[Split, Path] = {}
-    for path in (path for path in files if not path.name.startswith(".")):
+    paths = [path for path in source.glob("[!.]*") if path.suffix.lower() in SUFFIXES]
+    paths.sort(key=lambda path: (SUFFIXES.index(path.suffix.lower()), path.name))
+    files: dict[Split, Path] = {}
+    for path in paths:
         split = SPLIT_NAMES.get(path.stem.lower())
-        if split and split not in chosen:
-            chosen[split] = path
+        if split and split not in files:
+            files[split] = path
         else:
-            cause = f"{chosen[split].name} is read" if split else "it names no split"
+            cause = f"{files[split].name} is read" if split else "it names no split"
             note(f"passed over {path}: {cause}")
-    if "train" not in chosen:
+    if "train" not in files:
         held = listed(sorted(path.name for path in source.iterdir()), 5) or "nothing"
         raise UserError(f"{source}: has no train.npz or train.h5; it holds {held}")
-    return chosen
+    return files
 
 
-def split_trajectories(
+def copy_splits(files: Mapping[Split, Path], settings: Convert, folder: Path) -> dict[Split, Store]:
+    """Write a store for each split into `folder`, one trajectory at a time."""
+    _warn_of_force_file(files["train"])
+    paths = {split: store_path(split, folder) for split in SPLITS}
+    first_with_kind: dict[str, str] = {}
+    with ExitStack() as stack:
+        stores = {split: stack.enter_context(create_store(paths[split])) for split in SPLITS}
+        bar = stack.enter_context(progress_bar("convert", None, "trajectory"))
+        for split, path, trajectory in _split_trajectories(files, settings):
+            first_with_kind.setdefault(_kind(trajectory), f"{path}: {trajectory.name}")
+            if len(first_with_kind) > 1:
+                (usual, first), (odd, latest) = first_with_kind.items()
+                raise UserError(f"{latest} is {odd}, but {first} is {usual}")
+            add_trajectory(stores[split], trajectory)
+            bar.update()
+    return {split: Store(path) for split, path in paths.items()}
+
+
+def _warn_of_force_file(train: Path) -> None:
+    force = train.with_name("force.py")  # as LagrangeBench has
+    if force.exists():
+        warn(
+            f"{force}: is never run, so the model is not told that force. If it varies with place, "
+            "set model.position: true, and the model learns it from the data"
+        )
+
+
+def _kind(trajectory: Trajectory) -> str:
+    has = "without" if trajectory.material is None else "with"
+    return f"{trajectory.positions.shape[2]}-D {has} a material property"
+
+
+def _split_trajectories(
     files: Mapping[Split, Path], settings: Convert
 ) -> Iterator[tuple[Split, Path, Trajectory]]:
     """Yield each trajectory with its split. A split that has no file is taken from train."""
-    paths = {SPLITS.index(split): files[split] for split in SPLITS if split in files}
-    found = [(side, it.digest()) for side, path in paths.items() for it in read_trajectories(path)]
-    digests = hashes(digest for _, digest in found)
-    samples = Samples(np.array([side for side, _ in found]), group=digests)
+    given, digests = [], []
+    for side, _, trajectory in _read_all(files):
+        given.append(side)
+        digests.append(trajectory.digest())
+    samples = Samples(np.array(given), group=hashes(digests))
     sides = split_samples(samples, settings.valid, settings.test)
     if copies := int((sides == TWIN).sum()):
         note(f"left out {counted(copies, 'trajectory')} with a twin in a held-out split")
     if TRAIN not in sides:
         raise UserError(f"{files['train']}: every trajectory is in valid or test too")
+
     missing = [side for side in (VALID, TEST) if side not in sides]  # for too few trajectories
-    if taken := [SPLITS[side] for side in (VALID, TEST) if side not in sides[samples.given > 0]]:
+    with_a_file = sides[samples.given != TRAIN]
+    if from_train := [SPLITS[side] for side in (VALID, TEST) if side not in with_a_file]:
         how = "time" if missing else "trajectory"
-        note(f"{files['train']}: gives {' and '.join(taken)} too, by {how}")
-    everything = ((path, it) for path in paths.values() for it in read_trajectories(path))
-    for side, (path, trajectory) in zip(sides, everything, strict=True):
+        note(f"{files['train']}: gives {' and '.join(from_train)} too, by {how}")
+    for side, (_, path, trajectory) in zip(sides, _read_all(files), strict=True):
         if side == TRAIN and missing:
-            yield from _blocks(path, trajectory, settings, missing)
+            yield from _cut_in_time(path, trajectory, settings, missing)
         elif side != TWIN:
             yield SPLITS[side], path, trajectory
 
 
-def _blocks(
+def _read_all(files: Mapping[Split, Path]) -> Iterator[tuple[int, Path, Trajectory]]:
+    """Yield each trajectory with the side that its file names, and that file."""
+    for side, split in enumerate(SPLITS):
+        if split in files:
+            for trajectory in read_trajectories(files[split]):
+                yield side, files[split], trajectory
+
+
+def _cut_in_time(
     path: Path, whole: Trajectory, settings: Convert, missing: list[int]
 ) -> Iterator[tuple[Split, Path, Trajectory]]:
-    """Cut a trajectory in time, into train and the `missing` sides."""
-    count = len(whole.positions)
-    if (used := count - 2 * GAP) < len(SPLITS) * SHORTEST:
-        raise UserError(f"{path}: the {count} steps of {whole.name} are too few to split")
-    valid = max(settings.valid, SHORTEST / used) if VALID in missing else 0
-    test = max(settings.test, SHORTEST / used) if TEST in missing else 0
-    samples = Samples(np.full(count, TRAIN), time=np.arange(count))
+    """Cut a trajectory into blocks of time, for train and the `missing` sides."""
+    steps = len(whole.positions)
+    usable = steps - 2 * GAP
+    if usable < len(SPLITS) * SHORTEST:
+        raise UserError(f"{path}: the {steps} steps of {whole.name} are too few to split")
+    valid = max(settings.valid, SHORTEST / usable) if VALID in missing else 0
+    test = max(settings.test, SHORTEST / usable) if TEST in missing else 0
+    samples = Samples(np.full(steps, TRAIN), time=np.arange(steps))
     sides = split_samples(samples, valid, test, gap=GAP)
     for side in (TRAIN, *missing):
         first, last = np.flatnonzero(sides == side)[[0, -1]]
         name, frames = f"{whole.name}_from_{first}", whole.positions[first : last + 1]
         yield SPLITS[side], path, replace(whole, name=name, positions=frames)
-
-
-def copy_splits(files: Mapping[Split, Path], settings: Convert, folder: Path) -> None:
-    with ExitStack() as stack:
-        stores = {it: stack.enter_context(store.create(store_of(it, folder))) for it in SPLITS}
-        bar, first = stack.enter_context(progress_bar("convert", None, "trajectory")), None
-        for split, path, trajectory in split_trajectories(files, settings):
-            where, kind = f"{path}: {trajectory.name}", _kind(trajectory)
-            first = first or (where, kind)
-            if kind != first[1]:
-                raise UserError(f"{where} is {kind}, but {first[0]} is {first[1]}")
-            store.add_trajectory(stores[split], trajectory)
-            bar.update()
-
-
-def _kind(it: Trajectory) -> str:
-    material = "without" if it.material is None else "with"
-    return f"{it.positions.shape[2]}-D {material} a material property"

@@ -1,120 +1,85 @@
-"""Finding the box that the training trajectories move in."""
+"""Measuring the scene of a data set: its box, the motion in train, its spacing, and gravity."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from stagewise.core.console import Question, UserError, listed, note, progress, warn
+from stagewise.core.console import Question, UserError, counted, listed, note, progress, warn
 from stagewise.core.splits import SPLITS, Split
 from stagewise.tasks.particles.convert import Convert
 from stagewise.tasks.particles.metadata import Metadata
-from stagewise.tasks.particles.scene import Box, Scene, shown
-from stagewise.tasks.particles.trajectories import AXES, Array, Store, Trajectory
+from stagewise.tasks.particles.scene import Box, Scene, format_vector
+from stagewise.tasks.particles.trajectories import AXES, METADATA, Array, Store, Trajectory
 
 MARGIN = 0.05  # of the box: solvers let particles sink a little into a wall
-FAR = 0.5  # of the box
 ABRUPT = 5  # a wrap is this many times as long as the step before it
 
-
-def find_box(train: Iterable[Trajectory], settings: Convert, metadata: Metadata) -> Box:
-    """Take the box from the parameters, else from metadata.json, and else from train."""
-    lowest, highest, jumps, jolts = _survey(train)
-    dim, spans = len(lowest), highest - lowest
-    bounds = _given(settings.bounds, "bounds", dim)
-    if bounds is None:
-        bounds = metadata.numbers("bounds", dim, 2)
-        if bounds is not None and (bounds[:, 0] >= bounds[:, 1]).any():
-            metadata.distrust("bounds", "each must be [lower, upper]")
-            bounds = None
-    sizes = spans if bounds is None else bounds[:, 1] - bounds[:, 0]
-    wraps = (jumps > spans / 2) & (jumps > (1 - MARGIN) * sizes)
-
-    stated = _given(settings.periodic, "periodic", dim)
-    if stated is None:
-        stated = metadata.periodic(dim)
-    periodic = wraps if stated is None else stated.astype(bool)
-    if stated is None:
-        for axis in np.flatnonzero(wraps):
-            note(f"particles jump across the box in {AXES[axis]}, so it is taken as periodic")
-    fits = wraps & ((bounds is None) | (abs(jumps - sizes) <= 2 * jolts + 1e-5 * sizes))
-    unexplained = np.where(periodic, (jumps > spans / 2) & ~fits, jumps > sizes / 2)
-    for axis in np.flatnonzero(unexplained & (periodic | (settings.periodic is None))):
-        closed = json.dumps((periodic & (np.arange(dim) != axis)).tolist())
-        raise Question(
-            f"{settings.source}: particles jump by {jumps[axis]:.3g} in {AXES[axis]}, which is no "
-            "period of the box. Say which is true in params.yaml:",
-            {
-                "the axis is periodic": "convert.bounds, one period wide, and convert.periodic",
-                "they leave and are put back": f"convert.periodic: {closed}",
-            },
-        )
-
-    if bounds is None:
-        lengths = np.where(periodic & wraps, np.maximum(jumps, spans), spans)
-        bounds = np.column_stack([lowest, lowest + np.where(lengths > 0, lengths, spans.max())])
-        note(f"no bounds are given, so they are the data's: {', '.join(map(shown, bounds))}")
-    beyond = np.maximum(bounds[:, 0] - lowest, highest - bounds[:, 1]) > MARGIN * sizes
-    for axis in np.flatnonzero(beyond & ~periodic & (spans > 0) & (settings.bounds is None)):
-        extent = np.column_stack([lowest, highest]).tolist()
-        raise Question(
-            f"{metadata.path}: the bounds in {AXES[axis]} are {shown(bounds[axis])}, but particles "
-            f"span {shown(extent[axis])}. Say which is true in params.yaml:",
-            {
-                "particles escape through the walls": f"convert.bounds: {bounds.tolist()}",
-                "the walls are where the particles end": f"convert.bounds: {extent}",
-            },
-        )
-    return Box(bounds.tolist(), periodic.tolist())
-
-
-def _given(values: list[Any] | None, key: str, dim: int) -> Array | None:
-    if values is not None and len(values) != dim:
-        raise UserError(f"params.yaml: convert.{key} has {len(values)} axes, and the data {dim}")
-    return None if values is None else np.array(values, float)
-
-
-def check_inside(where: object, trajectories: Iterable[Trajectory], box: Box) -> None:
-    """Warn of the first trajectory that cannot belong in train's box."""
-    size = (box.upper - box.lower).max()
-    for it in trajectories:
-        frames = it.frames()
-        if (box.to_walls(frames.reshape(-1, frames.shape[2])) < -FAR * size).any():
-            cause = "lie far outside"
-        elif (abs(box.velocities(frames)) > size / 2).any():
-            cause = "jump across"
-        else:
-            continue
-        warn(f"{where}: in {it.name}, particles {cause} the box; check its units and the bounds")
-        return
-
-
-def _survey(train: Iterable[Trajectory]) -> tuple[Array, Array, Array, Array]:
-    """Find by axis the lowest and highest position, the longest abrupt jump or 0, and the largest
-    acceleration that is far smaller than that, which is how well it tells a period."""
-    found = []
-    for trajectory in train:
-        frames = trajectory.frames()
-        steps = np.diff(frames, axis=0)
-        changes = abs(np.diff(steps, axis=0))  # at a wrap, the period
-        abrupt = abs(steps[1:]) > ABRUPT * abs(steps[:-1])
-        jumps = changes.max(axis=(0, 1), where=abrupt, initial=0)
-        jolts = changes.max(axis=(0, 1), where=changes < jumps / 2, initial=0)
-        found.append((frames.min(axis=(0, 1)), frames.max(axis=(0, 1)), jumps, jolts))
-    lowest, highest, jumps, jolts = np.swapaxes(found, 0, 1)
-    return lowest.min(axis=0), highest.max(axis=0), jumps.max(axis=0), jolts.max(axis=0)
-
-
 NEIGHBOURS = {2: 10, 3: 20}  # that a proposed radius gives, by the number of axes
+FEWEST_NEIGHBOURS, MOST_NEIGHBOURS = 1, 100  # that are usual
 FRAMES_SAMPLED = 4  # of each trajectory
 TRAJECTORIES_SAMPLED = 50
+
 STEADY = 0.01  # the most that an acceleration in free fall changes in a step
 STEADY_SAMPLED = 1000  # of each trajectory
 FALLING = 0.2  # the share of steady accelerations that must agree to be called gravity
-USUAL_NEIGHBOURS = 1, 100
+
+
+def describe(
+    stores: Mapping[Split, Store], files: Mapping[Split, Path], settings: Convert
+) -> Scene:
+    """Measure the scene on train, and warn where metadata.json, valid or test disagree with it."""
+    # Only a folder has one, as DVC would not see a change to a metadata.json beside a single file.
+    metadata = Metadata(Path(settings.source) / METADATA)
+    scene = _measure_scene(stores["train"], settings, metadata)
+
+    # Train no longer has its stated sizes if another split was taken from it.
+    untouched = [split for split in files if split != "train" or len(files) == len(SPLITS)]
+    lengths = {split: list(stores[split].steps.values()) for split in sorted(untouched)}
+    metadata.check_sizes(scene.dim, lengths)
+    for split in SPLITS[1:]:
+        _check_inside(split, stores[split], scene.box)
+        _check_types(split, stores[split], scene)
+    return scene
+
+
+def summarise(stores: Mapping[Split, Store], scene: Scene) -> str:
+    """Say how many trajectories each split has, and what is in them."""
+    sizes = ", ".join(f"{len(store.steps):,} {split}" for split, store in stores.items())
+    types = counted(len(scene.particle_types), "particle type")
+    if prescribed := sorted(set(scene.particle_types) & set(scene.prescribed_types)):
+        types += f", of which {prescribed} prescribed"
+    return f"{sizes} trajectories in {scene.dim}-D, with {types}"
+
+
+def _check_inside(split: Split, store: Store, box: Box) -> None:
+    """Warn of the first trajectory that cannot belong in train's box."""
+    for trajectory in store:
+        frames = trajectory.frames()
+        if box.any_far_outside(frames.reshape(-1, frames.shape[2])):
+            cause = "lie far outside"
+        elif (abs(box.velocities(frames)) > box.longest_side / 2).any():
+            cause = "jump across"
+        else:
+            continue
+        warn(
+            f"{split}: in {trajectory.name}, particles {cause} the box; check its units and the "
+            "bounds"
+        )
+        return
+
+
+def _check_types(split: Split, store: Store, scene: Scene) -> None:
+    types = set()
+    for trajectory in store:
+        types.update(trajectory.types.tolist())
+    if unknown := sorted(types - set(scene.particle_types)):
+        warn(f"{split} has particles of type {listed(map(str, unknown))}, and train none")
 
 
 @dataclass
@@ -127,129 +92,252 @@ class Moments:
 
     def add(self, values: Array) -> None:
         """Take in more values, as [..., axis]."""
-        if rows := values.size // values.shape[-1]:
-            values, total = values.reshape(rows, -1), self.count + rows
-            shift = values.mean(axis=0) - self.mean
-            self._squares += rows * (values.var(axis=0) + shift**2 * self.count / total)
-            self.mean, self.count = self.mean + shift * rows / total, total
+        if not values.size:
+            return
+        values = values.reshape(-1, values.shape[-1])
+        added, total = len(values), self.count + len(values)
+        shift = values.mean(axis=0) - self.mean
+        self._squares += added * (values.var(axis=0) + shift**2 * self.count / total)
+        self.mean, self.count = self.mean + shift * added / total, total
 
     @property
     def std(self) -> Any:
         return np.sqrt(self._squares / max(self.count, 1))
 
-
-def sampled_frames(trajectories: Iterable[Trajectory]) -> list[Array]:
-    return [
-        it.frame(step)
-        for it in islice(trajectories, TRAJECTORIES_SAMPLED)
-        for step in np.linspace(0, len(it.positions) - 1, FRAMES_SAMPLED, dtype=int)
-    ]
+    @property
+    def mean_and_std(self) -> tuple[Array, Array]:
+        return self.mean, self.std
 
 
-def propose_radius(frames: Sequence[Array], box: Box) -> float:
-    """Find the radius that gives the median particle its usual neighbours; 0 if none has any."""
-    distances = [np.zeros(0)]
-    for frame in (frame for frame in frames if len(frame) > 1):
-        tree, rank = box.tree(frame), min(NEIGHBOURS[frame.shape[1]] + 1, len(frame))
-        distances.append(tree.query(tree.data, [rank])[0].ravel())
-    every = np.concatenate(distances)
-    return float(f"{np.median(every):.3g}") if every.size else 0.0
+@dataclass
+class Motion:
+    """The moments of some particles' velocities and accelerations."""
+
+    velocity: Moments = field(default_factory=Moments)
+    acceleration: Moments = field(default_factory=Moments)
+
+    def add(self, velocities: Array) -> None:
+        """Take in a trajectory's velocities, as [step, particle, axis]."""
+        self.velocity.add(velocities)
+        self.acceleration.add(np.diff(velocities, axis=0))
 
 
-def mean_neighbours(frames: Sequence[Array], box: Box, radius: float) -> float:
-    pairs = sum(tree.count_neighbors(tree, radius) for tree in map(box.tree, frames))
-    return float(pairs / sum(map(len, frames)) - 1)
-
-
-def steady_accelerations(velocities: Array) -> Array:
-    """Pick the accelerations [sample, axis] that last three steps, and are not nearly zero."""
-    accelerations = np.diff(velocities, axis=0)
-    sizes = np.linalg.norm(accelerations, axis=-1)
-    same = np.linalg.norm(np.diff(accelerations, axis=0), axis=-1) < STEADY * sizes[1:]
-    large = sizes[2:] > STEADY * sizes.max(initial=0)
-    found = accelerations[2:][same[1:] & same[:-1] & large]
-    return found[:: len(found) // STEADY_SAMPLED + 1]
-
-
-def find_gravity(steady: Array) -> Array:
-    """Find the most common steady acceleration, or zero if none stands out."""
-    candidates = steady[:: len(steady) // 200 + 1]
-    groups = (
-        steady[np.linalg.norm(steady - it, axis=1) < 2 * STEADY * np.linalg.norm(it)]
-        for it in candidates
-    )
-    largest = max(groups, key=len, default=steady)
-    if len(largest) <= FALLING * len(steady):
-        return np.zeros(steady.shape[1])
-    return np.median(largest, axis=0)
-
-
-def describe(train: Store, settings: Convert, metadata: Metadata) -> Scene:
-    if max(train.steps.values()) < 3:
+def _measure_scene(train: Store, settings: Convert, metadata: Metadata) -> Scene:
+    lengths = set(train.steps.values())
+    if max(lengths) < 3:
         raise UserError(f"{settings.source}: no trajectory of train has the 3 frames of one step")
-    box, prescribed = find_box(train, settings, metadata), settings.prescribed
+    box = _find_box(_survey(train), settings, metadata)
+    prescribed = settings.prescribed
     if prescribed is None:
         prescribed = [-1, 1, 2] if metadata.is_lagrangebench else [3]
 
-    free, every = ({"vel": Moments(), "acc": Moments()} for _ in range(2))  # of which particles
-    material, steady = Moments(), list[Array]()
-    types, materials = set[int](), set[float]()
-    for it in progress(train, "statistics", len(train.steps), "trajectory"):
-        velocities = box.velocities(it.frames())
-        own = velocities[:, ~np.isin(it.types, prescribed)]
-        for moments, values in ((every, velocities), (free, own)):
-            moments["vel"].add(values)
-            moments["acc"].add(np.diff(values, axis=0))
+    free, everything, material = Motion(), Motion(), Moments()
+    steady: list[Array] = []
+    types, extreme_materials = set[int](), set[float]()
+    for trajectory in progress(train, "statistics", len(train.steps), "trajectory"):
+        velocities = box.velocities(trajectory.frames())
+        free_velocities = velocities[:, ~np.isin(trajectory.types, prescribed)]
+        everything.add(velocities)
+        free.add(free_velocities)
         if len(steady) < TRAJECTORIES_SAMPLED:
-            steady.append(steady_accelerations(own))
-        types.update(it.types.tolist())
-        if it.material is not None:
-            material.add(it.material.astype(float)[:, None])
-            materials.update((it.material.min(), it.material.max()))
-    if not np.any(free["acc"].std) and not np.any(free["acc"].mean):
+            steady.append(_steady_accelerations(free_velocities))
+        types.update(trajectory.types.tolist())
+        if trajectory.material is not None:
+            material.add(trajectory.material.astype(float)[:, None])
+            extreme_materials.update((trajectory.material.min(), trajectory.material.max()))
+
+    if not np.any(free.acceleration.std) and not np.any(free.acceleration.mean):
         raise UserError(
             f"{settings.source}: no particle in train accelerates, but for those of the prescribed "
             f"types {prescribed} (convert.prescribed), so there is nothing to learn"
         )
-    for name in free:
-        metadata.check_moments(name, *((it[name].mean, it[name].std) for it in (free, every)))
-    lengths = set(train.steps.values())
+    metadata.check_moments("vel", free.velocity.mean_and_std, everything.velocity.mean_and_std)
+    metadata.check_moments(
+        "acc", free.acceleration.mean_and_std, everything.acceleration.mean_and_std
+    )
     return Scene(
         bounds=np.column_stack([box.lower, box.upper]).tolist(),
         periodic_boundary_conditions=box.periodic.tolist(),
-        default_connectivity_radius=_radius(train, box, settings, metadata),
-        vel_mean=free["vel"].mean.tolist(),
-        vel_std=free["vel"].std.tolist(),
-        acc_mean=free["acc"].mean.tolist(),
-        acc_std=free["acc"].std.tolist(),
-        gravity=find_gravity(np.concatenate(steady)).tolist(),
+        default_connectivity_radius=_choose_radius(train, box, settings, metadata),
+        vel_mean=free.velocity.mean.tolist(),
+        vel_std=free.velocity.std.tolist(),
+        acc_mean=free.acceleration.mean.tolist(),
+        acc_std=free.acceleration.std.tolist(),
+        gravity=_find_gravity(np.concatenate(steady)).tolist(),
         particle_types=sorted(types),
         prescribed_types=prescribed,
         material_mean=np.sum(material.mean).item(),
-        material_std=material.std.item() if len(materials) > 1 else 0.0,
+        material_std=material.std.item() if len(extreme_materials) > 1 else 0.0,
         dim=len(box.lower),
         dt=metadata.positive("dt"),
         sequence_length=lengths.pop() if len(lengths) == 1 else None,
     )
 
 
-def _radius(train: Store, box: Box, settings: Convert, metadata: Metadata) -> float:
-    frames = sampled_frames(train)
+@dataclass(frozen=True)
+class Survey:
+    """What trajectories show of their box, by axis."""
+
+    lowest: Array
+    highest: Array
+    jumps: Array  # the longest abrupt jump, or 0
+    jolts: Array  # the largest acceleration far below that, which is how well it tells a period
+
+    @property
+    def spans(self) -> Array:
+        return self.highest - self.lowest
+
+
+def _survey(trajectories: Iterable[Trajectory]) -> Survey:
+    rows = []
+    for trajectory in trajectories:
+        frames = trajectory.frames()
+        steps = np.diff(frames, axis=0)
+        changes = abs(np.diff(steps, axis=0))  # at a wrap, the period
+        abrupt = abs(steps[1:]) > ABRUPT * abs(steps[:-1])
+        jumps = changes.max(axis=(0, 1), where=abrupt, initial=0)
+        jolts = changes.max(axis=(0, 1), where=changes < jumps / 2, initial=0)
+        rows.append((frames.min(axis=(0, 1)), frames.max(axis=(0, 1)), jumps, jolts))
+    lowest, highest, jumps, jolts = np.swapaxes(rows, 0, 1)
+    return Survey(lowest.min(axis=0), highest.max(axis=0), jumps.max(axis=0), jolts.max(axis=0))
+
+
+def _find_box(survey: Survey, settings: Convert, metadata: Metadata) -> Box:
+    """Take the box from the parameters, else from metadata.json, and else from train."""
+    jumps, spans, dim = survey.jumps, survey.spans, len(survey.spans)
+    bounds = _stated_bounds(settings, metadata, dim)
+    sizes = spans if bounds is None else bounds[:, 1] - bounds[:, 0]
+    wraps = (jumps > spans / 2) & (jumps > (1 - MARGIN) * sizes)
+
+    stated = _parameter_by_axis(settings.periodic, "periodic", dim)
+    if stated is None:
+        stated = metadata.periodic(dim)
+    if stated is None:
+        for axis in np.flatnonzero(wraps):
+            note(f"particles jump across the box in {AXES[axis]}, so it is taken as periodic")
+    periodic = wraps if stated is None else stated.astype(bool)
+
+    is_period = wraps & ((bounds is None) | (abs(jumps - sizes) <= 2 * survey.jolts + 1e-5 * sizes))
+    wrong_period = periodic & (jumps > spans / 2) & ~is_period
+    through_walls = ~periodic & (jumps > sizes / 2) & (settings.periodic is None)
+    _ask_about_jumps(wrong_period | through_walls, periodic, survey, settings.source)
+
+    if bounds is None:
+        lengths = np.where(periodic & wraps, np.maximum(jumps, spans), spans)
+        lengths = np.where(lengths > 0, lengths, spans.max())
+        bounds = np.column_stack([survey.lowest, survey.lowest + lengths])
+        shown = ", ".join(map(format_vector, bounds))
+        note(f"no bounds are given, so they are the data's: {shown}")
+    elif settings.bounds is None:
+        _ask_about_escapes(bounds, periodic, survey, metadata.path)
+    return Box(bounds.tolist(), periodic.tolist())
+
+
+def _stated_bounds(settings: Convert, metadata: Metadata, dim: int) -> Array | None:
+    if settings.bounds is not None:
+        return _parameter_by_axis(settings.bounds, "bounds", dim)
+    bounds = metadata.numbers("bounds", dim, 2)
+    if bounds is not None and (bounds[:, 0] >= bounds[:, 1]).any():
+        metadata.distrust("bounds", "each must be [lower, upper]")
+        return None
+    return bounds
+
+
+def _parameter_by_axis(values: list[Any] | None, key: str, dim: int) -> Array | None:
+    if values is not None and len(values) != dim:
+        raise UserError(f"params.yaml: convert.{key} has {len(values)} axes, and the data {dim}")
+    return None if values is None else np.array(values, float)
+
+
+def _ask_about_jumps(
+    unexplained: NDArray[np.bool_], periodic: NDArray[np.bool_], survey: Survey, source: str
+) -> None:
+    """Stop at the first axis whose jumps are `unexplained`, if there is one."""
+    if not unexplained.any():
+        return
+    axis = int(unexplained.argmax())
+    closed = periodic.tolist()
+    closed[axis] = False
+    raise Question(
+        f"{source}: particles jump by {survey.jumps[axis]:.3g} in {AXES[axis]}, which is no "
+        "period of the box. Say which is true in params.yaml:",
+        {
+            "the axis is periodic": "convert.bounds, one period wide, and convert.periodic",
+            "they leave and are put back": f"convert.periodic: {json.dumps(closed)}",
+        },
+    )
+
+
+def _ask_about_escapes(
+    bounds: Array, periodic: NDArray[np.bool_], survey: Survey, metadata: Path
+) -> None:
+    """Stop if particles lie beyond the walls that metadata.json states."""
+    lower, upper = bounds.T
+    overshoot = np.maximum(lower - survey.lowest, survey.highest - upper)
+    escapes = (overshoot > MARGIN * (upper - lower)) & ~periodic & (survey.spans > 0)
+    if not escapes.any():
+        return
+    axis = int(escapes.argmax())
+    extent = np.column_stack([survey.lowest, survey.highest]).tolist()
+    raise Question(
+        f"{metadata}: the bounds in {AXES[axis]} are {format_vector(bounds[axis])}, but particles "
+        f"span {format_vector(extent[axis])}. Say which is true in params.yaml:",
+        {
+            "particles escape through the walls": f"convert.bounds: {bounds.tolist()}",
+            "the walls are where the particles end": f"convert.bounds: {extent}",
+        },
+    )
+
+
+def _choose_radius(train: Store, box: Box, settings: Convert, metadata: Metadata) -> float:
+    """Take the connectivity radius from the parameters or metadata.json, or else propose one."""
+    frames = []
+    for trajectory in islice(train, TRAJECTORIES_SAMPLED):
+        steps = np.linspace(0, len(trajectory.positions) - 1, FRAMES_SAMPLED, dtype=int)
+        frames += [trajectory.frame(step) for step in steps]
     given = settings.radius or metadata.positive("default_connectivity_radius")
-    proposed = propose_radius(frames, box) or float((box.upper - box.lower).max())
+    proposed = _propose_radius(frames, box) or float(box.longest_side)
     radius = given or proposed
-    count = mean_neighbours(frames, box, radius)
-    effect = f"a radius of {radius:g} gives a particle {count:.1f} neighbours on average"
+
+    pairs = sum(tree.count_neighbors(tree, radius) for tree in map(box.tree, frames))
+    neighbours = pairs / sum(map(len, frames)) - 1
+    effect = f"a radius of {radius:g} gives a particle {neighbours:.1f} neighbours on average"
     if not given:
         note(f"{effect}; it is proposed, as none is given (convert.radius)")
-    elif not USUAL_NEIGHBOURS[0] <= count <= USUAL_NEIGHBOURS[1]:
+    elif not FEWEST_NEIGHBOURS <= neighbours <= MOST_NEIGHBOURS:
         warn(f"{effect}; {proposed:g} would be usual (convert.radius)")
     return radius
 
 
-def check_held_out(stores: Mapping[Split, Store], scene: Scene) -> None:
-    for split in SPLITS[1:]:
-        check_inside(split, stores[split], scene.box)
-        types = {n for it in stores[split] for n in it.types.tolist()}
-        if new := types - set(scene.particle_types):
-            warn(f"{split} has particles of type {listed(map(str, sorted(new)))}, and train none")
+def _propose_radius(frames: Sequence[Array], box: Box) -> float:
+    """Find the radius that gives the median particle its usual neighbours; 0 if none has any."""
+    distances = []
+    for frame in frames:
+        particles, dim = frame.shape
+        if particles > 1:
+            tree, rank = box.tree(frame), min(NEIGHBOURS[dim] + 1, particles)
+            distances.append(tree.query(tree.data, [rank])[0].ravel())
+    return float(f"{np.median(np.concatenate(distances)):.3g}") if distances else 0.0
+
+
+def _steady_accelerations(velocities: Array) -> Array:
+    """Pick the accelerations [sample, axis] that last three steps, and are not nearly zero."""
+    accelerations = np.diff(velocities, axis=0)
+    sizes = np.linalg.norm(accelerations, axis=-1)
+    same = np.linalg.norm(np.diff(accelerations, axis=0), axis=-1) < STEADY * sizes[1:]
+    large = sizes[2:] > STEADY * sizes.max(initial=0)
+    steady = accelerations[2:][same[1:] & same[:-1] & large]
+    return steady[:: len(steady) // STEADY_SAMPLED + 1]
+
+
+def _find_gravity(steady: Array) -> Array:
+    """Find the most common steady acceleration, or zero if none stands out."""
+    largest_group = steady[:0]
+    for candidate in steady[:: len(steady) // 200 + 1]:
+        gaps = np.linalg.norm(steady - candidate, axis=1)
+        group = steady[gaps < 2 * STEADY * np.linalg.norm(candidate)]
+        if len(group) > len(largest_group):
+            largest_group = group
+    if len(largest_group) <= FALLING * len(steady):
+        return np.zeros(steady.shape[1])
+    return np.median(largest_group, axis=0)

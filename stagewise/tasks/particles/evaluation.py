@@ -6,26 +6,30 @@ from pathlib import Path
 
 import numpy as np
 from pydantic import Field
+from torch import nn
 
 from stagewise.core import params
 from stagewise.core.console import UserError, note
 from stagewise.core.scores import LOSS, Counts, Evaluation, Formula, Judging, Ratio, mean_of
 from stagewise.core.splits import SPLITS, Twins
-from stagewise.tasks.particles.graphs import Features, long_enough
-from stagewise.tasks.particles.network import Simulator, squared_error
+from stagewise.tasks.particles.graphs import Features, long_enough, squared_error
 from stagewise.tasks.particles.plots import draw_errors, save_animation
-from stagewise.tasks.particles.rollout import falling, simulated
-from stagewise.tasks.particles.scene import shown
-from stagewise.tasks.particles.trajectories import Array, Store, store_of
+from stagewise.tasks.particles.rollout import free_fall, model_rollout
+from stagewise.tasks.particles.scene import Scene, format_vector
+from stagewise.tasks.particles.trajectories import Array, Store, Trajectory, store_path
 
 PREDICTORS = {"rollout": "model", "still": "standing still", "fall": "free fall"}
+
+
+def _better_baseline(counts: Counts) -> float:
+    return float(min(counts["still_sum"], counts["fall_sum"]) / max(counts["loss_count"], 1))
+
+
 METRICS: dict[str, Ratio | Formula] = {
     "rollout_mse": mean_of("rollout_sum", "lower"),
     "one_step_mse": mean_of("one_step_sum", "lower"),
     "loss": LOSS,
-    "baseline.rollout_mse": Formula(
-        lambda it: float(min(it["still_sum"], it["fall_sum"]) / max(it["loss_count"], 1)), "lower"
-    ),
+    "baseline.rollout_mse": Formula(_better_baseline, "lower"),
     "baseline.still_mse": mean_of("still_sum", "lower"),
     "baseline.free_fall_mse": mean_of("fall_sum", "lower"),
 }
@@ -42,9 +46,18 @@ class Evaluate(Judging):
 
 def twin_shares() -> Twins:
     """Find the shares of the valid and test trajectories that are in train too."""
-    train, *others = ([*Store(store_of(split)).digests.values()] for split in SPLITS)
-    valid, test = (float(np.isin(digests, train).mean()) for digests in others)
-    return Twins(valid, test)
+    train, valid, test = (list(Store(store_path(split)).digests.values()) for split in SPLITS)
+    return Twins(float(np.isin(valid, train).mean()), float(np.isin(test, train).mean()))
+
+
+def _baseline_gravity(scene: Scene) -> Array:
+    gravity = params.load("evaluate", Evaluate).gravity
+    if gravity is None:
+        gravity = scene.gravity
+        note(f"the baseline falls with {format_vector(gravity)} per step² (evaluate.gravity)")
+    elif len(gravity) != scene.dim:
+        raise UserError(f"params.yaml: evaluate.gravity needs {scene.dim} numbers")
+    return np.array(gravity)
 
 
 class ParticlesEvaluation(Evaluation):
@@ -52,7 +65,7 @@ class ParticlesEvaluation(Evaluation):
     headline = ("rollout_mse", "baseline.rollout_mse", "one_step_mse")
     checksums = ("loss_count", "position_sum")
 
-    def __init__(self, model: Simulator, features: Features, test: Store) -> None:
+    def __init__(self, model: nn.Module, features: Features, test: Store) -> None:
         self.model, self.features, self.scene, self.test = model, features, features.scene, test
         self.given = features.history + 1
         self.units = sorted(long_enough(test, features.history))
@@ -60,47 +73,59 @@ class ParticlesEvaluation(Evaluation):
         self.samples, self.longest, self.chosen = sum(steps), max(steps), {}
         self.fingerprint = hashlib.sha256("".join(test.digests.values()).encode()).hexdigest()
         self.twins = twin_shares()
-        gravity = params.load("evaluate", Evaluate).gravity
-        self.gravity = np.array(self.scene.gravity if gravity is None else gravity)
-        if len(self.gravity) != self.scene.dim:
-            raise UserError(f"params.yaml: evaluate.gravity needs {self.scene.dim} numbers")
-        if gravity is None:
-            note(f"the baseline falls with {shown(self.gravity)} per step² (evaluate.gravity)")
+        self.gravity = _baseline_gravity(self.scene)
 
     def score(self, unit: str) -> Counts:
-        true, box, given = self.test[unit], self.scene.box, self.given
-        free, first = self.scene.free(true.types), true.frames(0, given)
-        steps = len(true.positions) - given
-
-        def error(difference: Array) -> float:
-            return float(np.square(difference[free]).mean(axis=1).sum())
-
-        ours = simulated(self.model, self.features, true, steps)
-        rollouts = zip(ours, repeat(first[-1]), falling(first, self.scene, self.gravity, steps))
-        errors, one_step = np.zeros((self.longest, len(PREDICTORS))), np.zeros(3)
-        windows = true.windows(given + 1)
-        for step, (frames, guesses) in enumerate(zip(windows, rollouts, strict=True)):
-            errors[step] = [error(box.shortest(guess - frames[-1])) for guess in guesses]
-            example = self.features.example(frames, true, rng=None)
-            outputs = self.model(example.graph).cpu()
-            missed = (outputs - example.targets).numpy() * self.features.acceleration_scale
-            size = float(np.square(frames[-1] - box.lower).sum())
-            one_step += error(missed), squared_error(outputs, example)[0].item(), size
-        sums = {
-            **dict(zip(PREDICTORS, errors.sum(axis=0).tolist(), strict=True)),
-            **dict(zip(("one_step", "loss", "position"), one_step.tolist(), strict=True)),
-        }
+        true = self.test[unit]
+        steps, free = len(true.positions) - self.given, self.scene.free(true.types).sum()
+        errors = self._rollout_errors(true, steps)
+        totals = dict(zip(PREDICTORS, errors.sum(axis=0).tolist(), strict=True))
         return {
-            "loss_count": steps * int(free.sum()),
-            **{f"{name}_sum": total for name, total in sums.items()},
+            "loss_count": steps * int(free),
+            **{f"{predictor}_sum": total for predictor, total in totals.items()},
+            **self._one_step_sums(true),
             "errors_by_step": errors,
-            "particles_by_step": free.sum() * (np.arange(self.longest) < steps),
+            "particles_by_step": free * (np.arange(self.longest) < steps),
         }
+
+    def _rollout_errors(self, true: Trajectory, steps: int) -> Array:
+        """Sum the squared errors as [step, predictor], with zeros after the trajectory's end."""
+        first_frames = true.frames(0, self.given)
+        rollouts = zip(
+            model_rollout(self.model, self.features, true, steps),
+            repeat(first_frames[-1], steps),
+            free_fall(first_frames, self.scene, self.gravity, steps),
+            strict=True,
+        )
+        free, errors = self.scene.free(true.types), np.zeros((self.longest, len(PREDICTORS)))
+        for step, guesses in enumerate(rollouts):
+            frame = true.frame(self.given + step)
+            for predictor, guess in enumerate(guesses):
+                errors[step, predictor] = _sum_of_mse(self.scene.box.shortest(guess - frame)[free])
+        return errors
+
+    def _one_step_sums(self, true: Trajectory) -> dict[str, float]:
+        """Sum the errors of single steps from true frames, their loss, and a checksum."""
+        free = self.scene.free(true.types)
+        one_step = loss = position = 0.0
+        for frames in true.windows(self.given + 1):
+            example = self.features.example(frames, true, rng=None)
+            outputs = self.features.outputs(self.model, example.graph).cpu()
+            missed = (outputs - example.targets).numpy() * self.features.acceleration_scale
+            one_step += _sum_of_mse(missed[free])
+            loss += squared_error(outputs, example)[0].item()
+            position += float(np.square(frames[-1] - self.scene.box.lower).sum())
+        return {"one_step_sum": one_step, "loss_sum": loss, "position_sum": position}
 
     def draw(self, totals: Counts, folder: Path) -> None:
         means = totals["errors_by_step"] / np.maximum(totals["particles_by_step"], 1)[:, None]
         draw_errors(dict(zip(PREDICTORS.values(), means.T, strict=True)), folder / "error.png")
         true = self.test[self.units[0]]
-        predicted = simulated(self.model, self.features, true, len(true.positions) - self.given)
         steps = range(self.given, len(true.positions))
+        predicted = model_rollout(self.model, self.features, true, len(steps))
         save_animation(folder / "rollout.gif", true, predicted, steps, self.scene)
+
+
+def _sum_of_mse(differences: Array) -> float:
+    """Average the squares of [particle, axis] over the axes, and sum them over the particles."""
+    return float(np.square(differences).mean(axis=1).sum())

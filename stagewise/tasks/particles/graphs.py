@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
 from stagewise.core.console import UserError, counted, listed, warn
 from stagewise.core.params import Section
@@ -48,6 +48,8 @@ class Example(NamedTuple):
 
 
 class Features:
+    """Turns frames into a network's scaled inputs and targets, and its outputs back again."""
+
     def __init__(self, scene: Scene, settings: Model) -> None:
         self.scene, self.history, self.position = scene, settings.history, settings.position
         typical = np.sqrt(np.mean(np.square(scene.acc_std))) or np.abs(scene.acc_mean).max()
@@ -59,30 +61,34 @@ class Features:
         self.slip_scale = np.sqrt(self.velocity_scale.max() * self.acceleration_scale.max())
 
     @property
-    def sizes(self) -> tuple[int, int]:
-        """How many features a particle has, and a pair."""
+    def per_node(self) -> int:
         scene = self.scene
-        walls, material = 2 * int((~scene.box.periodic).sum()), bool(scene.material_std)
-        of_node = self.history * scene.dim + walls + len(scene.particle_types) + material
-        of_node += self.position * 2 * len(HARMONICS) * scene.dim
-        return of_node, 2 * scene.dim + 1
+        walls = 2 * int((~scene.box.periodic).sum())
+        material = 1 if scene.material_std else 0
+        waves = 2 * len(HARMONICS) * scene.dim if self.position else 0
+        return self.history * scene.dim + walls + len(scene.particle_types) + material + waves
 
-    def graph(self, frames: Array, of: Trajectory) -> Graph:
-        """Build the graph of the last of `history + 1` frames."""
+    @property
+    def per_edge(self) -> int:
+        return 2 * self.scene.dim + 1
+
+    def graph(self, frames: Array, trajectory: Trajectory) -> Graph:
+        """Build the graph of the last of `history + 1` frames of a trajectory."""
         scene, box, radius = self.scene, self.scene.box, self.scene.default_connectivity_radius
         now, velocities = frames[-1], box.velocities(frames)
         nodes = [
             (velocities[-1] - scene.vel_mean) / self.velocity_scale,
             *np.diff(velocities, axis=0) / self.acceleration_scale,
             np.clip(box.to_walls(now) / radius, -WALL_REACH, WALL_REACH) - WALL_REACH,
-            np.equal.outer(of.types, scene.particle_types),
+            np.equal.outer(trajectory.types, scene.particle_types),
         ]
-        if scene.material_std and of.material is not None:
-            nodes.append((of.material.astype(float) - scene.material_mean) / scene.material_std)
+        if scene.material_std and trajectory.material is not None:
+            material = trajectory.material.astype(float)
+            nodes.append((material - scene.material_mean) / scene.material_std)
         if self.position:  # a whole turn along a periodic axis, and half a turn between walls
-            lower, upper = np.transpose(scene.bounds)
-            angles = np.pi * (1 + box.periodic) * (now - lower) / (upper - lower)
-            nodes += [wave(n * angles) for n in HARMONICS for wave in (np.sin, np.cos)]
+            angles = np.pi * (1 + box.periodic) * (now - box.lower) / (box.upper - box.lower)
+            for harmonic in HARMONICS:
+                nodes += [np.sin(harmonic * angles), np.cos(harmonic * angles)]
 
         senders, receivers = pairs = box.neighbours(now, radius)
         state = np.hstack([now, velocities[-1]])
@@ -91,18 +97,38 @@ class Features:
         edges = apart, np.linalg.norm(apart, axis=1), slip / self.slip_scale
         return Graph(_tensor(nodes), _tensor(edges), torch.from_numpy(pairs))
 
-    def example(self, frames: Array, of: Trajectory, rng: np.random.Generator | None) -> Example:
-        """Make an example of `history + 2` frames. With `rng`, the model's velocities take a random
-        walk, and the target is the acceleration that leads back to the true velocity."""
-        box, free, seen = self.scene.box, self.scene.free(of.types), frames[:-1].copy()
+    def example(
+        self, frames: Array, trajectory: Trajectory, rng: np.random.Generator | None
+    ) -> Example:
+        """Make an example of `history + 2` frames.
+
+        With `rng`, the velocities that the model sees take a random walk, and the target is the
+        acceleration that leads back to the true velocity.
+        """
+        box, free, seen = self.scene.box, self.scene.free(trajectory.types), frames[:-1].copy()
         if rng:
             kicks = rng.normal(0, self.noise / self.history**0.5, seen[1:].shape) * free[:, None]
             seen[1:] += kicks.cumsum(axis=0).cumsum(axis=0)
         acceleration = box.velocities(frames[-2:])[0] - box.velocities(seen[-2:])[0]
         targets = (acceleration - self.scene.acc_mean) / self.acceleration_scale
-        return Example(self.graph(seen, of), _tensor([targets]), torch.from_numpy(free))
+        return Example(self.graph(seen, trajectory), _tensor([targets]), torch.from_numpy(free))
+
+    def outputs(self, model: nn.Module, graph: Graph) -> Tensor:
+        """Run a network on its device, and refuse any output but a vector for each particle."""
+        device = next(model.parameters(), graph.nodes).device
+        outputs = model(Graph(*(part.to(device) for part in graph)))
+        expected = (len(graph.nodes), self.scene.dim)
+        is_tensor = isinstance(outputs, Tensor)
+        given = tuple(outputs.shape) if is_tensor else f"a {type(outputs).__name__}"
+        if given != expected:
+            raise UserError(
+                f"build_model: the network gives {given}; it must give a tensor of scaled "
+                f"accelerations of the shape {expected}, which is (particles, axes)"
+            )
+        return outputs.float()
 
     def accelerations(self, outputs: Tensor) -> Array:
+        """Turn a network's outputs into the data's units."""
         return outputs.cpu().double().numpy() * self.acceleration_scale + self.scene.acc_mean
 
 
@@ -111,9 +137,15 @@ def collate(examples: Sequence[Example]) -> Example:
     graphs, targets, free = zip(*examples, strict=True)
     nodes, edges, pairs = zip(*graphs, strict=True)
     starts = np.cumsum([0, *map(len, nodes[:-1])]).tolist()
-    shifted = [own + start for own, start in zip(pairs, starts, strict=True)]
+    shifted = [indices + start for indices, start in zip(pairs, starts, strict=True)]
     graph = Graph(torch.cat(nodes), torch.cat(edges), torch.cat(shifted, dim=1))
     return Example(graph, torch.cat(targets), torch.cat(free))
+
+
+def squared_error(outputs: Tensor, example: Example) -> tuple[Tensor, Tensor]:
+    """Sum the squared error over the particles that are not prescribed, and count those."""
+    errors = (outputs - example.targets).square().mean(dim=1)
+    return (errors * example.free).sum(), example.free.sum()
 
 
 def _tensor(columns: Sequence[np.ndarray]) -> Tensor:
@@ -133,10 +165,13 @@ def long_enough(store: Store, history: int) -> list[str]:
 
 
 class Windows:
+    """The dataset of all runs of `history + 2` consecutive frames in a store."""
+
     def __init__(self, store: Store, features: Features) -> None:
         self.store, self.features, self.length = store, features, features.history + 2
         self.names = long_enough(store, features.history)
-        self.starts = np.cumsum([0, *(store.steps[name] - self.length + 1 for name in self.names)])
+        counts = [store.steps[name] - self.length + 1 for name in self.names]
+        self.starts = np.cumsum([0, *counts])
 
     def __len__(self) -> int:
         return int(self.starts[-1])

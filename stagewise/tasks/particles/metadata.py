@@ -3,11 +3,12 @@
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from stagewise.core.console import UserError, explaining, listed, warn
-from stagewise.tasks.particles.scene import shown
+from stagewise.tasks.particles.scene import format_vector
 from stagewise.tasks.particles.trajectories import Array
 
 TOLERANCE = 0.1  # of a standard deviation
@@ -22,12 +23,11 @@ class Metadata:
             top = json.loads(path.read_bytes()) if path.exists() else {}
         if not isinstance(top, dict):
             raise UserError(f"{path}: expected an object with keys such as bounds")
-        nested = {key: it for key, it in top.items() if isinstance(it, dict)}
+        # GNS may nest the keys under `train` and `rollout`.
+        nested = {key: value for key, value in top.items() if isinstance(value, dict)}
         train, rollout = nested.get("train", {}), nested.get("rollout", {})
-        self.values, self._rollout = (
-            {key: it for part in parts for key, it in part.items() if it is not None}
-            for parts in ((rollout, top, train), (train, top, rollout))
-        )
+        self.values = _merge(rollout, top, train)
+        self._rollout_values = _merge(train, top, rollout)
 
     def periodic(self, dim: int) -> Array | None:
         key = "periodic_boundary_conditions"
@@ -40,6 +40,7 @@ class Metadata:
         return "sequence_length_train" in self.values
 
     def numbers(self, key: str, *shape: int) -> Array | None:
+        """Give a key's value if it is finite and has this shape. Warn of any other value."""
         if key not in self.values:
             return None
         try:
@@ -67,12 +68,13 @@ class Metadata:
         if self.values.get("dim", dim) != dim:
             self.distrust("dim", f"the positions have {dim} axes")
         for split, lengths in steps.items():
-            values = self.values if split == "train" else self._rollout
-            for key, found in (
-                ("sequence_length", set(lengths)),
-                (f"sequence_length_{split}", set(lengths)),
-                (f"num_trajs_{split}", {len(lengths)}),
-            ):
+            values = self.values if split == "train" else self._rollout_values
+            measured = {
+                "sequence_length": set(lengths),
+                f"sequence_length_{split}": set(lengths),
+                f"num_trajs_{split}": {len(lengths)},
+            }
+            for key, found in measured.items():
                 if key in values and [values[key]] != list(found):
                     stated, true = json.dumps(values[key]), listed(map(str, sorted(found)))
                     warn(f"{self.path}: {key} is {stated}, but {split} has {true}")
@@ -81,7 +83,16 @@ class Metadata:
         """Warn unless the stated moments fit one of the measured (mean, standard deviation)."""
         for place, key in enumerate((f"{name}_mean", f"{name}_std")):
             stated = self.numbers(key, len(measured[0][0]))
-            if stated is not None and not any(
-                (abs(stated - it[place]) <= TOLERANCE * it[1]).all() for it in measured
-            ):
-                self.distrust(key, f"train has {shown(measured[0][place])}")
+            if stated is None:
+                continue
+            candidates = [(moments[place], moments[1]) for moments in measured]
+            if not any((abs(stated - value) <= TOLERANCE * std).all() for value, std in candidates):
+                self.distrust(key, f"train has {format_vector(measured[0][place])}")
+
+
+def _merge(*sections: Mapping[str, Any]) -> dict[str, Any]:
+    """Take each key from the last section in which it is not null."""
+    merged = {}
+    for section in sections:
+        merged.update({key: value for key, value in section.items() if value is not None})
+    return merged

@@ -4,19 +4,22 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from stagewise.tasks.particles.graphs import Example, Graph, Model
+from stagewise.tasks.particles.graphs import Features, Graph, Model
 
 
-def _after_first_layer(settings: Model, outputs: int | None = None) -> nn.Sequential:
-    """Build the rest of a small network. Without `outputs`, it ends in a normalised vector."""
-    size, layers = settings.latent, list[nn.Module]()
-    for width in [size] * (settings.hidden_layers - 1) + [outputs or size]:
-        layers += [nn.ReLU(inplace=True), nn.Linear(size, width)]
-    return nn.Sequential(*layers, *([] if outputs else [nn.LayerNorm(size)]))
+def _mlp(inputs: int, settings: Model, outputs: int | None = None) -> nn.Sequential:
+    """Build a small network. Without `outputs`, it ends in a normalised latent vector."""
+    return nn.Sequential(nn.Linear(inputs, settings.latent), *_mlp_tail(settings, outputs))
 
 
-def _network(inputs: int, settings: Model, outputs: int | None = None) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(inputs, settings.latent), *_after_first_layer(settings, outputs))
+def _mlp_tail(settings: Model, outputs: int | None = None) -> nn.Sequential:
+    """Build all of such a network but its first layer."""
+    latent, layers = settings.latent, nn.Sequential()
+    for width in [latent] * (settings.hidden_layers - 1) + [outputs or latent]:
+        layers.extend([nn.ReLU(inplace=True), nn.Linear(latent, width)])
+    if not outputs:
+        layers.append(nn.LayerNorm(latent))
+    return layers
 
 
 class Round(nn.Module):
@@ -32,8 +35,8 @@ class Round(nn.Module):
         self.of_edge = nn.Linear(size, size, bias=False)
         self.of_sender = nn.Linear(size, size, bias=False)
         self.of_receiver = nn.Linear(size, size)
-        self.message = _after_first_layer(settings)
-        self.update = _network(2 * size, settings)
+        self.message = _mlp_tail(settings)
+        self.update = _mlp(2 * size, settings)
 
     def forward(self, nodes: Tensor, edges: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
         senders, receivers = pairs
@@ -48,15 +51,16 @@ class Round(nn.Module):
 class Simulator(nn.Module):
     """The graph network. Under AMP only its rounds use 16 bits, so that no distance is rounded."""
 
-    def __init__(self, sizes: tuple[int, int], dim: int, settings: Model) -> None:
+    def __init__(self, features: Features, settings: Model) -> None:
         super().__init__()
-        self.encode_nodes, self.encode_edges = (_network(size, settings) for size in sizes)
+        self.encode_nodes = _mlp(features.per_node, settings)
+        self.encode_edges = _mlp(features.per_edge, settings)
         self.rounds = nn.ModuleList(Round(settings) for _ in range(settings.steps))
-        self.decode = _network(settings.latent, settings, dim)
+        self.decode = _mlp(settings.latent, settings, features.scene.dim)
 
     def forward(self, graph: Graph) -> Tensor:
-        device = next(self.decode.parameters()).device
-        nodes, edges, pairs = (part.to(device) for part in graph)
+        nodes, edges, pairs = graph
+        device = nodes.device
         with torch.autocast(device.type, enabled=False):
             nodes, edges = self.encode_nodes(nodes), self.encode_edges(edges)
         if torch.is_autocast_enabled("cpu"):
@@ -72,7 +76,7 @@ def _padded(nodes: Tensor, edges: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor
 
     A CPU compiles and keeps a 16-bit kernel for each size, which doubles the time and the memory.
     """
-    spare_nodes, spare_edges = (_shortfall(len(rows)) for rows in (nodes, edges))
+    spare_nodes, spare_edges = _shortfall(len(nodes)), _shortfall(len(edges))
     spare_pairs = pad(pairs, (0, spare_edges), value=len(nodes))
     return pad(nodes, (0, 0, 0, spare_nodes)), pad(edges, (0, 0, 0, spare_edges)), spare_pairs
 
@@ -81,9 +85,3 @@ def _shortfall(count: int) -> int:
     """Count what is lacking to the next size above, of eight sizes for each doubling."""
     step = 1 << max(count.bit_length() - 4, 0)
     return step - count % step
-
-
-def squared_error(outputs: Tensor, example: Example) -> tuple[Tensor, Tensor]:
-    """Sum the squared error over the particles that are not prescribed, and count those."""
-    errors = (outputs - example.targets).square().mean(dim=1)
-    return (errors * example.free).sum(), example.free.sum()

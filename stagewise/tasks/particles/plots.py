@@ -1,5 +1,6 @@
 """Pictures of rollouts: their error against time, and the motion itself."""
 
+import math
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -40,26 +41,34 @@ def save_animation(
     figure = Figure(figsize=(3.6 * len(titles), 3.9), dpi=90, layout="constrained")
     canvas = FigureCanvasAgg(figure)
     projection = "3d" if scene.dim == 3 else None
-    dots = [
-        _panel(figure.add_subplot(1, len(titles), n, projection=projection), title, true, scene)
-        for n, title in enumerate(titles, 1)
-    ]
-    stride, pictures = -(-len(steps) // MOST_FRAMES), []
+    dots_by_title = {}
+    for place, title in enumerate(titles, 1):
+        axes = figure.add_subplot(1, len(titles), place, projection=projection)
+        dots_by_title[title] = _panel(axes, title, true, scene)
+
+    stride = math.ceil(len(steps) / MOST_FRAMES)
+    pictures = []
     for step, frame in zip(steps, predicted, strict=True):
         if (steps[-1] - step) % stride:
             continue
-        for title, scatter in zip(titles, dots, strict=True):
+        for title, dots in dots_by_title.items():
             positions = scene.box.wrapped(true.frame(step) if title == "truth" else frame)
-            scatter.set_offsets(positions[:, :2])
+            dots.set_offsets(positions[:, :2])
             if scene.dim == 3:
-                scatter.set_3d_properties(positions[:, 2], "z")
+                dots.set_3d_properties(positions[:, 2], "z")
         figure.suptitle(f"{true.name}, step {step}", size="medium", parse_math=False)
         with legible(figure):
             canvas.draw()
         figure.set_layout_engine("none")  # so that the axes stand still
         pictures.append(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"))
+    _save_gif(path, pictures)
+
+
+def _save_gif(path: Path, pictures: list[Image.Image]) -> None:
     palette = pictures[0].quantize(COLOURS, Image.Quantize.FASTOCTREE)
-    first, *rest = (it.quantize(palette=palette, dither=Image.Dither.NONE) for it in pictures)
+    first, *rest = (
+        picture.quantize(palette=palette, dither=Image.Dither.NONE) for picture in pictures
+    )
     with atomic_file(path) as draft:
         first.save(
             draft, "GIF", save_all=True, append_images=rest, duration=MILLISECONDS_A_FRAME, loop=0
@@ -75,7 +84,7 @@ def _panel(axes: Any, title: str, true: Trajectory, scene: Scene) -> Any:
     size = np.clip(1500 / len(start), 1.5, 40)
     dots = axes.scatter(*start.T, s=size, c=colours, linewidths=0)
     lower, upper = scene.box.lower, scene.box.upper
-    margin = MARGIN * (upper - lower).max()
+    margin = MARGIN * scene.box.longest_side
     for axis, low, high in zip(AXES, lower - margin, upper + margin, strict=False):
         axes.set(**{f"{axis}lim": (low, high), f"{axis}label": axis})
     axes.set_title(title)

@@ -1,4 +1,4 @@
-"""Trajectories for ParaView: a VTU file for each frame, and a .pvd file that lists them."""
+"""Rollouts from the first frames of new trajectories: from files to files, or in memory."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -8,6 +8,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
+from torch import nn
 
 from stagewise.core.console import (
     UserError,
@@ -22,140 +23,102 @@ from stagewise.core.console import (
 from stagewise.core.files import atomic_folder, transaction, write_text
 from stagewise.core.flags import parse_options
 from stagewise.core.task import Request
-from stagewise.io import arrays as hdf5
-from stagewise.tasks.particles.describe import FAR
+from stagewise.io.arrays import SUFFIXES
 from stagewise.tasks.particles.graphs import Features
-from stagewise.tasks.particles.network import Simulator
 from stagewise.tasks.particles.plots import save_animation
-from stagewise.tasks.particles.readers import read_trajectories
-from stagewise.tasks.particles.rollout import simulated
+from stagewise.tasks.particles.readers import checked_trajectory, read_trajectories
+from stagewise.tasks.particles.rollout import model_rollout
 from stagewise.tasks.particles.scene import Scene
 from stagewise.tasks.particles.spec import PredictFlags
-from stagewise.tasks.particles.trajectories import Trajectory, checked, write_hdf5, write_npz
+from stagewise.tasks.particles.trajectories import Trajectory, write_hdf5, write_npz
 
-
-@transaction()
-def write_series(path: Path, trajectories: Iterable[Trajectory]) -> None:
-    """Write `NAME.pvd`, with its frames in the folder `NAME_vtu`."""
-    meshio = import_extra("meshio", f"{path}: writing VTU files")
-    folder = path.with_name(f"{path.stem}_vtu")
-    if folder.exists() and any(it.suffix != ".vtu" for it in folder.iterdir()):
-        raise UserError(f"{folder}: holds other files, and would be replaced; choose another --out")
-    root = ElementTree.Element("VTKFile", type="Collection", version="0.1")
-    listing = ElementTree.SubElement(root, "Collection")
-    with atomic_folder(folder) as draft:
-        for part, it in enumerate(trajectories):
-            cells = [("vertex", np.arange(len(it.types))[:, None])]
-            material = {} if it.material is None else {"material_property": it.material}
-            points = np.pad(it.positions, [(0, 0), (0, 0), (0, 3 - it.positions.shape[2])])
-            for step, frame in enumerate(points):
-                values = {"particle_type": it.types, "displacement": frame - points[0], **material}
-                name = f"{it.name}_{step:05}.vtu"
-                meshio.write(draft / name, meshio.Mesh(frame, cells, values))
-                place = {"timestep": str(step), "part": str(part), "file": f"{folder.name}/{name}"}
-                ElementTree.SubElement(listing, "DataSet", place)
-    ElementTree.indent(root)
-    write_text(path, ElementTree.tostring(root, "unicode") + "\n")
-
-
-WRITERS = {".npz": write_npz, **dict.fromkeys(hdf5.SUFFIXES, write_hdf5), ".pvd": write_series}
 FORMATS = ".npz, .h5, .gif, or .pvd for ParaView"
-PARTS = "positions", "types", "material"
+ARRAYS = "positions", "types", "material"
 
 
-def predict(model: Simulator, features: Features, request: Request) -> None:
-    flags = PredictFlags(**request.options)
-    out, given = request.out, features.history + 1
-    if out and out.suffix.lower() == ".vtu":  # a series of them is opened by its list
-        out = out.with_suffix(".pvd")
-    suffix = out.suffix.lower() if out else None
-    if not out and not request.plot:
-        raise UserError(f"a rollout needs --out FILE ({FORMATS}), or --plot DIR")
-    if suffix not in (None, ".gif", *WRITERS):
-        raise UserError(f"{out}: the suffix chooses the format; use {FORMATS}")
-    names: list[str] = []
+def predict_files(model: nn.Module, features: Features, request: Request) -> None:
+    """Roll out the trajectories in files, and write or draw each as soon as it is done."""
+    flags = parse_options(PredictFlags, request.options)
+    out, given = _checked_out(request), features.history + 1
+    gif = out if out and out.suffix.lower() == ".gif" else None
+    done: list[str] = []
 
     def rollouts() -> Iterator[Trajectory]:
-        for where, true in _starts(request.inputs, flags.trajectory):
-            if names and suffix == ".gif" and not request.plot:
-                note(f"{out} shows {names[0]}; --trajectory chooses another, and --plot draws all")
+        for where, start in _read_starts(request.inputs, flags.trajectory):
+            if done and gif and not request.plot:
+                note(f"{gif} shows {done[0]}; --trajectory chooses another, and --plot draws all")
                 return
-            positions = _rollout(model, features, where, true, flags.steps)
-            pictures = [out] if out and suffix == ".gif" and not names else []
-            for path in pictures + ([request.plot / f"{true.name}.gif"] if request.plot else []):
-                shown = range(given, len(positions))
-                save_animation(path, true, positions[given:], shown, features.scene)
-            names.append(true.name)
-            yield replace(true, positions=positions)
+            positions = _predict_positions(model, features, where, start, flags.steps)
+            animations = [gif] if gif and not done else []
+            if request.plot:
+                animations.append(request.plot / f"{start.name}.gif")
+            for path in animations:
+                steps = range(given, len(positions))
+                save_animation(path, start, positions[given:], steps, features.scene)
+            done.append(start.name)
+            yield replace(start, positions=positions)
 
     with transaction():
-        if out and suffix in WRITERS:
-            WRITERS[suffix](out, rollouts())
+        if out and not gif:
+            WRITERS[out.suffix.lower()](out, rollouts())
         else:
-            for _ in rollouts():
+            for _ in rollouts():  # for the animations alone
                 pass
-    places = " and ".join(str(it) for it in (out, request.plot) if it)
-    say(f"predict: {counted(len(names), 'rollout')} from {given} frames → {places}")
+    places = " and ".join(str(path) for path in (out, request.plot) if path)
+    say(f"predict: {counted(len(done), 'rollout')} from {given} frames → {places}")
 
 
-def answer(
-    model: Simulator, features: Features, data: Sequence[Any], options: Mapping[str, Any]
+def predict_in_memory(
+    model: nn.Module, features: Features, arrays: Sequence[Any], options: Mapping[str, Any]
 ) -> np.ndarray:
     """Roll out from positions [step, particle, axis], with their types and material if need be."""
-    given, known = dict(zip(PARTS, data, strict=False)), features.scene.particle_types
-    refuse_flags(options.keys() - {*PARTS[len(data) :], "steps"}, "positions in memory")
-    given |= {name: options[name] for name in PARTS if name in options}
-    steps = parse_options(PredictFlags, {"steps": options.get("steps")}).steps
-    if "positions" not in given or len(data) > len(PARTS):
-        raise UserError(f"a particle simulator takes these arrays: {', '.join(PARTS)}")
-    if "types" not in given and len(known) > 1:
+    refuse_flags(options.keys() - {*ARRAYS[len(arrays) :], "steps"}, "positions in memory")
+    flags = parse_options(PredictFlags, {"steps": options.get("steps")})
+    parts = dict(zip(ARRAYS, arrays, strict=False))
+    parts |= {name: options[name] for name in ARRAYS if name in options}
+    if "positions" not in parts or len(arrays) > len(ARRAYS):
+        raise UserError(f"a particle simulator takes these arrays: {', '.join(ARRAYS)}")
+    known = features.scene.particle_types
+    if "types" not in parts and len(known) > 1:
         raise UserError(f"give the particles' types too, as the model knows several: {known}")
-    parts = given["positions"], given.get("types", known[0]), given.get("material")
-    return _rollout(model, features, "the arrays", checked("the arrays", "arrays", *parts), steps)
+    parts.setdefault("types", known[0])
+    start = checked_trajectory("the arrays", "arrays", **parts)
+    return _predict_positions(model, features, "the arrays", start, flags.steps)
 
 
-def _rollout(
-    model: Simulator, features: Features, where: str, start: Trajectory, asked: int | None
+def _predict_positions(
+    model: nn.Module, features: Features, where: str, start: Trajectory, steps: int | None
 ) -> np.ndarray:
-    """Return the frames that the model starts from, and then its own."""
-    _check_fit(where, start, features.scene)
-    steps, given = _steps(where, start, features, asked), features.history + 1
-    frames = progress(simulated(model, features, start, steps), start.name, steps, "step")
+    """Check a trajectory, and return the frames that the model starts from, and then its own."""
+    _require_fit(where, start, features.scene)
+    steps, given = _count_steps(where, start, features, steps), features.history + 1
+    frames = progress(model_rollout(model, features, start, steps), start.name, steps, "step")
     positions = np.empty((given + steps, *start.positions.shape[1:]), start.positions.dtype)
     for step, frame in enumerate(chain(start.positions[:given], frames)):
         positions[step] = frame
     return positions
 
 
-def _starts(inputs: Sequence[Path], only: str | None) -> Iterator[tuple[str, Trajectory]]:
-    several = len(inputs) > 1
-    for number, path in enumerate(inputs):
-        if path.is_dir():
-            raise UserError(f"{path}: is a folder; name a file in it, such as test.npz")
-        for it in read_trajectories(path, only):
-            name = f"{number}_{path.stem}_{it.name}" if several else it.name
-            yield f"{path}: {it.name}", replace(it, name=name)
-
-
-def _check_fit(where: str, start: Trajectory, scene: Scene) -> None:
-    if (dim := start.positions.shape[2]) != scene.dim:
+def _require_fit(where: str, start: Trajectory, scene: Scene) -> None:
+    dim = start.positions.shape[2]
+    if dim != scene.dim:
         raise UserError(f"{where}: is {dim}-D, and the model is {scene.dim}-D")
     if scene.material_std and start.material is None:
         raise UserError(f"{where}: has no material property, and the model needs one")
-    if new := set(start.types.tolist()) - set(scene.particle_types):
+    if unknown := sorted(set(start.types.tolist()) - set(scene.particle_types)):
         raise UserError(
-            f"{where}: the model never saw particles of type {listed(map(str, sorted(new)))}; it "
+            f"{where}: the model never saw particles of type {listed(map(str, unknown))}; it "
             f"knows {scene.particle_types}"
         )
-    box = scene.box
-    if (box.to_walls(start.frame(0)) < -FAR * (box.upper - box.lower).max()).any():
+    if scene.box.any_far_outside(start.frame(0)):
         raise UserError(
             f"{where}: some particles start far outside the model's walls, {scene.bounds}; check "
             "the units, or train a model with other convert.bounds"
         )
 
 
-def _steps(where: str, start: Trajectory, features: Features, asked: int | None) -> int:
+def _count_steps(where: str, start: Trajectory, features: Features, asked: int | None) -> int:
+    """Take the steps that were asked for, or else those up to the trajectory's end."""
     given, held = features.history + 1, len(start.positions)
     if held < given:
         raise UserError(f"{where}: has {counted(held, 'frame')}, and the model starts from {given}")
@@ -164,3 +127,58 @@ def _steps(where: str, start: Trajectory, features: Features, asked: int | None)
     if asked and given + asked > held and not features.scene.free(start.types).all():
         note(f"{where}: prescribed particles stand still after its {held} frames")
     return asked or held - given
+
+
+def _checked_out(request: Request) -> Path | None:
+    out = request.out
+    if not out and not request.plot:
+        raise UserError(f"a rollout needs --out FILE ({FORMATS}), or --plot DIR")
+    if out and out.suffix.lower() == ".vtu":  # a series of them is opened by its list
+        return out.with_suffix(".pvd")
+    if out and out.suffix.lower() not in (".gif", *WRITERS):
+        raise UserError(f"{out}: the suffix chooses the format; use {FORMATS}")
+    return out
+
+
+def _read_starts(inputs: Sequence[Path], only: str | None) -> Iterator[tuple[str, Trajectory]]:
+    """Yield where each trajectory is, and the trajectory under a name that no other has."""
+    for number, path in enumerate(inputs):
+        if path.is_dir():
+            raise UserError(f"{path}: is a folder; name a file in it, such as test.npz")
+        prefix = f"{number}_{path.stem}_" if len(inputs) > 1 else ""
+        for trajectory in read_trajectories(path, only):
+            yield f"{path}: {trajectory.name}", replace(trajectory, name=prefix + trajectory.name)
+
+
+def _write_paraview(path: Path, trajectories: Iterable[Trajectory]) -> None:
+    """Write a VTU file for each frame into the folder `NAME_vtu`, and list them in `NAME.pvd`."""
+    meshio = import_extra("meshio", f"{path}: writing VTU files")
+    folder = path.with_name(f"{path.stem}_vtu")
+    if folder.exists() and any(file.suffix != ".vtu" for file in folder.iterdir()):
+        raise UserError(f"{folder}: holds other files, and would be replaced; choose another --out")
+    root = ElementTree.Element("VTKFile", type="Collection", version="0.1")
+    listing = ElementTree.SubElement(root, "Collection")
+    with atomic_folder(folder) as draft:
+        for part, trajectory in enumerate(trajectories):
+            for step, mesh in enumerate(_meshes(meshio, trajectory)):
+                name = f"{trajectory.name}_{step:05}.vtu"
+                meshio.write(draft / name, mesh)
+                entry = {"timestep": str(step), "part": str(part), "file": f"{folder.name}/{name}"}
+                ElementTree.SubElement(listing, "DataSet", entry)
+    ElementTree.indent(root)
+    write_text(path, ElementTree.tostring(root, "unicode") + "\n")
+
+
+def _meshes(meshio: Any, trajectory: Trajectory) -> Iterator[Any]:
+    """Yield each frame as a mesh of points in three dimensions."""
+    _, particles, dim = trajectory.positions.shape
+    frames = np.pad(trajectory.positions, [(0, 0), (0, 0), (0, 3 - dim)])
+    cells = [("vertex", np.arange(particles)[:, None])]
+    for frame in frames:
+        values = {"particle_type": trajectory.types, "displacement": frame - frames[0]}
+        if trajectory.material is not None:
+            values["material_property"] = trajectory.material
+        yield meshio.Mesh(frame, cells, values)
+
+
+WRITERS = {".npz": write_npz, ".pvd": _write_paraview, **dict.fromkeys(SUFFIXES, write_hdf5)}

@@ -1,4 +1,4 @@
-"""The trajectories in a file of GNS or LagrangeBench, each read when it is asked for."""
+"""Reading the trajectories in a file of GNS or LagrangeBench, and checking their arrays."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -7,14 +7,16 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
+from numpy.typing import NDArray
 
 from stagewise.core.console import UserError, listed, working_on
-from stagewise.io import arrays as hdf5
-from stagewise.io.arrays import StoredArray, open_npz
+from stagewise.io import arrays
+from stagewise.io.arrays import StoredArray
 from stagewise.io.paths import natural_key
-from stagewise.tasks.particles.trajectories import FORMAT, Trajectory, checked
+from stagewise.tasks.particles.trajectories import FORMAT, Trajectory
 
-SUFFIXES = (".npz", *hdf5.SUFFIXES)
+SUFFIXES = (".npz", *arrays.SUFFIXES)
 POSITIONS = {"positions", "position"}  # GNS's name, and LagrangeBench's
 ALL_IN_ONE = "gns_data"
 
@@ -24,7 +26,7 @@ Loaders = dict[str, Callable[[], Any]]  # by name; each gives (positions, types[
 def read_trajectories(path: Path, only: str | None = None) -> Iterator[Trajectory]:
     """Yield a file's trajectories in the natural order of their names."""
     working_on(path)
-    with _opened(path) as loaders:
+    with _open_loaders(path) as loaders:
         if not loaders:
             raise UserError(f"{path}: holds no trajectories")
         names = sorted(loaders, key=natural_key)
@@ -39,7 +41,7 @@ def read_trajectories(path: Path, only: str | None = None) -> Iterator[Trajector
                 raise UserError(
                     f"{where}: expected (positions, types) or (positions, types, material property)"
                 )
-            yield checked(where, stored_names[name], *[*parts, None][:3])
+            yield checked_trajectory(where, stored_names[name], *parts)
 
 
 def holds_trajectories(path: Path) -> bool:
@@ -47,61 +49,116 @@ def holds_trajectories(path: Path) -> bool:
     if not path.is_file() or path.suffix.lower() not in SUFFIXES:
         return False
     if path.suffix.lower() == ".npz":
-        with open_npz(path) as arrays:
-            names = list(arrays)
-            if arrays and all(array.dtype.hasobject for array in arrays.values()):
+        with arrays.open_npz(path) as members:
+            keys = list(members)
+            if members and all(array.dtype.hasobject for array in members.values()):
                 return True
     else:
-        with hdf5.open_hdf5(path) as file, hdf5.explained(path):
-            names = list(hdf5.datasets(file))
-    last = {name.rpartition("/")[2].lower() for name in names}
-    return bool(last & POSITIONS) and not last & {"psi", "bx"}
+        with arrays.open_hdf5(path) as file, arrays.explained(path):
+            keys = list(arrays.datasets(file))
+    names = {key.rpartition("/")[2].lower() for key in keys}
+    return bool(names & POSITIONS) and not names & {"psi", "bx"}
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Loaders]:
+def _open_loaders(path: Path) -> Iterator[Loaders]:
     if path.suffix.lower() == ".npz":
-        with open_npz(path) as arrays:
-            yield _npz_loaders(path, arrays)
-    elif path.suffix.lower() in hdf5.SUFFIXES:
-        with hdf5.open_hdf5(path) as file, hdf5.explained(path):
-            if FORMAT.matches(file.attrs):
-                FORMAT.require(file.attrs, path)
-            groups = {"trajectory_0": file} if POSITIONS & file.keys() else dict(file.items())
-            yield {name: partial(_group, f"{path}: {name}", it) for name, it in groups.items()}
+        with arrays.open_npz(path) as members:
+            yield _npz_loaders(path, members)
+    elif path.suffix.lower() in arrays.SUFFIXES:
+        with arrays.open_hdf5(path) as file, arrays.explained(path):
+            yield _hdf5_loaders(path, file)
     else:
         raise UserError(f"{path}: expected trajectories in an npz or HDF5 file")
 
 
-def _npz_loaders(path: Path, arrays: Mapping[str, StoredArray]) -> Loaders:
-    if POSITIONS & arrays.keys():
-        return {"trajectory_0": partial(_named, str(path), arrays, StoredArray.load)}
-    if ALL_IN_ONE not in arrays:
-        return {name: array.load for name, array in arrays.items()}
-    whole = arrays[ALL_IN_ONE].load()  # one pickle, which cannot be read in parts
-    if not isinstance(whole, list):
+def _npz_loaders(path: Path, members: Mapping[str, StoredArray]) -> Loaders:
+    if POSITIONS & members.keys():
+        return {"trajectory_0": partial(_read_by_name, str(path), members, StoredArray.load)}
+    if ALL_IN_ONE not in members:
+        return {name: array.load for name, array in members.items()}
+    runs = members[ALL_IN_ONE].load()  # one pickle, which cannot be read in parts
+    if not isinstance(runs, list):
         raise UserError(f"{path}: {ALL_IN_ONE}: expected an object array of trajectories")
-    return {f"trajectory_{n}": partial(whole.__getitem__, n) for n in range(len(whole))}
+    return {f"trajectory_{index}": partial(runs.__getitem__, index) for index in range(len(runs))}
 
 
-def _group(where: str, group: Any) -> list[Any]:
+def _hdf5_loaders(path: Path, file: h5py.File) -> Loaders:
+    if FORMAT.matches(file.attrs):
+        FORMAT.require(file.attrs, path)
+    groups = {"trajectory_0": file} if POSITIONS & file.keys() else dict(file.items())
+    return {name: partial(_read_group, f"{path}: {name}", group) for name, group in groups.items()}
+
+
+def _read_group(where: str, group: Any) -> list[Any]:
     def read(dataset: h5py.Dataset) -> Any:
-        if not hdf5.is_written(dataset):
+        if not arrays.is_written(dataset):
             raise UserError(f"{where}: {dataset.name} is empty, or was not written to its end")
-        return hdf5.read(dataset)
+        return arrays.read(dataset)
 
     if not isinstance(group, h5py.Group):
         raise UserError(f"{where}: expected a group with the positions of a trajectory")
-    members = {name: it for name, it in group.items() if isinstance(it, h5py.Dataset)}
+    members = {name: member for name, member in group.items() if isinstance(member, h5py.Dataset)}
     if not group.attrs.get("has_material", True):
         members.pop("material_property", None)
-    return _named(where, members, read)
+    return _read_by_name(where, members, read)
 
 
-def _named(where: str, members: Mapping[str, Any], read: Callable[[Any], Any]) -> list[Any]:
+def _read_by_name(where: str, members: Mapping[str, Any], read: Callable[[Any], Any]) -> list[Any]:
+    """Read the positions, the types and any material property from among named arrays."""
     positions = max(POSITIONS & members.keys(), default="positions")
     for name in (positions, "particle_type"):
         if name not in members:
             raise UserError(f"{where}: has no {name}, only {listed(members, 6) or 'groups'}")
     names = positions, "particle_type", "material_property"
     return [read(members[name]) for name in names if name in members]
+
+
+def checked_trajectory(
+    where: str, name: str, positions: Any, types: Any, material: Any = None
+) -> Trajectory:
+    """Make a trajectory from arrays as a file has them. An error starts with `where`."""
+    positions = _as_floats(where, "positions", positions)
+    if positions.ndim != 3 or positions.shape[2] not in (2, 3) or not positions.size:
+        raise UserError(
+            f"{where}: the positions have the shape {positions.shape}; expected (steps, particles, "
+            "2 or 3)"
+        )
+    if not np.isfinite(positions).all():
+        step, particle, _ = np.argwhere(~np.isfinite(positions))[0]
+        raise UserError(
+            f"{where}, step {step}: particle {particle} is at {positions[step, particle].tolist()}"
+            "; mend the trajectory, or leave it out"
+        )
+    count = positions.shape[1]
+    types = _per_particle(where, "particle types", types, count)
+    if (types % 1).any() or abs(types).max() >= 2**31:
+        raise UserError(f"{where}: the particle types must be small whole numbers")
+    if material is not None:
+        material = _per_particle(where, "material properties", material, count)
+    return Trajectory(name, positions, types.astype(np.int64), material)
+
+
+def _per_particle(where: str, what: str, given: Any, count: int) -> NDArray[np.floating]:
+    values = _as_floats(where, what, given)
+    if values.size not in (1, count) or values.squeeze().ndim > 1:
+        raise UserError(
+            f"{where}: the {what} have the shape {values.shape}; expected one number, or one for "
+            f"each of the {count:,} particles of positions that are (steps, particles, axes)"
+        )
+    if not np.isfinite(values).all():
+        raise UserError(f"{where}: some {what} are not finite")
+    return np.resize(values, count)
+
+
+def _as_floats(where: str, what: str, given: Any) -> NDArray[np.floating]:
+    try:
+        values = np.asarray(given)
+    except ValueError:
+        raise UserError(f"{where}: the {what} have rows of different lengths") from None
+    except (TypeError, RuntimeError) as error:  # of a tensor that numpy cannot hold
+        raise UserError(f"{where}: the {what} are no array ({error})") from None
+    if values.dtype.kind not in "biuf":
+        raise UserError(f"{where}: the {what} are not numbers")
+    is_single = values.dtype.kind == "f" and values.dtype.itemsize <= 4
+    return values.astype(np.float32 if is_single else np.float64, copy=False)

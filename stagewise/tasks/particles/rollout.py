@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 
 import numpy as np
+from torch import nn
 
 from stagewise.tasks.particles.graphs import Features
-from stagewise.tasks.particles.network import Simulator
 from stagewise.tasks.particles.scene import Scene
 from stagewise.tasks.particles.trajectories import Array, Trajectory
 
@@ -29,16 +29,18 @@ def roll_out(
         yield ahead
 
 
-def simulated(
-    model: Simulator, features: Features, start: Trajectory, steps: int
+def model_rollout(
+    model: nn.Module, features: Features, start: Trajectory, steps: int
 ) -> Iterator[Array]:
+    """Yield the frames that a network predicts after the first `history + 1`."""
+
     def accelerate(frames: Array) -> Array:
-        return features.accelerations(model(features.graph(frames, start)))
+        return features.accelerations(features.outputs(model, features.graph(frames, start)))
 
     return roll_out(accelerate, start, features.scene, features.history + 1, steps)
 
 
-def falling(frames: Array, scene: Scene, gravity: Array, steps: int) -> Iterator[Array]:
+def free_fall(frames: Array, scene: Scene, gravity: Array, steps: int) -> Iterator[Array]:
     """Let the last of `frames` fall freely from its velocity. A wall stops motion towards it."""
     box = scene.box
     position, velocity = frames[-1], box.velocities(frames[-2:])[0]

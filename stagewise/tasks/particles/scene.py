@@ -13,6 +13,7 @@ from stagewise.core.files import Format
 from stagewise.tasks.particles.trajectories import Array
 
 FORMAT = Format("stagewise.scene", 1)
+FAR = 0.5  # of the box's longest side
 
 
 class Box:
@@ -21,6 +22,7 @@ class Box:
     def __init__(self, bounds: Sequence[Sequence[float]], periodic: Sequence[bool]) -> None:
         self.lower, self.upper = np.array(bounds, float).T
         self.periodic = np.array(periodic, bool)
+        self.longest_side = (self.upper - self.lower).max()
         self.periods = (self.upper - self.lower) * self.periodic  # 0 between walls
         self._divisors = np.where(self.periodic, self.periods, np.inf)
 
@@ -42,6 +44,10 @@ class Box:
         distances = np.hstack([positions - self.lower, self.upper - positions])
         return distances[:, np.tile(~self.periodic, 2)]
 
+    def any_far_outside(self, positions: Array) -> bool:
+        """Tell whether a particle is so far beyond a wall that it cannot belong in this box."""
+        return bool((self.to_walls(positions) < -FAR * self.longest_side).any())
+
     def tree(self, positions: Array) -> KDTree:
         if not self.periodic.any():
             return KDTree(positions)
@@ -55,7 +61,7 @@ class Box:
         return np.hstack([pairs, pairs[::-1]])
 
 
-def shown(values: Iterable[float]) -> str:
+def format_vector(values: Iterable[float]) -> str:
     return f"[{', '.join(f'{value:z.3g}' for value in values)}]"
 
 

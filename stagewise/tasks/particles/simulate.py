@@ -1,20 +1,26 @@
-"""Dry sand in the unit square, by the material point method with affine transfers.
+"""Synthetic blocks of dry sand that fall and collapse in the unit square.
 
-The sand is elastic until it yields by Mohr and Coulomb's rule, and it bears no tension. Lengths are
-in metres and times in seconds. Stresses are per unit density, and every particle has the same mass.
+They move by the material point method with affine transfers. The sand is elastic until it yields by
+Mohr and Coulomb's rule, and it bears no tension. Lengths are in metres and times in seconds.
+Stresses are per unit density, and every particle has the same mass.
 """
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from stagewise.core import params
-from stagewise.tasks.particles.trajectories import Trajectory
+from stagewise.core.params import Section
+from stagewise.tasks.particles.trajectories import Array, Trajectory
 
-Array = NDArray[np.float64]
+SAND = 6  # its type in GNS's data sets
+WIDTHS, HEIGHTS, DROPS = (0.15, 0.4), (0.2, 0.5), (0.0, 0.3)  # metres
+FASTEST = 1.0  # sideways, in metres a second
+FRICTION_ANGLES = 20, 40
+RADIUS = 1.8  # in spacings: a particle at rest has eight neighbours
 
 GRAVITY = np.array([0.0, -9.81])
 BULK_MODULUS = 400.0
@@ -24,6 +30,47 @@ WALL_FRICTION = 0.5
 COURANT = 0.4
 
 STENCIL = np.array([(i, j) for i in range(3) for j in range(3)])
+
+
+class Simulate(Section):
+    train: int = Field(100, ge=1, description="Trajectories to train on.")
+    valid: int = Field(6, ge=1, description="Trajectories to validate on.")
+    test: int = Field(20, ge=1, description="Trajectories to test on.")
+    steps: int = Field(100, ge=8, description="Frames of each trajectory.")
+    interval: float = Field(0.008, gt=0, le=1, description="Seconds between frames.")
+    cells: int = Field(
+        16, ge=8, description="Cells along the box of 1 m; each starts with four particles."
+    )
+    seed: int = Field(0, ge=0, description="Seed of the initial conditions.")
+
+
+def gns_metadata(settings: Simulate) -> dict[str, Any]:
+    return {
+        "bounds": [[0, 1], [0, 1]],
+        "dim": 2,
+        "dt": settings.interval,
+        "sequence_length": settings.steps,
+        "default_connectivity_radius": RADIUS * 0.5 / settings.cells,
+    }
+
+
+def collapse(settings: Simulate, stream: int, index: int) -> Trajectory:
+    """Drop a block of random size, speed and friction. Each split has a `stream` of its own."""
+    rng = np.random.default_rng([settings.seed, stream, index])
+    spacing = 0.5 / settings.cells
+    counts = [round(rng.uniform(*span) / spacing) for span in (WIDTHS, HEIGHTS)]
+    corner = rng.uniform(0, 1 - counts[0] * spacing), rng.uniform(*DROPS)
+    lattice = np.indices(counts).reshape(2, -1).T
+    position = corner + spacing * (lattice + rng.uniform(0.35, 0.65, lattice.shape))
+    velocity = np.zeros_like(position) + np.array([rng.uniform(-FASTEST, FASTEST), 0])
+    friction = math.tan(math.radians(rng.uniform(*FRICTION_ANGLES)))
+
+    sand, frames = Sand(position, velocity, friction, settings.cells), [position]
+    while len(frames) < settings.steps:
+        sand.advance(settings.interval)
+        frames.append(sand.position)
+    types, material = np.full(len(position), SAND), np.full(len(position), friction, np.float32)
+    return Trajectory(f"simulation_trajectory_{index}", np.array(frames, "f4"), types, material)
 
 
 @dataclass
@@ -54,11 +101,13 @@ class Sand:
         momenta = self.velocity[:, None] + offsets @ affine.transpose(0, 2, 1)
 
         side = self.cells + 3
-        mass, *momentum = (
-            np.bincount(nodes.ravel(), (weights * part).ravel(), side**2)
-            for part in (1, momenta[..., 0], momenta[..., 1])
-        )
-        flow = np.stack(momentum, axis=1) / np.maximum(mass, 1e-12)[:, None] + dt * GRAVITY
+
+        def to_grid(values: Array | float) -> Any:
+            return np.bincount(nodes.ravel(), (weights * values).ravel(), side**2)
+
+        mass = to_grid(1)
+        momentum = np.stack([to_grid(momenta[..., axis]) for axis in (0, 1)], axis=1)
+        flow = momentum / np.maximum(mass, 1e-12)[:, None] + dt * GRAVITY
         _stop_at_walls(flow.reshape(side, side, 2))
 
         weighted = flow[nodes] * weights[..., None]
@@ -100,40 +149,3 @@ def _stop_at_walls(flow: Array) -> None:
         impact, along = np.maximum(outward * nodes[..., axis], 0), nodes[..., 1 - axis]
         nodes[..., axis] -= outward * impact
         along -= np.clip(along, -WALL_FRICTION * impact, WALL_FRICTION * impact)
-
-
-SAND = 6  # its type in GNS's data sets
-WIDTHS, HEIGHTS, DROPS = (0.15, 0.4), (0.2, 0.5), (0.0, 0.3)  # metres
-FASTEST = 1.0  # sideways, in metres a second
-FRICTION_ANGLES = 20, 40
-RADIUS = 1.8  # in spacings: a particle at rest has eight neighbours
-
-
-class Simulate(params.Section):
-    train: int = Field(100, ge=1, description="Trajectories to train on.")
-    valid: int = Field(6, ge=1, description="Trajectories to validate on.")
-    test: int = Field(20, ge=1, description="Trajectories to test on.")
-    steps: int = Field(100, ge=8, description="Frames of each trajectory.")
-    interval: float = Field(0.008, gt=0, le=1, description="Seconds between frames.")
-    cells: int = Field(
-        16, ge=8, description="Cells along the box of 1 m; each starts with four particles."
-    )
-    seed: int = Field(0, ge=0, description="Seed of the initial conditions.")
-
-
-def collapse(settings: Simulate, stream: int, index: int) -> Trajectory:
-    rng = np.random.default_rng([settings.seed, stream, index])
-    spacing = 0.5 / settings.cells
-    counts = [round(rng.uniform(*span) / spacing) for span in (WIDTHS, HEIGHTS)]
-    corner = rng.uniform(0, 1 - counts[0] * spacing), rng.uniform(*DROPS)
-    lattice = np.indices(counts).reshape(2, -1).T
-    position = corner + spacing * (lattice + rng.uniform(0.35, 0.65, lattice.shape))
-    velocity = np.zeros_like(position) + np.array([rng.uniform(-FASTEST, FASTEST), 0])
-    friction = math.tan(math.radians(rng.uniform(*FRICTION_ANGLES)))
-
-    sand, frames = Sand(position, velocity, friction, settings.cells), [position]
-    while len(frames) < settings.steps:
-        sand.advance(settings.interval)
-        frames.append(sand.position)
-    types, material = np.full(len(position), SAND), np.full(len(position), friction, np.float32)
-    return Trajectory(f"simulation_trajectory_{index}", np.array(frames, "f4"), types, material)

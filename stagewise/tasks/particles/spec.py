@@ -40,9 +40,11 @@ def sections() -> Sections:
 
 def check_data(settings: Any) -> None:
     """Fail if the user's data holds no trajectories."""
-    from stagewise.tasks.particles import convert as source, readers
+    from stagewise.tasks.particles.convert import source_files
+    from stagewise.tasks.particles.readers import read_trajectories
 
-    next(readers.read_trajectories(source.source_files(Path(settings.source))["train"]))
+    files = source_files(Path(settings.source))
+    next(read_trajectories(files["train"]))
 
 
 SPEC = TaskSpec(

@@ -1,4 +1,4 @@
-"""A made-up cloud of particles, by which a model file checks the code of one step."""
+"""The particles task: a graph network that learns to simulate one time step."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -6,49 +6,40 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
 from stagewise.core.scores import Evaluation
 from stagewise.core.splits import Split
 from stagewise.core.task import Request, Task
-from stagewise.tasks.particles.graphs import Example, Features, Model, Windows, collate
-from stagewise.tasks.particles.network import Simulator, squared_error
+from stagewise.tasks.particles.graphs import (
+    Example,
+    Features,
+    Model,
+    Windows,
+    collate,
+    squared_error,
+)
+from stagewise.tasks.particles.network import Simulator
 from stagewise.tasks.particles.scene import Scene, read_scene
 from stagewise.tasks.particles.trajectories import (
     METADATA,
     TRAJECTORIES,
-    Array,
     Store,
     Trajectory,
-    store_of,
+    store_path,
 )
 
-PARTICLES = 24
-RADII = 2.5  # of the cloud, which lies in a corner, so that it has neighbours and walls
-
-
-def made_up_cloud(features: Features) -> dict[str, Any]:
-    scene, rng = features.scene, np.random.default_rng(0)
-    shape = features.history + 1, PARTICLES, scene.dim
-    start = scene.box.lower + rng.uniform(0, RADII * scene.default_connectivity_radius, shape[1:])
-    velocities = rng.normal(0, features.acceleration_scale, shape).cumsum(axis=0)
-    return {
-        "positions": scene.box.wrapped(start + velocities.cumsum(axis=0)),
-        "types": rng.choice(scene.particle_types, PARTICLES),
-        "material": rng.normal(scene.material_mean, scene.material_std, PARTICLES),
-    }
-
-
-def accelerations_of(model: Simulator, features: Features, cloud: dict[str, Any]) -> Array:
-    start = Trajectory("example", **{name: it.numpy() for name, it in cloud.items()})
-    outputs = model(features.graph(start.frames(), start))
-    return features.accelerations(outputs) - features.scene.acc_mean
-
-
 NUMBERS_PER_THREAD = 250_000  # in the edges' latent vectors, for a thread to be worth waking
+EXAMPLE_PARTICLES = 24
+EXAMPLE_RADII = 2.5  # the side of their cloud
 
 
 class Particles(Task):
+    """Learned particle simulation.
+
+    A network takes a `Graph`, on its own device, and gives scaled accelerations [particle, axis].
+    """
+
     Settings = Model
     train_defaults: ClassVar[Mapping[str, Any]] = {"batch_size": 4, "max_epochs": 3, "lr": 0.003}
 
@@ -59,46 +50,62 @@ class Particles(Task):
         return Features(Scene(**self.facts["scene"]), self.settings)
 
     @cached_property
-    def train(self) -> Windows:
-        return Windows(Store(store_of("train")), self.features)
+    def train_windows(self) -> Windows:
+        return Windows(Store(store_path("train")), self.features)
 
     def dataset(self, split: Split) -> Windows:
-        return self.train if split == "train" else Windows(Store(store_of(split)), self.features)
+        if split == "train":
+            return self.train_windows
+        return Windows(Store(store_path(split)), self.features)
 
     def collate(self, samples: list[Example]) -> Example:
         return collate(samples)
 
     def useful_threads(self, batch_size: int) -> int:
-        windows, rng = self.train, np.random.default_rng(0)
-        edges = [len(windows.sample(it, rng).graph.edges) for it in rng.choice(len(windows), 16)]
-        return int(np.mean(edges) * batch_size * self.settings.latent / NUMBERS_PER_THREAD) or 1
+        windows, rng = self.train_windows, np.random.default_rng(0)
+        examples = [windows.sample(index, rng) for index in rng.choice(len(windows), 16)]
+        edges = np.mean([len(example.graph.edges) for example in examples])
+        return int(edges * batch_size * self.settings.latent / NUMBERS_PER_THREAD) or 1
 
-    def build_model(self) -> Simulator:
-        return Simulator(self.features.sizes, self.features.scene.dim, self.settings)
+    def build_model(self) -> nn.Module:
+        return Simulator(self.features, self.settings)
 
-    def loss(self, model: Simulator, batch: Example) -> tuple[Tensor, Tensor]:
-        return squared_error(model(batch.graph), batch)
+    def loss(self, model: nn.Module, batch: Example) -> tuple[Tensor, Tensor]:
+        return squared_error(self.features.outputs(model, batch.graph), batch)
 
     def example_input(self) -> dict[str, Any]:
-        return made_up_cloud(self.features)
+        """Make up a cloud of particles in a corner, so that they have neighbours and walls."""
+        features, scene, rng = self.features, self.features.scene, np.random.default_rng(0)
+        shape = features.history + 1, EXAMPLE_PARTICLES, scene.dim
+        side = EXAMPLE_RADII * scene.default_connectivity_radius
+        start = scene.box.lower + rng.uniform(0, side, shape[1:])
+        velocities = rng.normal(0, features.acceleration_scale, shape).cumsum(axis=0)
+        return {
+            "positions": scene.box.wrapped(start + velocities.cumsum(axis=0)),
+            "types": rng.choice(scene.particle_types, EXAMPLE_PARTICLES),
+            "material": rng.normal(scene.material_mean, scene.material_std, EXAMPLE_PARTICLES),
+        }
 
-    def example_output(self, model: Simulator, example: dict[str, Any]) -> np.ndarray:
-        return accelerations_of(model, self.features, example)
+    def example_output(self, model: nn.Module, example: dict[str, Any]) -> np.ndarray:
+        features = self.features
+        cloud = Trajectory("example", **{name: part.numpy() for name, part in example.items()})
+        outputs = features.outputs(model, features.graph(cloud.frames(), cloud))
+        return features.accelerations(outputs) - features.scene.acc_mean
 
-    def evaluation(self, model: Simulator) -> Evaluation:
+    def evaluation(self, model: nn.Module) -> Evaluation:
         from stagewise.tasks.particles.evaluation import ParticlesEvaluation
 
-        return ParticlesEvaluation(model, self.features, Store(store_of("test")))
+        return ParticlesEvaluation(model, self.features, Store(store_path("test")))
 
-    def answer(self, model: Simulator, *data: Any, **options: Any) -> np.ndarray:
-        from stagewise.tasks.particles.predict import answer
+    def answer(self, model: nn.Module, *arrays: Any, **options: Any) -> np.ndarray:
+        from stagewise.tasks.particles.predict import predict_in_memory
 
-        return answer(model, self.features, data, options)
+        return predict_in_memory(model, self.features, arrays, options)
 
-    def predict(self, model: Simulator, request: Request) -> None:
-        from stagewise.tasks.particles.predict import predict
+    def predict(self, model: nn.Module, request: Request) -> None:
+        from stagewise.tasks.particles.predict import predict_files
 
-        predict(model, self.features, request)
+        predict_files(model, self.features, request)
 
 
 TASK = Particles

@@ -7,7 +7,12 @@ from stagewise.tasks.masks.task import Masks
 
 class ProjectMasks(Masks):
     def build_model(self) -> nn.Module:
-        """Build the stock network from `self.settings`, the `model` section of params.yaml."""
+        """Build the stock U-Net from `self.settings`, the `model` section of params.yaml.
+
+        Any other network will do if it takes scaled pixels (batch, self.channels, self.size,
+        self.size), and gives logits (batch, self.classes, self.size, self.size). Class 0 is the
+        background. Whole pictures reach it as overlapping windows of that size.
+        """
         return super().build_model()
 
 
