@@ -29,10 +29,10 @@ from stagewise.core.console import UserError
 from stagewise.io.json_records import convert_json
 from stagewise.io.text import Rejects
 from stagewise.tasks.particles.readers import read_trajectories
-from stagewise.tasks.table.ingest.columns import Columns, wanted_columns
+from stagewise.tasks.table.ingest.columns import Columns
 from stagewise.tasks.table.ingest.options import Convert as TableOptions
-from stagewise.tasks.table.ingest.splits import repeats_of
-from stagewise.tasks.table.ingest.table import open_table
+from stagewise.tasks.table.ingest.splits import find_repeats
+from stagewise.tasks.table.ingest.table import open_source
 from stagewise.tasks.tags.ingest.documents import document, read_records
 from stagewise.tasks.tags.ingest.settings import Convert as TagOptions
 from stagewise.tasks.tags.spec import check_data
@@ -61,9 +61,9 @@ Reader = Callable[[Path], object]
 
 
 def table(path: Path, **options: object) -> None:
-    settings = TableOptions.model_validate(options)
-    with open_table(path, wanted_columns(settings), settings.dialect) as opened:
-        repeats_of(Columns(opened, settings))
+    settings = TableOptions.model_validate({"source": str(path), **options})
+    with open_source(settings) as opened:
+        find_repeats(Columns(opened, settings))
 
 
 def tags(path: Path, **options: object) -> None:

@@ -15,7 +15,7 @@ from scipy.io import savemat
 
 from stagewise.core import memory
 from tests.fields import save_islands
-from tests.projects import in_this_process, refusal
+from tests.projects import in_this_process, refusal, script
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
 CAP = 4 * 10**9
@@ -121,6 +121,8 @@ def test_a_workbook_costs_what_its_filled_cells_do(tmp_path, stray):
     else:
         sheet["XFD1" if stray == "header" else "XFD1048576"] = "far"
     book.save(tmp_path / "a.xlsx")
-    (tmp_path / "params.yaml").write_text("task: table\nconvert: {source: a.xlsx}")
-    said = capped(tmp_path, "stages.table.convert", status=2 * (stray == "diagonal"))
+    (tmp_path / "params.yaml").write_text(
+        "format_version: 2\ntask: table\nconvert: {source: a.xlsx}"
+    )
+    said = capped(tmp_path, script("table.convert").__name__, status=2 * (stray == "diagonal"))
     assert ("are strewn over" if stray == "diagonal" else "42 train, 10 valid, 8 test") in said

@@ -1,7 +1,6 @@
 """Tables in each format and layout, as other programs write them."""
 
 import json
-import sys
 import uuid
 from datetime import date, time
 from decimal import Decimal
@@ -17,11 +16,10 @@ from hypothesis import given, settings, strategies as st
 
 from stagewise.core.console import Question, UserError
 from stagewise.io.text import Dialect
-from stagewise.tasks.table import convert
-from stagewise.tasks.table.ingest.columns import Columns, wanted_columns
+from stagewise.tasks.table.ingest.columns import Columns
 from stagewise.tasks.table.ingest.options import Convert
-from stagewise.tasks.table.ingest.table import open_table
-from tests.projects import call, in_this_process, refusal, stagewise, table
+from stagewise.tasks.table.ingest.table import open_new_rows, open_source
+from tests.projects import in_this_process, refusal, script, stagewise, table
 from tests.saving import LAYOUTS, TEXTS, options_for, saved
 
 RNG = np.random.default_rng(0)
@@ -38,8 +36,8 @@ REGIONS = SITES.assign(target=np.resize(["NA", "EU", "AS"], 60))
 
 def read(path, **options):
     """Give each column's type and reason, and the values as the model is to get them."""
-    settings = Convert(**options)
-    with open_table(path, wanted_columns(settings), settings.dialect) as opened:
+    settings = Convert(source=str(path), **options)
+    with open_source(settings) as opened:
         columns = Columns(opened, settings)
         kinds = {it: f"{kind} {columns.reasons[it]}".strip() for it, kind in columns.kinds.items()}
         used = (it for it, kind in columns.kinds.items() if kind != "ignored")
@@ -192,7 +190,7 @@ def test_to_be_predicted_a_record_needs_each_key_that_training_never_lacked(tmp_
     def sizes(*records, sparse=()):
         (path := tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, records)))
         dialect = Dialect(answers=["target"], sparse=sparse)
-        with open_table(path, {"site": "the model", "size": "the model"}, dialect) as opened:
+        with open_new_rows(path, {"site": "the model", "size": "the model"}, dialect) as opened:
             return opened["size"].tolist()
 
     whole, lacking = {"site": "east", "size": 2}, {"site": "east"}
@@ -208,7 +206,7 @@ def test_to_be_predicted_a_record_needs_each_key_that_training_never_lacked(tmp_
 
 def test_cells_are_stripped_for_the_model_and_kept_as_written_for_the_echo(tmp_path):
     (path := tmp_path / "a.csv").write_text("site,size\n east  ,2 \n")
-    with open_table(path, {"site": "the model"}, Dialect()) as opened:
+    with open_new_rows(path, {"site": "the model"}, Dialect()) as opened:
         (stripped,), (written,) = opened.chunks(), opened.chunks(as_written=True)
         assert [opened["site"].item(), stripped["size"].item()] == ["east", "2"]
         assert [written["site"].item(), written["size"].item()] == [" east  ", "2 "]
@@ -278,8 +276,8 @@ def test_predict_reads_as_training_did_and_echoes_numbers_as_they_are(tmp_path):
     root, run = tmp_path / "project", partial(in_this_process, cwd=tmp_path / "project")
     sets = (f"--set={it}" for it in (*given, "convert.types={3: category}", "train.max_epochs=30"))
     stagewise("init", root, "--task=table", "--data", tmp_path / "a.csv", *sets)
-    run(convert.main)
-    call(sys.executable, "-m", "stages.train", cwd=root)
+    run(script("table.convert").main)
+    run(script("train").main)
     (tmp_path / "new").mkdir()
     rows = "-1.2E-05,NA", "-.5 ,EU", "10,NA", "10,EU"
     (tmp_path / "new/a.csv").write_text("".join(f"{row},0:00:05\n" for row in rows))

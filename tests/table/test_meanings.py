@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 from stagewise.core.console import Question, UserError
-from stagewise.tasks.table.ingest.columns import Columns, wanted_columns
+from stagewise.tasks.table.ingest.columns import Columns
 from stagewise.tasks.table.ingest.options import Convert
-from stagewise.tasks.table.ingest.table import open_table
+from stagewise.tasks.table.ingest.table import open_source
 
 ROWS = 300
 NOISE = np.random.default_rng(0).normal(size=(3, ROWS)).round(3)
@@ -22,8 +22,8 @@ def read(tmp_path):
 
     def run(frame, **options):
         frame.to_csv(path := tmp_path / "a.csv", index=False)
-        settings = Convert(**options)
-        with open_table(path, wanted_columns(settings), settings.dialect) as table:
+        settings = Convert(source=str(path), **options)
+        with open_source(settings) as table:
             columns = Columns(table, settings)
             used = [name for name, kind in columns.kinds.items() if kind != "ignored"]
             return pd.DataFrame({name: columns.values(name) for name in used})

@@ -1,6 +1,8 @@
 """The table pipeline with real dvc, against scikit-learn's metrics of what `predict` says."""
 
 import io
+import re
+from contextlib import chdir
 
 import numpy as np
 import pandas as pd
@@ -9,13 +11,14 @@ import torch
 from sklearn import metrics
 from sklearn.dummy import DummyClassifier
 
+from stagewise.core.console import UserError
 from stagewise.tasks.table import scoring
 from stagewise.tasks.table.batches import Batches
+from stagewise.tasks.table.evaluation import importances
 from stagewise.tasks.table.objectives import CANDIDATES, Numbers, choose_threshold
-from stagewise.tasks.table.plots import importances
 from stagewise.tasks.table.rival import TableRival
 from stagewise.tasks.table.rows import input_places
-from tests.projects import refusal, stagewise
+from tests.projects import REPO, refusal, stagewise
 
 
 def predict(project, *arguments):
@@ -160,6 +163,72 @@ def test_the_metrics_of_numbers_are_scikit_learns(trained, tmp_path):
         expected = [oracle(test.bill, said) for oracle in oracles]
         assert [own["rmse"], own["mae"], own["r2"]] == pytest.approx(expected, abs=1e-4)
     assert stagewise("report", cwd=project.root).stdout.startswith("### Different test data")
+
+
+@pytest.fixture
+def with_own_network(trained, tmp_path):
+    """A project whose task.py is the example of docs/table.md."""
+    project = trained("table").copy(tmp_path / "project")
+    (example,) = re.findall(r"(?s)```python\n(.*?)```", (REPO / "docs/table.md").read_text())
+    (project.root / "stages/table/task.py").write_text(example)
+    project.set("evaluate.rival", False)
+    return project
+
+
+@pytest.mark.parametrize("target", ["target", "calls", "age"], ids=["two", "many", "number"])
+def test_a_projects_own_network_trains_evaluates_and_predicts(with_own_network, tmp_path, target):
+    project = with_own_network
+    project.set("convert.target", target)
+    for stage in ("table.convert", "train", "evaluate"):
+        project.run_here(stage)
+    model = project.root / "models/model.pt"
+    assert "layers.0.weight" in torch.load(model)["weights"]
+
+    (test,), reported = by_split(project, ["test"]), project.json("metrics/eval.json")
+    if target == "age":
+        expected = metrics.root_mean_squared_error(test.age, test.prediction)
+        assert reported["rmse"] == pytest.approx(expected, abs=1e-4)
+    else:
+        expected = metrics.accuracy_score(test[target], test.prediction)
+        assert reported["accuracy"] == pytest.approx(expected, abs=1e-4)
+    if target == "target":
+        assert reported["accuracy"] > reported["baseline"]["accuracy"] + 0.1
+    rows = project.root / "data/simulated.csv"
+    assert "give --project" in refusal("predict", model, rows, cwd=tmp_path)
+
+
+@pytest.mark.parametrize("outputs", [1, 4])
+def test_a_network_with_the_wrong_number_of_outputs_is_refused(with_own_network, outputs):
+    with_own_network.edit("stages/table/task.py", "self.outputs,", f"{outputs},")
+    said = with_own_network.run_here("train", status=2).stderr
+    assert re.search(rf"gives the shape \[\d+, {outputs}\], and target needs \[\d+, 2\]", said)
+
+
+def test_a_row_whose_loss_is_not_finite_is_named_with_its_file(converted, tmp_path):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(130, 2)), columns=["x", "target"])
+    (tmp_path / "own").mkdir()
+    frame[:100].to_csv(tmp_path / "own/train.csv", index=False)
+    frame[100:].to_csv(tmp_path / "own/test.csv", index=False)
+    objective = Numbers(converted("own").manifest["target"])
+
+    def diverged_at_the_third(inputs):
+        return torch.zeros(len(inputs), 1).index_fill(0, torch.tensor([2]), torch.inf)
+
+    test = Batches(tmp_path / "data/rows", "test")
+    with chdir(tmp_path), pytest.raises(UserError, match=r"test\.csv, line 4 of the table"):
+        scoring.Scorer(diverged_at_the_third, objective, test).score(range(30))
+
+
+def test_an_edit_reruns_only_the_stages_that_it_can_change(trained):
+    stages_of = {}
+    for fingerprint in trained("table").root.glob("fingerprints/*.txt"):
+        for name in re.findall(r"tasks/table/(\S+)\.py", fingerprint.read_text()):
+            stages_of.setdefault(name, set()).add(fingerprint.stem)
+    assert stages_of["simulate"] == {"simulate"}
+    assert stages_of["convert"] == stages_of["ingest/leaks"] == {"convert"}
+    assert stages_of["networks"] == {"train", "evaluate"}
+    assert stages_of["plots"] == stages_of["rival"] == {"evaluate"}
+    assert not stages_of.keys() & {"predict", "new_rows", "spec", "init_checks"}
 
 
 def test_predict_answers_every_row_of_a_table_in_another_shape(trained, tmp_path):

@@ -9,7 +9,7 @@ import torch
 
 from stagewise.core.console import Question, UserError
 from stagewise.core.task import Request
-from stagewise.tasks.table.predict import answer, predict
+from stagewise.tasks.table.predict import predict_files, predict_frame
 
 ROWS = 200
 DAYS = pd.date_range("1950-01-01", "2005-12-31", ROWS).normalize()
@@ -55,12 +55,13 @@ class Predictor:
     def file(self, rows, separator=",", **flags):
         source, out = self.folder / "new.csv", self.folder / "out.csv"
         pd.DataFrame(rows).to_csv(source, index=False, sep=separator)
-        predict(self.model, self.facts, Request([source], out, None, flags))
+        predict_files(self.model, self.facts, Request([source], out, None, flags))
         with out.open(newline="") as stream:
             return [float(row["prediction"]) for row in csv.DictReader(stream)]
 
     def frame(self, rows, **flags):
-        return answer(self.model, self.facts, [pd.DataFrame(rows)], flags).prediction.tolist()
+        answered = predict_frame(self.model, self.facts, [pd.DataFrame(rows)], flags)
+        return answered.prediction.tolist()
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""How columns become the model's inputs. It is fitted on train, and kept with it."""
+"""How columns become the model's inputs. The encoding is fitted on train, and saved with it."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,11 +24,13 @@ from stagewise.tasks.table.rows import CYCLES, Kind, input_count
 
 LINEAR_WITHIN = 5  # standard deviations; further out, a value counts by its logarithm
 CORE = 0.01, 0.99  # the quantiles that a scale is measured between
-MARKS = frozenset(map(label, NO_VALUE)) - {""}
+MISSING_MARKS = frozenset(map(label, NO_VALUE)) - {""}
 
 
 @dataclass(frozen=True)
 class Column:
+    """How one column is read and encoded. The manifest and the model file store these fields."""
+
     name: str
     kind: Kind
     style: str = ""  # for the cells that read in two ways, if training showed one
@@ -49,8 +51,8 @@ class Column:
         return 0 if self.kind == "category" else input_count(self.kind, self.has_gaps)
 
     def missing(self, also: Collection[str]) -> Missing:
-        """NA is a value wherever it was one in training, whatever the kind of file."""
-        return Missing(also, MARKS.intersection(map(str.casefold, self.categories)))
+        """Say what is missing in new rows. NA is a value wherever it was one in training."""
+        return Missing(also, MISSING_MARKS.intersection(map(str.casefold, self.categories)))
 
     def parse(self, cells: pd.Series, style: str) -> pd.Series:
         """Read filled cells in one style, as numbers or as days."""
@@ -72,39 +74,50 @@ class Column:
         return values if filled is cells else values.reindex(cells.index, fill_value=gap)
 
     def codes(self, values: pd.Series) -> NDArray[np.int64]:
+        """Number the known categories from 1, and give any other 0."""
         known = pa.array(self.categories, pa.large_string())
         return np.asarray(pc.index_in(pa.array(values.array), known).fill_null(-1)) + 1
 
     def inputs(self, values: NDArray[np.float64]) -> list[NDArray[np.float64]]:
+        """Turn numbers or days into the column's inputs, of which each is an array [row]."""
         scaled = (values - self.centre) / self.scale
         inner = scaled.clip(-LINEAR_WITHIN, LINEAR_WITHIN)
-        inputs = [inner + np.arcsinh(scaled - inner), *[np.isnan(values)] * self.has_gaps]
-        for days in CYCLES if self.kind == "date" else ():
-            inputs += [wave(2 * np.pi * (values / days % 1)) for wave in (np.sin, np.cos)]
-        return [np.where(np.isnan(it), 0, it) for it in inputs]
+        inputs = [inner + np.arcsinh(scaled - inner)]
+        if self.has_gaps:
+            inputs.append(np.isnan(values))
+        if self.kind == "date":
+            for days in CYCLES:
+                angle = 2 * np.pi * (values / days % 1)
+                inputs += [np.sin(angle), np.cos(angle)]
+        return [np.where(np.isnan(numbers), 0, numbers) for numbers in inputs]
 
 
-def fitted(column: Column, train: pd.Series, max_categories: int) -> Column | None:
-    """Fit a column to its values in train, or return None if those are all the same."""
-    if column.kind == "category":
-        counts = pa.array(train.array).value_counts()
-        order = pc.sort_indices(counts, [("counts", "descending"), ("values", "ascending")])
-        ranked = counts.field("values").take(order)
-        kept = ranked[:max_categories].to_pylist()
-        # Good and Turing's estimate: a new row is as often unseen as a row of train is alone.
-        sizes = np.asarray(counts.field("counts").take(order))
-        alone = (sizes[:max_categories] == 1).sum() + sizes[max_categories:].sum()
-        novelty = float(alone / len(train))
-        return replace(column, categories=kept, novelty=novelty) if len(ranked) > 1 else None
-    known = train.to_numpy()[~np.isnan(train.to_numpy())]
-    has_gaps = len(known) < len(train)
+def fit_categories(column: Column, train: pd.Series, most: int) -> Column | None:
+    """Give a column the commonest categories of train, or return None if train has only one."""
+    counts = pa.array(train.array).value_counts()
+    if len(counts) < 2:
+        return None
+    order = pc.sort_indices(counts, [("counts", "descending"), ("values", "ascending")])
+    categories = counts.field("values").take(order)[:most].to_pylist()
+    sizes = np.asarray(counts.field("counts").take(order))
+    # Good and Turing's estimate: a new row is as often unseen as a row of train is alone.
+    alone = (sizes[:most] == 1).sum() + sizes[most:].sum()
+    return replace(column, categories=categories, novelty=float(alone / len(train)))
+
+
+def fit_scale(column: Column, train: pd.Series) -> Column | None:
+    """Give a column the centre and scale of train, or return None if train has only one value."""
+    values = train.to_numpy()
+    known = values[~np.isnan(values)]
+    has_gaps = len(known) < len(values)
     if not len(known) or not (has_gaps or np.ptp(known)):
         return None
     # A stray 99999 must not squeeze all other values together.
     core = known.clip(*np.quantile(known, CORE, method="nearest"))
-    core = core if np.ptp(core) else known
-    centre, scale = float(core.mean()), float(core.std()) or 1.0
-    return replace(column, centre=centre, scale=scale, has_gaps=has_gaps)
+    if not np.ptp(core):
+        core = known
+    scale = float(core.std()) or 1.0
+    return replace(column, centre=float(core.mean()), scale=scale, has_gaps=has_gaps)
 
 
 def encode(

@@ -4,17 +4,23 @@ A cell's value follows from the cell, the model and the flags. Other rows can on
 """
 
 import re
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import replace
-from typing import Any
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from stagewise.core.console import Question, UserError, listed, note
+from stagewise.core.console import Question, listed, note
 from stagewise.tasks.table.cells import SIGN, STYLES, Missing, are_durations, present
 from stagewise.tasks.table.encoding import LINEAR_WITHIN, Column
-from stagewise.tasks.table.ingest.styles import DOTTED, PARAMETERS, answers_for, refuse_bare_numbers
+from stagewise.tasks.table.ingest.styles import (
+    AS_FLAG,
+    DOTTED,
+    PARAMETERS,
+    answers_for,
+    refuse_bare_numbers,
+)
 from stagewise.tasks.table.ingest.table import Table, find_column
+from stagewise.tasks.table.rows import Facts
 from stagewise.tasks.table.spec import PredictFlags
 
 NEEDED_AS = "the model needs it"
@@ -22,75 +28,77 @@ BY_CHANCE = 0.01
 PERCENT_POINTS = 2  # a column of larger numbers holds no shares
 
 
-def columns_for(table: Table, facts: Mapping[str, Any], flags: PredictFlags) -> list[Column]:
+@dataclass(frozen=True)
+class StyleEvidence:
+    """The cells of a column of numbers or dates that bear on its style."""
+
+    column: Column
+    only_in: dict[str, pd.Series]  # by style, the first cell, if any, that no other style reads
+    ambiguous: pd.Series  # of the cells that read in two ways, the first with a dot and without
+
+
+def columns_for(table: Table, facts: Facts, flags: PredictFlags) -> list[Column]:
     """Match the trained columns to this table's names, and stop at cells that would be misread."""
-    columns, read, unseen = [], {}, {}
+    columns, evidence, unseen = [], [], []
     for trained in facts["columns"]:
         name = find_column(table.path, table.columns, trained["name"], NEEDED_AS)
-        columns.append(column := Column(**trained | {"name": name}))
+        column = Column(**trained | {"name": name})
+        columns.append(column)
         if column.kind == "category":
-            if not flags.allow_unseen:
-                unseen[name] = _count_unseen(table, column, facts["missing"])
+            if not flags.allow_unseen and (count := _count_unseen(table, column, facts["missing"])):
+                unseen.append(f"{count:,} in {name}")
             continue
         cells = present(table[name], column.kind, Missing(facts["missing"]))
-        read[name] = _telling_cells(table, column, cells)
-        if column.kind == "number":
-            _check_units(table, column, cells, trained["name"] in facts.get("durations", ()))
+        evidence.append(_style_evidence(table, column, cells))
+        if trained["name"] in facts.get("durations", ()):
+            refuse_bare_numbers(table, cells)
+        elif column.kind == "number":
+            _check_sign(table, column, cells)
         elif column.clock:
             _check_clock(table, column, cells)
-    if counts := [f"{count:,} in {name}" for name, count in unseen.items() if count]:
-        note(f"{table.path}: some categories were not seen in training: {listed(counts)}")
-    return [
-        replace(column, style=_style(table, column, columns, read, flags))
-        if column.name in read
-        else column
-        for column in columns
-    ]
+    if unseen:
+        note(f"{table.path}: some categories were not seen in training: {listed(unseen)}")
+
+    styles = {found.column.name: _style(table, found, evidence, flags) for found in evidence}
+    return [replace(column, style=styles.get(column.name, column.style)) for column in columns]
 
 
-def _telling_cells(table: Table, column: Column, cells: pd.Series) -> dict[str, pd.Series]:
-    """Pick a cell that only one style reads, under that style, and under "" those that both do."""
-    styles = STYLES[column.kind]
-    first, second = (column.parse(cells, style) for style in styles)
-    _refuse(
-        table,
+def _style_evidence(table: Table, column: Column, cells: pd.Series) -> StyleEvidence:
+    """Read the cells in both styles, and stop at one that neither reads."""
+    first_style, second_style = STYLES[column.kind]
+    first, second = column.parse(cells, first_style), column.parse(cells, second_style)
+    table.refuse(
         cells[first.isna() & second.isna()],
         f"which is no {column.kind} like those in training; mend it, or leave it empty",
     )
-    doubtful = cells[(first - second).abs() > 0]
-    return {
-        styles[0]: cells[second.isna()].iloc[:1],
-        styles[1]: cells[first.isna()].iloc[:1],
-        "": doubtful[~doubtful.str.match(DOTTED).duplicated()],
-    }
+    only_in = {first_style: cells[second.isna()].head(1), second_style: cells[first.isna()].head(1)}
+    ambiguous = cells[(first - second).abs() > 0]
+    return StyleEvidence(column, only_in, ambiguous[~ambiguous.str.match(DOTTED).duplicated()])
 
 
 def _style(
-    table: Table,
-    column: Column,
-    columns: Collection[Column],
-    read: Mapping[str, Mapping[str, pd.Series]],
-    flags: PredictFlags,
+    table: Table, found: StyleEvidence, evidence: Sequence[StyleEvidence], flags: PredictFlags
 ) -> str:
     """Choose the style for the cells that read in two ways, such as 1,234 or 01/02/2024."""
-    kind, doubtful = column.kind, read[column.name][""]
-    is_typed = kind == table.stated.get(column.name) == "number"
-    is_typed = is_typed and doubtful.str.match(DOTTED).any()  # as the file's own numbers are
-    given = getattr(flags, PARAMETERS[kind])
-    if doubtful.empty or given == "point" or (given and not is_typed):
+    column, ambiguous = found.column, found.ambiguous
+    # A file with types has real numbers, which were spelled with a point when they were read.
+    has_real_numbers = column.kind == table.stated.get(column.name) == "number"
+    is_typed = has_real_numbers and ambiguous.str.match(DOTTED).any()
+    given = getattr(flags, PARAMETERS[column.kind])
+    if ambiguous.empty or given == "point" or (given and not is_typed):
         return given or column.style
-    styles = [_usual_style(table, column, cell, is_typed) for cell in doubtful]
-    doubt = f"{table.where(doubtful.index[0])}: {column.name} is {doubtful.iloc[0]!r}"
-    doubt += ", which can be read in two ways"
-    if all(styles) and len(set(styles)) == 1:
-        (other,) = set(STYLES[kind]) - set(styles)
-        witnesses = [column] if is_typed else _written_alike(table, column, columns, other)
-        contrary = [read[witness.name][other] for witness in witnesses]
-        cells = next((cells for cells in contrary if len(cells)), None)
-        if cells is None or given:
-            return styles[0]
-        doubt += f", and {cells.name} {cells.iloc[0]!r} is not written as in training"
-    raise Question(doubt, answers_for(kind, doubtful.iloc[0], "--{} {}"))
+
+    doubt = f"{table.quote(ambiguous)}, which can be read in two ways"
+    styles = {_usual_style(table, column, cell, is_typed) for cell in ambiguous}
+    if len(styles) == 1 and "" not in styles:
+        (style,) = styles
+        (other,) = set(STYLES[column.kind]) - styles
+        witnesses = [found] if is_typed else [found, *_alike(table, column, evidence, other)]
+        contrary = [witness.only_in[other] for witness in witnesses if len(witness.only_in[other])]
+        if given or not contrary:
+            return style
+        doubt += f", and {contrary[0].name} {contrary[0].iloc[0]!r} is not written as in training"
+    raise Question(doubt, answers_for(column.kind, ambiguous.iloc[0], AS_FLAG))
 
 
 def _usual_style(table: Table, column: Column, cell: str, is_typed: bool) -> str:
@@ -109,41 +117,44 @@ def _usual_style(table: Table, column: Column, cell: str, is_typed: bool) -> str
     return column.style or ("" if table.separator == ";" else "point")
 
 
-def _written_alike(
-    table: Table, column: Column, columns: Collection[Column], other_style: str
-) -> Iterator[Column]:
-    """Yield the column, and those that would have the other style only if the whole file had."""
-    yield column
-    for witness in columns:
-        is_text = table.stated.get(witness.name) != "number"
-        if witness.kind == column.kind and witness.style != other_style and is_text:
-            yield witness
+def _alike(
+    table: Table, column: Column, evidence: Sequence[StyleEvidence], other_style: str
+) -> list[StyleEvidence]:
+    """Pick the columns of this kind that would have the other style only if the whole file had."""
+    return [
+        found
+        for found in evidence
+        if found.column.kind == column.kind
+        and found.column.style != other_style
+        and table.stated.get(found.column.name) != "number"
+    ]
 
 
-def _check_units(table: Table, column: Column, cells: pd.Series, is_duration: bool) -> None:
-    if is_duration:
-        refuse_bare_numbers(table, cells)
-    if is_duration or column.sign is None:
+def _check_sign(table: Table, column: Column, cells: pd.Series) -> None:
+    """Stop at numbers in another unit: a duration, another currency, or 12 for 12%."""
+    if column.sign is None:
         return
     trained = f"had the sign {column.sign}" if column.sign else "were plain numbers"
     cause = f"but in training its values {trained}; write it as they were"
-    _refuse(table, cells[are_durations(cells)], cause)
-    has_sign, size = cells.str.contains(SIGN), abs(column.centre) + column.scale
+    table.refuse(cells[are_durations(cells)], cause)
+    has_sign = cells.str.contains(SIGN)
+    size = abs(column.centre) + column.scale
     if column.sign:
-        _refuse(table, cells[has_sign & ~cells.str.contains(column.sign, regex=False)], cause)
+        table.refuse(cells[has_sign & ~cells.str.contains(column.sign, regex=False)], cause)
     elif size > PERCENT_POINTS:
-        _refuse(table, cells[cells.str.endswith("%")], cause)
+        table.refuse(cells[cells.str.endswith("%")], cause)
     if column.sign == "%":  # 0.12 is how a spreadsheet stores 12%, but 12 is not
-        bare = column.parse(cells[~has_sign], column.style).abs()
-        _refuse(table, cells[bare.index[bare > max(1, LINEAR_WITHIN * size)]], cause)
+        bare = cells[~has_sign]
+        is_large = column.parse(bare, column.style).abs() > max(1, LINEAR_WITHIN * size)
+        table.refuse(bare[is_large], cause)
 
 
 def _check_clock(table: Table, column: Column, cells: pd.Series) -> None:
     """Stop at numbers in a larger unit than in training, which all fall on the first days."""
-    days = column.parse(cells, column.style)
     if column.centre > max(LINEAR_WITHIN * column.scale, 365):
+        is_early = column.parse(cells, column.style).between(0, 365, "neither")
         cause = f"but in training its dates were {column.clock}; write it as they were"
-        _refuse(table, cells[days.between(0, 365, "neither") & cells.str.isdigit()], cause)
+        table.refuse(cells[is_early & cells.str.isdigit()], cause)
 
 
 def _count_unseen(table: Table, column: Column, missing: Collection[str]) -> int:
@@ -155,7 +166,7 @@ def _count_unseen(table: Table, column: Column, missing: Collection[str]) -> int
     are_most = len(unseen) > len(filled) * (1 + column.novelty) / 2
     if are_most and column.novelty ** unseen.nunique() < BY_CHANCE:
         new = listed(map(repr, cells[unseen.drop_duplicates().index]))
-        known = listed(map(repr, filter(None, column.categories)), 6)
+        known = listed((repr(category) for category in column.categories if category), 6)
         raise Question(
             f"{table.path}: in {len(unseen):,} of {len(filled):,} rows, {column.name} has "
             f"categories that training never had: {new}",
@@ -165,10 +176,3 @@ def _count_unseen(table: Table, column: Column, missing: Collection[str]) -> int
             },
         )
     return len(unseen)
-
-
-def _refuse(table: Table, cells: pd.Series, cause: str) -> None:
-    if len(cells):
-        raise UserError(
-            f"{table.where(cells.index[0])}: {cells.name} is {cells.iloc[0]!r}, {cause}"
-        )

@@ -1,4 +1,4 @@
-"""The loss and the metrics of classes and of numbers, from counts that add up."""
+"""The loss and the metrics of classes and of numbers, and the threshold between two classes."""
 
 import math
 from collections.abc import Mapping
@@ -10,19 +10,27 @@ import torch
 from torch import Tensor
 
 from stagewise.core.scores import Counts, Formula, Ratio, mean_of
+from stagewise.core.thresholds import best_threshold, count_reaching, f1_score
 from stagewise.tasks.table.rows import has_rare_class
+
+Target = Mapping[str, Any]  # as the manifest describes it
+Rule = Literal["auto", "accuracy", "f1"]  # what a threshold is chosen for
+CANDIDATES = np.round(1 / (1 + np.exp(np.linspace(-9, 9, 361))), 5)  # evenly spaced in logits
 
 
 class Classes:
     """The objective of a classification. `threshold` is on the positive one of two classes."""
 
-    def __init__(self, target: Mapping[str, Any], threshold: float = 0.5) -> None:
-        self.outputs, self.constant = len(target["classes"]), torch.tensor(target["shares"]).log()
-        self.threshold, self.positive = threshold, None
+    def __init__(self, target: Target, threshold: float = 0.5) -> None:
+        self.outputs = len(target["classes"])
+        self.constant = torch.tensor(target["shares"]).log()  # the best answer without inputs
+        self.threshold = threshold
+        self.positive: int | None = None
         if self.outputs == 2:
             self.positive = target.get("positive", int(self.constant[1] <= self.constant[0]))
 
     def decide(self, outputs: Tensor) -> Tensor:
+        """Give each row's predicted class."""
         if self.positive is None or self.threshold == 0.5:  # where a tie goes to the first class
             return outputs.argmax(dim=1)
         is_positive = outputs.softmax(dim=1)[:, self.positive] >= self.threshold
@@ -37,58 +45,62 @@ class Classes:
         confusion = np.bincount(pairs.numpy(), minlength=self.outputs**2).reshape(self.outputs, -1)
         return {"right": int(confusion.trace()), "confusion": confusion}  # [true, predicted]
 
-    def metrics(self, prefix: str) -> dict[str, Ratio | Formula]:
+    def metrics(self, prefix: str = "") -> dict[str, Ratio | Formula]:
+        """Define the metrics of the counts whose names start with `prefix`."""
         return {
             "accuracy": mean_of(f"{prefix}right", "higher"),
-            "macro_f1": Formula(partial(_macro_f1, f"{prefix}confusion"), "higher"),
+            "macro_f1": Formula(partial(self._macro_f1, prefix), "higher"),
             "log_loss": mean_of(f"{prefix}loss_sum", "lower"),
         }
 
-
-def _macro_f1(key: str, counts: Counts) -> float:
-    """Average F1 over the classes that occur or are predicted, as scikit-learn does."""
-    confusion = counts[key]
-    sizes = confusion.sum(axis=0) + confusion.sum(axis=1)
-    per_class = 2 * confusion.diagonal() / np.maximum(sizes, 1)
-    return float(per_class.sum() / max((sizes > 0).sum(), 1))
+    def _macro_f1(self, prefix: str, counts: Counts) -> float:
+        """Average F1 over the classes that occur or are predicted, as scikit-learn does."""
+        confusion = counts[f"{prefix}confusion"]
+        sizes = confusion.sum(axis=0) + confusion.sum(axis=1)
+        per_class = 2 * confusion.diagonal() / np.maximum(sizes, 1)
+        return float(per_class.sum() / max((sizes > 0).sum(), 1))
 
 
 class Numbers:
     """The objective of a regression. Outputs and answers are scaled, so train's mean is 0."""
 
-    def __init__(self, target: Mapping[str, Any]) -> None:
-        self.outputs, self.constant, self.scale = 1, torch.zeros(1), target["scale"]
+    outputs = 1
+    positive = None
+
+    def __init__(self, target: Target) -> None:
+        self.constant = torch.zeros(1)
+        self.scale = target["scale"]
 
     def loss(self, outputs: Tensor, answers: Tensor) -> Tensor:
         return (outputs[:, 0] - answers).square().sum()
 
     def count(self, outputs: Tensor, answers: Tensor) -> Counts:
-        errors = (outputs[:, 0] - answers).double()
+        errors = outputs[:, 0] - answers
         moments = np.array([answers.sum().item(), answers.square().sum().item()])
         return {"absolute": errors.abs().sum().item() * self.scale, "moments": moments}
 
-    def metrics(self, prefix: str) -> dict[str, Ratio | Formula]:
+    def metrics(self, prefix: str = "") -> dict[str, Ratio | Formula]:
+        """Define the metrics of the counts whose names start with `prefix`."""
         return {
             "rmse": Formula(partial(self._rmse, prefix), "lower"),
             "mae": mean_of(f"{prefix}absolute", "lower"),
-            "r2": Formula(partial(_r2, prefix), "higher"),
+            "r2": Formula(partial(self._r2, prefix), "higher"),
         }
 
     def _rmse(self, prefix: str, counts: Counts) -> float:
         mean = max(counts[f"{prefix}loss_sum"], 0) / max(counts["loss_count"], 1)
         return math.sqrt(mean) * self.scale
 
-
-def _r2(prefix: str, counts: Counts) -> float:
-    total, squares = counts[f"{prefix}moments"]
-    spread = squares - total**2 / max(counts["loss_count"], 1)
-    return float(1 - counts[f"{prefix}loss_sum"] / spread) if spread > 1e-9 else 0.0
+    def _r2(self, prefix: str, counts: Counts) -> float:
+        total, squares = counts[f"{prefix}moments"]
+        spread = squares - total**2 / max(counts["loss_count"], 1)
+        return float(1 - counts[f"{prefix}loss_sum"] / spread) if spread > 1e-9 else 0.0
 
 
 Objective = Classes | Numbers
 
 
-def objective_of(target: Mapping[str, Any], threshold: float = 0.5) -> Objective:
+def objective_of(target: Target, threshold: float = 0.5) -> Objective:
     return Classes(target, threshold) if "classes" in target else Numbers(target)
 
 
@@ -99,26 +111,17 @@ def counts_of(objective: Objective, outputs: Tensor, answers: Tensor) -> Counts:
     return {**loss, **objective.count(outputs, answers)}
 
 
-Rule = Literal["auto", "accuracy", "f1"]
-CANDIDATES = np.round(1 / (1 + np.exp(np.linspace(-9, 9, 361))), 5)  # evenly spaced in log odds
-
-
-def choose_threshold(
-    rule: Rule | float, target: Mapping[str, Any], outputs: Tensor, answers: Tensor
-) -> float:
-    """Pick the best threshold, and of equally good ones the nearest to one half."""
+def choose_threshold(rule: Rule | float, target: Target, outputs: Tensor, answers: Tensor) -> float:
+    """Choose on validation rows how sure a model must be to say the positive one of two classes."""
     if not isinstance(rule, str):
         return rule
     positive = Classes(target).positive
-    chances = outputs.double().softmax(dim=1)[:, positive].numpy()
-    candidates = CANDIDATES[np.argsort(abs(CANDIDATES - 0.5), kind="stable")]
+    probabilities = outputs.double().softmax(dim=1)[:, positive].numpy()
     is_positive = answers.numpy() == positive
-    hits, false_alarms = (
-        len(own) - np.sort(own).searchsorted(candidates)
-        for own in (chances[is_positive], chances[~is_positive])
-    )
+    hits = count_reaching(probabilities[is_positive], CANDIDATES)
+    false_alarms = count_reaching(probabilities[~is_positive], CANDIDATES)
     if rule == "f1" or (rule == "auto" and has_rare_class(target["shares"])):
-        quality = hits / np.maximum(hits + false_alarms + is_positive.sum(), 1)
+        quality = f1_score(hits, false_alarms, is_positive.sum() - hits)
     else:
-        quality = hits - false_alarms
-    return float(candidates[quality.argmax()])
+        quality = hits - false_alarms  # which is the number of right answers, less a constant
+    return best_threshold(CANDIDATES, quality, near=0.5)

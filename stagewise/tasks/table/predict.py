@@ -1,4 +1,4 @@
-"""Each row of new tables, with the model's answer after its own cells."""
+"""Each new row with the model's answer after its own cells, from files or from a DataFrame."""
 
 import json
 import re
@@ -25,148 +25,166 @@ from stagewise.io.text import CODE_PAGE, Dialect
 from stagewise.tasks.table.batches import outputs_of
 from stagewise.tasks.table.cells import label
 from stagewise.tasks.table.encoding import Column, encode
-from stagewise.tasks.table.ingest.readers import part_files, read_frame
-from stagewise.tasks.table.ingest.table import Table, copied_table, find_column, open_table
+from stagewise.tasks.table.ingest.readers import column_names, part_files, read_frame
+from stagewise.tasks.table.ingest.table import Table, copied_table, find_column, open_new_rows
 from stagewise.tasks.table.new_rows import NEEDED_AS, columns_for
 from stagewise.tasks.table.objectives import Classes
+from stagewise.tasks.table.rows import Facts
 from stagewise.tasks.table.spec import PredictFlags
 
+Row = list[Any]
 BATCH_ROWS = 256
-
-Facts = Mapping[str, Any]
-Answered = Iterator[tuple[dict[str, pd.Series], list[list[Any]]]]  # cells by column; answers by row
-
-
-def predict(model: nn.Module, facts: Facts, request: Request) -> None:
-    request.accept("a table", *PredictFlags.model_fields)
-    flags = parse_flags(PredictFlags, request.options, "a table")
-    refuse_overwrite((file for path in request.inputs for file in part_files(path)), request.out)
-    threshold = _threshold(facts, flags.threshold)
-    request.require_csv()
-    wanted = {column["name"]: NEEDED_AS for column in facts["columns"]}
-    dialect = _dialect(
-        facts,
-        request.options.get("backslashes", facts.get("backslashes", False)),
-        flags.encoding,
-    )
-    with ExitStack() as stack:
-        tables = [stack.enter_context(open_table(path, wanted, dialect)) for path in request.inputs]
-        own = [columns_for(table, facts, flags) for table in tables]
-        names = list(dict.fromkeys(name for table in tables for name in table.columns))
-
-        def rows(table: Table, columns: list[Column]) -> Iterator[list[object]]:
-            for chunk, answers in _answered(model, facts, table, columns, threshold):
-                cells = pd.DataFrame(chunk).reindex(columns=names, fill_value="")
-                yield from map(list.__add__, cells.to_numpy().tolist(), answers)
-
-        every_row = chain.from_iterable(map(rows, tables, own))
-        save_table(request.out, names + _added(facts, names), every_row)
-    total = counted(sum(map(len, tables)), "row")
-    say(f"predict: {total}{f' → {request.out}' if request.out else ''}")
-
-
-def answer(
-    model: nn.Module, facts: Facts, data: Sequence[Any], options: Mapping[str, Any]
-) -> pd.DataFrame:
-    """Return the DataFrame as it is, with the columns that the command adds."""
-    refuse_flags(options.keys() - {"threshold", "decimal", "dates", "allow_unseen"}, "a DataFrame")
-    flags = parse_options(PredictFlags, options)
-    threshold = _threshold(facts, flags.threshold)
-    if len(data) != 1 or not isinstance(frame := data[0], pd.DataFrame):
-        raise UserError("a model of tables takes one pandas DataFrame; for a row, df.iloc[[n]]")
-    named, answers = as_trained(frame, facts, _dialect(facts, False)), []
-    if len(frame):
-        with copied_table(IN_MEMORY, read_frame(IN_MEMORY, named)) as table:
-            answered = _answered(model, facts, table, columns_for(table, facts, flags), threshold)
-            answers = [row for _, rows in answered for row in rows]
-    added = pd.DataFrame(answers, frame.index, _added(facts, frame.columns))
-    if classes := facts["target"].get("classes"):
-        typed = typed_classes(classes, named.get(facts["target"]["name"]))
-        added[added.columns[0]] = added.iloc[:, 0].map(dict(zip(classes, typed, strict=True)))
-    return frame.assign(**{name: it.array for name, it in added.items()})
-
-
-def _threshold(facts: Facts, given: float | None) -> float:
-    if given is not None and len(facts["target"].get("classes", ())) != 2:
-        raise UserError(f"--threshold needs two classes, which {facts['target']['name']} has not")
-    return facts.get("threshold", 0.5) if given is None else given
-
-
-def _dialect(facts: Facts, backslashes: bool, encoding: str | None = None) -> Dialect:
-    """Read a file as training did, though it may be Unicode where that was not."""
-    sparse = [it["name"] for it in facts["columns"] if it["has_gaps"] or "" in it["categories"]]
-    header, answers = facts.get("header", True), [facts["target"]["name"]]
-    return Dialect(header, backslashes, answers, sparse, encoding, facts.get("encoding", CODE_PAGE))
-
-
-def _added(facts: Facts, taken: Collection[str]) -> list[str]:
-    added = ["prediction", *(f"probability_{name}" for name in facts["target"].get("classes", ()))]
-    while set(added) & set(taken):
-        added = [f"new_{name}" for name in added]
-    return added
-
-
-def _answered(
-    model: nn.Module, facts: Facts, table: Table, columns: list[Column], threshold: float
-) -> Answered:
-    for chunk, written in zip(table.chunks(), table.chunks(as_written=True), strict=True):
-        inputs = torch.from_numpy(encode(chunk, columns, facts["missing"]))
-        yield written, _answers(_outputs(model, inputs), facts["target"], threshold)
-
-
-def _outputs(model: nn.Module, inputs: Tensor) -> Tensor:
-    """Apply the model to batches of one size, as the last digits of its sums follow that size."""
-    padded = nn.functional.pad(inputs, (0, 0, 0, -len(inputs) % BATCH_ROWS))
-    return torch.cat([outputs_of(model, batch) for batch in padded.split(BATCH_ROWS)])[
-        : len(inputs)
-    ]
-
-
-def _answers(outputs: Tensor, target: Mapping[str, Any], threshold: float) -> list[list[Any]]:
-    if "classes" not in target:
-        return (outputs * target["scale"] + target["mean"]).tolist()
-    best = Classes(target, threshold).decide(outputs).tolist()
-    chances = outputs.softmax(dim=1).tolist()
-    return [[target["classes"][code], *row] for code, row in zip(best, chances, strict=True)]
-
-
-IN_MEMORY = Path("the DataFrame")
+IN_MEMORY = Path("the DataFrame")  # its name in messages
+FRAME_OPTIONS = {"threshold", "decimal", "dates", "allow_unseen"}
 BOOLEANS = {"false": "0", "true": "1"}
 TIME = re.compile(r"\d{4}-\d\d-\d\d|-?\d+ days?")
 LIKE_MISSING = {"none", "na", "n/a", "null"}  # to pandas' readers
 
 
-def as_trained(frame: pd.DataFrame, facts: Mapping[str, Any], dialect: Dialect) -> pd.DataFrame:
-    """Name the columns, those in the index too, and spell the categories as in training."""
-    if facts.get("header", True) is not True and list(frame) == list(range(frame.shape[1])):
-        frame = frame.set_axis(dialect.names(IN_MEMORY, frame.shape[1]), axis=1)
-    wanted = {column["name"] for column in facts["columns"]} - {*frame.columns}
-    frame = frame.reset_index([name for name in frame.index.names if name in wanted])
-    frame = frame.set_axis(names := read_frame(IN_MEMORY, frame).columns, axis=1)
-    for column in facts["columns"] if len(frame) else ():
+class Predictor:
+    """Answers the rows of a table. The command and the Python call both go through it."""
+
+    def __init__(self, model: nn.Module, facts: Facts, flags: PredictFlags) -> None:
+        self.model, self.facts, self.flags = model, facts, flags
+        self.target = facts["target"]
+        self.classes = self.target.get("classes", [])
+        self.threshold = facts.get("threshold", 0.5)
+        if flags.threshold is not None:
+            if len(self.classes) != 2:
+                name = self.target["name"]
+                raise UserError(f"--threshold needs two classes, which {name} has not")
+            self.threshold = flags.threshold
+
+    def added_columns(self, taken: Collection[str]) -> list[str]:
+        """Name the columns of the answers, so that they differ from those that are `taken`."""
+        names = ["prediction", *(f"probability_{name}" for name in self.classes)]
+        while set(names) & set(taken):
+            names = [f"new_{name}" for name in names]
+        return names
+
+    def answers(self, table: Table) -> Iterator[Row]:
+        """Check all of the table's cells now, and then answer its rows as they are asked for."""
+        columns = columns_for(table, self.facts, self.flags)
+        return chain.from_iterable(self._answer_chunk(chunk, columns) for chunk in table.chunks())
+
+    def _answer_chunk(self, chunk: Mapping[str, pd.Series], columns: list[Column]) -> list[Row]:
+        outputs = self._outputs(torch.from_numpy(encode(chunk, columns, self.facts["missing"])))
+        if not self.classes:
+            return (outputs * self.target["scale"] + self.target["mean"]).tolist()
+        codes = Classes(self.target, self.threshold).decide(outputs).tolist()
+        probabilities = outputs.softmax(dim=1).tolist()
+        return [[self.classes[code], *row] for code, row in zip(codes, probabilities, strict=True)]
+
+    def _outputs(self, inputs: Tensor) -> Tensor:
+        """Apply the model to batches of one size, which the last digits of its sums depend on."""
+        padded = nn.functional.pad(inputs, (0, 0, 0, -len(inputs) % BATCH_ROWS))
+        outputs = torch.cat([outputs_of(self.model, batch) for batch in padded.split(BATCH_ROWS)])
+        return outputs[: len(inputs)]
+
+
+def predict_files(model: nn.Module, facts: Facts, request: Request) -> None:
+    """Write the rows of all the tables as one CSV file, each followed by its answer."""
+    request.accept("a table", *PredictFlags.model_fields)
+    flags = parse_flags(PredictFlags, request.options, "a table")
+    refuse_overwrite(chain.from_iterable(map(part_files, request.inputs)), request.out)
+    predictor = Predictor(model, facts, flags)
+    request.require_csv()
+    wanted = {column["name"]: NEEDED_AS for column in facts["columns"]}
+    dialect = _dialect(facts, flags)
+
+    with ExitStack() as stack:
+        tables = [
+            stack.enter_context(open_new_rows(path, wanted, dialect)) for path in request.inputs
+        ]
+        answers = chain(*[predictor.answers(table) for table in tables])
+        names = list(dict.fromkeys(name for table in tables for name in table.columns))
+        written = chain.from_iterable(_rows_as_written(table, names) for table in tables)
+        rows = (cells + answer for cells, answer in zip(written, answers, strict=True))
+        save_table(request.out, names + predictor.added_columns(names), rows)
+    total = counted(sum(map(len, tables)), "row")
+    say(f"predict: {total} → {request.out}" if request.out else f"predict: {total}")
+
+
+def predict_frame(
+    model: nn.Module, facts: Facts, data: Sequence[Any], options: Mapping[str, Any]
+) -> pd.DataFrame:
+    """Return the DataFrame as it is, with the columns that the command adds."""
+    refuse_flags(options.keys() - FRAME_OPTIONS, "a DataFrame")
+    flags = parse_options(PredictFlags, options)
+    predictor = Predictor(model, facts, flags)
+    if len(data) != 1 or not isinstance(data[0], pd.DataFrame):
+        raise UserError("a model of tables takes one pandas DataFrame; for a row, df.iloc[[n]]")
+    frame = data[0]
+
+    named = _named_as_trained(frame, facts, _dialect(facts, flags))
+    answers = []
+    if len(frame):
+        _spell_as_trained(named, facts)
+        with copied_table(IN_MEMORY, read_frame(IN_MEMORY, named)) as table:
+            answers = list(predictor.answers(table))
+
+    added = pd.DataFrame(answers, frame.index, predictor.added_columns(frame.columns))
+    if predictor.classes:
+        typed = _typed_classes(predictor.classes, named.get(facts["target"]["name"]))
+        prediction = added.columns[0]
+        added[prediction] = added[prediction].map(dict(zip(predictor.classes, typed, strict=True)))
+    return frame.assign(**{name: values.array for name, values in added.items()})
+
+
+def _dialect(facts: Facts, flags: PredictFlags) -> Dialect:
+    """Read a file as training did, though it may be Unicode where that was not."""
+    backslashes = facts.get("backslashes", False)
+    if "backslashes" in flags.model_fields_set:
+        backslashes = flags.backslashes
+    sparse = [
+        column["name"]
+        for column in facts["columns"]
+        if column["has_gaps"] or "" in column["categories"]
+    ]
+    header, answers = facts.get("header", True), [facts["target"]["name"]]
+    trained_encoding = facts.get("encoding", CODE_PAGE)
+    return Dialect(header, backslashes, answers, sparse, flags.encoding, trained_encoding)
+
+
+def _rows_as_written(table: Table, names: list[str]) -> Iterator[Row]:
+    """Yield each row's cells under these names, with an empty one for a column that it lacks."""
+    for chunk in table.chunks(as_written=True):
+        yield from pd.DataFrame(chunk).reindex(columns=names, fill_value="").to_numpy().tolist()
+
+
+# A DataFrame has names and types of its own, which pandas may have guessed from a file.
+
+
+def _named_as_trained(frame: pd.DataFrame, facts: Facts, dialect: Dialect) -> pd.DataFrame:
+    """Copy the frame, with the names that a file would have, and with any inputs in its index."""
+    width = frame.shape[1]
+    if dialect.header is not True and list(frame.columns) == list(range(width)):
+        frame = frame.set_axis(dialect.names(IN_MEMORY, width), axis=1)
+    lacking = {column["name"] for column in facts["columns"]} - set(frame.columns)
+    frame = frame.reset_index([name for name in frame.index.names if name in lacking])
+    return frame.set_axis(column_names(IN_MEMORY, list(map(str, frame.columns))), axis=1)
+
+
+def _spell_as_trained(frame: pd.DataFrame, facts: Facts) -> None:
+    """Replace by text those inputs that `str` would spell otherwise than training read them."""
+    names = list(frame.columns)
+    for column in facts["columns"]:
         name = find_column(IN_MEMORY, names, column["name"], NEEDED_AS)
+        values = frame[name]
         if column["categories"]:
-            _refuse_lost_words(frame[name], column["categories"])
-            if not isinstance(frame[name].dtype, pd.StringDtype):
-                frame[name] = _respelled(frame[name], column["categories"])
-        elif frame[name].dtype.name in ("object", "category"):
-            frame[name] = list(map(_unmistakable, frame[name]))
-    return frame
-
-
-def typed_classes(classes: list[str], target: pd.Series | None) -> list[Any]:
-    """Give the classes as numbers or booleans, if that is what they spell and the target holds."""
-    if target is None or target.infer_objects().to_numpy().dtype.kind in "biuf":
-        with suppress(ValueError):
-            values = [json.loads(name.lower()) for name in classes]
-            if all(isinstance(it, int | float) for it in values):
-                return values
-    return classes
+            _refuse_lost_words(values, column["categories"])
+            if not isinstance(values.dtype, pd.StringDtype):
+                frame[name] = _as_categories(values, column["categories"])
+        elif values.dtype.name in ("object", "category"):
+            frame[name] = list(map(_unmistakable, values))
 
 
 def _refuse_lost_words(values: pd.Series, categories: Sequence[str]) -> None:
+    """Stop if a category such as NA may have been read by pandas as a missing value."""
     words = LIKE_MISSING.intersection(map(str.casefold, categories))
-    if words and values.hasnans and (lost := words - {label(str(it)) for it in values.dropna()}):
+    if not words or not values.hasnans:
+        return
+    if lost := words - {label(str(value)) for value in values.dropna()}:
         raise Question(
             f"{IN_MEMORY}: {values.name} has missing values, and never the trained category "
             f"{min(lost)!r}, which pandas reads as missing",
@@ -177,37 +195,58 @@ def _refuse_lost_words(values: pd.Series, categories: Sequence[str]) -> None:
         )
 
 
+def _as_categories(values: pd.Series, categories: Sequence[str]) -> list[str]:
+    """Give a number the category that pandas would have read it from, as 501 is from 00501."""
+    categories_of = defaultdict[object, list[str]](list)
+    for category in categories:
+        for value in _as_pandas_reads(category):
+            categories_of[value].append(category)
+
+    cells = []
+    for value in values:
+        is_typed = isinstance(value, Real | np.bool_ | pd.Timestamp | pd.Timedelta)
+        matches = categories_of.get(value, []) if is_typed else []
+        if len(matches) > 1:
+            raise UserError(
+                f"{IN_MEMORY}: {values.name} holds {value}, which may be any of the "
+                f"categories {listed(matches)}; read that column as text, with dtype=str"
+            )
+        cells.append(matches[0] if matches else _as_text(value))
+    return cells
+
+
+def _as_pandas_reads(category: str) -> set[object]:
+    """List the times and the numbers, of 64 or 32 bits, that a category's text can become."""
+    text = BOOLEANS.get(category, category)
+    values: set[object] = set()
+    if TIME.match(text):
+        for kind in (pd.Timestamp, pd.Timedelta):
+            with suppress(ValueError):
+                values.add(kind(text if "day" in text else text.upper()))
+    with suppress(ValueError), np.errstate(over="ignore"):
+        number = int(text) if text.isdecimal() else float(text)
+        values.add(number)
+        if number % 1:
+            values.add(float(np.float32(number)))
+    return values
+
+
 def _unmistakable(value: Any) -> str:
     """Write a cell of mixed types as text, in which the number 1.234 cannot be a thousand."""
     if isinstance(value, float | np.floating | Decimal) and float(value) % 1 > 0:
         return f"{float(value):.17e}"
-    return "" if pd.isna(value) is True else str(value)
+    return _as_text(value)
 
 
-def _respelled(values: pd.Series, categories: Sequence[str]) -> list[str]:
-    """Give a number the category that pandas would have read it from, as 501 is from 00501."""
-    spellings = defaultdict[object, list[str]](list)
-    for category in categories:
-        text = BOOLEANS.get(category, category)
-        for time in (pd.Timestamp, pd.Timedelta) if TIME.match(text) else ():
-            with suppress(ValueError):
-                spellings[time(text.upper() if "day" not in text else text)].append(category)
-        with suppress(ValueError), np.errstate(over="ignore"):
-            number = int(text) if text.isdecimal() else float(text)
-            for held in {number, float(np.float32(number)) if number % 1 else number}:
-                spellings[held].append(category)
+def _as_text(value: Any) -> str:
+    return "" if pd.isna(value) is True else str(value)  # of a list, isna gives an array
 
-    def spelled(value: Any) -> str:
-        own = (
-            spellings.get(value, ())
-            if isinstance(value, Real | np.bool_ | pd.Timestamp | pd.Timedelta)
-            else ()
-        )
-        if len(own) > 1:
-            raise UserError(
-                f"{IN_MEMORY}: {values.name} holds {value}, which may be any of the "
-                f"categories {listed(own)}; read that column as text, with dtype=str"
-            )
-        return own[0] if own else "" if pd.isna(value) is True else str(value)
 
-    return list(map(spelled, values))
+def _typed_classes(classes: list[str], target: pd.Series | None) -> list[Any]:
+    """Give the classes as numbers or booleans, if that is what they spell and the target holds."""
+    if target is None or target.infer_objects().to_numpy().dtype.kind in "biuf":
+        with suppress(ValueError):
+            values = [json.loads(name.lower()) for name in classes]
+            if all(isinstance(value, int | float) for value in values):
+                return values
+    return classes

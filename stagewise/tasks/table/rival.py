@@ -1,6 +1,6 @@
 """The rival: gradient boosting or a linear model, whichever has the lower loss on validation."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 from warnings import catch_warnings
@@ -11,101 +11,119 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from stagewise.core.scores import Counts
-from stagewise.tasks.table.batches import Batches
+from stagewise.core.splits import SPLITS
+from stagewise.tasks.table.batches import Batch, Batches
 from stagewise.tasks.table.objectives import Rule, choose_threshold, objective_of
-from stagewise.tasks.table.rows import ROWS
+from stagewise.tasks.table.rows import ROWS, Facts
 from stagewise.tasks.table.scoring import Scorer
 
-Array = NDArray[Any]
+Estimators = dict[str, Any]  # fitted ones of scikit-learn, by their descriptions
 MOST_ROWS, FEWEST_ROWS = 200_000, 5000
 WORK = 20_000_000  # rows times inputs, times the classes if there are over two
 MOST_ROUNDS, MOST_TREES = 1000, 10_000
 MOST_CODE = 254  # that boosting takes; rarer categories count as unseen
-STRENGTHS = (100, 10, 1, 0.1, 0.01)  # of the linear model's penalty
-LEAST_CHANCE = 1e-7
+PENALTIES = (100, 10, 1, 0.1, 0.01)  # of the linear model
+LEAST_PROBABILITY = 1e-7
 
 
 class TableRival:
+    """The rival, on the model's own inputs, and with its rule for the threshold.
+
+    scikit-learn is imported late, because that takes a second, and the rival's scores are mostly
+    in the cache already.
+    """
+
     name = "the better of gradient boosting and a linear model"
-    settings: Mapping[str, Any]
 
     def __init__(
         self,
-        facts: Mapping[str, Any],
+        facts: Facts,
         threshold: Rule | float,
         units: Mapping[str, Sequence[int]],
         metrics: Sequence[str],
     ) -> None:
-        self.target, self.numbers = facts["target"], facts["numbers"]
+        self.units, self.metrics = units, metrics
+        self.settings: Mapping[str, Any] = {"threshold": threshold}
+        self.target = facts["target"]
         self.classifies = "classes" in self.target
-        self.objective, self.rule = objective_of(self.target), threshold
-        self.units, self.metrics, self.settings = units, metrics, {"threshold": threshold}
+        self.objective = objective_of(self.target)
+        self.trees_per_round = self.objective.outputs if self.objective.outputs > 2 else 1
+        self.numbers = facts["numbers"]
+        self.code_places = [self.numbers + place for place in range(len(facts["categories"]))]
 
     def fit(self) -> dict[str, Any]:
-        train, valid, test = (Batches(ROWS, split) for split in ("train", "valid", "test"))
-        trees = self.objective.outputs if self.objective.outputs > 2 else 1  # in a round
-        most = int(np.clip(WORK // (train.width * trees), FEWEST_ROWS, MOST_ROWS))
-        known, (inputs, answers) = train.sampled(most), valid.sampled(most)
-        fitted = dict(self._fitted(trees, *(it.numpy() for it in (*known, inputs, answers))))
-        outputs = {name: self._outputs(it, inputs) for name, it in fitted.items()}
-        best = min(fitted, key=lambda it: self.objective.loss(outputs[it], answers).item())
+        train, valid, test = (Batches(ROWS, split) for split in SPLITS)
+        most = int(np.clip(WORK // (train.width * self.trees_per_round), FEWEST_ROWS, MOST_ROWS))
+        train_rows, valid_rows = train.sampled(most), valid.sampled(most)
+        estimators = self._fit_boosting(train_rows, valid_rows) | self._fit_linear(train_rows)
+
+        inputs, answers = valid_rows
+        outputs = {name: self._outputs(estimator, inputs) for name, estimator in estimators.items()}
+        best = min(outputs, key=lambda name: self.objective.loss(outputs[name], answers).item())
         chosen: dict[str, Any] = {
             "method": best,
-            "fitted_on": f"{len(known[0]):,} of {len(train):,} rows",
+            "fitted_on": f"{len(train_rows[0]):,} of {len(train):,} rows",
         }
-        objective = self.objective
-        if objective.outputs == 2:
-            threshold = choose_threshold(self.rule, self.target, outputs[best], answers)
-            objective, chosen = (
-                objective_of(self.target, threshold),
-                {**chosen, "threshold": threshold},
-            )
-        self.scorer = Scorer(partial(self._outputs, fitted[best]), objective, test)
+        if self.objective.positive is not None:
+            rule = self.settings["threshold"]
+            chosen["threshold"] = choose_threshold(rule, self.target, outputs[best], answers)
+        objective = objective_of(self.target, chosen.get("threshold", 0.5))
+        self.scorer = Scorer(partial(self._outputs, estimators[best]), objective, test)
         return chosen
 
     def score(self, unit: str) -> Counts:
         return self.scorer.score(self.units[unit])
 
-    def _fitted(
-        self, trees: int, x: Array, y: Array, valid_x: Array, valid_y: Array
-    ) -> Iterator[tuple[str, Any]]:
-        # Imported here, because it takes a second, and the rival is mostly fitted already.
-        from sklearn import compose, ensemble, linear_model, pipeline, preprocessing
+    def _fit_boosting(self, train: Batch, valid: Batch) -> Estimators:
+        from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+        from sklearn.pipeline import make_pipeline
+        from sklearn.preprocessing import FunctionTransformer
 
-        coded = list(range(self.numbers, x.shape[1]))
-        capped = preprocessing.FunctionTransformer(self._capped)
-        kind = getattr(
-            ensemble, f"HistGradientBoosting{'Classifier' if self.classifies else 'Regressor'}"
-        )
+        kind = HistGradientBoostingClassifier if self.classifies else HistGradientBoostingRegressor
         boosting = kind(
-            max_iter=min(MOST_ROUNDS, max(MOST_TREES // trees, 30)),
+            max_iter=min(MOST_ROUNDS, max(MOST_TREES // self.trees_per_round, 30)),
             early_stopping=True,
-            categorical_features=coded or None,
+            categorical_features=self.code_places or None,
             random_state=0,
         )
-        seen = np.isin(valid_y, y) | (not self.classifies)
-        stopping = (valid_x[seen], valid_y[seen]) if seen.any() else (x, y)
-        boosting.fit(self._capped(x), y, X_val=self._capped(stopping[0]), y_val=stopping[1])
-        yield f"boosting of {boosting.n_iter_} rounds", pipeline.make_pipeline(capped, boosting)
+        x, y = (tensor.numpy() for tensor in train)
+        valid_x, valid_y = (tensor.numpy() for tensor in valid)
+        if self.classifies:  # boosting cannot stop early on a class that it has not seen
+            seen = np.isin(valid_y, y)
+            valid_x, valid_y = (valid_x[seen], valid_y[seen]) if seen.any() else (x, y)
+        boosting.fit(self._capped(x), y, X_val=self._capped(valid_x), y_val=valid_y)
+        estimator = make_pipeline(FunctionTransformer(self._capped), boosting)
+        return {f"boosting of {boosting.n_iter_} rounds": estimator}
 
-        one_hot = preprocessing.OneHotEncoder(handle_unknown="ignore"), coded
-        encoder = compose.make_column_transformer(one_hot, remainder="passthrough")
+    def _fit_linear(self, train: Batch) -> Estimators:
+        from sklearn.compose import make_column_transformer
+        from sklearn.linear_model import LogisticRegression, Ridge
+        from sklearn.pipeline import make_pipeline
+        from sklearn.preprocessing import OneHotEncoder
+
+        x, y = (tensor.numpy() for tensor in train)
+        one_hot = OneHotEncoder(handle_unknown="ignore")
+        encoder = make_column_transformer((one_hot, self.code_places), remainder="passthrough")
         encoded = encoder.fit_transform(x).astype(float)
-        for strength in STRENGTHS:
-            linear = linear_model.Ridge(strength)
+        estimators = {}
+        for penalty in PENALTIES:
             if self.classifies:
-                linear = linear_model.LogisticRegression(C=1 / strength, max_iter=300)
+                linear = LogisticRegression(C=1 / penalty, max_iter=300)
+            else:
+                linear = Ridge(penalty)
             with catch_warnings(action="ignore"):  # one that has not converged just loses
                 linear.fit(encoded, y)
-            yield f"linear with penalty {strength}", pipeline.make_pipeline(encoder, linear)
+            estimators[f"linear with penalty {penalty}"] = make_pipeline(encoder, linear)
+        return estimators
 
-    def _capped(self, inputs: Array) -> Array:
+    def _capped(self, inputs: NDArray[np.float32]) -> NDArray[np.float32]:
         is_code = np.arange(inputs.shape[1]) >= self.numbers
         return np.where(is_code & (inputs > MOST_CODE), 0, inputs)
 
     def _outputs(self, estimator: Any, inputs: Tensor) -> Tensor:
+        """Give an estimator's answers as a network would: [row, output]."""
         if not self.classifies:
             return torch.from_numpy(estimator.predict(inputs.numpy())).double()[:, None]
-        chances = np.zeros((len(inputs), self.objective.outputs))
-        chances[:, estimator.classes_.astype(int)] = estimator.predict_proba(inputs.numpy())
-        return torch.from_numpy(chances).clamp(min=LEAST_CHANCE).log()
+        probabilities = np.zeros((len(inputs), self.objective.outputs))
+        probabilities[:, estimator.classes_.astype(int)] = estimator.predict_proba(inputs.numpy())
+        return torch.from_numpy(probabilities).clamp(min=LEAST_PROBABILITY).log()

@@ -1,4 +1,4 @@
-"""The encoded rows on disk: for each split, float32 [row, (inputs…, answer, unit)]."""
+"""The encoded rows on disk: for each split, float32 [row, (inputs…, answer, test unit)]."""
 
 import mmap
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,53 +11,47 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.core.files import Format
-from stagewise.core.splits import SPLITS
+from stagewise.core.splits import SPLITS, Sides
 
 Kind = Literal["number", "category", "date", "ignored"]  # of a column
+Facts = Mapping[str, Any]  # the manifest, and in a model file also what training added to it
 
 SIMULATED = Path("data/simulated.csv")
 ROWS = Path("data/rows")
 FORMAT = Format("stagewise.rows", 1)
 MANIFEST = "manifest.json"
-PLACES = "splits.csv"  # of each row of the user's file
+PLACES = "splits.csv"  # the place and the split of each row of the user's file
+ANSWER, UNIT = -2, -1  # their places in a stored row
 CYCLES = (365.2425, 7.0, 1.0)  # in days; a date has a sine and a cosine of each
 RARE = 0.4  # of an equal share: a class below it is rare, such as one of two below 20%
 RESIDENT_BYTES = 2**28  # of a larger file, the pages are let go after each batch
 
 
 def write_rows(
-    folder: Path, inputs: Iterable[NDArray[Any]], splits: NDArray[Any], *last: NDArray[Any]
+    folder: Path,
+    chunks: Iterable[NDArray[np.float32]],
+    sides: Sides,
+    answers: NDArray[Any],
+    units: NDArray[Any],
 ) -> None:
-    """Write each split's rows. `inputs` comes in chunks; `splits` and the `last` are whole."""
+    """Write each split's rows. The inputs come in `chunks`, and the other arrays are whole."""
     with ExitStack() as stack:
-        files, start = [stack.enter_context((folder / f"{it}.f32").open("wb")) for it in SPLITS], 0
-        for chunk in inputs:
-            own, start = slice(start, start + len(chunk)), start + len(chunk)
-            rows = np.column_stack([chunk, *(column[own] for column in last)]).astype("<f4")
-            for code, file in enumerate(files):
-                file.write(rows[splits[own] == code].tobytes())
-
-
-def input_places(manifest: Mapping[str, Any]) -> dict[str, range]:
-    """Find each column's inputs in a row: the numbers come first, and then the categories."""
-    places, start = {}, 0
-    for column in sorted(manifest["columns"], key=lambda it: it["kind"] == "category"):
-        count = input_count(column["kind"], column["has_gaps"])
-        places[column["name"]] = range(start, start := start + count)
-    return places
-
-
-def input_count(kind: str, has_gaps: bool) -> int:
-    return 1 + has_gaps + 2 * len(CYCLES) * (kind == "date")
-
-
-def has_rare_class(shares: Sequence[float]) -> bool:
-    return min(shares) * len(shares) < RARE
+        files = [stack.enter_context((folder / f"{split}.f32").open("wb")) for split in SPLITS]
+        start = 0
+        for inputs in chunks:
+            span = slice(start, start + len(inputs))
+            rows = np.column_stack([inputs, answers[span], units[span]]).astype("<f4")
+            for side, file in enumerate(files):
+                file.write(rows[sides[span] == side].tobytes())
+            start = span.stop
 
 
 class Rows:
+    """The stored rows of one split, which are read from disk as they are asked for."""
+
     def __init__(self, folder: Path, split: str) -> None:
-        manifest, self.path = FORMAT.read_json(folder / MANIFEST), folder / f"{split}.f32"
+        manifest = FORMAT.read_json(folder / MANIFEST)
+        self.path = folder / f"{split}.f32"
         self.width = manifest["numbers"] + len(manifest["categories"]) + 2
 
     def __len__(self) -> int:
@@ -69,15 +63,32 @@ class Rows:
             self._mapped.madvise(mmap.MADV_DONTNEED)
         return rows
 
-    def sample_of(self, most: int) -> NDArray[np.float32]:
-        """Read all rows or, if there are more than `most`, the same random ones each time."""
-        chosen = np.random.default_rng(0).choice(len(self), min(most, len(self)), replace=False)
-        return self.read(np.sort(chosen).tolist())
-
     def __getstate__(self) -> dict[str, Any]:
+        """Leave the mapping out, so that a loader's worker makes its own."""
         return {"path": self.path, "width": self.width}
 
     @cached_property
     def _mapped(self) -> mmap.mmap:
         with self.path.open("rb") as file:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def input_places(manifest: Facts) -> dict[str, range]:
+    """Find each column's inputs in a row: the numbers come first, and then the categories."""
+    places = {}
+    start = 0
+    for column in sorted(manifest["columns"], key=lambda column: column["kind"] == "category"):
+        count = input_count(column["kind"], column["has_gaps"])
+        places[column["name"]] = range(start, start + count)
+        start += count
+    return places
+
+
+def input_count(kind: str, has_gaps: bool) -> int:
+    """Count a column's inputs: its value, any flag for a missing one, and a date's cycles."""
+    waves = 2 * len(CYCLES) if kind == "date" else 0
+    return 1 + has_gaps + waves
+
+
+def has_rare_class(shares: Sequence[float]) -> bool:
+    return min(shares) * len(shares) < RARE

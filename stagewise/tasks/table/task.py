@@ -1,4 +1,4 @@
-"""Classification or regression on a table, as the engine sees it."""
+"""Classification or regression on a table, as the trainer sees it."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -6,10 +6,11 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from stagewise.core import params
+from stagewise.core.console import UserError
 from stagewise.core.scores import Counts, Evaluation, Rivalled
 from stagewise.core.splits import Split
 from stagewise.core.task import Request, Task
-from stagewise.tasks.table.batches import Batch, Batches, made_up_cells, outputs_for, outputs_of
+from stagewise.tasks.table.batches import Batch, Batches, encode_made_up, made_up_cells, outputs_of
 from stagewise.tasks.table.networks import Ensemble, Model, ResidualMLP, choose_knots
 from stagewise.tasks.table.objectives import choose_threshold, counts_of, objective_of
 from stagewise.tasks.table.rows import FORMAT, MANIFEST, ROWS
@@ -18,6 +19,13 @@ SAMPLED_CELLS = 20_000_000  # of train for the knots, and of valid for the thres
 
 
 class Tables(Task):
+    """The stock task. Its network maps float32 [row, input] to [row, output].
+
+    The inputs are `self.numbers` scaled numbers, and then a code for each entry of
+    `self.categories`, from 1 to that entry, or 0 for an unseen category. The `self.outputs`
+    outputs are a logit for each class, or one number, which is the standardised target.
+    """
+
     Settings = Model
     train_defaults: ClassVar[Mapping[str, Any]] = {
         "batch_size": 256,
@@ -37,61 +45,90 @@ class Tables(Task):
 
     def __init__(self, settings: Model, facts: dict[str, Any]) -> None:
         super().__init__(settings, facts or FORMAT.read_json(ROWS / MANIFEST))
+        self._is_from_file = bool(facts)
         self.objective = objective_of(self.facts["target"])
-        self.valid_metrics = {f"valid_{n}": it for n, it in self.objective.metrics("").items()}
+        self.numbers: int = self.facts["numbers"]
+        self.categories: list[int] = self.facts["categories"]
+        self.outputs = self.objective.outputs
+        metrics = self.objective.metrics()
+        self.valid_metrics = {f"valid_{name}": metric for name, metric in metrics.items()}
 
     def dataset(self, split: Split) -> Batches:
         return Batches(ROWS, split)
 
     def build_model(self) -> nn.Module:
-        numbers, categories = self.facts["numbers"], self.facts["categories"]
         if self.settings.network == "mlp":
-            return ResidualMLP(numbers, categories, self.objective.outputs, self.settings)
+            return ResidualMLP(self.numbers, self.categories, self.outputs, self.settings)
         if "knots" not in self.facts:
-            inputs = self._sample("train")[0][:, :numbers].numpy()
-            self.facts["knots"] = choose_knots(inputs, self.settings.bins)
-        return Ensemble(self.facts["knots"], categories, self.objective.constant, self.settings)
+            if self._is_from_file:
+                raise UserError(
+                    "this model has another network than the one that its task builds here; give "
+                    "--project, with the folder of the project that trained it"
+                )
+            inputs, _ = self._sample("train")
+            numbers = inputs[:, : self.numbers].numpy()
+            self.facts["knots"] = choose_knots(numbers, self.settings.bins)
+        knots = self.facts["knots"]
+        return Ensemble(knots, self.categories, self.objective.constant, self.settings)
 
     def loss(self, model: nn.Module, batch: Batch) -> tuple[Tensor, float]:
         """Average the loss over an ensemble's members, each of which must answer by itself."""
         inputs, answers = batch
-        outputs = model(inputs).reshape(-1, self.objective.outputs)
+        outputs = self._forward(model, inputs).reshape(-1, self.outputs)
         members = len(outputs) // len(answers)
         return self.objective.loss(outputs, answers.repeat(members)) / members, len(answers)
 
     def validate(self, model: nn.Module, batch: Batch) -> Counts:
-        return counts_of(self.objective, model(batch[0]), batch[1])
+        inputs, answers = batch
+        return counts_of(self.objective, self._forward(model, inputs), answers)
 
     def calibrate(self, model: nn.Module) -> None:
-        if self.objective.outputs == 2:
-            (inputs, answers), rule = self._sample("valid"), self.settings.threshold
-            outputs, target = outputs_of(model, inputs), self.facts["target"]
-            self.facts["threshold"] = choose_threshold(rule, target, outputs, answers)
+        if self.objective.positive is not None:
+            inputs, answers = self._sample("valid")
+            self.facts["threshold"] = choose_threshold(
+                self.settings.threshold, self.facts["target"], outputs_of(model, inputs), answers
+            )
 
     def example_input(self) -> dict[str, list[str]]:
         return made_up_cells(self.facts)
 
     def example_output(self, model: nn.Module, example: dict[str, list[str]]) -> Tensor:
-        return outputs_for(model, self.facts, example)
+        return model(encode_made_up(self.facts, example))
 
     def evaluation(self, model: nn.Module) -> Evaluation:
         from stagewise.tasks.table.evaluation import TableEvaluation
 
-        return TableEvaluation(model, self.facts, self.settings, params.load("evaluate", Rivalled))
+        options = params.load("evaluate", Rivalled)
+        return TableEvaluation(model, self.facts, self.settings.threshold, options)
 
     def answer(self, model: nn.Module, *data: Any, **options: Any) -> Any:
-        from stagewise.tasks.table.predict import answer
+        from stagewise.tasks.table.predict import predict_frame
 
-        return answer(model, self.facts, data, options)
+        return predict_frame(model, self.facts, data, options)
 
     def predict(self, model: nn.Module, request: Request) -> None:
-        from stagewise.tasks.table.predict import predict
+        from stagewise.tasks.table.predict import predict_files
 
-        predict(model, self.facts, request)
+        predict_files(model, self.facts, request)
 
     def _sample(self, split: Split) -> Batch:
         rows = self.dataset(split)
         return rows.sampled(SAMPLED_CELLS // rows.width)
+
+    def _forward(self, model: nn.Module, inputs: Tensor) -> Tensor:
+        """Apply the network, and refuse outputs of a shape that the loss would misread."""
+        outputs = model(inputs)
+        shape = list(outputs.shape)
+        has_members = model.training and len(shape) == 3
+        expected = [len(inputs), self.outputs]
+        if (shape[1:] if has_members else shape) != expected:
+            target = self.facts["target"]
+            needed = "a logit for each class" if "classes" in target else "one number"
+            raise UserError(
+                f"{type(self).__name__}.build_model: the network gives the shape {shape}, and "
+                f"{target['name']} needs {expected}: for each row, {needed}"
+            )
+        return outputs.float()
 
 
 TASK = Tables

@@ -1,5 +1,6 @@
-"""The `convert` section."""
+"""The `convert` section of params.yaml."""
 
+import json
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -79,3 +80,19 @@ class Convert(Shares):
     @property
     def dialect(self) -> Dialect:
         return Dialect(self.header, self.backslashes, encoding=self.encoding)
+
+    @property
+    def named_columns(self) -> dict[str, str]:
+        """Map each column that a parameter names to that parameter."""
+        named = {}
+        for key in ("target", "group", "time", "split"):
+            named[getattr(self, key)] = f"convert.{key}"
+        for key in ("types", "independent", "match_case", "first_year"):
+            for name in getattr(self, key):
+                named.setdefault(name, f"convert.{key}")
+        return {name: parameter for name, parameter in named.items() if name}
+
+
+def line_for_column(key: str, column: object, value: object) -> str:
+    """Write the line of params.yaml that sets a parameter for one column."""
+    return f"convert.{key}: {{{json.dumps(column, ensure_ascii=False)}: {value}}}"

@@ -1,4 +1,4 @@
-"""A quick rival on some of the rows, which shows what a way of splitting is worth."""
+"""A quick model on some of the rows, which shows what a way of splitting is worth."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,36 +10,44 @@ from numpy.typing import NDArray
 
 from stagewise.core.splits import TEST, TRAIN, Samples, split_samples
 from stagewise.tasks.table.ingest.columns import Columns
-from stagewise.tasks.table.ingest.splits import input_names
 from stagewise.tasks.table.rows import CYCLES
 
 Array = NDArray[Any]
-Fold = tuple[NDArray[np.bool_], NDArray[np.bool_]]  # the rows to learn from, and those to answer
-FOLDS, LATE = 3, 0.3
+Fold = tuple[NDArray[np.bool_], NDArray[np.bool_]]  # the known rows, and those that are asked
+FOLDS = 3
+LATE = 0.3  # the share of the rows that a split by time asks
 MOST_ROWS, FEWEST_GROUPS = 6000, 100
-TREES, MOST_TRIED = 30, 16  # the latter are inputs, at each branch
-FEWEST_ENCODED, MOST_ENCODED = 5, 3  # categories in a column, and classes
-PARTS = 10  # of the rows; those of a row's own part do not count for its means
+TREES = 30
+MOST_FEATURES = 16  # that a tree tries at each branch
 MOST_CLASSES = 20  # the rarer ones count as one
+# For target encoding, in which a row gets its category's mean answer:
+FEWEST_CATEGORIES = 5
+MOST_ENCODED_CLASSES = 3
+PARTS = 10  # of the rows; those of a row's own part do not count for its means
 
 
-def some_rows(count: int, group: Array | None) -> NDArray[np.intp]:
-    """Draw rows, and as far as can be whole groups."""
+def draw_rows(count: int, group: Array | None) -> NDArray[np.intp]:
+    """Draw the rows to probe, and as far as can be whole groups."""
     rows = np.arange(count)
     if group is not None and count > MOST_ROWS:
-        names = np.unique(group)  # which are hashes, so the first are a random choice
-        last = max(np.sort(group)[MOST_ROWS], names[:FEWEST_GROUPS][-1])
+        groups = np.unique(group)  # which are hashes, so the first are a random choice
+        last = max(np.sort(group)[MOST_ROWS], groups[:FEWEST_GROUPS][-1])
         rows = rows[group <= last]
     return np.sort(np.random.default_rng(0).permutation(rows)[:MOST_ROWS])
 
 
 def folds_of(samples: Samples, dropped: float = 0) -> list[Fold]:
-    """Divide the rows as the splitter would, three times, so that as many as can be are answered.
+    """Divide the rows as the splitter would, three times, so that as many as can be are asked.
 
     A random share of `dropped` teaches nothing, as the latest rows do not in a split by time.
     """
-    count, rng = len(samples.given), np.random.default_rng(0)
-    units = next(by for by in (samples.group, samples.twins, np.arange(count)) if by is not None)
+    count = len(samples.given)
+    rng = np.random.default_rng(0)
+    units: Array = np.arange(count)
+    if samples.group is not None:
+        units = samples.group
+    elif samples.twins is not None:
+        units = samples.twins
     distinct, codes = np.unique(units, return_inverse=True)
     fold = rng.permutation(len(distinct))[codes] % FOLDS
     known, asked = rng.random(count) >= dropped, np.ones(count, bool)
@@ -52,7 +60,7 @@ def folds_of(samples: Samples, dropped: float = 0) -> list[Fold]:
 def read_inputs(columns: Columns, rows: NDArray[np.intp]) -> pd.DataFrame:
     """Read those rows' inputs as numbers: a category as a code, and a gap as the least value."""
     inputs = {}
-    for name in input_names(columns):
+    for name in columns.inputs:
         values = columns.values(name).iloc[rows]
         numbers = values.to_numpy() if values.dtype == float else values.factorize(sort=True)[0]
         least = np.nanmin(numbers, initial=0)
@@ -60,7 +68,7 @@ def read_inputs(columns: Columns, rows: NDArray[np.intp]) -> pd.DataFrame:
     return pd.DataFrame(inputs, rows)
 
 
-def looked_up(residuals: Array, group: Array) -> Array:
+def corrected_by_group(residuals: Array, group: Array) -> Array:
     """Correct each residual by the others of its group, as a model that is given the id can."""
     by_group = pd.DataFrame(residuals).groupby(group)
     others = by_group.transform("sum").to_numpy() - residuals
@@ -69,7 +77,8 @@ def looked_up(residuals: Array, group: Array) -> Array:
 
 def least_errors(tries: list[Array]) -> Array:
     """Give each row's squared error, for classes Brier's, of the residuals that do best."""
-    return np.asarray(min((np.square(tried).sum(axis=1) for tried in tries), key=np.nansum))
+    errors = [np.square(residuals).sum(axis=1) for residuals in tries]
+    return np.asarray(min(errors, key=np.nansum))
 
 
 class Probe:
@@ -79,13 +88,16 @@ class Probe:
     """
 
     def __init__(self, columns: Columns, rows: NDArray[np.intp]) -> None:
-        inputs, target = read_inputs(columns, rows), columns.values(columns.target).iloc[rows]
-        days = [inputs[name] for name in inputs if columns.kinds[name] == "date"]
-        seasons = [values % cycle for values in days for cycle in CYCLES]
+        inputs = read_inputs(columns, rows)
+        seasons, self.categories = [], []
+        for name, values in inputs.items():
+            if columns.kinds[name] == "date":
+                seasons += [values % cycle for cycle in CYCLES]
+            elif columns.kinds[name] == "category" and values.max() >= FEWEST_CATEGORIES:
+                self.categories.append(values.to_numpy(int))
         self.inputs = pd.concat([inputs, *seasons], axis=1).rank(pct=True).to_numpy(np.float32)
-        categories = (name for name in inputs if columns.kinds[name] == "category")
-        coded = (inputs[name].to_numpy(int) for name in categories)
-        self.categories = [codes for codes in coded if codes.max() >= FEWEST_ENCODED]
+
+        target = columns.values(columns.target).iloc[rows]
         self.is_number = target.dtype == float
         if self.is_number:
             self.answers = target.clip(*target.quantile([0.01, 0.99])).to_numpy()[:, None]
@@ -97,8 +109,9 @@ class Probe:
     def residuals_of_mean(self, folds: list[Fold]) -> Array:
         """Always answer the mean, which beats trees that learn only noise."""
         residuals = np.full(self.answers.shape, np.nan)
-        for known, asked in (fold for fold in folds if fold[0].any()):
-            residuals[asked] = self.answers[asked] - self.answers[known].mean(axis=0)
+        for known, asked in folds:
+            if known.any():
+                residuals[asked] = self.answers[asked] - self.answers[known].mean(axis=0)
         return residuals
 
     def residuals(self, folds: list[Fold], with_trend: bool = False) -> Array:
@@ -111,29 +124,36 @@ class Probe:
         from sklearn.ensemble import ExtraTreesRegressor
         from sklearn.linear_model import Ridge
 
-        answers, residuals = self.answers, np.full(self.answers.shape, np.nan)
-        trees = ExtraTreesRegressor(TREES, min_samples_leaf=2, random_state=0)
-        for known, asked in (fold for fold in folds if fold[0].any() and fold[1].any()):
+        answers = self.answers
+        residuals = np.full(answers.shape, np.nan)
+        for known, asked in folds:
+            if not (known.any() and asked.any()):
+                continue
             inputs = np.column_stack([self.inputs, *self._category_means(known)])
-            said = np.zeros_like(answers)
+            trend = np.zeros_like(answers)
             if with_trend:
                 linear = Ridge().fit(inputs[known], answers[known])
-                said = linear.predict(inputs).reshape(said.shape)
-                said = said if self.is_number else said.clip(0, 1)
-            trees.set_params(max_features=min(inputs.shape[1], MOST_TRIED))
-            trees.fit(inputs[known], (answers - said)[known].squeeze())
-            said = said[asked] + trees.predict(inputs[asked]).reshape(asked.sum(), -1)
-            residuals[asked] = answers[asked] - said
+                trend = linear.predict(inputs).reshape(answers.shape)
+                if not self.is_number:
+                    trend = trend.clip(0, 1)
+            features = min(inputs.shape[1], MOST_FEATURES)
+            trees = ExtraTreesRegressor(
+                TREES, min_samples_leaf=2, max_features=features, random_state=0
+            )
+            trees.fit(inputs[known], (answers - trend)[known].squeeze())
+            predicted = trend[asked] + trees.predict(inputs[asked]).reshape(asked.sum(), -1)
+            residuals[asked] = answers[asked] - predicted
         return residuals
 
     def _category_means(self, known: NDArray[np.bool_]) -> Iterator[Array]:
         """Give each row the mean answer of other known rows in its category, shrunk to 0."""
-        centred = (self.answers - self.answers[known].mean(axis=0))[:, :MOST_ENCODED]
+        centred = (self.answers - self.answers[known].mean(axis=0))[:, :MOST_ENCODED_CLASSES]
         parts = np.random.default_rng(0).integers(PARTS, size=len(known))
         for codes in self.categories:
             sums = np.zeros((codes.max() + 1, PARTS, centred.shape[1]))
             counts = np.zeros((codes.max() + 1, PARTS, 1))
             np.add.at(sums, (codes[known], parts[known]), centred[known])
             np.add.at(counts, (codes[known], parts[known]), 1)
-            others = [by.sum(axis=1)[codes] - by[codes, parts] for by in (sums, counts)]
-            yield others[0] / (others[1] + 1)
+            others_sum = sums.sum(axis=1)[codes] - sums[codes, parts]
+            others_count = counts.sum(axis=1)[codes] - counts[codes, parts]
+            yield others_sum / (others_count + 1)

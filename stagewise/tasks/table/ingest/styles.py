@@ -1,8 +1,7 @@
 """How a column to train on is written: what 1,234 is, and when 01/02/65 or 1670706912 was."""
 
-import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,10 +11,10 @@ from stagewise.core.console import Question, UserError
 from stagewise.tasks.table.cells import (
     CLOCKS,
     CURRENCY,
-    DIGITS,
     FIRST_YEAR,
     SIGN,
     STYLES,
+    YYYYMMDD,
     Missing,
     are_durations,
     days_of_numbers,
@@ -25,11 +24,12 @@ from stagewise.tasks.table.cells import (
 )
 from stagewise.tasks.table.encoding import Column
 from stagewise.tasks.table.ingest.kinds import glance_at
-from stagewise.tasks.table.ingest.options import Convert
+from stagewise.tasks.table.ingest.options import Convert, line_for_column
 from stagewise.tasks.table.ingest.table import Table
 from stagewise.tasks.table.rows import Kind
 
-PARAMETERS = {"number": "decimal", "date": "dates"}
+PARAMETERS = {"number": "decimal", "date": "dates"}  # that give each kind's style
+AS_PARAMETER, AS_FLAG = "convert.{}: {}", "--{} {}"
 REMEDY = "mend it, list it in convert.missing, or give the column another type in convert.types"
 DOTTED = r"[^/:]*\d\.\d"  # a number or a date, and not just its seconds
 DOUBTFUL_YEARS = range(40, 70)  # two digits that are as likely of one century as of the other
@@ -45,8 +45,8 @@ def settle_styles(
     A style that the settings give holds. Otherwise the column's cells decide, and then the other
     columns. If none does and it makes no difference, the style is "".
     """
-    columns: dict[str, Column] = {}
-    doubts, shown = {}, {kind: set[str]() for kind in STYLES}
+    columns, ambiguous = {}, {}
+    shown = {kind: set[str]() for kind in STYLES}  # the styles of the columns that have only one
     for name, kind in kinds.items():
         if kind not in STYLES:
             continue
@@ -58,27 +58,28 @@ def settle_styles(
             column = Column(name, kind, first_year=first_year, clock=_clock(cells))
         else:
             column = Column(name, kind, sign=_sign(table, cells))
-        given = getattr(settings, PARAMETERS[kind])
-        tried = STYLES[kind] if given == "auto" else [given]
-        if table.stated.get(name) == kind == "number" and not cells.str.contains(",").any():
-            tried = ["point"]  # as the file's own numbers were spelled when they were read
-        read = _readings(table, column, cells, tried)
-        first, *second = read.values()
-        if not second:
-            shown[kind].add(min(read))
-        elif (differ := first != second[0]).any():
-            doubts[name] = cells[differ].iloc[:1]
-        columns[name] = replace(column, style="" if second else min(read))
+
+        readings = _readings(table, column, cells, _possible_styles(table, column, cells, settings))
+        if len(readings) == 1:
+            (style,) = readings
+            column = replace(column, style=style)
+            shown[kind].add(style)
+        else:
+            first, second = readings.values()
+            if (first != second).any():
+                ambiguous[name] = cells[first != second].head(1)
+        columns[name] = column
+
     if not table.separator:  # only in a text file does one program write all the numbers
         shown["number"].clear()
     for name, column in columns.items():
         style = column.style
         if not style and len(shown[column.kind]) == 1:
             (style,) = shown[column.kind]
-        elif name in doubts:
-            style = _by_custom(table, column.kind, doubts[name])
-        separator = r"\d,\d" if style == "point" else r"\d\.\d"
-        has_thousands = column.kind == "number" and table[name].str.contains(separator).any()
+        elif name in ambiguous:
+            style = _customary_style(table, column.kind, ambiguous[name])
+        grouped = r"\d,\d" if style == "point" else r"\d\.\d"
+        has_thousands = column.kind == "number" and table[name].str.contains(grouped).any()
         columns[name] = replace(column, style=style, has_thousands=bool(has_thousands))
     return columns
 
@@ -93,84 +94,94 @@ def answers_for(kind: Kind, cell: str, form: str) -> dict[str, str]:
     return answers
 
 
-def refuse_bare_numbers(table: Table, cells: pd.Series) -> None:
-    """Stop at a number among durations: pandas writes days to xlsx, and milliseconds to JSON."""
-    bare = cells[~are_durations(cells) & cells.str.contains("[1-9]")]
-    if len(bare):
-        raise UserError(
-            f"{table.where(bare.index[0])}: {cells.name} is {bare.iloc[0]!r}, which has no unit "
-            "among durations; write it as they are, such as 01:30:00 or 2 days"
-        )
-
-
-def _by_custom(table: Table, kind: Kind, doubtful: pd.Series) -> str:
-    """Choose the usual style for a column that reads in two ways, if nothing shows which."""
-    cell = doubtful.iloc[0]
-    if re.match(DOTTED, cell) and (kind == "date" or table.separator != ";"):
-        return STYLES[kind][0]
-    raise Question(
-        f"{table.where(doubtful.index[0])}: {doubtful.name} is {cell!r}, which can be read in "
-        "two ways",
-        answers_for(kind, cell, "convert.{}: {}"),
-    )
+def _possible_styles(
+    table: Table, column: Column, cells: pd.Series, settings: Convert
+) -> Sequence[str]:
+    has_real_numbers = column.kind == table.stated.get(column.name) == "number"
+    if has_real_numbers and not cells.str.contains(",").any():
+        return ["point"]  # as the file's own numbers were spelled when they were read
+    given = getattr(settings, PARAMETERS[column.kind])
+    return STYLES[column.kind] if given == "auto" else [given]
 
 
 def _readings(
-    table: Table, column: Column, cells: pd.Series, styles: Collection[str]
+    table: Table, column: Column, cells: pd.Series, styles: Sequence[str]
 ) -> dict[str, pd.Series]:
-    """Parse the cells in each style that reads all of them."""
-    first = cells.iloc[:100]  # which rule most wrong styles out, at little cost
+    """Parse the cells in each style that reads all of them, and stop if none does."""
+    first = cells.head(100)  # which rule most wrong styles out, at little cost
     likely = [style for style in styles if not column.parse(first, style).hasnans] or styles
-    read = {style: column.parse(cells, style) for style in likely}
-    if whole := {style: values for style, values in read.items() if not values.hasnans}:
+    readings = {style: column.parse(cells, style) for style in likely}
+    if whole := {style: values for style, values in readings.items() if not values.hasnans}:
         return whole
-    row = min((values.isna() for values in read.values()), key=pd.Series.sum).idxmax()
-    remedy = REMEDY
-    if row == cells.index[0]:
-        remedy += ". If that row is a second one of the header, delete it"
-    raise UserError(
-        f"{table.where(row)}: {cells.name} is {cells[row]!r}, which is no {column.kind} like the "
-        f"others; {remedy}"
+
+    best = max(readings.values(), key=pd.Series.count)
+    unread = cells[best.isna()]
+    message = f"{table.quote(unread)}, which is no {column.kind} like the others; {REMEDY}"
+    if unread.index[0] == cells.index[0]:
+        message += ". If that row is a second one of the header, delete it"
+    raise UserError(message)
+
+
+def _customary_style(table: Table, kind: Kind, ambiguous: pd.Series) -> str:
+    """Choose the usual style for a column that reads in two ways, if nothing shows which."""
+    cell = ambiguous.iloc[0]
+    if re.match(DOTTED, cell) and (kind == "date" or table.separator != ";"):
+        return STYLES[kind][0]
+    raise Question(
+        f"{table.quote(ambiguous)}, which can be read in two ways",
+        answers_for(kind, cell, AS_PARAMETER),
     )
 
 
+# The unit of numbers
+
+
 def _sign(table: Table, cells: pd.Series) -> str | None:
-    """Find the sign of currency or percent that the numbers have. Two currencies are an error."""
+    """Find the numbers' sign of currency or percent: "" for none, and None for no single one.
+
+    Two currencies are an error.
+    """
     if not cells.str.contains(r"[^-+\d.,eE]").any():  # the usual case
         return ""
     if are_durations(cells).any():
         refuse_bare_numbers(table, cells)
         return None
-    signed = cells[cells.str.contains(SIGN)]
+    has_sign = cells.str.contains(SIGN)
+    signed = cells[has_sign]
     if signed.empty:
         return ""
+
     sign = re.findall(SIGN, signed.iloc[0])[0]
-    others = signed[~signed.str.contains(sign, regex=False)]
-    if len(others) and signed.str.contains(CURRENCY).any():
-        raise UserError(
-            f"{table.where(others.index[0])}: {cells.name} is {others.iloc[0]!r}, where others "
-            f"have the sign {sign}; {REMEDY}"
-        )
-    if sign == "%" and len(signed) < len(cells):
+    cause = f"where others have the sign {sign}; {REMEDY}"
+    if signed.str.contains(CURRENCY).any():
+        table.refuse(signed[~signed.str.contains(sign, regex=False)], cause)
+    if sign == "%" and not has_sign.all():  # 0.12 may stand beside 12%, but 12 may not
         sizes = parse(cells.str.replace(",", "."), "number", "point").abs()
-        bare = sizes.drop(signed.index)
-        for row in bare.index[bare > max(1, sizes[signed.index].max())][:1]:
-            raise UserError(
-                f"{table.where(row)}: {cells.name} is {cells[row]!r}, where others have the sign "
-                f"%; {REMEDY}"
-            )
+        table.refuse(cells[~has_sign & (sizes > max(1, sizes[has_sign].max()))], cause)
         return None
     return sign
+
+
+def refuse_bare_numbers(table: Table, cells: pd.Series) -> None:
+    """Stop at a number among durations: pandas writes days to xlsx, and milliseconds to JSON."""
+    table.refuse(
+        cells[~are_durations(cells) & cells.str.contains("[1-9]")],
+        "which has no unit among durations; write it as they are, such as 01:30:00 or 2 days",
+    )
+
+
+# The clock and the century of dates
 
 
 def _clock(cells: pd.Series) -> str:
     """Find how a column of numbers gives its dates, or return "" for text."""
     numbers = parse(glance_at(cells), "number", "point")
-    if not numbers.count() > len(numbers) / 2:
+    if numbers.count() <= len(numbers) / 2:
         return ""
-    if days_of_numbers(numbers, DIGITS).count() > 0.8 * numbers[numbers != 0].count():
-        return DIGITS
-    median = numbers[numbers != 0].abs().median()
+    nonzero = numbers[numbers != 0]
+    if days_of_numbers(numbers, YYYYMMDD).count() > 0.8 * nonzero.count():
+        return YYYYMMDD
+    median = nonzero.abs().median()
     if 10_000 < median < 80_000:
         return "Excel days"
     for clock, (per_day, zero) in CLOCKS.items():
@@ -187,30 +198,37 @@ def _refuse_short_years_first(table: Table, cells: pd.Series) -> None:
     fits = middle.between("01", "12").all() and last.between("01", "31").all()
     if fits and last.nunique() > max(first.nunique(), 27):
         raise Question(
-            f"{table.where(short.index[0])}: {cells.name} is {short.iloc[0]!r}, and the others "
-            "suggest that its year comes first",
-            {"if so": "write the years with four digits"}
-            | answers_for("date", short.iloc[0], "convert.{}: {}"),
+            f"{table.quote(short)}, and the others suggest that its year comes first",
+            {
+                "if so": "write the years with four digits",
+                **answers_for("date", short.iloc[0], AS_PARAMETER),
+            },
         )
 
 
 def _first_year(table: Table, cells: pd.Series) -> int:
     """Choose the hundred years for two-digit ones, so that the column's years are one stretch."""
     short = short_years(cells)
-    years = np.unique(short)
-    if not np.isin(years, DOUBTFUL_YEARS).any():
+    is_doubtful = short.isin(DOUBTFUL_YEARS)
+    if not is_doubtful.any():
         return FIRST_YEAR
+    # On a circle of a hundred years, the stretch starts after the widest gap.
+    years = np.unique(short)
     gaps = np.diff(years, append=years[0] + 100)
-    widest, second = np.sort(np.append(gaps, 0))[[-1, -2]]
+    second_widest, widest = np.sort(np.append(gaps, 0))[-2:]
     first = int(years[(gaps.argmax() + 1) % len(years)])
+    last = first + 100 - widest
     # A stretch that reaches the seventies starts in the 1900s.
-    if widest >= max(CLEAR_GAP, 2 * second) and first + 100 - widest >= DOUBTFUL_YEARS.stop:
+    if widest >= max(CLEAR_GAP, 2 * second_widest) and last >= DOUBTFUL_YEARS.stop:
         return 1900 + first - int(widest) // 2
-    row = short.isin(DOUBTFUL_YEARS).idxmax()
-    line = f"convert.first_year: {{{json.dumps(cells.name, ensure_ascii=False)}: "
-    past = 1900 + min(first, 30)
+
+    doubtful = cells[short.index[is_doubtful]]
     raise Question(
-        f"{table.where(row)}: {cells.name} is {cells[row]!r}, and the other years do not show its "
-        "century",
-        {f"if the years are {year} to {year + 99}": f"{line}{year}}}" for year in (past, 2000)},
+        f"{table.quote(doubtful)}, and the other years do not show its century",
+        {
+            f"if the years are {year} to {year + 99}": line_for_column(
+                "first_year", cells.name, year
+            )
+            for year in (1900 + min(first, 30), 2000)
+        },
     )

@@ -1,8 +1,8 @@
 """Write a synthetic table of made-up customers, some of whom leave."""
 
-from stagewise import run
+from stagewise import run, say
 from stagewise.core import params
-from stagewise.core.console import counted, say
+from stagewise.core.console import counted
 from stagewise.core.files import atomic_file
 from stagewise.tasks.table.rows import SIMULATED
 from stagewise.tasks.table.simulate import Simulate, customers
