@@ -1,11 +1,17 @@
 """The layouts of particular codes and conventions, each against the field that was written."""
 
 import io
+import os
+import signal
+import subprocess
+import sys
+import time
 from itertools import product
 
 import h5py
 import netCDF4
 import numpy as np
+import psutil
 import pytest
 from freeqdsk import geqdsk
 from vtkmodules.vtkCommonCore import (
@@ -194,3 +200,22 @@ def test_values_outside_the_valid_range_are_masked(tmp_path, kind, dtype, outsid
     assert frame.masked[hole].all()
     assert not frame.masked[np.hypot(X - 3, Y) > 0.7].any()
     np.testing.assert_allclose(frame.psi[~hole], PSI[~hole], atol=1e-3)
+
+
+@pytest.mark.slow
+def test_ctrl_c_ends_the_wait_for_the_rest_of_an_adios_file(tmp_path):
+    writers.adios(tmp_path, Saved(WAVES))
+    os.truncate(tmp_path / "run_7.bp/data.0", 100)
+    command = [sys.executable, "-m", "stagewise", "find", tmp_path]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, start_new_session=True) as find:
+        while not psutil.Process(find.pid).children():
+            assert find.poll() is None
+            time.sleep(0.05)
+        with pytest.raises(subprocess.TimeoutExpired):
+            find.wait(2)
+        os.killpg(find.pid, signal.SIGINT)
+        _, said = find.communicate(timeout=15)
+    assert find.returncode in (130, -signal.SIGINT)
+    assert b"Traceback" not in said
+    with pytest.raises(ProcessLookupError):  # no worker is left
+        os.killpg(find.pid, 0)

@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import sys
 
 import h5py
 import numpy as np
@@ -15,7 +14,6 @@ from tests.fields import save_islands
 from tests.projects import REPO, Project, call, refusal, stages_run, stagewise
 from tests.writers import Saved, Waves
 
-CONVERT = sys.executable, "-m", "stages.xpoint.convert"
 HUGE = 2**40  # a sparse file that would take DVC hours to hash
 
 
@@ -55,7 +53,17 @@ def test_only_a_change_to_the_fields_reruns_anything(linked, scratch):
     assert "3 frames of 1 run" in done.stderr
 
 
-@pytest.mark.parametrize("write", [writers.adios, writers.hdf5, writers.vtk, writers.npy])
+@pytest.mark.parametrize(
+    "write",
+    [
+        writers.adios,
+        writers.hdf5,
+        *(
+            pytest.param(write, marks=pytest.mark.acceptance)
+            for write in (writers.vtk, writers.npy)
+        ),
+    ],
+)
 def test_dvc_sees_frames_of_any_kind_and_no_dump_of_particles(tmp_path, write):
     def dump(number):
         (run / "ions").mkdir(exist_ok=True)
@@ -96,9 +104,9 @@ def test_init_asks_what_convert_would_and_still_writes_the_project(tmp_path, arr
     np.savez(tmp_path / "run/f_1.npz", **arrays)
     assert answer in stagewise("init", tmp_path / "project", "--data", tmp_path / "run").stderr
     project = Project(tmp_path / "project")
-    assert answer in call(*CONVERT, cwd=project.root, status=2).stderr
+    assert answer in project.run_here("xpoint.convert", status=2).stderr
     project.set(*answer.split(": "))
-    assert "of 1 run" in project.stage("xpoint.convert").stderr
+    assert "of 1 run" in project.run_here("xpoint.convert").stderr
 
 
 def test_an_adios_container_may_be_the_source_itself(tmp_path):
@@ -127,13 +135,14 @@ def test_a_project_on_openpmd_files_runs_to_its_end(tmp_path):
 def test_an_experiment_in_a_copy_follows_the_link_and_shares_a_cache_on_scratch(linked, tmp_path):
     linked.dvc("cache", "dir", "--local", tmp_path / "scratch/cache")
     linked.dvc("config", "--local", "cache.type", "symlink")
-    assert stages_run(linked.dvc("exp", "run", "--temp", "label")) == ["convert", "label"]
-    assert stages_run(linked.dvc("repro", "label")) == []
+    in_the_copy = stages_run(linked.dvc("exp", "run", "--temp", "label"))
+    assert in_the_copy == ["fingerprint", "convert", "label"]
+    assert set(stages_run(linked.dvc("repro", "label"))) <= {"fingerprint"}
     frames = linked.root / "data/frames.h5"
     cached, contents = frames.resolve(), frames.read_bytes()
     assert cached.is_relative_to(tmp_path / "scratch/cache")
     linked.set("convert.frames", "2")
-    linked.stage("xpoint.convert")  # without DVC, which would first remove the link
+    linked.run_here("xpoint.convert")  # without DVC, which would first remove the link
     assert cached.read_bytes() == contents != frames.read_bytes()
     assert "1 frame of 1 run" in linked.dvc("repro", "convert").stderr
 
@@ -145,11 +154,11 @@ def test_convert_stops_at_what_dvc_cannot_see_and_says_what_it_hashes_in_vain(
     (scratch / "second").symlink_to(tmp_path / "elsewhere")
     with (linked.root / ".dvcignore").open("a") as rules:
         rules.write("frame_2.npz\n")
-    said = call(*CONVERT, cwd=linked.root, status=2)
+    said = linked.run_here("xpoint.convert", status=2)
     assert "a change to data/source/fields/frame_2.npz, which .dvcignore hides" in said.stderr
     with (linked.root / ".dvcignore").open("a") as rules:
         rules.write(re.search(r"add (\S+) at its end", said.stderr)[1])
-    said = call(*CONVERT, cwd=linked.root, status=2)
+    said = linked.run_here("xpoint.convert", status=2)
     assert "a change in data/source/second," in said.stderr
     assert not (linked.root / "data/frames.h5").exists()
     call("sh", "-c", said.stderr.rpartition(":  ")[2], cwd=linked.root)
@@ -157,7 +166,7 @@ def test_convert_stops_at_what_dvc_cannot_see_and_says_what_it_hashes_in_vain(
     save_islands(tmp_path / "elsewhere/frame_1.npz", a=1)
     assert "convert" in linked.stale()
     linked.set("convert.source", str(scratch))
-    assert "DVC also hashes 4 files of 2199.0 GB" in linked.stage("xpoint.convert").stderr
+    assert "DVC also hashes 4 files of 2199.0 GB" in linked.run_here("xpoint.convert").stderr
 
 
 def test_git_takes_a_link_to_data_and_never_the_data(linked):

@@ -294,7 +294,7 @@ def _number_names(stems: Sequence[str]) -> dict[str, Numbering]:
     forms = defaultdict(list)
     for stem in dict.fromkeys(stems):
         forms[tuple(NUMBER.split(stem)[::2])].append(stem)
-    numberings = {}
+    numberings: dict[str, Numbering] = {}
     for names in forms.values():
         # run1.1 and run1.10 cannot be decimals.
         distinct = {tuple(map(float, NUMBER.findall(name))) for name in names}

@@ -81,7 +81,7 @@ def sources_of(snapshot: Snapshot, plane: str, options: Reading) -> Sources:
     fields = snapshot.fields
     potential, sign = POTENTIALS[plane]
     pair = [f"b{letter}" for letter in plane]
-    named = [role for role in ("br", "bx", "by", "bz") if role in options.names]
+    named: list[str] = [role for role in ("br", "bx", "by", "bz") if role in options.names]
     if len(named) == 2:
         pair = named
     elif plane == options.plane == "rz" and "br" not in fields:  # as PLUTO's Bx1 and Bx2
