@@ -33,7 +33,8 @@ def prepare(root: Path) -> None:
         costs[frames] = {name: stage(root, f"xpoint.{name}") for name in PREPARATION}
     for name in PREPARATION:
         print(f"{name}: {costs[FEW][name]} → {costs[MANY][name]}")
-    few, many = (sum(cost.seconds for cost in its.values()) for its in costs.values())
+    few = sum(cost.seconds for cost in costs[FEW].values())
+    many = sum(cost.seconds for cost in costs[MANY].values())
     print(f"{FEW} → {MANY} frames: {many / few:.1f} times as long")
     for name in ("frames.h5", "patches.h5"):
         print(f"data/{name}: {(root / 'data' / name).stat().st_size / 1e9:.2f} GB", flush=True)

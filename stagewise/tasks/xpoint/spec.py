@@ -71,14 +71,11 @@ def dvcignore(settings: Any) -> str:
 
 def extras(settings: Any) -> list[str]:
     """Ask for the reader of ADIOS if the user's data needs it."""
-    from stagewise.tasks.xpoint.ingest.catalog import folders
+    from stagewise.tasks.xpoint.ingest.catalog import files_below
     from stagewise.tasks.xpoint.readers.openpmd import is_adios
 
     source = Path(settings.source)
-    paths = [source]
-    if source.is_dir():
-        for _, files in folders(source):
-            paths += files
+    paths = [source, *files_below(source)]
     return ["adios"] if find_spec("openpmd_api") and any(map(is_adios, paths)) else []
 
 
