@@ -79,7 +79,7 @@ class Curve:
 class Shape(Section):
     stochastic: bool = True
     test_units: int = 5
-    spare: int = 1  # weights that no loss uses
+    own_optimizer: bool = False
 
 
 class Toy(Task):
@@ -94,8 +94,18 @@ class Toy(Task):
         noise = [nn.Unflatten(1, (4, 4)), nn.BatchNorm1d(4), nn.Dropout(0.2), nn.Flatten()]
         middle = noise if self.settings.stochastic else []
         model = nn.Sequential(nn.Linear(3, 16), *middle, nn.Tanh(), nn.Linear(16, 1))
-        model.spare = nn.Parameter(torch.ones(self.settings.spare, 1))
+        model.spare = nn.Parameter(torch.ones(1, 1))  # which no loss uses
         return model
+
+    def optimizer(self, model):
+        if self.settings.own_optimizer:
+            return torch.optim.RMSprop(model.parameters(), self.train_settings.lr, momentum=0.5)
+        return None
+
+    def scheduler(self, optimizer, steps):
+        if self.settings.own_optimizer:  # its threshold makes it halve the rate every second epoch
+            return torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, "min", 0.5, 1, 0.99)
+        return None
 
     def loss(self, model, batch):
         x, y, weights, indices = batch

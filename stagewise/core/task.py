@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
 from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 from torch.utils.data import Dataset, default_collate
 
 from stagewise.core.console import UserError, refuse_flags
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
 
 
 class BySample(Protocol):
+    """A dataset that takes its random numbers from a NumPy Generator."""
+
     def __len__(self) -> int: ...
 
     def sample(self, index: int, rng: np.random.Generator) -> Any:
@@ -83,6 +87,9 @@ class Task(ABC):
     valid_metrics: Mapping[str, Ratio | Formula] = {}
     """What can be monitored beside `valid_loss`, from the counts that `validate` returns."""
 
+    train_settings: Any
+    """The `train` section of params.yaml, for `optimizer` and `scheduler` to read."""
+
     def __init__(self, settings: Any, facts: dict[str, Any]) -> None:
         """Keep `facts`, the plain values from the data that a saved model brings along."""
         self.settings, self.facts = settings, facts
@@ -104,6 +111,21 @@ class Task(ABC):
     @abstractmethod
     def build_model(self) -> nn.Module:
         """Build the model. Its `rate_factors` may give shares of train.lr by weights' prefixes."""
+
+    def optimizer(self, model: Any) -> Optimizer | None:
+        """Build a torch optimizer for the model's weights, in place of `train.optimizer`.
+
+        Pass it `self.train_settings.lr`, so that `-S train.lr=…`, lr-find and tune reach it.
+        """
+        return None
+
+    def scheduler(self, optimizer: Optimizer, steps: int) -> LRScheduler | dict[str, Any] | None:
+        """Build a torch scheduler for a run of `steps`, in place of `train.schedule` and warm-up.
+
+        It steps after each training step, and a ReduceLROnPlateau after each validation. For
+        another interval or metric, return it in a dict as Lightning's `lr_scheduler` takes.
+        """
+        return None
 
     @abstractmethod
     def loss(self, model: Any, batch: Any) -> tuple[Tensor, float | Tensor]:

@@ -1,34 +1,43 @@
-"""Lightning's Trainer, set up for a run.
+"""All that bends Lightning. This file touches its private parts, so its version is capped.
 
-It sees the run's remaining steps as one long epoch. Epochs, validation and stopping are counted in
-the `Record` instead, because Lightning's own counters do not resume to the same weights.
+Lightning's Trainer sets a run up: it moves the model to its device, wraps it for DDP, and applies
+`train.trainer_kwargs` and the profiler. Then it calls stagewise's loop in place of its own, whose
+counters do not resume to the same weights. The loop fires the hooks of the task's callbacks.
 """
 
 import inspect
 import logging
-import signal
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
 from lightning.fabric.plugins.environments.lightning import LightningEnvironment
+from lightning.fabric.utilities.apply_func import move_data_to_device
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.fabric.utilities.warnings import PossibleUserWarning
 from lightning.pytorch import Callback, LightningModule, Trainer, callbacks as stock, profilers
+from lightning.pytorch.core.hooks import CheckpointHooks, DataHooks, ModelHooks
+from lightning.pytorch.core.optimizer import _configure_optimizers
+from lightning.pytorch.loggers.logger import DummyLogger, Logger
 from lightning.pytorch.strategies import DDPStrategy
-from lightning.pytorch.utilities.exceptions import SIGTERMException
-from lightning.pytorch.utilities.model_helpers import is_overridden
+from lightning.pytorch.trainer.call import _call_strategy_hook
+from lightning.pytorch.utilities.types import LRSchedulerConfig
+from torch import Tensor, nn
+from torch.optim.lr_scheduler import LRScheduler
 
-from stagewise.core.console import UserError, listed, warn
+from stagewise.core.console import UserError, explaining
 from stagewise.core.files import writing
 from stagewise.core.params import suggest
 from stagewise.training.checkpoints import TrainState
+from stagewise.training.job import Job
 from stagewise.training.model_file import is_plain
+from stagewise.training.optimizers import Configured, Optimization, TrainSettings
 from stagewise.training.options import Plan, Train
 from stagewise.training.ranks import World
+from stagewise.training.sampling import Drawn
 
 PROFILES = Path("profiles")
 PROFILERS = {
@@ -58,6 +67,338 @@ SET_ELSEWHERE = {
     "enable_checkpointing": "train.checkpoints",
     "enable_progress_bar": "runtime.progress",
 }
+REPLACED_CALLBACKS = {  # which need Lightning's own loops, and what to use in their place
+    stock.BaseFinetuning: "the task's `optimizer` and `scheduler` methods",
+    stock.BasePredictionWriter: "the task's `predict` method",
+    stock.BatchSizeFinder: "train.batch_size",
+    stock.GradientAccumulationScheduler: "train.accumulate_grad_batches",
+    stock.LearningRateFinder: "train.auto_lr_find",
+    stock.ModelPruning: "torch.nn.utils.prune on the trained model",
+    stock.ProgressBar: "runtime.progress",
+    stock.StochasticWeightAveraging: "Lightning's WeightAveraging",
+    stock.ThroughputMonitor: "samples_per_second in metrics/train.json",
+}
+UNCALLED_ON_CALLBACKS = [
+    name
+    for name in vars(Callback)
+    if name.startswith(("on_validation_batch", "on_test", "on_predict", "on_sanity_check"))
+]
+UNCALLED_ON_MODELS = [
+    *("training_step", "validation_step", "test_step", "predict_step", "backward"),
+    *("optimizer_step", "optimizer_zero_grad", "lr_scheduler_step"),
+    *("configure_callbacks", "configure_gradient_clipping"),
+    *("training_epoch_end", "validation_epoch_end", "test_epoch_end"),  # of Lightning 1
+    *(
+        name
+        for name in vars(ModelHooks) | vars(DataHooks) | vars(CheckpointHooks)
+        if name[0] != "_"
+    ),
+]
+
+
+class Adapter:
+    """Lightning's Trainer, set up to run a loop that is not its own."""
+
+    def __init__(
+        self,
+        job: Job,
+        world: World,
+        plan: Plan,
+        model: nn.Module,
+        state: TrainState,
+        callbacks: Sequence[Callback] = (),
+    ) -> None:
+        self._job, self._world, self._plan = job, world, plan
+        self._model, self._state = model, state
+        if _is_lightning_module(model):
+            _refuse_model_hooks(model)
+        self._trainer = _build_trainer(job.options, world)
+        self.callbacks = Callbacks(callbacks, self._trainer, plan, state)
+
+    def run(
+        self,
+        loop: Callable[[], None],
+        logger: Logger | None = None,
+        callback_states: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Call `loop` once the model is on its device. `logger` gets what `self.log` is given."""
+        trainer = self._trainer
+
+        def setup() -> None:
+            self._set_counters()
+            if self.callbacks or _is_lightning_module(self._model):
+                trainer.loggers = [logger or DummyLogger()]  # some callbacks insist on one
+            self.callbacks.setup(callback_states or {})
+
+        def fit_loop() -> None:
+            try:
+                with self._attached_model():
+                    loop()
+                self.callbacks.fire("teardown", trainer.state.fn)
+            except BaseException as error:
+                self.callbacks.fire("on_exception", error)
+                raise
+            finally:
+                trainer.loggers = []  # or Lightning would close the log before its last row
+
+        trainer.fit_loop.run = fit_loop
+        # On SIGTERM Lightning would exit 0, and DVC would record the stage as done.
+        trainer._signal_connector.register_signal_handlers = lambda: None
+        # Besides checkpoints and curves, which name themselves, a profiler or a logger writes here.
+        folder = trainer.profiler.dirpath or trainer.default_root_dir
+        with warnings.catch_warnings(), writing(Path(folder)):
+            warnings.filterwarnings("ignore", category=PossibleUserWarning)
+            warnings.filterwarnings("ignore", message=".*will run with no optimizer")
+            trainer.fit(_Module(self._model, setup).train())
+
+    def build_optimization(self) -> Optimization:
+        """Build the optimizer and its schedulers, and show them to the callbacks."""
+        is_configured = _is_lightning_module(self._model) and _defines(
+            self._model, "configure_optimizers"
+        )
+        configure = self._configure_optimizers if is_configured else None
+        optimization = Optimization(
+            self._job, self._plan, self._model, self._state, self._world.device, configure
+        )
+        self._trainer.optimizers = [optimization.optimizer]
+        self._trainer.strategy.lr_scheduler_configs = [
+            LRSchedulerConfig(**vars(schedule)) for schedule in optimization.schedules
+        ]
+        return optimization
+
+    def on_device(self, loader: Iterable[list[Drawn]]) -> Iterator[list[Drawn]]:
+        """Fetch the batches of each step, and move them to the device."""
+        steps, device = iter(loader), self._world.device
+        while True:
+            with self.profile("dataloader_next"):
+                batches = next(steps, None)
+            if batches is None:
+                return
+            yield batches if device.type == "cpu" else move_data_to_device(batches, device)
+
+    def training_step(self, passes: Callable[[], None]) -> None:
+        """Run a step's forward and backward passes, where DDP and the profiler see them."""
+        _call_strategy_hook(self._trainer, "training_step", passes)
+
+    def backward(self, loss: Tensor, sync: bool) -> None:
+        """Add to the gradients. With `sync`, DDP then averages them over the ranks."""
+        strategy = self._trainer.strategy
+        is_local = isinstance(strategy, DDPStrategy) and not sync
+        self.callbacks.fire("on_before_backward", loss)
+        with (
+            strategy.block_backward_sync() if is_local else nullcontext(),
+            self.profile("backward"),
+        ):
+            strategy.backward(loss, None)
+        self.callbacks.fire("on_after_backward")
+
+    def profile(self, action: str) -> AbstractContextManager[object]:
+        return self._trainer.profiler.profile(action)
+
+    @property
+    def clips_by_value(self) -> bool:
+        return self._trainer.gradient_clip_algorithm == "value"
+
+    def _set_counters(self) -> None:
+        """Tell Lightning the length of the whole run, which callbacks and schedulers ask it for."""
+        trainer, plan = self._trainer, self._plan
+        trainer.current_epoch = self._state.step // plan.steps_per_epoch
+        trainer.global_step = self._state.step
+        trainer.max_epochs = plan.epoch(plan.steps)
+        trainer.estimated_stepping_batches = trainer.fit_loop.epoch_loop.max_steps = plan.steps
+        trainer.fit_loop.max_batches = min(plan.steps_per_epoch, plan.steps)
+
+    @contextmanager
+    def _attached_model(self) -> Iterator[None]:
+        """Give a model that is a LightningModule its `trainer` and `log`, while it trains."""
+        model: Any = self._model
+        if not _is_lightning_module(model):
+            yield
+            return
+        model.trainer = self._trainer
+        self.callbacks.redirect_log(model)
+        try:
+            yield
+        finally:
+            model.trainer = None
+            del model.log, model.log_dict
+
+    def _configure_optimizers(self, settings: TrainSettings) -> Configured:
+        """Call the model's method, and bring what it returns into one form."""
+        model: Any = self._model
+        where = f"{type(model).__name__}.configure_optimizers"
+        self._trainer.train_settings = settings
+        returned = model.configure_optimizers()
+        errors = MisconfigurationException, KeyError, RuntimeWarning  # which is of an unknown key
+        with (
+            explaining(where, "returns what this trainer cannot use", *errors),
+            warnings.catch_warnings(action="error"),
+        ):
+            optimizers, schedulers, monitor = _configure_optimizers(returned)
+        if len(optimizers) != 1:
+            raise UserError(
+                f"{where}: returns {len(optimizers)} optimizers, and this trainer steps one; give "
+                "that one a group of parameters for each part of the model"
+            )
+        configs = []
+        for scheduler in schedulers:
+            config = scheduler if isinstance(scheduler, dict) else {"scheduler": scheduler}
+            configs.append({"monitor": monitor, **config})
+        return Configured(where, optimizers[0], configs)
+
+
+class Callbacks:
+    """The task's Lightning callbacks, whose hooks follow the loop's own steps and epochs."""
+
+    def __init__(
+        self, given: Sequence[Callback], trainer: Any, plan: Plan, state: TrainState
+    ) -> None:
+        self._callbacks = [given] if isinstance(given, Callback) else list(given)
+        self._trainer, self._plan, self._state = trainer, plan, state
+        self.ask_to_stop = False
+        for callback in self._callbacks:
+            _check_callback(callback)
+
+    def __len__(self) -> int:
+        return len(self._callbacks)
+
+    def fire(self, hook: str, *arguments: Any) -> None:
+        """Call a hook of each callback, and refuse one that takes over the learning rate."""
+        trainer = self._trainer
+        for callback in self._callbacks:
+            before = _rates_and_schedulers(trainer)
+            with trainer.profiler.profile(f"[Callback]{type(callback).__name__}.{hook}"):
+                getattr(callback, hook)(trainer, trainer.lightning_module, *arguments)
+            if _rates_and_schedulers(trainer) != before:
+                raise _takes_the_rate(f"{type(callback).__name__}.{hook}")
+        self.ask_to_stop |= bool(trainer.should_stop)
+
+    def setup(self, saved: Mapping[str, Any]) -> None:
+        """Set the callbacks up, with the states that a checkpoint has for them."""
+        for holder in (self._trainer.lightning_module, *self._callbacks):
+            self.redirect_log(holder)
+        self.fire("setup", self._trainer.state.fn)
+        if added := saved.get("checkpoint"):
+            self.fire("on_load_checkpoint", added)
+        for key, callback in self._by_key().items():
+            if state := saved.get(key):
+                callback.load_state_dict(state)
+        self._states()  # so that a mistake shows now, and not at the first checkpoint
+
+    def start_training(self) -> None:
+        self.fire("on_fit_start")
+        self.fire("on_train_start")
+        # A ReduceLROnPlateau would leave no other trace until it first lowers the rate.
+        known = [config.scheduler for config in self._trainer.lr_scheduler_configs]
+        for callback in self._callbacks:
+            for name, value in vars(callback).items():
+                if isinstance(value, LRScheduler) and value not in known:
+                    raise _takes_the_rate(f"{type(callback).__name__}.{name}")
+
+    def start_step(self, drawn: list[Drawn]) -> None:
+        trainer, step = self._trainer, self._state.step
+        trainer.current_epoch, self._batch_index = divmod(step, self._plan.steps_per_epoch)
+        trainer.fit_loop.epoch_loop._batches_that_stepped = step  # which some callbacks log by
+        if self._batch_index == 0:
+            self.fire("on_train_epoch_start")
+        batches = [batch for batch, _ in drawn]
+        self._batch = batches[0] if len(batches) == 1 else batches
+        self.fire("on_train_batch_start", self._batch, self._batch_index)
+
+    def end_step(self, loss: float) -> None:
+        self._trainer.global_step = self._state.step
+        outputs = {"loss": torch.tensor(loss)}
+        self.fire("on_train_batch_end", outputs, self._batch, self._batch_index)
+
+    def start_validation(self) -> None:
+        self._fire_in_evaluation_mode("on_validation_start", "on_validation_epoch_start")
+
+    def end_validation(self, metrics: Mapping[str, float]) -> None:
+        self._show(metrics)
+        self._fire_in_evaluation_mode("on_validation_epoch_end", "on_validation_end")
+
+    def end_training(self) -> None:
+        self.fire("on_train_end")
+        self.fire("on_fit_end")
+
+    def state_dict(self) -> dict[str, Any]:
+        """Gather the callbacks' states, and what they add to a checkpoint."""
+        states = self._states()
+        hooks = [callback.on_save_checkpoint for callback in self._callbacks]
+        if any(
+            getattr(hook, "__func__", None) is not Callback.on_save_checkpoint for hook in hooks
+        ):
+            added = {
+                "epoch": self._trainer.current_epoch,
+                "global_step": self._state.step,
+                "state_dict": self._trainer.lightning_module.state_dict(),
+            }
+            self.fire("on_save_checkpoint", added)
+            states["checkpoint"] = _plain(added, "the callbacks' on_save_checkpoint may add")
+        return states
+
+    def redirect_log(self, holder: object) -> None:
+        """Replace its `log` and `log_dict`, as Lightning's work only inside Lightning's loops."""
+
+        def log_dict(values: Mapping[str, Any], *_args: Any, **_options: Any) -> None:
+            numbers = {name: torch.as_tensor(value).item() for name, value in values.items()}
+            self._show(numbers)
+            for logger in self._trainer.loggers:
+                logger.log_metrics(numbers, self._state.step)
+
+        def log(name: str, value: Any, *_args: Any, **_options: Any) -> None:
+            log_dict({name: value})
+
+        vars(holder).update(log=log, log_dict=log_dict)
+
+    def _show(self, metrics: Mapping[str, float]) -> None:
+        for name, value in metrics.items():
+            self._trainer.callback_metrics[name] = torch.tensor(value)
+
+    def _by_key(self) -> dict[str, Callback]:
+        numbered = enumerate(self._callbacks)
+        return {f"{place} ({type(callback).__name__})": callback for place, callback in numbered}
+
+    def _states(self) -> dict[str, Any]:
+        return {
+            key: _plain(callback.state_dict(), f"callback {key}: its state_dict may hold")
+            for key, callback in self._by_key().items()
+        }
+
+    def _fire_in_evaluation_mode(self, *hooks: str) -> None:
+        self._trainer.lightning_module.eval()
+        with torch.no_grad():
+            for hook in hooks:
+                self.fire(hook)
+        self._trainer.lightning_module.train()
+
+
+class _Module(LightningModule):
+    """The `pl_module` that the Trainer and the callbacks get. Its `model` is the task's."""
+
+    def __init__(self, model: nn.Module, on_setup: Callable[[], None]) -> None:
+        super().__init__()
+        self.model, self._on_setup = model, on_setup
+        self.automatic_optimization = False
+
+    def forward(self, *inputs: Any, **options: Any) -> Any:
+        return self.model(*inputs, **options)
+
+    def setup(self, stage: str) -> None:
+        self._on_setup()
+
+    def training_step(self, passes: Callable[[], None]) -> None:
+        passes()
+
+    def configure_optimizers(self) -> None:
+        """Leave that to the loop. The Trainer only insists that this method exists."""
+
+
+class _Trainer(Trainer):
+    """A Trainer whose counters can be set, so that callbacks see those of the whole run."""
+
+    current_epoch = global_step = estimated_stepping_batches = 0
+    max_epochs = 1
 
 
 class _AlreadyStarted(LightningEnvironment):
@@ -89,44 +430,21 @@ class _Unlaunched(DDPStrategy):
         return None
 
 
-class _Uncounted(Trainer):
-    """A Trainer whose counters can be set, so that callbacks see those of the whole run."""
-
-    current_epoch = global_step = estimated_stepping_batches = 0
-    max_epochs = 1
-
-
-def check_trainer_kwargs(options: Train) -> None:
-    known = inspect.signature(Trainer).parameters
-    if not isinstance(options.trainer_kwargs.get("logger") or False, bool):
-        raise UserError("params.yaml: train.trainer_kwargs.logger: name it in runtime.logger")
-    for name in options.trainer_kwargs:
-        where = f"params.yaml: train.trainer_kwargs.{name}"
-        if name in SET_ELSEWHERE:
-            raise UserError(f"{where} clashes with {SET_ELSEWHERE[name]}; set that instead")
-        if name not in known:
-            raise UserError(f"{where} is no argument of Lightning's Trainer{suggest(name, known)}")
-
-
-def build_trainer(options: Train, world: World, callbacks: Sequence[Callback] = ()) -> Trainer:
+def _build_trainer(options: Train, world: World) -> Any:
     for name in ("lightning.pytorch", "lightning.fabric"):  # their tips are not for our users
         logging.getLogger(name).setLevel(logging.WARNING)
     kind = world.device.type
-    if options.trainer_kwargs.get("sync_batchnorm") and kind == "cpu":
-        raise UserError("params.yaml: train.trainer_kwargs.sync_batchnorm needs GPUs")
+    extra = _trainer_kwargs(options, kind)
     profiler = options.profiler and PROFILERS[options.profiler](PROFILES, options.profiler)
-    extra = {k: v for k, v in options.trainer_kwargs.items() if k not in APPLIED_ELSEWHERE}
     quiet: dict[str, Any] = {"enable_model_summary": False}
     try:
-        return _Uncounted(
+        return _Trainer(
             accelerator="tpu" if kind == "xla" else kind,
             devices=1 if kind == "cpu" else [world.device.index],
             num_nodes=world.size,
             strategy=_Unlaunched(**DDP) if world.size > 1 else "auto",
             plugins=[_AlreadyStarted(world)],
-            max_epochs=1,
             profiler=profiler,
-            callbacks=list(callbacks),
             logger=False,
             use_distributed_sampler=False,
             enable_checkpointing=False,
@@ -139,147 +457,76 @@ def build_trainer(options: Train, world: World, callbacks: Sequence[Callback] = 
         raise UserError(f"params.yaml: train.trainer_kwargs: {error}") from None
 
 
-def run_trainer(trainer: Trainer, training: LightningModule, steps: Iterable[Any]) -> None:
-    # Besides checkpoints and curves, which name themselves, a profiler or a logger writes here.
-    folder = vars(trainer)["profiler"].dirpath or trainer.default_root_dir
-    with warnings.catch_warnings(), writing(Path(folder)):
-        warnings.filterwarnings("ignore", category=PossibleUserWarning)
-        warnings.filterwarnings("ignore", message=".*LeafSpec.*")
-        try:
-            trainer.fit(training.train(), steps)
-        except SIGTERMException:  # which would exit 0, and DVC would record the stage as done
-            raise SystemExit(128 + signal.SIGTERM) from None
+def _trainer_kwargs(options: Train, device_kind: str) -> dict[str, Any]:
+    """Check `train.trainer_kwargs`, and return those that go to the Trainer."""
+    given, known = options.trainer_kwargs, inspect.signature(Trainer).parameters
+    where = "params.yaml: train.trainer_kwargs"
+    if not isinstance(given.get("logger") or False, bool):
+        raise UserError(f"{where}.logger: name it in runtime.logger")
+    if given.get("sync_batchnorm") and device_kind == "cpu":
+        raise UserError(f"{where}.sync_batchnorm needs GPUs")
+    for name in given:
+        if name in SET_ELSEWHERE:
+            raise UserError(f"{where}.{name} clashes with {SET_ELSEWHERE[name]}; set that instead")
+        if name not in known:
+            hint = suggest(name, known)
+            raise UserError(f"{where}.{name} is no argument of Lightning's Trainer{hint}")
+    return {name: value for name, value in given.items() if name not in APPLIED_ELSEWHERE}
 
 
-NEVER_FIRED = "on_validation_batch_start", "on_validation_batch_end"
-REPLACED = {  # callbacks that need Lightning's own loops, and what to use in their place
-    stock.BatchSizeFinder: "train.batch_size",
-    stock.GradientAccumulationScheduler: "train.accumulate_grad_batches",
-    stock.LearningRateFinder: "train.auto_lr_find",
-    stock.ModelPruning: "torch.nn.utils.prune on the trained model",
-    stock.ProgressBar: "runtime.progress",
-    stock.StochasticWeightAveraging: "Lightning's WeightAveraging",
-    stock.ThroughputMonitor: "samples_per_second in metrics/train.json",
-}
+def _is_lightning_module(model: nn.Module) -> bool:
+    """Go by the name, as the packages lightning and pytorch_lightning each have such a class."""
+    return any(kind.__name__ == "LightningModule" for kind in type(model).__mro__)
 
 
-class Hooks(Callback):
-    """Passes Lightning's own hooks on, and fires those of steps, epochs and validation."""
+def _defines(holder: object, hook: str) -> bool:
+    """Tell whether it has a hook of that name that is not Lightning's own code."""
+    method = getattr(holder, hook, None)
+    package = str(getattr(method, "__module__", "")).partition(".")[0]
+    return callable(method) and package not in ("lightning", "pytorch_lightning")
 
-    def __init__(
-        self, given: Sequence[Callback], plan: Plan, record: TrainState, saved: Mapping[str, Any]
-    ) -> None:
-        self.callbacks = [given] if isinstance(given, Callback) else list(given)
-        self.plan, self.record, self._saved, self.asks_to_stop = plan, record, saved, False
-        self.trainer: Any = None
-        for callback in self.callbacks:
-            if not isinstance(callback, Callback):
-                raise UserError(f"the task's callbacks: {callback!r} is no Lightning Callback")
-            for other in (it for kind, it in REPLACED.items() if isinstance(callback, kind)):
-                raise UserError(f"{type(callback).__name__} does not fit this trainer; use {other}")
-            if never := [it for it in NEVER_FIRED if is_overridden(it, callback, Callback)]:
-                warn(f"{type(callback).__name__}: the trainer never calls {listed(never, 4)}")
 
-    def fire(self, hook: str, *arguments: Any) -> None:
-        before = self.trainer.should_stop
-        for callback in self.callbacks:
-            getattr(callback, hook)(self.trainer, self.trainer.lightning_module, *arguments)
-        # Lightning would stop at once, with no validation and without the other ranks.
-        self.asks_to_stop |= bool(self.trainer.should_stop and not before)
-        self.trainer.should_stop = before
+def _refuse_model_hooks(model: Any) -> None:
+    name = type(model).__name__
+    if hooks := [hook for hook in UNCALLED_ON_MODELS if _defines(model, hook)]:
+        raise UserError(
+            f"{name}: this trainer would never call {', '.join(hooks)}. Move a step into the "
+            "task's `loss` or `validate`, and any other hook into one of its `callbacks`; then "
+            "rename or delete the method"
+        )
+    if not model.automatic_optimization:
+        raise UserError(f"{name}: sets automatic_optimization, but this trainer steps by itself")
 
-    def state_dict(self) -> dict[str, Any]:
-        states = self._own_states()
-        if any(is_overridden("on_save_checkpoint", it, Callback) for it in self.callbacks):
-            added = {"epoch": self.trainer.current_epoch, "global_step": self.record.step}
-            added["state_dict"] = self.trainer.lightning_module.state_dict()
-            self.fire("on_save_checkpoint", added)
-            states["checkpoint"] = _plain(added, "the callbacks' on_save_checkpoint may add")
-        return states
 
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        self.trainer, plan, step = trainer, self.plan, self.record.step
-        self.trainer.current_epoch, self.trainer.global_step = step // plan.steps_per_epoch, step
-        self.trainer.max_epochs = plan.epoch(plan.steps)
-        self.trainer.estimated_stepping_batches = plan.steps
-        trainer.fit_loop.epoch_loop._batches_that_stepped = step  # which some callbacks log by
-        for holder in (pl_module, *self.callbacks):
-            vars(holder).update(log=self._log, log_dict=self._log_dict)
-        self.fire("setup", stage)
-        if added := self._saved.get("checkpoint"):
-            self.fire("on_load_checkpoint", added)
-        for place, callback in enumerate(self.callbacks):
-            if state := self._saved.get(_key(place, callback)):
-                callback.load_state_dict(state)
-        self._own_states()  # so that a mistake shows now, and not at the first checkpoint
+def _check_callback(callback: object) -> None:
+    name = type(callback).__name__
+    if not isinstance(callback, Callback):
+        raise UserError(f"the task's callbacks: {callback!r} is no Lightning Callback")
+    for kind, replacement in REPLACED_CALLBACKS.items():
+        if isinstance(callback, kind):
+            raise UserError(f"{name} does not fit this trainer; use {replacement}")
+    if hooks := [hook for hook in UNCALLED_ON_CALLBACKS if _defines(callback, hook)]:
+        raise UserError(
+            f"{name}: this trainer would never call {', '.join(hooks)}. Move that into the task's "
+            "`validate`, `evaluation` or `predict`, or delete it"
+        )
 
-    def on_fit_start(self, *_args: Any) -> None:
-        self.fire("on_fit_start")
 
-    def on_train_start(self, *_args: Any) -> None:
-        self.fire("on_train_start")
+def _rates_and_schedulers(trainer: Trainer) -> list[object]:
+    """List what a callback changes if it sets the rate, or brings a scheduler or an optimizer."""
+    found: list[object] = [len(trainer.lr_scheduler_configs)]
+    for optimizer in trainer.optimizers:
+        rates = [(float(group["lr"]), "initial_lr" in group) for group in optimizer.param_groups]
+        found += optimizer, rates
+    return found
 
-    def on_train_batch_start(self, _trainer: Any, _module: Any, drawn: Any, *_args: Any) -> None:
-        self.trainer.current_epoch, place = divmod(self.record.step, self.plan.steps_per_epoch)
-        if not place:
-            self.fire("on_train_epoch_start")
-        batches = [batch for batch, _ in drawn]
-        self._step = batches[0] if len(batches) == 1 else batches, place
-        self.fire("on_train_batch_start", *self._step)
 
-    def on_before_zero_grad(self, _trainer: Any, _module: Any, optimizer: Any) -> None:
-        self.fire("on_before_zero_grad", optimizer)
-
-    def on_before_backward(self, _trainer: Any, _module: Any, loss: Any) -> None:
-        self.fire("on_before_backward", loss)
-
-    def on_after_backward(self, *_args: Any) -> None:
-        self.fire("on_after_backward")
-
-    def on_before_optimizer_step(self, _trainer: Any, _module: Any, optimizer: Any) -> None:
-        self.fire("on_before_optimizer_step", optimizer)
-
-    def end_step(self, loss: float) -> None:
-        self.trainer.global_step = self.record.step
-        self.fire("on_train_batch_end", {"loss": torch.tensor(loss)}, *self._step)
-
-    @contextmanager
-    def validating(self) -> Iterator[None]:
-        """Surround a validation, which must add its row to the record."""
-        self._in_evaluation_mode("on_validation_start", "on_validation_epoch_start")
-        yield
-        row = {
-            key: it for key, it in self.record.epochs[-1].items() if key not in ("epoch", "step")
-        }
-        self.trainer.callback_metrics.update({key: torch.tensor(it) for key, it in row.items()})
-        self._in_evaluation_mode("on_validation_epoch_end", "on_validation_end")
-
-    def on_exception(self, _trainer: Any, _module: Any, exception: BaseException) -> None:
-        self.fire("on_exception", exception)
-
-    def teardown(self, _trainer: Any, _module: Any, stage: str) -> None:
-        self.fire("teardown", stage)
-        self.trainer.loggers = []  # or Lightning would close the log before its last row
-
-    def _own_states(self) -> dict[str, Any]:
-        states = {_key(n, it): it.state_dict() for n, it in enumerate(self.callbacks)}
-        return {k: _plain(it, f"callback {k}: its state_dict may hold") for k, it in states.items()}
-
-    def _in_evaluation_mode(self, *hooks: str) -> None:
-        self.trainer.lightning_module.eval()
-        with torch.no_grad():
-            for hook in hooks:
-                self.fire(hook)
-        self.trainer.lightning_module.train()
-
-    def _log(self, name: str, value: Any, *_args: Any, **_options: Any) -> None:
-        self._log_dict({name: value})
-
-    def _log_dict(self, values: Mapping[str, Any], *_args: Any, **_options: Any) -> None:
-        numbers = {name: torch.as_tensor(it).item() for name, it in values.items()}
-        self.trainer.callback_metrics.update({n: torch.tensor(it) for n, it in numbers.items()})
-        for logger in self.trainer.loggers:
-            logger.log_metrics(numbers, self.record.step)
+def _takes_the_rate(culprit: str) -> UserError:
+    return UserError(
+        f"{culprit}: a callback cannot set the learning rate, or bring a scheduler or an "
+        "optimizer, as the trainer's own would overrule it; move that into the task's `scheduler` "
+        "or `optimizer` method"
+    )
 
 
 def _plain(state: dict[str, Any], who_may: str) -> dict[str, Any]:
@@ -288,7 +535,3 @@ def _plain(state: dict[str, Any], who_may: str) -> dict[str, Any]:
             f"{who_may} only tensors and plain values, as loading a checkpoint runs no code"
         )
     return state
-
-
-def _key(place: int, callback: Callback) -> str:
-    return f"{place} ({type(callback).__name__})"

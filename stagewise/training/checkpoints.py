@@ -1,4 +1,4 @@
-"""What has happened in a run so far. With the weights and the optimizer, it is a checkpoint."""
+"""The state of a run, and its checkpoints: a locked folder per experiment, unknown to DVC."""
 
 import errno
 import fcntl
@@ -9,11 +9,12 @@ import pickle
 import time
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -21,7 +22,12 @@ from stagewise.core.console import UserError, note, warn
 from stagewise.core.files import Format, WriteError, atomic_file
 from stagewise.pipeline.inputs import inputs_hash, real_project
 
-Row = dict[str, Any]
+FORMAT = Format("stagewise.checkpoint", 1)
+KEPT = 2  # so that a damaged one has one before it
+LOGGED = "logged.json"  # how far the run's logger has got
+LOCK_SECONDS = 30  # for a run that is just ending
+
+Row = dict[str, Any]  # of a curve
 
 
 class DivergedError(UserError):
@@ -32,12 +38,14 @@ class DivergedError(UserError):
 class TrainState:
     """A run's history, in plain values and tensors. Only `seconds` differs between the ranks."""
 
-    lr: float
+    lr: float  # train.lr, as set or found
     step: int = 0
     seconds: float = 0.0
     out_of_time: bool = False  # by train.max_time, or because a callback says so
     last_count: float = 0.0  # what the last step's loss was divided by
     bad_steps: int = 0  # in a row, with a loss that was not finite
+    rate: float = 0.0  # the learning rate of the last step
+    peak_rate: float = 0.0
     # The loss and its count since the last row of each curve.
     sums: dict[str, list[float]] = field(default_factory=dict)
     epochs: list[Row] = field(default_factory=list)  # a row per validation
@@ -46,22 +54,23 @@ class TrainState:
 
     def add_loss(self, total: float, count: float) -> None:
         for curve in ("epochs", "steps"):
-            before = self.sums.get(curve, [0.0, 0.0])
-            self.sums[curve] = [before[0] + total, before[1] + count]
+            total_before, count_before = self.sums.get(curve, [0.0, 0.0])
+            self.sums[curve] = [total_before + total, count_before + count]
 
     def take_mean_loss(self, curve: str) -> float:
         total, count = self.sums.pop(curve, [0.0, 0.0])
         return total / count if count else math.nan
 
+    def add_step_row(self, grad_norm: float = math.nan) -> None:
+        """Put the mean loss since the last row into the curve by steps."""
+        loss = self.take_mean_loss("steps")
+        self.steps.append(
+            {"step": self.step, "loss": loss, "lr": self.rate, "grad_norm": grad_norm}
+        )
+
     @property
     def validated(self) -> bool:
         return bool(self.epochs) and self.epochs[-1]["step"] == self.step
-
-
-FORMAT = Format("stagewise.checkpoint", 1)
-KEPT = 2  # so that a damaged one has one before it
-LOGGED = "logged.json"  # how far the run's logger has got
-LOCK_SECONDS = 30  # for a run that is just ending
 
 
 def experiment_folder(checkpoints_path: str, settings: dict[str, Any]) -> Path:
@@ -73,17 +82,29 @@ def resume_folder(checkpoints_path: str, key: str) -> Path:
     return real_project() / Path(os.path.expandvars(checkpoints_path)).expanduser() / key
 
 
+def allowing_numpy() -> AbstractContextManager[None]:
+    """Let `torch.load` take numpy's numbers and their arrays, which schedulers often compute."""
+    rebuilders = [np.float64(0).__reduce__()[0], np.empty(0).__reduce__()[0]]
+    dtypes = {type(np.dtype(code)) for code in "?" + np.typecodes["AllInteger"] + "efd"}
+    allowed: list[Any] = [np.ndarray, np.dtype, *rebuilders, *dtypes]
+    return torch.serialization.safe_globals(allowed)
+
+
 class Checkpoints:
+    """The checkpoints in one folder."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     def latest(self) -> dict[str, Any] | None:
+        """Load the newest checkpoint that is whole, and set aside any that is not."""
         for path in reversed(self._files()):
             try:
                 with zipfile.ZipFile(path) as archive:  # torch.load does not look at the checksums
                     if archive.testzip():
                         raise zipfile.BadZipFile
-                state = torch.load(path, map_location="cpu", weights_only=True)
+                with allowing_numpy():
+                    state = torch.load(path, map_location="cpu", weights_only=True)
             except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, ValueError, EOFError):
                 warn(f"{path}: is damaged; going back to what came before it")
                 path.replace(path.with_suffix(".damaged"))

@@ -1,4 +1,7 @@
-"""Where and how a stage runs. No stage depends on this section, so machines share one dvc.lock."""
+"""Where a stage runs: the `runtime` section, and the devices, threads and memory that it gets.
+
+No stage depends on that section, so machines share one dvc.lock.
+"""
 
 import ctypes
 import importlib.util
@@ -30,9 +33,14 @@ LOGGERS = {  # each named as its package, and as the extra of stagewise that bri
     "tensorboard": "lightning.pytorch.loggers.TensorBoardLogger",
     "mlflow": "lightning.pytorch.loggers.MLFlowLogger",
 }
+# The builds of the pinned torch, the newest first: the oldest driver that each runs on, and the
+# lowest and highest compute capability that it has kernels for.
+BUILDS = {"cu130": (580, 7.5, 12.9), "cu129": (525, 7.5, 12.9), "cu126": (525, 5.0, 9.0)}
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def _seconds(value: object) -> object:
+    """Read a duration as SLURM writes it."""
     if not isinstance(value, str) or re.fullmatch(r"[\d.]+", value):
         return value
     if not (match := re.fullmatch(r"(?:(\d+)[-:])?(\d+):(\d\d):(\d\d)", value.strip())):
@@ -105,7 +113,7 @@ def load_runtime() -> Runtime:
 def choose_devices(runtime: Runtime, launched: int | None = None) -> list[torch.device]:
     """Choose a device per process. `launched` is how many processes a launcher started here."""
     kind = device_kind(runtime.accelerator)
-    existing = _existing(kind, f"params.yaml: runtime.accelerator is {runtime.accelerator}")
+    existing = _count_devices(kind, f"params.yaml: runtime.accelerator is {runtime.accelerator}")
     asked = f"params.yaml: runtime.devices is {runtime.devices}"
     if isinstance(runtime.devices, list):
         if kind == "cpu":
@@ -123,7 +131,7 @@ def choose_devices(runtime: Runtime, launched: int | None = None) -> list[torch.
         return [torch.device("cpu")] * len(indices)
     if launched and kind == "cuda" and not isinstance(runtime.devices, list):
         indices = [index % existing for index in indices]  # each task may see only its own
-    return [_numbered(kind, index, existing, asked) for index in indices]
+    return [_device_at(kind, index, existing, asked) for index in indices]
 
 
 def named_device(name: str) -> torch.device:
@@ -134,7 +142,7 @@ def named_device(name: str) -> torch.device:
     if (kind := device_kind(accelerator)) == "cpu":
         return torch.device(kind)
     asked = f"--device is {name}"
-    return _numbered(kind, int(index or 0), _existing(kind, asked), asked)
+    return _device_at(kind, int(index or 0), _count_devices(kind, asked), asked)
 
 
 def share_threads(runtime: Runtime, processes: int) -> None:
@@ -152,11 +160,12 @@ def count_workers(runtime: Runtime, device: torch.device, processes: int) -> int
     """
     if runtime.workers != "auto":
         return runtime.workers
-    own = _allotted_cores() or cores() // processes
+    rank_cores = _allotted_cores() or cores() // processes
     if device.type != "cpu":
-        return min(max(own - 1, 1), MOST_WORKERS)
-    threads = runtime.threads or own
-    return min(max(own - threads, 0), threads, MOST_WORKERS)  # a worker keeps up with a thread
+        return min(max(rank_cores - 1, 1), MOST_WORKERS)
+    threads = runtime.threads or rank_cores
+    free = max(rank_cores - threads, 0)
+    return min(free, threads, MOST_WORKERS)  # a worker keeps up with a thread
 
 
 def _allotted_cores() -> int:
@@ -174,6 +183,7 @@ def spare_the_main_thread() -> None:
 
 
 def device_kind(accelerator: str) -> str:
+    """Turn a value of `runtime.accelerator` into torch's name for that type of device."""
     if accelerator == "auto":
         return "cuda" if _has_usable_gpu() else "cpu"
     if accelerator == "gpu":
@@ -188,7 +198,7 @@ def _has_usable_gpu() -> bool:
     return torch.cuda.is_available()
 
 
-def _existing(kind: str, asked: str) -> int:
+def _count_devices(kind: str, asked: str) -> int:
     """Count the devices of a kind, which must have some."""
     if kind == "cpu":
         return cores()
@@ -205,18 +215,13 @@ def _existing(kind: str, asked: str) -> int:
     return int(count)
 
 
-def _numbered(kind: str, index: int, existing: int, asked: str) -> torch.device:
+def _device_at(kind: str, index: int, existing: int, asked: str) -> torch.device:
     if index >= existing:
         raise UserError(f"{asked}, but this machine has {counted(existing, f'{kind} device')}")
     device = torch.device(kind, index)
     if kind == "cuda":
         require_kernels(device)
     return device
-
-
-# The builds of the pinned torch, the newest first: the oldest driver that each runs on, and the
-# lowest and highest compute capability that it has kernels for.
-BUILDS = {"cu130": (580, 7.5, 12.9), "cu129": (525, 7.5, 12.9), "cu126": (525, 5.0, 9.0)}
 
 
 @cache
@@ -226,7 +231,7 @@ def why_unusable() -> str | None:
         warnings.simplefilter("always")
         if torch.cuda.is_available() or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
             return None
-    said = "".join(f" ({str(it.message).partition('. ')[0]})" for it in caught[:1])
+    said = f" ({str(caught[0].message).partition('. ')[0]})" if caught else ""
     name, driver = _ask_the_driver("name"), _ask_the_driver("driver_version")
     if not name or not driver:
         return f"torch {torch.__version__} cannot start CUDA{said}; {_remedy()}" if said else None
@@ -244,8 +249,11 @@ def require_kernels(device: torch.device) -> None:
         major, minor = torch.cuda.get_device_capability(device)
     # Machine code (sm_86) runs on later GPUs of its generation, and PTX (compute_86) on all later.
     built = [name.rstrip("af").split("_") for name in torch.cuda.get_arch_list()]
-    older = [(kind, int(its)) for kind, its in built if int(its) <= 10 * major + minor]
-    if built and not any(kind == "compute" or its // 10 == major for kind, its in older):
+    can_run = (
+        int(version) <= 10 * major + minor and (kind == "compute" or int(version) // 10 == major)
+        for kind, version in built
+    )
+    if built and not any(can_run):
         raise UserError(
             f"{device}: torch {torch.__version__} has no kernels for the compute capability "
             f"{major}.{minor} of this {torch.cuda.get_device_name(device)}; "
@@ -254,6 +262,7 @@ def require_kernels(device: torch.device) -> None:
 
 
 def _remedy(capability: float | None = None) -> str:
+    """Say which build of torch, or which driver, this GPU needs."""
     # Drivers that cannot tell the capability are too old for any build.
     capability = capability or float(_ask_the_driver("compute_cap") or 0)
     driver = int((_ask_the_driver("driver_version") or "0").partition(".")[0])
@@ -264,7 +273,8 @@ def _remedy(capability: float | None = None) -> str:
     }
     if not fitting:
         return "no build suits it, so choose the CPU or another GPU"
-    if not (usable := [build for build, oldest in fitting.items() if not 0 < driver < oldest]):
+    usable = [build for build, oldest in fitting.items() if not 0 < driver < oldest]
+    if not usable:
         return f"have the driver updated to {min(fitting.values())} or newer"
     build = usable[0] if driver else usable[-1]
     if build == f"cu{torch.version.cuda}".replace(".", ""):
@@ -279,9 +289,6 @@ def _ask_the_driver(field: str) -> str | None:
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     first = done.stdout.partition("\n")[0].strip()
     return None if done.returncode or "N/A" in first else first
-
-
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def keep_freed_memory() -> None:

@@ -27,6 +27,8 @@ Sections = Mapping[str, Any]  # `model`, `train` and `amp`
 
 @dataclass(frozen=True)
 class Job:
+    """A task, with the parameters to train it by."""
+
     task_name: str
     task: Task
     options: Train
@@ -65,10 +67,11 @@ class Job:
         return replace(self, runtime=self.runtime.model_copy(update={"threads": useful}))
 
     def new_model(self) -> nn.Module:
+        """Build the model from the seed, or with the weights of `train.init_from`."""
         seed_generators(self.seed)
         torch.manual_seed(self.seed)  # for a GPU's too
         model = self.task.build_model()
-        if start := _start(Path(self.options.init_from)):
+        if start := _starting_model(Path(self.options.init_from)):
             try:
                 model.load_state_dict(read_model_file(start)["weights"])
             except RuntimeError:
@@ -88,26 +91,29 @@ def load_options() -> tuple[Train, Runtime, Amp]:
 
 def load_sections() -> Sections:
     """Load the sections that a training's result depends on. That reads no data."""
-    kind, (options, _, amp) = find_task(params.load_project().task, "params.yaml"), load_options()
+    kind = find_task(params.load_project().task, "params.yaml")
+    options, _, amp = load_options()
     return {"model": params.load("model", kind.Settings), "train": options, "amp": amp}
 
 
 def load_job() -> Job:
-    project, (model, options, amp) = params.load_project(), load_sections().values()
-    task = _new_task(find_task(project.task, "params.yaml"), model)
+    project = params.load_project()
+    settings, options, amp = load_sections().values()
+    task = _new_task(find_task(project.task, "params.yaml"), settings)
     return Job(project.task, task, options, load_runtime(), amp.dtype, project.seed, amp.tf32)
 
 
 def plain_values(sections: Sections) -> dict[str, dict[str, Any]]:
-    return {name: it.model_dump(mode="json") for name, it in sections.items()}
+    return {name: section.model_dump(mode="json") for name, section in sections.items()}
 
 
 def with_values(sections: Sections, values: Mapping[str, Any], where: str = "") -> Sections:
     """Put in values by dotted key, and check the sections again."""
-    return {
-        name: params.check(type(it), it.model_dump() | nested(values).get(name, {}), where, name)
-        for name, it in sections.items()
-    }
+    changes, checked = nested(values), {}
+    for name, section in sections.items():
+        changed = section.model_dump() | changes.get(name, {})
+        checked[name] = params.check(type(section), changed, where, name)
+    return checked
 
 
 @fork_rng(0)
@@ -115,7 +121,7 @@ def _new_task(kind: type[Task], settings: Section) -> Task:
     return kind(settings, {})
 
 
-def _start(path: Path) -> Path | None:
+def _starting_model(path: Path) -> Path | None:
     if path != NO_START:
         return path
     if files := sorted(path.glob("[!.]*")):

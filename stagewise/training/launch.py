@@ -1,5 +1,6 @@
 """Starting a stage's ranks. However they start, each finds its place in torchrun's variables."""
 
+import ctypes
 import math
 import os
 import re
@@ -9,30 +10,34 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from stagewise.core.console import UserError, explaining, say
 from stagewise.training.devices import Runtime, choose_devices
 from stagewise.training.ranks import (
     LOST_PEER,
-    POLL_SECONDS,
     RENDEZVOUS,
     World,
     handling_stops,
     joined,
-    signal_when_orphaned,
-    stop_with,
-    stop_with_dvc,
 )
 
 STARTER = "STAGEWISE_STARTER"  # host:pid of the stage process that started this one
 NOTICE_SECONDS = 5  # for the other ranks to end once one has failed, and again once they are told
 TORCHRUN = "torchrun", "torch.distributed.run"
 TORCHRUN_FLAGS = "--no-python", "--signals-to-handle=SIGTERM,SIGINT,SIGHUP,SIGQUIT,SIGUSR1"
+FIRST_PORT, PORTS = 15_000, 15_000  # below those that the system hands out
+POLL_SECONDS = 0.25
+REPEAT_SECONDS = 10
+PR_SET_PDEATHSIG = 1  # from Linux's prctl.h
 
 Child = subprocess.Popen[bytes]
 
@@ -63,23 +68,61 @@ def on_every_rank(module: str, runtime: Runtime, work: Callable[[World], None]) 
 
 
 def _stop_with_starter() -> None:
+    """Stop when whatever started this process dies: the stage, dvc or torchrun."""
     host, _, pid = os.environ.get(STARTER, "").rpartition(":")
     if host == socket.gethostname():  # ranks on other hosts hear of it from these
-        stop_with(int(pid))
+        _stop_with(int(pid))
     elif not host:
-        stop_with_dvc()
+        _stop_with_dvc()
     if "TORCHELASTIC_RUN_ID" in os.environ:  # torchrun leaves its ranks running if it is killed
-        stop_with(os.getppid())
+        _stop_with(os.getppid())
+
+
+def _signal_when_orphaned(number: int) -> Callable[[], object] | None:
+    """Return what a new process calls to get that signal when this one dies, on Linux."""
+    if sys.platform != "linux":
+        return None
+    return partial(ctypes.CDLL(None).prctl, PR_SET_PDEATHSIG, int(number))
+
+
+def _stop_with_dvc() -> None:
+    """Stop when dvc dies, if it runs this stage. It may have put a shell in between."""
+    if "DVC_STAGE" not in os.environ:
+        return
+    launched = "RANK" in os.environ or "SLURM_STEP_ID" in os.environ  # into a session of its own
+    with suppress(psutil.Error, OSError):
+        for ancestor in psutil.Process().parents():
+            if not launched and os.getsid(ancestor.pid) != os.getsid(0):
+                raise SystemExit(128 + signal.SIGTERM)  # adopted: dvc died while this was starting
+            if not ancestor.name().endswith("sh"):
+                _stop_with(ancestor.pid)
+                return
+
+
+def _stop_with(pid: int) -> None:
+    """Get SIGTERM when that process ends: a killed dvc leaves its stage running."""
+
+    def watch() -> None:
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(pid)
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(POLL_SECONDS)
+        while True:  # Python drops an exit that a handler raises inside a destructor
+            os.kill(os.getpid(), signal.SIGTERM)
+            time.sleep(REPEAT_SECONDS)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _launcher(text: str) -> list[str]:
     with explaining("params.yaml", f"runtime.launcher cannot be {text!r}", ValueError):
         program, *arguments = shlex.split(os.path.expandvars(text))
-    return [
-        part
-        for word in (program, *arguments)
-        for part in (word, *(TORCHRUN_FLAGS if Path(word).name in TORCHRUN else ()))
-    ]
+    command = []
+    for word in (program, *arguments):
+        command.append(word)
+        if Path(word).name in TORCHRUN:
+            command += TORCHRUN_FLAGS
+    return command
 
 
 def _through_launcher(command: Sequence[str]) -> None:
@@ -94,9 +137,9 @@ def _through_launcher(command: Sequence[str]) -> None:
             os.killpg(launcher.pid, signal.SIGUSR1)
 
     # For a rank that fails before it has met the others.
-    own = {"SLURM_KILL_BAD_EXIT": os.environ.get("SLURM_KILL_BAD_EXIT", "1")}
-    apart = {"start_new_session": True, "preexec_fn": signal_when_orphaned(signal.SIGUSR1)}
-    _supervise(command, [own], stop, stdin=subprocess.DEVNULL, **apart)
+    variables = {"SLURM_KILL_BAD_EXIT": os.environ.get("SLURM_KILL_BAD_EXIT", "1")}
+    apart = {"start_new_session": True, "preexec_fn": _signal_when_orphaned(signal.SIGUSR1)}
+    _supervise(command, [variables], stop, stdin=subprocess.DEVNULL, **apart)
 
 
 def _local_rank(rank: int, count: int, folder: Path) -> dict[str, str]:
@@ -129,8 +172,8 @@ def _supervise(
 
     try:
         with handling_stops(pass_on):
-            for own in environments:
-                children.append(subprocess.Popen(command, env=shared | own, **options))
+            for variables in environments:
+                children.append(subprocess.Popen(command, env=shared | variables, **options))
             for number in received[:1]:  # which came before some of them had started
                 pass_on(number)
             _await(children, math.inf, or_a_failure=True)
@@ -144,39 +187,39 @@ def _supervise(
             child.wait()
     # The rank that failed first matters, not those that lost it or were stopped for it.
     codes = (child.returncode for child in children if child.returncode)
-    if failures := sorted(codes, key=lambda code: (code == LOST_PEER, abs(code))):
-        if received:
-            raise SystemExit(128 + received[0])
-        if failures[0] < 0:
-            say(f"error: a rank was ended by {signal.Signals(-failures[0]).name}")
-        raise SystemExit(failures[0] if failures[0] > 0 else 128 - failures[0])
+    status = min(codes, key=lambda code: (code == LOST_PEER, abs(code)), default=0)
+    if status and received:
+        raise SystemExit(128 + received[0])
+    if status < 0:
+        say(f"error: a rank was ended by {signal.Signals(-status).name}")
+        raise SystemExit(128 - status)
+    if status:
+        raise SystemExit(status)
 
 
 def _await(children: Sequence[Child], seconds: float, or_a_failure: bool = False) -> None:
     """Wait for all of them to end, for at most that long."""
     deadline = time.monotonic() + seconds
-    while None in (codes := [child.poll() for child in children]) and time.monotonic() < deadline:
-        if or_a_failure and any(codes):
+    while time.monotonic() < deadline:
+        codes = [child.poll() for child in children]
+        if None not in codes or (or_a_failure and any(codes)):
             return
         time.sleep(POLL_SECONDS / 5)
 
 
-FIRST_PORT, PORTS = 15_000, 15_000  # below those that the system hands out
-
-
 def rank_variables(environment: Mapping[str, str]) -> dict[str, str]:
-    """Translate a step's variables. A batch script has only its job's, and is no rank."""
-    if (tasks := int(environment.get("SLURM_STEP_NUM_TASKS", 1))) == 1:
+    """Translate a SLURM step's variables to torchrun's. A batch script is no step, and no rank."""
+    tasks = int(environment.get("SLURM_STEP_NUM_TASKS", 1))
+    if tasks == 1:
         return {}
-    slurm = {n.removeprefix("SLURM_"): it for n, it in environment.items() if n[:6] == "SLURM_"}
-    by_node = _tasks_by_node(slurm.get("STEP_TASKS_PER_NODE", str(tasks)))
-    address = _first_host(slurm["STEP_NODELIST"]) if len(by_node) > 1 else "127.0.0.1"
-    job, step, node = (int(slurm.get(name, 0)) for name in ("JOB_ID", "STEP_ID", "NODEID"))
+    by_node = _tasks_by_node(environment.get("SLURM_STEP_TASKS_PER_NODE", str(tasks)))
+    address = _first_host(environment["SLURM_STEP_NODELIST"]) if len(by_node) > 1 else "127.0.0.1"
+    job, step = int(environment.get("SLURM_JOB_ID", 0)), int(environment.get("SLURM_STEP_ID", 0))
     return {
-        "RANK": slurm["PROCID"],
-        "LOCAL_RANK": slurm["LOCALID"],
+        "RANK": environment["SLURM_PROCID"],
+        "LOCAL_RANK": environment["SLURM_LOCALID"],
         "WORLD_SIZE": str(tasks),
-        "LOCAL_WORLD_SIZE": str(by_node[node]),
+        "LOCAL_WORLD_SIZE": str(by_node[int(environment.get("SLURM_NODEID", 0))]),
         "MASTER_ADDR": environment.get("MASTER_ADDR", address),
         "MASTER_PORT": environment.get("MASTER_PORT", str(FIRST_PORT + (101 * job + step) % PORTS)),
     }

@@ -1,4 +1,7 @@
-"""The Lightning logger that `runtime.logger` names. A resumed run continues its log."""
+"""What grows while training runs: the curves under metrics/, and the log of `runtime.logger`.
+
+A resumed run continues its log.
+"""
 
 import inspect
 import logging
@@ -28,6 +31,7 @@ from stagewise.training.job import Job, plain_values
 
 FORMAT = Format("stagewise.logged", 1)
 LOGS = Path("logs")
+WRITE_SECONDS = 1  # the least time between two writes
 WHERE = "params.yaml: runtime.logger"
 
 
@@ -44,17 +48,19 @@ class Log:
     progress: dict[str, Any]
     has_failed: bool = False
 
-    def catch_up(self, record: TrainState) -> None:
+    def catch_up(self, state: TrainState) -> None:
+        """Send the rows that the logger has not had yet, in the order of their steps."""
         if self.has_failed:
             return
-        curves = {"steps": record.steps, "epochs": record.epochs}
-        new = [(name, row) for name, rows in curves.items() for row in rows[self.progress[name] :]]
+        new = [("steps", row) for row in state.steps[self.progress["steps"] :]]
+        new += [("epochs", row) for row in state.epochs[self.progress["epochs"] :]]
         with self._surviving():
-            for name, row in sorted(new, key=lambda it: it[1]["step"]):
-                repeated = ("step", "lr") if name == "epochs" else ("step",)
-                own = {key: it for key, it in row.items() if key not in repeated}
-                self._send({key: it for key, it in own.items() if math.isfinite(it)}, row["step"])
-                self.progress[name] += 1
+            for curve, row in sorted(new, key=lambda pair: pair[1]["step"]):
+                metrics = {name: value for name, value in row.items() if math.isfinite(value)}
+                if curve == "epochs":
+                    metrics.pop("lr", None)  # which the other curve has
+                self._send(metrics, metrics.pop("step"))
+                self.progress[curve] += 1
                 FORMAT.write_json(self.path, self.progress)
 
     def close(self, status: str) -> None:
@@ -82,32 +88,32 @@ def open_log(job: Job, resume_folder: Path) -> Log | None:
     """Start the job's logger with the parameters, or continue the one that it had."""
     name, given = job.runtime.logger, job.runtime.logger_kwargs
     if name:
-        kind = _class(name)
-        short = next((n for n, it in LOGGERS.items() if it.endswith(f".{kind.__name__}")), None)
-        folder = real_project() / LOGS / (short or kind.__name__)
+        kind = _logger_class(name)
+        short_names = {dotted.rpartition(".")[2]: short for short, dotted in LOGGERS.items()}
+        folder = real_project() / LOGS / short_names.get(kind.__name__, kind.__name__)
     elif job.options.trainer_kwargs.get("logger") is True:  # which is Lightning's default logger
         kind = TensorBoardLogger if find_spec("tensorboard") else CSVLogger
         folder = Path(job.options.trainer_kwargs.get("default_root_dir") or "", "lightning_logs")
     else:
         return None
     path, choice = resume_folder / LOGGED, [kind.__name__, given]
-    before = FORMAT.read_json(path) if path.exists() else {}
-    before = before if before.get("choice") == choice else {}
+    progress = FORMAT.read_json(path) if path.exists() else {}
+    progress = progress if progress.get("choice") == choice else {}
     experiment = os.environ.get("DVC_EXP_NAME") or resume_folder.name[:6]
     fresh = f"{time.strftime('%Y-%m-%d_%H%M%S')}_{experiment}" if name else None
-    run = before.get("run", fresh)
+    run = progress.get("run", fresh)
     write_text(folder / ".gitignore", "*\n")
     with explaining(WHERE, f"{kind.__name__} cannot start", Exception):
-        logger = kind(**_arguments(kind, folder.absolute(), run, bool(before)) | given)
-        if not before or isinstance(logger, CSVLogger):  # which empties its file
+        logger = kind(**_arguments(kind, folder.absolute(), run, bool(progress)) | given)
+        if not progress or isinstance(logger, CSVLogger):  # which empties its file
             logger.log_hyperparams(_parameters(job))
-            before = {"choice": choice, "run": logger.version, "steps": 0, "epochs": 0}
-    FORMAT.write_json(path, before)
-    say(f"train: {kind.__name__} logs the run {before['run']}{'' if given else f' → {folder}'}")
-    return Log(logger, path, before)
+            progress = {"choice": choice, "run": logger.version, "steps": 0, "epochs": 0}
+    FORMAT.write_json(path, progress)
+    say(f"train: {kind.__name__} logs the run {progress['run']}{'' if given else f' → {folder}'}")
+    return Log(logger, path, progress)
 
 
-def _class(name: str) -> type[Logger]:
+def _logger_class(name: str) -> type[Logger]:
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
     if name in LOGGERS:
         import_extra(name, f"{WHERE}: {name}")
@@ -133,8 +139,9 @@ def _arguments(kind: type[Logger], folder: Path, run: Any, resumed: bool) -> dic
         named = {"experiment_name": real_project().resolve().name}
         named["run_id" if resumed else "run_name"] = run
         return named if os.environ.get("MLFLOW_TRACKING_URI") else named | local
-    if any(it.__module__.startswith("dvclive.") for it in kind.__mro__):
-        if (summary := folder / run / "metrics.json").exists() and not summary.stat().st_size:
+    if any(base.__module__.startswith("dvclive.") for base in kind.__mro__):
+        summary = folder / run / "metrics.json"
+        if summary.exists() and not summary.stat().st_size:
             summary.unlink()  # which a kill has emptied, and DVCLive could not read
         # Left alone, it would edit dvc.yaml and save experiments.
         passive = {"dvcyaml": None, "save_dvc_exp": False}
@@ -142,24 +149,21 @@ def _arguments(kind: type[Logger], folder: Path, run: Any, resumed: bool) -> dic
     if issubclass(kind, TensorBoardLogger | CSVLogger):
         return {"save_dir": folder, "name": "", "version": run}
     usual = {"save_dir": str(folder), "version": run}
-    return {key: it for key, it in usual.items() if key in inspect.signature(kind).parameters}
+    return {key: usual[key] for key in usual if key in inspect.signature(kind).parameters}
 
 
 def _parameters(job: Job) -> dict[str, Any]:
     """Gather all that the result depends on, with the defaults of keys that params.yaml lacks."""
-    written = {key: it for key, it in params.read().items() if key not in ("runtime", "tune")}
+    written = {key: value for key, value in params.read().items() if key not in ("runtime", "tune")}
     return flat(written | {"seed": job.seed} | plain_values(job.sections()))
-
-
-SECONDS = 1  # between two writes
 
 
 @dataclass
 class Live:
-    """Shows a run's record as it grows."""
+    """Shows a run's state as it grows."""
 
     log: Log | None
-    record: TrainState | None = None
+    state: TrainState | None = None
     _rows: int = -1  # that were written last
     _written: float = -math.inf  # when, by the monotonic clock
 
@@ -167,17 +171,20 @@ class Live:
     def logger(self) -> Logger | None:
         return self.log.logger if self.log else None
 
-    def __call__(self, record: TrainState, is_last: bool) -> None:
-        self.record = record
-        if is_last or time.monotonic() - self._written >= SECONDS:
+    def __call__(self, state: TrainState, is_last: bool) -> None:
+        self.state = state
+        if is_last or time.monotonic() - self._written >= WRITE_SECONDS:
             self.write()
 
     def write(self) -> None:
-        if (record := self.record) and self._rows != len(record.steps) + len(record.epochs):
-            save_curves(record)
+        if not self.state:
+            return
+        rows = len(self.state.steps) + len(self.state.epochs)
+        if rows != self._rows:
+            save_curves(self.state)
             if self.log:
-                self.log.catch_up(record)
-            self._rows, self._written = len(record.steps) + len(record.epochs), time.monotonic()
+                self.log.catch_up(self.state)
+            self._rows, self._written = rows, time.monotonic()
 
 
 @contextmanager
@@ -195,9 +202,9 @@ def watching(job: Job, resume_folder: Path) -> Iterator[Live]:
             live.log.close(status)
 
 
-def save_curves(record: TrainState) -> None:
+def save_curves(state: TrainState) -> None:
     """Write each curve whole, so that a resume can neither lose a row nor double one."""
-    for path, rows in ((EPOCHS, record.epochs), (STEPS, record.steps)):
+    for path, rows in ((EPOCHS, state.epochs), (STEPS, state.steps)):
         if rows:
             save_table(path, list(rows[0]), (list(row.values()) for row in rows))
         else:

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.core.console import UserError, progress_bar, say
-from stagewise.training.adapter import build_trainer, run_trainer
+from stagewise.training.adapter import Adapter
 from stagewise.training.checkpoints import TrainState
 from stagewise.training.job import Job
 from stagewise.training.options import plan_training
 from stagewise.training.ranks import World
 from stagewise.training.sampling import Batches, TrainingDraws, loader
-from stagewise.training.step import Training
+from stagewise.training.step import Stepper
 
 LOWEST, HIGHEST, STEPS = 1e-6, 10.0, 140
 WINDOW = 9  # steps that the loss is averaged over
@@ -23,6 +23,8 @@ MARGIN = 10  # the rate of the lowest loss is already on the edge
 
 @dataclass(frozen=True)
 class LRFinder:
+    """The loss at each rate that was tried."""
+
     rates: NDArray[np.floating]
     losses: NDArray[np.floating]
 
@@ -37,30 +39,42 @@ class LRFinder:
 
 
 def find_rate(job: Job, world: World) -> LRFinder:
-    """Sweep the rate on a model of its own, so that training starts as it would without."""
+    """Try the rates on a model of its own, so that training starts as it would without."""
     unlimited = {"max_epochs": STEPS, "max_steps": STEPS, "fast_dev_run": False, "profiler": None}
     job = replace(job, options=job.options.model_copy(update=unlimited))
-    samples, rates = Batches.of(job.task, "train"), np.geomspace(LOWEST, HIGHEST, STEPS)
-    losses: list[float] = []
+    rates = np.geomspace(LOWEST, HIGHEST, STEPS)
+    losses = _losses_until_blown_up(job, world, rates.tolist())
+    if len(losses) < 2 * WINDOW:
+        raise UserError("lr-find: the loss blows up at the very lowest rates; look at the data")
+    finder = LRFinder(rates[: len(losses)], np.array(losses))
+    rate = finder.suggestion
+    say(f"lr-find: the loss is lowest near {rate * MARGIN:g}; use {rate:g}")
+    return finder
+
+
+def _losses_until_blown_up(job: Job, world: World, rates: list[float]) -> list[float]:
+    samples = Batches.of(job.task, "train")
     plan = plan_training(job.options, len(samples))
-    draws = TrainingDraws(plan, len(samples), job.seed, world, 0)
+    draws = TrainingDraws(plan, len(samples), job.seed, world, start=0)
+    model, state = job.new_model(), TrainState(job.options.lr)
+    lightning = Adapter(job, world, plan, model, state)
+    losses: list[float] = []
 
-    def blew_up(training: Training) -> bool:
-        limit = BLOWN_UP * max(losses[:WINDOW]) if len(losses) >= WINDOW else math.inf
-        if not math.isfinite(training.loss) or training.loss > limit:
-            return True
-        losses.append(training.loss)
-        bar.update()
-        return False
+    def try_each_rate() -> None:
+        optimization = lightning.build_optimization()
+        stepper = Stepper(job, world, model, state, optimization.optimizer, lightning)
+        for rate, batches in zip(rates, lightning.on_device(steps), strict=True):
+            optimization.set_rate(rate)
+            loss, _ = stepper.update_weights(*world.sum(*stepper.compute_gradients(batches)))
+            limit = BLOWN_UP * max(losses[:WINDOW]) if len(losses) >= WINDOW else math.inf
+            if not math.isfinite(loss) or loss > limit:
+                return
+            losses.append(loss)
+            bar.update()
 
-    training = Training(job, job.new_model(), world, TrainState(1.0), rates.item, blew_up)
     with (
         progress_bar("lr-find", STEPS, "step", job.runtime.progress) as bar,
         loader(samples, draws, job.runtime, world) as steps,
     ):
-        run_trainer(build_trainer(job.options, world), training, steps)
-    if len(losses) < 2 * WINDOW:
-        raise UserError("lr-find: the loss blows up at the very lowest rates; look at the data")
-    sweep = LRFinder(rates[: len(losses)], np.array(losses))
-    say(f"lr-find: the loss is lowest near {sweep.suggestion * MARGIN:g}; use {sweep.suggestion:g}")
-    return sweep
+        lightning.run(try_each_rate)
+    return losses

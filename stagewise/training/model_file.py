@@ -26,12 +26,15 @@ from stagewise.training.sampling import fork_rng
 
 FORMAT = Format("stagewise.model", 1)
 MODEL = Path("models/model.pt")
+TOLERANCE = 1e-4  # for the stored example, as a share of its largest output
 DAMAGE = pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError, OSError
 OWN_CODE = "give --project, with the folder of the project that trained it"
 
 
 @dataclass(frozen=True)
 class Trained:
+    """What a model file holds: a model, its task, and how it computed in training."""
+
     task_name: str
     task: Task
     model: nn.Module
@@ -128,9 +131,6 @@ def _source_hashes(task: Task) -> dict[str, str]:
     return {name: hashlib.sha256(text.encode()).hexdigest() for name, text in texts.items()}
 
 
-TOLERANCE = 1e-4  # of the largest output
-
-
 def make_example(task: Task, model: nn.Module) -> dict[str, Any] | None:
     """Compute the task's example, if it has one. That leaves the model on the CPU."""
     try:
@@ -179,11 +179,12 @@ def is_plain(value: object) -> bool:
 @fork_rng(0)
 def _output(task: Task, model: nn.Module, given: Any) -> Tensor:
     """Compute in float32 on the CPU, where machines differ least."""
-    own = apply_to_collection(given, Tensor, torch.clone)
+    copied = apply_to_collection(given, Tensor, torch.clone)
     # A program may have let oneDNN round float32 to 16 bits.
     before, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False  # type: ignore[assignment]
     try:
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
-            return torch.as_tensor(task.example_output(model.cpu().eval(), own)).double().clone()
+            output = task.example_output(model.cpu().eval(), copied)
+            return torch.as_tensor(output).double().clone()
     finally:
         torch.backends.mkldnn.enabled = before

@@ -1,4 +1,4 @@
-"""The trainer's parameters, the same for every task."""
+"""The trainer's parameters, the same for every task, and the plan of steps that they give."""
 
 import math
 from dataclasses import dataclass
@@ -116,6 +116,8 @@ class Train(Section):
 
 @dataclass(frozen=True)
 class Plan:
+    """How the options divide a run into steps, and the stock learning rate at each."""
+
     options: Train
     samples: int  # in one epoch
 
@@ -164,10 +166,11 @@ class Plan:
 def plan_training(options: Train, samples: int) -> Plan:
     if not samples:
         raise UserError("there are no training samples")
-    if limit := options.overfit_batches:
-        plan = Plan(options, _limited(samples, options, limit if limit < 1 else int(limit)))
+    if options.overfit_batches >= 1:
+        limit: float = int(options.overfit_batches)
     else:
-        plan = Plan(options, _limited(samples, options, _limit(options, "limit_train_batches")))
+        limit = options.overfit_batches or _limit(options, "limit_train_batches")
+    plan = Plan(options, _limited(samples, options, limit))
     whole = plan.samples - plan.samples % plan.step_size
     return Plan(options, whole) if options.drop_last and whole else plan
 

@@ -1,4 +1,4 @@
-"""Devices, and 16-bit arithmetic that is real on every one of them."""
+"""Precision: 16-bit arithmetic that is real on every device, TF32, and repeatable kernels."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -77,6 +77,7 @@ def computing(dtype: str, device: torch.device) -> Iterator[None]:
 
 @contextmanager
 def inferring(model: nn.Module, dtype: str, device: torch.device) -> Iterator[None]:
+    """Put the model on its device in evaluation mode, and compute without gradients."""
     model.to(device).eval()
     with torch.no_grad(), computing(dtype, device):
         yield
@@ -104,5 +105,6 @@ class _WidenedKernels(TorchFunctionMode):
             return value.to(dtype).float() if isinstance(value, torch.Tensor) else value
 
         with torch.autocast("cpu", enabled=False):
-            result = func(*map(rounded, args), **{k: rounded(v) for k, v in kwargs.items()})
+            keywords = {name: rounded(value) for name, value in kwargs.items()}
+            result = func(*map(rounded, args), **keywords)
         return result.to(dtype)

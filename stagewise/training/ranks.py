@@ -1,22 +1,21 @@
-"""Being told to stop: by a signal, or by the death of the process that started this one."""
+"""The processes that share a stage, what they tell one another, and how they fail together.
 
-import ctypes
+One process is a world too.
+"""
+
 import os
 import re
 import signal
 import socket
 import sys
 import threading
-import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from functools import partial
 from typing import Any, NoReturn, TypeVar
 
-import psutil
 import torch
 from torch import distributed, nn
 
@@ -31,14 +30,19 @@ from stagewise.training.devices import (
     why_unusable,
 )
 
+T = TypeVar("T")
+
+RENDEZVOUS = "STAGEWISE_RENDEZVOUS"
+PATIENCE = timedelta(hours=2)  # for the slowest rank's share of a validation or test
 STOPS = (*UNWINDING, signal.SIGINT)
-POLL_SECONDS = 0.25
-REPEAT_SECONDS = 10
-PR_SET_PDEATHSIG = 1  # from Linux's prctl.h
+LOST_PEER = 69  # the exit status of a rank whose peer has died
+HEARTBEAT_SECONDS = 0.5
+GRACE_SECONDS = 3  # for a rank that is not stuck to end by itself
 
 
 @contextmanager
 def handling_stops(handler: Callable[[int], object]) -> Iterator[None]:
+    """Have each signal that asks for a stop call `handler` with its number."""
     before = {stop: signal.signal(stop, lambda number, _: handler(number)) for stop in STOPS}
     try:
         yield
@@ -47,50 +51,10 @@ def handling_stops(handler: Callable[[int], object]) -> Iterator[None]:
             signal.signal(stop, previous)
 
 
-def signal_when_orphaned(number: int) -> Callable[[], object] | None:
-    """Return what a new process calls to get that signal when this one dies, on Linux."""
-    if sys.platform != "linux":
-        return None
-    return partial(ctypes.CDLL(None).prctl, PR_SET_PDEATHSIG, int(number))
-
-
-def stop_with_dvc() -> None:
-    """Stop when dvc dies, if it runs this stage. It may have put a shell in between."""
-    if "DVC_STAGE" not in os.environ:
-        return
-    launched = "RANK" in os.environ or "SLURM_STEP_ID" in os.environ  # into a session of its own
-    with suppress(psutil.Error, OSError):
-        for ancestor in psutil.Process().parents():
-            if not launched and os.getsid(ancestor.pid) != os.getsid(0):
-                raise SystemExit(128 + signal.SIGTERM)  # adopted: dvc died while this was starting
-            if not ancestor.name().endswith("sh"):
-                stop_with(ancestor.pid)
-                return
-
-
-def stop_with(pid: int) -> None:
-    """Get SIGTERM when that process ends: a killed dvc leaves its stage running."""
-
-    def watch() -> None:
-        with suppress(psutil.NoSuchProcess):
-            process = psutil.Process(pid)
-            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-                time.sleep(POLL_SECONDS)
-        while True:  # Python drops an exit that a handler raises inside a destructor
-            os.kill(os.getpid(), signal.SIGTERM)
-            time.sleep(REPEAT_SECONDS)
-
-    threading.Thread(target=watch, daemon=True).start()
-
-
-T = TypeVar("T")
-
-RENDEZVOUS = "STAGEWISE_RENDEZVOUS"
-PATIENCE = timedelta(hours=2)  # for the slowest rank's share of a validation or test
-
-
 @dataclass(frozen=True)
 class World:
+    """This process's place among the ranks."""
+
     devices: Sequence[torch.device]  # of this node
     rank: int = 0
     local_rank: int = 0
@@ -112,6 +76,7 @@ class World:
         return f"{counted(self.size, 'device')}{nodes} ({each})"
 
     def sum(self, *values: float) -> list[float]:
+        """Return the sum of each value over the ranks, on every rank."""
         if self.size == 1:
             return list(values)
         totals = torch.tensor(values, dtype=torch.float64)
@@ -140,16 +105,18 @@ class World:
 
 @contextmanager
 def joined(runtime: Runtime) -> Iterator[World]:
+    """Meet the other ranks that torchrun's variables tell of, and choose this one's device."""
     size = int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
     if size == 1:
         share_threads(runtime, 1)
         yield World(choose_devices(runtime, launched=1))
         return
     rank, local_rank = int(os.environ["RANK"]), int(os.environ.get("LOCAL_RANK", 0))
-    here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    local_size = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     console.quiet = rank > 0
-    share_threads(runtime, here)
-    if (kind := device_kind(runtime.accelerator)) == "cpu":
+    share_threads(runtime, local_size)
+    kind = device_kind(runtime.accelerator)
+    if kind == "cpu":
         spare_the_main_thread()
     backend = "cpu:gloo,cuda:nccl" if kind == "cuda" and torch.cuda.is_available() else "gloo"
     # While it waits for the others, no Python handler would get to run.
@@ -158,7 +125,7 @@ def joined(runtime: Runtime) -> Iterator[World]:
     for stop, handler in handlers.items():
         signal.signal(stop, handler)
     with failing_together(PATIENCE):
-        yield _settled(World(choose_devices(runtime, here), rank, local_rank, size), runtime)
+        yield _settled(World(choose_devices(runtime, local_size), rank, local_rank, size), runtime)
     distributed.destroy_process_group()
 
 
@@ -170,7 +137,8 @@ def _settled(world: World, runtime: Runtime) -> World:
         gpu = str(torch.cuda.get_device_properties(device).uuid)
     hidden = bool(gpu) and len(set(world.devices)) < len(world.devices)
     local_ranks, gpus, any_hidden = zip(*world.gather((world.local_rank, gpu, hidden)), strict=True)
-    if runtime.num_nodes not in (1, nodes := local_ranks.count(0)):
+    nodes = local_ranks.count(0)
+    if runtime.num_nodes not in (1, nodes):
         raise UserError(
             f"params.yaml: runtime.num_nodes is {runtime.num_nodes}, but the launcher started "
             f"{world.size} processes on {counted(nodes, 'node')}"
@@ -190,38 +158,37 @@ def _settled(world: World, runtime: Runtime) -> World:
     return replace(world, nodes=nodes)
 
 
-LOST_PEER = 69  # the exit status of a rank whose peer has died
-BEAT_SECONDS = 0.5
-OWN_WAY_SECONDS = 3  # for a rank that is not stuck to end by itself
-
-
 @contextmanager
 def failing_together(patience: timedelta) -> Iterator[None]:
-    """Tell this rank's failure and leave at once, or leave if another rank does."""
+    """Tell this rank's failure and leave at once, or leave if another rank does.
+
+    A rank that waits for a dead peer through NCCL hears nothing, runs no signal handler, and cannot
+    take its process group down. So each has a thread that keeps in touch with the others.
+    """
     done = threading.Event()
     try:
         group = distributed.new_group(timeout=patience, backend="gloo")
-        heart = threading.Thread(target=_beat, args=(group, done), daemon=True)
-        heart.start()
+        heartbeat = threading.Thread(target=_heartbeat, args=(group, done), daemon=True)
+        heartbeat.start()
         yield
         done.set()
-        heart.join()
+        heartbeat.join()
     except BaseException as error:
-        _leave(_told(error))
+        _leave(_report_failure(error))
 
 
-def _beat(group: distributed.ProcessGroup, done: threading.Event) -> None:
+def _heartbeat(group: distributed.ProcessGroup, done: threading.Event) -> None:
     finished = torch.zeros(1)
     try:
         while finished.item() < group.size():
-            done.wait(BEAT_SECONDS)  # once it is done, the others set the pace
+            done.wait(HEARTBEAT_SECONDS)  # once it is done, the others set the pace
             distributed.all_reduce(finished.fill_(done.is_set()), group=group)
     except RuntimeError:
-        if not done.wait(OWN_WAY_SECONDS):
+        if not done.wait(GRACE_SECONDS):
             _leave(_lost_peer())
 
 
-def _told(error: BaseException) -> int:
+def _report_failure(error: BaseException) -> int:
     """Print what ended this rank, and return its exit status."""
     lost = r"Connection (closed|reset)|Broken pipe|remote process"
     if isinstance(error, RuntimeError) and re.search(lost, str(error)):

@@ -1,17 +1,18 @@
-"""Which samples make up a step, and how each is augmented: a function of the seed and the step."""
+"""The data of a run: which samples make up a step, their random draws, and the loaders.
+
+The samples and their draws are a function of the seed and the step, on any number of workers.
+"""
 
 import inspect
-import math
 import os
 import pickle
 import random
 import signal
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, Self
 
@@ -32,8 +33,43 @@ from stagewise.training.ranks import STOPS, World
 
 ORDER, AUGMENTATION, DROPOUT, FIXED, GLOBAL = range(5)  # independent streams from one seed
 COMPARED = 16  # samples, to tell that two splits are the same data
+BURST_SECONDS = 0.02  # of making batches in a row, where there are no workers
 
 Drawn = tuple[Any, bool]  # a batch, and whether it counts
+
+
+def seed_dropout(seed: int, batch: int, world: World) -> None:
+    """Seed whatever the model and the loss draw."""
+    batch_seed = seed_of(DROPOUT, seed, batch, world.rank)
+    seed_generators(batch_seed)
+    if world.device.type in ("cuda", "mps"):
+        torch.get_device_module(world.device).manual_seed(batch_seed)
+
+
+def seed_generators(seed: int) -> None:
+    """Seed the global generators of Python, numpy and torch, which ordinary code draws from."""
+    random.seed(seed + 2**32)  # with the same number, it would be numpy's generator again
+    np.random.seed(seed ^ 0x5BD1E995)  # noqa: NPY002  (and so would torch's)
+    # For each kind of GPU that is not in use, torch.manual_seed would save a traceback.
+    torch.default_generator.manual_seed(seed)
+
+
+def seed_of(*stream: int) -> int:
+    return int(np.random.SeedSequence(stream).generate_state(1)[0])
+
+
+@contextmanager
+def fork_rng(seed: int | None = None) -> Iterator[None]:
+    """Leave the generators as they were, whatever the block draws. It starts from `seed`."""
+    states = random.getstate(), np.random.get_state(), torch.get_rng_state()  # noqa: NPY002
+    try:
+        if seed is not None:
+            seed_generators(seed)
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])  # noqa: NPY002
+        torch.set_rng_state(states[2])
 
 
 @dataclass(frozen=True)
@@ -63,14 +99,16 @@ class TrainingDraws:
         for step in range(self.start, plan.steps):
             epoch, place = divmod(step, plan.steps_per_epoch)
             if epoch != shuffled_for:
-                (stream, order), shuffled_for = self._epoch(epoch), epoch
+                stream, order = self._epoch(epoch)
+                shuffled_for = epoch
             indices = order[place * plan.step_size :][: plan.step_size]
             stand_in = Draw(stream, indices[:1].tolist(), counts=False)
             batches = np.array_split(indices, plan.options.accumulate_grad_batches)
             parts = (batch[self.world.rank :: self.world.size].tolist() for batch in batches)
-            yield [Draw(stream, own) if own else stand_in for own in parts]
+            yield [Draw(stream, part) if part else stand_in for part in parts]
 
     def _epoch(self, epoch: int) -> tuple[tuple[int, ...], np.ndarray]:
+        """Return an epoch's stream of random numbers, and the order of its samples."""
         if self.plan.options.overfit_batches:
             return (FIXED,), _fixed_choice(self.available, self.plan.samples)
         order = np.random.default_rng([ORDER, self.seed, epoch]).permutation(self.available)
@@ -128,7 +166,7 @@ class Batches(Dataset[Any]):
     def batch(self, draw: Draw) -> Any:
         with fork_rng():
             if self.method != "batch":
-                return self.collate([self._sample(draw.stream, it) for it in draw.indices])
+                return self.collate([self._sample(draw.stream, index) for index in draw.indices])
             self._seed(draw.stream, draw.indices[0])
             return self.samples.batch(draw.indices)
 
@@ -137,9 +175,10 @@ class Batches(Dataset[Any]):
         """Name the way to read it. Hugging Face's datasets have a `batch` of another meaning."""
         is_indexed = hasattr(self.samples, "__getitem__")
         for name, arguments in (("batch", 1), ("sample", 2)):
-            if callable(method := getattr(self.samples, name, None)) and (
-                not is_indexed or len(inspect.signature(method).parameters) == arguments
-            ):
+            method = getattr(self.samples, name, None)
+            if not callable(method):
+                continue
+            if not is_indexed or len(inspect.signature(method).parameters) == arguments:
                 return name
         return "__getitem__"
 
@@ -148,13 +187,17 @@ class Batches(Dataset[Any]):
         if self.method != "__getitem__" or min(len(self), len(other)) < 2:
             return False
         first = range(min(len(self), len(other), COMPARED))
-        ours, theirs = ([data._tensors(index) for index in first] for data in (self, other))
-        places = range(min(map(len, ours + theirs)))
-        varying = [n for n in places if not all(torch.equal(row[n], ours[0][n]) for row in ours)]
+        # For each tensor of a sample, its value in each of the first samples.
+        columns = zip(*map(self._tensors, first), strict=False)
+        other_columns = zip(*map(other._tensors, first), strict=False)
+        varying = []
+        for column, other_column in zip(columns, other_columns, strict=False):
+            if not all(torch.equal(tensor, column[0]) for tensor in column):
+                varying.append((column, other_column))
         if not varying:
             return False
-        place = max(varying, key=lambda place: ours[0][place].numel())
-        return all(torch.equal(a[place], b[place]) for a, b in zip(ours, theirs, strict=True))
+        column, other_column = max(varying, key=lambda pair: pair[0][0].numel())
+        return all(map(torch.equal, column, other_column))
 
     def _tensors(self, index: int) -> list[torch.Tensor]:
         leaves = tree_leaves(self.batch(Draw((FIXED,), [index])))
@@ -178,9 +221,6 @@ class Bursts:
     draws: Draws
     pinned: bool
     seconds: float
-
-    def __len__(self) -> int:
-        return len(self.draws)
 
     def __iter__(self) -> Iterator[list[Drawn]]:
         ready, started = [], time.monotonic()
@@ -208,62 +248,21 @@ def loader(
     return nullcontext(Bursts(batches, draws, pinned, BURST_SECONDS if world.size == 1 else 0))
 
 
-def seed_dropout(seed: int, batch: int, world: World) -> None:
-    """Seed whatever the model and the loss draw."""
-    seed_generators(state := seed_of(DROPOUT, seed, batch, world.rank))
-    if world.device.type in ("cuda", "mps"):
-        torch.get_device_module(world.device).manual_seed(state)
-
-
-def seed_generators(seed: int) -> None:
-    random.seed(seed + 2**32)  # with the same number, it would be numpy's generator again
-    np.random.seed(seed ^ 0x5BD1E995)  # noqa: NPY002  (and so would torch's)
-    # For each kind of GPU that is not in use, torch.manual_seed would save a traceback.
-    torch.default_generator.manual_seed(seed)
-
-
-def seed_of(*stream: int) -> int:
-    return int(np.random.SeedSequence(stream).generate_state(1)[0])
-
-
-@contextmanager
-def fork_rng(seed: int | None = None) -> Iterator[None]:
-    """Leave the generators as they were, whatever the block draws. It starts from `seed`."""
-    states = random.getstate(), np.random.get_state(), torch.get_rng_state()  # noqa: NPY002
-    try:
-        if seed is not None:
-            seed_generators(seed)
-        yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])  # noqa: NPY002
-        torch.set_rng_state(states[2])
-
-
-BURST_SECONDS = 0.02  # of making batches in a row
-MOST_BUNDLED = 8
-SHARED_BYTES = 2**19  # from which a tensor is worth a piece of shared memory
-
-
 class Workers:
     """A loader whose workers start with its first pass, and serve every pass until it is closed."""
 
-    def __init__(self, batches: Dataset[Any], draws: Any, count: int, pinned: bool) -> None:
-        self._bundles = _Bundles(draws)
+    def __init__(self, batches: Batches, draws: Draws, count: int, pinned: bool) -> None:
         self._loader: Any = DataLoader(
-            _Packing(batches),
+            _Sending(batches),
             batch_size=None,
-            sampler=self._bundles,
+            sampler=draws,
             num_workers=count,
             pin_memory=pinned,
-            worker_init_fn=_start,
+            worker_init_fn=_start_worker,
             persistent_workers=True,
         )
 
-    def __len__(self) -> int:
-        return len(self._bundles.draws)
-
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[list[Drawn]]:
         try:
             messages = iter(self._loader)
         except (pickle.PicklingError, AttributeError, TypeError) as error:
@@ -276,11 +275,7 @@ class Workers:
         for message in messages:
             if isinstance(message, Exception):
                 raise message
-            batches, seconds = message
-            self._bundles.size = min(
-                math.ceil(len(batches) * BURST_SECONDS / seconds), MOST_BUNDLED
-            )
-            yield from batches
+            yield message
 
     def close(self) -> None:
         """End the workers. A traceback would keep them, and Python would wait for them."""
@@ -288,20 +283,7 @@ class Workers:
             self._loader._iterator._shutdown_workers()
 
 
-@dataclass
-class _Bundles:
-    """The draws, several to a message if they are quickly made, as each message costs alike."""
-
-    draws: Any
-    size: int = 1
-
-    def __iter__(self) -> Iterator[list[Any]]:
-        remaining = iter(self.draws)
-        while bundle := list(islice(remaining, self.size)):
-            yield bundle
-
-
-def _start(_worker: int) -> None:
+def _start_worker(_worker: int) -> None:
     """Outlast a signal to the whole group, until the rank has saved, and not outlast the rank."""
     for stop in STOPS:
         signal.signal(stop, signal.SIG_IGN)
@@ -309,41 +291,30 @@ def _start(_worker: int) -> None:
 
 
 @dataclass
-class _Packing(Dataset[Any]):
-    """Batches that a worker packs itself, so that a failure reaches training as one line.
+class _Sending(Dataset[Any]):
+    """Batches as a worker sends them, or else its failure, which training then tells in one line.
 
-    If shared memory is full, torch would drop the batch, and training would wait for it for ever.
+    Torch would pickle them later, in another thread. If shared memory is full, that one drops the
+    batch, and training would wait for it for ever.
     """
 
-    batches: Dataset[Any]
+    batches: Batches
 
-    def __getitem__(self, bundle: list[Any]) -> "_Packed | Exception":
+    def __getitem__(self, draws: list[Draw]) -> "_Pickled | Exception":
         try:
-            started = time.perf_counter()
-            batches = [default_convert(self.batches[draws]) for draws in bundle]
-            return _Packed(bytes(_SmallByValue.dumps((batches, time.perf_counter() - started))))
+            return _Pickled(bytes(ForkingPickler.dumps(default_convert(self.batches[draws]))))
         except (UserError, MemoryError) as error:
             return MemoryError() if lacks_memory(error) else error
         except RuntimeError as error:
-            if not (full := [it for it in map(os.strerror, NO_ROOM) if it in str(error)]):
-                raise
-            remedy = "give shared memory more room, or set runtime.workers: 0"
-            return UserError(f"/dev/shm: cannot be written ({full[0]}); {remedy}")
-
-
-class _SmallByValue(ForkingPickler):
-    """Sends small tensors through the pipe. To share one costs each side half a millisecond."""
-
-    def reducer_override(self, value: Any) -> Any:
-        if type(value) is torch.Tensor and value.layout == torch.strided:
-            with suppress(TypeError, RuntimeError):  # such as bfloat16, which numpy lacks
-                if value.nbytes < SHARED_BYTES:
-                    return torch.from_numpy, (value.numpy(),)
-        return NotImplemented
+            for cause in map(os.strerror, NO_ROOM):
+                if cause in str(error):
+                    remedy = "give shared memory more room, or set runtime.workers: 0"
+                    return UserError(f"/dev/shm: cannot be written ({cause}); {remedy}")
+            raise
 
 
 @dataclass
-class _Packed:
+class _Pickled:
     """What becomes the batches again in the process that it is sent to."""
 
     pickled: bytes

@@ -1,4 +1,4 @@
-"""Scoring the validation samples across the ranks, each once."""
+"""Validation: scoring its samples across the ranks, each once, and ranking its results."""
 
 import math
 from collections import Counter
@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import chain
 
-from lightning.fabric.utilities.apply_func import move_data_to_device
 from torch import nn
 
 from stagewise.core.console import UserError
@@ -35,17 +34,21 @@ class Monitor:
     def validations_without_gain(self, rows: list[Row], least_gain: float) -> int:
         best, waited = math.inf, 0
         for cost in map(self.cost, rows):
-            best, waited = (cost, 0) if cost < best - least_gain else (best, waited + 1)
+            if cost < best - least_gain:
+                best, waited = cost, 0
+            else:
+                waited += 1
         return waited
 
-    def rank(self, record: TrainState, model: nn.Module, keep: int) -> None:
+    def rank(self, state: TrainState, model: nn.Module, keep: int) -> None:
         """Put the weights of the latest validation among the best, if they belong there."""
-        row = record.epochs[-1]
-        place = sum(self.cost(other) <= self.cost(row) for other, _ in record.best)
+        row = state.epochs[-1]
+        place = sum(self.cost(other) <= self.cost(row) for other, _ in state.best)
         if place < keep and self.cost(row) < math.inf:
-            weights = {name: it.to("cpu", copy=True) for name, it in model.state_dict().items()}
-            record.best.insert(place, (row, weights))
-            del record.best[keep:]
+            weights = model.state_dict()
+            copies = {name: weight.to("cpu", copy=True) for name, weight in weights.items()}
+            state.best.insert(place, (row, copies))
+            del state.best[keep:]
 
 
 def valid_metrics(task: Task) -> Mapping[str, Ratio | Formula]:
@@ -54,7 +57,8 @@ def valid_metrics(task: Task) -> Mapping[str, Ratio | Formula]:
 
 def monitor(task: Task, options: Train, key: str) -> Monitor | None:
     """Find what `train.early_stopping` or `train.checkpoints` watches."""
-    name, mode, known = getattr(options, key), getattr(options, f"{key}_mode"), valid_metrics(task)
+    name, mode = getattr(options, key), getattr(options, f"{key}_mode")
+    known = valid_metrics(task)
     if name is None:
         return None
     if name not in known:
@@ -70,17 +74,17 @@ def validate(
     world: World,
     interrupted: Callable[[], object],
 ) -> dict[str, float] | None:
-    """Compute the validation metrics, or return None if any rank was interrupted."""
+    """Compute the metrics of batches on the device, or return None if any rank was interrupted."""
     world.share_buffers(model)
-    own: Counter[str] = Counter()
+    counted_here: Counter[str] = Counter()
     with inferring(model, job.dtype, world.device):
         for batch, _ in chain.from_iterable(batches):
             if interrupted():
                 break
-            own.update(job.task.validate(model, move_data_to_device(batch, world.device)))
+            counted_here.update(job.task.validate(model, batch))
     model.train()
     totals: Counter[str] = Counter()
-    for counts in world.gather(None if interrupted() else own):
+    for counts in world.gather(None if interrupted() else counted_here):
         if counts is None:
             return None
         totals.update(counts)

@@ -11,7 +11,6 @@ import runpy
 import sys
 
 import torch
-from lightning.pytorch import Callback
 from lightning.pytorch.accelerators import CPUAccelerator
 from lightning.pytorch.strategies import SingleDeviceStrategy
 from torch.overrides import TorchFunctionMode
@@ -19,7 +18,7 @@ from torch.utils import backend_registration
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from stagewise.training import devices as runtime
+from stagewise.training import devices
 
 torch.utils.rename_privateuse1_backend("pretend")
 DEVICE = torch.device("pretend", 0)
@@ -125,26 +124,26 @@ class AnyDevice(CPUAccelerator):
         pass
 
 
-class Counting(Callback):
-    def on_train_batch_end(self, *_args):
-        print("waits", json.dumps(waits))
-        waits.clear()
+def tell_waits(*_args):
+    print("waits", json.dumps(waits))
+    waits.clear()
 
 
-def trainer(kind, callbacks, **options):
+def trainer(kind, **options):
     there = {"accelerator": AnyDevice(), "devices": 1, "strategy": SingleDeviceStrategy(DEVICE)}
-    return kind(callbacks=[*callbacks, Counting()], **options | there)
+    return kind(**options | there)
 
 
 if __name__ == "__main__":
     backend_registration._setup_privateuseone_for_python_backend(DEVICE.type, Backend())
     no_casts = torch.library.Library("_", "IMPL")
     no_casts.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
-    runtime.choose_devices = lambda *_, **__: [DEVICE]
-    runtime.named_device = lambda _: DEVICE
-    from stagewise.training import adapter as training
+    devices.choose_devices = lambda *_, **__: [DEVICE]
+    devices.named_device = lambda _: DEVICE
+    from stagewise.training import adapter
 
-    training._Uncounted = functools.partial(trainer, training._Uncounted)
+    adapter._Trainer = functools.partial(trainer, adapter._Trainer)
+    adapter.Callbacks.end_step = tell_waits
     with Constructors(), Operations(), torch.autograd.set_multithreading_enabled(False):
         for command in json.loads(sys.argv[1]):
             sys.argv = command

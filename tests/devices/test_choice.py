@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from stagewise.core.console import UserError
-from stagewise.training import devices as gpus, devices as runtime, ranks as world
+from stagewise.training import devices, ranks
 from stagewise.training.devices import Runtime, choose_devices, count_workers, named_device
 from stagewise.training.precision import Kernels, using
 from stagewise.training.sampling import seed_dropout
@@ -23,8 +23,8 @@ CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
 @pytest.fixture
 def machine(monkeypatch, tmp_path):
     def forget():
-        gpus.why_unusable.cache_clear()
-        runtime._has_usable_gpu.cache_clear()
+        devices.why_unusable.cache_clear()
+        devices._has_usable_gpu.cache_clear()
 
     forget()
     with warnings.catch_warnings(action="ignore"), mock.patch.dict(os.environ):
@@ -86,14 +86,14 @@ def test_each_rank_gets_a_gpu_of_its_own_however_many_it_sees(machine, visible, 
     machine(visible=visible)
     hidden = len(visible) == 1
     theirs = [(rank, uuid, hidden) for rank, uuid in enumerate(others, 1)]
-    first = world.World(choose_devices(Runtime(), launched=3), size=3)
+    first = ranks.World(choose_devices(Runtime(), launched=3), size=3)
     assert [it.index for it in first.devices] == ([0, 0, 0] if hidden else [0, 1, 2])
-    with mock.patch.object(world.World, "gather", lambda _, own: [own, *theirs]):
+    with mock.patch.object(ranks.World, "gather", lambda _, own: [own, *theirs]):
         if told:
             with pytest.raises(UserError, match=told):
-                world._settled(first, Runtime())
+                ranks._settled(first, Runtime())
         else:
-            assert world._settled(first, Runtime()).nodes == 1
+            assert ranks._settled(first, Runtime()).nodes == 1
             assert ("NCCL_P2P_DISABLE" in os.environ) == hidden
 
 
@@ -130,7 +130,7 @@ def test_emulated_bfloat16_gets_a_warning(machine, gpu, dtype, warned, capsys):
     ],
 )
 def test_workers_get_the_cores_that_do_not_compute(device, settings, processes, workers):
-    with mock.patch.object(runtime, "cores", return_value=16):
+    with mock.patch.object(devices, "cores", return_value=16):
         assert count_workers(Runtime(**settings), device, processes) == workers
 
 
@@ -139,7 +139,7 @@ def test_seeding_a_step_queues_nothing_for_other_kinds_of_gpu():
         mock.patch("traceback.format_stack") as traceback,
         mock.patch("torch.cuda.manual_seed") as it,
     ):
-        seed_dropout(0, 5, world.World([GPU]))
+        seed_dropout(0, 5, ranks.World([GPU]))
         it.assert_called_once_with(torch.initial_seed())
         traceback.assert_not_called()
         torch.manual_seed(0)

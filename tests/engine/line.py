@@ -10,6 +10,7 @@ from torch import nn
 
 from stagewise.core import params
 from stagewise.core.scores import Ratio
+from stagewise.core.task import Task
 from stagewise.training.devices import Runtime, choose_devices
 from stagewise.training.job import Job
 from stagewise.training.loop import fit
@@ -36,6 +37,8 @@ class Fitting:
     """`each_step` is called with the number of the batch, and may return a factor for its loss."""
 
     valid_metrics = {"valid_slope": Ratio({"slope": 1}, {"batches": 1}, "higher")}  # noqa: RUF012
+    train_defaults = Task.train_defaults
+    optimizer, scheduler = Task.optimizer, Task.scheduler
     own_callbacks = ()
 
     def __init__(self, valid_slopes=SLOPES, layers=(), each_step=lambda _: None):
@@ -92,7 +95,7 @@ def train(task=None, saved=None, **options):
 
 
 def column(fitted, name, curve="epochs"):
-    return [row[name] for row in getattr(fitted.record, curve)]
+    return [row[name] for row in getattr(fitted.state, curve)]
 
 
 def interrupt_at(batch):

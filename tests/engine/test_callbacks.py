@@ -79,7 +79,7 @@ def test_a_resumed_callback_sees_what_an_uninterrupted_one_does(step, tmp_path):
         train(having(Diary(), each_step=interrupt_at(step)), Checkpoints(tmp_path), **options)
     resumed = train(having(second := Diary()), Checkpoints(tmp_path), **options)
     train(having(whole := Diary()), **options)
-    assert resumed.resumed_from_step >= step - 1
+    assert resumed.resumed_from_step == step
     assert second.entries == whole.entries
     assert weights_sha256(resumed.model) == weights_sha256(train(**options).model)
 
@@ -135,6 +135,7 @@ def test_lightnings_own_checkpoints_are_named_for_their_step(tmp_path):
     ("callback", "other"),
     [
         (stock.StochasticWeightAveraging(0.05), "Lightning's WeightAveraging"),
+        (stock.BackboneFinetuning(), "the task's `optimizer` and `scheduler`"),
         (stock.TQDMProgressBar(), "runtime.progress"),
     ],
 )
@@ -143,13 +144,19 @@ def test_a_callback_that_needs_lightnings_own_loops_is_refused(callback, other):
         train(having(callback))
 
 
-def test_a_hook_that_never_fires_gets_a_warning(capsys):
-    class Peek(Callback):
-        def on_validation_batch_end(self, *_):
-            raise NotImplementedError
+@pytest.mark.parametrize("hook", ["on_validation_batch_end", "on_test_end", "on_predict_start"])
+def test_a_hook_that_would_never_fire_is_refused_before_training(hook):
+    task = having(stock.LambdaCallback(**{hook: print}))
+    with pytest.raises(UserError, match=f"LambdaCallback: this trainer would never call {hook}"):
+        train(task)
+    assert not task.batches
 
-    train(having(Peek()), max_steps=1)
-    assert "Peek: the trainer never calls on_validation_batch_end" in capsys.readouterr().err
+
+def test_a_callback_hears_of_each_zeroing_and_of_an_error():
+    diary = Diary(["on_before_zero_grad", "on_exception"])
+    with pytest.raises(ZeroDivisionError):
+        train(having(diary, each_step=lambda number: 1 / (2 - number)))
+    assert [hook for hook, *_ in diary.entries] == ["on_before_zero_grad"] * 2 + ["on_exception"]
 
 
 def test_a_state_that_no_checkpoint_could_load_is_refused_before_training():

@@ -92,8 +92,8 @@ def test_it_stops_early_and_keeps_the_best_weights(load_best):
     # Validation wants smaller slopes, so it improves and then gets worse.
     task = Fitting(valid_slopes=SLOPES / 3)
     fitted = train(task, lr=0.03, warmup=0, early_stopping_patience=2, load_best=load_best)
-    best = min(fitted.record.epochs, key=lambda row: row["valid_loss"])
-    assert len(fitted.record.epochs) == best["epoch"] + 2 < 20
+    best = min(fitted.state.epochs, key=lambda row: row["valid_loss"])
+    assert len(fitted.state.epochs) == best["epoch"] + 2 < 20
     assert np.array_equal(slopes(fitted.model), task.weights[best["step"]]) == load_best
 
 
@@ -125,7 +125,7 @@ def test_what_stops_a_run_whose_valid_loss_only_rises(options, epochs):
 )
 def test_which_epochs_are_ranked_best(options, ranked, kept):
     fitted = train(Fitting(valid_slopes=-SLOPES), lr=0.01, **options)
-    assert ([row["epoch"] for row, _ in fitted.record.best], fitted.kept["epoch"]) == (ranked, kept)
+    assert ([row["epoch"] for row, _ in fitted.state.best], fitted.kept["epoch"]) == (ranked, kept)
 
 
 @pytest.mark.parametrize(
@@ -331,7 +331,7 @@ def test_a_run_that_had_stopped_early_trains_no_more_when_resumed(tmp_path):
 def test_a_run_that_ends_within_its_warm_up_has_a_curve_and_says_so(options, tmp_path, capsys):
     for _ in range(2):  # the second resumes from the last checkpoint, with nothing left to do
         fitted = train(Fitting(), Checkpoints(tmp_path), max_epochs=100_000, **options)
-        assert column(fitted, "step", "steps") == [fitted.record.step]
+        assert column(fitted, "step", "steps") == [fitted.state.step]
         assert np.isfinite(column(fitted, "loss", "steps")).all()
         assert "within the warm-up of 35,000 steps" in capsys.readouterr().err
     train(max_steps=20)

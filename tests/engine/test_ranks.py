@@ -16,7 +16,6 @@ from stagewise.core.parallel import cores
 from stagewise.training.devices import Runtime, choose_devices
 from stagewise.training.launch import rank_variables
 from stagewise.training.ranks import LOST_PEER
-from stagewise.training.step import SMALL_MODEL
 from tests.projects import table
 from tests.toy_project import LOOPBACK, STEPS, STEPS_PER_EPOCH, read_reports
 
@@ -33,13 +32,12 @@ def test_processes_and_accumulation_see_the_same_samples_and_gradients(toy, tmp_
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     toy.configure(model={"stochastic": False}, train={"max_epochs": 2, "gradient_clip_val": 0})
 
-    def observe(processes, batches, spare=1):
+    def observe(processes, batches):
         toy.configure(
-            model={"spare": spare},
             runtime={"devices": processes},
             train={"batch_size": 12 // batches, "accumulate_grad_batches": batches},
         )
-        (reports := tmp_path / f"{processes}-{batches}-{spare}").mkdir()
+        (reports := tmp_path / f"{processes}-{batches}").mkdir()
         log = toy.train(TOY_REPORTS=str(reports)).stderr
         assert re.match(
             rf"train: toy on {processes} devices? \(cpu, \d+ threads?\), in float32\n", log
@@ -56,7 +54,7 @@ def test_processes_and_accumulation_see_the_same_samples_and_gradients(toy, tmp_
 
     samples, gradients, losses = observe(1, 1)
     assert list(map(len, samples)) == [12, 12, 12, 12, 1] * 2
-    for setting in [(2, 1), (3, 1), (1, 3), (2, 2), (2, 2, SMALL_MODEL)]:
+    for setting in [(2, 1), (3, 1), (1, 3), (2, 2)]:
         other = observe(*setting)
         assert other[0] == samples
         np.testing.assert_allclose(other[1][0], gradients[0], atol=1e-6)

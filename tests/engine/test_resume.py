@@ -14,7 +14,6 @@ from ruamel.yaml import YAML
 
 from stagewise.core.console import UserError
 from stagewise.training.checkpoints import claimed
-from stagewise.training.step import SMALL_MODEL
 from tests.projects import call
 from tests.toy_project import PIPELINE, STEPS, until
 
@@ -26,7 +25,6 @@ STAGE = sys.executable, "-m", "stages.train"
 def set_up(project, processes, dtype, accumulate, workers):
     project.configure(
         amp={"dtype": dtype},
-        model={"spare": SMALL_MODEL if processes > 1 and workers else 1},  # both ways to exchange
         train={"batch_size": 12 // accumulate, "accumulate_grad_batches": accumulate},
         runtime={"devices": processes, "workers": workers},
     )
