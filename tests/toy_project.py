@@ -5,14 +5,16 @@ import os
 import shutil
 import socket
 import subprocess
-import sys
 import time
 from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import psutil
 from ruamel.yaml import YAML
 
-from tests.projects import REPO, Project, call, stagewise
+from tests.forking import Fork
+from tests.projects import REPO, Project, stagewise
 
 # 49 samples leave one for an epoch's last step: fewer than there are ranks.
 STEPS_PER_EPOCH, STEPS = 5, 40
@@ -55,10 +57,24 @@ class ToyProject(Project):
             for key, value in values.items():
                 self.set(f"{section}.{key}", value)
 
+    def forked(self, module, **env):
+        """Run a stage in as many forked ranks as params.yaml asks for, and join their logs."""
+        from stagewise.training.launch import local_rank_variables
+        from stagewise.training.ranks import LOST_PEER
+
+        count = max(YAML().load(self.root / "params.yaml")["runtime"].get("devices", 1), 1)
+        with TemporaryDirectory() as folder:
+            places = [local_rank_variables(rank, count, Path(folder)) for rank in range(count)]
+            forks = [Fork("-m", f"stages.{module}", cwd=self.root, env=env | at) for at in places]
+            ranks = [fork.wait() for fork in forks]
+        failures = [rank.returncode for rank in ranks if rank.returncode]
+        status = min(failures, key=lambda code: code == LOST_PEER, default=0)
+        return subprocess.CompletedProcess(module, status, "", "".join(r.stderr for r in ranks))
+
     def train(self, trip=None, **env):
         """One run of the stage. With `trip`, see toy_task.trip, it is expected to fail."""
         env |= {"TOY_TRIP": trip} if trip else {}
-        done = call(sys.executable, "-m", "stages.train", cwd=self.root, env=env, status=None)
+        done = self.forked("train", **env)
         assert bool(done.returncode) == bool(trip), done.stderr
         assert "Traceback" not in done.stderr, done.stderr
         self.await_no_process()

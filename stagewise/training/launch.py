@@ -60,7 +60,7 @@ def on_every_rank(module: str, runtime: Runtime, work: Callable[[World], None]) 
         )
     elif not is_rank and (count := len(choose_devices(runtime))) > 1:
         with tempfile.TemporaryDirectory() as folder:
-            ranks = [_local_rank(rank, count, Path(folder)) for rank in range(count)]
+            ranks = [local_rank_variables(rank, count, Path(folder)) for rank in range(count)]
             _supervise(command, ranks, subprocess.Popen.send_signal)
     else:
         with joined(runtime) as world:
@@ -142,7 +142,8 @@ def _through_launcher(command: Sequence[str]) -> None:
     _supervise(command, [variables], stop, stdin=subprocess.DEVNULL, **apart)
 
 
-def _local_rank(rank: int, count: int, folder: Path) -> dict[str, str]:
+def local_rank_variables(rank: int, count: int, folder: Path) -> dict[str, str]:
+    """Make torchrun's variables for one of the ranks that this machine runs alone."""
     return {
         "RANK": str(rank),
         "LOCAL_RANK": str(rank),

@@ -18,7 +18,7 @@ from torch.utils import backend_registration
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from stagewise.training import devices
+from stagewise.training import adapter, devices
 
 torch.utils.rename_privateuse1_backend("pretend")
 DEVICE = torch.device("pretend", 0)
@@ -138,9 +138,8 @@ if __name__ == "__main__":
     backend_registration._setup_privateuseone_for_python_backend(DEVICE.type, Backend())
     no_casts = torch.library.Library("_", "IMPL")
     no_casts.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
-    devices.choose_devices = lambda *_, **__: [DEVICE]
-    devices.named_device = lambda _: DEVICE
-    from stagewise.training import adapter
+    devices.device_kind = lambda _: DEVICE.type
+    devices._count_devices = lambda *_: 1
 
     adapter._Trainer = functools.partial(trainer, adapter._Trainer)
     adapter.Callbacks.end_step = tell_waits

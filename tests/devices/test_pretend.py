@@ -2,28 +2,59 @@
 
 import json
 import re
-import sys
 
 import pytest
 
 from stagewise.core.parallel import cores
-from tests.projects import REPO, call, stagewise
+from tests.devices.conftest import MODELS
+from tests.forking import Fork
+from tests.projects import REPO, stagewise
 
 pytestmark = pytest.mark.slow
 
 ONE_WAIT = ["a copy from the device"]
 SPAWNING = """
 import multiprocessing, runpy
-multiprocessing.set_start_method("spawn")
-runpy.run_module("stages.train", run_name="__main__")
+if __name__ == "__main__":
+    multiprocessing.set_start_method("spawn")
+    runpy.run_module("stages.train", run_name="__main__")
 """
+TABLE_TASK = """
+import torch
+from stagewise.tasks.table.task import TASK as Table
+
+class Faulty(Table):
+{}
+
+TASK = Faulty
+"""
+
+
+def each_model(*quick):
+    """Parametrise by model. All but those that are named run only in `make acceptance`."""
+    others = [
+        pytest.param(name, marks=pytest.mark.acceptance) for name in MODELS if name not in quick
+    ]
+    return pytest.mark.parametrize("model", [*quick, *others])
+
+
+def with_spawned_workers(case, status=0):
+    case.set("runtime.workers", 1)
+    (case.root / "spawning.py").write_text(SPAWNING)
+    done = Fork("spawning.py", cwd=case.root).wait()
+    assert done.returncode == status, done.stderr
+    return done.stderr
+
+
+def override(case, methods):
+    (case.root / "stages/table/task.py").write_text(TABLE_TASK.format(methods))
 
 
 def on_the_device(case, *commands, status=0):
     """Return what each step waited for, and how many operations each command ran there."""
     script = REPO / "tests/devices/pretend.py"
-    env = {"PYTHONPATH": str(case.root)}
-    done = call(sys.executable, script, json.dumps(commands), cwd=case.root, env=env, status=status)
+    done = Fork(script, json.dumps(commands), cwd=case.root).wait()
+    assert done.returncode == status, done.stderr
     lists = (re.findall(f"^{it} (.*)", done.stdout, re.MULTILINE) for it in ("waits", "operations"))
     return *([*map(json.loads, lines)] for lines in lists), done.stderr
 
@@ -32,6 +63,7 @@ def bytes_in(path):
     return sum(it.stat().st_size for it in (path.glob("*.png") if path.is_dir() else [path]))
 
 
+@each_model("field", "bag", "particles", "classes", "pictures")
 def test_a_device_gives_the_cpus_results_repeatably_with_one_wait_a_step(case, model):
     case.set("train.deterministic", True)
     case.set("train.check_val_every_n_epoch", 9)
@@ -72,26 +104,27 @@ def test_float16_accumulation_and_a_logged_norm_add_no_wait(case):
 )
 def test_the_device_notices_a_fault(case, fault, told):
     case.set("train.deterministic", True)
-    case.edit("stages/table/task.py", "model(inputs).reshape", f"model({fault}).reshape")
-    case.edit("stages/table/task.py", "from torch import", "import torch\nfrom torch import")
+    loss = f"super().loss(lambda inputs: model({fault}), batch)"
+    override(case, f"    def loss(self, model, batch): return {loss}")
     waits, _, log = on_the_device(case, ["stages.train"], status=int(bool(told)))
     assert told in log if told else waits[1] == ["_local_scalar_dense", *ONE_WAIT]
 
 
+@each_model("classes", "particles")
 def test_spawned_workers_give_the_same_weights(case):
     case.run_here("train")
     expected = case.json("metrics/train.json")["weights_sha256"]
-    case.set("runtime.workers", 1)
-    log = call(sys.executable, "-c", SPAWNING, cwd=case.root).stderr
+    log = with_spawned_workers(case)
     assert case.json("metrics/train.json")["weights_sha256"] == expected
     assert "Warning" not in log
 
 
 @pytest.mark.parametrize("model", ["classes"])
 def test_data_that_cannot_go_to_a_spawned_worker_is_an_error(case):
-    case.set("runtime.workers", 1)
-    case.edit("stages/table/dataset/rows.py", '{"path": self.path', '{"open": lambda: 0, "path": 0')
-    log = call(sys.executable, "-c", SPAWNING, cwd=case.root, status=2).stderr
+    override(
+        case, "    def collate(self, samples): pass\n    def __getstate__(self): return lambda: 0"
+    )
+    log = with_spawned_workers(case, status=2)
     assert "or set runtime.workers: 0" in log
     assert "Traceback" not in log
 

@@ -12,11 +12,11 @@ import psutil
 import pytest
 
 from stagewise.core.console import UserError
-from stagewise.core.parallel import cores
 from stagewise.training.devices import Runtime, choose_devices
 from stagewise.training.launch import rank_variables
 from stagewise.training.ranks import LOST_PEER
-from tests.projects import table
+from tests.forking import Fork
+from tests.projects import call, table
 from tests.toy_project import LOOPBACK, STEPS, STEPS_PER_EPOCH, read_reports
 
 STAGE = sys.executable, "-m", "stages.train"
@@ -28,8 +28,7 @@ def free_port():
 
 
 @pytest.mark.slow
-def test_processes_and_accumulation_see_the_same_samples_and_gradients(toy, tmp_path, monkeypatch):
-    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+def test_processes_and_accumulation_see_the_same_samples_and_gradients(toy, tmp_path):
     toy.configure(model={"stochastic": False}, train={"max_epochs": 2, "gradient_clip_val": 0})
 
     def observe(processes, batches):
@@ -42,8 +41,6 @@ def test_processes_and_accumulation_see_the_same_samples_and_gradients(toy, tmp_
         assert re.match(
             rf"train: toy on {processes} devices? \(cpu, \d+ threads?\), in float32\n", log
         )
-        threads = [lines[0][1] for lines in read_reports(reports, "pids")]
-        assert sum(threads) <= max(cores(), processes)
         steps = [{} for _ in range(2 * STEPS_PER_EPOCH)]
         for rank in read_reports(reports, "samples"):
             for number, samples in enumerate(rank):
@@ -70,7 +67,8 @@ def test_metrics_do_not_depend_on_the_number_of_processes(toy, units):
     results = []
     for processes in (1, 2, 3):
         toy.set("runtime.devices", processes)
-        assert f"on {processes} device" in toy.stage("evaluate").stderr
+        (toy.root / "metrics/eval.json").unlink(missing_ok=True)
+        assert f"on {processes} device" in toy.forked("evaluate").stderr
         metrics = toy.json("metrics/eval.json")
         results.append(
             (metrics["loss"], metrics["units"], (toy.root / "metrics/units.csv").read_text())
@@ -84,7 +82,7 @@ def test_the_threads_are_those_asked_for(toy):
     assert "(cpu, 2 threads)" in toy.train(OMP_NUM_THREADS="1").stderr
 
 
-@pytest.mark.slow
+@pytest.mark.acceptance
 def test_two_torchrun_nodes_train_and_resume_as_local_processes_do(toy):
     toy.set("runtime.devices", 2)
     toy.train(OMP_NUM_THREADS="1")
@@ -126,15 +124,15 @@ def test_the_tasks_of_a_slurm_step_are_ranks(toy):
     """As `srun -n 3` on two nodes of a larger job leaves them, with two tasks on the first."""
     step = {"STEP_NUM_TASKS": 3, "STEP_TASKS_PER_NODE": "2,1", "NTASKS": 3, "JOB_ID": 7}
     step |= {"STEP_NODELIST": "127.0.0.[1-2]", "NODELIST": "127.0.0.[0-2]", "STEP_ID": 0}
-    shared = {**os.environ, **LOOPBACK, "MASTER_PORT": str(free_port())}
+    shared = {**LOOPBACK, "MASTER_PORT": str(free_port())}
     tasks = []
     for rank in range(3):
         slurm = {**step, "PROCID": rank, "LOCALID": rank % 2, "NODEID": rank // 2}
         env = shared | {f"SLURM_{name}": str(value) for name, value in slurm.items()}
-        tasks.append(subprocess.Popen(STAGE, cwd=toy.root, env=env, stderr=subprocess.PIPE))
-    logs = [task.communicate(timeout=300)[1].decode() for task in tasks]
-    assert [task.returncode for task in tasks] == [0, 0, 0], logs
-    assert "on 3 devices on 2 nodes" in logs[0]
+        tasks.append(Fork(*STAGE[1:], cwd=toy.root, env=env))
+    ended = [task.wait() for task in tasks]
+    assert [task.returncode for task in ended] == [0, 0, 0], ended
+    assert "on 3 devices on 2 nodes" in ended[0].stderr
 
 
 @pytest.mark.parametrize(
@@ -155,7 +153,7 @@ def test_a_step_meets_at_its_own_first_node(nodes, tasks, node, expected):
 
 def test_more_nodes_than_were_started_is_an_error(toy):
     toy.set("runtime.num_nodes", 2)
-    assert "set runtime.launcher" in toy.stage("train", status=2).stderr
+    assert "set runtime.launcher" in toy.run_here("train", status=2).stderr
 
 
 @pytest.mark.parametrize(
@@ -180,25 +178,33 @@ def test_asking_for_devices_that_do_not_exist_is_an_error(runtime, launched, mes
 def test_a_failed_rank_ends_those_that_are_stuck_waiting_for_it(toy, trip, told):
     """The ranks have no launcher to end them, and the others wait as they would under NCCL."""
     toy.set("runtime.workers", 1)
-    shared = {**os.environ, **LOOPBACK, "TOY_TRIP": trip, "TOY_STUCK": "1", "WORLD_SIZE": "3"}
+    shared = {**LOOPBACK, "TOY_TRIP": trip, "TOY_STUCK": "1", "WORLD_SIZE": "3"}
     shared |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
-    options = {"cwd": toy.root, "stderr": subprocess.PIPE, "text": True}
-    ranks = [subprocess.Popen(STAGE, env=shared | {"RANK": rank}, **options) for rank in "012"]
-    try:
-        failed = ranks[int(trip[-1])]
-        assert told in failed.communicate(timeout=120)[1]
-        logs = [it.communicate(timeout=30)[1] for it in ranks if it is not failed]
-    finally:
-        for rank in ranks:
-            rank.kill()
-    assert [it.returncode for it in ranks if it is not failed] == [LOST_PEER] * 2
-    assert not any("Traceback" in log for log in logs)
+    ranks = [Fork(*STAGE[1:], cwd=toy.root, env=shared | {"RANK": rank}) for rank in "012"]
+    failed = ranks.pop(int(trip[-1])).wait(120)
+    others = [rank.wait(30) for rank in ranks]
+    assert told in failed.stderr
+    assert [rank.returncode for rank in others] == [LOST_PEER] * 2
+    assert not any("Traceback" in rank.stderr for rank in others)
     toy.await_no_process()
 
 
 @pytest.mark.slow
+def test_an_error_in_a_worker_ends_the_stage(toy):
+    toy.set("runtime.workers", 1)
+    toy.edit("stages/toy/task.py", "np.sin(x).sum()", "1 / 0")
+    done = call("timeout", "-s", "KILL", 120, *STAGE, cwd=toy.root, status=1)
+    assert "ZeroDivisionError in DataLoader worker" in done.stderr
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("whom", "name"), [("stage", "SIGUSR1"), ("stage", "SIGKILL"), ("torchrun", "SIGKILL")]
+    ("whom", "name"),
+    [
+        ("stage", "SIGKILL"),
+        pytest.param("stage", "SIGUSR1", marks=pytest.mark.acceptance),
+        pytest.param("torchrun", "SIGKILL", marks=pytest.mark.acceptance),
+    ],
 )
 def test_under_torchrun_a_signal_saves_the_step_in_hand_and_leaves_no_rank(toy, whom, name):
     meeting = f"--master-addr=127.0.0.1 --master-port={free_port()}"

@@ -3,7 +3,6 @@
 import errno
 import os
 import random
-import resource
 import signal
 import subprocess
 import sys
@@ -13,9 +12,11 @@ import pytest
 from ruamel.yaml import YAML
 
 from stagewise.core.console import UserError
+from stagewise.core.parallel import cores
 from stagewise.training.checkpoints import claimed
-from tests.projects import call
-from tests.toy_project import PIPELINE, STEPS, until
+from tests.forking import Fork
+from tests.projects import call, table
+from tests.toy_project import PIPELINE, STEPS, read_reports, until
 
 DTYPES = ("float32", "bfloat16", "float16")
 SETTINGS = list(product((1, 2), DTYPES, ((1, 0), (2, 1))))
@@ -64,6 +65,17 @@ def test_killed_run_ends_with_the_same_weights_and_curves(toy, setting, trips):
     assert assert_resumes_exactly(toy, trips, toy.outcome()) > 10
 
 
+@pytest.mark.slow
+def test_an_own_optimizer_and_scheduler_resume_exactly_on_two_ranks(toy):
+    set_up(toy, processes=2, dtype="float16", accumulate=1, workers=0)
+    toy.set("model.own_optimizer", True)
+    toy.train()
+    rates = [row["lr"] for row in table((toy.root / "metrics/loss.csv").read_text())]
+    assert len(set(rates)) == 4
+    trips = ["train:18:SIGKILL:1", "valid:2:SIGTERM:0"]
+    assert assert_resumes_exactly(toy, trips, toy.outcome()) > 18
+
+
 @pytest.fixture(scope="module")
 def uninterrupted():
     return {}
@@ -97,10 +109,15 @@ def test_kills_at_random_moments(toy, uninterrupted, seed):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("whom", "name"),
-    [("dvc", "SIGKILL"), ("rank", "SIGUSR1"), ("group", "SIGINT")]
+    [("dvc", "SIGKILL"), ("group", "SIGINT")]
     + [
         pytest.param(*case, marks=pytest.mark.acceptance)
-        for case in [("dvc", "SIGTERM"), ("rank", "SIGKILL"), ("group", "SIGTERM")]
+        for case in [
+            ("dvc", "SIGTERM"),
+            ("rank", "SIGUSR1"),
+            ("rank", "SIGKILL"),
+            ("group", "SIGTERM"),
+        ]
     ],
 )
 def test_a_signal_leaves_no_process_and_a_stage_that_is_not_up_to_date(toy, whom, name):
@@ -131,11 +148,17 @@ def test_a_stage_whose_dvc_died_while_it_was_starting_does_not_train(toy):
 
 
 @pytest.mark.slow
-def test_a_run_stopped_on_two_processes_finishes_on_one_and_says_it_is_not_exact(toy):
+def test_a_run_stopped_on_two_processes_finishes_on_one_and_says_it_is_not_exact(
+    toy, tmp_path, monkeypatch
+):
+    monkeypatch.delenv("OMP_NUM_THREADS")
     toy.set("runtime.devices", 2)
-    assert toy.train("train:7:SIGTERM:1").returncode == 128 + signal.SIGTERM
+    env = {"TOY_TRIP": "train:7:SIGTERM:1", "TOY_REPORTS": str(tmp_path)}
+    assert "Traceback" not in toy.stage("train", env=env, status=128 + signal.SIGTERM).stderr
+    threads = [lines[0][1] for lines in read_reports(tmp_path, "pids")]
+    assert len(threads) == 2 <= sum(threads) <= max(cores(), 2)
     toy.set("runtime.devices", 1)
-    assert "cannot be exact: it ran on 2 devices" in toy.dvc("repro").stderr
+    assert "cannot be exact: it ran on 2 devices" in toy.train().stderr
     metrics = toy.json("metrics/train.json")
     assert (metrics["resumed_from_step"], metrics["steps"], metrics["world_size"]) == (7, STEPS, 1)
 
@@ -193,7 +216,8 @@ def test_a_second_run_of_one_experiment_waits_and_gives_up(toy, monkeypatch):
 @pytest.mark.slow
 def test_walltime_checkpoints_and_fails(toy):
     toy.configure(runtime={"walltime": "00:00:01", "checkpoint_seconds": 999})
-    done = toy.stage("train", env={"TOY_PAUSE": "0.1"}, status=75)
+    done = toy.forked("train", TOY_PAUSE="0.1")
+    assert done.returncode == 75
     assert "stopped by runtime.walltime" in done.stderr
     assert len(toy.checkpoints()) == 1
 
@@ -202,14 +226,7 @@ def test_walltime_checkpoints_and_fails(toy):
 def test_a_disk_that_takes_no_more_is_an_error_that_loses_no_checkpoint(toy):
     toy.train("train:8:SIGTERM:0")
     before = {path: path.read_bytes() for path in toy.checkpoints()}
-
-    def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
-
-    env = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}
-    done = subprocess.run(
-        STAGE, cwd=toy.root, env=env, preexec_fn=limit, capture_output=True, text=True
-    )
+    done = Fork(*STAGE[1:], cwd=toy.root, room=2000).wait()
     assert done.returncode == 2
     assert f"cannot be written ({os.strerror(errno.EFBIG)})" in done.stderr
     (folder,) = {path.parent for path in before}
@@ -219,7 +236,8 @@ def test_a_disk_that_takes_no_more_is_an_error_that_loses_no_checkpoint(toy):
 @pytest.mark.slow
 def test_a_checkpoint_folder_that_cannot_be_made_is_an_error_on_every_rank(toy):
     toy.configure(runtime={"checkpoints_path": "samples.txt/below", "devices": 2})
-    done = toy.stage("train", status=2)
+    done = toy.forked("train")
+    assert done.returncode == 2
     assert "samples.txt/below" in done.stderr
     assert "Traceback" not in done.stderr
     toy.await_no_process()

@@ -134,7 +134,13 @@ def test_a_logger_gets_every_row_once_in_one_run_across_a_stop_and_a_kill(logger
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("logger", ["tensorboard", "dvclive", "mlflow"])
+@pytest.mark.parametrize(
+    "logger",
+    [
+        "dvclive",
+        *(pytest.param(name, marks=pytest.mark.acceptance) for name in ("tensorboard", "mlflow")),
+    ],
+)
 def test_a_temporary_experiment_logs_into_the_real_project_and_changes_nothing(logger, toy):
     toy.dvc("exp", "run", "--temp", "-n", "trial", "-S", f"++runtime.logger={logger}")
     assert len(READERS[logger](toy.root)[0]["loss"]) == STEPS

@@ -16,7 +16,7 @@ from stagewise.core.console import UserError
 from stagewise.core.files import Format
 from stagewise.io.arrays import create_hdf5, open_hdf5
 from tests.fields import box, islands, save_run
-from tests.projects import call
+from tests.forking import Fork
 
 needs_dev_full = pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 CURVES = "metrics/loss.csv", "metrics/steps.csv"  # which change while training runs
@@ -45,15 +45,18 @@ def contents(folder):
 def refused(folder, *arguments, room=None, stdout=subprocess.PIPE):
     """Run a module that must fail in one line and change no file, and give the path it names."""
     before = contents(folder)
-    done = subprocess.run(
-        [sys.executable, "-B", "-m", *map(str, arguments)],
-        cwd=folder,
-        stdout=stdout,
-        stderr=subprocess.PIPE,
-        text=True,
-        timeout=90,
-        preexec_fn=room and partial(resource.setrlimit, resource.RLIMIT_FSIZE, (room, room)),
-    )
+    if {"stages.train", "stages.evaluate", "predict", "lr-find"} & {*arguments}:  # they need torch
+        done = Fork("-m", *arguments, cwd=folder, room=room).wait(90)
+    else:
+        done = subprocess.run(
+            [sys.executable, "-B", "-m", *map(str, arguments)],
+            cwd=folder,
+            stdout=stdout,
+            stderr=subprocess.PIPE,
+            text=True,
+            timeout=90,
+            preexec_fn=room and partial(resource.setrlimit, resource.RLIMIT_FSIZE, (room, room)),
+        )
     *progress, last = done.stderr.splitlines()
     assert done.returncode == 2, done.stderr
     assert not re.search("Traceback|rror|Exception", "\n".join(progress))
@@ -63,7 +66,16 @@ def refused(folder, *arguments, room=None, stdout=subprocess.PIPE):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("task", STAGES)
+@pytest.mark.parametrize(
+    "task",
+    [
+        *("xpoint", "table"),
+        *(
+            pytest.param(task, marks=pytest.mark.acceptance)
+            for task in ("tags", "particles", "masks")
+        ),
+    ],
+)
 def test_each_stage_names_its_output_and_keeps_the_earlier_one(trained, tmp_path, task):
     root = trained(task).copy(tmp_path / "project").root
     for module in (*(f"{task}.{it}" for it in STAGES[task]), "train", "evaluate"):
@@ -104,9 +116,8 @@ def test_a_stages_outputs_change_together_or_not_at_all(trained, tmp_path, modul
 @pytest.mark.slow
 def test_reports_and_the_rate_finder_name_their_file(project):
     assert refused(project.root, "stagewise", "report", "--html", "a.html", room=40) == "a.html"
-    project.set("train.batch_size", 128)  # small batches need no shared memory
+    project.set("runtime.workers", 1)
     assert refused(project.root, "stagewise", "lr-find", room=40) == "/dev/shm"
-    project.set("train.batch_size", 8)
     project.set("runtime.workers", 0)
     assert refused(project.root, "stagewise", "lr-find", room=40) == "lr_find.png"
 
@@ -135,23 +146,6 @@ def test_a_full_standard_output_is_named(tmp_path):
     save_run(tmp_path / "run", box(), range(3), lambda _: islands(box())["psi"])
     with open("/dev/full", "w") as full:
         assert refused(tmp_path, "stagewise", "find", "run", stdout=full) == "standard output"
-
-
-@pytest.mark.slow
-def test_an_error_in_a_worker_ends_the_stage(project):
-    project.edit("stages/engine/training/sampling.py", "(draw), draw.counts)", "(draw), 1 / 0)")
-    done = call(
-        "timeout",
-        "-s",
-        "KILL",
-        120,
-        sys.executable,
-        "-m",
-        "stages.train",
-        cwd=project.root,
-        status=1,
-    )
-    assert "ZeroDivisionError in DataLoader worker" in done.stderr
 
 
 def test_hdf5_survives_a_failure_at_any_point(tmp_path, capfd):
