@@ -170,7 +170,7 @@ def tune(
     experiment: Annotated[bool, Option(help="Run the best as a DVC experiment.")] = True,
 ) -> None:
     """Search parameters on validation data, and list the trials as CSV."""
-    from stagewise.tuning.command import tune as search
+    from stagewise.tuning.tune import tune as search
 
     search({"trials": trials, "metric": metric}, ranges or [], out, plot, experiment)
 

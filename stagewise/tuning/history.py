@@ -1,43 +1,151 @@
-"""The trials that a search has ended, in a file from which it resumes."""
+"""The trials that a search has ended: in a file from which it resumes, and as a picture."""
 
+import math
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Literal
 
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FormatStrFormatter, LogLocator, MaxNLocator, NullFormatter
+
 from stagewise.core.files import Format
+from stagewise.io.figures import save_figure
 from stagewise.training.validation import Monitor
+from stagewise.tuning.space import Dimension, Space
+
+State = Literal["complete", "pruned", "failed"]
 
 FORMAT = Format("stagewise.trials", 1)
+PANELS_ACROSS = 5
+STYLES: dict[State, dict[str, Any]] = {
+    "complete": {"color": "C0", "marker": "o"},
+    "pruned": {"color": "0.6", "marker": "x"},
+}
+BEST_STYLE: dict[str, Any] = {"color": "C3", "marker": "*", "s": 160, "zorder": 3}
 
 
 @dataclass
 class Trial:
     number: int
     values: dict[str, Any]  # by dotted key
-    state: Literal["complete", "pruned", "failed"] = "complete"
+    state: State = "complete"
     score: float | None = None  # of the weights that it kept or, if pruned, its best until then
     curve: list[tuple[int, float]] = field(default_factory=list)  # by epoch, the best so far
     seconds: float = 0  # of training
 
+    @property
+    def epochs(self) -> int:
+        """The last epoch that has a score, or 0."""
+        return self.curve[-1][0] if self.curve else 0
 
-@dataclass
+
 class History:
-    path: Path
-    metric: Monitor
-    trials: list[Trial] = field(init=False)
+    """A search's trials, with those that `path` has from an earlier run."""
 
-    def __post_init__(self) -> None:
-        stored = FORMAT.read_json(self.path)["trials"] if self.path.exists() else []
-        self.trials = [Trial(**it) for it in stored]
+    def __init__(self, path: Path, metric: Monitor) -> None:
+        self.path, self.metric = path, metric
+        stored = FORMAT.read_json(path)["trials"] if path.exists() else []
+        self.trials = [Trial(**fields) for fields in stored]
 
     def add(self, trial: Trial) -> None:
         self.trials.append(trial)
         contents = {"metric": self.metric.name, "trials": list(map(asdict, self.trials))}
         FORMAT.write_json(self.path, contents)
 
+    def in_state(self, state: State) -> list[Trial]:
+        return [trial for trial in self.trials if trial.state == state]
+
     @property
     def best(self) -> Trial | None:
-        """Of the complete trials, and of equal ones the first."""
-        complete = (it for it in self.trials if it.state == "complete")
+        """The best of the complete trials, and of equal ones the first."""
         choose = max if self.metric.maximise else min
-        return choose(complete, key=lambda it: it.score or 0.0, default=None)
+        return choose(self.in_state("complete"), key=lambda trial: trial.score or 0.0, default=None)
+
+
+def draw_history(history: History, best: Trial, space: Space, path: Path) -> None:
+    """Draw the scores by trial and by epoch, and below them by each parameter."""
+    rows = math.ceil(len(space) / PANELS_ACROSS)
+    heights = [3.8, 2.6 * rows]
+    figure = Figure((11, sum(heights)), layout="constrained")
+    top, bottom = figure.subfigures(2, squeeze=False, height_ratios=heights).flat
+
+    by_trial, by_epoch = top.subplots(1, 2)
+    _draw_by_trial(by_trial, history, best)
+    top.legend(loc="outside upper center", ncols=4, frameon=False)
+    _draw_by_epoch(by_epoch, history, best)
+    if max(trial.epochs for trial in history.in_state("complete")) > 10:
+        by_epoch.set_ylim(by_trial.get_ylim())  # or the first epochs would flatten the rest
+    for axes in (by_trial, by_epoch):
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+
+    panels = bottom.subplots(rows, min(len(space), PANELS_ACROSS), sharey=True, squeeze=False)
+    for axes, (key, dimension) in zip(panels.flat, space.items(), strict=False):
+        _draw_by_parameter(axes, history, best, key, dimension)
+    for axes in panels.flat[len(space) :]:
+        axes.remove()
+    for axes in panels[:, 0]:
+        axes.set_ylabel(history.metric.name)
+    save_figure(figure, path)
+
+
+def _draw_by_trial(axes: Axes, history: History, best: Trial) -> None:
+    _scatter(axes, history, best, lambda trial: trial.number)
+    complete = history.in_state("complete")
+    scores = [trial.score or 0.0 for trial in complete]
+    so_far = list(accumulate(scores, max if history.metric.maximise else min))
+    # The line goes on to the last trial.
+    numbers = [trial.number for trial in complete] + [len(history.trials) - 1]
+    axes.step(numbers, [*so_far, so_far[-1]], "C3", where="post", lw=1, label="best so far")
+    axes.set(xlabel="trial (0 has the values of params.yaml)", ylabel=history.metric.name)
+
+
+def _draw_by_epoch(axes: Axes, history: History, best: Trial) -> None:
+    for trial in history.trials:
+        if trial.state == "failed":
+            continue
+        style: dict[str, Any] = {"color": STYLES[trial.state]["color"], "lw": 1}
+        if trial is best:
+            style = {"color": "C3", "lw": 2, "zorder": 3}
+        epochs, scores = zip(*trial.curve, strict=True)
+        axes.plot(epochs, scores, marker=".", markevery=[-1], **style)
+    axes.set(xlabel="epoch", ylabel=f"best {history.metric.name} so far")
+    axes.grid(alpha=0.3)
+
+
+def _draw_by_parameter(
+    axes: Axes, history: History, best: Trial, key: str, dimension: Dimension
+) -> None:
+    axes.set_xlabel(key)
+    if isinstance(dimension, list):
+        tried = [trial.values[key] for trial in history.trials]
+        choices = list(dict.fromkeys(dimension + tried))
+        _scatter(axes, history, best, lambda trial: choices.index(trial.values[key]))
+        axes.set_xticks(range(len(choices)), map(str, choices), parse_math=False)
+        axes.set_xlim(-0.5, len(choices) - 0.5)
+        return
+    # The first trial's value may be a word, such as auto.
+    _scatter(axes, history, best, lambda trial: _number(trial.values[key]))
+    if dimension.log:
+        axes.set_xscale("log")
+        is_wide = dimension.high > 200 * dimension.low
+        axes.xaxis.set_major_locator(LogLocator(subs=[1] if is_wide else [1, 3], numticks=6))
+        axes.xaxis.set_major_formatter(FormatStrFormatter("%g"))
+        axes.xaxis.set_minor_formatter(NullFormatter())
+    elif dimension.whole:
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+
+
+def _scatter(axes: Axes, history: History, best: Trial, x_of: Callable[[Trial], float]) -> None:
+    for state, style in STYLES.items():
+        if trials := history.in_state(state):
+            scores = [_number(trial.score) for trial in trials]
+            axes.scatter(list(map(x_of, trials)), scores, s=24, label=state, **style)
+    axes.scatter(x_of(best), _number(best.score), label=f"best: trial {best.number}", **BEST_STYLE)
+    axes.grid(alpha=0.3)
+
+
+def _number(value: object) -> float:
+    return value if isinstance(value, int | float) else math.nan

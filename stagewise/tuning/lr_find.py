@@ -4,6 +4,7 @@ from pathlib import Path
 
 from stagewise.core.console import UserError, say
 from stagewise.io.figures import chart
+from stagewise.pipeline.pins import require_pinned_library
 from stagewise.training.devices import choose_devices
 from stagewise.training.job import load_job
 from stagewise.training.lr_finder import WINDOW, find_rate
@@ -12,14 +13,17 @@ from stagewise.training.ranks import World
 
 
 def suggest_rate(plot: Path) -> float:
-    job = load_job()
-    world = World(choose_devices(job.runtime)[:1])
+    """Run the command, and return the rate that it suggests."""
+    require_pinned_library(Path())
     try:
+        job = load_job()
+        world = World(choose_devices(job.runtime)[:1])
         with using(job.kernels, job.dtype, world.device):
             sweep = find_rate(job, world)
     except FileNotFoundError as error:
-        missing = f"{error.filename}: is missing"
-        raise UserError(f"{missing}; `dvc repro` the stages before train") from None
+        raise UserError(
+            f"{error.filename}: is missing; `dvc repro` the stages before train"
+        ) from None
     with chart(plot, (6.4, 4.4), "Learning-rate finder") as axes:
         axes.semilogx(sweep.rates, sweep.losses, color="0.75", label="each step")
         axes.semilogx(sweep.rates, sweep.smoothed, label=f"mean of {WINDOW} steps")

@@ -1,66 +1,146 @@
-"""The trials of a search, one after another in this process."""
+"""The trials of a search, one after another in this process, with values from Optuna."""
 
 import math
 import shutil
-from collections.abc import Callable, Mapping
 from typing import Any
 
+import optuna
 import torch
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from stagewise.core.console import UserError, note, say
-from stagewise.core.dvc_yaml import flat
 from stagewise.training.checkpoints import Checkpoints, DivergedError, Row, TrainState
-from stagewise.training.job import Job, plain_values
+from stagewise.training.job import Job
 from stagewise.training.loop import fit
 from stagewise.training.precision import using
 from stagewise.training.ranks import World
 from stagewise.training.validation import Monitor
 from stagewise.tuning.history import History, Trial
-from stagewise.tuning.proposals import Proposal
-from stagewise.tuning.space import Space
+from stagewise.tuning.space import Dimension, Range, Space, current_values
 
-IsPoor = Callable[[int, float], bool]  # takes an epoch, and the best score until then
+RANDOM_TRIALS, UNPRUNED_TRIALS = 6, 3
+GRACE = 0.25  # of the shortest complete trial's epochs, in which none is pruned
+STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.PRUNED}
+MOST_ASKS = 50  # for values that no trial has had
+
+
+class Proposal:
+    """Optuna's part in one trial: its values, and whether it is worth going on with.
+
+    Both follow from the history alone, so that a killed search proposes the same trial again.
+    """
+
+    def __init__(self, history: History, space: Space, seed: int) -> None:
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self._space, self._history = space, history
+        self._distributions = {key: _distribution(dimension) for key, dimension in space.items()}
+        lengths = [trial.epochs for trial in history.in_state("complete")]
+        self._longest = max(lengths, default=0)
+        trial_seed = (seed * 1009 + len(history.trials)) % 2**32
+        grace = math.ceil(GRACE * min(lengths, default=0))
+        self._study = optuna.create_study(
+            direction="maximize" if history.metric.maximise else "minimize",
+            sampler=optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=trial_seed),
+            pruner=optuna.pruners.MedianPruner(UNPRUNED_TRIALS, n_warmup_steps=grace),
+        )
+        self._study.add_trials(map(self._for_optuna, history.trials))
+
+    def values(self) -> dict[str, Any] | None:
+        """Propose values that are new, or none if the space seems to have no more."""
+        tried = [trial.values for trial in self._history.trials]
+        for _ in range(MOST_ASKS):
+            self._trial = self._study.ask(self._distributions)
+            values = {key: self._rounded(key, value) for key, value in self._trial.params.items()}
+            if values not in tried:
+                return values
+            self._study.sampler = optuna.samplers.RandomSampler(self._trial.number)
+        return None
+
+    def should_prune(self, epoch: int, best: float) -> bool:
+        """Tell whether the trial's best so far is behind the median of the complete ones'."""
+        self._trial.report(best, epoch)
+        return self._trial.should_prune()
+
+    def _for_optuna(self, trial: Trial) -> FrozenTrial:
+        """Describe an ended trial, without any value beyond the space, as the first may have."""
+        inside = {key: value for key, value in trial.values.items() if value in self._space[key]}
+        curve = dict(trial.curve)
+        if trial.state == "complete":  # one that stopped early stays as good as it was
+            later = range(trial.epochs + 1, self._longest + 1)
+            curve |= dict.fromkeys(later, curve[trial.epochs])
+        return create_trial(
+            state=STATES[trial.state],
+            value=trial.score,
+            params=inside,
+            distributions={key: self._distributions[key] for key in inside},
+            intermediate_values=curve,
+        )
+
+    def _rounded(self, key: str, value: Any) -> Any:
+        dimension = self._space[key]
+        return dimension.rounded(value) if isinstance(dimension, Range) else value
+
+
+def _distribution(dimension: Dimension) -> BaseDistribution:
+    if isinstance(dimension, list):
+        return CategoricalDistribution(dimension)
+    if dimension.whole:
+        return IntDistribution(int(dimension.low), int(dimension.high), dimension.log)
+    return FloatDistribution(dimension.low, dimension.high, dimension.log)
+
+
+def run_trials(job: Job, world: World, space: Space, history: History, count: int) -> None:
+    """Add trials to the history until it has `count`. The first has the job's own values."""
+    threads = torch.get_num_threads()
+    current = current_values(job.sections())
+    for number in range(len(history.trials), count):
+        proposal = Proposal(history, space, job.seed) if number else None
+        values = proposal.values() if proposal else {key: current[key] for key in space}
+        if not values:
+            note("the search ends here, as its trials have covered the space")
+            return
+        trial = Trial(number, values)
+        folder = history.path.with_name(f"trial_{number}")
+        outcome = _train(job, world, trial, history.metric, proposal, Checkpoints(folder))
+        history.add(trial)
+        shutil.rmtree(folder, ignore_errors=True)
+        torch.set_num_threads(threads)  # which a small task may have lowered
+        spelled = ", ".join(f"{key} {value}" for key, value in values.items())
+        say(f"tune: trial {number} ({spelled}): {outcome}")
 
 
 class _PrunedError(Exception):
     pass
 
 
-def search(job: Job, world: World, space: Space, history: History, count: int) -> None:
-    """Add trials to the history until it has `count`. The first has the job's own values."""
-    threads, own = torch.get_num_threads(), flat(plain_values(job.sections()), depth=2)
-    while (number := len(history.trials)) < count:
-        proposal = Proposal(history, space, job.seed)
-        if not (values := proposal.values() if number else {key: own[key] for key in space}):
-            note("the search ends here, as its trials have covered the space")
-            return
-        trial, folder = Trial(number, values), history.path.with_name(f"trial_{number}")
-        is_poor = proposal.is_poor if number else lambda _epoch, _best: False
-        outcome = _train(job, world, trial, history.metric, is_poor, Checkpoints(folder))
-        history.add(trial)
-        shutil.rmtree(folder, ignore_errors=True)
-        torch.set_num_threads(threads)
-        say(f"tune: trial {number} ({spelled(values)}): {outcome}")
-
-
-def spelled(values: Mapping[str, Any]) -> str:
-    return ", ".join(f"{key} {it}" for key, it in values.items())
-
-
 def _train(
-    job: Job, world: World, trial: Trial, metric: Monitor, is_poor: IsPoor, saved: Checkpoints
+    job: Job,
+    world: World,
+    trial: Trial,
+    metric: Monitor,
+    proposal: Proposal | None,
+    checkpoints: Checkpoints,
 ) -> str:
-    """Fill in the trial, and return how it ended, in words."""
+    """Train, fill in the trial, and return how it ended, in words. Its proposal may prune it."""
     seen: list[Row] = []
 
-    def watch(record: TrainState, is_last: bool) -> None:
-        trial.seconds = record.seconds
-        for row in record.epochs[len(seen) :]:  # several, after a resume
+    def watch(state: TrainState, is_last: bool) -> None:
+        trial.seconds = state.seconds
+        for row in state.epochs[len(seen) :]:  # several, after a resume
             seen.append(row)
-            if math.isfinite(best := min(seen, key=metric.cost)[metric.name]):
-                trial.curve.append((row["epoch"], best))
-                if is_poor(row["epoch"], best) and not (is_last and row is record.epochs[-1]):
-                    raise _PrunedError
+            best = min(seen, key=metric.cost)[metric.name]
+            if not math.isfinite(best):
+                continue
+            trial.curve.append((row["epoch"], best))
+            has_ended = is_last and row is state.epochs[-1]
+            if proposal and proposal.should_prune(row["epoch"], best) and not has_ended:
+                raise _PrunedError
 
     try:
         job = job.varied(trial.values)
@@ -69,14 +149,16 @@ def _train(
         return f"failed: {error}"
     try:
         with using(job.kernels, job.dtype, world.device):
-            kept = fit(job.with_useful_threads(world), world, saved, watch).kept
+            kept = fit(job.with_useful_threads(world), world, checkpoints, watch).kept
         if not math.isfinite(kept[metric.name]):
             raise DivergedError(f"{metric.name} has no value")
     except _PrunedError:
-        trial.state, (epoch, trial.score) = "pruned", trial.curve[-1]
+        trial.state = "pruned"
+        epoch, trial.score = trial.curve[-1]
         return f"pruned at epoch {epoch}, with {metric.name} {trial.score:.5g}"
     except DivergedError as error:
         trial.state = "failed"
-        return f"failed: {str(error).partition('. ')[0]}"
+        first_sentence = str(error).partition(". ")[0]
+        return f"failed: {first_sentence}"
     trial.score = kept[metric.name]
     return f"{metric.name} {trial.score:.5g}"

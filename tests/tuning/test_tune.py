@@ -1,12 +1,14 @@
 """`stagewise tune`, on a small table."""
 
 import io
+import re
 import shutil
 import signal
 import subprocess
 import sys
 from contextlib import chdir
 from pathlib import Path
+from zipfile import ZipFile
 
 import pandas as pd
 import pytest
@@ -16,9 +18,9 @@ from stagewise.core.spec import describe
 from stagewise.training.job import load_sections
 from stagewise.training.validation import Monitor
 from stagewise.tuning.history import History, Trial
-from stagewise.tuning.proposals import Proposal
 from stagewise.tuning.space import Range, read_space, space_of_flags
-from tests.projects import SMALL, refusal, stages_run, stagewise
+from stagewise.tuning.trials import Proposal
+from tests.projects import SMALL, call, refusal, stages_run, stagewise
 from tests.toy_project import until
 
 WIDE = "--range=train.lr=1e-5..0.03:log", "--range=model.width=8..24"
@@ -116,8 +118,84 @@ def test_changed_or_missing_data_are_prepared_and_start_another_search(project):
     assert len(list(project.root.glob("checkpoints/tune-*"))) == 2
 
 
+@pytest.mark.parametrize("command", ["tune", "lr-find"])
+def test_another_library_than_the_pinned_one_is_refused(project, command):
+    (wheel,) = project.root.glob("vendor/*.whl")
+    with ZipFile(wheel, "a") as archive:
+        archive.writestr("stagewise/newer.py", "")
+    assert re.search("pins .*vendor/.* is another one", refusal(command, cwd=project.root))
+    assert not list(project.root.glob("checkpoints/*"))
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("task", SMALL)
+def test_another_package_than_the_pinned_one_is_refused_before_any_trial(project):
+    pins = project.root / "requirements.txt"
+    pins.write_text(re.sub(r"(?m)^lightning==.*", "lightning==0.1", pins.read_text()))
+    assert "the project pins 0.1" in refusal("tune", "--no-experiment", cwd=project.root)
+    assert not list(project.root.glob("checkpoints/*"))
+
+
+@pytest.mark.acceptance
+def test_an_edited_network_starts_another_search_and_an_edited_plot_does_not(project):
+    def searches():
+        command = sys.executable, "-m", "stagewise", "tune", "--trials=1", "--no-experiment"
+        call(*command, cwd=project.root)
+        return len(list(project.root.glob("checkpoints/tune-*")))
+
+    project.own_library()
+    assert searches() == 1
+    project.edit("stagewise/tasks/table/plots.py", "MOST_BARS = 20", "MOST_BARS = 21")
+    assert searches() == 1
+    project.edit("stagewise/tasks/table/networks.py", "ROWS_PER_BIN = 40", "ROWS_PER_BIN = 41")
+    assert searches() == 2
+
+
+OWN_TASK = """
+from pathlib import Path
+
+from torch import nn
+from torch.utils.data import get_worker_info
+
+from stagewise.tasks.table.batches import Batches
+from stagewise.tasks.table.rows import ROWS
+from stagewise.tasks.table.task import Tables
+
+
+class OwnBatches(Batches):
+    def batch(self, indices):
+        if get_worker_info():
+            Path("worker.seen").touch()
+        return super().batch(indices)
+
+
+class Own(Tables):
+    def dataset(self, split):
+        return OwnBatches(ROWS, split)
+
+    def build_model(self):
+        Path("network.seen").touch()
+        return nn.Linear(self.numbers + len(self.categories), self.outputs)
+
+
+TASK = Own
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", ["tune --trials=2 --no-experiment", "lr-find"])
+def test_the_projects_own_task_runs_also_in_workers(project, command):
+    (project.root / "stages/table/task.py").write_text(OWN_TASK)
+    project.set("runtime.workers", 1)
+    project.stagewise(*command.split())
+    assert {path.stem for path in project.root.glob("*.seen")} == {"worker", "network"}
+
+
+def in_ci(task):
+    return pytest.param(task, marks=() if task in ("xpoint", "table") else pytest.mark.acceptance)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", list(map(in_ci, SMALL)))
 def test_every_tasks_default_search_runs(task, trained, tmp_path):
     project = trained(task).copy(tmp_path / "project")
     project.configure(train={"max_steps": 6})
