@@ -47,6 +47,13 @@ def init(
     init_project(folder, task, data, assignments or [], preset or "")
 
 
+def upgrade() -> None:
+    """Move the project in this folder to this release of stagewise."""
+    from stagewise.scaffold.upgrade import upgrade_project
+
+    upgrade_project()
+
+
 def convert(
     source: Annotated[Path, Argument(metavar="SRC", help="JSON records, or a task's data.")],
     destination: Annotated[Path, Argument(metavar="DEST", help="A .jsonl or .h5 file.")],
@@ -208,7 +215,7 @@ def _app() -> Typer:
     """Gather the shared commands and those of the tasks, each with the tasks' flags."""
     tasks = descriptions()
     converting = {name: task.convert.flags for name, task in tasks.items() if task.convert}
-    commands: dict[str, Callable[..., None]] = {"init": init}
+    commands: dict[str, Callable[..., None]] = {"init": init, "upgrade": upgrade}
     commands["convert"] = with_flags(convert, converting)
     for name, task in tasks.items():
         for command in task.commands:

@@ -71,7 +71,7 @@ def require_pinned_library(root: Path) -> None:
     if found := WHEEL.search(requirements):
         pin, is_running = found[1], wheel_files(root / found[1]) == library_files()
     elif found := GIT_URL.search(requirements):
-        pin, is_running = f"git+{found[1]}", _is_installed_from(found[1])
+        pin, is_running = f"git+{found[1]}", is_installed_from(found[1])
     else:
         return
     if not is_running:
@@ -99,7 +99,7 @@ def require_versions(pins: Mapping[str, str]) -> None:
             )
 
 
-def _is_installed_from(url: str) -> bool:
+def is_installed_from(url: str) -> bool:
     """Compare the URL's revision with what pip recorded when it installed stagewise."""
     origin = json.loads(metadata.distribution("stagewise").read_text("direct_url.json") or "{}")
     if not (git := origin.get("vcs_info")):

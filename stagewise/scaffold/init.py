@@ -171,17 +171,17 @@ def _write_project(
     uncommitted = [name for name in joining.files if not place.is_committed(name)]
     touched = [*joining.files, WHEEL, FINGERPRINTS, *links]
     paths = [place.root / ".git", *(project / name for name in touched)]
-    with _undone_on_failure(paths), writing(project):
+    with undone_on_failure(paths), writing(project):
         project.mkdir(parents=True, exist_ok=True)
         if not place.has_git:
             git(project, "init", "--quiet", "--initial-branch=main")
         contents = {name: text.encode() for name, text in joining.merged_files().items()}
         contents[str(WHEEL)] = build_wheel()
         for name, data in contents.items():
-            _write(project / name, data)
+            write_file(project / name, data)
         listings = fingerprints(project)
         for path, text in listings.items():
-            _write(project / path, text.encode())
+            write_file(project / path, text.encode())
         for link, target in links.items():
             (project / link).symlink_to(target)
         written = [*contents, *map(str, listings), *map(str, links)]
@@ -189,7 +189,7 @@ def _write_project(
     return [name for name in written if name not in extended], extended
 
 
-def _write(path: Path, data: bytes) -> None:
+def write_file(path: Path, data: bytes) -> None:
     with atomic_file(path) as draft:
         draft.write_bytes(data)
         if path.exists():
@@ -244,7 +244,7 @@ def _command(task: str, preset: str, data: Path | None, assignments: Sequence[st
 
 
 @contextmanager
-def _undone_on_failure(paths: Iterable[Path]) -> Iterator[None]:
+def undone_on_failure(paths: Iterable[Path]) -> Iterator[None]:
     """If the block fails, restore these files, or remove them and their folders if they are new."""
     paths = [Path(os.path.normpath(path)) for path in paths]
     before = {path: path.read_bytes() for path in paths if path.is_file()}
@@ -257,6 +257,6 @@ def _undone_on_failure(paths: Iterable[Path]) -> Iterator[None]:
             with suppress(OSError):
                 path.unlink()
         for path, data in before.items():
-            if path.read_bytes() != data:
-                _write(path, data)
+            if not path.exists() or path.read_bytes() != data:
+                write_file(path, data)
         raise

@@ -1,14 +1,20 @@
-"""What an absent key meant in stagewise 0.3.0, wherever that is not what it means today.
+"""Keeping the meaning of a params.yaml that was written for an earlier release."""
 
-It holds for a params.yaml without `format_version`, and for the settings in any model file. When
-a default changes, or a new key changes what a model does, add what held before. A default
-that gave a wrong result is not kept.
-"""
-
-from collections.abc import Container
+from collections.abc import Collection
 from typing import Any
 
-TRAINER = {  # which then had one set of defaults for all tasks
+from packaging.version import Version
+
+from stagewise.core.dvc_yaml import PARAMS, flat, parse_yaml
+from stagewise.core.params import VERSION
+from stagewise.core.project import ProjectCode, stock_tasks, using_code
+from stagewise.scaffold.editing import with_entry, with_value
+from stagewise.scaffold.params_file import inline
+
+FIRST = Version("0.3.0")  # which wrote version 1 of params.yaml
+LAST_UNCORRECTED = Version("0.5.0")
+EVERY_TASK = "*"
+TRAINER = {  # which had one set of defaults for all tasks
     "batch_size": 16,
     "max_epochs": 5,
     "max_steps": None,
@@ -18,34 +24,90 @@ TRAINER = {  # which then had one set of defaults for all tasks
     "early_stopping_patience": 3,
     "checkpoints": "valid_loss",
 }
-RUNTIME = {"threads": None, "workers": 0}  # for every task, a user's own too
 REQUEST = {"temperature": 1.0, "max_tokens": 1000, "response_format": {"type": "json_object"}}
-ABSENT: dict[str, dict[str, dict[str, Any]]] = {  # by task, section and key
-    "particles": {"train": TRAINER},
-    "table": {
-        "model": {"network": "mlp", "width": 64, "dropout": 0.2, "threshold": 0.5},
-        "train": TRAINER | {"optimizer": "adamw"},
+# When a default changes, add the old one under the last release that had it, by task and section.
+# The `model` section of 0.3.0 is each task's `former_settings`.
+FORMER_DEFAULTS: dict[Version, dict[str, dict[str, dict[str, Any]]]] = {
+    FIRST: {
+        EVERY_TASK: {"runtime": {"threads": None, "workers": 0}},
+        "particles": {"train": TRAINER},
+        "table": {"train": TRAINER | {"optimizer": "adamw"}},
+        "tags": {
+            "convert": {"split": "hash"},
+            "augment": {"request": REQUEST},
+            "tokenize": {
+                "max_tokens": 512,
+                "min_term_count": 3,
+                "punctuation": False,
+                "prefix": None,
+            },
+            "train": TRAINER,
+        },
+        "xpoint": {
+            "simulate": {"sheets": 0},
+            "patchify": {"size": 32, "max_patches": 10_000, "empty_ratio": 1.0},
+            "train": TRAINER | {"optimizer": "adamw"},
+            "evaluate": {"main": "f1"},
+        },
     },
+}
+# Defaults that gave wrong results, and so are not kept: the old value, the new, and what it does.
+CORRECTED: dict[str, dict[str, tuple[Any, Any, str]]] = {
+    "xpoint": {"label.denoise": (0.0, "auto", "noise is no longer labelled as points")},
     "tags": {
-        "convert": {"split": "hash"},
-        "augment": {"request": REQUEST},
-        "tokenize": {"max_tokens": 512, "min_term_count": 3, "punctuation": False, "prefix": None},
-        "model": {"width": 256, "shrinkage": 0},
-        "train": TRAINER,
-    },
-    "xpoint": {
-        "simulate": {"sheets": 0},
-        "patchify": {"size": 32, "max_patches": 10_000, "empty_ratio": 1.0},
-        "model": {"target": "heatmap", "dropout": 0.05}
-        | {"denoising": 0, "winding": False, "heatmap_sigma": 1.5}
-        | {"noise": 0.25, "noisy_share": 0.5, "correlated_share": 0},
-        "train": TRAINER | {"optimizer": "adamw"},
-        "evaluate": {"main": "f1"},
+        "convert.repeated_ids": ("first", "auto", "the rows of one document are merged"),
+        "convert.separator": (";", None, "the tags' separator is found in the data"),
+        "convert.vectors": (False, None, "vectors of 0 and 1 are recognised as tags"),
     },
 }
 
 
-def released_defaults(task: str, section: str, keys: Container[str]) -> dict[str, Any]:
-    """Look up a section, for those of its keys that a project's own code still has."""
-    absent = ({"runtime": RUNTIME} | ABSENT.get(task, {})).get(section, {})
-    return {key: it for key, it in absent.items() if key in keys}
+def migrate_params(
+    text: str, release: Version, task: str, sections: Collection[str]
+) -> tuple[str, list[str]]:
+    """Write out the defaults of `release` that have changed since, and say what was done.
+
+    `task` is the project's stock task, or the one that its own derives from. `sections` are those
+    that dvc.yaml names: DVC starts no stage whose section is absent.
+    """
+    values, notes = parse_yaml(text, str(PARAMS)), []
+    if str(values.get("format_version", 1)) == "1":
+        release = FIRST
+        if "format_version" in values:
+            text = with_value(text, ["format_version"], VERSION)
+        else:
+            text = with_entry(text, [], f"format_version: {VERSION}", first=True)
+        notes.append(f"it is in version {VERSION} of its format")
+
+    given, written = flat(values, depth=2), []
+    for key, value in _former_defaults(release, task).items():
+        if key not in given and key.partition(".")[0] in (*values, *sections, "runtime"):
+            text = with_value(text, key.split("."), value)
+            written.append(key)
+    if written:
+        notes.append(f"these keys now state the defaults that they had: {', '.join(written)}")
+
+    corrected = CORRECTED.get(task, {}) if release <= LAST_UNCORRECTED else {}
+    for key, (old, new, effect) in corrected.items():
+        if given.get(key, old) == old:
+            text = with_value(text, key.split("."), new) if key in given else text
+            notes.append(f"corrected {key} from {inline(old)} to {inline(new)}, so {effect}")
+
+    for section in sorted(set(sections) - parse_yaml(text, str(PARAMS)).keys()):
+        text = with_value(text, [section], {})
+        notes.append(f"added an empty `{section}` section, which dvc.yaml names")
+    return text, [f"{PARAMS}: {note}" for note in notes]
+
+
+def _former_defaults(release: Version, task: str) -> dict[str, Any]:
+    """Gather what `release` meant by an absent key, wherever that differs now, by dotted key."""
+    defaults: dict[str, Any] = {}
+    for last, by_task in sorted(FORMER_DEFAULTS.items(), reverse=True):
+        if release <= last:
+            defaults |= flat(by_task.get(EVERY_TASK, {}) | by_task.get(task, {}), depth=2)
+    if release <= FIRST and task in stock_tasks():
+        from stagewise.core.task import find_task  # which imports torch
+
+        with using_code(ProjectCode(None)):
+            defaults |= flat({"model": dict(find_task(task, PARAMS).former_settings)}, depth=2)
+    return defaults

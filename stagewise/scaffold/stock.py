@@ -21,7 +21,7 @@ from stagewise.scaffold.params_file import TOP
 from stagewise.scaffold.repository import Place
 from stagewise.scaffold.requirements import with_requirements
 
-TEMPLATE = LIBRARY / "scaffold" / "template"
+TEMPLATE = "scaffold/template"  # in the library
 WORKFLOW = ".github/workflows/report.yml"
 # What stagewise's files are called in a folder that has its own of the usual name.
 OTHER_NAMES = {
@@ -102,29 +102,29 @@ def renamed_in(project: Path) -> list[str]:
     return [name for name, other in OTHER_NAMES.items() if (project / other).is_file()]
 
 
-def stock_files(task: str) -> dict[str, str]:
+def stock_files(task: str, library: Path = LIBRARY) -> dict[str, str]:
     """Read the template of a task's project, with its blanks still in it.
 
     Packaging tools drop hidden files, so their templates are named `dot-…`. A task's file and
     the shared one of the same name are joined.
     """
     files: dict[str, str] = {}
-    for part in (TEMPLATE / task, TEMPLATE / "shared"):
+    for part in (library / TEMPLATE / task, library / TEMPLATE / "shared"):
         for path in sorted(part.rglob("[!.]*")):
             if path.is_file() and "__pycache__" not in path.parts and path.name != "pipeline.yaml":
                 name = path.relative_to(part).as_posix().replace("dot-", ".")
                 files[name] = appended(files.get(name, ""), path.read_text(encoding="utf-8"))
     script = f"stages/{task}/task.py"
     if script not in files:  # the task is an example, of which the project gets its own copy
-        files[script] = (LIBRARY / "tasks" / task / "task.py").read_text(encoding="utf-8")
+        files[script] = (library / "tasks" / task / "task.py").read_text(encoding="utf-8")
     return files
 
 
-def pipeline_text(task: str, simulated: bool) -> str:
+def pipeline_text(task: str, simulated: bool, library: Path = LIBRARY) -> str:
     yaml, stream = YAML(), io.StringIO()
     yaml.indent(sequence=4, offset=2)
     yaml.width = 100
-    pipeline = yaml.load(TEMPLATE / task / "pipeline.yaml")
+    pipeline = yaml.load(library / TEMPLATE / task / "pipeline.yaml")
     if not simulated:
         pipeline["stages"].pop("simulate", None)
     yaml.dump(pipeline, stream)

@@ -20,6 +20,7 @@ from stagewise.core.console import UserError, lacks_memory, warn
 from stagewise.core.files import Format, atomic_file
 from stagewise.core.project import STAGES, current_code
 from stagewise.core.task import Task, find_task
+from stagewise.pipeline.sources import FORMER_SOURCES, changed_sources, former_line, source_hashes
 from stagewise.training.devices import named_device
 from stagewise.training.precision import Kernels, inferring, precision_name, using
 from stagewise.training.sampling import fork_rng
@@ -88,12 +89,7 @@ def load_model(path: Path) -> Trained:
         if cause := disagreement(task, model, example):
             raise UserError(f"{path}: was trained by other code than {code}, {cause}; {remedy}")
     else:
-        for name, digest in _source_hashes(task).items():
-            if digest != contents["sources"].get(name):
-                raise UserError(
-                    f"{path}: {STAGES / name} changed since this model was trained, and it has no "
-                    f"example to show that this is harmless; train again, or {remedy}"
-                )
+        _require_same_sources(path, task, contents["sources"], remedy)
     kernels = Kernels(**contents.get("kernels", {}))
     return Trained(contents["task"], task, model, contents["dtype"], contents.get("debug"), kernels)
 
@@ -126,9 +122,27 @@ def read_model_file(path: Path) -> dict[str, Any]:
 
 
 def _source_hashes(task: Task) -> dict[str, str]:
-    folder = (current_code().root or Path()) / STAGES
-    texts = {name: (folder / name).read_text(encoding="utf-8") for name in task.sources}
-    return {name: hashlib.sha256(text.encode()).hexdigest() for name, text in texts.items()}
+    return source_hashes(current_code().root or Path(), task.sources)
+
+
+def _require_same_sources(path: Path, task: Task, then: Mapping[str, str], remedy: str) -> None:
+    """Refuse a model without an example, if the files that define it are no longer the same."""
+    now = _source_hashes(task)
+    changed = changed_sources(current_code().root or Path(), then, now)
+    if not changed:
+        return
+    name = changed[0]
+    if name in now:
+        raise UserError(
+            f"{path}: {STAGES / name} changed since this model was trained, and it has no "
+            f"example to show that this is harmless; train again, or {remedy}"
+        )
+    raise UserError(
+        f"{path}: was trained with a {STAGES / name} that is not the stock one, and it has no "
+        f"example to check the code here with; train again. Or, if the project's task carries "
+        f"that file's code, add this line to its {FORMER_SOURCES}: "
+        + former_line(name, then[name], None)
+    )
 
 
 def make_example(task: Task, model: nn.Module) -> dict[str, Any] | None:

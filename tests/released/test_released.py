@@ -1,11 +1,12 @@
 """What users made with a release keeps working. pin.py made the files, with each release."""
 
 import contextlib
-import importlib
+import hashlib
 import json
 import re
 import shutil
 import sys
+import textwrap
 from dataclasses import asdict
 from pathlib import Path
 
@@ -14,15 +15,18 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from packaging.version import Version
 from PIL import Image
 from ruamel.yaml import YAML
 
+import stagewise as library
 from stagewise.core import params
 from stagewise.core.dvc_yaml import flat
 from stagewise.core.task import find_task
 from stagewise.report.results import read_results
 from stagewise.report.revision import Revision
 from stagewise.scaffold.params_file import TOP, all_sections
+from stagewise.scaffold.released import migrate_params
 from stagewise.tasks.particles.scene import read_scene
 from stagewise.tasks.particles.trajectories import Store
 from stagewise.tasks.tags.review import read_review
@@ -33,6 +37,7 @@ from stagewise.tuning.history import History
 from tests.fields import gkyl_bytes, save_islands
 from tests.projects import Project, call, refusal, stages_run, stagewise, table
 from tests.released.pin import FILES
+from tests.scaffold.copies import copied_project
 from tests.tags.stand_in import serving
 
 OLDER, NEWER = RELEASES = [Path(__file__).with_name(name) for name in ("0.3.0", "0.5.0")]
@@ -47,16 +52,10 @@ CORRECTED_DEFAULTS = {
     "convert.vectors",
 }
 REMOVED_FLAGS = {"--own-sheet"}
-STABLE_NAMES = {
-    "stagewise.core.task": ["Task", "Request"],
-    "stagewise.core.scores": ["Evaluation", "Ratio", "Formula", "Rival", "Judging", "mean_of"],
-    "stagewise.evaluation.samples": ["SampleEvaluation"],
-    "stagewise.core.params": ["Section"],
-    "stagewise.core.console": ["say"],
-    "stagewise.supervised": ["Regression", "Classification"],
-    "stagewise.core.splits": ["Twins"],
-    "stagewise.core.spec": ["Description"],
-}
+STABLE_NAMES = """
+Task Request Evaluation Ratio Formula Rival Judging mean_of SampleEvaluation Section say Regression
+Classification Twins Description
+"""
 TIMINGS = ("seconds", "samples_per_second", "peak_memory_mb")
 # As the guide's table of options had it, with a flag that `predict` had for any task.
 GUIDES_PREDICT = """
@@ -66,12 +65,31 @@ def predict(self, model, request):
 
 Ring.predict = predict
 """
+EDITED_IMPORTS = """
+import math
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding
+from layers import tanh
+"""
+BUILD_EDITED = """model = super().build_model()
+        model.__class__ = EditedEnsemble
+        return model"""
 
 
 def upgraded(folder, task, tmp_path):
     """A project of today's, with the files that its user had."""
     stagewise("init", tmp_path / "project", "--task", task)
-    return Project(shutil.copytree(folder, tmp_path / "project", dirs_exist_ok=True))
+    return with_params_of(
+        folder, Project(shutil.copytree(folder, tmp_path / "project", dirs_exist_ok=True))
+    )
+
+
+def with_params_of(folder, project):
+    shutil.copy(folder / "params.yaml", project.root)
+    if "format_version" not in (folder / "params.yaml").read_text():
+        stagewise("upgrade", cwd=project.root)
+    return project
 
 
 def weights(root):
@@ -119,7 +137,7 @@ def test_a_released_model_predicts_what_it_predicted(pinned, tmp_path):
     given, name, _ = FILES[pinned.name]
     flags = ["--threshold", "0.01"] if pinned.name == "xpoint" else []
     arguments = "models/model.pt", given, "--out", tmp_path / name, *flags
-    stagewise("predict", *arguments, cwd=pinned)
+    assert "warning" not in stagewise("predict", *arguments, cwd=pinned).stderr
     assert_same_predictions(tmp_path / name, pinned / name)
 
 
@@ -131,12 +149,41 @@ def test_a_released_model_reads_typed_cells_as_it_did(tmp_path):
 
 
 def test_a_model_of_an_edited_network_runs_with_its_own_project_and_no_other(tmp_path):
-    edited, project = NEWER / "edited", tmp_path / "project"
-    call("git", "clone", edited / "project.bundle", project)
+    edited, project = NEWER / "edited", Project(tmp_path / "project")
+    call("git", "clone", edited / "project.bundle", project.root)
     arguments = "predict", edited / "models/model.pt", NEWER / "table/data/simulated.csv"
     assert "was trained by other code" in refusal(*arguments, cwd=tmp_path)
-    Project(tmp_path).stagewise(*arguments, "--project", project, "--out", "a.csv")
+    arguments += "--project", project.root, "--out", tmp_path / "a.csv"
+    assert "run `stagewise upgrade`" in refusal(*arguments, cwd=tmp_path)
+
+    stop = refusal("upgrade", cwd=project.root)
+    assert "+            hidden = tanh(layer(hidden))" in stop
+    assert not project.git("status", "--porcelain")
+    call(*re.search(r"\bmv .*", stop)[0].split(), cwd=project.root)
+    assert "ensemble.py.edited: nothing uses it" in stagewise("upgrade", cwd=project.root).stderr
+    assert "was trained by other code" in refusal(*arguments, cwd=tmp_path)
+
+    # The override is the one that the stop sketched, with the body of the user's method.
+    sketch = textwrap.dedent(re.search(r"(?s)    from stagewise.*?class .*?\n", stop)[0])
+    method = (project.root / "stages/table/model/ensemble.py.edited").read_text()
+    method = method[method.rindex("    def forward") :]
+    project.edit("stages/table/task.py", "\nclass ", f"{EDITED_IMPORTS}{sketch}{method}\n\nclass ")
+    project.edit("stages/table/task.py", "return super().build_model()", BUILD_EDITED)
+    stagewise(*arguments, cwd=tmp_path)
     assert_same_predictions(tmp_path / "a.csv", edited / "predicted.csv")
+
+
+def test_a_model_that_edited_code_trained_without_an_example_runs_only_if_vouched_for(tmp_path):
+    contents = torch.load(OLDER / "table/models/model.pt", weights_only=True)
+    contents["sources"]["table/network.py"] = hashlib.sha256(b"an edited network").hexdigest()
+    torch.save(contents, tmp_path / "model.pt")
+    stagewise("init", project := tmp_path / "project", "--task", "table")
+    arguments = "predict", tmp_path / "model.pt", OLDER / "table/data/simulated.csv"
+    stop = refusal(*arguments, cwd=project)
+    assert "stages/table/network.py that is not the stock one" in stop
+    (project / "stages/former_sources.txt").write_text(stop.rpartition(": ")[2])
+    stagewise(*arguments, "--out", tmp_path / "a.csv", cwd=project)
+    assert_same_predictions(tmp_path / "a.csv", OLDER / "table/predicted.csv")
 
 
 def test_a_model_from_before_some_of_its_settings_finds_what_it_found(tmp_path):
@@ -176,8 +223,7 @@ def test_a_released_checkpoint_resumes_to_the_released_weights(pinned, tmp_path)
 @each_task
 def test_a_released_params_file_prepares_the_same_data_by_the_same_commands(pinned, tmp_path):
     stagewise("init", tmp_path / "project", "--task", task := pinned.name)
-    project = Project(tmp_path / "project")
-    shutil.copy(pinned / "params.yaml", project.root)
+    project = with_params_of(pinned, Project(tmp_path / "project"))
     stages = YAML().load(project.root / "dvc.yaml")["stages"]
     for name, command in json.loads((pinned / "stages.json").read_text()).items():
         assert stages[name]["cmd"] == command
@@ -195,8 +241,10 @@ def test_a_released_params_file_prepares_the_same_data_by_the_same_commands(pinn
 def test_an_absent_key_of_a_released_params_file_means_what_it_meant(pinned, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     task, version = pinned.name, "" if pinned.parent == OLDER else "format_version: 2"
-    Path("params.yaml").write_text(f"{version}\ntask: {task}")
     sections, then = all_sections(task), interface(pinned.parent)["absent"][task]
+    text = f"{version}\ntask: {task}"
+    text, _ = migrate_params(text, Version(pinned.parent.name), task, then.keys() - {TOP})
+    Path("params.yaml").write_text(text)
     assert params.load_project().seed == then[TOP]["seed"]
     for name in then.keys() - {TOP}:
         own = find_task(task, "").train_defaults if name == "train" else {}
@@ -299,11 +347,13 @@ def test_released_trials_and_uncovered_imports_open_whole(tmp_path):
     assert [asdict(trial) for trial in trials] == stored["trials"]
     assert len(trials) == 2
     call("git", "clone", edited / "project.bundle", project.root)
+    (project.root / "stages/cli.py").unlink()  # by which a command would know a copy, and stop
     assert "layers.py" in project.check(status=1)
 
 
 def test_the_report_judges_released_metrics_as_it_did(tmp_path):
-    project = upgraded(OLDER / "guide", "table", tmp_path)
+    project = Project(shutil.copytree(OLDER / "guide", tmp_path / "project"))
+    project.git("init")
     project.commit()
     shutil.copytree(OLDER / "guide_slower", project.root, dirs_exist_ok=True)
     now, then = stagewise("report", cwd=project.root).stdout, (OLDER / "report.md").read_text()
@@ -317,20 +367,24 @@ def test_the_report_judges_released_metrics_as_it_did(tmp_path):
 
 @pytest.mark.slow
 def test_the_guides_task_runs_as_its_user_wrote_it(tmp_path):
-    project = upgraded(OLDER / "guide", "table", tmp_path)
+    project = copied_project("0.3.0", tmp_path / "project", "table")
+    shutil.copytree(OLDER / "guide", project.root, dirs_exist_ok=True)
     with (project.root / "stages/ring/task.py").open("a") as source:
         source.write(GUIDES_PREDICT)
+    stagewise("upgrade", cwd=project.root)
     done = project.dvc("repro")
-    assert stages_run(done) == ["simulate", "train", "evaluate"]
+    assert stages_run(done) == ["fingerprint", "simulate", "train", "evaluate"]
     assert "warning" not in done.stderr
     now, then = (numbers(root, "eval.json") for root in (project.root, OLDER / "guide"))
     assert now == pytest.approx(then, rel=0.02)
     project.commit()
     assert project.check().startswith("### No clear change")
     arguments = "predict", OLDER / "guide/models/model.pt", "data/test.npy"
-    assert project.stagewise(*arguments, "--threshold", "0.25").stdout == "0.5 test.npy None None\n"
-    refused = project.stagewise(*arguments, "--zoom", "2", status=2)
-    assert "--zoom does not apply to signals" in refused.stderr
+    assert (
+        stagewise(*arguments, "--threshold", "0.25", cwd=project.root).stdout
+        == "0.5 test.npy None None\n"
+    )
+    assert "--zoom does not apply" in refusal(*arguments, "--zoom", "2", cwd=project.root)
 
 
 @each_release
@@ -345,6 +399,31 @@ def test_the_pull_request_script_has_its_flags():
     assert all(flag in shown for flag in ("--base", "--reproduce", "--html"))
 
 
-@pytest.mark.parametrize("module", STABLE_NAMES)
-def test_the_stable_names_are_where_they_were(module):
-    assert set(STABLE_NAMES[module]) <= set(vars(importlib.import_module(module)))
+def test_the_stable_names_are_imported_from_stagewise():
+    assert all(callable(getattr(library, name)) for name in STABLE_NAMES.split())
+
+
+@pytest.mark.acceptance
+@each_task
+def test_a_released_project_upgrades_and_reproduces_and_its_model_predicts_as_before(
+    pinned, tmp_path
+):
+    project = copied_project(pinned.parent.name, tmp_path / "project", task := pinned.name)
+    shutil.copytree(pinned, project.root, dirs_exist_ok=True)
+    project.commit()
+    stagewise("upgrade", cwd=project.root)
+    given, name, _ = FILES[task]
+    flags = ["--threshold", "0.01"] if task == "xpoint" else []
+    stagewise(
+        "predict", "models/model.pt", given, "--out", tmp_path / name, *flags, cwd=project.root
+    )
+    assert_same_predictions(tmp_path / name, pinned / name)
+
+    done = project.dvc("repro")
+    assert set(stages_run(done)) == {"fingerprint", *project.json("stages.json")}
+    assert "deps do not cover" not in done.stderr
+    now, then = (numbers(root, "train.json") for root in (project.root, pinned))
+    assert (now["steps"], now["lr"]) == (then["steps"], then["lr"])
+    project.commit()
+    assert not project.stale()
+    assert "already" in stagewise("upgrade", cwd=project.root).stderr
