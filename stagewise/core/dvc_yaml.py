@@ -127,7 +127,7 @@ def _stage(definition: Tree, variables: Tree, load: Load) -> Stage:
         return VARIABLE.sub(lambda found: _spelled(_value(found[0], variables), found[0]), text)
 
     def paths(*keys: str) -> list[Path]:
-        names = []
+        names: list[str] = []
         for key in keys:
             for item in definition.get(key, []):
                 names += [item] if isinstance(item, str) else item

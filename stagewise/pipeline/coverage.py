@@ -72,7 +72,7 @@ def _outside(stage: Stage, files: Iterable[str]) -> list[str]:
 
 def _project_files(root: Path, imported: Iterable[Path]) -> list[str]:
     """Keep those that belong to the project, and not to the library or an environment in it."""
-    others = map(Path, (LIBRARY, sys.prefix, sys.base_prefix))
+    others = LIBRARY, Path(sys.prefix), Path(sys.base_prefix)
     foreign = [folder for folder in others if root in folder.parents]
     files = set()
     for spelled in imported:

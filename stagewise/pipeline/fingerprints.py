@@ -72,7 +72,8 @@ def trace_imports(root: Path, own_files: Collection[Path]) -> tuple[set[str], se
     """Find the library's files and the outside packages that these files of a project lead to."""
     nodes = (node for path in own_files for node in ast.walk(_parsed(path.read_bytes())))
     skipped = ON_REQUEST - {node.attr for node in nodes if isinstance(node, ast.Attribute)}
-    seen, waiting, packages = set(own_files), list(own_files), set()
+    seen, waiting = set(own_files), list(own_files)
+    packages: set[str] = set()
     while waiting:
         path = waiting.pop()
         in_library = path.is_relative_to(LIBRARY)
@@ -87,7 +88,7 @@ def trace_imports(root: Path, own_files: Collection[Path]) -> tuple[set[str], se
                 names = DISTRIBUTIONS if in_library or top in DISTRIBUTIONS else _installed()
                 packages.update(map(canonicalize_name, names.get(top, [top])))
     used = (path for path in seen if path.is_relative_to(LIBRARY) and path.stat().st_size)
-    return {path.relative_to(LIBRARY.parent).as_posix() for path in used}, set(packages)
+    return {path.relative_to(LIBRARY.parent).as_posix() for path in used}, packages
 
 
 def _fingerprints_of(stage: Stage) -> list[Path]:
