@@ -71,7 +71,7 @@ class PictureSplit:
 def split_pictures(store: PictureStore, settings: Splitting) -> PictureSplit:
     """Split whole pictures, so that twins, groups and runs of slices each stay on one side."""
     names, twins = store.names(), find_twins(store)
-    has_foreground = store.foreground_counts().any(axis=1)
+    has_foreground = store.foreground_counts().sum(axis=1) > 0
     are_slices = settings.split == "auto" and are_consecutive(store["thumbnail"], store["shape"])
     samples, units, how = _as_samples(names, twins, are_slices, settings)
 

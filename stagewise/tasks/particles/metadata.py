@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from stagewise.core.console import UserError, explaining, listed, warn
+from stagewise.core.splits import Split
 from stagewise.tasks.particles.scene import format_vector
 from stagewise.tasks.particles.trajectories import Array
 
@@ -63,7 +64,7 @@ class Metadata:
     def distrust(self, key: str, cause: str) -> None:
         warn(f"{self.path}: {key} is {json.dumps(self.values[key])}, but {cause}; it is not used")
 
-    def check_sizes(self, dim: int, steps: Mapping[str, Sequence[int]]) -> None:
+    def check_sizes(self, dim: int, steps: Mapping[Split, Sequence[int]]) -> None:
         """Warn of wrong sizes. `steps` has each trajectory's length, by splits that have a file."""
         if self.values.get("dim", dim) != dim:
             self.distrust("dim", f"the positions have {dim} axes")
