@@ -33,7 +33,7 @@ from stagewise.tasks.table.ingest.columns import Columns
 from stagewise.tasks.table.ingest.options import Convert as TableOptions
 from stagewise.tasks.table.ingest.splits import find_repeats
 from stagewise.tasks.table.ingest.table import open_source
-from stagewise.tasks.tags.ingest.documents import document, read_records
+from stagewise.tasks.tags.ingest.documents import read_records, to_document
 from stagewise.tasks.tags.ingest.settings import Convert as TagOptions
 from stagewise.tasks.tags.spec import check_data
 from stagewise.tasks.xpoint.commands.export import export
@@ -69,7 +69,7 @@ def table(path: Path, **options: object) -> None:
 def tags(path: Path, **options: object) -> None:
     settings = TagOptions.model_validate({"set_aside": True, **options})
     check_data(settings.model_copy(update={"source": str(path)}))
-    read = partial(document, fields=settings)
+    read = partial(to_document, fields=settings)
     deque((it.line() for it in read_records(path, settings, read, Rejects("", io.StringIO()))), 0)
 
 

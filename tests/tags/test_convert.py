@@ -9,7 +9,7 @@ import pytest
 
 from stagewise.core.console import Question, UserError
 from stagewise.io.text import BadRecord
-from stagewise.tasks.tags.convert import Seen
+from stagewise.tasks.tags.convert import HashSet
 from stagewise.tasks.tags.predict import TextReader
 from tests.projects import stagewise
 
@@ -238,7 +238,7 @@ def test_a_wrong_parameter_is_explained(stage, tmp_path, settings, message):
 
 
 def test_repeats_are_those_that_a_set_finds():
-    rng, seen, plain = np.random.default_rng(0), Seen(), set()
+    rng, seen, plain = np.random.default_rng(0), HashSet(), set()
     for size in rng.integers(0, 60, 100):
         hashes = [2**64 - 1 - int(value) for value in rng.integers(0, 2000, size)]
         assert seen.add(hashes).tolist() == [it not in plain and not plain.add(it) for it in hashes]

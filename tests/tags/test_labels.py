@@ -9,7 +9,7 @@ from hypothesis import given, settings, strategies as st
 
 from stagewise.core.console import Question, UserError
 from stagewise.io.text import Rejects
-from stagewise.tasks.tags.ingest.documents import data_files, document, read_records
+from stagewise.tasks.tags.ingest.documents import data_files, read_records, to_document
 from stagewise.tasks.tags.ingest.settings import Fields
 from tests.projects import refusal
 from tests.saving import LAYOUTS, TEXTS, options_for, saved
@@ -47,7 +47,7 @@ def test_what_pandas_writes_reads_back_as_the_same_documents(tmp_path_factory, l
     fields = Fields(**options_for(layout, frame))
     files = data_files(source)
     found = [it for path in files for it in read_records(path, fields, dict, Rejects())]
-    assert [document(it, fields)[:3] for it in found] == [
+    assert [to_document(it, fields)[:3] for it in found] == [
         (str(n), *row) for n, row in enumerate(rows, 7)
     ]
 

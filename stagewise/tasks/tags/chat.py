@@ -53,15 +53,23 @@ class Replies:
     """The stored replies, under the real project, where temporary experiments find them too."""
 
     def __init__(self, endpoint: Endpoint) -> None:
-        self.endpoint, self.folder = endpoint, real_project() / "replies"
+        self.endpoint = endpoint
+        self.folder = real_project() / "replies"
 
     def name(self, prompt: str, repeat: int, reviewed: Container[str]) -> str:
-        """Name a reply by what was asked, or as it was named when the same had other words."""
+        """Name a reply by a hash of what was asked.
+
+        One that was paid for under another spelling of the same request keeps the name it has.
+        """
         request = self.endpoint.request
-        alike = [request, {SYNONYMS.get(key, key): it for key, it in request.items()}]
-        alike += [FORMER_REQUEST] if request == DEFAULT_REQUEST else []
-        names = [self._hash(it, prompt, repeat) for it in alike]
-        return next((it for it in names if it in reviewed or self.get(it)), names[0])
+        spellings = [request, {SYNONYMS.get(key, key): value for key, value in request.items()}]
+        if request == DEFAULT_REQUEST:
+            spellings.append(FORMER_REQUEST)
+        for spelling in spellings:
+            name = self._hash(spelling, prompt, repeat)
+            if name in reviewed or self.get(name):
+                return name
+        return self._hash(request, prompt, repeat)
 
     def _hash(self, request: Mapping[str, Any], prompt: str, repeat: int) -> str:
         asked = [self.endpoint.model, request, prompt, repeat]
@@ -78,11 +86,11 @@ class Replies:
 
     def fetch(self, prompts: Mapping[str, str]) -> None:
         """Ask for replies by name. Each is stored as it comes, even if a failure ends the rest."""
-        caller = _Caller(self.endpoint)
+        client = _Client(self.endpoint)
         self.folder.mkdir(exist_ok=True)
 
         def ask(name: str) -> None:
-            if reply := caller.call(prompts[name]):
+            if reply := client.call(prompts[name]):
                 FORMAT.write_json(self.folder / f"{name}.json", reply, indent=None)
 
         with ThreadPoolExecutor(self.endpoint.concurrency) as pool:
@@ -91,19 +99,23 @@ class Replies:
                 for call in progress(calls, "augment", len(prompts), "call"):
                     call.result()
             finally:
-                caller.stopped.set()
+                client.stopped.set()
 
 
-class _Caller:
+class _Client:
+    """Calls the endpoint at its pace, from any number of threads."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         self.openai = openai = import_extra("openai", "augment.model")
         self.key = os.environ.get(KEY, "").strip()
         if not self.key and not endpoint.base_url:
             raise UserError(f"augment.model needs a key in ${KEY}, or a server in augment.base_url")
-        self.endpoint, self.stopped = endpoint, threading.Event()
-        self._turn, self._next = threading.Lock(), 0.0
+        self.endpoint = endpoint
+        self.stopped = threading.Event()
+        self._lock = threading.Lock()
+        self._next_call = 0.0  # the earliest time for it
         # The client retries, backing off or waiting up to two minutes if the server asks.
-        self.client = openai.OpenAI(
+        self.api = openai.OpenAI(
             api_key=self.key or "none",
             base_url=endpoint.base_url,
             max_retries=endpoint.retries,
@@ -117,7 +129,7 @@ class _Caller:
             return None
         messages: Sequence[Any] = [{"role": "user", "content": prompt}]
         try:
-            response = self.client.chat.completions.with_raw_response.create(
+            response = self.api.chat.completions.with_raw_response.create(
                 model=str(self.endpoint.model), messages=messages, extra_body=self.endpoint.request
             )
         except self.openai.APIError as error:
@@ -126,18 +138,18 @@ class _Caller:
             self.stopped.set()
             cause = error.message.replace(self.key, "…") if self.key else error.message
             raise UserError(
-                f"augment: {self.client.base_url.host} failed: {cause[:300]} (the replies so far "
+                f"augment: {self.api.base_url.host} failed: {cause[:300]} (the replies so far "
                 "are kept, so run it again to go on)"
             ) from None
         try:
             choice = json.loads(response.text)["choices"][0]
-            said = {key: choice["message"].get(key) for key in ("content", "refusal")}
+            message = {key: choice["message"].get(key) for key in ("content", "refusal")}
         except (ValueError, LookupError, TypeError, AttributeError):
             return None
-        return {**said, "finish_reason": choice.get("finish_reason")}
+        return {**message, "finish_reason": choice.get("finish_reason")}
 
     def _pace(self, _request: object) -> None:
         if rate := self.endpoint.requests_per_minute:
-            with self._turn:
-                time.sleep(max(self._next - time.monotonic(), 0))
-                self._next = time.monotonic() + 60 / rate
+            with self._lock:
+                time.sleep(max(self._next_call - time.monotonic(), 0))
+                self._next_call = time.monotonic() + 60 / rate

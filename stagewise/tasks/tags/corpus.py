@@ -1,4 +1,4 @@
-"""Where each stage's output lands."""
+"""Where the stages keep the documents, and which of those are copies of one another."""
 
 from pathlib import Path
 
@@ -11,7 +11,8 @@ GENERATED = Path("generated/documents.jsonl")
 TOKENS = Path("data/tokens")
 
 
-def documents_of(split: str, folder: Path = DOCUMENTS) -> Path:
+def split_path(split: str, folder: Path = DOCUMENTS) -> Path:
+    """Name the JSON Lines file with a split's documents."""
     return folder / f"{split}.jsonl"
 
 

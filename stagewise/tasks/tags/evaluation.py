@@ -1,9 +1,11 @@
-"""The tagger's precision, recall and F1 on the test documents, beside the baseline and rival."""
+"""The model's precision, recall and F1 on the test documents, beside the baseline and rival."""
 
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from stagewise.core.metric_files import RIVAL
 from stagewise.core.scores import Counts, Rivalled
@@ -12,10 +14,16 @@ from stagewise.core.task import Task
 from stagewise.evaluation.samples import SampleEvaluation
 from stagewise.io.figures import chart
 from stagewise.io.tables import save_table
-from stagewise.tasks.tags.corpus import documents_of
-from stagewise.tasks.tags.inference import inference_batch
-from stagewise.tasks.tags.metrics import AVERAGES, KEPT, METRICS, OtherTags, count, measures
-from stagewise.tasks.tags.networks import Tagger, scores, squared_hinge
+from stagewise.tasks.tags.corpus import split_path
+from stagewise.tasks.tags.inference import inference_batch_size, run_batch, squared_hinge, to_scores
+from stagewise.tasks.tags.metrics import (
+    AVERAGES,
+    KEPT,
+    METRICS,
+    OtherTags,
+    count_outcomes,
+    measures,
+)
 from stagewise.tasks.tags.rival import TagsRival
 from stagewise.tasks.tags.shards import Shards
 from stagewise.tasks.tags.vocabulary import Vocabulary
@@ -30,59 +38,61 @@ FORMER_NAMES = {
 
 
 class TagsEvaluation(SampleEvaluation):
-    model: Tagger
-
     def __init__(
         self,
         task: Task,
-        model: Tagger,
+        model: nn.Module,
         vocabulary: Vocabulary,
         test: Shards,
         manifest: dict[str, Any],
-        options: Rivalled,
+        settings: Rivalled,
     ) -> None:
-        documents = map(test.__getitem__, range(len(test)))
-        unit_of, tags = np.fromiter(((it.unit, len(it.labels)) for it in documents), "2i").T
-        units = {
-            f"bucket_{n:02}": np.flatnonzero(unit_of == n).tolist() for n in np.unique(unit_of)
-        }
-        super().__init__(task, model, METRICS, units, inference_batch(vocabulary))
-        facts, self.vocabulary = task.facts, vocabulary
-        self.thresholds = np.array(facts["thresholds"], np.float32)
-        self.baseline = np.arange(len(vocabulary.labels)) < facts["baseline_labels"]
+        members: defaultdict[int, list[int]] = defaultdict(list)
+        kept_tags = 0
+        for index, document in enumerate(test):
+            members[document.unit].append(index)
+            kept_tags += len(document.labels)
+        units = {f"bucket_{unit:02}": members[unit] for unit in sorted(members)}
+        super().__init__(task, model, METRICS, units, inference_batch_size(vocabulary))
+
+        self.vocabulary = vocabulary
+        self.thresholds = np.array(task.facts["thresholds"], np.float32)
+        self.baseline = np.arange(len(vocabulary.labels)) < task.facts["baseline_labels"]
+        self.others = OtherTags.read(split_path("test"), vocabulary.labels)
         self.headline = ["micro.f1", "macro.f1", "baseline.micro_f1", f"{KEPT}micro.f1"]
-        self.others = OtherTags.read(documents_of("test"), vocabulary.labels)
-        kept = int(tags.sum())
-        every = kept + sum(map(len, self.others.by_document))
-        if every > kept:
-            self.former_names = FORMER_NAMES
         self.fingerprint = manifest["test"]["fingerprint"]
         self.twins = Twins(**manifest["twins"]) if manifest.get("twins") else None
-        if options.rival:
-            self.rival = TagsRival(vocabulary.labels, self.others, units, options.main)
+        if settings.rival:
+            self.rival = TagsRival(vocabulary.labels, self.others, units, settings.main)
+
+        all_tags = kept_tags + sum(map(len, self.others.by_document))
+        if all_tags > kept_tags:
+            self.former_names = FORMER_NAMES
         self.chosen = {
-            "threshold": facts["threshold"],
+            "threshold": task.facts["threshold"],
             "labels": len(vocabulary.labels),
-            "label_coverage": round(kept / max(every, 1), 5),
-            "baseline.labels": facts["baseline_labels"],
-            **{f"{average}.support": every for average in AVERAGES},
-            **{f"{KEPT}{average}.support": kept for average in AVERAGES},
+            "label_coverage": round(kept_tags / max(all_tags, 1), 5),
+            "baseline.labels": task.facts["baseline_labels"],
+            **{f"{average}.support": all_tags for average in AVERAGES},
+            **{f"{KEPT}{average}.support": kept_tags for average in AVERAGES},
         }
 
     def _count(self, indices: list[int]) -> Counts:
-        device, others = self.model.output.bias.device, self.others.of(indices)
-        tokens, counts, targets = (tensor.to(device) for tensor in self._batch(indices))
-        margins, true = self.model(tokens, counts), targets.cpu().numpy()
+        margins, targets = run_batch(self.model, self._batch(indices))
+        true, others = targets.cpu().numpy(), self.others.of(indices)
+        predicted = to_scores(margins).cpu().numpy() >= self.thresholds
         return {
             "loss_count": len(true),
             "loss_sum": squared_hinge(margins, targets).item(),
-            **count(scores(margins).cpu().numpy() >= self.thresholds, true, others),
-            **count(np.broadcast_to(self.baseline, true.shape), true, others, "baseline_"),
+            **count_outcomes(predicted, true, others),
+            **count_outcomes(np.broadcast_to(self.baseline, true.shape), true, others, "baseline_"),
         }
 
     def draw(self, totals: Counts, folder: Path) -> None:
+        """Save each label's scores, and plot its F1 against its number of training documents."""
         hits, predicted, true = totals["by_label"]
-        measured, examples = measures(hits, predicted, true), self.vocabulary.label_counts
+        measured = measures(hits, predicted, true)
+        examples = self.vocabulary.label_counts
         columns = {
             "label": self.vocabulary.labels,
             "train_examples": examples,

@@ -1,4 +1,4 @@
-"""Documents as the tensors that a tagger takes."""
+"""From documents to batches, and from a network's margins to its loss, scores and thresholds."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
@@ -7,11 +7,19 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.functional import mse_loss
 
-from stagewise.tasks.tags.networks import Tagger, scores
+from stagewise.core.thresholds import best_threshold, f1_score
 from stagewise.tasks.tags.shards import Tokenized
 from stagewise.tasks.tags.vocabulary import Vocabulary
+
+STEPS = 100  # of a threshold, from 0 to 1
+LOWEST_STEP = 5  # the many false labels below it need not be counted
+FEWEST_EXAMPLES = 10  # in validation, for a label to get a threshold of its own
+
+# Counts of scores, from which thresholds are chosen without holding the scores.
+Histogram = NDArray[np.int64]  # [(false, true), label, step], or without the label
 
 
 class Batch(NamedTuple):
@@ -23,67 +31,103 @@ class Batch(NamedTuple):
 def collate(documents: Sequence[Tokenized], vocabulary: Vocabulary) -> Batch:
     """Pad texts into a batch. An encoder gets tokens in order, and the bag each with a count."""
     texts = [
-        (it.tokens, 1) if vocabulary.encoder else np.unique(it.tokens, return_counts=True)
-        for it in documents
+        (text.tokens, 1) if vocabulary.encoder else np.unique(text.tokens, return_counts=True)
+        for text in documents
     ]
-    shape = len(texts), max(1, *(len(own) for own, _ in texts))
-    tokens, counts = np.full(shape, vocabulary.tokenizer.padding), np.zeros(shape, np.float32)
+    longest = max(1, *(len(text_tokens) for text_tokens, _ in texts))
+    tokens = np.full((len(texts), longest), vocabulary.tokenizer.padding)
+    counts = np.zeros(tokens.shape, np.float32)
     targets = np.zeros((len(texts), len(vocabulary.labels)), bool)
-    for row, (own, its_counts) in enumerate(texts):
-        tokens[row, : len(own)], counts[row, : len(own)] = own, its_counts
+    for row, (text_tokens, text_counts) in enumerate(texts):
+        tokens[row, : len(text_tokens)] = text_tokens
+        counts[row, : len(text_tokens)] = text_counts
         targets[row, list(documents[row].labels)] = True
-    return Batch(*map(torch.from_numpy, (tokens, counts, targets)))
+    return Batch(torch.from_numpy(tokens), torch.from_numpy(counts), torch.from_numpy(targets))
 
 
-def inference_batch(vocabulary: Vocabulary) -> int:
+def inference_batch_size(vocabulary: Vocabulary) -> int:
     return 8 if vocabulary.encoder else 128
 
 
-def tagged(
-    model: Tagger, vocabulary: Vocabulary, documents: Iterable[Tokenized]
-) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """Yield each batch's margins, scores and targets, as [text, label] on the model's device."""
-    documents, size = iter(documents), inference_batch(vocabulary)
-    while some := list(islice(documents, size)):
-        batch = collate(some, vocabulary)
-        tokens, counts, targets = (it.to(model.output.bias.device) for it in batch)
-        margins = model(tokens, counts)
-        yield margins, scores(margins), targets
+def run_batch(model: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
+    """Return the batch's margins and targets, as [text, label] on the model's device."""
+    device = next(model.parameters()).device
+    tokens, counts, targets = (tensor.to(device) for tensor in batch)
+    return model(tokens, counts), targets
 
 
-STEPS = 100
-LOWEST = 5  # of the steps; the many false labels below it need not be counted
-FEWEST_EXAMPLES = 10  # in validation, for a label to get a threshold of its own
-Histogram = NDArray[np.int64]  # [(false, true), label, step], or without the label
+def run_batches(
+    model: nn.Module, vocabulary: Vocabulary, documents: Iterable[Tokenized]
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield the margins and targets of any number of documents, a batch at a time."""
+    documents = iter(documents)
+    while batch := list(islice(documents, inference_batch_size(vocabulary))):
+        yield run_batch(model, collate(batch, vocabulary))
+
+
+def squared_hinge(margins: Tensor, targets: Tensor) -> Tensor:
+    """Sum the squared hinge loss. It lets go of what is already right, and so overfits less.
+
+    It is the distance to the nearest right margin, which takes few passes over many labels.
+    """
+    margins = margins.float()
+    given = margins.detach()
+    nearest = given.clamp(max=-1)
+    if margins.is_cpu:  # a GPU would have to be waited for, to learn how many are true
+        true = targets.nonzero(as_tuple=True)
+        nearest[true] = given[true].clamp(min=1)
+    else:
+        nearest = given.clamp(min=1).where(targets, nearest)
+    return mse_loss(margins, nearest, reduction="sum")
+
+
+def to_scores(margins: Tensor) -> Tensor:
+    """Turn margins into probabilities: the loss is least at a margin of 2p − 1."""
+    return ((margins.float() + 1) / 2).clamp(0, 1)
+
+
+def empty_histogram(labels: int | None = None) -> Histogram:
+    """Make a histogram for that many labels, or one that pools them."""
+    return np.zeros((2, labels, STEPS) if labels else (2, STEPS), np.int64)
 
 
 def add_scores(histogram: Histogram, scores: Tensor, targets: Tensor) -> Histogram:
-    places = ((scores >= LOWEST / STEPS) | targets).nonzero(as_tuple=True)
-    steps = (scores[places].nan_to_num() * STEPS).long().clamp(max=STEPS - 1)
-    where = [targets[places].long(), *([places[1]] if histogram.ndim == 3 else []), steps]
-    np.add.at(histogram, tuple(index.cpu().numpy() for index in where), 1)
+    """Count a batch's scores, which are [text, label], in place."""
+    texts, labels = ((scores >= LOWEST_STEP / STEPS) | targets).nonzero(as_tuple=True)
+    is_true = targets[texts, labels].long()
+    steps = (scores[texts, labels].nan_to_num() * STEPS).long().clamp(max=STEPS - 1)
+    bins = (is_true, labels, steps) if histogram.ndim == 3 else (is_true, steps)
+    np.add.at(histogram, tuple(index.cpu().numpy() for index in bins), 1)
     return histogram
 
 
-def empty_histogram(*labels: int) -> Histogram:
-    return np.zeros((2, *labels, STEPS), np.int64)
-
-
 def f1_by_step(histogram: Histogram) -> NDArray[np.float64]:
-    false, hits = np.cumsum(histogram[..., ::-1], axis=-1)[..., ::-1]
-    f1 = 2 * hits / np.maximum(hits + false + hits[..., :1], 1)
-    f1[..., :LOWEST] = 0
+    """Compute F1 with each step as the threshold."""
+    false_alarms, hits = np.cumsum(histogram[..., ::-1], axis=-1)[..., ::-1]
+    f1 = f1_score(hits, false_alarms, misses=hits[..., :1] - hits)
+    f1[..., :LOWEST_STEP] = 0
     return f1
 
 
 def choose_thresholds(histogram: Histogram, per_label: bool) -> tuple[float, list[float]]:
     """Choose the threshold with the best micro F1, and a threshold for each label."""
-    one, f1 = float(_best(f1_by_step(histogram.sum(axis=1)))), f1_by_step(histogram)
-    own = per_label & (histogram[1].sum(axis=1) >= FEWEST_EXAMPLES) & f1.any(axis=1)
-    return one, np.where(own, _best(f1), one).tolist()
+
+    def best(f1: NDArray[np.float64]) -> float:
+        # In whole steps, as rounding would decide between two that are equally near to a half.
+        return best_threshold(np.arange(STEPS), f1, near=STEPS / 2) / STEPS
+
+    overall = best(f1_by_step(histogram.sum(axis=1)))
+    thresholds = [overall] * histogram.shape[1]
+    if per_label:
+        for label, f1 in enumerate(f1_by_step(histogram)):
+            if histogram[1, label].sum() >= FEWEST_EXAMPLES and f1.any():
+                thresholds[label] = best(f1)
+    return overall, thresholds
 
 
-def _best(f1: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Pick the best threshold, and of equally good ones the nearest to one half."""
-    nearest_first = np.argsort(abs(np.arange(STEPS) - STEPS / 2), kind="stable")
-    return nearest_first[f1[..., nearest_first].argmax(axis=-1)] / STEPS
+def choose_baseline(histogram: Histogram, documents: int) -> int:
+    """Choose how many of the most frequent labels to name always, for the best micro F1."""
+    support = histogram[1].sum(axis=1)
+    hits = support.cumsum()
+    named = documents * np.arange(1, len(support) + 1)
+    return int(f1_score(hits, named - hits, support.sum() - hits).argmax()) + 1

@@ -16,8 +16,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.core.scores import LOSS, Counts, Formula, Ratio, mean_of
+from stagewise.core.thresholds import f1_score
 
-Whole = NDArray[np.int64]
+Integers = NDArray[np.int64]
 AVERAGES = ("micro", "macro", "weighted", "samples")
 MEASURES = ("f1", "precision", "recall")
 KEPT = "kept_labels."
@@ -28,53 +29,59 @@ class OtherTags:
     """The documents' true tags whose labels were not kept. Each is a miss, whatever is said."""
 
     by_document: list[list[int]]  # the labels' numbers
-    labels: int
+    label_count: int
 
     @classmethod
     def read(cls, documents: Path, kept_labels: Sequence[str]) -> Self:
-        kept, numbers, by_document = set(kept_labels), dict[str, int](), []
+        kept = set(kept_labels)
+        numbers: dict[str, int] = {}
+        by_document = []
         with documents.open("rb") as stream:
             for line in stream:
                 names = sorted(set(msgspec.json.decode(line)["labels"]) - kept)
                 by_document.append([numbers.setdefault(name, len(numbers)) for name in names])
         return cls(by_document, len(numbers))
 
-    def of(self, documents: Sequence[int] | Whole) -> "OtherTags":
-        return OtherTags([self.by_document[number] for number in documents], self.labels)
+    def of(self, documents: Sequence[int] | Integers) -> "OtherTags":
+        return OtherTags([self.by_document[number] for number in documents], self.label_count)
 
 
-def measures(hits: Whole, predicted: Whole, true: Whole) -> dict[str, NDArray[np.float64]]:
+def measures(hits: Integers, predicted: Integers, true: Integers) -> dict[str, NDArray[np.float64]]:
     """Compute precision, recall and F1. What would divide by zero is 0, as in scikit-learn."""
     return {
         "precision": hits / np.maximum(predicted, 1),
         "recall": hits / np.maximum(true, 1),
-        "f1": 2 * hits / np.maximum(predicted + true, 1),
+        "f1": f1_score(hits, predicted - hits, true - hits),
     }
 
 
-def count(
+def count_outcomes(
     predicted: NDArray[np.bool_], true: NDArray[np.bool_], others: OtherTags, prefix: str = ""
 ) -> Counts:
     """Count the outcomes of decisions against answers, each [document, kept label]."""
     documents, labels = true.shape
-    places = [np.divmod(np.flatnonzero(it), labels) for it in (predicted & true, predicted, true)]
-    hits, said, kept = (np.bincount(rows, minlength=documents) for rows, _ in places)
-    every = kept + np.array([len(tags) for tags in others.by_document], np.int64)
+    by_document, by_label = [], []
+    for marks in (predicted & true, predicted, true):
+        rows, columns = np.divmod(np.flatnonzero(marks), labels)
+        by_document.append(np.bincount(rows, minlength=documents))
+        by_label.append(np.bincount(columns, minlength=labels))
+    hits, named, kept_tags = by_document
+    all_tags = kept_tags + np.array([len(tags) for tags in others.by_document], np.int64)
     other_tags = np.fromiter(chain.from_iterable(others.by_document), int)
     counts = {
         "hits": int(hits.sum()),
-        "predicted": int(said.sum()),
-        "by_label": np.array([np.bincount(columns, minlength=labels) for _, columns in places]),
-        "by_other_label": np.bincount(other_tags, minlength=others.labels),
+        "predicted": int(named.sum()),
+        "by_label": np.array(by_label),
+        "by_other_label": np.bincount(other_tags, minlength=others.label_count),
     }
-    for scope, answers in (("", every), ("kept_", kept)):
-        counts[f"{scope}true"] = int(answers.sum())
-        for name, values in measures(hits, said, answers).items():
+    for scope, tags in (("", all_tags), ("kept_", kept_tags)):
+        counts[f"{scope}true"] = int(tags.sum())
+        for name, values in measures(hits, named, tags).items():
             counts[f"{scope}{name}_sum"] = float(values.sum())
     return {prefix + name: value for name, value in counts.items()}
 
 
-def _over_labels(scope: str, prefix: str, measure: str, weighted: bool, counts: Counts) -> float:
+def _label_average(scope: str, prefix: str, measure: str, weighted: bool, counts: Counts) -> float:
     """Average over the kept labels and, outside their scope, the others that occur, at 0 each."""
     hits, predicted, true = counts[f"{prefix}by_label"]
     others = np.zeros(0) if scope else counts[f"{prefix}by_other_label"]
@@ -84,7 +91,10 @@ def _over_labels(scope: str, prefix: str, measure: str, weighted: bool, counts: 
 
 
 def _averages(scope: str, prefix: str = "") -> dict[str, Ratio | Formula]:
-    """Define the twelve averages, from the counts of a `scope` and of whoever has that `prefix`."""
+    """Define the twelve averages.
+
+    The `scope` is "" for all tags, or "kept_". The `prefix` is "" for the model, or "baseline_".
+    """
     hits, predicted, true = f"{prefix}hits", f"{prefix}predicted", f"{scope}true"
     metrics: dict[str, Ratio | Formula] = {
         "micro.f1": Ratio({hits: 2}, {predicted: 1, true: 1}, "higher"),
@@ -93,7 +103,7 @@ def _averages(scope: str, prefix: str = "") -> dict[str, Ratio | Formula]:
     }
     for average in ("macro", "weighted"):
         for name in MEASURES:
-            formula = partial(_over_labels, scope, prefix, name, average == "weighted")
+            formula = partial(_label_average, scope, prefix, name, average == "weighted")
             metrics[f"{average}.{name}"] = Formula(formula, "higher")
     for name in MEASURES:
         metrics[f"samples.{name}"] = mean_of(f"{prefix}{scope}{name}_sum", "higher")

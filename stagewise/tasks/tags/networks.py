@@ -1,4 +1,4 @@
-"""Two taggers, from tokens and their counts [text, place] to margins [text, label].
+"""The two stock networks, from tokens and their counts [text, place] to margins [text, label].
 
 A CPU picks out the few terms and labels that matter. A GPU computes them all instead, as it would
 have to be waited for to learn how many were picked.
@@ -6,13 +6,14 @@ have to be waited for to learn how many were picked.
 
 import hashlib
 import json
+import math
 from itertools import chain
 from typing import Literal
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn.functional import dropout, embedding, embedding_bag, gelu, mse_loss, normalize
+from torch.nn.functional import dropout, embedding, embedding_bag, gelu, normalize
 
 from stagewise.core.params import Section
 from stagewise.tasks.tags.vocabulary import (
@@ -23,7 +24,8 @@ from stagewise.tasks.tags.vocabulary import (
     transformers_for,
 )
 
-MOST_GROUPS, LEAST_GROUP = 4, 16  # of a batch's texts, for an encoder
+MOST_GROUPS = 4  # into which an encoder on a CPU cuts a batch
+SMALLEST_GROUP = 16  # texts
 BERTS = "bert", "distilbert", "roberta", "xlm-roberta"  # in which every token sees every other
 
 Pooled = tuple[Tensor, Tensor]  # the sum and the maximum, each [text, width]
@@ -50,41 +52,22 @@ class Model(Section):
     )
 
 
-def squared_hinge(margins: Tensor, targets: Tensor) -> Tensor:
-    """Sum the squared hinge loss. It lets go of what is already right, and so overfits less.
-
-    It is the distance to the nearest right margin, which takes few passes over many labels.
-    """
-    margins = margins.float()
-    given = margins.detach()
-    nearest = given.clamp(max=-1)
-    if margins.is_cpu:
-        true = targets.nonzero(as_tuple=True)
-        nearest[true] = given[true].clamp(min=1)
-    else:
-        nearest = given.clamp(min=1).where(targets, nearest)
-    return mse_loss(margins, nearest, reduction="sum")
-
-
-def scores(margins: Tensor) -> Tensor:
-    """Turn margins into probabilities: the loss is least at a margin of 2p − 1."""
-    return ((margins.float() + 1) / 2).clamp(0, 1)
-
-
 class Tagger(nn.Module):
+    """The output layer, which starts at each label's frequency, and a hash of the vocabulary."""
+
     def __init__(self, vocabulary: Vocabulary, width: int) -> None:
         super().__init__()
         self.output = nn.Linear(width, len(vocabulary.labels))
         self.output.bias.data = 2 * torch.tensor(vocabulary.label_counts) / vocabulary.documents - 1
-        meaning = json.dumps([vocabulary.labels, vocabulary.terms]).encode()
-        self.meaning = torch.tensor(list(hashlib.sha256(meaning).digest()))
+        digest = hashlib.sha256(json.dumps([vocabulary.labels, vocabulary.terms]).encode())
+        self.vocabulary_hash = torch.tensor(list(digest.digest()))
 
     def get_extra_state(self) -> Tensor:
-        return self.meaning
+        return self.vocabulary_hash
 
     def set_extra_state(self, state: Tensor) -> None:
         """Refuse weights of the right size for other labels, as train.init_from may bring."""
-        if not torch.equal(state.cpu(), self.meaning):
+        if not torch.equal(state.cpu(), self.vocabulary_hash):
             raise RuntimeError("the weights are for another vocabulary")
 
 
@@ -99,28 +82,35 @@ class Mentions(nn.Module):
         super().__init__()
         tokenizer = vocabulary.tokenizer
         assert isinstance(tokenizer, TermTokenizer)
-        names = [list(map(tokenizer.number, WORD.findall(it))) or [0] for it in vocabulary.labels]
-        lengths = torch.tensor(list(map(len, names)))
+        names = []  # each label's, as tokens
+        for label in vocabulary.labels:
+            names.append([tokenizer.number(word) for word in WORD.findall(label)] or [0])
+        lengths = torch.tensor([len(name) for name in names])
+
         # Each term of a name gets a row. All other terms share row 0 with the unknown words.
-        named, words = torch.tensor([0, *chain(*names)]).unique(return_inverse=True)
-        self.rows, row_of = len(named), torch.zeros(tokenizer.size, dtype=torch.long)
-        row_of[named] = torch.arange(self.rows)
+        named_terms, words = torch.tensor([0, *chain(*names)]).unique(return_inverse=True)
+        self.rows = len(named_terms)
+        row_of = torch.zeros(tokenizer.size, dtype=torch.long)
+        row_of[named_terms] = torch.arange(self.rows)
         self.register_buffer("row_of", row_of, persistent=False)
         self.register_buffer("words", words[1:], persistent=False)
         self.register_buffer("starts", lengths.cumsum(0) - lengths, persistent=False)
+
         self.shared = nn.Parameter(torch.zeros(2))  # for part of a name, and for the whole
-        self.own = nn.Parameter(torch.zeros(len(names)))
+        self.own = nn.Parameter(torch.zeros(len(names)))  # each label's, for its whole name
 
     def forward(self, margins: Tensor, tokens: Tensor, present: Tensor) -> Tensor:
         """Add the bonuses to the margins: on a CPU in place, since few labels get one."""
-        has = torch.zeros(self.rows, len(tokens), device=tokens.device)
-        has.scatter_(0, self.row_of[tokens].T, present.T.float())[0].zero_()
-        shares = embedding_bag(self.words, has, self.starts, mode="mean")
+        in_text = torch.zeros(self.rows, len(tokens), device=tokens.device)
+        in_text.scatter_(0, self.row_of[tokens].T, present.T.float())
+        in_text[0].zero_()
+        shares = embedding_bag(self.words, in_text, self.starts, mode="mean")  # [label, text]
         if not shares.is_cpu:
             whole = (self.shared[1] + self.own) * (shares.T > 0.99)
             return margins + self.shared[0] * shares.T + whole
         labels, texts = shares.nonzero(as_tuple=True)
-        share, for_whole = shares[labels, texts], self.shared[1] + self.own.index_select(0, labels)
+        share = shares[labels, texts]
+        for_whole = self.shared[1] + self.own.index_select(0, labels)
         bonus = self.shared[0] * share + for_whole * (share > 0.99)
         return margins.index_put_((texts, labels), bonus, accumulate=True)
 
@@ -128,12 +118,13 @@ class Mentions(nn.Module):
 class BagOfTerms(Tagger):
     """Term vectors, pooled twice: their TF-IDF sum finds topics, and their maximum keywords."""
 
-    rarity: Tensor
-    trust: Tensor
+    rarity: Tensor  # each term's inverse document frequency
+    trust: Tensor  # what shrinkage leaves of its vector
 
     def __init__(self, vocabulary: Vocabulary, settings: Model) -> None:
         super().__init__(vocabulary, 2 * settings.width)
-        self.settings, self.mentions = settings, Mentions(vocabulary)
+        self.settings = settings
+        self.mentions = Mentions(vocabulary)
         counts = torch.tensor([vocabulary.documents, *vocabulary.term_counts])
         self.register_buffer("rarity", 1 + (vocabulary.documents / counts).log())
         trust = counts / (counts + settings.shrinkage)
@@ -151,11 +142,13 @@ class BagOfTerms(Tagger):
 
     def _pool_padded(self, tokens: Tensor, present: Tensor, weights: Tensor) -> Pooled:
         """Pool without embedding_bag, whose maximum has no repeatable gradient on a GPU."""
-        vectors, present = embedding(tokens, self.vectors) * self.trust[tokens], present[..., None]
+        vectors = embedding(tokens, self.vectors) * self.trust[tokens]
+        present = present[..., None]
         highest = vectors.masked_fill(~present, -torch.inf).max(dim=1).values
         return (weights[..., None] * vectors).sum(dim=1), highest.where(present.any(dim=1), 0)
 
     def _pool_distinct(self, tokens: Tensor, present: Tensor, weights: Tensor) -> Pooled:
+        """Pool from the vectors of only those terms that the batch has."""
         lengths = present.sum(dim=1)
         terms, places = tokens[present].unique(return_inverse=True)
         vectors = self.vectors.index_select(0, terms) * self.trust[terms]
@@ -169,7 +162,8 @@ class LabelAttention(Tagger):
 
     def __init__(self, vocabulary: Vocabulary, settings: Model, pretrained: bool) -> None:
         assert vocabulary.encoder
-        with transformers_for(name := vocabulary.encoder["name"]) as transformers:
+        name = vocabulary.encoder["name"]
+        with transformers_for(name) as transformers:
             config = transformers.AutoConfig.for_model(**json.loads(vocabulary.encoder["config"]))
             if pretrained:
                 backbone = load_weights(name, vocabulary.encoder.get("revision"))
@@ -180,7 +174,8 @@ class LabelAttention(Tagger):
         for part, weight in backbone.named_parameters():
             is_bias = settings.backbone == "bias" and part.endswith("bias")
             weight.requires_grad_(settings.backbone == "trained" or is_bias)
-        self.backbone, self.dropout = backbone, nn.Dropout(settings.dropout)
+        self.backbone = backbone
+        self.dropout = nn.Dropout(settings.dropout)
         self.queries = nn.Linear(config.hidden_size, len(vocabulary.labels), bias=False)
         self.rate_factors = {"backbone.": settings.backbone_lr}
 
@@ -189,9 +184,11 @@ class LabelAttention(Tagger):
         if not tokens.is_cpu:
             return self._margins(tokens, counts)
         lengths, order = counts.count_nonzero(dim=1).sort(stable=True)
-        size = max(LEAST_GROUP, -(-len(tokens) // MOST_GROUPS))
-        groups = zip(order.split(size), (int(it[-1]) for it in lengths.split(size)), strict=True)
-        margins = [self._margins(tokens[own, :end], counts[own, :end]) for own, end in groups]
+        size = max(SMALLEST_GROUP, math.ceil(len(tokens) / MOST_GROUPS))
+        margins = []
+        for rows, group_lengths in zip(order.split(size), lengths.split(size), strict=True):
+            longest = int(group_lengths[-1])
+            margins.append(self._margins(tokens[rows, :longest], counts[rows, :longest]))
         return torch.cat(margins).index_select(0, order.argsort())
 
     def _margins(self, tokens: Tensor, counts: Tensor) -> Tensor:

@@ -1,13 +1,16 @@
-"""A trained tagger's tags for new documents, as JSON Lines or a DataFrame."""
+"""A trained model's tags for new documents: from files to JSON Lines, or in memory."""
 
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from itertools import count, starmap, tee
+from dataclasses import dataclass, replace
+from itertools import tee
+from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
+from torch import nn
 
 from stagewise.core.console import UserError, counted, listed, refuse_flags, say, warn
 from stagewise.core.files import refuse_overwrite
@@ -16,94 +19,76 @@ from stagewise.core.task import Request
 from stagewise.io.json_records import write_lines
 from stagewise.io.records import Record
 from stagewise.io.text import CODE_PAGE, BadRecord, Rejects
-from stagewise.tasks.tags.inference import tagged
-from stagewise.tasks.tags.ingest.documents import data_files, id_and_text, read_records
-from stagewise.tasks.tags.ingest.settings import NEEDED, Fields, resembles
-from stagewise.tasks.tags.networks import Tagger
+from stagewise.tasks.tags.inference import run_batches, to_scores
+from stagewise.tasks.tags.ingest.documents import data_files, id_and_text, read_records, resembles
+from stagewise.tasks.tags.ingest.settings import NEEDED, Fields
 from stagewise.tasks.tags.shards import Tokenized
 from stagewise.tasks.tags.spec import PredictFlags
 from stagewise.tasks.tags.vocabulary import Vocabulary
 
-TAKEN = "a text, a list of texts or of records, or a DataFrame"
+ACCEPTED = "a text, a list of texts or of records, or a DataFrame"
+
+Text = tuple[str, str]  # a document's id and its text
 
 
-def predict(
-    model: Tagger, vocabulary: Vocabulary, thresholds: Sequence[float], request: Request
-) -> None:
-    request.accept("documents", *PredictFlags.model_fields)
-    flags = PredictFlags(**request.options)
-    files = [path for source in request.inputs for path in data_files(source)]
-    refuse_overwrite(files, request.out)
-    given = flags.model_dump(include={"backslashes"}, exclude_unset=True)
-    reader = TextReader({**vocabulary.fields, "key": flags.key, **given})
-    # Training's encoding is for a file that is not Unicode, which shows by itself.
-    code_page = reader.trained.encoding or CODE_PAGE
-    dialect = replace(reader.either.dialect, encoding=flags.encoding, code_page=code_page)
-    texts = (
-        it for path in files for it in read_records(path, reader.either, reader, Rejects(), dialect)
-    )
-    least, total = thresholds if flags.threshold is None else flags.threshold, count()
-    results = zip(_tagged(model, vocabulary, least, texts), total, strict=False)
-    lines = (msgspec.json.encode(result) for result, _ in results)
-    if request.out:
-        write_lines(request.out, lines)
-    else:
-        sys.stdout.buffer.writelines(line + b"\n" for line in lines)
-    say(f"predict: {counted(next(total), 'document')}{f' → {request.out}' if request.out else ''}")
+@dataclass(frozen=True)
+class Predictor:
+    model: nn.Module
+    vocabulary: Vocabulary
+    thresholds: Sequence[float]  # for each label
 
+    def tag(self, texts: Iterable[Text], threshold: float | None) -> Iterator[dict[str, Any]]:
+        """Yield each document's id, with its tags and their scores, the best first."""
+        thresholds = np.array(self.thresholds if threshold is None else threshold, np.float32)
+        texts, to_score = tee(texts)
+        without_text = 0
+        for (name, text), scores in zip(texts, self._scores(to_score), strict=True):
+            if not text:
+                without_text += 1
+                yield {"id": name, "tags": [], "scores": []}
+                continue
+            labels = np.flatnonzero(scores >= thresholds)
+            labels = labels[np.argsort(-scores[labels], kind="stable")]
+            yield {
+                "id": name,
+                "tags": [self.vocabulary.labels[label] for label in labels],
+                "scores": [round(float(score), 4) for score in scores[labels]],
+            }
+        if without_text:
+            warn(f"{counted(without_text, 'document')} without text got no tags")
 
-def answer(
-    model: Tagger,
-    vocabulary: Vocabulary,
-    thresholds: Sequence[float],
-    data: Sequence[Any],
-    options: Mapping[str, Any],
-) -> Any:
-    """Tag a text, several, or records. Return a DataFrame with a row for each."""
-    import pandas as pd  # which the command can do without
+    def _scores(self, texts: Iterable[Text]) -> Iterator[NDArray[np.float32]]:
+        documents = (Tokenized(self.vocabulary.tokenizer(text)) for _, text in texts)
+        for margins, _ in run_batches(self.model, self.vocabulary, documents):
+            yield from to_scores(margins).cpu().numpy()
 
-    refuse_flags(options.keys() - {"threshold"}, "texts in memory")
-    threshold = parse_options(PredictFlags, options).threshold
-    if len(data) != 1 or not isinstance(given := data[0], Iterable) or isinstance(given, bytes):
-        raise UserError(f"a tagger takes one argument: {TAKEN}")
-    index = given.index if isinstance(given, pd.Series | pd.DataFrame) else None
-    if isinstance(given, pd.DataFrame):
-        given = given.astype(object).where(given.notna(), None).to_dict("records")
-    elif isinstance(given, dict) and all(pd.api.types.is_list_like(it) for it in given.values()):
-        raise UserError(f"a mapping of columns must be made a DataFrame; give {TAKEN}")
-    reader = TextReader(vocabulary.fields)
+    def from_files(self, request: Request) -> None:
+        """Tag the documents in files, and write a JSON line for each."""
+        request.accept("documents", *PredictFlags.model_fields)
+        flags = parse_options(PredictFlags, request.options)
+        files = [path for source in request.inputs for path in data_files(source)]
+        refuse_overwrite(files, request.out)
 
-    def read(place: int, item: Any) -> tuple[str, str]:
-        if not isinstance(item, str | dict) and pd.isna(item) is not True:
-            raise UserError(f"document {place:,}: is a {type(item).__name__}; give {TAKEN}")
-        record = item if isinstance(item, dict) else {"text": item if isinstance(item, str) else ""}
-        try:
-            return reader(record)
-        except BadRecord as error:
-            raise UserError(f"document {place:,}: {error}") from None
+        results = self.tag(_read_files(files, self.vocabulary.fields, flags), flags.threshold)
+        lines = map(msgspec.json.encode, results)
+        if request.out:
+            say(f"predict: {counted(write_lines(request.out, lines), 'document')} → {request.out}")
+        else:
+            say(f"predict: {counted(_print_lines(lines), 'document')}")
 
-    texts = starmap(read, enumerate([given] if isinstance(given, str | dict) else given))
-    results = _tagged(model, vocabulary, thresholds if threshold is None else threshold, texts)
-    return pd.DataFrame(list(results), index, ["id", "tags", "scores"])
+    def in_memory(self, data: Sequence[Any], options: Mapping[str, Any]) -> Any:
+        """Tag a text, several, or records, and return a DataFrame with a row for each."""
+        import pandas as pd  # which the command can do without
 
+        refuse_flags(options.keys() - {"threshold"}, "texts in memory")
+        flags = parse_options(PredictFlags, options)
+        if len(data) != 1 or not isinstance(data[0], Iterable) or isinstance(data[0], bytes):
+            raise UserError(f"a tagger takes one argument: {ACCEPTED}")
+        (given,) = data
 
-def _tagged(
-    model: Tagger,
-    vocabulary: Vocabulary,
-    thresholds: Sequence[float] | float,
-    texts: Iterable[tuple[str, str]],
-) -> Iterator[dict[str, Any]]:
-    named, to_score = tee(texts)
-    batches = tagged(model, vocabulary, (Tokenized(vocabulary.tokenizer(it)) for _, it in to_score))
-    rows = (row for _, scores, _ in batches for row in scores.cpu().numpy())
-    least, empty = np.array(thresholds, np.float32), 0
-    for (name, text), row in zip(named, rows, strict=True):
-        chosen = np.flatnonzero((row >= least) & bool(text))
-        chosen = chosen[np.argsort(-row[chosen], kind="stable")]
-        tags, empty = [vocabulary.labels[label] for label in chosen], empty + (not text)
-        yield {"id": name, "tags": tags, "scores": [round(float(it), 4) for it in row[chosen]]}
-    if empty:
-        warn(f"{counted(empty, 'document')} without text got no tags")
+        results = self.tag(_read_memory(given, self.vocabulary.fields), flags.threshold)
+        index = given.index if isinstance(given, pd.Series | pd.DataFrame) else None
+        return pd.DataFrame(list(results), index, columns=["id", "tags", "scores"])
 
 
 class TextReader:
@@ -114,18 +99,70 @@ class TextReader:
         fields = {key: value for key, value in stored.items() if key != NEEDED}
         self.trained = Fields.model_validate(fields | {"id": fields["id"] or "id"})
         names = list(dict.fromkeys([*self.trained.text, "text"]))
-        self.either = self.trained.model_copy(update={"text": names})
+        self.accepted = self.trained.model_copy(update={"text": names})
 
-    def __call__(self, record: Record) -> tuple[str, str]:
-        if not (absent := [name for name in self.trained.text if name not in record]):
+    def __call__(self, record: Record) -> Text:
+        absent = [name for name in self.trained.text if name not in record]
+        if not absent:
             return id_and_text(record, self.trained)
-        others = [name for name in map(str, record) if name not in self.either.names]
-        if not record.keys() & set(self.either.text):
-            held = listed(map(str, record), 8)
-            raise BadRecord(f"has none of {listed(self.either.text)}, only {held}")
-        for name in absent if "text" not in record else ():
-            for other in (other for other in others if resembles(name, other)):
+        if record.keys().isdisjoint(self.accepted.text):
+            found = listed(map(str, record), 8)
+            raise BadRecord(f"has none of {listed(self.accepted.text)}, only {found}")
+        if "text" not in record:
+            for name in absent:
+                self._check_absent(name, record)
+        return id_and_text(record, self.accepted)
+
+    def _check_absent(self, name: str, record: Record) -> None:
+        """Refuse a record that has the field under another name, or may not go without it."""
+        for other in map(str, record):
+            if other not in self.accepted.names and resembles(name, other):
                 raise BadRecord(f"has no {name}, which the model reads, but has {other}")
-            if name in self.needed:
-                raise BadRecord(f"has no {name}, which the model reads; give it, even if empty")
-        return id_and_text(record, self.either)
+        if name in self.needed:
+            raise BadRecord(f"has no {name}, which the model reads; give it, even if empty")
+
+
+def _read_files(
+    files: Sequence[Path], stored: Mapping[str, Any], flags: PredictFlags
+) -> Iterator[Text]:
+    backslashes = flags.model_dump(include={"backslashes"}, exclude_unset=True)
+    reader = TextReader({**stored, "key": flags.key, **backslashes})
+    # Training's encoding is for a file that is not Unicode, which shows by itself.
+    code_page = reader.trained.encoding or CODE_PAGE
+    dialect = replace(reader.accepted.dialect, encoding=flags.encoding, code_page=code_page)
+    for path in files:
+        yield from read_records(path, reader.accepted, reader, Rejects(), dialect)
+
+
+def _read_memory(given: Any, stored: Mapping[str, Any]) -> Iterator[Text]:
+    import pandas as pd
+
+    if isinstance(given, pd.DataFrame):
+        given = given.astype(object).where(given.notna(), None).to_dict("records")
+    elif isinstance(given, dict) and all(map(pd.api.types.is_list_like, given.values())):
+        raise UserError(f"a mapping of columns must be made a DataFrame; give {ACCEPTED}")
+    elif isinstance(given, str | dict):
+        given = [given]
+
+    reader = TextReader(stored)
+    for place, item in enumerate(given):
+        if isinstance(item, dict):
+            record = item
+        elif isinstance(item, str):
+            record = {"text": item}
+        elif pd.isna(item) is True:
+            record = {"text": ""}
+        else:
+            raise UserError(f"document {place:,}: is a {type(item).__name__}; give {ACCEPTED}")
+        try:
+            yield reader(record)
+        except BadRecord as error:
+            raise UserError(f"document {place:,}: {error}") from None
+
+
+def _print_lines(lines: Iterable[bytes]) -> int:
+    count = 0
+    for line in lines:
+        sys.stdout.buffer.write(line + b"\n")
+        count += 1
+    return count

@@ -1,4 +1,8 @@
-"""The file of generated documents, which a person may edit and strike records from."""
+"""The file of generated documents, which a person may edit, add to and strike records from.
+
+A ledger beside it has the ids that augment wrote, by which a deleted line is known, and the lines
+that the parameters no longer ask for.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,26 +15,33 @@ from stagewise.tasks.tags.corpus import GENERATED
 
 LEDGER = GENERATED.with_name("ledger.json")
 FORMAT = Format("stagewise.ledger", 1)
-BLANK: dict[str, Any] = {"written": [], "struck": [], "shelved": {}}
+EMPTY_LEDGER: dict[str, Any] = {"written": [], "struck": [], "shelved": {}}
+
+Lines = dict[str, bytes]  # by the document's id
 
 
 @dataclass(frozen=True)
 class Review:
-    """The generated lines by their id, as the person left them."""
+    """The generated documents, as the person left them."""
 
-    in_file: dict[str, bytes]
-    generated: dict[str, bytes]  # also those that the parameters no longer ask for
+    in_file: Lines  # with those that the person added
+    generated: Lines  # with those that are shelved
     struck: set[str]
 
-    def save(self, wanted: dict[str, bytes]) -> None:
-        """Write the wanted lines and those that the person added, and shelve the others."""
-        ours = self.generated | wanted
-        added = [line for name, line in self.in_file.items() if name not in ours]
-        self._save_ledger([], ours)  # no crash may make a record look struck
-        write_lines(GENERATED, [*wanted.values(), *added] or [b""])  # DVC warns of an empty file
-        self._save_ledger(wanted, {k: v for k, v in self.generated.items() if k not in wanted})
+    @property
+    def kept(self) -> Lines:
+        return self.generated | self.in_file
 
-    def _save_ledger(self, written: Iterable[str], shelved: dict[str, bytes]) -> None:
+    def save(self, wanted: Lines) -> None:
+        """Write the wanted lines and those that the person added, and shelve the others."""
+        generated = self.generated | wanted
+        added = [line for name, line in self.in_file.items() if name not in generated]
+        shelved = {name: line for name, line in self.generated.items() if name not in wanted}
+        self._save_ledger(written=[], shelved=generated)  # no crash may make a record look struck
+        write_lines(GENERATED, [*wanted.values(), *added] or [b""])  # DVC warns of an empty file
+        self._save_ledger(written=wanted, shelved=shelved)
+
+    def _save_ledger(self, written: Iterable[str], shelved: Lines) -> None:
         ledger = {
             "written": list(written),
             "struck": sorted(self.struck),
@@ -41,19 +52,23 @@ class Review:
 
 def read_review() -> Review:
     """Read the edits. What was written and is gone was struck, unless the whole file is gone."""
-    ledger, exists = FORMAT.read_json(LEDGER) if LEDGER.exists() else BLANK, GENERATED.exists()
-    is_filled = exists and GENERATED.read_bytes().strip()
-    in_file = dict(read_json(GENERATED, _checked)) if is_filled else {}
-    ours = {*ledger["written"], *ledger["struck"], *ledger["shelved"]}
+    ledger = FORMAT.read_json(LEDGER) if LEDGER.exists() else EMPTY_LEDGER
+    in_file: Lines = {}
+    struck = set(ledger["struck"])
+    if GENERATED.exists():
+        if GENERATED.read_bytes().strip():
+            in_file = dict(read_json(GENERATED, _id_and_line))
+        struck = struck.union(ledger["written"]) - in_file.keys()
+
+    in_ledger = {*ledger["written"], *ledger["struck"], *ledger["shelved"]}
     generated = {name: line.encode() for name, line in ledger["shelved"].items()}
-    generated |= {name: line for name, line in in_file.items() if name in ours}
-    struck = {*ledger["struck"], *(ledger["written"] if exists else ())} - in_file.keys()
+    generated |= {name: line for name, line in in_file.items() if name in in_ledger}
     return Review(in_file, generated, struck)
 
 
-def _checked(record: Any, raw: bytes) -> tuple[str, bytes]:
+def _id_and_line(record: Any, line: bytes) -> tuple[str, bytes]:
     match record:
         case {"id": str(name), "text": str(), "labels": list(labels)}:
             if all(isinstance(label, str) for label in labels):
-                return name, raw
+                return name, line
     raise BadRecord("a generated record needs an id, a text and a list of labels")

@@ -5,7 +5,7 @@ of labels, their numbers, and its tokens. `train-00000.idx` holds their byte off
 length, as uint64. All is little-endian.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import count, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -30,14 +30,18 @@ class Tokenized(NamedTuple):
 
 def write_shards(folder: Path, split: str, documents: Iterable[bytes]) -> int:
     """Write a split's packed documents, and return their number."""
-    documents, total = iter(documents), 0
+    documents = iter(documents)
+    total = 0
     for shard in count():
-        path = _path(folder, split, shard)
-        with path.open("wb", buffering=2**20) as stream:
-            sizes = np.fromiter(map(stream.write, islice(documents, PER_SHARD)), np.int64)
-        path.with_suffix(".idx").write_bytes(np.append(0, sizes).cumsum().astype("<u8").tobytes())
-        total += len(sizes)
-        if len(sizes) < PER_SHARD:
+        data_path, index_path = _shard_paths(folder, split, shard)
+        offsets = [0]
+        with data_path.open("wb", buffering=2**20) as stream:
+            for document in islice(documents, PER_SHARD):
+                offsets.append(offsets[-1] + stream.write(document))
+        index_path.write_bytes(np.array(offsets, "<u8").tobytes())
+        written = len(offsets) - 1
+        total += written
+        if written < PER_SHARD:
             break
     return total
 
@@ -47,20 +51,23 @@ class Shards:
 
     def __init__(self, folder: Path, split: str, length: int, dtype: str) -> None:
         self.length, self.dtype = length, dtype
-        paths = (_path(folder, split, shard) for shard in range(length // PER_SHARD + 1))
-        self._files = [(path, path.with_suffix(".idx")) for path in paths]
+        shards = range(length // PER_SHARD + 1)
+        self._paths = [_shard_paths(folder, split, shard) for shard in shards]
 
     def __len__(self) -> int:
         return self.length
 
+    def __iter__(self) -> Iterator[Tokenized]:
+        return (self[index] for index in range(self.length))
+
     def __getitem__(self, index: int) -> Tokenized:
         shard, place = divmod(index, PER_SHARD)
-        path, offsets = self._files[shard]
-        start, end = np.frombuffer(read_at(offsets, 8 * place, 16), "<u8").tolist()
-        numbers = np.frombuffer(read_at(path, start, end - start), self.dtype).astype(np.int64)
-        unit, labels = numbers[:2].tolist()
-        return Tokenized(numbers[2 + labels :], numbers[2 : 2 + labels], unit)
+        data_path, index_path = self._paths[shard]
+        start, end = np.frombuffer(read_at(index_path, 8 * place, 16), "<u8").tolist()
+        numbers = np.frombuffer(read_at(data_path, start, end - start), self.dtype).astype(np.int64)
+        unit, label_count = numbers[:2].tolist()
+        return Tokenized(numbers[2 + label_count :], numbers[2 : 2 + label_count], unit)
 
 
-def _path(folder: Path, split: str, shard: int) -> Path:
-    return folder / f"{split}-{shard:05}.bin"
+def _shard_paths(folder: Path, split: str, shard: int) -> tuple[Path, Path]:
+    return folder / f"{split}-{shard:05}.bin", folder / f"{split}-{shard:05}.idx"

@@ -1,4 +1,4 @@
-"""Write a synthetic corpus in allMeSH's layout: made-up words, of which each tag has a few."""
+"""A synthetic corpus in allMeSH's layout: made-up words, of which each tag has a few."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
 from stagewise.core import params
@@ -13,7 +14,7 @@ from stagewise.core.console import progress
 from stagewise.io.json_records import write_lines
 
 SYLLABLES = [consonant + vowel for consonant in "bdfgklmnprstvz" for vowel in "aeiou"]
-COMMON_WORDS = 20_000
+COMMON_WORDS = 20_000  # the lexicon starts with these, and the words of each tag follow
 WORDS_PER_TAG = 6
 TITLE_WORDS = 8
 
@@ -25,20 +26,22 @@ class Simulate(params.Section):
     seed: int = Field(0, ge=0, description="Seed of the corpus.")
 
 
-def articles(settings: Simulate) -> Iterator[dict[str, object]]:
+def synthetic_articles(settings: Simulate) -> Iterator[dict[str, object]]:
     rng = np.random.default_rng(settings.seed)
-    lexicon = rng.permutation(np.array(list(map("".join, product(SYLLABLES, repeat=3))), object))
+    spellings = ["".join(syllables) for syllables in product(SYLLABLES, repeat=3)]
+    lexicon = rng.permutation(np.array(spellings, object))
 
-    def zipf(among: int, count: int) -> np.ndarray:
+    def zipf(among: int, count: int) -> NDArray[np.int64]:
         return ((among + 1) ** rng.random(count)).astype(int) - 1
 
     for number in range(settings.documents):
         tags = np.unique(zipf(settings.labels, 1 + rng.poisson(3)))
         # A text may fail to mention a tag, or mention another's word, so no model can be perfect.
-        mentioned = np.append(np.repeat(tags, rng.poisson(3, len(tags))), zipf(settings.labels, 1))
-        own = mentioned * WORDS_PER_TAG + rng.integers(WORDS_PER_TAG, size=len(mentioned))
+        mentioned = np.repeat(tags, rng.poisson(3, len(tags)))
+        mentioned = np.append(mentioned, zipf(settings.labels, 1))
+        keywords = mentioned * WORDS_PER_TAG + rng.integers(WORDS_PER_TAG, size=len(mentioned))
         common = zipf(COMMON_WORDS, rng.poisson(settings.words))
-        words = lexicon[rng.permutation(np.append(common, COMMON_WORDS + own))].tolist()
+        words = lexicon[rng.permutation(np.append(common, COMMON_WORDS + keywords))].tolist()
         yield {
             "journal": "Synthetic",
             "meshMajor": [lexicon[COMMON_WORDS + tag * WORDS_PER_TAG].title() for tag in tags],
@@ -50,10 +53,15 @@ def articles(settings: Simulate) -> Iterator[dict[str, object]]:
 
 
 def write_corpus(path: Path, settings: Simulate) -> None:
+    """Write the articles as one JSON object, with a line for each."""
+
     def lines() -> Iterator[bytes]:
         yield b'{"articles":['
-        shown = progress(articles(settings), "simulate", settings.documents, "document")
-        for number, article in enumerate(shown, 1):
-            yield msgspec.json.encode(article) + (b"," if number < settings.documents else b"]}")
+        articles = progress(
+            synthetic_articles(settings), "simulate", settings.documents, "document"
+        )
+        for number, article in enumerate(articles, 1):
+            ending = b"," if number < settings.documents else b"]}"
+            yield msgspec.json.encode(article) + ending
 
     write_lines(path, lines())

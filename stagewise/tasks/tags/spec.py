@@ -1,10 +1,5 @@
 """What the commands know of the tags task."""
 
-from contextlib import redirect_stderr
-from io import StringIO
-from itertools import islice
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from pydantic import Field
@@ -12,15 +7,10 @@ from pydantic import Field
 from stagewise.core.params import Section
 from stagewise.core.spec import Preset, Sections, TaskSpec
 
-TRIED_RECORDS = 20_000
-
 
 class PredictFlags(Section):
     threshold: float | None = Field(
-        None,
-        ge=0,
-        le=1,
-        description="The lowest score of a tag to report.",
+        None, ge=0, le=1, description="The lowest score of a tag to report."
     )
     key: str | None = Field(
         None, description="Where a JSON object has its records, such as response.docs."
@@ -45,15 +35,9 @@ def sections() -> Sections:
 
 def check_data(settings: Any) -> None:
     """Convert the first records on trial, so that a wrong name or a question shows at once."""
-    from stagewise.io.text import Rejects
-    from stagewise.tasks.tags.convert import outcomes, write_splits
-    from stagewise.tasks.tags.ingest.settings import HINT
-    from stagewise.tasks.tags.ingest.survey import survey_source
+    from stagewise.tasks.tags.convert import convert_on_trial
 
-    survey = survey_source(settings)
-    decided = outcomes(survey, Rejects(HINT, StringIO()))
-    with TemporaryDirectory() as folder, redirect_stderr(StringIO()):  # convert will say it
-        write_splits(Path(folder), islice(decided, TRIED_RECORDS), survey)
+    convert_on_trial(settings)
 
 
 ENCODER = {

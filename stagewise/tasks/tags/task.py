@@ -1,37 +1,38 @@
-"""Tagging documents, as the engine sees it."""
+"""The task of tagging documents: its data, network, loss and thresholds."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from stagewise.core import params
 from stagewise.core.console import progress
 from stagewise.core.scores import Counts, Evaluation, Formula, Ratio, Rivalled
 from stagewise.core.splits import Split
 from stagewise.core.task import Request, Task
-from stagewise.tasks.tags import networks as taggers
 from stagewise.tasks.tags.corpus import TOKENS
 from stagewise.tasks.tags.inference import (
     Batch,
     add_scores,
+    choose_baseline,
     choose_thresholds,
     collate,
     empty_histogram,
     f1_by_step,
-    tagged,
+    run_batches,
+    squared_hinge,
+    to_scores,
 )
-from stagewise.tasks.tags.networks import Model, Tagger, scores, squared_hinge
+from stagewise.tasks.tags.networks import BagOfTerms, LabelAttention, Model
 from stagewise.tasks.tags.shards import Shards, Tokenized
 from stagewise.tasks.tags.vocabulary import FORMAT, MANIFEST, Vocabulary
 
 
 @dataclass(frozen=True)
-class Batches:
+class DocumentBatches:
     shards: Shards
     vocabulary: Vocabulary
 
@@ -43,6 +44,8 @@ class Batches:
 
 
 class Tags(Task):
+    """Multi-label classification of texts. A network maps (tokens, counts) to margins."""
+
     Settings = Model
     train_defaults: ClassVar[Mapping[str, Any]] = {
         "batch_size": 64,
@@ -61,7 +64,7 @@ class Tags(Task):
 
     def __init__(self, settings: Model, facts: dict[str, Any]) -> None:
         super().__init__(settings, facts)
-        self.is_new = not facts
+        self.is_new = not facts  # and not loaded from a model file
 
     @cached_property
     def manifest(self) -> dict[str, Any]:
@@ -76,36 +79,35 @@ class Tags(Task):
     def documents(self, split: Split) -> Shards:
         return Shards(TOKENS, split, self.manifest["sizes"][split], self.manifest["dtype"])
 
-    def dataset(self, split: Split) -> Batches:
-        return Batches(self.documents(split), self.vocabulary)
+    def dataset(self, split: Split) -> DocumentBatches:
+        return DocumentBatches(self.documents(split), self.vocabulary)
 
-    def build_model(self) -> Tagger:
+    def build_model(self) -> nn.Module:
         if self.vocabulary.encoder:
-            return taggers.LabelAttention(self.vocabulary, self.settings, pretrained=self.is_new)
-        return taggers.BagOfTerms(self.vocabulary, self.settings)
+            return LabelAttention(self.vocabulary, self.settings, pretrained=self.is_new)
+        return BagOfTerms(self.vocabulary, self.settings)
 
-    def loss(self, model: Tagger, batch: Batch) -> tuple[Tensor, float]:
+    def loss(self, model: nn.Module, batch: Batch) -> tuple[Tensor, float]:
         return squared_hinge(model(batch.tokens, batch.counts), batch.targets), len(batch.tokens)
 
-    def validate(self, model: Tagger, batch: Batch) -> Counts:
-        margins, true = model(batch.tokens, batch.counts), batch.targets
+    def validate(self, model: nn.Module, batch: Batch) -> Counts:
+        margins = model(batch.tokens, batch.counts)
         return {
-            "loss_sum": squared_hinge(margins, true).item(),
-            "loss_count": len(true),
-            "scores": add_scores(empty_histogram(), scores(margins), true),
+            "loss_sum": squared_hinge(margins, batch.targets).item(),
+            "loss_count": len(batch.targets),
+            "scores": add_scores(empty_histogram(), to_scores(margins), batch.targets),
         }
 
-    def calibrate(self, model: Tagger) -> None:
-        valid, histogram = self.documents("valid"), empty_histogram(len(self.vocabulary.labels))
-        places = progress(range(len(valid)), "thresholds", len(valid), "document")
-        for _, scored, true in tagged(model, self.vocabulary, map(valid.__getitem__, places)):
-            add_scores(histogram, scored, true)
-        chosen = choose_thresholds(histogram, self.settings.thresholds == "per_label")
-        self.facts["threshold"], self.facts["thresholds"] = chosen
-        # The baseline names the most frequent labels, as many as give the best micro F1.
-        support = histogram[1].sum(axis=1)
-        f1 = support.cumsum() / (len(valid) * np.arange(1, len(support) + 1) + support.sum())
-        self.facts["baseline_labels"] = int(f1.argmax()) + 1
+    def calibrate(self, model: nn.Module) -> None:
+        """Choose the thresholds, and the baseline's number of labels."""
+        valid = self.documents("valid")
+        histogram = empty_histogram(len(self.vocabulary.labels))
+        documents = progress(valid, "thresholds", len(valid), "document")
+        for margins, targets in run_batches(model, self.vocabulary, documents):
+            add_scores(histogram, to_scores(margins), targets)
+        per_label = self.settings.thresholds == "per_label"
+        self.facts["threshold"], self.facts["thresholds"] = choose_thresholds(histogram, per_label)
+        self.facts["baseline_labels"] = choose_baseline(histogram, len(valid))
 
     def example_input(self) -> dict[str, Any]:
         """Make up texts, and tokens too, as the model may know none of their words."""
@@ -113,26 +115,26 @@ class Tags(Task):
         texts = [f"On {names}\nIt is one of the results, and we think that they matter!", names]
         return {"texts": texts, "tokens": torch.randint(1, self.vocabulary.tokenizer.size, (4, 4))}
 
-    def example_output(self, model: Tagger, example: dict[str, Any]) -> Tensor:
+    def example_output(self, model: nn.Module, example: dict[str, Any]) -> Tensor:
         tokens = [*map(self.vocabulary.tokenizer, example["texts"]), *example["tokens"].numpy()]
-        margins, scored, _ = next(tagged(model, self.vocabulary, map(Tokenized, tokens)))
-        return torch.cat([margins, scored])
+        margins, _ = next(run_batches(model, self.vocabulary, map(Tokenized, tokens)))
+        return torch.cat([margins, to_scores(margins)])
 
-    def evaluation(self, model: Tagger) -> Evaluation:
+    def evaluation(self, model: nn.Module) -> Evaluation:
         from stagewise.tasks.tags.evaluation import TagsEvaluation
 
-        test, options = self.documents("test"), params.load("evaluate", Rivalled)
-        return TagsEvaluation(self, model, self.vocabulary, test, self.manifest, options)
+        test, settings = self.documents("test"), params.load("evaluate", Rivalled)
+        return TagsEvaluation(self, model, self.vocabulary, test, self.manifest, settings)
 
-    def answer(self, model: Tagger, *data: Any, **options: Any) -> Any:
-        from stagewise.tasks.tags.predict import answer
+    def answer(self, model: nn.Module, *data: Any, **options: Any) -> Any:
+        from stagewise.tasks.tags.predict import Predictor
 
-        return answer(model, self.vocabulary, self.facts["thresholds"], data, options)
+        return Predictor(model, self.vocabulary, self.facts["thresholds"]).in_memory(data, options)
 
-    def predict(self, model: Tagger, request: Request) -> None:
-        from stagewise.tasks.tags.predict import predict
+    def predict(self, model: nn.Module, request: Request) -> None:
+        from stagewise.tasks.tags.predict import Predictor
 
-        predict(model, self.vocabulary, self.facts["thresholds"], request)
+        Predictor(model, self.vocabulary, self.facts["thresholds"]).from_files(request)
 
 
 TASK = Tags

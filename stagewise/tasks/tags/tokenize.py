@@ -1,7 +1,8 @@
-"""Choose labels and terms from train, and write every split as shards of numbers."""
+"""Choosing labels and terms from train, and writing every split as shards of numbers."""
 
 import hashlib
 import json
+import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -19,7 +20,7 @@ from stagewise.core import params
 from stagewise.core.console import UserError, counted, progress_bar
 from stagewise.core.parallel import ordered_map
 from stagewise.core.splits import SPLITS, TEST_UNITS, id_hash
-from stagewise.tasks.tags.corpus import FIELDS, documents_of, text_hash
+from stagewise.tasks.tags.corpus import FIELDS, split_path, text_hash
 from stagewise.tasks.tags.review import read_review
 from stagewise.tasks.tags.shards import Tokenized, write_shards
 from stagewise.tasks.tags.vocabulary import (
@@ -62,24 +63,63 @@ class Tokenize(params.Section):
         return self
 
 
-def batches(split: str, label: str) -> Iterator[list[bytes]]:
-    """Yield a split's lines in batches. Generated documents go to train alone."""
-    path = documents_of(split)
-    with path.open("rb") as stream, progress_bar(label, path.stat().st_size >> 20, "MB") as bar:
-        while lines := stream.readlines(BATCH_BYTES):
-            yield lines
-            bar.update((stream.tell() >> 20) - bar.n)
-    if split == "train" and (generated := read_review().in_file):
-        yield list(generated.values())
+def choose_vocabulary(settings: Tokenize) -> Vocabulary:
+    """Count the labels and terms of train, and keep the frequent ones."""
+    encoder = None
+    if settings.encoder:
+        os.environ["TOKENIZERS_PARALLELISM"] = "false"  # each core has a process already
+        encoder = fetch_encoder(settings.encoder, settings.encoder_revision, settings.max_tokens)
+
+    documents = 0
+    label_counts: Counter[str] = Counter()
+    term_counts = np.zeros(BUCKETS, np.uint32)
+    batches = _line_batches("train", "vocabulary")
+    for size, labels, terms in ordered_map(partial(_count_batch, settings), batches):
+        documents += size
+        label_counts.update(labels)
+        np.add.at(term_counts, terms, np.uint32(1))
+
+    ranked = sorted(label_counts, key=lambda name: (-label_counts[name], name))
+    ranked = ranked[: settings.max_labels]
+    kept_labels = [name for name in ranked if label_counts[name] >= settings.min_label_count]
+    if not kept_labels:
+        raise UserError(
+            f"no label has {counted(settings.min_label_count, 'training document')} "
+            "(tokenize.min_label_count)"
+        )
+    kept_terms = _most_frequent(term_counts, settings)
+    if not encoder and not len(kept_terms):
+        raise UserError(
+            f"no word is in {counted(settings.min_term_count, 'training document')} "
+            "(tokenize.min_term_count)"
+        )
+    return Vocabulary(
+        documents=documents,
+        labels=kept_labels,
+        label_counts=[label_counts[name] for name in kept_labels],
+        max_tokens=settings.max_tokens,
+        fields=json.loads(FIELDS.read_bytes())["fields"],
+        encoder=encoder,
+        terms=kept_terms.tolist(),
+        term_counts=term_counts[kept_terms].tolist(),
+        punctuation=settings.punctuation,
+        prefix=settings.prefix,
+    )
 
 
-def _count(settings: Tokenize, lines: list[bytes]) -> tuple[int, Counter[str], NDArray[np.uint32]]:
+def _count_batch(
+    settings: Tokenize, lines: list[bytes]
+) -> tuple[int, Counter[str], NDArray[np.uint32]]:
     """Count the documents and their labels, and list each document's distinct terms."""
-    records = list(map(msgspec.json.decode, lines))
-    texts = [""] if settings.encoder else [record["text"] for record in records]
-    hashed = Terms(settings.max_tokens, settings.punctuation, settings.prefix).hashed
-    terms = np.concatenate([_distinct(hashed(text)) for text in texts])
-    return len(records), Counter(tag for it in records for tag in set(it["labels"])), terms
+    terms = Terms(settings.max_tokens, settings.punctuation, settings.prefix)
+    labels: Counter[str] = Counter()
+    hashes = [np.zeros(0, np.uint32)]
+    for line in lines:
+        document = msgspec.json.decode(line)
+        labels.update(set(document["labels"]))
+        if not settings.encoder:
+            hashes.append(_distinct(terms.hashed(document["text"])))
+    return len(lines), labels, np.concatenate(hashes)
 
 
 def _distinct(values: NDArray[np.uint32]) -> NDArray[np.uint32]:
@@ -88,83 +128,68 @@ def _distinct(values: NDArray[np.uint32]) -> NDArray[np.uint32]:
     return np.concatenate([values[:1], values[1:][values[1:] != values[:-1]]])
 
 
-def choose_vocabulary(settings: Tokenize) -> Vocabulary:
-    name, revision = settings.encoder, settings.encoder_revision
-    encoder = fetch_encoder(name, revision, settings.max_tokens) if name else None
-    documents, labels, terms = 0, Counter[str](), np.zeros(BUCKETS, np.uint32)
-    for count, its_labels, its_terms in ordered_map(
-        partial(_count, settings), batches("train", "vocabulary")
-    ):
-        documents += count
-        labels.update(its_labels)
-        np.add.at(terms, its_terms, np.uint32(1))
-
-    ranked = sorted(labels, key=lambda name: (-labels[name], name))[: settings.max_labels]
-    kept = [name for name in ranked if labels[name] >= settings.min_label_count]
-    if not kept:
-        raise UserError(
-            f"no label has {counted(settings.min_label_count, 'training document')} "
-            "(tokenize.min_label_count)"
-        )
-    known = _most_frequent(terms, settings)
-    if not encoder and not len(known):
-        raise UserError(
-            f"no word is in {counted(settings.min_term_count, 'training document')} "
-            "(tokenize.min_term_count)"
-        )
-    return Vocabulary(
-        documents=documents,
-        labels=kept,
-        label_counts=[labels[name] for name in kept],
-        max_tokens=settings.max_tokens,
-        fields=json.loads(FIELDS.read_bytes())["fields"],
-        encoder=encoder,
-        terms=known.tolist(),
-        term_counts=terms[known].tolist(),
-        punctuation=settings.punctuation,
-        prefix=settings.prefix,
-    )
-
-
 def _most_frequent(counts: NDArray[np.uint32], settings: Tokenize) -> NDArray[np.intp]:
     """Pick the most frequent terms. Raising the bar first spares 200 MB for sorting all buckets."""
     least = settings.min_term_count
     while np.count_nonzero(counts >= 2 * least) > settings.max_terms:
         least *= 2
     frequent = np.flatnonzero(counts >= least)
-    order = np.argsort(~counts[frequent], kind="stable")
-    return np.sort(frequent[order[: settings.max_terms]])
+    descending = np.argsort(~counts[frequent], kind="stable")
+    return np.sort(frequent[descending[: settings.max_terms]])
 
 
-def write_tokens(folder: Path, vocabulary: Vocabulary) -> dict[str, int]:
-    """Write the shards and their manifest, and return each split's number of documents."""
+def write_tokens(folder: Path, vocabulary: Vocabulary) -> int:
+    """Write the shards and their manifest, and return the number of documents."""
+    converted = json.loads(FIELDS.read_bytes())
+    tokenizer = vocabulary.tokenizer
     numbers = {name: number for number, name in enumerate(vocabulary.labels)}
-    tokenizer, described = vocabulary.tokenizer, json.loads(FIELDS.read_bytes())
     dtype = "<u2" if max(tokenizer.size, len(numbers)) < 2**16 else "<u4"
 
-    def pack_one(record: dict[str, Any]) -> bytes:
-        labels = sorted({numbers[name] for name in record["labels"] if name in numbers})
-        by_text = described.get("split") == "text"  # then twins share a unit too
-        unit = (text_hash(record["text"]) if by_text else id_hash(record["id"])) % TEST_UNITS
-        unit = record.get("unit", unit)
-        return Tokenized(tokenizer(record["text"]), labels, unit).packed(dtype)
-
     def pack(lines: list[bytes]) -> list[bytes]:
-        return [pack_one(msgspec.json.decode(line)) for line in lines]
+        packed = []
+        for line in lines:
+            document = msgspec.json.decode(line)
+            labels = sorted({numbers[name] for name in document["labels"] if name in numbers})
+            unit = _test_unit(document, by_text=converted.get("split") == "text")
+            packed.append(Tokenized(tokenizer(document["text"]), labels, unit).packed(dtype))
+        return packed
 
     sizes: dict[str, int] = {}
     for split in SPLITS:
-        packed = ordered_map(pack, batches(split, f"tokenize {split}"))
-        sizes[split] = write_shards(folder, split, chain.from_iterable(packed))
-    manifest = {"dtype": dtype, "sizes": sizes, "test": _describe_test(vocabulary)}
-    manifest["twins"] = described.get("twins")
-    FORMAT.write_json(folder / MANIFEST, {**manifest, "vocabulary": asdict(vocabulary)}, None)
-    return sizes
+        batches = ordered_map(pack, _line_batches(split, f"tokenize {split}"))
+        sizes[split] = write_shards(folder, split, chain.from_iterable(batches))
+    manifest = {
+        "dtype": dtype,
+        "sizes": sizes,
+        "test": {"fingerprint": _test_fingerprint(vocabulary)},
+        "twins": converted.get("twins"),
+        "vocabulary": asdict(vocabulary),
+    }
+    FORMAT.write_json(folder / MANIFEST, manifest, indent=None)
+    return sum(sizes.values())
 
 
-def _describe_test(vocabulary: Vocabulary) -> dict[str, object]:
-    """Fingerprint the test, with the labels, as scores on other labels are not comparable."""
+def _test_unit(document: dict[str, Any], by_text: bool) -> int:
+    """Give the unit from the hash that chose the split. A twin has been given that of the first."""
+    if "unit" in document:
+        return document["unit"]
+    return (text_hash(document["text"]) if by_text else id_hash(document["id"])) % TEST_UNITS
+
+
+def _test_fingerprint(vocabulary: Vocabulary) -> str:
+    """Hash the test, with the labels, as scores on other labels are not comparable."""
     digest = hashlib.sha256(json.dumps(sorted(vocabulary.labels)).encode())
-    for line in chain.from_iterable(batches("test", "fingerprint")):
-        digest.update(line)
-    return {"fingerprint": digest.hexdigest()[:16]}
+    for lines in _line_batches("test", "fingerprint"):
+        digest.update(b"".join(lines))
+    return digest.hexdigest()[:16]
+
+
+def _line_batches(split: str, title: str) -> Iterator[list[bytes]]:
+    """Yield a split's lines in batches. Generated documents go to train alone."""
+    path = split_path(split)
+    with path.open("rb") as stream, progress_bar(title, path.stat().st_size >> 20, "MB") as bar:
+        while lines := stream.readlines(BATCH_BYTES):
+            yield lines
+            bar.update((stream.tell() >> 20) - bar.n)
+    if split == "train" and (generated := read_review().in_file):
+        yield list(generated.values())

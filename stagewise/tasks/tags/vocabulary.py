@@ -2,7 +2,8 @@
 
 Without an encoder, the tokens are terms: a text's words, their first letters, its pairs of words,
 and the words of its title once more. They are hashed, so that counting them takes the same memory
-for any corpus.
+for any corpus. With an encoder, they are those of its tokenizer. Hugging Face's packages are an
+extra, imported only then.
 """
 
 import re
@@ -20,8 +21,9 @@ from numpy.typing import NDArray
 from stagewise.core.console import UserError, import_extra
 from stagewise.core.files import Format
 
-BUCKETS = 2**24
-WORD, WORD_OR_MARK = re.compile(r"\w+"), re.compile(r"\w+|[^\w\s]")
+BUCKETS = 2**24  # of the terms' hashes
+WORD = re.compile(r"\w+")
+WORD_OR_MARK = re.compile(r"\w+|[^\w\s]")
 PAIR, TITLE = np.uint32(0x9E3779B1), np.uint32(0x85EBCA6B)  # odd, to mix the bits
 FORMAT = Format("stagewise.tokens", 1)
 MANIFEST = "manifest.json"
@@ -29,9 +31,9 @@ MANIFEST = "manifest.json"
 
 @dataclass(frozen=True)
 class Terms:
-    """Which terms a text has."""
+    """The settings that say which terms a text has."""
 
-    most_words: int
+    max_words: int
     punctuation: bool
     prefix: int | None
 
@@ -41,11 +43,16 @@ class Terms:
         split = (WORD_OR_MARK if self.punctuation else WORD).findall
         words = split(title)
         in_title = len(words) if body else 0
-        words = (words + split(body))[: self.most_words]
-        own, letters = _hashes(words), self.prefix
-        prefixes = _hashes([f"{it[:letters]}-" for it in words if letters and len(it) >= letters])
-        pairs, titled = own[:-1] * PAIR + own[1:], own[:in_title] * TITLE
-        return np.concatenate([own, pairs, titled, prefixes]) >> 8
+        words = (words + split(body))[: self.max_words]
+        single = _hashes(words)
+        pairs = single[:-1] * PAIR + single[1:]
+        titled = single[:in_title] * TITLE
+        return np.concatenate([single, pairs, titled, _hashes(self._prefixes(words))]) >> 8
+
+    def _prefixes(self, words: list[str]) -> list[str]:
+        if not self.prefix:
+            return []
+        return [f"{word[: self.prefix]}-" for word in words if len(word) >= self.prefix]
 
 
 def _hashes(words: list[str]) -> NDArray[np.uint32]:
@@ -58,7 +65,8 @@ class TermTokenizer:
     padding = 0
 
     def __init__(self, known: NDArray[np.integer], terms: Terms) -> None:
-        self.known, self.terms = known.astype(np.uint32), terms  # sorted
+        self.known = known.astype(np.uint32)  # hashes, sorted
+        self.terms = terms
         self.size = len(known) + 1
 
     def __call__(self, text: str) -> NDArray[np.integer]:
@@ -74,21 +82,36 @@ class TermTokenizer:
         return np.where(self.known.take(places, mode="clip") == terms, places + 1, 0)
 
 
+class EncoderTokenizer:
+    """A pretrained encoder's tokenizer, from what `fetch_encoder` stored of it."""
+
+    def __init__(self, encoder: dict[str, Any]) -> None:
+        tokenizers = import_extra("tokenizers", encoder["name"])
+        self.backend = tokenizers.Tokenizer.from_str(encoder["tokenizer"])
+        self.padding = encoder["padding"]
+        self.size = self.backend.get_vocab_size()
+
+    def __call__(self, text: str) -> NDArray[np.integer]:
+        return np.array(self.backend.encode(text).ids or [self.padding])
+
+
 @dataclass(frozen=True)
 class Vocabulary:
+    """What tokenize chose from train. Counts are of training documents."""
+
     documents: int  # in train
     labels: list[str]  # the most frequent first
     label_counts: list[int]
     max_tokens: int
     fields: dict[str, Any]  # of the user's records
-    encoder: dict[str, Any] | None  # or else:
-    terms: list[int]
+    encoder: dict[str, Any] | None
+    terms: list[int]  # the sorted hashes; none with an encoder
     term_counts: list[int]
     punctuation: bool = False  # these defaults are for the files that lack the keys
     prefix: int | None = None
 
     @cached_property
-    def tokenizer(self) -> "TermTokenizer | EncoderTokenizer":
+    def tokenizer(self) -> TermTokenizer | EncoderTokenizer:
         if self.encoder:
             return EncoderTokenizer(self.encoder)
         terms = Terms(self.max_tokens, self.punctuation, self.prefix)
@@ -97,13 +120,15 @@ class Vocabulary:
 
 @contextmanager
 def transformers_for(name: str, revision: str | None = None) -> Iterator[Any]:
+    """Give the package, silenced, and explain the block's failure to load that encoder."""
     transformers = import_extra("transformers", name)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
         yield transformers
     except (OSError, ValueError) as error:
-        asked, cause = f"{name} at {revision}" if revision else name, str(error).splitlines()[0]
+        asked = f"{name} at {revision}" if revision else name
+        cause = str(error).splitlines()[0]
         raise UserError(f"tokenize.encoder: cannot load {asked}: {cause}") from None
 
 
@@ -115,8 +140,8 @@ def load_weights(name: str, commit: str | None) -> Any:
         )
 
 
-def fetch_encoder(name: str, revision: str | None, most_tokens: int) -> dict[str, Any]:
-    """Fetch its weights into the cache, so that training needs no network.
+def fetch_encoder(name: str, revision: str | None, max_tokens: int) -> dict[str, Any]:
+    """Fetch an encoder's weights into the cache, so that training needs no network.
 
     Describe the rest in plain values, so that a trained model needs no cache either.
     """
@@ -137,8 +162,8 @@ def fetch_encoder(name: str, revision: str | None, most_tokens: int) -> dict[str
     load_weights(name, commit)
     backend = tokenizer.backend_tokenizer
     backend.no_padding()
-    positions = getattr(config, "max_position_embeddings", most_tokens)
-    backend.enable_truncation(min(most_tokens, tokenizer.model_max_length, positions))
+    positions = getattr(config, "max_position_embeddings", max_tokens)
+    backend.enable_truncation(min(max_tokens, tokenizer.model_max_length, positions))
     return {
         "name": name,
         "revision": commit,
@@ -146,14 +171,3 @@ def fetch_encoder(name: str, revision: str | None, most_tokens: int) -> dict[str
         "tokenizer": backend.to_str(),
         "padding": tokenizer.pad_token_id or 0,
     }
-
-
-class EncoderTokenizer:
-    def __init__(self, encoder: dict[str, Any]) -> None:
-        tokenizers = import_extra("tokenizers", encoder["name"])
-        self.backend = tokenizers.Tokenizer.from_str(encoder["tokenizer"])
-        self.padding = encoder["padding"]
-        self.size = self.backend.get_vocab_size()
-
-    def __call__(self, text: str) -> NDArray[np.integer]:
-        return np.array(self.backend.encode(text).ids or [self.padding])

@@ -3,8 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -16,23 +15,35 @@ from stagewise.io.text import BadRecord
 from stagewise.tasks.tags.ingest.labels import (
     NO_VALUE,
     USUAL_SEPARATOR,
-    marked_reason,
-    parsed,
-    places,
-    switch,
+    MissingMark,
+    as_text,
+    parse_cell,
+    split_vector,
 )
-from stagewise.tasks.tags.ingest.settings import Fields, as_text
+from stagewise.tasks.tags.ingest.settings import Convert, Fields
 
+RARE = 1 / 50  # the share of documents or tags that may be odd without meaning anything
 PLACEHOLDERS = NO_VALUE - {"NA"} | {"None", "-", "--", "?", "."}
 NO_TAG = "none", "nil", "missing"  # which may well be one class among several
-NUMBER = re.compile(r"-?\d*\.?\d+(e-\d+)?|true|false|t|f", re.IGNORECASE)
-LIST = re.compile(r"""^[\[({]['"]|['"][\])}]$|^\w+\(\[|^\[.*\[|^\[[^]]*$""")
 CODE = re.compile("[A-Z]{2,4}")
-MOST_JUDGED = 50_000  # of the most frequent tags
+PIECE_OF_LIST = re.compile(r"""^[\[({]['"]|['"][\])}]$|^\w+\(\[|^\[.*\[|^\[[^]]*$""")
+
+NUMBER = re.compile(r"-?\d*\.?\d+(e-\d+)?|true|false|t|f", re.IGNORECASE)
+# Without a leading zero or a space among them, 10 and 11 are two classes.
+VECTOR_AS_TEXT = re.compile(r"0\d|\d[\d.]*[\s,|]")
+
+MARK = re.compile(r"[\W_]")
+LONG_MARK = re.compile(r" [^\w\s]+ | and | AND |;#")  # the last is SharePoint's
+NEVER_IN_TAGS = ";|\t\n"
+IN_NAMES = " _-."
+DECIMAL = re.compile(r"-?\d*\.\d+")
+MOST_JUDGED = 50_000  # of the most frequent tags, for a separator
 
 
 @dataclass
 class Tally:
+    """Counts of the tags that were read."""
+
     tags: Counter[str] = field(default_factory=Counter)
     sizes: Counter[int] = field(default_factory=Counter)  # documents, by their number of tags
     merged: int = 0  # records that gave their tags to an earlier one
@@ -41,17 +52,16 @@ class Tally:
         self.tags.update(chain.from_iterable(documents))
         self.sizes.update(map(len, documents))
 
-    def replace(self, before: Sequence[str], after: Sequence[str]) -> None:
-        """Count a document's added tags."""
+    def extend(self, before: Sequence[str], after: Sequence[str]) -> None:
+        """Count the tags that were appended to a document's."""
         self.tags.update(after[len(before) :])
         self.sizes[len(before)] -= 1
         self.sizes[len(after)] += 1
 
     @property
     def has_lists(self) -> bool:
-        return (
-            sum(count for size, count in self.sizes.items() if size > 1) > self.sizes.total() / 50
-        )
+        with_several = sum(count for size, count in self.sizes.items() if size > 1)
+        return with_several > RARE * self.sizes.total()
 
     def __str__(self) -> str:
         mean = self.tags.total() / max(self.sizes.total(), 1)
@@ -63,62 +73,44 @@ class Tally:
         )
 
 
-def check_tags(source: str, tally: Tally, left_out: Collection[str], fields: Fields) -> None:
+def check_tags(settings: Convert, tally: Tally, left_out: Collection[str]) -> None:
     """Stop if a tag may be none, or if what was left out as missing may be a tag."""
     if tally.sizes and not tally.tags:
-        raise UserError(f"{source}: no document has a tag; check convert.labels")
-    if not isinstance(fields.labels, str) or fields.vectors:
+        raise UserError(f"{settings.source}: no document has a tag; check convert.labels")
+    if not settings.tag_column:
         return
-    answered = {*fields.missing, *fields.not_missing}
-    if marks := [mark for mark in _doubtful(tally, left_out) if mark not in answered]:
-        raise missing_or_tag(source, marks, fields)
-    lists = [tag for tag in tally.tags if tag not in answered and LIST.search(tag)]
-    if sum(tally.tags[tag] for tag in lists) > tally.tags.total() / 50:
+    answered = {*settings.missing, *settings.not_missing}
+    if marks := [mark for mark in _doubtful_marks(tally, left_out) if mark not in answered]:
+        raise missing_or_tag(settings, marks)
+    pieces = [tag for tag in tally.tags if tag not in answered and PIECE_OF_LIST.search(tag)]
+    if sum(tally.tags[tag] for tag in pieces) > RARE * tally.tags.total():
         raise Question(
-            f"{source}: {lists[0][:60]!r} looks like a list, but cannot be read as one",
+            f"{settings.source}: {pieces[0][:60]!r} looks like a list, but cannot be read as one",
             {
-                "it is a list": f"save {fields.labels} as JSON lists of tags",
-                "it is one tag": _adding("not_missing", fields.not_missing, lists[:20]),
+                "it is a list": f"save {settings.labels} as JSON lists of tags",
+                "it is one tag": _setting("not_missing", settings.not_missing + pieces[:20]),
             },
         )
 
 
-def missing_or_tag(source: object, marks: list[str], fields: Fields) -> Question:
+def missing_or_tag(settings: Convert, marks: list[str]) -> Question:
+    shown = listed(map(repr, marks))
     return Question(
-        f"{source}: {fields.labels} holds {listed(map(repr, marks))}, which may be a tag or not",
+        f"{settings.source}: {settings.labels} holds {shown}, which may be a tag or not",
         {
-            "nobody tagged those documents": _adding("missing", fields.missing, marks),
-            "it is a tag": _adding("not_missing", fields.not_missing, marks),
+            "nobody tagged those documents": _setting("missing", settings.missing + marks),
+            "it is a tag": _setting("not_missing", settings.not_missing + marks),
         },
     )
 
 
-def ask_for_separator(source: str, tally: Tally, used: str | None) -> None:
-    """Stop if tags that came as text may still be joined, after they were split at `used`."""
-    tags = dict(tally.tags.most_common(MOST_JUDGED))
-    if found := shown_separator(tags) if used else likely_separator(tags):
-        raise Question(
-            f"{source}: {found.example[:60]!r} may be one tag or several",
-            {
-                "several": f"convert.separator: {json.dumps(found.mark, ensure_ascii=False)}",
-                "one": f"convert.separator: {json.dumps(used or _other_than(found.mark))}",
-            },
-        )
-
-
-def _other_than(mark: str) -> str:
-    return "|" if mark == USUAL_SEPARATOR else USUAL_SEPARATOR
-
-
-def _doubtful(tally: Tally, left_out: Collection[str]) -> list[str]:
-    tags = tally.tags
-    marks = [
-        tag for tag in tags if tag in PLACEHOLDERS or (tally.has_lists and tag.lower() in NO_TAG)
-    ]
+def _doubtful_marks(tally: Tally, left_out: Collection[str]) -> list[str]:
+    tags, has_lists = tally.tags, tally.has_lists
+    marks = [tag for tag in tags if tag in PLACEHOLDERS or (has_lists and tag.lower() in NO_TAG)]
     # A tag would come in company too, where others do. But NA is at home among codes such as EU.
-    is_missing = tally.has_lists and not tally.merged and not any(map(CODE.fullmatch, tags))
+    is_missing = has_lists and not tally.merged and not any(map(CODE.fullmatch, tags))
     for mark in ("NA", "N/A", "n/a"):
-        if marked_reason(mark) in left_out and (mark in tags or not is_missing):
+        if MissingMark(mark).reason in left_out and (mark in tags or not is_missing):
             marks.append(mark)
     is_scale = tags.keys() <= {"-1", "0", "1"} or "-2" in tags
     if UNLABELLED in tags and not is_scale:
@@ -126,64 +118,57 @@ def _doubtful(tally: Tally, left_out: Collection[str]) -> list[str]:
     return list(dict.fromkeys(marks))
 
 
-def _adding(key: str, given: list[str], more: list[str]) -> str:
-    return f"convert.{key}: {json.dumps([*given, *more], ensure_ascii=False)}"
+def _setting(key: str, value: object) -> str:
+    return f"convert.{key}: {json.dumps(value, ensure_ascii=False)}"
 
 
 def refuse_vectors(path: Path, records: Sequence[Record], fields: Fields) -> None:
     """Refuse lists of one length with nothing but 0 and 1, which would all be the same two tags."""
-    if not isinstance(name := fields.labels, str) or fields.vectors:
+    if not (column := fields.tag_column):
         return
-    lists = [items for record in records if (items := _items(record.get(name), fields))]
-    is_split = all(len(items) > 1 for items in lists)
+    lists = [items for record in records if (items := _list_items(record.get(column), fields))]
+    came_as_lists = all(len(items) > 1 for items in lists)
     if all(len(items) == 1 for items in lists):
-        # Without a leading zero or a space among them, 10 and 11 are two classes.
-        is_coded = any(re.match(r"0\d|\d[\d.]*[\s,|]", items[0]) for items in lists)
-        lists = [places(items) for items in lists if is_coded]
+        if not any(VECTOR_AS_TEXT.match(items[0]) for items in lists):
+            return
+        lists = [split_vector(items) for items in lists]
     values = set(chain.from_iterable(lists))
-    if not lists or not all(map(NUMBER.fullmatch, values)):
+    if not all(map(NUMBER.fullmatch, values)):
         return
-    example = f"{path}: {name} looks like a vector, as in [{listed(lists[0], 8)}]"
-    is_even = len(lists[0]) > 1 and len(set(map(len, lists))) == 1
-    if is_even and all(it.isalpha() or abs(float(it)) <= 1 for it in values):
+
+    cause = f"{path}: {column} looks like a vector, as in [{listed(lists[0], 8)}]"
+    have_one_length = len(lists[0]) > 1 and len(set(map(len, lists))) == 1
+    if have_one_length and all(value.isalpha() or abs(float(value)) <= 1 for value in values):
         answers = {
             "each place says 0 or 1 for one tag": "convert.vectors: true",
             "and these are the tags' names": "convert.vectors: [NAME, NAME, …]",
         }
-        raise Question(example, answers)
-    repeat_values = sum(len(set(items)) < len(items) for items in lists) > len(lists) / 2
-    if is_split and repeat_values and fields.vectors is None:
+        raise Question(cause, answers)
+    with_repeats = sum(len(set(items)) < len(items) for items in lists)
+    if came_as_lists and with_repeats > len(lists) / 2 and fields.vectors is None:
         answers = {
             "each place is one tag": "save it with 0 and 1, and set convert.vectors: true",
             "the numbers are the tags": "convert.vectors: false",
         }
-        raise Question(example, answers)
+        raise Question(cause, answers)
 
 
-def switch_like(records: Sequence[Record]) -> list[str]:
-    """List the fields that hold nothing but 0 and 1."""
-    names = dict.fromkeys(chain.from_iterable(records))
-    return [it for it in names if {switch(record.get(it)) for record in records} == {False, True}]
-
-
-def _items(value: object, fields: Fields) -> list[str]:
-    with suppress(BadRecord):  # the full reading will say it
-        value = parsed(value.strip(), fields.separator) if isinstance(value, str) else value
-        items = value if isinstance(value, list) else []
-        return [text for it in items if (text := as_text(it, "")) and text not in NO_VALUE]
-    return []
-
-
-NEVER_IN_TAGS = ";|\t\n"
-IN_NAMES = " _-."
-MARK = re.compile(r"[\W_]")
-LONG_MARK = re.compile(r" [^\w\s]+ | and | AND |;#")  # the last is SharePoint's
-DECIMAL = re.compile(r"-?\d*\.\d+")
+def _list_items(value: object, fields: Fields) -> list[str]:
+    try:
+        if isinstance(value, str):
+            value = parse_cell(value.strip(), fields.separator)
+        items = [as_text(item, "") for item in value] if isinstance(value, list) else []
+    except BadRecord:  # the full reading will say it
+        return []
+    return [item for item in items if item and item not in NO_VALUE]
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """How the parts between a mark behave. Tags come alone and in any company; words do not."""
+class Separator:
+    """A mark that may join tags in a cell, and how the parts between it behave.
+
+    Tags come alone and in any company. The words of a name do not.
+    """
 
     mark: str
     example: str
@@ -195,13 +180,13 @@ class Evidence:
     is_varied: bool  # whether most documents have a joined cell of their own
 
     @property
-    def is_shown(self) -> bool:
+    def is_certain(self) -> bool:
         is_list = self.mark == "," and self.loose > 0.8 and self.joined > 2 * self.parts
         return self.mark[0] in NEVER_IN_TAGS or is_list or (self.alone > 0.8 and self.joined > 2)
 
     @property
     def is_likely(self) -> bool:
-        if self.is_shown or self.alone > 0.5 or (self.loose > 0.5 and self.parts < self.cells):
+        if self.is_certain or self.alone > 0.5 or (self.loose > 0.5 and self.parts < self.cells):
             return True
         if self.mark == "," and re.search(r",\S", self.example):
             return True
@@ -210,41 +195,62 @@ class Evidence:
         return self.loose > 0.3 and (self.is_varied or self.mark == ",")
 
 
-def shown_separator(cells: Mapping[str, int]) -> Evidence | None:
-    return _best([found for found in _evidence(cells) if found.is_shown])
+def certain_separator(cells: Mapping[str, int]) -> Separator | None:
+    """Find the mark that plainly joins tags. The cells come counted, by their text."""
+    return _best(separator for separator in _separators(cells) if separator.is_certain)
 
 
-def likely_separator(cells: Mapping[str, int]) -> Evidence | None:
-    return _best([found for found in _evidence(cells) if found.is_likely])
-
-
-def _best(candidates: list[Evidence]) -> Evidence | None:
-    def rank(found: Evidence) -> tuple[bool, float, int]:
-        return found.mark[0] in NEVER_IN_TAGS, found.alone + found.loose, found.joined
-
-    return max(candidates, key=rank, default=None)
-
-
-def _evidence(cells: Mapping[str, int]) -> Iterator[Evidence]:
-    cells = {cell: count for cell, count in cells.items() if not DECIMAL.fullmatch(cell)}
-    text = "a".join(cells)
-    for mark in sorted({*MARK.findall(text), *LONG_MARK.findall(text)}):
-        split = {cell: [*filter(None, map(str.strip, cell.split(mark)))] for cell in cells}
-        if not (joined := {cell: parts for cell, parts in split.items() if len(parts) > 1}):
-            continue
-        uses: Counter[str] = Counter()
-        for cell, parts in joined.items():
-            uses.update(dict.fromkeys(parts, cells[cell]))
-        alone = {parts[0] for parts in split.values() if len(parts) == 1}
-        first = {parts[0] for parts in joined.values()}
-        later = {part for parts in joined.values() for part in parts[1:]}
-        yield Evidence(
-            mark,
-            max(joined, key=cells.__getitem__),
-            len(joined),
-            len(cells),
-            len(alone | uses.keys()),
-            sum(uses[part] for part in alone) / uses.total(),
-            sum(uses[part] for part in alone | (first & later)) / uses.total(),
-            len(joined) > sum(cells.values()) / 2,
+def ask_for_separator(settings: Convert, tally: Tally) -> None:
+    """Stop if tags that came as text may still be joined, after any split that was made."""
+    tags = dict(tally.tags.most_common(MOST_JUDGED))
+    if settings.separator:
+        found = certain_separator(tags)
+    else:
+        found = _best(separator for separator in _separators(tags) if separator.is_likely)
+    if found:
+        other_mark = "|" if found.mark == USUAL_SEPARATOR else USUAL_SEPARATOR
+        raise Question(
+            f"{settings.source}: {found.example[:60]!r} may be one tag or several",
+            {
+                "several": _setting("separator", found.mark),
+                "one": _setting("separator", settings.separator or other_mark),
+            },
         )
+
+
+def _best(separators: Iterable[Separator]) -> Separator | None:
+    def rank(separator: Separator) -> tuple[bool, float, int]:
+        is_never_in_tags = separator.mark[0] in NEVER_IN_TAGS
+        return is_never_in_tags, separator.alone + separator.loose, separator.joined
+
+    return max(separators, key=rank, default=None)
+
+
+def _separators(cells: Mapping[str, int]) -> Iterator[Separator]:
+    """Try each mark that the cells have."""
+    cells = {cell: count for cell, count in cells.items() if not DECIMAL.fullmatch(cell)}
+    text = "a".join(cells)  # with a letter, so that no mark spans two cells
+    for mark in sorted({*MARK.findall(text), *LONG_MARK.findall(text)}):
+        joined = []
+        uses: Counter[str] = Counter()  # of the parts of joined cells
+        alone, first, later = set[str](), set[str](), set[str]()
+        for cell, count in cells.items():
+            parts = [part.strip() for part in cell.split(mark) if part.strip()]
+            if len(parts) > 1:
+                joined.append(cell)
+                uses.update(dict.fromkeys(parts, count))
+                first.add(parts[0])
+                later.update(parts[1:])
+            else:
+                alone.update(parts)
+        if joined:
+            yield Separator(
+                mark=mark,
+                example=max(joined, key=lambda cell: cells[cell]),
+                joined=len(joined),
+                cells=len(cells),
+                parts=len(alone | uses.keys()),
+                alone=sum(uses[part] for part in alone) / uses.total(),
+                loose=sum(uses[part] for part in alone | (first & later)) / uses.total(),
+                is_varied=len(joined) > sum(cells.values()) / 2,
+            )

@@ -1,4 +1,7 @@
-"""A list as Python, numpy, R, Spark, Postgres or Stack Exchange prints it into a cell."""
+"""A record's tags, from a list, a text, a vector, or a field for each tag.
+
+A cell may hold a list as Python, numpy, R, Spark, Postgres or Stack Exchange prints one.
+"""
 
 import ast
 import csv
@@ -11,126 +14,101 @@ from functools import lru_cache
 from warnings import catch_warnings
 
 from stagewise.io.records import Record
-from stagewise.io.text import BadRecord
-from stagewise.tasks.tags.ingest.settings import Fields, as_text
+from stagewise.io.text import BadRecord, text_of, whole_letters
+from stagewise.tasks.tags.ingest.settings import Fields
 
+USUAL_SEPARATOR = ";"
+# How programs write a missing value into a text file, and into a printed list.
+NO_VALUE = frozenset(["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N"])
+NULLS = "None", "nan", "NULL", "null"
+BOOLEANS = {
+    **dict.fromkeys(["1", "true", "t", "yes", "y", "x"], True),
+    **dict.fromkeys(["0", "false", "f", "no", "n", ""], False),
+}
+
+# [a, b], {a, b}, ('a', 'b'), R's c("a", "b"), and the empty set() and character(0).
 BRACKETED = re.compile(
     r"""\[(.*)]|\{(.*)}|\((['"\d][^,]*,.*|)\)|c\((.*)\)|(?:set\(|character\(0)()\)""", re.DOTALL
 )
+ANGLED = re.compile(r"(<[^<>]+>)+")  # Stack Exchange's
+LOOKUP = re.compile(r"\d+;#\d*[^\d;][^;]*(;#\d+;#[^;]+)*")  # SharePoint's, with an id before each
+SPARSE = re.compile(r"\((\d{1,5}), ?\[([\d, ]*)], ?\[([\d., ]*)]\)")  # a vector of Spark's
 NUMPY_SCALAR = re.compile(r"""\bnp\.\w+\(('[^']*'|"[^"]*"|[^()]*)\)""")
-USUAL_SEPARATOR = ";"
-NULLS = "None", "nan", "NULL", "null"
+NUMPY_NUMBERS = re.compile(r"(\s*([-+]?\d[\d.e+-]*+|True|False|\.\.\.))++\s*")
 R_MISSING = re.compile(r"(^|, )NA(?=,|$)")
+PYTHON_BRACES = re.compile(r"""'|("[^"]*"|\d+): """)  # how a set or a dict starts
 # A string, with the spaces that numpy prints for a comma; or a missing item.
 ITEM = re.compile(
     rf"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")(\s+(?=['"]))?|\b(?:{"|".join(NULLS)})\b"""
 )
-NUMBERS = re.compile(r"(\s*([-+]?\d[\d.e+-]*+|True|False|\.\.\.))++\s*")
-ANGLED = re.compile(r"(<[^<>]+>)+")
-LOOKUP = re.compile(r"\d+;#\d*[^\d;][^;]*(;#\d+;#[^;]+)*")  # SharePoint's, with an id before each
-SPARSE = re.compile(r"\((\d{1,5}), ?\[([\d, ]*)], ?\[([\d., ]*)]\)")  # a vector of Spark's
-
-
-def parsed(text: str, separator: str | None) -> object:
-    """Read a cell as the list or object that a program printed, or else split it."""
-    separator = separator or USUAL_SEPARATOR
-    if ANGLED.fullmatch(text):
-        return text[1:-1].split("><")
-    if sparse := SPARSE.fullmatch(text):
-        size, *parts = sparse.groups()
-        values = dict(zip(*(re.findall(r"[\d.]+", it) for it in parts), strict=False))
-        return [_plain(values.get(str(place), "0")) for place in range(int(size))]
-    if not (match := BRACKETED.fullmatch(text)):
-        return _split(text, separator)
-    with suppress(ValueError, RecursionError):
-        return json.loads(text)
-    inner = NUMPY_SCALAR.sub(r"\1", match[match.lastindex or 0])
-    if text[0] == "c":
-        inner = R_MISSING.sub(r"\1NULL", inner)
-    if text[0] == "{" and inner[:1] != "'" and not re.match(r"""("[^"]*"|\d+): """, inner):
-        with suppress(csv.Error):  # as Postgres has it, where 250.10 may be a code
-            cells = next(csv.reader([inner], escapechar="\\", skipinitialspace=True))
-            return [it for it in cells if it not in NULLS]
-    if NUMBERS.fullmatch(inner):
-        if "..." in inner:
-            raise BadRecord("numpy left out part of its tags, as `...`; save them as a list")
-        return list(map(_plain, inner.split()))
-    python = ITEM.sub(lambda it: (it[1] or "None") + "," * bool(it[2]), inner)
-    errors = ValueError, SyntaxError, TypeError, RecursionError, MemoryError
-    for spelling in (f"[{python}]", f"{{{python}}}"):
-        with suppress(*errors), catch_warnings(action="ignore"):
-            return ast.literal_eval(spelling)
-    if text[0] == "(" or {*inner} & {*"[]{}"}:
-        return _split(text, separator)
-    items = (it.strip(' "') for it in inner.split(separator if separator in inner else ","))
-    return [it for it in items if it not in NULLS]
-
-
-def is_printed_list(text: str) -> bool:
-    return bool(ANGLED.fullmatch(text) or BRACKETED.fullmatch(text))
-
-
-def _split(text: str, separator: str) -> list[str]:
-    """Split a text. `[a];[b]` gives what `[a]` and `[b]` do by themselves."""
-    items = text.split(separator)
-    if separator == ";#" and LOOKUP.fullmatch(text):
-        return items[1::2]
-    return [re.sub(r"^\s*\[([^][]+)]\s*$", r"\1", it) for it in items] if "[" in text else items
-
-
-def _plain(number: str) -> str:
-    return re.sub(r"\.0*$", "", number)
-
-
-# How programs write a missing value into a text file.
-NO_VALUE = frozenset(["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N"])
-SWITCHES = dict.fromkeys(["1", "true", "t", "yes", "y", "x"], True)
-SWITCHES |= dict.fromkeys(["0", "false", "f", "no", "n", ""], False)
+LITERAL_ERRORS = ValueError, SyntaxError, TypeError, RecursionError, MemoryError
 
 
 @dataclass(frozen=True)
-class Marked:
-    """A cell of a text file that stands for a missing value."""
+class MissingMark:
+    """A cell of a text file that stands for a missing value, such as `NA`."""
 
     text: str
 
-
-def marked_reason(mark: str) -> str:
-    return f"with {mark} for tags"
+    @property
+    def reason(self) -> str:
+        """Say why its record is left out."""
+        return f"with {self.text} for tags"
 
 
 def labels_of(record: Record, fields: Fields) -> list[str] | None:
     """Return the tags, each once, or None if nobody tagged the record."""
-    if not isinstance(name := fields.labels, str):
-        return _switched_on({it: record[it] for it in switch_fields(record, fields)}, fields)
-    value = record.get(name)
+    if not isinstance(fields.labels, str):
+        others = "_key", "id", fields.id or "id", fields.year, *fields.text
+        columns = _matching_columns(tuple(record), tuple(fields.labels), others)
+        return _from_indicators({column: record[column] for column in columns}, fields)
+
+    value = record.get(fields.labels)
     if isinstance(value, str):
-        value = parsed(value.strip(), fields.separator)
-    if value is None or value != value or isinstance(value, Marked):
+        value = parse_cell(value.strip(), fields.separator)
+    if _is_null(value) or isinstance(value, MissingMark):
         return None
     if isinstance(value, dict):
-        return _switched_on({as_text(tag, name): it for tag, it in value.items()}, fields)
-    items = [as_text(it, name) for it in (value if isinstance(value, list) else [value])]
+        indicators = {as_text(tag, fields.labels): flag for tag, flag in value.items()}
+        return _from_indicators(indicators, fields)
+
+    values = value if isinstance(value, list) else [value]
+    items = [as_text(item, fields.labels) for item in values]
     if fields.vectors:
-        return _from_vector(places(items), fields)
-    if fields.missing and any(items):
-        return [it for it in dict.fromkeys(items) if it and it not in fields.missing] or None
-    return list(dict.fromkeys(filter(None, items)))
+        return _from_vector(split_vector(items), fields)
+    tags = [tag for tag in dict.fromkeys(items) if tag]
+    if tags and fields.missing:
+        return [tag for tag in tags if tag not in fields.missing] or None
+    return tags
 
 
-def switch_fields(record: Record, fields: Fields) -> tuple[str, ...]:
-    """List the record's fields that `convert.labels` names or matches."""
-    others = "_key", "id", fields.id or "id", fields.year, *fields.text
-    return _matching(tuple(record), tuple(fields.label_fields), others)
+def as_text(value: object, field: str) -> str:
+    """Write any value of a record as text, without outer spaces. A missing one is empty."""
+    if isinstance(value, str):
+        return whole_letters(value).strip()
+    if isinstance(value, list):
+        parts = [as_text(part, field) for part in value]
+        return " ".join(filter(None, parts))
+    if isinstance(value, dict):
+        raise BadRecord(f"{field} holds an object, where text is expected")
+    if isinstance(value, bytes):
+        return text_of(value).strip()
+    if _is_null(value):
+        return ""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def switch(value: object) -> bool | None:
+def as_boolean(value: object) -> bool | None:
     """Read 0 or 1, however it is spelled, or else return None."""
-    text = "" if value is None or value != value else str(value)
-    return SWITCHES.get(re.sub(r"(?<=\d)[.,]0*$", "", text.strip().lower()))
+    text = "" if _is_null(value) else str(value).strip().lower()
+    return BOOLEANS.get(re.sub(r"(?<=\d)[.,]0*$", "", text))
 
 
-def places(items: list[str]) -> list[str]:
+def _is_null(value: object) -> bool:
+    return value is None or value != value  # pandas writes NaN for null
+
+
+def split_vector(items: list[str]) -> list[str]:
     """Split a vector that came as one text, such as `1 0 1` or `101`."""
     if len(items) != 1:
         return items
@@ -138,36 +116,113 @@ def places(items: list[str]) -> list[str]:
 
 
 @lru_cache
-def _matching(
+def _matching_columns(
     names: tuple[str, ...], wanted: tuple[str, ...], others: tuple[str, ...]
 ) -> tuple[str, ...]:
-    patterns = [it for it in wanted if "*" in it]
-    matched = {it for it in names if any(fnmatchcase(it, p) for p in patterns)} - {*others}
-    return tuple(name for name in names if name in wanted or name in matched)
+    """Pick the names that are wanted, or that match a wanted pattern and are none of `others`."""
+    patterns = [pattern for pattern in wanted if "*" in pattern]
+    columns = []
+    for name in names:
+        is_matched = any(fnmatchcase(name, pattern) for pattern in patterns)
+        if name in wanted or (is_matched and name not in others):
+            columns.append(name)
+    return tuple(columns)
 
 
-def _switched_on(values: dict[str, object], fields: Fields) -> list[str] | None:
+def _from_indicators(values: dict[str, object], fields: Fields) -> list[str] | None:
     """List the names with a 1. If all are blank, nobody has tagged the record."""
-    tags, is_known = [], False
+    tags = []
     for name, value in values.items():
-        if (is_on := switch(value)) is None:
-            if (text := str(value).strip()) in NO_VALUE or text.removesuffix(
-                ".0"
-            ) in fields.missing:
+        is_on = as_boolean(value)
+        if is_on is None:
+            text = str(value).strip()
+            if text in NO_VALUE or text.removesuffix(".0") in fields.missing:
                 return None
             raise BadRecord(f"{name} is {str(value)[:40]!r}, where a tag needs 0 or 1")
-        tags += [name] * is_on
-        is_known |= bool(as_text(value, name))
-    return tags if is_known else None
+        if is_on:
+            tags.append(name)
+    return tags if any(as_text(value, name) for name, value in values.items()) else None
 
 
 def _from_vector(items: list[str], fields: Fields) -> list[str] | None:
-    names = fields.vectors if isinstance(fields.vectors, list) else [*map(str, range(len(items)))]
     if not any(items):
         return None
+    if isinstance(fields.vectors, list):
+        names = fields.vectors
+    else:
+        names = [str(place) for place in range(len(items))]
     if len(names) != len(items):
         raise BadRecord(f"its vector has {len(items)} places, and convert.vectors {len(names)}")
     try:
-        return _switched_on(dict(zip(names, items, strict=True)), fields)
+        return _from_indicators(dict(zip(names, items, strict=True)), fields)
     except BadRecord as error:
         raise BadRecord(f"in its vector, place {error}") from None
+
+
+def is_printed_list(text: str) -> bool:
+    return bool(ANGLED.fullmatch(text) or BRACKETED.fullmatch(text))
+
+
+def parse_cell(text: str, separator: str | None) -> object:
+    """Read a cell as the list or object that a program printed, or else split it."""
+    separator = separator or USUAL_SEPARATOR
+    if ANGLED.fullmatch(text):
+        return text[1:-1].split("><")
+    if sparse := SPARSE.fullmatch(text):
+        return _dense_vector(*sparse.groups())
+    if bracketed := BRACKETED.fullmatch(text):
+        return _parse_bracketed(text, bracketed[bracketed.lastindex or 0], separator)
+    return _split(text, separator)
+
+
+def _parse_bracketed(text: str, inner: str, separator: str) -> object:
+    """Try each program's way to print a list, from the strictest to the loosest."""
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+
+    inner = NUMPY_SCALAR.sub(r"\1", inner)
+    if text.startswith("c"):
+        inner = R_MISSING.sub(r"\1NULL", inner)
+    if text.startswith("{") and not PYTHON_BRACES.match(inner):
+        with suppress(csv.Error):  # as Postgres has it, where 250.10 may be a code
+            cells = next(csv.reader([inner], escapechar="\\", skipinitialspace=True))
+            return [cell for cell in cells if cell not in NULLS]
+
+    if NUMPY_NUMBERS.fullmatch(inner):
+        if "..." in inner:
+            raise BadRecord("numpy left out part of its tags, as `...`; save them as a list")
+        return [_without_zero_decimals(number) for number in inner.split()]
+
+    python = ITEM.sub(_as_python_item, inner)
+    for literal in (f"[{python}]", f"{{{python}}}"):
+        with suppress(*LITERAL_ERRORS), catch_warnings(action="ignore"):
+            return ast.literal_eval(literal)
+
+    if text.startswith("(") or set(inner) & set("[]{}"):
+        return _split(text, separator)
+    items = [item.strip(' "') for item in inner.split(separator if separator in inner else ",")]
+    return [item for item in items if item not in NULLS]
+
+
+def _as_python_item(match: re.Match[str]) -> str:
+    string, spaces = match.groups()
+    return (string or "None") + ("," if spaces else "")
+
+
+def _dense_vector(size: str, places: str, values: str) -> list[str]:
+    by_place = dict(zip(re.findall(r"\d+", places), re.findall(r"[\d.]+", values), strict=False))
+    return [_without_zero_decimals(by_place.get(str(place), "0")) for place in range(int(size))]
+
+
+def _split(text: str, separator: str) -> list[str]:
+    """Split a text. `[a];[b]` gives what `[a]` and `[b]` do by themselves."""
+    items = text.split(separator)
+    if separator == ";#" and LOOKUP.fullmatch(text):
+        return items[1::2]
+    if "[" in text:
+        return [re.sub(r"^\s*\[([^][]+)]\s*$", r"\1", item) for item in items]
+    return items
+
+
+def _without_zero_decimals(number: str) -> str:
+    return re.sub(r"\.0*$", "", number)

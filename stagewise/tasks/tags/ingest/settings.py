@@ -1,29 +1,27 @@
-"""Which fields of the user's records hold what, and how they are written."""
+"""The convert stage's parameters. Those in `Fields` travel with a model, for predict."""
 
-from difflib import SequenceMatcher
 from functools import cached_property
 from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from stagewise.core.params import Section
-from stagewise.core.splits import Shares
+from stagewise.core.splits import Shares, Split
 from stagewise.io.text import (
     Backslashes,
-    BadRecord,
     Dialect,
     Encoding,
     Header,
-    letters,
-    text_of,
-    whole_letters,
 )
 from stagewise.tasks.tags.corpus import SIMULATED
 
 NEEDED = "needed"  # stored beside the fields: those of the text that no training record lacked
+SET_ASIDE_HINT = "convert.set_aside: true sets such records aside"
 
 
 class Fields(Section):
+    """Which fields of the user's records hold what, and how they are written."""
+
     id: str | None = Field(
         "pmid",
         description="The field with a document's id; failing that, `id`, or the text's hash. "
@@ -78,6 +76,11 @@ class Fields(Section):
         return [self.labels] if isinstance(self.labels, str) else self.labels
 
     @property
+    def tag_column(self) -> str | None:
+        """Name the one field with the tags themselves, unless they come as 0 and 1."""
+        return self.labels if isinstance(self.labels, str) and not self.vectors else None
+
+    @property
     def names(self) -> list[str]:
         """List the names that a header is known by."""
         return ["id", self.id or "id", *self.text, *self.label_fields, self.year]
@@ -87,30 +90,7 @@ class Fields(Section):
         return Dialect(self.header, self.backslashes, self.label_fields, encoding=self.encoding)
 
 
-def resembles(name: str, other: str) -> bool:
-    """Tell whether one field may be the other renamed, as abstract is abstractText."""
-    short, long = sorted(map(letters, (name, other)), key=len)
-    return (len(short) > 3 and short in long) or SequenceMatcher(None, short, long).ratio() > 0.8
-
-
-def as_text(value: object, field: str) -> str:
-    if isinstance(value, str):
-        return (value if value.isascii() else whole_letters(value)).strip()
-    if isinstance(value, list):
-        return " ".join(filter(None, (as_text(part, field) for part in value)))
-    if isinstance(value, dict):
-        raise BadRecord(f"{field} holds an object, where text is expected")
-    if isinstance(value, bytes):
-        return text_of(value).strip()
-    if value is None or value != value:  # pandas writes NaN for null
-        return ""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
-
-
-HINT = "convert.set_aside: true sets such records aside"
-
-
-class Source(Shares):
+class Source(Shares):  # a class of its own, so that it comes first in params.yaml
     source: str = Field(
         SIMULATED.as_posix(),
         min_length=1,
@@ -160,6 +140,14 @@ class Convert(Fields, Source):
 
     @property
     def kept_years(self) -> range | None:
-        first, dash, last = (self.years or "").partition("-")
-        years = range(int(first or 0), int((last if dash else first) or 9999) + 1)
-        return years if self.years else None
+        if not self.years:
+            return None
+        first, dash, last = self.years.partition("-")
+        if not dash:
+            last = first
+        return range(int(first or 0), int(last or 9999) + 1)
+
+    def split_of_year(self, year: int) -> Split:
+        if self.test_from and year >= self.test_from:
+            return "test"
+        return "valid" if self.valid_from and year >= self.valid_from else "train"

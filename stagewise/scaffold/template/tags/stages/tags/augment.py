@@ -1,18 +1,22 @@
 """Have a language model write more training documents for chosen or rare tags."""
 
-from stagewise import run
+from stagewise import run, say
 from stagewise.core import params
-from stagewise.core.console import say
 from stagewise.tasks.tags.augment import Augment, generate
+from stagewise.tasks.tags.corpus import GENERATED
 from stagewise.tasks.tags.review import read_review
 
 
 def main() -> None:
-    settings, review = params.load("augment", Augment), read_review()
+    settings = params.load("augment", Augment)
+    review = read_review()
     if not settings.model:
+        review.save({})  # keeps the lines that you added, and shelves the generated ones
         say("augment: off")
-    kept = review.generated | review.in_file
-    review.save(generate(settings, kept, review.struck) if settings.model else {})
+        return
+    documents, summary = generate(settings, review)
+    review.save(documents)
+    say(f"augment: {summary} → {GENERATED}")
 
 
 if __name__ == "__main__":

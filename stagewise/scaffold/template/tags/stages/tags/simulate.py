@@ -1,8 +1,8 @@
 """Write a synthetic corpus in allMeSH's layout: made-up words, of which each tag has a few."""
 
-from stagewise import run
+from stagewise import run, say
 from stagewise.core import params
-from stagewise.core.console import counted, say
+from stagewise.core.console import counted
 from stagewise.tasks.tags.corpus import SIMULATED
 from stagewise.tasks.tags.simulate import Simulate, write_corpus
 
