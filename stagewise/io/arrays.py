@@ -1,4 +1,4 @@
-"""Reading HDF5, npz and npy files a slice at a time, and without running code from them."""
+"""HDF5, npz and npy files, read a slice at a time and without running code from them."""
 
 import io
 import math
@@ -22,7 +22,29 @@ from stagewise.core.console import UserError, explaining
 from stagewise.core.files import Format, atomic_file
 from stagewise.core.memory import require_memory
 
-SUFFIXES = (".h5", ".hdf5", ".hdf")
+SUFFIXES = (".h5", ".hdf5", ".hdf")  # of HDF5
+NPY_ERRORS = zipfile.BadZipFile, zlib.error, EOFError, ValueError, TokenError, NotImplementedError
+DAMAGE = "is truncated or damaged", *NPY_ERRORS
+
+DEEPEST = 5  # of lists within lists; a pickle can hold itself
+# All that a pickle may name. None of it is called: the numbers are copied out of its arguments.
+ADMITTED = {
+    "numpy.dtype": "dtype",
+    "numpy.ndarray": "class",
+    "numpy.core.multiarray._reconstruct": "array",
+    "numpy.core.multiarray.scalar": "scalar",
+    "numpy.core.numeric._frombuffer": "buffer",
+    "_codecs.encode": "bytes",  # as protocol 2 spells them
+}
+
+
+def read_at(path: Path, offset: int, size: int) -> bytes:
+    """Read a slice of a file that a stage wrote."""
+    with path.open("rb", buffering=0) as stream:
+        data = os.pread(stream.fileno(), size, offset)
+    if len(data) < size:
+        raise UserError(f"{path}: is cut off; `dvc checkout --force` restores it")
+    return data
 
 
 def open_hdf5(path: Path, expected: Format | None = None) -> h5py.File:
@@ -73,13 +95,15 @@ def sources(dataset: h5py.Dataset) -> list[tuple[Path, str]]:
     """List the files and data sets behind a virtual one, where HDF5 will look for them."""
     if not dataset.is_virtual:
         return []
-    own, layout, found = Path(dataset.file.filename), dataset.id.get_create_plist(), []
-    for n in range(layout.get_virtual_count()):
+    path = Path(dataset.file.filename)
+    layout = dataset.id.get_create_plist()
+    found = []
+    for number in range(layout.get_virtual_count()):
         # A name with %b stands for a series, which must at least have its first member.
-        names = layout.get_virtual_filename(n), layout.get_virtual_dsetname(n)
+        names = layout.get_virtual_filename(number), layout.get_virtual_dsetname(number)
         file, key = (name.replace("%b", "0").replace("%%", "%") for name in names)
-        moved = own.parent / Path(file).name if Path(file).is_absolute() else Path(file)
-        places = [own] if file == "." else [own.parent / file, moved]
+        moved = path.parent / Path(file).name if Path(file).is_absolute() else Path(file)
+        places = [path] if file == "." else [path.parent / file, moved]
         found.append((next(filter(Path.exists, places), places[0]), key))
     return found
 
@@ -90,8 +114,9 @@ def holds(path: Path, key: str) -> bool:
         return False
     with open_hdf5(path) as file:
         found = file.get(key)
-        is_whole = isinstance(found, h5py.Dataset) and is_written(found)
-        return is_whole and all(holds(*it) for it in sources(found) if it != (path, key))
+        if not isinstance(found, h5py.Dataset) or not is_written(found):
+            return False
+        return all(holds(*source) for source in sources(found) if source != (path, key))
 
 
 @contextmanager
@@ -114,10 +139,6 @@ def create_hdf5(path: Path, kind: Format, description: str) -> Iterator[h5py.Fil
             nowhere = io.BytesIO()
             vars(stream).update(write=len, seek=nowhere.seek, truncate=int, flush=nowhere.flush)
             raise
-
-
-ERRORS = zipfile.BadZipFile, zlib.error, EOFError, ValueError, TokenError, NotImplementedError
-DAMAGE = "is truncated or damaged", *ERRORS
 
 
 class StoredArray:
@@ -186,18 +207,7 @@ def open_npy(path: Path) -> Iterator[StoredArray]:
         yield StoredArray(stream, path.stat().st_size, str(path))
 
 
-DEEPEST = 5  # of lists within lists; a pickle can hold itself
-ADMITTED = {
-    "numpy.dtype": "dtype",
-    "numpy.ndarray": "class",
-    "numpy.core.multiarray._reconstruct": "array",
-    "numpy.core.multiarray.scalar": "scalar",
-    "numpy.core.numeric._frombuffer": "buffer",
-    "_codecs.encode": "bytes",  # as protocol 2 spells them
-}
-
-
-class _Call:
+class _RecordedCall:
     """What a pickle gave to one of numpy's constructors, and then to its result."""
 
     kind: str
@@ -219,18 +229,19 @@ class _Unpickler(pickle._Unpickler):
 
     dispatch = {**pickle._Unpickler.dispatch, pickle.BYTEARRAY8[0]: load_bytearray8}  # noqa: RUF012
 
-    def find_class(self, module: str, name: str) -> type[_Call]:
+    def find_class(self, module: str, name: str) -> type[_RecordedCall]:
         full = f"{module}.{name}".replace("numpy._core.", "numpy.core.")  # numpy 2 moved it
         if full not in ADMITTED:
             raise UserError(f"its pickle calls {full!r}, and only numpy's arrays are read")
-        return type("call", (_Call,), {"kind": ADMITTED[full]})
+        return type("call", (_RecordedCall,), {"kind": ADMITTED[full]})
 
 
 def read_objects(stream: IO[bytes], where: str) -> Any:
     """Read a pickle. Object arrays come as lists, and other arrays as they were."""
     try:
         value = _Unpickler(stream, encoding="latin1").load()
-        return _plain(value, DEEPEST, iter(range(stream.tell(), 0, -1)))
+        budget = iter(range(stream.tell(), 0, -1))  # a value for each byte
+        return _plain(value, DEEPEST, budget)
     except UserError as error:
         raise UserError(f"{where}: {error}; nothing in it was run") from None
     except MemoryError:
@@ -248,29 +259,21 @@ def _plain(value: Any, depth: int, budget: Iterator[int]) -> Any:
             return value
         case list() | tuple() if depth:
             return [_plain(item, depth - 1, budget) for item in value]
-        case _Call(kind="array", state=(_, shape, _, _, list() as items)) if depth:
+        case _RecordedCall(kind="array", state=(_, shape, _, _, list() as items)) if depth:
             plain = np.fromiter((_plain(item, depth - 1, budget) for item in items), object)
             return plain.reshape(shape).tolist() if items else []
-        case _Call(kind="array", state=(_, shape, dtype, fortran, data)):
+        case _RecordedCall(kind="array", state=(_, shape, dtype, fortran, data)):
             return _numbers(data, dtype).reshape(shape, order="F" if fortran else "C")
-        case _Call(kind="buffer", arguments=(data, dtype, shape, order)):
+        case _RecordedCall(kind="buffer", arguments=(data, dtype, shape, order)):
             return _numbers(data, dtype).reshape(shape, order=order)
-        case _Call(kind="scalar", arguments=(dtype, data)):
+        case _RecordedCall(kind="scalar", arguments=(dtype, data)):
             return _numbers(data, dtype)[0]
     raise UserError(f"holds a {type(value).__name__} where numbers or arrays of them belong")
 
 
-def _numbers(data: Any, dtype: _Call) -> NDArray[Any]:
+def _numbers(data: Any, dtype: _RecordedCall) -> NDArray[Any]:
     kind = np.dtype(dtype.state[1] + dtype.arguments[0])
     if kind.kind not in "biuf":
         raise UserError(f"holds an array of {kind}, which are no numbers")
-    text = data.arguments[0] if isinstance(data, _Call) and data.kind == "bytes" else data
+    text = data.arguments[0] if isinstance(data, _RecordedCall) and data.kind == "bytes" else data
     return np.frombuffer(text.encode("latin1") if isinstance(text, str) else text, kind)
-
-
-def read_at(path: Path, offset: int, size: int) -> bytes:
-    with path.open("rb", buffering=0) as stream:
-        data = os.pread(stream.fileno(), size, offset)
-    if len(data) < size:
-        raise UserError(f"{path}: is cut off; `dvc checkout --force` restores it")
-    return data

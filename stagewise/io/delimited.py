@@ -27,6 +27,7 @@ SEPARATORS = "\t,;|"
 BAD_QUOTES = "a quotation mark is not closed, or not doubled within a cell"
 BACKSLASHES = 'if \\" stands for a quotation mark, set convert.backslashes, or give --backslashes'
 ESCAPED_QUOTE = re.compile(r'\\"(?!["\t,;|\r\n]|\Z)')
+SPACES_AFTER_QUOTE = re.compile(r'(?<=[^"])" +(?=[\t,;|]|\s*$)')
 STRAY_RETURN = re.compile(r"\r(?=[^\r\n])")
 HIDDEN_RETURN = "\udc0d"  # from csv, which refuses one outside quotes; no decoded text has this
 
@@ -45,44 +46,49 @@ def read_delimited(
     Repeats of the header are left out. A row with unsound quotes or with too many cells goes to
     `rejects`. With `like_numpy`, spaces may separate cells, and `#` marks a comment or the header.
     """
-    lines, rejects = _lines(path, dialect), rejects or Rejects()
+    lines = _lines(path, dialect)
     first = list(islice(lines, HEADER_WITHIN_LINES))
     if not "".join(first).strip() or "\0" in first[0]:
         raise UserError(f"{path}: is empty, or is no text, or is UTF-16 without a BOM")
-    line, separator, own = _likeliest(first, likeness, like_numpy)
-    if not dialect.is_header(own):
-        line, (separator, width) = 0, _steadiest(first, dialect)
-        own = dialect.names(path, width)
-    header = own
-    if line and not like_numpy and _has_row_names(first[line - 1 :], separator, own, dialect):
-        note(f"{path}: its rows have a cell more than its header, so the first names the row")
-        header = ["", *own]
-    rest: Iterator[str] = _parted(chain(first[line:], lines), separator, named_width(header))
-    if like_numpy:  # typed tables have their columns lined up, also after a closing quotation mark
-        rest = (re.sub(r'(?<=[^"])" +(?=[\t,;|]|\s*$)', '"', text) for text in rest)
-    repeat = [name.strip() for name in own] if dialect.is_header(own) else None
+    header_line, separator, names = _likeliest_header(first, likeness, like_numpy)
+    if not dialect.is_header(names):
+        header_line = 0
+        separator, width = _steadiest_separator(first, dialect)
+        names = dialect.names(path, width)
 
-    def rows(line: int) -> Iterator[tuple[int, list[str], str]]:
+    header = names
+    may_have_row_names = header_line and not like_numpy
+    if may_have_row_names and _has_row_names(first[header_line - 1 :], separator, names, dialect):
+        note(f"{path}: its rows have a cell more than its header, so the first names the row")
+        header = ["", *names]
+    body = _split_at_returns(chain(first[header_line:], lines), separator, named_width(header))
+    if like_numpy:  # typed tables have their columns lined up, also after a closing quotation mark
+        body = (SPACES_AFTER_QUOTE.sub('"', text) for text in body)
+    repeatable = [name.strip() for name in names] if dialect.is_header(names) else None
+
+    def rows(rejects: Rejects) -> Iterator[tuple[int, list[str], str]]:
         may_escape = not (dialect.backslashes or like_numpy)
-        for cells, taken in _split_rows(rest, separator, named_width(header), dialect):
-            start, line, text = line + 1, line + len(taken), "".join(taken)
-            if (cells and repeat and _repeats(cells, repeat)) or (
-                like_numpy and text.lstrip(' "').startswith("#")
-            ):
+        next_line = header_line + 1
+        for cells, row_lines in _split_rows(body, separator, named_width(header), dialect):
+            line, text = next_line, "".join(row_lines)
+            next_line += len(row_lines)
+            if cells and repeatable and _repeats(cells, repeatable):
+                continue
+            if like_numpy and text.lstrip(' "').startswith("#"):
                 continue
             hint = BACKSLASHES if may_escape and '\\"' in text else ""
             if cells is None:
-                rejects.add(path, start, f"{BAD_QUOTES}{hint and '; '}{hint}", text)
+                rejects.add(path, line, f"{BAD_QUOTES}; {hint}" if hint else BAD_QUOTES, text)
             elif "".join(cells[len(header) :]).strip():
                 remedy = hint or f"a cell that holds {separator!r} needs quotation marks"
-                rejects.add(path, start, f"{miscounted(cells, header)}; {remedy}", text)
+                rejects.add(path, line, f"{miscounted(cells, header)}; {remedy}", text)
             else:
                 if hint and ESCAPED_QUOTE.search(text):
-                    warn(f"{path}, line {start:,}: its backslashes are kept as text; {hint}")
+                    warn(f"{path}, line {line:,}: its backslashes are kept as text; {hint}")
                     may_escape = False
-                yield start, cells, text
+                yield line, cells, text
 
-    return Headed(line, separator, header, rows(line))
+    return Headed(header_line, separator, header, rows(rejects or Rejects()))
 
 
 def _repeats(cells: list[str], header: list[str]) -> bool:
@@ -92,36 +98,46 @@ def _repeats(cells: list[str], header: list[str]) -> bool:
     return [cell.strip() for cell in cells[1:]] == header[1:]
 
 
-def _likeliest(
+def _likeliest_header(
     first: list[str], likeness: Likeness, like_numpy: bool
 ) -> tuple[int, str, list[str]]:
     """Find the header's line, separator and cells. Spaces separate only where nothing else does."""
 
     def best(marks: str) -> tuple[int, str, list[str]]:
-        bare = (text.strip("\r\n").replace("\r", " ").lstrip("# " * like_numpy) for text in first)
-        candidates = (
-            (number, mark, cells)
-            for number, text in enumerate(bare, 1)
-            for mark in marks
-            for cells in csv.reader([text], delimiter=mark, skipinitialspace=True)
-        )
-        return max(candidates, key=lambda it: likeness(it[2]))
+        candidates = []
+        for number, text in enumerate(first, 1):
+            bare = text.strip("\r\n").replace("\r", " ")
+            if like_numpy:
+                bare = bare.lstrip("# ")
+            for mark in marks:
+                for cells in csv.reader([bare], delimiter=mark, skipinitialspace=True):
+                    candidates.append((number, mark, cells))
+        return max(candidates, key=lambda candidate: likeness(candidate[2]))
 
-    usual = best(SEPARATORS + " " * like_numpy)
+    usual = best(SEPARATORS + " " if like_numpy else SEPARATORS)
     if likeness(usual[2])[0]:
         return usual
-    line, _, cells = spaced = best(" ")
-    widths = {len(row) - len(cells) for row in _sample(first[line:], " ", PLAIN)}
-    is_plain = likeness(cells)[0] and not set(first[line - 1]) & set(SEPARATORS)
-    return spaced if is_plain and widths in ({0}, {1}) else usual
+    line, _, cells = best(" ")
+    surplus = {len(row) - len(cells) for row in _sample(first[line:], " ", PLAIN)}  # 1: row names
+    has_separator = any(mark in first[line - 1] for mark in SEPARATORS)
+    if likeness(cells)[0] and not has_separator and surplus in ({0}, {1}):
+        return line, " ", cells
+    return usual
 
 
-def _steadiest(first: list[str], dialect: Dialect) -> tuple[str, int]:
+def _steadiest_separator(first: list[str], dialect: Dialect) -> tuple[str, int]:
     """Find the separator that gives most lines one width, and that width."""
     named = () if isinstance(dialect.header, bool) else dialect.header
     fitting = len(named), len(named) - len(dialect.answers)
-    found = Counter((mark, len(row)) for mark in "\t;,| " for row in _sample(first, mark, dialect))
-    return max(found, key=lambda it: (it[1] > 1, found[it], it[1] in fitting), default=(",", 1))
+    rows: Counter[tuple[str, int]] = Counter()  # by the separator and the width
+    for mark in "\t;,| ":
+        rows.update((mark, len(row)) for row in _sample(first, mark, dialect))
+
+    def rank(choice: tuple[str, int]) -> tuple[bool, int, bool]:
+        _, width = choice
+        return width > 1, rows[choice], width in fitting
+
+    return max(rows, key=rank, default=(",", 1))
 
 
 def _has_row_names(lines: list[str], separator: str, header: list[str], dialect: Dialect) -> bool:
@@ -133,8 +149,9 @@ def _has_row_names(lines: list[str], separator: str, header: list[str], dialect:
     if len(rows) < 2 or any(len(row) != len(header) + 1 for row in rows):
         return False
     # A decimal comma without quotation marks gives each row another cell too.
-    bare = separator == "," and '"' not in lines[0][0] + lines[1][0] and "." not in "".join(lines)
-    if bare and all(re.search(r"\d,\d", ",".join(row[1:])) for row in rows):
+    is_quoted = lines[0].startswith('"') or lines[1].startswith('"')
+    may_be_decimal = separator == "," and not is_quoted and "." not in "".join(lines)
+    if may_be_decimal and all(re.search(r"\d,\d", ",".join(row[1:])) for row in rows):
         return False
     return len({row[0] for row in rows}) == len(rows) and any(row[-1].strip() for row in rows)
 
@@ -163,8 +180,8 @@ def _lines(path: Path, dialect: Dialect) -> Iterator[str]:
         yield rest
 
 
-def _parted(lines: Iterable[str], separator: str, width: int) -> Iterator[str]:
-    """Part a line at carriage returns where whole rows lie between them, as in joined files."""
+def _split_at_returns(lines: Iterable[str], separator: str, width: int) -> Iterator[str]:
+    """Split a line at carriage returns where whole rows lie between them, as in joined files."""
     for line in lines:
         if line.find("\r", 0, -2) >= 0 and width > 1:
             rows = io.StringIO(line.rstrip("\r\n") + "\n", newline="").readlines()
@@ -178,15 +195,16 @@ def _split_rows(
     lines: Iterator[str], separator: str, width: int, dialect: Dialect
 ) -> Iterator[tuple[list[str] | None, list[str]]]:
     """Yield each row's cells, or None if it is broken, and its lines."""
-    again: deque[str] = deque()
-    taken: list[str] = []
+    again: deque[str] = deque()  # lines that a broken row had swallowed
+    taken: list[str] = []  # the lines of this row
     escape = re.compile(rf'(\\[\\"\r\n{separator}])|(\\)')
     padded_quote = re.compile(rf'(^|[{separator}]) +"')
-    style: Any = {"strict": True, "delimiter": separator}
-    style["escapechar"] = "\\" if dialect.backslashes else None
+    escape_character = "\\" if dialect.backslashes else None
+    style: Any = {"strict": True, "delimiter": separator, "escapechar": escape_character}
 
     def take() -> str | None:
-        if line := again.popleft() if again else next(lines, None):
+        line = again.popleft() if again else next(lines, None)
+        if line:
             taken.append(line)
         return line
 

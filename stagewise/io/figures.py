@@ -14,10 +14,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import findfont, fontManager, get_font
 from matplotlib.text import Text
-from PIL import GifImagePlugin, Image, ImageOps
+from PIL import Image, ImageOps
 
 from stagewise.core.console import UserError, note
 from stagewise.core.files import WriteError, atomic_file, scratch_folder
+from stagewise.core.memory import require_memory
+
+FRAMES_PER_SECOND = 5
 
 
 @contextmanager
@@ -41,12 +44,14 @@ def save_figure(figure: Figure, path: Path) -> None:
 def legible(figure: Figure) -> Iterator[None]:
     """Have the block draw each script, such as Chinese, in an installed font that has it."""
     for text in figure.findobj(Text):
-        if letters := {it for it in text.get_text() if not it.isascii()}:
-            own = _letters_of(findfont(text.get_fontproperties()))
-            others = [_family_with(it) for it in sorted(letters) if ord(it) not in own]
-            text.set_fontfamily([*text.get_fontfamily(), *dict.fromkeys(filter(None, others))])
-            if None in others:
-                _note_boxes()
+        letters = sorted({letter for letter in text.get_text() if not letter.isascii()})
+        if not letters:
+            continue
+        drawable = _letters_of(findfont(text.get_fontproperties()))
+        families = [_family_with(letter) for letter in letters if ord(letter) not in drawable]
+        text.set_fontfamily([*text.get_fontfamily(), *dict.fromkeys(filter(None, families))])
+        if None in families:
+            _note_boxes()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s)Glyph .* missing from|Matplotlib currently does not")
         yield
@@ -54,9 +59,12 @@ def legible(figure: Figure) -> Iterator[None]:
 
 @cache
 def _family_with(letter: str) -> str | None:
-    plain = (it for it in fontManager.ttflist if (it.style, it.weight) == ("normal", 400))
-    fonts = sorted((it.name, it.fname) for it in plain if not it.name.startswith("Last Resort"))
-    return next((name for name, file in fonts if ord(letter) in _letters_of(file)), None)
+    for font in sorted(fontManager.ttflist, key=lambda font: (font.name, font.fname)):
+        is_plain = (font.style, font.weight) == ("normal", 400)
+        draws_boxes = font.name.startswith("Last Resort")
+        if is_plain and not draws_boxes and ord(letter) in _letters_of(font.fname):
+            return font.name
+    return None
 
 
 @cache
@@ -72,11 +80,10 @@ def _note_boxes() -> None:
     )
 
 
-PER_SECOND = 5
-
-
 @dataclass
 class Movie:
+    """The frames so far, as files in a scratch folder."""
+
     folder: Path
     pictures: list[Path] = field(default_factory=list)
 
@@ -95,39 +102,41 @@ def filming(path: Path) -> Iterator[Movie]:
     if suffix == ".mp4" and not shutil.which("ffmpeg"):
         raise UserError(f"{path}: an MP4 needs the program ffmpeg; install it, or write a .gif")
     with atomic_file(path) as draft, scratch_folder(path) as folder:
-        yield (movie := Movie(folder))
+        movie = Movie(folder)
+        yield movie
         with Image.open(movie.pictures[0]) as first:
             size = first.width + first.width % 2, first.height + first.height % 2  # for H.264
         if suffix == ".gif":
+            count = len(movie.pictures)
+            require_memory(path, f"a GIF of {count:,} frames", count * size[0] * size[1])
             _write_gif(movie, size, draft)
         elif problem := _write_mp4(movie, size, draft):
             raise WriteError(path, f"ffmpeg: {problem}")
 
 
 def _write_gif(movie: Movie, size: tuple[int, int], path: Path) -> None:
-    """Write picture by picture, as Pillow's `save` would hold them all."""
-    with path.open("wb") as stream:
-        for number, file in enumerate(movie.pictures):
-            with Image.open(file) as picture:
-                padded = ImageOps.pad(picture.convert("RGB"), size, color="white")
-            frame = padded.quantize(method=Image.Quantize.MAXCOVERAGE)  # keeps the rare colours
-            if not number:
-                stream.writelines(GifImagePlugin.getheader(frame, info={"loop": 0})[0])
-            timing = {"duration": 1000 // PER_SECOND, "include_color_table": True}
-            stream.writelines(data := GifImagePlugin.getdata(frame, (0, 0), **timing))
-            data.clear()
-        stream.write(b";")
+    def frame(file: Path) -> Image.Image:
+        with Image.open(file) as picture:
+            padded = ImageOps.pad(picture.convert("RGB"), size, color="white")
+        return padded.quantize(method=Image.Quantize.MAXCOVERAGE)  # keeps the rare colours
+
+    frames = map(frame, movie.pictures)
+    milliseconds = 1000 // FRAMES_PER_SECOND
+    next(frames).save(
+        path, "GIF", save_all=True, append_images=frames, duration=milliseconds, loop=0
+    )
 
 
 def _write_mp4(movie: Movie, size: tuple[int, int], path: Path) -> str | None:
-    """Return what went wrong, if anything."""
-    box = "{}:{}".format(*size)
+    """Run ffmpeg, and return what went wrong, if anything.
+
+    After some failed writes it exits 0, and matplotlib's writer would take the movie for whole.
+    """
+    box = f"{size[0]}:{size[1]}"
     fitted = f"scale={box}:force_original_aspect_ratio=decrease,pad={box}:-1:-1:white"
-    command = f"ffmpeg -y -nostdin -loglevel error -framerate {PER_SECOND} -i %d.png -vf {fitted}"
-    target = ["-pix_fmt", "yuv420p", "-f", "mp4", f"file:{path.absolute()}"]
-    done = subprocess.run(
-        [*command.split(), *target], cwd=movie.folder, capture_output=True, restore_signals=False
-    )
-    # After some failed writes, it exits 0.
-    said = done.stderr.decode(errors="replace").replace(str(path.absolute()), "the file")
-    return said.partition("\n")[0] or (f"status {done.returncode}" if done.returncode else None)
+    command = ["ffmpeg", "-y", "-nostdin", "-loglevel", "error"]
+    command += ["-framerate", str(FRAMES_PER_SECOND), "-i", "%d.png", "-vf", fitted]
+    command += ["-pix_fmt", "yuv420p", "-f", "mp4", f"file:{path.absolute()}"]
+    done = subprocess.run(command, cwd=movie.folder, capture_output=True, restore_signals=False)
+    errors = done.stderr.decode(errors="replace").replace(str(path.absolute()), "the file")
+    return errors.partition("\n")[0] or (f"status {done.returncode}" if done.returncode else None)

@@ -10,25 +10,46 @@ from pathlib import Path
 from typing import Any
 
 from stagewise.core.console import UserError, listed, note
-from stagewise.core.memory import require_memory
 from stagewise.io.text import LONGEST_RECORD, PLAIN, BadRecord, Dialect, plain_name, text_blocks
 
+LINE_SUFFIXES = (".jsonl", ".ndjson")
+GLANCE = 2**19  # characters from which the layout is judged
+LONGEST_NAME = 2**12
 DEEPEST = 200
 TOO_DEEP = f"the record is nested more than {DEEPEST} deep"
-SPACE = re.compile(r"\s*")
-DECODER = json.JSONDecoder()
 # Characters to have on either side: behind for a record's indentation, and ahead so that a number
 # or a word is not taken for whole too early.
 MARGIN = 64
 
+DECODER = json.JSONDecoder()
+SPACE = re.compile(r"\s*")
+GAP = re.compile(r"[\s,\ufeff]*")  # between records
+# A member's name, up to its value. Some releases of allMeSH begin {'articles'=[
+NAME = re.compile(
+    r"""[\s,]*(?:("(?:[^"\\\n]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*")|'(\w+)')\s*[:=]\s*"""
+)
+LIST_OF_RECORDS = re.compile(r"\[\s*\{")
+EMPTY_LIST_ALONE = re.compile(r"\{[^:=]*[:=]\s*\[\s*]\s*}\s*\Z")
+TWO_LINES = re.compile(r".*}\s*\n\{")
+
+# For finding the end of a broken record:
+FIRST_KEY = re.compile(r'\{\s*"[^"]*"\s*:')
+PRETTY_START = re.compile(r"\{\s*\n")
+LINE_END = re.compile(r"[\r\n]")
+CLOSING = re.compile(r"\s*(]\s*}?|})\s*\Z")
+# A whole string, a bracket, or else a quotation mark that is out of place.
+TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*"(?=\s*[:,\]}])|[\[\]{}"]')
+
 
 class Cursor:
-    def __init__(self, path: Path, dialect: Dialect = PLAIN, longest: int = LONGEST_RECORD) -> None:
-        self.longest = longest  # of a value that is decoded
-        self.path, self.text, self.at = path, "", 0
+    """A place in a file's text, of which only a window is in hand: `text`, with the place `at`."""
+
+    def __init__(self, path: Path, dialect: Dialect = PLAIN) -> None:
+        self.path = path
+        self.text, self.at = "", 0
         self.returned: deque[str] = deque()  # blocks that were taken and not used
         self._blocks = text_blocks(path, dialect)
-        self._line, self._counted = 1, 0
+        self._line, self._counted = 1, 0  # a line's number, and its place in `text`
 
     @property
     def line(self) -> int:
@@ -49,10 +70,12 @@ class Cursor:
 
     def extend(self) -> bool:
         """Double the text ahead, or return False at the end of the file."""
-        ahead, more, size = self.text[self.at :], [], 0
+        ahead = self.text[self.at :]
+        more, size = [], 0
         for block in self.blocks():
             more.append(block)
-            if (size := size + len(block)) > len(ahead):
+            size += len(block)
+            if size > len(ahead):
                 break
         if size:
             self._line = self.line
@@ -64,6 +87,12 @@ class Cursor:
     def look_ahead(self, length: int) -> None:
         while len(self.text) - self.at < length and self.extend():
             pass
+
+    def glance(self) -> str:
+        """Skip spaces, and return enough of what follows to judge a layout by."""
+        self.peek()
+        self.look_ahead(GLANCE)
+        return self.text[self.at :]
 
     def pass_over(self, pattern: re.Pattern[str] = SPACE) -> str:
         """Skip the pattern, and return the next character of the text in hand, if any."""
@@ -90,12 +119,11 @@ class Cursor:
             try:
                 value, end = DECODER.raw_decode(self.text, self.at + skip)
             except json.JSONDecodeError as error:
-                cut = error.msg.startswith("Unterminated") or error.pos > len(self.text) - MARGIN
-                if cut and len(self.text) - self.at > self.longest:
+                is_near_end = error.pos > len(self.text) - MARGIN
+                may_go_on = is_near_end or error.msg.startswith("Unterminated")
+                if may_go_on and len(self.text) - self.at > LONGEST_RECORD:
                     raise self._too_long() from None
-                if cut:
-                    require_memory(self.path, "one of its values", 4 * len(self.text))
-                if not cut or not self.extend():
+                if not may_go_on or not self.extend():
                     raise self._explained(error) from None
             except RecursionError:
                 raise BadRecord(TOO_DEEP) from None
@@ -103,10 +131,10 @@ class Cursor:
                 raise BadRecord("a number has too many digits") from None
             else:
                 length = end - self.at
-                if length > self.longest:
+                if length > LONGEST_RECORD:
                     raise self._too_long()
-                sure = self.text[end - 1] in '}]"' or end < len(self.text) - MARGIN
-                if sure or not self.extend():
+                is_whole = self.text[end - 1] in '}]"' or end < len(self.text) - MARGIN
+                if is_whole or not self.extend():
                     return value, length
 
     def take(self, length: int) -> str:
@@ -129,30 +157,26 @@ class Cursor:
 
 def check_depth(raws: Iterable[bytes]) -> None:
     """Refuse records that nest too deep. Only those with enough brackets are parsed for it."""
-    level = [
-        json.loads(raw)
-        for raw in raws
-        if (raw.rfind(b"{") > 0 or raw.find(b"[") < raw.rfind(b"["))
-        and len(raw) - len(raw.replace(b"[", b"").replace(b"{", b"")) > DEEPEST
-    ]
-    for _ in range(DEEPEST if level else 0):
-        inner = (its.values() if isinstance(its, dict) else its for its in level)
-        level = [item for items in inner for item in items if isinstance(item, dict | list)]
-    if level:
+    suspects = []
+    for raw in raws:
+        is_flat = raw.rfind(b"{") <= 0 and raw.find(b"[") == raw.rfind(b"[")  # quick to tell
+        if not is_flat and len(raw) - len(raw.replace(b"[", b"").replace(b"{", b"")) > DEEPEST:
+            suspects.append(json.loads(raw))
+    if is_too_deep(suspects):
         raise BadRecord(TOO_DEEP)
 
 
-LINE_SUFFIXES = (".jsonl", ".ndjson")
-GAP = re.compile(r"[\s,\ufeff]*")
-# Some releases of allMeSH begin {'articles'=[
-NAME = re.compile(
-    r"""[\s,]*(?:("(?:[^"\\\n]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*")|'(\w+)')\s*[:=]\s*"""
-)
-LIST_OF_RECORDS = re.compile(r"\[\s*\{")
-EMPTY_LIST_ALONE = re.compile(r"\{[^:=]*[:=]\s*\[\s*]\s*}\s*\Z")
-TWO_LINES = re.compile(r".*}\s*\n\{")
-GLANCE = 2**19  # characters from which the layout is judged
-LONGEST_NAME = 2**12
+def is_too_deep(containers: list[Any]) -> bool:
+    """Tell whether any of these lists and objects has others in it beyond the limit."""
+    for _ in range(DEEPEST):
+        if not containers:
+            return False
+        nested = []
+        for container in containers:
+            values = container.values() if isinstance(container, dict) else container
+            nested += [value for value in values if isinstance(value, dict | list)]
+        containers = nested
+    return bool(containers)
 
 
 class Layout(Enum):
@@ -165,23 +189,25 @@ class Layout(Enum):
 
 def layouts(cursor: Cursor, key: str | None) -> Iterator[Layout]:
     """Yield the layout once, at the first record. The caller reads on to the last record."""
-    start = cursor.peek()
-    cursor.look_ahead(GLANCE)
+    start = cursor.glance()
     if not start:
         raise UserError(f"{cursor.path}: is empty")
-    if start == "[":
+    if start.startswith("["):
         cursor.take(1)
         yield Layout.LIST
     elif plain_name(cursor.path).suffix in LINE_SUFFIXES:
         yield Layout.SEQUENCE
-    elif start != "{":
+    elif not start.startswith("{"):
         raise cursor.error("expected a JSON list or object, or JSON Lines")
-    elif key or (layout := _guess(cursor.text[cursor.at :])) is Layout.LIST:
-        yield from _inside(cursor, key.split(".") if key else [])
+    elif key:
+        yield from _enter_member(cursor, key.split("."))
+    elif (layout := _guess_layout(start)) is Layout.LIST:
+        yield from _enter_member(cursor, [])
+    elif layout is Layout.KEYED:
+        note(f"{cursor.path}: read as records keyed by id; if they lie deeper, give their key")
+        cursor.take(1)
+        yield layout
     else:
-        if layout is Layout.KEYED:
-            note(f"{cursor.path}: read as records keyed by id; if they lie deeper, give their key")
-        cursor.take(len(layout.value))
         yield layout
     if cursor.peek():
         raise cursor.error("there is more after the end of the JSON")
@@ -194,52 +220,74 @@ def member_name(cursor: Cursor) -> tuple[str, int]:
         cursor.look_ahead(LONGEST_NAME)
         if not (match := NAME.match(cursor.text, cursor.at)):
             raise BadRecord("broken JSON: expected a name in double quotes and a colon")
-    return match[2] or json.loads(match[1], strict=False), match.end() - cursor.at
+    return _name_in(match), match.end() - cursor.at
 
 
-def _guess(text: str) -> Layout:
-    """Guess the layout of a text that starts with an object. A list is one that it holds."""
+def _name_in(match: re.Match[str]) -> str:
+    return match[2] or json.loads(match[1], strict=False)
+
+
+def leading_members(text: str) -> Iterator[tuple[str, int]]:
+    """Yield the names of an object's members, with where their values start, as far as it goes."""
+    place = 1
+    with suppress(ValueError, RecursionError):
+        while text.startswith("{") and (match := NAME.match(text, place)):
+            yield _name_in(match), match.end()
+            _, place = DECODER.raw_decode(text, match.end())
+
+
+def is_sequence(text: str) -> bool:
+    """Tell whether more follows the object that a text starts with."""
     if TWO_LINES.match(text):  # even if the first is broken
+        return True
+    try:
+        _, end = DECODER.raw_decode(text)
+    except (ValueError, RecursionError):
+        return False
+    return bool(text[end:].strip())
+
+
+def _guess_layout(text: str) -> Layout:
+    """Guess the layout of a text that starts with an object. A list is one that it holds."""
+    if is_sequence(text):
         return Layout.SEQUENCE
-    with suppress(ValueError, RecursionError):
-        if text[DECODER.raw_decode(text)[1] :].strip():
-            return Layout.SEQUENCE
-    at, starts = 1, set()
-    with suppress(ValueError, RecursionError):
-        while match := NAME.match(text, at):
-            if LIST_OF_RECORDS.match(text, match.end()):
-                return Layout.LIST
-            starts.add(text[match.end() : match.end() + 1] or "{")
-            at = DECODER.raw_decode(text, match.end())[1]
+    first_characters = set()
+    for _, place in leading_members(text):
+        if LIST_OF_RECORDS.match(text, place):
+            return Layout.LIST
+        first_characters.add(text[place : place + 1] or "{")
     if EMPTY_LIST_ALONE.match(text):
         return Layout.LIST
-    return Layout.KEYED if starts == {"{"} else Layout.SEQUENCE
+    return Layout.KEYED if first_characters == {"{"} else Layout.SEQUENCE
 
 
-def _inside(cursor: Cursor, keys: Sequence[str]) -> Iterator[Layout]:
+def _enter_member(cursor: Cursor, keys: Sequence[str]) -> Iterator[Layout]:
     """Enter the member at the path `keys`, or else the only list of records."""
     found, others = None, []
-    empty = EMPTY_LIST_ALONE.match(cursor.text, cursor.at)
+    deeper_keys = keys[1:]
+    has_no_records = EMPTY_LIST_ALONE.match(cursor.text, cursor.at)
     cursor.take(1)
     try:
         while cursor.peek(GAP) not in ("}", ""):
             name, length = member_name(cursor)
             cursor.take(length)
             cursor.look_ahead(LONGEST_NAME)
-            start, is_list = cursor.peek(), empty or LIST_OF_RECORDS.match(cursor.text, cursor.at)
-            if not (name == keys[0] if keys else is_list):
+            start = cursor.peek()
+            is_list = has_no_records or LIST_OF_RECORDS.match(cursor.text, cursor.at)
+            is_sought = name == keys[0] if keys else is_list
+            if not is_sought:
                 others.append(name)
                 _skip_value(cursor)
-            elif found:
+                continue
+            if found:
                 raise cursor.error(f"both {found} and {name} hold records; give one as the key")
-            elif start not in ("{" if keys[1:] else "[{"):
+            if start not in ("{" if deeper_keys else "[{"):
                 raise cursor.error(f"{name} holds no records")
+            found = name
+            if deeper_keys:
+                yield from _enter_member(cursor, deeper_keys)
             else:
-                found = name
-                if keys[1:]:
-                    yield from _inside(cursor, keys[1:])
-                else:
-                    yield Layout.LIST if cursor.take(1) == "[" else Layout.KEYED
+                yield Layout.LIST if cursor.take(1) == "[" else Layout.KEYED
     except BadRecord as error:
         raise cursor.error(str(error)) from None
     cursor.take(len(cursor.peek()))
@@ -260,22 +308,17 @@ def _skip_value(cursor: Cursor) -> None:
     cursor.take(1)
 
 
-FIRST_KEY = re.compile(r'\{\s*"[^"]*"\s*:')
-CLOSING = re.compile(r"\s*(]\s*}?|})\s*\Z")
-# A whole string, a bracket, or else a quotation mark that is out of place.
-TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*"(?=\s*[:,\]}])|[\[\]{}"]')
-
-
 def broken_length(cursor: Cursor, layout: Layout) -> int:
+    """Measure the broken record ahead: to the end of its line, or its brace, or the next record."""
     cursor.look_ahead(GLANCE)
-    is_line = layout is Layout.SEQUENCE and not re.compile(r"\{\s*\n").match(cursor.text, cursor.at)
-    if is_line:
-        return cursor.find(re.compile(r"[\r\n]")) or _to_the_end(cursor, layout)
-    length = _balanced(cursor) or cursor.find(_next_start(cursor, layout))
-    return length or _to_the_end(cursor, layout)
+    if layout is Layout.SEQUENCE and not PRETTY_START.match(cursor.text, cursor.at):
+        length = cursor.find(LINE_END)
+    else:
+        length = _balanced_length(cursor) or cursor.find(_next_start(cursor, layout))
+    return length or _remaining_length(cursor, layout)
 
 
-def _balanced(cursor: Cursor) -> int | None:
+def _balanced_length(cursor: Cursor) -> int | None:
     """Measure the record up to its closing brace, if its strings and brackets are sound."""
     if cursor.text[cursor.at] not in '{"':
         return None
@@ -302,9 +345,11 @@ def _next_start(cursor: Cursor, layout: Layout) -> re.Pattern[str]:
     return re.compile(r",\s*" + re.escape(first_key[0] if first_key else "{"))
 
 
-def _to_the_end(cursor: Cursor, layout: Layout) -> int:
+def _remaining_length(cursor: Cursor, layout: Layout) -> int:
+    """Measure the rest of the file, without the brackets that close its records."""
     if cursor.extend():
         raise cursor.error("a broken record cannot be set aside, because its end cannot be found")
     closing = CLOSING.search(cursor.text, cursor.at + 1) if layout.value else None
-    is_closed = closing and layout.value in closing[0]
-    return (closing.start() if closing and is_closed else len(cursor.text)) - cursor.at
+    if closing and layout.value in closing[0]:
+        return closing.start() - cursor.at
+    return len(cursor.text) - cursor.at

@@ -21,7 +21,7 @@ NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 def open_parquet(path: Path) -> parquet.ParquetFile:
     working_on(path)
-    path.open("rb").close()
+    path.open("rb").close()  # so that a missing or forbidden file gets the usual message
     with explaining(path, "cannot be read as Parquet", *ERRORS):
         file = parquet.ParquetFile(path)
     rows = file.metadata.num_rows
@@ -34,34 +34,39 @@ def batches(
 ) -> Iterator[pa.RecordBatch]:
     """Yield the rows, with text in place of bytes, and names for the codes of `classes`."""
     with explaining(path, "is a damaged Parquet file", *ERRORS):
-        done, ranges = 0, _ranges(file)
-        named = {
+        ranges = _range_indexes(file)
+        class_names_by_column = {
             column: names
             for column, names in class_names(file).items()
             if classes and letters(column) == letters(classes)
         }
+        start = 0
         for batch in file.iter_batches(rows):
             batch.validate(full=True)
-            columns = [
-                _named(path, column, named[name]) if name in named else _readable(column)
-                for name, column in zip(batch.schema.names, batch, strict=True)
-            ]
-            counts = [pa.array(it[done : done + len(batch)], pa.int64()) for it in ranges.values()]
-            yield pa.record_batch([*columns, *counts], [*batch.schema.names, *ranges])
-            done += len(batch)
+            columns = []
+            for name, column in zip(batch.schema.names, batch, strict=True):
+                names = class_names_by_column.get(name)
+                columns.append(_with_names(path, column, names) if names else _readable(column))
+            for index in ranges.values():
+                columns.append(pa.array(index[start : start + len(batch)], pa.int64()))
+            yield pa.record_batch(columns, [*batch.schema.names, *ranges])
+            start += len(batch)
 
 
 def columns_of(path: Path, file: parquet.ParquetFile) -> list[tuple[str, pa.DataType]]:
     """List the batches' columns with their stored types, or as categories if the file notes so."""
     with explaining(path, "cannot be read as Parquet", *ERRORS):
-        noted = (file.schema_arrow.pandas_metadata or {}).get("columns", ())
-        coded = {it.get("name") for it in noted if it["pandas_type"] == "categorical"}
-        whole = {column.name for column in file.schema_arrow if pa.types.is_integer(column.type)}
-        coded |= whole & class_names(file).keys()
-        return [
-            (it.name, pa.dictionary(pa.int32(), it.type) if it.name in coded else it.type)
-            for it in file.schema_arrow
-        ] + [(name, pa.int64()) for name in _ranges(file)]
+        notes = (file.schema_arrow.pandas_metadata or {}).get("columns", ())
+        categorical = {note.get("name") for note in notes if note["pandas_type"] == "categorical"}
+        classes = class_names(file)
+        columns = []
+        for field in file.schema_arrow:
+            holds_codes = field.name in classes and pa.types.is_integer(field.type)
+            if holds_codes or field.name in categorical:
+                columns.append((field.name, pa.dictionary(pa.int32(), field.type)))
+            else:
+                columns.append((field.name, field.type))
+        return columns + [(name, pa.int64()) for name in _range_indexes(file)]
 
 
 def class_names(file: parquet.ParquetFile) -> dict[str, list[str]]:
@@ -87,16 +92,18 @@ def partition_of(path: Path) -> dict[str, str]:
     return dict(reversed(values.items()))
 
 
-def _ranges(file: parquet.ParquetFile) -> dict[str, range]:
+def _range_indexes(file: parquet.ParquetFile) -> dict[str, range]:
     """Find a named index that counts up evenly, of which pandas stores only the ends."""
-    index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", ())
-    named = (it for it in index if isinstance(it, dict) and it["name"])
-    ranges = {str(it["name"]): range(it["start"], it["stop"], it["step"]) for it in named}
-    fitting = (name for name, it in ranges.items() if len(it) == file.metadata.num_rows)
-    return {name: ranges[name] for name in fitting if name not in file.schema_arrow.names}
+    ranges = {}
+    for index in (file.schema_arrow.pandas_metadata or {}).get("index_columns", ()):
+        if isinstance(index, dict) and index["name"]:
+            name, values = str(index["name"]), range(index["start"], index["stop"], index["step"])
+            if len(values) == file.metadata.num_rows and name not in file.schema_arrow.names:
+                ranges[name] = values
+    return ranges
 
 
-def _named(path: Path, column: pa.Array, names: list[str]) -> pa.Array:
+def _with_names(path: Path, column: pa.Array, names: list[str]) -> pa.Array:
     """Replace codes by names. A row with −1 is unlabelled, and becomes null."""
 
     def name(code: int | str | None) -> str | None:
@@ -116,9 +123,11 @@ def _named(path: Path, column: pa.Array, names: list[str]) -> pa.Array:
 
 
 def _readable(column: pa.Array) -> pa.Array:
+    """Give a column with values in place of a dictionary's codes, and text in place of bytes."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     stored = getattr(column, "storage", column)
     if pa.types.is_nested(stored.type) or "binary" not in str(stored.type):
         return column
-    return pa.array([None if it is None else text_of(it) for it in stored.to_pylist()], pa.string())
+    texts = [None if data is None else text_of(data) for data in stored.to_pylist()]
+    return pa.array(texts, pa.string())

@@ -1,6 +1,7 @@
 """The one reader of a file of records: delimited text, xlsx, Parquet, JSON or JSON Lines."""
 
 import re
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing
@@ -10,9 +11,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from stagewise.core.console import UserError, counted, explaining, listed, note
-from stagewise.io import delimited, paths as suffixes
-from stagewise.io.json_records import read_json, table_records
+from stagewise.io import delimited
+from stagewise.io.json_records import read_json
+from stagewise.io.json_tables import table_records
 from stagewise.io.json_text import LINE_SUFFIXES
+from stagewise.io.paths import PARQUET, UNREAD, WORKBOOK
 from stagewise.io.text import (
     BadRecord,
     Dialect,
@@ -51,13 +54,15 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Records:
+class Records(ABC):
+    """A file's records, whatever its format."""
+
     path: Path
     reading: Reading
 
+    @abstractmethod
     def map(self, convert: Callable[[Record], T]) -> Iterator[T]:
         """Convert each record, perhaps on other cores. One that raises BadRecord is rejected."""
-        raise NotImplementedError
 
     def _converted(
         self, convert: Callable[[Record], T], records: Iterable[tuple[int, Record, str]], place: str
@@ -91,11 +96,12 @@ class ParquetRecords(Records):
     def _records(self) -> Iterator[Record]:
         from stagewise.io import parquet  # pyarrow is slow to import
 
-        file, shared = parquet.open_parquet(self.path), parquet.partition_of(self.path)
+        file = parquet.open_parquet(self.path)
+        partition = parquet.partition_of(self.path)
         for batch in parquet.batches(self.path, file, GLANCE, self.reading.classes):
             with explaining(self.path, "has a value that cannot be read", *parquet.ERRORS):
                 records = batch.to_pylist()
-            yield from (shared | record for record in records)
+            yield from (partition | record for record in records)
 
 
 @dataclass(frozen=True)
@@ -109,24 +115,31 @@ class Grid(Records):
         return "line" if self.table.separator else "row"
 
     def map(self, convert: Callable[[Record], T]) -> Iterator[T]:
-        """Convert the rows that are not blank. Wanted names match in any case or spacing."""
-        wanted, names = self.reading.wanted, [cell.strip() for cell in self.table.header]
+        return self._converted(convert, self._records(self._column_names()), self.place)
+
+    def _column_names(self) -> list[str]:
+        """List the header's names. A wanted one in another case or spacing is respelled."""
+        wanted = self.reading.wanted
+        names = [cell.strip() for cell in self.table.header]
         spelled = {letters(name): name for name in wanted if name not in names and "*" not in name}
         names = [name if name in wanted else spelled.get(letters(name), name) for name in names]
-        for twice in (name for name in wanted if names.count(name) > 1):
-            where = f"{self.path}, {self.place} {self.table.line}"
-            raise UserError(f"{where}: there are two columns named {twice}")
-        records = (
-            (number, {name: cell for name, cell in zip(names, cells, strict=True) if name}, text)
-            for number, cells, text in self.rows()
-            if "".join(cells).strip()
-        )
-        return self._converted(convert, records, self.place)
+        for name in wanted:
+            if names.count(name) > 1:
+                where = f"{self.path}, {self.place} {self.table.line}"
+                raise UserError(f"{where}: there are two columns named {name}")
+        return names
+
+    def _records(self, names: list[str]) -> Iterator[tuple[int, Record, str]]:
+        for number, cells, text in self.rows():
+            if "".join(cells).strip():
+                record = {name: cell for name, cell in zip(names, cells, strict=True) if name}
+                yield number, record, text
 
     def rows(self) -> Iterator[Row]:
         """Yield the rows, each as wide as the header."""
         header = self.table.header
-        width, named, rows = len(header), named_width(header), self._without_remarks()
+        width, named = len(header), named_width(header)
+        rows = self._without_remarks()
         first = [] if self.reading.complete else list(islice(rows, GLANCE))
         shapes: Counter[tuple[int, str]] = Counter()
         for number, cells, text in chain(first, rows):
@@ -152,15 +165,12 @@ class Grid(Records):
         for row in table.rows:
             number, cells, _ = row
             is_short = len(cells) < named
+            is_comment = is_short and bool(cells) and cells[0].lstrip().startswith("#")
             is_lone = is_short and len(cells) == 1
             is_phrase = is_lone and PHRASE.match(cells[0])
             if len(cells) < max(named, 2) and not "".join(cells).strip():
                 is_apart = True
-            elif (
-                (is_short and cells[0].lstrip().startswith("#"))
-                or (is_phrase and is_apart)
-                or (is_lone and not self.reading.complete)
-            ):
+            elif is_comment or (is_phrase and is_apart) or (is_lone and not self.reading.complete):
                 remarks.append(number)
             elif is_phrase:
                 phrases.append(row)
@@ -168,26 +178,27 @@ class Grid(Records):
                 yield from phrases
                 yield row
                 phrases, is_apart = [], False
-        if remarks := sorted(remarks + [number for number, _, _ in phrases]):
-            lines = listed(map(str, remarks))
+        remarks += [number for number, _, _ in phrases]
+        if remarks:
+            lines = listed(map(str, sorted(remarks)))
             note(f"{self.path}: passed over {counted(len(remarks), 'remark')}: line {lines}")
 
 
 def open_records(path: Path, reading: Reading) -> Records:
     """Open a file by its suffix, or failing that, by how its text starts."""
     suffix, wanted, dialect = path.suffix.lower(), reading.wanted, reading.dialect
-    if suffix in suffixes.WORKBOOK:
+    if suffix in WORKBOOK:
         from stagewise.io.workbook import read_workbook  # openpyxl is slow to import
 
         book = read_workbook(path, wanted, dialect, reading.sheet, reading.complete)
         return Grid(path, reading, book)
-    if suffix in suffixes.UNREAD:
+    if suffix in UNREAD:
         raise UserError(f"{path}: save it as xlsx or CSV")
     if reading.sheet:
         raise UserError(
             f"{path}: is no xlsx file, so it has no sheet {reading.sheet!r} (convert.sheet)"
         )
-    if suffix in suffixes.PARQUET:
+    if suffix in PARQUET:
         return ParquetRecords(path, reading)
     if _is_json(path, dialect):
         return JsonRecords(path, reading)
@@ -215,7 +226,10 @@ def _shape(cell: str) -> str:
 
 def _shapes(rows: Iterable[Row]) -> Counter[tuple[int, str]]:
     """Count the cells by their column and their text, with all numbers and dates as one."""
-    return Counter(pair for _, cells, _ in rows for pair in enumerate(map(_shape, cells)))
+    shapes: Counter[tuple[int, str]] = Counter()
+    for _, cells, _ in rows:
+        shapes.update(enumerate(map(_shape, cells)))
+    return shapes
 
 
 def _lacks_only_its_end(cells: list[str], width: int, shapes: Counter[tuple[int, str]]) -> bool:

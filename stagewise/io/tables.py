@@ -35,14 +35,13 @@ def save_table(path: Path | None, columns: Sequence[str], rows: Iterable[Sequenc
 
 def write_table(stream: IO[str], columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Write CSV. Text that looks like a formula gets an apostrophe, and NaN or infinity a blank."""
-    plain, quoting = (
-        csv.writer(stream, lineterminator="\n", quoting=rule)
-        for rule in (csv.QUOTE_MINIMAL, csv.QUOTE_ALL)
-    )
+    plain = csv.writer(stream, lineterminator="\n")
+    quoting = csv.writer(stream, lineterminator="\n", quoting=csv.QUOTE_ALL)
     for row in chain([columns], rows):
         cells = list(map(_cell, row))
         # Before Python 3.13, csv leaves a carriage return bare, where it starts a new row.
-        (quoting if "\r" in "".join(cells) else plain).writerow(cells)
+        writer = quoting if "\r" in "".join(cells) else plain
+        writer.writerow(cells)
 
 
 def saved_rows(stream: IO[str]) -> Iterator[dict[str, str]]:
@@ -60,4 +59,5 @@ def _cell(value: object) -> str:
 
 
 def unescaped(cell: str) -> str:
+    """Take off the apostrophe that `write_table` put before a formula."""
     return cell[1:] if cell.startswith("'") and FORMULA.match(cell, 1) else cell

@@ -1,4 +1,7 @@
-"""Text files of any size, compression and encoding, with their headers and broken records."""
+"""What all readers of text share: decoding a file, knowing its header, and rejecting a record.
+
+A file may be of any size, and packed. What it cannot say of itself is in its `Dialect`.
+"""
 
 import bz2
 import codecs
@@ -31,9 +34,19 @@ from stagewise.core.console import (
 )
 from stagewise.core.files import atomic_file, writing
 
+LONGEST_RECORD = 16 * 2**20  # characters
 HEADER_WITHIN_LINES = 50
 CODE_PAGE = "cp1252"  # of Windows in western Europe and the Americas
 NO_HEADER = "if the file has no header, set convert.header to false, or to its columns' names"
+BLOCK = 2**19  # bytes, and a whole number of UTF-32's characters
+UNICODE = "utf_8", "utf_16", "utf_32"
+NAME_THE_ENCODING = "convert.encoding: NAME, or --encoding NAME"
+COMPRESSIONS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zXZ": lzma}
+SHOWN_BYTES = 32  # of a value that is no text
+SURROGATE = re.compile("[\ud800-\udfff]")
+PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zip")
+# RuntimeError is zipfile's, for a password or a rare method.
+DAMAGE = (EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, gzip.BadGzipFile)
 
 
 @dataclass(frozen=True)
@@ -52,7 +65,7 @@ class Dialect:
         if isinstance(self.header, bool):
             return self.header
         names = list(self.header)
-        if names == [cell.strip() for cell in cells] and names != _numbers(len(names)):
+        if names == [cell.strip() for cell in cells] and names != _numbered_columns(len(names)):
             return True
         words = [name for name in names if not name.isdigit()]
         return likeness(cells, words)[0] > len(self.header) / 2
@@ -60,8 +73,9 @@ class Dialect:
     def names(self, path: Path, width: int) -> list[str]:
         """Name the columns of a file without a header."""
         if isinstance(self.header, bool):
-            return _numbers(width)
-        for names in (list(self.header), [it for it in self.header if it not in self.answers]):
+            return _numbered_columns(width)
+        without_answers = [name for name in self.header if name not in self.answers]
+        for names in (list(self.header), without_answers):
             if len(names) == width:
                 return names
         raise UserError(
@@ -72,105 +86,28 @@ class Dialect:
 
 PLAIN = Dialect()
 
-
-@dataclass(frozen=True)
-class Headed:
-    line: int  # of the header, or 0
-    separator: str  # if it is a text file
-    header: list[str]
-    rows: Iterator[tuple[int, list[str], str]]  # each with its first line, its cells and any text
-    numeric: Collection[int] = ()  # the places in `header` of the columns that have numbers
-    unread: Mapping[int, str] = field(default_factory=dict)  # and why cells have no value
-
-
-def _numbers(width: int) -> list[str]:
-    return [str(number) for number in range(1, width + 1)]
-
-
-def likeness(cells: Sequence[str], wanted: Collection[str]) -> tuple[int, int]:
-    """Score a line as a header: by how many wanted names it has, then by how many at all."""
-    names = {letters(cell) for cell in cells} - {""}
-    return len(names & set(map(letters, wanted))), sum(not name.isdigit() for name in names)
-
-
-def named_width(header: list[str]) -> int:
-    """Count the columns up to the last that has a name."""
-    return max((place for place, name in enumerate(header, 1) if name.strip()), default=0)
-
-
-def miscounted(cells: list[str], header: list[str]) -> str:
-    return f"has {counted(len(cells), 'cell')} under {named_width(header)} columns"
-
-
-def letters(name: str) -> str:
-    """Reduce a column's name to what is left without its case, spacing and punctuation."""
-    return "".join(filter(str.isalnum, unicodedata.normalize("NFC", name).casefold()))
-
-
-LONGEST_RECORD = 16 * 2**20  # characters
-
-
-class BadRecord(Exception):
-    """A record that cannot be read. The message says what is wrong, but not where it is."""
-
-
-@dataclass
-class Rejects:
-    hint: str = ""  # how to have them set aside
-    stream: IO[str] | None = None
-    path: Path = Path()  # of that stream
-    count: int = 0
-
-    def refuse(self, path: Path, line: int, cause: str, place: str = "line") -> None:
-        """Raise for a broken record, unless there is a set-aside file to write it to."""
-        if not self.stream:
-            raise UserError(f"{path}, {place} {line:,}: {cause}{self.hint and '; '}{self.hint}")
-
-    def add(self, path: Path, line: int, cause: str, text: str, place: str = "line") -> None:
-        self.refuse(path, line, cause, place)
-        entry = {"file": path.name, "line": line, "cause": cause, "text": text}
-        with writing(self.path):
-            print(json.dumps(entry), file=self.stream)
-        self.count += 1
-
-
-@contextmanager
-def setting_aside(path: Path, shown_as: Path | None = None) -> Iterator[Rejects]:
-    with atomic_file(path) as draft, draft.open("w", encoding="utf-8") as stream:
-        yield (rejects := Rejects(stream=stream, path=path))
-    if rejects.count:
-        warn(f"{counted(rejects.count, 'broken record')} set aside → {shown_as or path}")
-
-
-BLOCK = 2**19  # bytes, and a whole number of UTF-32's characters
-UNICODE = "utf_8", "utf_16", "utf_32"
-NAME_THE_ENCODING = "convert.encoding: NAME, or --encoding NAME"
-COMPRESSIONS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zXZ": lzma}
-SHOWN_BYTES = 32  # of a value that is no text
-SURROGATE = re.compile("[\ud800-\udfff]")
-PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zip")
-# RuntimeError is zipfile's, for a password or a rare method.
-DAMAGE = (EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, gzip.BadGzipFile)
-
-
-def whole_letters(text: str) -> str:
-    """Replace each half of a character, which JSON can spell and UTF-8 cannot."""
-    return text if text.isascii() else SURROGATE.sub("\ufffd", text)
-
-
-def text_of(data: bytes) -> str:
-    """Decode UTF-8. Other bytes, such as those of a UUID or a picture, start in hexadecimal."""
-    try:
-        return data.decode()
-    except UnicodeError:
-        return f"0x{data[:SHOWN_BYTES].hex()}"
+# The parameters of a task from which it makes its dialect.
+Header = Annotated[
+    bool | list[str],
+    Field(
+        description="For a file without a header: false numbers its columns from 1, and a list "
+        "names them."
+    ),
+]
+Backslashes = Annotated[
+    bool, Field(description='Whether \\" stands for a quotation mark in CSV, as Spark writes it.')
+]
+Encoding = Annotated[
+    str | None,
+    Field(description="The encoding of a text file that is not Unicode or cp1252, such as cp1251."),
+]
 
 
 def plain_name(path: Path) -> Path:
     """Return `a.csv` for `a.csv.gz`, or for a zip file that holds it."""
     if path.is_file() and not path.suffix.lower().startswith(".xl") and zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
-            return Path(_member(archive, path).lower())
+            return Path(_only_member(archive, path).lower())
     name = Path(path.name.lower())
     return Path(name.stem) if name.suffix in PACKED_SUFFIXES else name
 
@@ -255,13 +192,17 @@ def _unpacked(file: Any, path: Path) -> Any:
     start = file.peek(8)
     if start.startswith(b"PK\x03\x04"):
         archive = zipfile.ZipFile(file)
-        return archive.open(_member(archive, path))
-    modules = (module for magic, module in COMPRESSIONS.items() if start.startswith(magic))
-    return next((module.open(file) for module in modules), file)
+        return archive.open(_only_member(archive, path))
+    for magic, module in COMPRESSIONS.items():
+        if start.startswith(magic):
+            return module.open(file)
+    return file
 
 
-def _member(archive: zipfile.ZipFile, path: Path) -> str:
-    names = [it for it in archive.namelist() if it[-1:] != "/" and Path(it).name[:1] != "."]
+def _only_member(archive: zipfile.ZipFile, path: Path) -> str:
+    """Name the one file in the archive, apart from hidden ones."""
+    files = [name for name in archive.namelist() if not name.endswith("/")]
+    names = [name for name in files if not Path(name).name.startswith(".")]
     if "[Content_Types].xml" in names:
         raise UserError(f"{path}: is an Office file; save it as CSV")
     if len(names) != 1:
@@ -270,17 +211,88 @@ def _member(archive: zipfile.ZipFile, path: Path) -> str:
     return names[0]
 
 
-Header = Annotated[
-    bool | list[str],
-    Field(
-        description="For a file without a header: false numbers its columns from 1, and a list "
-        "names them."
-    ),
-]
-Backslashes = Annotated[
-    bool, Field(description='Whether \\" stands for a quotation mark in CSV, as Spark writes it.')
-]
-Encoding = Annotated[
-    str | None,
-    Field(description="The encoding of a text file that is not Unicode or cp1252, such as cp1251."),
-]
+def whole_letters(text: str) -> str:
+    """Replace each half of a character, which JSON can spell and UTF-8 cannot."""
+    return text if text.isascii() else SURROGATE.sub("\ufffd", text)
+
+
+def text_of(data: bytes) -> str:
+    """Decode UTF-8. Other bytes, such as those of a UUID or a picture, start in hexadecimal."""
+    try:
+        return data.decode()
+    except UnicodeError:
+        return f"0x{data[:SHOWN_BYTES].hex()}"
+
+
+@dataclass(frozen=True)
+class Headed:
+    """The rows of a text file or a sheet, under their header."""
+
+    line: int  # of the header, or 0
+    separator: str  # if it is a text file
+    header: list[str]
+    rows: Iterator[tuple[int, list[str], str]]  # each with its first line, its cells and any text
+    numeric: Collection[int] = ()  # the places in `header` of the columns that have numbers
+    unread: Mapping[int, str] = field(default_factory=dict)  # and why cells have no value
+
+
+def likeness(cells: Sequence[str], wanted: Collection[str]) -> tuple[int, int]:
+    """Score a line as a header: by how many wanted names it has, then by how many at all."""
+    names = {letters(cell) for cell in cells} - {""}
+    words = [name for name in names if not name.isdigit()]
+    return len(names & set(map(letters, wanted))), len(words)
+
+
+def named_width(header: list[str]) -> int:
+    """Count the columns up to the last that has a name."""
+    return max((place for place, name in enumerate(header, 1) if name.strip()), default=0)
+
+
+def miscounted(cells: list[str], header: list[str]) -> str:
+    """Say that a row is not as wide as its header."""
+    return f"has {counted(len(cells), 'cell')} under {named_width(header)} columns"
+
+
+def letters(name: str) -> str:
+    """Reduce a column's name to what is left without its case, spacing and punctuation."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFC", name).casefold()))
+
+
+def _numbered_columns(width: int) -> list[str]:
+    return [str(number) for number in range(1, width + 1)]
+
+
+class BadRecord(Exception):
+    """A record that cannot be read. The message says what is wrong, but not where it is."""
+
+
+@dataclass
+class Rejects:
+    """Where broken records go: to a stream or, without one, into an error."""
+
+    hint: str = ""  # how to have them set aside
+    stream: IO[str] | None = None
+    path: Path = Path()  # of that stream
+    count: int = 0
+
+    def refuse(self, path: Path, line: int, cause: str, place: str = "line") -> None:
+        """Raise for a broken record, unless there is a set-aside file to write it to."""
+        if not self.stream:
+            raise UserError(f"{path}, {place} {line:,}: {cause}{self.hint and '; '}{self.hint}")
+
+    def add(self, path: Path, line: int, cause: str, text: str, place: str = "line") -> None:
+        self.refuse(path, line, cause, place)
+        entry = {"file": path.name, "line": line, "cause": cause, "text": text}
+        with writing(self.path):
+            print(json.dumps(entry), file=self.stream)
+        self.count += 1
+
+
+@contextmanager
+def setting_aside(path: Path, shown_as: Path | None = None) -> Iterator[Rejects]:
+    """Write the block's broken records to a file, and warn if there are any."""
+    with atomic_file(path) as draft, draft.open("w", encoding="utf-8") as stream:
+        rejects = Rejects(stream=stream, path=path)
+        yield rejects
+    if rejects.count:
+        warn(f"{counted(rejects.count, 'broken record')} set aside → {shown_as or path}")

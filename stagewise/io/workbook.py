@@ -26,6 +26,8 @@ Range = tuple[int, int, int, int]  # the first column and row, and the last
 NO_VALUE = "formulas with no stored values"
 WORKBOOK_PART = "xl/workbook.xml"
 ERRORS = "errors such as #N/A"
+LONGEST_GAP = 100  # of blank rows or columns, within a table
+MOST_BLANKS, BLANKS_PER_CELL = 2_000_000, 1000  # a sheet may exceed one of these
 
 
 class Sheet(WorkSheetParser):  # type: ignore[misc]
@@ -50,7 +52,8 @@ class Sheet(WorkSheetParser):  # type: ignore[misc]
 
     def merged(self) -> list[Range]:
         """List the merged ranges, which come after the rows."""
-        return [range_boundaries(it.ref) for it in getattr(self.merged_cells, "mergeCell", ())]
+        ranges = getattr(self.merged_cells, "mergeCell", ())
+        return [range_boundaries(cells.ref) for cells in ranges]
 
     def has_placeholders(self) -> bool:
         """Tell whether each formula that was read holds the 0 that XlsxWriter leaves in it."""
@@ -96,14 +99,12 @@ def open_sheets(path: Path) -> Iterator[dict[str, Any]]:
         catch_warnings(action="ignore"),
     ):
         parts = zipfile.ZipFile(stream).infolist()
-        shared = sum(it.file_size for it in parts if it.filename.count("/") == 1)
+        shared = sum(part.file_size for part in parts if part.filename.count("/") == 1)
         require_memory(path, "its text", 2 * shared)
-        with closing(load_workbook(stream, True, data_only=True, keep_links=False)) as book:
+        with closing(
+            load_workbook(stream, read_only=True, data_only=True, keep_links=False)
+        ) as book:
             yield {sheet.title: sheet for sheet in book.worksheets}
-
-
-LONGEST_GAP = 100  # of blank rows or columns, within a table
-MOST_BLANKS, BLANKS_PER_CELL = 2_000_000, 1000  # a sheet may exceed one of these
 
 
 def read_workbook(
@@ -114,27 +115,23 @@ def read_workbook(
     With `complete`, the wanted columns are all that will be used, and none may lack its values.
     """
     with open_sheets(path) as sheets:
-        if name and name not in sheets:
-            raise UserError(f"{path}: has no sheet {name!r}, only {listed(sheets, 8)}")
-        tops = {
-            title: first
-            for title in ([name] if name else sheets)
-            if (first := dict(islice(Sheet(sheets[title]).rows(), HEADER_WITHIN_LINES)))
-        }
-        if not tops:
-            raise UserError(f"{path}: is empty")
-        name, line = _find_header(tops, wanted)
-        if len(tops) > 1:
-            note(f"{path}: the sheet {name!r} is read, and no other")
-        require_memory(path, f"the sheet {name!r}", (sheet := Sheet(sheets[name])).size)
-        rows, merged = dict(sheet.rows()), sheet.merged()
+        name, header_row = _find_header(path, sheets, name, wanted)
+        sheet = Sheet(sheets[name])
+        require_memory(path, f"the sheet {name!r}", sheet.size)
+        rows = dict(sheet.rows())
+        merged = sheet.merged()
         if sheet.has_placeholders():
-            rows = dict((sheet := Sheet(sheets[name], computed=False)).rows())
-    line *= dialect.is_header([*rows[line].values()])
-    top, rows = rows.get(line, {}), {number: it for number, it in rows.items() if number > line}
-    used = {column for row in (top, *rows.values()) for column in row} | sheet.unread.keys()
-    numbers, columns = _with_gaps(rows, line or min(rows) - 1), _with_gaps(used, 0)
-    if not line and not isinstance(dialect.header, bool):  # the names may start after a margin
+            sheet = Sheet(sheets[name], computed=False)
+            rows = dict(sheet.rows())
+    if not dialect.is_header(list(rows[header_row].values())):
+        header_row = 0
+    titles = rows.get(header_row, {})
+    rows = {number: row for number, row in rows.items() if number > header_row}
+
+    used = set(titles).union(sheet.unread, *rows.values())
+    numbers = _with_gaps(rows, header_row or min(rows) - 1)
+    columns = _with_gaps(used, 0)
+    if not header_row and not isinstance(dialect.header, bool):  # the names may follow a margin
         margin = min(len(columns) - len(dialect.header), columns.index(min(used)))
         columns = columns[max(margin, 0) :]
     filled = sum(map(len, rows.values()))
@@ -144,50 +141,78 @@ def read_workbook(
             f"{len(columns):,} columns; copy the table alone to a new sheet"
         )
     for cells in merged:
-        _fill(rows, cells, numbers, columns)
-    header = [top.get(it, "") for it in columns] if line else dialect.names(path, len(columns))
+        _fill_merged(rows, cells, numbers, columns)
+
+    header = _cells_at(titles, columns) if header_row else dialect.names(path, len(columns))
     for column, title in zip(columns, header, strict=True):
-        if (first_row := sheet.unread.get(column, {}).get(NO_VALUE, 0)) > line:
-            # A column without any value is left out of training, which says why.
-            is_used = any(column in row for row in rows.values())
-            if _is_wanted(title, wanted) if complete else is_used:
-                raise UserError(
-                    f"{path}: {title or column} has {NO_VALUE}, from row {first_row:,}; open it in "
-                    "a spreadsheet program, and save it"
-                )
+        first_row = sheet.unread.get(column, {}).get(NO_VALUE, 0)
+        if first_row <= header_row:
+            continue
+        # A column without any value is left out of training, which says why.
+        has_values = any(column in row for row in rows.values())
+        if _is_wanted(title, wanted) if complete else has_values:
+            raise UserError(
+                f"{path}: {title or column} has {NO_VALUE}, from row {first_row:,}; open it in a "
+                "spreadsheet program, and save it"
+            )
+    places = {column: place for place, column in enumerate(columns)}
     return Headed(
-        line,
-        "",
-        header,
-        ((n, [rows.get(n, {}).get(it, "") for it in columns], "") for n in numbers),
-        {place for place, it in enumerate(columns) if it in sheet.numeric},
-        {place: max(sheet.unread[it]) for place, it in enumerate(columns) if it in sheet.unread},
+        line=header_row,
+        separator="",
+        header=header,
+        rows=((number, _cells_at(rows.get(number, {}), columns), "") for number in numbers),
+        numeric={places[column] for column in columns if column in sheet.numeric},
+        unread={
+            places[column]: max(sheet.unread[column])
+            for column in columns
+            if column in sheet.unread
+        },
     )
 
 
-def _find_header(tops: dict[str, dict[int, Row]], wanted: Collection[str]) -> tuple[str, int]:
-    scores = {
-        name: {number: likeness([*row.values()], wanted) for number, row in top.items()}
-        for name, top in tops.items()
-    }
-    best = {name: max(own.values()) for name, own in scores.items()}
-    name = max(best, key=lambda it: (best[it][0], best[it][1] > 1))
-    return name, max(scores[name], key=scores[name].__getitem__)
+def _find_header(
+    path: Path, sheets: dict[str, Any], name: str | None, wanted: Collection[str]
+) -> tuple[str, int]:
+    """Choose the sheet, unless it is named, and the row that is most like a header."""
+    if name and name not in sheets:
+        raise UserError(f"{path}: has no sheet {name!r}, only {listed(sheets, 8)}")
+    best_rows, ranks = {}, {}
+    for title in [name] if name else sheets:
+        top = islice(Sheet(sheets[title]).rows(), HEADER_WITHIN_LINES)
+        scores = {number: likeness(list(row.values()), wanted) for number, row in top}
+        if scores:
+            best_rows[title] = max(scores, key=lambda number: scores[number])
+            wanted_names, all_names = scores[best_rows[title]]
+            ranks[title] = wanted_names, all_names > 1
+    if not ranks:
+        raise UserError(f"{path}: is empty")
+    chosen = max(ranks, key=lambda title: ranks[title])
+    if len(ranks) > 1:
+        note(f"{path}: the sheet {chosen!r} is read, and no other")
+    return chosen, best_rows[chosen]
+
+
+def _cells_at(row: Row, columns: list[int]) -> list[str]:
+    return [row.get(column, "") for column in columns]
 
 
 def _with_gaps(used: Iterable[int], before: int) -> list[int]:
     """List the used rows or columns with the blank ones between, but not those up to a stray."""
     places: list[int] = []
     for place in sorted(used):
-        places += range(before + 1 if place - before <= LONGEST_GAP else place, place + 1)
+        start = before + 1 if place - before <= LONGEST_GAP else place
+        places += range(start, place + 1)
         before = place
     return places
 
 
-def _fill(rows: dict[int, Row], merged: Range, numbers: list[int], columns: list[int]) -> None:
+def _fill_merged(
+    rows: dict[int, Row], merged: Range, numbers: list[int], columns: list[int]
+) -> None:
     """Give each cell of a range its value. One that is alone in its row is a remark, and stays."""
     left, top, right, bottom = merged
-    if not (text := rows.get(top, {}).get(left)) or len(rows[top]) == 1:
+    text = rows.get(top, {}).get(left)
+    if not text or len(rows[top]) == 1:
         return
     within = dict.fromkeys(columns[bisect_left(columns, left) : bisect_right(columns, right)], text)
     for number in numbers[bisect_left(numbers, top) : bisect_right(numbers, bottom)]:

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from stagewise.core.console import UserError
-from stagewise.io import json_text as json_layout, text as decoding
+from stagewise.io import json_text
 from stagewise.io.json_records import as_written, convert_json, read_json
 from stagewise.io.text import Rejects
 
@@ -44,9 +44,9 @@ LAYOUTS = {
 @pytest.fixture(params=[2**20, 300])
 def _block_size(request, monkeypatch):
     """Small blocks make a small file cross every seam, and go to other cores."""
-    monkeypatch.setattr(decoding, "BLOCK", request.param)
-    monkeypatch.setattr(json_layout, "GLANCE", request.param)
-    monkeypatch.setattr(json_layout, "LONGEST_NAME", 40)
+    monkeypatch.setattr("stagewise.io.text.BLOCK", request.param)
+    monkeypatch.setattr(json_text, "GLANCE", request.param)
+    monkeypatch.setattr(json_text, "LONGEST_NAME", 40)
 
 
 def read(path, **options):
@@ -65,8 +65,8 @@ def test_any_values_keep_their_order_across_any_seams(
     path = tmp_path_factory.mktemp("json") / "a.json"
     path.write_text(json.dumps(records, indent=indent, ensure_ascii=False), encoding)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(decoding, "BLOCK", size)
-        patch.setattr(json_layout, "GLANCE", 1)
+        patch.setattr("stagewise.io.text.BLOCK", size)
+        patch.setattr(json_text, "GLANCE", 1)
         patch.setattr("stagewise.core.parallel.cores", lambda: 1)
         assert convert_json(path, path.with_suffix(".jsonl"), None, None) == len(records)
     assert list(map(json.loads, path.with_suffix(".jsonl").read_bytes().splitlines())) == records

@@ -1,12 +1,12 @@
 import warnings
 
-from PIL import Image
+from PIL import Image, ImageSequence
 
-from stagewise.io import figures as pictures
+from stagewise.io import figures
 
 
 def drawn(path, label):
-    with warnings.catch_warnings(action="error"), pictures.chart(path, (2, 2), "") as axes:
+    with warnings.catch_warnings(action="error"), figures.chart(path, (2, 2), "") as axes:
         axes.set_xticks([0.5], [label])
     with Image.open(path) as picture:
         return picture.tobytes()
@@ -19,8 +19,20 @@ def test_letters_that_the_usual_font_lacks_come_from_another(tmp_path, capsys):
 
 
 def test_letters_that_no_font_has_get_one_note_and_no_raw_warning(tmp_path, capsys):
-    pictures._note_boxes.cache_clear()
+    figures._note_boxes.cache_clear()
     for label in ("北京\U00030ede", "上海\U00030edd"):
         drawn(tmp_path / "a.png", label)
     (line,) = capsys.readouterr().err.splitlines()
     assert line.startswith("note: pictures show boxes")
+
+
+def test_a_gif_has_each_picture_in_its_own_colours_and_at_the_size_of_the_first(tmp_path):
+    colours = [(200, 30, 30), (30, 200, 30), (30, 30, 200)]
+    with figures.filming(tmp_path / "a.gif") as movie:
+        for colour, size in zip(colours, [(20, 10), (20, 10), (10, 10)], strict=True):
+            Image.new("RGB", size, colour).save(movie.next_picture())
+    with Image.open(tmp_path / "a.gif") as gif:
+        frames = [frame.convert("RGB") for frame in ImageSequence.Iterator(gif)]
+    assert [frame.getpixel((10, 5)) for frame in frames] == colours
+    assert (frames[2].size, frames[2].getpixel((0, 5))) == ((20, 10), (255, 255, 255))
+    assert list(tmp_path.iterdir()) == [tmp_path / "a.gif"]

@@ -5,15 +5,15 @@ import json
 import zipfile
 
 import openpyxl
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as parquet
 import pytest
 from hypothesis import example, given, strategies as st
 
 from stagewise.core.console import Question, UserError
-from stagewise.io import text as decoding
 from stagewise.io.records import Reading, open_records
-from stagewise.io.text import Dialect
+from stagewise.io.text import Dialect, text_blocks
 
 
 @pytest.fixture
@@ -43,7 +43,7 @@ def test_a_tiny_file_from_windows_needs_no_setting(read, city, encoding):
 @example('[{"\x80\x80": "€5"}]')
 def test_utf_8_is_never_taken_for_another_encoding(tmp_path_factory, text):
     (path := tmp_path_factory.mktemp("text") / "a.txt").write_bytes(text.encode())
-    assert "".join(decoding.text_blocks(path)) == text
+    assert "".join(text_blocks(path)) == text
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
@@ -58,7 +58,7 @@ def test_the_first_accent_may_come_late_in_a_big_file(read, encoding):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize("size", range(4, 40, 4))
 def test_no_character_is_cut_by_the_end_of_a_block(read, monkeypatch, encoding, size):
-    monkeypatch.setattr(decoding, "BLOCK", size)
+    monkeypatch.setattr("stagewise.io.text.BLOCK", size)
     names = ["a" * n + "東😀é" * n for n in range(1, 9)]
     text = "\ufeff" * (encoding != "utf-8") + "\r\n".join(["city", *names])
     assert cities(read(text.encode(encoding))) == names
@@ -136,6 +136,45 @@ def test_a_lone_cell_is_a_short_row_unless_it_is_a_remark(read):
     for lone in ("Oslo\n", "New York\nOslo,2\n"):
         with pytest.raises(UserError, match="line 3: has 1 cell under 2 columns"):
             read("city,n\nRome,1\n" + lone)
+
+
+@pytest.mark.parametrize("orient", ["columns", "split"])
+def test_a_json_table_keeps_its_cells_as_written_and_its_index_as_ids(read, orient):
+    cells = {"city": ["007", "2024-01-02", "NA"], "n": [10**18 + 1, 2, 3]}
+    frame = pd.DataFrame(cells, index=["a", "b", "c"])
+    expected = frame.reset_index(names="id").to_dict("records")
+    assert read(frame.to_json(orient=orient), "a.json") == expected
+
+
+def test_a_wanted_json_column_may_come_after_the_first_glance(read, monkeypatch):
+    monkeypatch.setattr("stagewise.io.text.BLOCK", 40)
+    monkeypatch.setattr("stagewise.io.json_text.GLANCE", 40)
+    columns = {name: {"0": "Rome", "1": "Oslo"} for name in [*"abcdefgh", "city"]}
+    assert cities(read(json.dumps(columns), "a.json")) == ["Rome", "Oslo"]
+
+
+@pytest.mark.parametrize(
+    ("written", "message"),
+    [
+        ('{"city": {"0": "Rome"},\n"n": {"0": 1},}', "broken JSON: .* line 2"),
+        ('{"city": ["Rome", ' + "[" * 300 + "]" * 300 + "]}", "nested more than 200 deep"),
+        ('{"city": ["Rome", ' + "[" * 100_000, "nested more than 200 deep"),
+    ],
+    ids=["broken", "deep", "bottomless"],
+)
+def test_a_json_table_that_cannot_be_read_is_refused_with_its_cause(read, written, message):
+    with pytest.raises(UserError, match=message):
+        read(written, "a.json")
+
+
+def test_only_a_json_table_by_column_must_fit_in_memory(read, monkeypatch):
+    monkeypatch.setattr("stagewise.core.memory.fits", lambda needed: needed < 1000)
+    names = ["Rome"] * 100
+    with pytest.raises(UserError, match="a table by column, which is read whole, needs"):
+        read(gzip.compress(json.dumps({"city": names}).encode()), "a.json.gz")
+    records = [{"city": name} for name in names]
+    for layout in ({"tags": ["a"], "docs": records}, dict(enumerate(records))):
+        assert cities(read(json.dumps(layout), "a.json")) == names
 
 
 def test_hugging_faces_class_codes_get_their_names_and_minus_one_is_null(read, tmp_path):

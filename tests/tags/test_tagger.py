@@ -22,6 +22,25 @@ from stagewise.tasks.tags.corpus import text_hash
 from stagewise.tasks.tags.inference import add_scores, choose_thresholds, empty_histogram
 from tests.projects import refusal, row, stagewise, table
 
+OWN_NETWORK = """
+import torch
+from stagewise.tasks.tags.task import Tags
+
+class Linear(torch.nn.Module):
+    def __init__(self, tokens, labels):
+        super().__init__()
+        self.weights = torch.nn.Parameter(torch.zeros(tokens, labels))
+        self.bias = torch.nn.Parameter(-torch.ones(labels))
+
+    def forward(self, tokens, counts):
+        return self.bias + (self.weights[tokens] * counts[..., None]).sum(dim=1)
+
+class Mine(Tags):
+    def build_model(self):
+        return Linear(self.vocabulary.tokenizer.size, len(self.vocabulary.labels))
+
+TASK = Mine
+"""
 STAGES = ["simulate", "convert", "augment", "tokenize", "train", "evaluate"]
 
 
@@ -74,6 +93,22 @@ def test_the_metrics_are_scikit_learns_of_what_predict_says(tagged):
     others = [text_hash(it["text"]) % 20 != int(unit["unit"][-2:]) for it in test]
     without = f1_score(true[others], predicted[others], average="macro", zero_division=0)
     assert float(unit["macro_f1_without"]) == pytest.approx(without)
+
+
+def test_a_network_of_ones_own_is_trained_scored_and_asked(tags):
+    (tags.root / "stages/tags/task.py").write_text(OWN_NETWORK)
+    tags.configure(evaluate={"rival": False})
+    tags.run_here("train")
+    tags.run_here("evaluate")
+    metrics = tags.json("metrics/eval.json")
+    assert metrics["micro"]["f1"] > metrics["baseline"]["micro_f1"]
+    assert set(torch.load(tags.root / "models/model.pt")["weights"]) == {"weights", "bias"}
+    said = predictions(tags, "data/documents/test.jsonl")
+    hits = sum(
+        len({*result["tags"]} & {*document["labels"]})
+        for result, document in zip(said, documents(tags, "test"), strict=True)
+    )
+    assert hits / metrics["micro"]["support"] == pytest.approx(metrics["micro"]["recall"], abs=1e-5)
 
 
 def test_the_rival_is_scikit_learns_svm_with_the_choices_that_it_states(tagged):

@@ -96,6 +96,7 @@ class Mentions(nn.Module):
         self.register_buffer("words", words[1:], persistent=False)
         self.register_buffer("starts", lengths.cumsum(0) - lengths, persistent=False)
 
+        # Model files know these weights by their names.
         self.shared = nn.Parameter(torch.zeros(2))  # for part of a name, and for the whole
         self.own = nn.Parameter(torch.zeros(len(names)))  # each label's, for its whole name
 
