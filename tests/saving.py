@@ -6,7 +6,9 @@ import json
 from hypothesis import strategies as st
 
 # With every character that means something to a format. A workbook keeps no outer spaces.
-TEXTS = st.text("aZé語 ,;|\t\n\"'\\#[{", max_size=12).map(lambda it: f"k{it}k")
+TEXTS = st.text("aZé語 ,;|\t\n\"'\\#[{", max_size=12).map(lambda text: f"k{text}k")
+# Lines that each have a tab for every column are whole rows of TSV, whatever their quotation marks.
+TEXTS = TEXTS.filter(lambda text: "\n" not in text or text.count("\t") < 2)
 
 
 def _csv(**style):
