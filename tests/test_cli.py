@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 
@@ -11,7 +12,7 @@ import torch
 from scipy.signal import resample
 
 from tests.fields import f1_between, save_islands
-from tests.projects import REPO, call, refusal, stagewise, table
+from tests.projects import TEMPLATE, call, refusal, stagewise, table
 
 
 def test_find_writes_only_the_table_to_standard_output(tmp_path):
@@ -148,7 +149,7 @@ def test_predict_uses_the_projects_own_code_and_refuses_it_once_it_is_edited(pro
         return model"""
     project.edit(source, "return super().build_model()", shifted)
     done = project.stagewise("predict", "models/model.pt", "data/simulated", status=2)
-    assert f"was trained by other code than {source} of {project.root}" in done.stderr
+    assert f"was trained by other code than {project.root / source}" in done.stderr
 
 
 def test_predict_refuses_a_model_of_a_later_format(tiny, tmp_path):
@@ -158,12 +159,13 @@ def test_predict_refuses_a_model_of_a_later_format(tiny, tmp_path):
 
 
 @pytest.mark.parametrize(("given", "expected"), [(None, "PASSIVE"), ("ACTIVE", "ACTIVE")])
-def test_threads_wait_passively_unless_the_user_says_otherwise(given, expected, monkeypatch):
+def test_threads_wait_passively_unless_the_user_says_otherwise(
+    given, expected, monkeypatch, tmp_path
+):
     monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
+    shutil.copytree(TEMPLATE / "shared/stages", tmp_path / "stages")
     env = {"OMP_DISPLAY_ENV": "verbose", **({"OMP_WAIT_POLICY": given} if given else {})}
-    shown = call(
-        sys.executable, "-m", "stages.evaluate", cwd=REPO / "docs", env=env, status=2
-    ).stderr
+    shown = call(sys.executable, "-m", "stages.evaluate", cwd=tmp_path, env=env, status=2).stderr
     assert re.search(rf"OMP_WAIT_POLICY ?= ?'{expected}'", shown)
     # GNU's OpenMP calls its default passive too, but then spins 300,000 times before it sleeps.
     assert "GOMP_SPINCOUNT = '300000'" not in shown

@@ -47,7 +47,6 @@ def test_classes_get_equal_shares_as_far_as_they_have_the_windows(available, rat
     windows, parts = balancer(*available)
     assert windows.to_keep(600, ratio) == expected
     drawn = dict(windows.draw(expected, np.random.default_rng(0)))
-    assert all(len(set(it)) == len(it) for it in drawn.values())
-    assert (
-        np.bincount(np.concatenate([parts[n][it] for n, it in drawn.items()])).tolist() == expected
-    )
+    assert all(len(set(chosen)) == len(chosen) for chosen in drawn.values())
+    kinds = np.concatenate([parts[key][chosen] for key, chosen in drawn.items()])
+    assert np.bincount(kinds).tolist() == expected

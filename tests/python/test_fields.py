@@ -74,8 +74,8 @@ def test_find_equals_the_command_with_its_options_and_leaves_the_arrays_alone(tm
     flags = "--min-depth=0.01", "--denoise=1", "--periodic=x", "--sample=Ez"
     options = {"min_depth": 0.01, "denoise": 1, "periodic": "x", "sample": "Ez"}
     expected, arrays = table_of("find", file, *flags), dict(np.load(file))
-    for it in arrays.values():
-        it.flags.writeable = False
+    for array in arrays.values():
+        array.flags.writeable = False
     frames = stagewise.read_frames(file, periodic="x", sample="Ez")
     for found in (
         stagewise.find(file, **options),
@@ -121,7 +121,8 @@ def test_frames_are_a_sequence_that_is_read_as_it_is_reached(tmp_path, monkeypat
     run = save_run(tmp_path / "run", GRID, TIMES, growing)
     monkeypatch.setenv("HOME", str(tmp_path))
     frames = stagewise.read_frames("~/run")
-    assert [it.time for it in frames] == list(TIMES) == [it.time for it in frames[::-1]][::-1]
+    assert [frame.time for frame in frames] == list(TIMES)
+    assert [frame.time for frame in frames[::-1]] == list(TIMES[::-1])
     np.testing.assert_allclose(frames[-3].psi, growing(0.5), atol=1e-6)
     np.testing.assert_allclose(pickle.loads(pickle.dumps(frames[0])).x, X)
     (run / "f_3.npz").rename(tmp_path / "aside")
@@ -156,7 +157,7 @@ def test_frames_are_a_sequence_that_is_read_as_it_is_reached(tmp_path, monkeypat
         (lambda: stagewise.load("nowhere.pt"), "nowhere.pt: No such file"),
         (lambda: stagewise.load(__file__), "is damaged, or not a stagewise.model"),
         (lambda: stagewise.load(3), "expected a path"),
-        (lambda: stagewise.load(__file__, project="/"), "is not the root of a project"),
+        (lambda: stagewise.load(__file__, project="/"), "give the root of a project"),
     ],
 )
 def test_a_mistake_raises_the_one_error_and_prints_nothing(mistake, message, capfd):

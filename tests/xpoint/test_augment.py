@@ -32,7 +32,7 @@ def test_the_symmetries_equal_deriving_all_from_the_transformed_psi():
     matched = []
     for symmetry in range(SYMMETRIES):
         values, points = transformed(*derived(PSI), symmetry)
-        (index,) = [n for n, (own, _) in enumerate(expected) if np.allclose(values, own, atol=1e-4)]
+        (index,) = np.flatnonzero([np.allclose(values, other, atol=1e-4) for other, _ in expected])
         np.testing.assert_allclose(sorted(points.tolist()), expected[index][1], atol=1e-6)
         matched.append(index)
     assert sorted(matched) == list(range(16))
@@ -49,10 +49,10 @@ def test_noise_in_training_is_the_noise_of_evaluation(length):
     patch = noisy_patch(
         Patch(clean, np.empty((0, 2)), noise_scales(bx, by, grid)), 0.05, length, rng
     )
-    ours, theirs = (
+    trained, tested = (
         np.std(v - clean, axis=(1, 2)) for v in (patch.features, features(*noisy, grid))
     )
-    np.testing.assert_allclose(ours, theirs, rtol=0.03)
+    np.testing.assert_allclose(trained, tested, rtol=0.03)
 
 
 def test_correlated_noise_has_the_correlation_of_its_gaussian():

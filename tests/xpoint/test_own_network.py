@@ -40,7 +40,8 @@ TASK = Mine
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("target", "weight"), [("field", "layer.weight"), ("heatmap", "0.weight")])
-def test_it_trains_is_scored_and_predicts(project, target, weight):
+def test_it_trains_is_scored_and_predicts(project, target, weight, monkeypatch):
+    monkeypatch.setattr("stagewise.tasks.xpoint.model.restoring.MOST_DRAWS", 2)  # to save time
     (project.root / "stages/xpoint/task.py").write_text(TASK)
     settings = {"model.target": target, "train.max_steps": 3, "train.optimizer": "adamw"}
     for key, value in (settings | {"runtime.workers": 0, "evaluate.rival": False}).items():

@@ -101,7 +101,7 @@ def test_particle_noise_has_no_divergence_and_falls_as_the_square_of_k():
     assert divergence(*noise, grid).std() < 1e-4
     k = np.hypot(*np.meshgrid(*[2 * np.pi * np.fft.fftfreq(512)] * 2))
     power = (np.abs(np.fft.fft2(noise)) ** 2).sum(axis=0)
-    near, far = (power[np.abs(k - it) < 0.05].mean() for it in (1.4, 2.8))
+    near, far = (power[np.abs(k - ring) < 0.05].mean() for ring in (1.4, 2.8))
     assert near / far == pytest.approx(4, rel=0.15)
 
 
@@ -112,16 +112,19 @@ def test_a_sample_is_a_noisy_field_with_its_own_clean_one(tiny):
     errors = [np.std(bands[:2] + bands[4:] - clean) for bands, *_, clean in drawn]
     assert 0.001 < min(errors) < max(errors) / 4 < 0.04
     grid = Grid(drawn[0][-1].shape[1:])
-    spreads = [[divergence(bx, it * by, grid).std() for it in (1, -1)] for *_, (bx, by) in drawn]
+    spreads = [
+        [divergence(bx, sign * by, grid).std() for sign in (1, -1)] for *_, (bx, by) in drawn
+    ]
     # A flip that forgot a sign would give B divergence.
     assert np.quantile(np.divide(*np.transpose(spreads)), 0.8) < 0.3
 
 
 @pytest.mark.slow
-def test_labels_that_are_not_the_nulls_get_a_warning(project):
+def test_labels_that_are_not_the_nulls_get_a_warning(project, monkeypatch):
+    monkeypatch.setattr("stagewise.tasks.xpoint.model.restoring.MOST_DRAWS", 2)  # to save time
     rows = table((project.root / "data/labels/points.csv").read_text())
-    own = (f"{it['file']},{it['i']},{it['j']}\n" for it in rows if it["kind"] == "O")
-    (project.root / "data/points/mine.csv").write_text("file,i,j\n" + "".join(own))
+    lines = (f"{row['file']},{row['i']},{row['j']}\n" for row in rows if row["kind"] == "O")
+    (project.root / "data/points/mine.csv").write_text("file,i,j\n" + "".join(lines))
     project.set("train.max_steps", 5)
     project.run_here("xpoint.label")
     project.run_here("xpoint.patchify")

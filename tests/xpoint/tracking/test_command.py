@@ -54,8 +54,8 @@ def test_runs_have_tracks_and_plots_of_their_own(tmp_path):
     for name in "ab":
         save_run(tmp_path / "runs" / name / "out", box(), range(2), growing)
     rows = tracked(tmp_path / "runs", "--plot", tmp_path / "plots")
-    assert [it["track"] for it in rows] == [1, 2, 3, 4] * 2 + [5, 6, 7, 8] * 2
-    assert sorted(it.name for it in tmp_path.glob("plots/*")) == [
+    assert [row["track"] for row in rows] == [1, 2, 3, 4] * 2 + [5, 6, 7, 8] * 2
+    assert sorted(path.name for path in tmp_path.glob("plots/*")) == [
         "a_out_rates.png",
         "b_out_rates.png",
     ]
@@ -71,7 +71,7 @@ def test_without_times_the_rate_is_per_frame_number(tmp_path):
 
 def test_a_frame_that_a_restart_repeats_is_no_step(tmp_path):
     rows = tracked(save_run(tmp_path, box(), [0, 1, 1, 2], growing))
-    np.testing.assert_allclose([it["rate"] for it in rows if it["kind"] == "X"], 2, rtol=1e-3)
+    np.testing.assert_allclose([row["rate"] for row in rows if row["kind"] == "X"], 2, rtol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -113,8 +113,10 @@ def test_a_model_tracks_through_noise(tiny, tmp_path):
         np.savez(tmp_path / f"f{t}.npz", bx=bx, by=by, x=grid.axis(0), y=grid.axis(1), t=t)
     rows = tracked(tmp_path, "--model", tiny.root / "models/model.pt")
     assert len(tracked(tmp_path, "--denoise=0")) > len(rows) == 24
-    assert {it["track"] for it in rows if it["score"] > 0.5} == {1, 2, 3, 4}
-    assert np.mean([it["rate"] for it in rows if it["kind"] == "X"]) == pytest.approx(2, rel=0.05)
+    assert {row["track"] for row in rows if row["score"] > 0.5} == {1, 2, 3, 4}
+    assert np.mean([row["rate"] for row in rows if row["kind"] == "X"]) == pytest.approx(
+        2, rel=0.05
+    )
 
 
 def test_a_heatmap_cannot_track(marking, run):
@@ -126,7 +128,7 @@ def test_a_separatrix_goes_round_its_own_island_across_the_seam_and_no_other():
     grid = box(120, 100)
     x, y = mesh(grid)
     frame = frame_of(field_from_flux(np.cos(2 * y + 1) + 0.1 * np.cos(x - 1), grid), grid)
-    point = min(nulls_of(frame)["X"], key=lambda it: it[1])  # the sheet at π beyond is its like
+    point = min(nulls_of(frame)["X"], key=lambda place: place[1])  # its like lies π beyond
     x, y = grid.coordinates(np.concatenate([*separatrices(frame, point[None])])).T
     np.testing.assert_allclose(np.cos(2 * y + 1) + 0.1 * np.cos(x - 1), -0.9, atol=0.005)
     assert np.ptp(x) > 6.2

@@ -13,8 +13,10 @@ ETA = 0.008  # this and the solver's other settings are those of the default dat
 
 def pairs(rows):
     """Each X-point that has a rate, with its partner's row."""
-    by_track = {(it["frame"], it["track"]): it for it in rows}
-    return [(it, by_track[it["frame"], it["partner"]]) for it in rows if it["rate"] is not None]
+    by_track = {(row["frame"], row["track"]): row for row in rows}
+    return [
+        (row, by_track[row["frame"], row["partner"]]) for row in rows if row["rate"] is not None
+    ]
 
 
 def errors_against_ohms_law(folder, start, seed):
@@ -36,7 +38,7 @@ def errors_against_ohms_law(folder, start, seed):
 @pytest.mark.parametrize("start", ["turbulence", "sheets", "a mean field"])
 def test_in_resistive_mhd_the_rate_follows_from_ohms_law(tmp_path, start):
     runs = [errors_against_ohms_law(tmp_path, start, seed) for seed in range(5)]
-    errors, each = np.concatenate(runs), np.round([np.median(it) for it in runs], 3)
+    errors, each = np.concatenate(runs), np.round([np.median(run) for run in runs], 3)
     print(f"{len(errors)} rates: {np.quantile(errors, [0.5, 0.9]).round(3)} at 50% and 90%; {each}")
     assert len(errors) > 300
     assert np.median(errors) < (0.065 if start == "sheets" else 0.05)  # whose rates are small
@@ -67,10 +69,10 @@ def test_a_change_of_partner_is_no_spike(tmp_path):
 
     rows = tracked(save_run(tmp_path, SHEET, times, lambda t: np.log(np.cosh(y)) + along(x, t)))
     for track in (1, 2):  # the higher X-point cancels against a wall, the lower with an island
-        assert len({it["partner"] for it in rows if it["track"] == track}) == 2
+        assert len({row["partner"] for row in rows if row["track"] == track}) == 2
     for site, o in pairs(rows):
         assert site["rate"] == pytest.approx(0.02 * (np.sin(site["x"]) - np.sin(o["x"])), abs=3e-4)
-        depths = [it["psi"] for it in rows if (it["kind"], it["frame"]) == ("O", site["frame"])]
+        depths = [row["psi"] for row in rows if (row["kind"], row["frame"]) == ("O", site["frame"])]
         assert o["psi"] == (min if site["track"] == 1 else max)(depths)
 
 
@@ -83,20 +85,20 @@ def test_a_point_that_can_cancel_has_its_depth_as_its_flux_also_across_a_seam(
     wave = random_flux(grid.shape, seed)
     psi = wave / wave.std() + slope * (mesh(grid)[0] - mesh(grid)[1] / 2)
     rows = tracked(save_run(tmp_path, grid, [0], lambda _: psi), "--min-depth", 0.002)
-    depths = {it["track"]: it["depth"] for it in rows}
-    sites = [it for it in rows if it["kind"] == "X" and it["depth"] < 1]
+    depths = {row["track"]: row["depth"] for row in rows}
+    sites = [row for row in rows if row["kind"] == "X" and row["depth"] < 1]
     assert len(sites) > 4
-    for it in sites:
-        assert it["depth"] == depths[it["partner"]]
-        assert it["flux"] / np.ptp(psi) == pytest.approx(it["depth"], abs=0.002)
+    for row in sites:
+        assert row["depth"] == depths[row["partner"]]
+        assert row["flux"] / np.ptp(psi) == pytest.approx(row["depth"], abs=0.002)
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_the_two_x_points_that_cannot_cancel_bound_the_highest_and_lowest_island(tmp_path, seed):
     psi = random_flux((160, 120), seed)
     rows = tracked(save_run(tmp_path, box(160, 120), [0], lambda _: psi))
-    heights = {it["track"]: it["psi"] for it in rows}
-    partners = sorted(heights[it["partner"]] for it in rows[:2])
+    heights = {row["track"]: row["psi"] for row in rows}
+    partners = sorted(heights[row["partner"]] for row in rows[:2])
     np.testing.assert_allclose(partners, [psi.min(), psi.max()], rtol=0.01)
 
 
@@ -190,11 +192,12 @@ def test_a_shallow_island_that_is_left_out_hands_its_x_point_on(tmp_path):
 def test_the_rate_of_a_real_sheet_is_that_which_its_ez_gives(outside, flags):
     rows = tracked(outside / "pic/warpx/npz", "--sample", "ez", *flags.split())
     deepest = max(
-        (it for it in rows if it["frame"] == 450 and it["kind"] == "X"), key=lambda it: it["depth"]
+        (row for row in rows if row["frame"] == 450 and row["kind"] == "X"),
+        key=lambda row: row["depth"],
     )
-    own = [it for it in rows if it["track"] == deepest["track"] and it["frame"] >= 300]
-    rate, ez = (np.mean([it[name] for it in own]) / 39.7e6 for name in ("rate", "ez"))
+    late = [row for row in rows if row["track"] == deepest["track"] and row["frame"] >= 300]
+    rate, ez = (np.mean([row[name] for row in late]) / 39.7e6 for name in ("rate", "ez"))
     print(f"rate {rate:.4f}, Ez {ez:.4f}")
-    assert len(own) == 11
+    assert len(late) == 11
     assert rate == pytest.approx(0.105, rel=0.1)
     assert -ez == pytest.approx(0.105, rel=0.15)

@@ -20,8 +20,8 @@ def shifted(psi, cells):
 def homes(rows, velocity):
     """By track, where its points would be without the drift."""
     found = defaultdict(list)
-    for it in rows:
-        found[it["track"]].append(np.array([it["i"], it["j"]]) - it["time"] * velocity)
+    for row in rows:
+        found[row["track"]].append(np.array([row["i"], row["j"]]) - row["time"] * velocity)
     return found
 
 
@@ -39,8 +39,8 @@ def test_on_a_drifting_field_no_track_breaks_or_swaps(tmp_path, seed, speed):
     for places in tracks.values():
         assert len(places) == len(times)
         assert np.abs(GRID.offsets(places[0], np.array(places))).max() < 1
-    assert not any(it["event"] for it in rows)
-    rates = [it["rate"] for it in rows if it["kind"] == "X"]
+    assert not any(row["event"] for row in rows)
+    rates = [row["rate"] for row in rows if row["kind"] == "X"]
     assert np.abs(rates).max() < 1e-3 * np.ptp(psi)
 
 
@@ -55,10 +55,10 @@ def test_the_islands_of_two_sheets_may_pass_one_another(tmp_path):
         return np.cos(y) + 0.1 * ripples
 
     rows = tracked(save_run(tmp_path, GRID, np.arange(0, 2.6, 0.2), psi))
-    assert len({it["track"] for it in rows}) == 12
+    assert len({row["track"] for row in rows}) == 12
     for track in range(1, 13):
-        own = [it for it in rows if it["track"] == track]
-        phases = [np.exp(1j * (it["x"] - it["time"] ** 2 * np.cos(it["y"]))) for it in own]
+        points = [row for row in rows if row["track"] == track]
+        phases = [np.exp(1j * (row["x"] - row["time"] ** 2 * np.cos(row["y"]))) for row in points]
         np.testing.assert_allclose(phases, phases[0], atol=0.02)
 
 
@@ -71,9 +71,9 @@ def test_a_track_goes_on_after_a_frame_in_which_it_was_missed(tmp_path):
     for places in homes(rows, velocity).values():
         assert len(places) == 6
         assert np.abs(GRID.offsets(places[0], np.array(places))).max() < 1
-    for it in (it for it in rows if it["kind"] == "X"):
-        assert it["rate"] == pytest.approx(it["flux"] / (1 + it["time"]), rel=0.05)
-    assert not any(it["event"] for it in rows)
+    for row in (row for row in rows if row["kind"] == "X"):
+        assert row["rate"] == pytest.approx(row["flux"] / (1 + row["time"]), rel=0.05)
+    assert not any(row["event"] for row in rows)
 
 
 def sheet(t, centres=(1.5,)):
@@ -90,10 +90,12 @@ def test_a_plasmoid_is_born_and_merges_and_the_next_is_another(tmp_path):
     times = np.arange(0, 6.3, 0.3)
     rows = tracked(save_run(tmp_path, SHEET, times, lambda t: sheet(t, (1.5, 4.6))))
     on_sheet = (np.diff(sheet(t, (1.5, 4.6))[:, 40]) for t in times)
-    has_plasmoid = [np.count_nonzero(np.diff(np.sign(it))) > 1 for it in on_sheet]
+    has_plasmoid = [np.count_nonzero(np.diff(np.sign(rise))) > 1 for rise in on_sheet]
     first, gone, second, gone_too = np.flatnonzero(np.diff(has_plasmoid))
     assert [
-        (it["frame"], it["track"], it["event"], it["event_with"]) for it in rows if it["event"]
+        (row["frame"], row["track"], row["event"], row["event_with"])
+        for row in rows
+        if row["event"]
     ] == [
         *[(first + 1, 3, "birth", 4), (first + 1, 4, "birth", 3)],
         *[(gone, 3, "merger", 4), (gone, 4, "merger", 3)],
@@ -107,7 +109,7 @@ def test_a_point_that_crosses_a_wall_starts_or_ends_alone(tmp_path):
     x, y = mesh(grid)
     run = save_run(tmp_path, grid, np.arange(0, 4, 0.2), lambda t: (x + 0.45 - t) ** 2 - y**2)
     rows = tracked(run)
-    assert [it["event"] for it in rows] == ["start", *[None] * (len(rows) - 2), "end"]
-    assert {(it["track"], it["partner"], it["flux"], it["rate"]) for it in rows} == {
+    assert [row["event"] for row in rows] == ["start", *[None] * (len(rows) - 2), "end"]
+    assert {(row["track"], row["partner"], row["flux"], row["rate"]) for row in rows} == {
         (1, None, None, None)
     }

@@ -91,7 +91,8 @@ class Restoring(Method):
         """Fit the scores and a threshold on noisy validation frames, and a depth on clean ones."""
         valid = list(LabelledSplit("valid").sample())
         trials = list(self._trials(model, valid))
-        evidences, real = [np.empty((0, 3))], [np.empty(0, bool)]
+        evidences: list[Array] = [np.empty((0, 3))]  # there may be no trials
+        real: list[Mask] = [np.empty(0, bool)]
         for trial in trials:
             evidences.append(trial.evidence)
             real.append(is_hit(trial.nulls, trial.true, trial.grid, trial.radius))
