@@ -134,7 +134,7 @@ def first_project(folder, requirement, env, task, prepare_venv):
 
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory, requirement_of, borrowing_venv):
-    """By origin. The wheel writes an X-point project. Git writes a blank one, which pins its URL."""
+    """By origin: an X-point project from the wheel, and from git a blank one that pins its URL."""
 
     def installed(origin):
         folder, task = tmp_path_factory.mktemp(origin), "xpoint" if origin == "wheel" else "blank"

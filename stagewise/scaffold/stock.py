@@ -34,10 +34,11 @@ OTHER_NAMES = {
 # These start a .gitignore, before stagewise's block. From then on they are the user's lines.
 IGNORED_DATA = """\
 # Data stays out of git. `dvc add data/FILE` has DVC keep it.
+/data/
+!/data/
 /data/**
 !/data/**/
 !/data/**/.gitignore
-!/data/
 """
 IGNORED_RESULTS = (
     "checkpoints/",

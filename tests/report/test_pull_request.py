@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import sys
 import sysconfig
 import threading
@@ -15,6 +16,16 @@ from stagewise.report.pull_request import pins_are_installed
 from tests.projects import REPO, Project, call
 
 WORKFLOW = ".github/workflows/report.yml"
+
+
+@pytest.fixture
+def quiz(quiz):
+    """With the script that every project has."""
+    shutil.copytree(REPO / "stages/report", quiz.root / "stages/report")
+    shutil.copy(REPO / "stages/__init__.py", quiz.root / "stages")
+    quiz.edit(".gitignore", "/data/", "__pycache__/\n/data/")
+    quiz.commit()
+    return quiz
 
 
 def shallow_clone(origin, branch):

@@ -152,8 +152,7 @@ def test_a_sub_folder_shares_the_dvc_set_up_and_keeps_its_own_checkpoints(lab):
     assert (set(lab.root.iterdir()), set((lab.root / "checkpoints").iterdir())) == before
     assert lab.git("status", "--porcelain") == ""
     project.dvc("exp", "apply", "first")
-    project.commit()
-    project.check()
+    project.check("--head=first")
     project.dvc("push")
     assert any(lab.root.with_name("shelf").rglob("*.dir"))
 
