@@ -12,7 +12,7 @@ from stagewise.core.console import Question, UserError, note, say
 from stagewise.core.dvc_yaml import PARAMS
 from stagewise.core.files import atomic_file, writing
 from stagewise.core.params import Section
-from stagewise.core.project import is_project, stock_tasks
+from stagewise.core.project import holds_a_copy, is_project, stock_tasks
 from stagewise.core.spec import Preset, TaskSpec, stock_spec
 from stagewise.pipeline.fingerprints import FINGERPRINTS, fingerprints
 from stagewise.pipeline.programs import GitError, git, has_identity
@@ -40,7 +40,7 @@ def init_project(
         raise UserError(f"--task {task}: there is no such task, only {', '.join(stock_tasks())}")
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder}: is a file; name a folder")
-    if is_project(folder):
+    if holds_a_copy(folder) or (is_project(folder) and (folder / FINGERPRINTS).is_dir()):
         raise UserError(f"{folder}: is a project already; `stagewise upgrade` brings it up to date")
     spec, place, preset = stock_spec(task), place_of(folder), _preset(task, preset_name)
 
@@ -157,8 +157,8 @@ def _refuse_conflicts(folder: Path, conflicts: Sequence[str]) -> None:
         causes = "".join(f"\n  {conflict}" for conflict in conflicts)
         raise UserError(
             f"{folder}: cannot take the project, and nothing was written:{causes}\n"
-            "Change that, or give the project a new folder, which still shares the repository and "
-            f"its DVC remote: stagewise init {shlex.quote(str(folder / 'pipeline'))} …"
+            "Change that, or give the project a folder of its own: "
+            f"stagewise init {shlex.quote(str(folder / 'pipeline'))} …"
         )
 
 

@@ -15,7 +15,7 @@ from stagewise.core.project import STAGES
 from stagewise.pipeline.pins import REQUIREMENTS, VENDOR
 from stagewise.scaffold import stock
 from stagewise.scaffold.blocks import appended, block_of, with_block, with_endings_of
-from stagewise.scaffold.repository import Place
+from stagewise.scaffold.repository import Place, unfit_dvc_settings
 from stagewise.scaffold.requirements import requirement_conflicts, with_requirements
 from stagewise.scaffold.wheel import WHEEL
 
@@ -67,6 +67,7 @@ class Joining:
         conflicts += self._path_conflicts()
         conflicts += self._pipeline_conflicts()
         conflicts += self._parameter_conflicts()
+        conflicts += unfit_dvc_settings(self.project)
         conflicts += requirement_conflicts(self._existing(REQUIREMENTS.name), self.extras)
         return conflicts
 

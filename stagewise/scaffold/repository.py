@@ -3,12 +3,18 @@
 import os
 import re
 from collections.abc import Collection, Sequence
+from configparser import ConfigParser, Error as ConfigError
 from dataclasses import dataclass
 from pathlib import Path
 
+from stagewise.core.console import explaining
 from stagewise.pipeline.programs import GitError, ask_git, git, has_identity
 
 STAND_IN = "-c", "user.name=stagewise", "-c", "user.email=stagewise@localhost"
+UNFIT_FOR_DVC = {
+    ("core", "no_scm"): "and experiments and reports need git",
+    ("hydra", "enabled"): "so that each experiment would overwrite params.yaml",
+}
 
 
 @dataclass(frozen=True)
@@ -34,10 +40,10 @@ class Place:
 
     @property
     def dvc_root(self) -> Path | None:
-        """The nearest folder of the repository, from the project upwards, that has DVC set up."""
+        """The nearest folder of the repository, from the project up, with a usable DVC set-up."""
         for folder in (self.folder, *self.folder.parents):
             if (self.root / folder / ".dvc").is_dir():
-                return self.root / folder
+                return None if unfit_dvc_settings(self.root / folder) else self.root / folder
         return None
 
     def path(self, name: str | Path) -> Path:
@@ -62,6 +68,18 @@ class Place:
             return not path.exists()
         status = "status", "--porcelain", "--ignored", "--untracked-files=all"
         return not git(self.root, "--literal-pathspecs", *status, "--", path)
+
+
+def unfit_dvc_settings(folder: Path) -> list[str]:
+    """Describe the settings in a folder's .dvc/config under which a project cannot work."""
+    config, path = ConfigParser(strict=False, interpolation=None), folder / ".dvc" / "config"
+    with explaining(path, "cannot be read", ConfigError, ValueError):
+        config.read(path, encoding="utf-8")
+        return [
+            f".dvc/config sets {section}.{key}, {effect}"
+            for (section, key), effect in UNFIT_FOR_DVC.items()
+            if config.getboolean(section, key, fallback=False)
+        ]
 
 
 def place_of(folder: Path) -> Place:

@@ -6,11 +6,15 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from dvc.utils.hydra import apply_overrides
 from ruamel.yaml import YAML
 
 from stagewise.core.console import UserError
 from stagewise.scaffold import init
 from stagewise.scaffold.blocks import block_of, with_block
+from stagewise.scaffold.joining import Joining
+from stagewise.scaffold.repository import place_of
+from stagewise.scaffold.stock import project_files
 from tests.fields import save_islands
 from tests.projects import Project, call, refusal, stages_run, stagewise
 
@@ -112,6 +116,7 @@ def test_joining_only_adds_lines_and_says_what_it_added(lab):
 
 def test_only_the_users_own_unused_keys_are_let_pass(lab):
     join(lab)
+    apply_overrides(lab.root / "params.yaml", ["lr=0.2", "seed=1"])  # as `dvc exp run -S` does
     lab.run_here("table.convert")
     with (lab.root / "params.yaml").open("a") as stream:
         stream.write("batch_size: 4\n")
@@ -184,7 +189,7 @@ def test_a_stage_imports_the_projects_packages_and_is_told_to_depend_on_them(tmp
         ({"models/model.pt": "ours"}, "models/model.pt exists already, and `dvc repro` would"),
         ({"metrics/plots/a.png": "ours"}, "metrics/plots exists already"),
         ({"fingerprints/thumb.png": "ours"}, "fingerprints exists already"),
-        ({"stages/ours.py": ""}, "stages exists already"),
+        ({"stages/ours.py": "", "dvc.yaml": ""}, "stages exists already"),
         ({"data/points/cities.csv": ""}, "data/points exists already"),
         ({"data/sources/a.txt": ""}, "data/sources exists already"),
         ({"data": "a file"}, "data is a link or a file"),
@@ -196,6 +201,8 @@ def test_a_stage_imports_the_projects_packages_and_is_told_to_depend_on_them(tmp
         ({"dvc.yaml": "vars: [{seed: 1}]\n"}, "has seed among its vars"),
         ({"params.yaml": "seed: 1\ntrain: {}\n"}, "has the key seed, train already"),
         ({"params.yaml": '{"dpi": 300}'}, "keys cannot be added at its end"),
+        ({".dvc/config": "[hydra]\n    enabled = True\n"}, "would overwrite params.yaml"),
+        ({".dvc/config": "[core]\n    no_scm = True\n"}, "sets core.no_scm"),
         ({"requirements.txt": "NumPy==1.26.4"}, "has NumPy==1.26.4, and stagewise needs numpy"),
         ({"requirements.txt": "pandas<2"}, "has pandas<2, and stagewise pins pandas==3"),
         ({"requirements.txt": "six==1.0 \\\n  --hash=sha256:00"}, "gives hashes"),
@@ -208,6 +215,26 @@ def test_a_collision_is_refused_before_anything_is_written(tmp_path, files, caus
     assert cause in message
     assert "stagewise init pipeline" in message
     assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("task", "pipeline"),
+    [
+        ("xpoint", "stages:\r\n    fit:\r\n        cmd: fit\r\nplots:\r\n- fit.csv"),
+        ("tags", "\N{BYTE ORDER MARK}stages:  # none yet\nvars: [{dpi: 72}]\n"),
+        ("blank", "# to do\n"),
+        ("masks", "stages:\n fit: {cmd: fit}"),
+        ("particles", "artifacts: {}\nstages:\n\n# first\n  fit:\n    cmd: |\n      fit\n"),
+    ],
+)
+def test_a_joined_pipeline_means_what_its_two_parts_did(tmp_path, task, pipeline):
+    write(tmp_path, {"dvc.yaml": pipeline})
+    place, yaml = place_of(tmp_path), YAML(typ="safe")
+    files = project_files(task, place)
+    merged = Joining(place, files, (), (), None).merged_files()["dvc.yaml"]
+    stock, users = yaml.load(files["dvc.yaml"]), yaml.load(pipeline) or {}
+    stages = stock["stages"] | (users.get("stages") or {})
+    assert yaml.load(merged) == stock | users | {"stages": stages}
 
 
 def test_data_among_which_the_stages_would_write_is_refused(tmp_path):
