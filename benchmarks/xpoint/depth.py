@@ -7,7 +7,7 @@ import gudhi
 import numpy as np
 
 from benchmarks.measuring import ROUNDS, middle
-from stagewise.tasks.xpoint.dataset.augmentation import noisy_field
+from stagewise.tasks.xpoint.augmentation import noisy_field
 from stagewise.tasks.xpoint.field.frame import Frame, Grid
 from stagewise.tasks.xpoint.field.physics import with_field
 from stagewise.tasks.xpoint.labels.depth import depths

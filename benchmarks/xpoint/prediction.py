@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.measuring import ROUNDS, STAGEWISE, measure, middle, scratch
-from stagewise.tasks.xpoint.dataset.augmentation import noisy_field
+from stagewise.tasks.xpoint.augmentation import noisy_field
 from stagewise.tasks.xpoint.field.frame import Grid
 from stagewise.tasks.xpoint.labels.finder import find_nulls
 from stagewise.tasks.xpoint.model.matching import f1, tally

@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch import nn
 
+from stagewise.tasks.xpoint.model.marking import UNet
 from stagewise.tasks.xpoint.model.method import Model
-from stagewise.tasks.xpoint.model.unet import UNet
 from stagewise.training import precision
 
 CPU = torch.device("cpu")

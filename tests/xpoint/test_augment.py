@@ -3,14 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from stagewise.tasks.xpoint.dataset.augmentation import (
+from stagewise.tasks.xpoint.augmentation import (
     SYMMETRIES,
     noisy_field,
     noisy_patch,
     transformed,
     unit_noise,
 )
-from stagewise.tasks.xpoint.dataset.patches import Patch, features, noise_scales
+from stagewise.tasks.xpoint.dataset import Patch, features, noise_scales
 from stagewise.tasks.xpoint.field.frame import Grid
 from stagewise.tasks.xpoint.field.physics import field_from_flux, rms
 from stagewise.tasks.xpoint.labels.finder import find_nulls

@@ -5,7 +5,7 @@ import pytest
 
 from stagewise import find
 from stagewise.core.console import UserError
-from stagewise.tasks.xpoint.dataset.augmentation import PARTICLE_IN_CELL, Noise
+from stagewise.tasks.xpoint.augmentation import PARTICLE_IN_CELL, Noise
 from stagewise.tasks.xpoint.field.frame import Grid
 from stagewise.tasks.xpoint.field.paths import LABELS
 from stagewise.tasks.xpoint.field.physics import divergence

@@ -3,9 +3,8 @@ import pytest
 import torch
 
 from stagewise.tasks.xpoint.field.frame import Grid
-from stagewise.tasks.xpoint.model.marking import tiled_logits
+from stagewise.tasks.xpoint.model.marking import UNet, peaks, target, tiled_logits
 from stagewise.tasks.xpoint.model.method import Model
-from stagewise.tasks.xpoint.model.unet import UNet, peaks, target
 
 # Rounding in float32 reaches 6e-5, and a halo that is one cell short leaves a seam of 3e-3.
 ROUNDING = 2e-4

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from stagewise.core.console import UserError
-from stagewise.tasks.xpoint.dataset.augmentation import noisy_field
+from stagewise.tasks.xpoint.augmentation import noisy_field
 from stagewise.tasks.xpoint.field.paths import LABELS, RECORDS
 from stagewise.tasks.xpoint.field.points import read_labels
 from tests.fields import box, islands, mesh, save_cache, save_islands

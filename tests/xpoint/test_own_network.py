@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import stagewise
-from stagewise.tasks.xpoint.dataset.augmentation import Noise
+from stagewise.tasks.xpoint.augmentation import Noise
 from stagewise.tasks.xpoint.field.frame import Grid
 from stagewise.tasks.xpoint.model.marking import tiled_logits
 from tests.fields import turbulence, with_noise

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from stagewise.core.console import UserError
-from stagewise.tasks.xpoint.dataset.patches import PatchStore
-from stagewise.tasks.xpoint.dataset.split import Splitting, split_frames
+from stagewise.tasks.xpoint.dataset import PatchStore
 from stagewise.tasks.xpoint.field.frame import Grid
 from stagewise.tasks.xpoint.field.paths import PATCHES, SPLIT
 from stagewise.tasks.xpoint.labels.finder import find_nulls
+from stagewise.tasks.xpoint.patchify import Patchify, split_frames
 from tests.fields import random_flux
 
 SIZE = 16
@@ -100,7 +100,7 @@ def test_what_cannot_be_cut_is_refused_and_leaves_no_output(cut, options, messag
 
 
 def frames(runs, **settings):
-    split, _ = split_frames(runs, Splitting(**settings))
+    split, _ = split_frames(runs, Patchify(**settings))
     return [[f"{u.run}{n}" for u in units for n in u.frames] for units in split.values()]
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from stagewise.tasks.xpoint.augmentation import noisy_field
 from stagewise.tasks.xpoint.commands.detectors import zoomed
-from stagewise.tasks.xpoint.dataset.augmentation import noisy_field
 from stagewise.tasks.xpoint.field.frame import Grid
 from stagewise.tasks.xpoint.model.marking import correlation_length
 from tests.fields import box, islands, mesh

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from stagewise.tasks.xpoint.dataset.augmentation import PARTICLE_IN_CELL, Noise
-from stagewise.tasks.xpoint.dataset.patches import PatchStore
+from stagewise.tasks.xpoint.augmentation import PARTICLE_IN_CELL, Noise
+from stagewise.tasks.xpoint.dataset import PatchStore
 from stagewise.tasks.xpoint.field.frame import Grid
 from stagewise.tasks.xpoint.field.paths import FRAMES, PATCHES
 from stagewise.tasks.xpoint.field.physics import divergence
 from stagewise.tasks.xpoint.model.method import Model
-from stagewise.tasks.xpoint.model.restorer_samples import FieldSamples
+from stagewise.tasks.xpoint.model.restorer import FieldSamples
 from stagewise.tasks.xpoint.model.restoring import fit_weights, probability
 from tests.fields import f1_between, only_frame, turbulence, with_noise
 from tests.projects import stagewise, table

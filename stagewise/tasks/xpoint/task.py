@@ -11,7 +11,7 @@ from stagewise.core import params
 from stagewise.core.scores import Counts, Evaluation, Ratio
 from stagewise.core.splits import Split
 from stagewise.core.task import Request, Samples, Task
-from stagewise.tasks.xpoint.dataset.augmentation import noisy_field
+from stagewise.tasks.xpoint.augmentation import noisy_field
 from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid
 from stagewise.tasks.xpoint.model.marking import Marking
 from stagewise.tasks.xpoint.model.matching import f1_metric
@@ -78,8 +78,8 @@ class XPoints(Task):
         return self.method.example_output(model, frame)
 
     def evaluation(self, model: nn.Module) -> Evaluation:
-        from stagewise.tasks.xpoint.scoring.evaluation import XPointEvaluation
-        from stagewise.tasks.xpoint.scoring.metrics import Evaluate
+        from stagewise.tasks.xpoint.evaluation import XPointEvaluation
+        from stagewise.tasks.xpoint.scoring import Evaluate
 
         return XPointEvaluation(self.method, model, params.load("evaluate", Evaluate))
 

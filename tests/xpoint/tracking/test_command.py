@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from stagewise.tasks.xpoint.dataset.augmentation import Noise
+from stagewise.tasks.xpoint.augmentation import Noise
 from stagewise.tasks.xpoint.drawing import separatrices
 from stagewise.tasks.xpoint.field.frame import Grid
 from stagewise.tasks.xpoint.field.physics import field_from_flux

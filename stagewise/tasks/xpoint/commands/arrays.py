@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from stagewise.core.console import UserError, explaining, refuse_flags
 from stagewise.core.flags import parse_options
-from stagewise.tasks.xpoint.commands.output import Out, Row
+from stagewise.tasks.xpoint.commands.search import Out, Row
 from stagewise.tasks.xpoint.field.frame import Frame, Run
 from stagewise.tasks.xpoint.ingest.runs import open_runs, run_in_memory
 from stagewise.tasks.xpoint.readers.contents import (

@@ -20,7 +20,7 @@ from stagewise.tasks.xpoint.labels.finder import field_free
 from stagewise.tasks.xpoint.model.marking import Marking, correlation_length
 from stagewise.tasks.xpoint.model.method import Method
 from stagewise.tasks.xpoint.model.restoring import Restoring
-from stagewise.tasks.xpoint.tracking.sites import Sites, sites_of
+from stagewise.tasks.xpoint.sites import Sites, sites_of
 from stagewise.training.model_file import predicting
 
 # The range of a field's correlation length over that of the training data, for a marking model.

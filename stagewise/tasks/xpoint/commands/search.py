@@ -4,27 +4,27 @@ Like `track`, they take runs of frames, and a place for the table. That is all i
 line and Python differ.
 """
 
+import os
 import re
+import shutil
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryFile, gettempdir
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from stagewise.core.console import counted, say
+from stagewise.core.console import UserError, counted, say
+from stagewise.core.files import transaction, writing
+from stagewise.io.arrays import SUFFIXES
+from stagewise.io.tables import save_table, write_table
 from stagewise.tasks.xpoint.commands.flags import FindFlags, PredictFlags
-from stagewise.tasks.xpoint.commands.output import (
-    Out,
-    Row,
-    arrows,
-    further_cells,
-    held_back,
-    store_in,
-    with_samples,
-)
-from stagewise.tasks.xpoint.field.frame import Frame, Run
-from stagewise.tasks.xpoint.field.points import COLUMNS, Found, point_rows
+from stagewise.tasks.xpoint.field.frame import Array, Frame, Run
+from stagewise.tasks.xpoint.field.points import COLUMNS, Found, interpolated, point_rows
 from stagewise.tasks.xpoint.field.store import write_store
 from stagewise.tasks.xpoint.ingest.catalog import numbered_stem
 from stagewise.tasks.xpoint.ingest.runs import each_frame
@@ -35,6 +35,10 @@ if TYPE_CHECKING:
     from torch import nn
 
     from stagewise.tasks.xpoint.model.method import Method
+
+Row = Sequence[object]
+Save = Callable[[Sequence[str], Iterable[Row]], None]  # takes the columns and the rows
+Out = Path | Save | None  # a file, what keeps the table in memory, or standard output
 
 
 def find(runs: Sequence[Run], out: Out, plot: Path | None, flags: FindFlags) -> None:
@@ -143,3 +147,48 @@ def _plot(found: Found, extras: Sequence[str], folder: Path) -> None:
     if not re.search(rf"(?<!\d)0*{frame.number}$", name):  # as in a stack
         name += f"_frame_{frame.number}"
     plot_points(frame, marks, folder / f"{name}.png")
+
+
+def store_in(out: Out) -> Path | None:
+    """Return `out` if it names a store of frames, and not a table."""
+    return out if isinstance(out, Path) and out.suffix.lower() in SUFFIXES else None
+
+
+def arrows(*outputs: object) -> str:
+    """Point to the files among the outputs, as the end of a summary line."""
+    return "".join(f" → {output}" for output in outputs if isinstance(output, Path))
+
+
+@contextmanager
+def held_back(out: Out, plot: Path | None) -> Iterator[Save]:
+    """Give what saves the table. If a frame is bad, nothing appears, not even half a table."""
+    if plot and plot.is_file():
+        raise UserError(f"{plot}: is a file, and --plot takes a folder")
+    if out:
+        with transaction():
+            yield partial(save_table, out) if isinstance(out, Path) else out
+        return
+    with writing(Path(gettempdir())), TemporaryFile("w+", encoding="utf-8", newline="") as held:
+        with transaction():
+            yield partial(write_table, held)
+        held.seek(0)
+        # A copy outlives the block, so that a failure to print is not blamed on the file.
+        table = os.fdopen(os.dup(held.fileno()), encoding="utf-8", newline="")
+    with table:
+        shutil.copyfileobj(table, sys.stdout)
+
+
+def with_samples(columns: Sequence[str], samples: Sequence[str]) -> list[str]:
+    """Add a column for each sampled field. One that is named as another column gets a prefix."""
+    added = [f"sampled_{name}" if name in columns else name for name in dict.fromkeys(samples)]
+    return [*columns, *added]
+
+
+def further_cells(frame: Frame, points: Array) -> list[list[float]]:
+    """List each point's columns after its place, and then the frame's samples there."""
+    samples = [interpolated(values, points[:, :2]) for values in frame.samples.values()]
+    return rounded(np.column_stack([points[:, 2:], *samples]))
+
+
+def rounded(rows: Array) -> list[list[float]]:
+    return [[float(f"{value:.6g}") for value in row] for row in rows.tolist()]

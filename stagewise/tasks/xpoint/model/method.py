@@ -11,7 +11,7 @@ from stagewise.core.params import Section
 from stagewise.core.scores import Counts
 from stagewise.core.splits import Split
 from stagewise.core.task import Samples
-from stagewise.tasks.xpoint.dataset.split import Labelled
+from stagewise.tasks.xpoint.dataset import Labelled
 from stagewise.tasks.xpoint.field.frame import Array, Frame
 
 LEAST_NOISE = 0.01

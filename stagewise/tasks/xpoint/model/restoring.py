@@ -19,8 +19,7 @@ from stagewise.core.console import warn
 from stagewise.core.scores import Counts
 from stagewise.core.splits import Split
 from stagewise.core.thresholds import best_threshold
-from stagewise.tasks.xpoint.dataset.patches import PatchStore
-from stagewise.tasks.xpoint.dataset.split import Labelled, LabelledSplit
+from stagewise.tasks.xpoint.dataset import Labelled, LabelledSplit, PatchStore
 from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid, Mask
 from stagewise.tasks.xpoint.field.paths import FRAMES, LABELS, PATCHES
 from stagewise.tasks.xpoint.field.physics import rms
@@ -38,13 +37,14 @@ from stagewise.tasks.xpoint.model.matching import (
 )
 from stagewise.tasks.xpoint.model.method import Detection, Method
 from stagewise.tasks.xpoint.model.restorer import (
+    FieldSamples,
     Restored,
     Restorer,
+    drawn_noise,
     restore,
     restoring_loss,
     weak_field_weights,
 )
-from stagewise.tasks.xpoint.model.restorer_samples import FieldSamples, drawn_noise
 
 # Calibration draws noise on each validation frame, the more often the fewer cells they have.
 FEWEST_DRAWS, MOST_DRAWS, CELLS = 2, 32, 2**22

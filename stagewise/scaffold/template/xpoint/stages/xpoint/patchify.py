@@ -5,12 +5,11 @@ from stagewise.core import params
 from stagewise.core.files import transaction
 from stagewise.core.patches import valid_patches
 from stagewise.io.arrays import create_hdf5
-from stagewise.tasks.xpoint.dataset.patches import DESCRIPTION, FORMAT
-from stagewise.tasks.xpoint.dataset.split import split_store, write_split
+from stagewise.tasks.xpoint.dataset import DESCRIPTION, FORMAT, write_split
 from stagewise.tasks.xpoint.field.paths import FRAMES, LABELS, PATCHES, SPLIT
 from stagewise.tasks.xpoint.field.points import read_labels
 from stagewise.tasks.xpoint.field.store import FrameStore
-from stagewise.tasks.xpoint.patchify import PatchCutter, Patchify, split_in_words
+from stagewise.tasks.xpoint.patchify import PatchCutter, Patchify, split_in_words, split_store
 
 
 def main() -> None:

@@ -10,30 +10,44 @@ from scipy.ndimage import gaussian_filter
 from torch import nn
 
 from stagewise.core.console import warn
+from stagewise.core.metric_files import RIVALS
 from stagewise.core.scores import Counts, Evaluation, add_up
 from stagewise.core.splits import Twins
 from stagewise.core.thresholds import best_threshold
-from stagewise.tasks.xpoint.dataset.split import Labelled, LabelledSplit, read_split, twin_share
+from stagewise.io.figures import chart, save_figure
+from stagewise.io.tables import save_table
+from stagewise.tasks.xpoint import drawing
+from stagewise.tasks.xpoint.dataset import Labelled, LabelledSplit, read_split, twin_share
 from stagewise.tasks.xpoint.field.frame import Array, Frame
 from stagewise.tasks.xpoint.field.paths import SPLIT
 from stagewise.tasks.xpoint.field.points import Labels
+from stagewise.tasks.xpoint.labels.depth import depths
 from stagewise.tasks.xpoint.labels.finder import find_nulls
-from stagewise.tasks.xpoint.model.matching import Tally, as_counts, f1, tally, tally_by_threshold
+from stagewise.tasks.xpoint.model.matching import (
+    OUTCOMES,
+    THRESHOLDS,
+    Tally,
+    as_counts,
+    f1,
+    match,
+    tally,
+    tally_by_threshold,
+)
 from stagewise.tasks.xpoint.model.method import Method
-from stagewise.tasks.xpoint.scoring import plots
-from stagewise.tasks.xpoint.scoring.metrics import (
+from stagewise.tasks.xpoint.scoring import (
     CLEAN,
     CLOSE,
     METRICS,
     NOISY,
     PIC,
+    Choice,
     Evaluate,
+    FinderRival,
     frame_under,
     pixel_counts,
     point_counts,
     reliability,
 )
-from stagewise.tasks.xpoint.scoring.rival import Choice, FinderRival
 
 SMOOTHINGS = (0, 0.5, 0.75, 1, 1.25, 1.5, 1.75, 2, 2.5, 3, 4, 5, 6, 8, 11, 16)  # sigma, in cells
 
@@ -85,8 +99,8 @@ class XPointEvaluation(Evaluation):
     def draw(self, totals: Counts, folder: Path) -> None:
         share = f"{self.options.noise:.0%}"
         titles = {CLEAN: "clean", NOISY: f"{share} noise", PIC: f"{share} synthetic PIC noise"}
-        plots.precision_recall(totals, titles, self.threshold, folder)
-        plots.reliability(totals, titles, self.options.radius, folder / "reliability.png")
+        _draw_precision_recall(totals, titles, self.threshold, folder)
+        _draw_reliability(totals, titles, self.options.radius, folder / "reliability.png")
 
         case = deque(self.test.frames(self.units[0]), maxlen=1).pop()  # its latest frame
         clean, noisy = case.frame, frame_under(PIC, case, self.options)
@@ -97,7 +111,7 @@ class XPointEvaluation(Evaluation):
         if self.rival:
             choice = Choice(self.chosen["rival.pic.denoise"], self.chosen["rival.pic.min_depth"])
             panels["Best filter and finder, the same noise"] = noisy, choice.points(noisy)
-        plots.outcomes(clean, case.points, panels, self.options.radius, folder / "frame.png")
+        _draw_outcomes(clean, case.points, panels, self.options.radius, folder / "frame.png")
 
 
 def smoothed_finder(frame: Frame, sigma: float) -> Array:
@@ -142,3 +156,84 @@ def fingerprint(labels: Labels) -> str:
         cells = sorted(np.floor(points + 0.25).astype(int).tolist())
         digest.update(repr((key, cells)).encode())
     return digest.hexdigest()[:16]
+
+
+SMALLEST_OUTCOME = 5  # a mark, in points
+COLOURS = "C0", "C1", "C2"
+FEWEST_POINTS = 5  # in a bin of scores, for it to be drawn
+
+
+def _draw_outcomes(
+    frame: Frame, true: Array, panels: dict[str, tuple[Frame, Array]], radius: float, path: Path
+) -> None:
+    """Draw hits, misses and false alarms. `panels` has a frame and its points, by title."""
+    figure, all_axes = drawing.field_figure(frame, len(panels))
+    marks = drawing.Marks(true, depths(frame, {"X": true})["X"][:, 0])
+    sizes = drawing.by_depth(marks.depths).clip(SMALLEST_OUTCOME)
+    keys = []
+    for axes, (title, (seen, found)) in zip(all_axes, panels.items(), strict=True):
+        drawing.draw_field(axes, frame, seen.jz, drawing.colour_range(frame))
+        hits, their_labels = match(found, true, frame.grid, radius).T
+        misses = np.delete(np.arange(len(true)), their_labels)
+        false_alarms = np.delete(found, hits, axis=0)
+        keys = [
+            drawing.mark(axes, frame, found[hits], sizes[their_labels], "hit", "x", "black"),
+            drawing.mark(axes, frame, true[misses], sizes[misses], "miss", "s", "#0040ff"),
+            drawing.mark(axes, frame, false_alarms, 8, "false alarm", "^", "#e00000"),
+        ]
+        axes.set_title(f"{title}\n{len(hits)} hit, {len(misses)} missed, {len(false_alarms)} false")
+    keys.append(drawing.draw_separatrices(all_axes[0], frame, true[marks.deep]))
+    drawing.colour_bar(all_axes)
+    caption = (
+        f"Test frame {drawing.frame_title(frame)}. Lines: ψ of the clean field. Colour: Jz as "
+        "seen. Hits and misses grow with depth."
+    )
+    figure.suptitle(caption, fontsize="medium", parse_math=False, wrap=True)
+    figure.legend(handles=keys, loc="outside lower center", ncols=4, frameon=False)
+    save_figure(figure, path)
+
+
+def _draw_precision_recall(
+    totals: Counts, titles: dict[str, str], threshold: float, folder: Path
+) -> None:
+    """Save a curve for each condition in `titles`, as a picture and as a table for `dvc plots`."""
+    columns: dict[str, Array] = {"threshold": THRESHOLDS}
+    heading = f"X-points on the test frames; dots: threshold {threshold:g}"
+    with chart(folder / "precision_recall.png", (6, 5.4), heading) as axes:
+        for (condition, title), colour in zip(titles.items(), COLOURS, strict=True):
+            precision, recall = _precision_and_recall(totals[f"{condition}curve"])
+            columns |= {f"{condition}precision": precision, f"{condition}recall": recall}
+            axes.plot(recall, precision, color=colour, label=f"network, {title}")
+            chosen = np.isclose(THRESHOLDS, threshold)
+            axes.plot(recall[chosen], precision[chosen], "o", color=colour, mec="white", zorder=3)
+            if f"{RIVALS}hits" in totals:
+                rival = np.array([totals[RIVALS + condition + outcome] for outcome in OUTCOMES])
+                precision, recall = _precision_and_recall(rival)
+                label = f"rival, {title}"
+                axes.plot(recall, precision, "*", color=colour, markersize=12, label=label)
+        axes.set(xlabel="recall", ylabel="precision")
+        axes.legend(loc="lower left")
+    rows = np.column_stack(list(columns.values())).tolist()
+    save_table(folder / "precision_recall.csv", list(columns), rows)
+
+
+def _draw_reliability(totals: Counts, titles: dict[str, str], radius: float, path: Path) -> None:
+    """Draw how many of the points with a score are hits, with one standard error."""
+    with chart(path, (6, 5.4), "Is a score a probability? X-points on the test frames") as axes:
+        axes.plot([0, 1], [0, 1], color="0.6", linestyle="--", label="calibrated")
+        for (condition, title), colour in zip(titles.items(), COLOURS, strict=True):
+            sums = totals.get(f"{condition}reliability")
+            if sums is None:
+                continue
+            points, scores, hits = sums[:, sums[0] >= FEWEST_POINTS]
+            error = np.sqrt((hits + 1) * (points - hits + 1) / (points + 2) ** 3)
+            label = f"{title}, {sums[0].sum():,.0f} points"
+            axes.errorbar(scores / points, hits / points, error, fmt="o-", c=colour, label=label)
+        axes.set(xlabel="mean score", ylabel=f"share within {radius:g} cells of a true point")
+        axes.legend(loc="upper left")
+
+
+def _precision_and_recall(tallies: Array) -> tuple[Array, Array]:
+    hits, false_alarms, misses = tallies.T
+    with np.errstate(invalid="ignore"):
+        return hits / (hits + false_alarms), hits / (hits + misses)

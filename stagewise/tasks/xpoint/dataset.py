@@ -1,25 +1,112 @@
-"""Patches, which are squares of features with their X-points, and the file that stores them.
+"""Which frames are for training, validation and testing, and reading the frames of one split."""
 
-The features are Bx, By and Jz, without units. ψ is left out: its value at a place depends on the
-whole frame and on a gauge, and its slopes are B.
-"""
-
+import json
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import h5py
 import numpy as np
 
 from stagewise.core.console import UserError
-from stagewise.core.files import Format
+from stagewise.core.files import Format, write_text
+from stagewise.core.splits import SPLITS, Split
 from stagewise.io.arrays import open_hdf5, read_at
-from stagewise.tasks.xpoint.field.frame import Array, Grid
-from stagewise.tasks.xpoint.field.physics import current, rms
-from stagewise.tasks.xpoint.field.store import Key
+from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid
+from stagewise.tasks.xpoint.field.paths import FRAMES, LABELS, SPLIT
+from stagewise.tasks.xpoint.field.physics import current, rms, with_field
+from stagewise.tasks.xpoint.field.points import read_labels
+from stagewise.tasks.xpoint.field.store import FrameStore, Key
+
+MOST_CELLS = 2**24  # in the frames that a threshold or a rival is tuned on
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Unit:
+    """Frames that count as one independent sample: a run, or a block of time in one."""
+
+    name: str
+    run: str
+    frames: list[int]
+    twins: int = 0  # in valid and test: how many of the frames have their field in train too
+
+
+Units = dict[Split, list[Unit]]
+
+
+def frame_keys(units: Iterable[Unit]) -> list[Key]:
+    return [(unit.run, number) for unit in units for number in unit.frames]
+
+
+def write_split(path: Path, units: Units) -> None:
+    plain = {split: [asdict(unit) for unit in units[split]] for split in SPLITS}
+    write_text(path, json.dumps(plain, indent=1))
+
+
+def read_split(path: Path, split: Split) -> list[Unit]:
+    return [Unit(**unit) for unit in json.loads(path.read_text(encoding="utf-8"))[split]]
+
+
+def twin_share(units: Sequence[Unit]) -> float:
+    """Compute the share of the frames that have their field in train too."""
+    return sum(unit.twins for unit in units) / len(frame_keys(units))
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """A whole frame with its X-points, as fractional indices (n, 2)."""
+
+    run: str
+    frame: Frame
+    points: Array
+
+    def rng(self) -> np.random.Generator:
+        """Seed the frame's noise: the same for every model, whatever else is in the split."""
+        return np.random.default_rng([zlib.crc32(self.run.encode()), self.frame.number])
+
+    def with_noise(self, noise: Array) -> Frame:
+        """Add (2, nx, ny) to the frame's B."""
+        return with_field(self.frame, np.stack([self.frame.bx, self.frame.by]) + noise)
+
+
+class LabelledSplit:
+    """The whole frames of one split, read as they are reached."""
+
+    def __init__(self, split: Split) -> None:
+        self.units = {unit.name: unit for unit in read_split(SPLIT, split)}
+        labels = read_labels(LABELS)
+        self.labels = {key: labels[key] for key in frame_keys(self.units.values())}
+
+    def frames(self, unit: str | None = None) -> Iterator[Labelled]:
+        """Yield the frames of every unit, or of the one named."""
+        return self._read(frame_keys([self.units[unit]]) if unit else self.labels)
+
+    def sample(self) -> Iterator[Labelled]:
+        """Yield the frames or, if they have over MOST_CELLS, as many as fit, evenly spaced."""
+        with FrameStore(FRAMES) as store:
+            cells = sum(math.prod(store.runs[run].grid.shape) for run, _ in self.labels)
+        return self._read(list(self.labels)[:: math.ceil(cells / MOST_CELLS)])
+
+    def map(self, work: Callable[[Labelled], T]) -> Iterator[T]:
+        """Do `work` on every frame, on all cores."""
+
+        def on_frame(key: Key, frame: Frame) -> T:
+            return work(Labelled(key[0], frame, self.labels[key]))
+
+        with FrameStore(FRAMES) as store:
+            yield from store.map_frames(on_frame, self.labels)
+
+    def _read(self, keys: Iterable[Key]) -> Iterator[Labelled]:
+        with FrameStore(FRAMES) as store:
+            for run, number in keys:
+                yield Labelled(run, store.frame(run, number), self.labels[run, number])
+
 
 FORMAT = Format("stagewise.patches", 1)
 DESCRIPTION = (

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import fft
 from scipy.ndimage import gaussian_filter
 
-from stagewise.tasks.xpoint.dataset.patches import Patch, with_current
+from stagewise.tasks.xpoint.dataset import Patch, with_current
 from stagewise.tasks.xpoint.field.frame import Array, Grid
 from stagewise.tasks.xpoint.field.physics import rms
 from stagewise.tasks.xpoint.field.spectrum import wavenumbers
