@@ -37,7 +37,7 @@ from stagewise.tasks.tags.ingest.documents import read_records, to_document
 from stagewise.tasks.tags.ingest.settings import Convert as TagOptions
 from stagewise.tasks.tags.spec import check_data
 from stagewise.tasks.xpoint.commands.export import export
-from stagewise.tasks.xpoint.labels.user_points import read_table
+from stagewise.tasks.xpoint.label import read_table
 from stagewise.tasks.xpoint.readers.options import Reading
 
 SECONDS, SLOWEST, MOST_MEMORY = 600, 5, 4 * 2**30

@@ -8,8 +8,7 @@ import msgpack
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from stagewise.tasks.xpoint.field.frame import Frame, Grid
-from stagewise.tasks.xpoint.field.physics import with_field
+from stagewise.tasks.xpoint.field.frame import Frame, Grid, with_field
 from stagewise.tasks.xpoint.ingest.runs import open_runs
 from stagewise.tasks.xpoint.readers.options import Reading
 from stagewise.tasks.xpoint.simulate import Solver

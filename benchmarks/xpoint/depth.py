@@ -8,8 +8,7 @@ import numpy as np
 
 from benchmarks.measuring import ROUNDS, middle
 from stagewise.tasks.xpoint.augmentation import noisy_field
-from stagewise.tasks.xpoint.field.frame import Frame, Grid
-from stagewise.tasks.xpoint.field.physics import with_field
+from stagewise.tasks.xpoint.field.frame import Frame, Grid, with_field
 from stagewise.tasks.xpoint.labels.depth import depths
 from stagewise.tasks.xpoint.labels.finder import find_nulls
 from stagewise.tasks.xpoint.simulate import Solver

@@ -8,9 +8,8 @@ from stagewise.core.console import UserError, counted
 from stagewise.core.files import atomic_folder
 from stagewise.tasks.xpoint.field.paths import FRAMES, LABELS
 from stagewise.tasks.xpoint.field.store import FrameStore
-from stagewise.tasks.xpoint.label import Label, label, uses_finder
+from stagewise.tasks.xpoint.label import Label, label, read_user_points, uses_finder
 from stagewise.tasks.xpoint.labels.finder import Finder
-from stagewise.tasks.xpoint.labels.user_points import read_user_points
 
 
 def main() -> None:

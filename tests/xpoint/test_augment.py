@@ -11,8 +11,7 @@ from stagewise.tasks.xpoint.augmentation import (
     unit_noise,
 )
 from stagewise.tasks.xpoint.dataset import Patch, features, noise_scales
-from stagewise.tasks.xpoint.field.frame import Grid
-from stagewise.tasks.xpoint.field.physics import field_from_flux, rms
+from stagewise.tasks.xpoint.field.frame import Grid, field_from_flux, rms
 from stagewise.tasks.xpoint.labels.finder import find_nulls
 from stagewise.tasks.xpoint.model.marking import PatchSamples
 from stagewise.tasks.xpoint.model.method import Model

@@ -6,9 +6,8 @@ import pytest
 from stagewise import find
 from stagewise.core.console import UserError
 from stagewise.tasks.xpoint.augmentation import PARTICLE_IN_CELL, Noise
-from stagewise.tasks.xpoint.field.frame import Grid
+from stagewise.tasks.xpoint.field.frame import Grid, divergence
 from stagewise.tasks.xpoint.field.paths import LABELS
-from stagewise.tasks.xpoint.field.physics import divergence
 from stagewise.tasks.xpoint.field.points import read_labels
 from stagewise.tasks.xpoint.field.spectrum import resampled, resized
 from stagewise.tasks.xpoint.labels.denoising import Denoiser, denoised

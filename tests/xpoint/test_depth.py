@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 
-from stagewise.tasks.xpoint.field.frame import Grid
-from stagewise.tasks.xpoint.field.physics import field_from_flux
+from stagewise.tasks.xpoint.field.frame import Grid, field_from_flux
 from stagewise.tasks.xpoint.labels.depth import basin_pairs, depths
 from stagewise.tasks.xpoint.labels.finder import find_nulls
 from tests.fields import box, frame_of, hits, mesh, random_flux

@@ -4,8 +4,7 @@ import torch
 
 from stagewise.tasks.xpoint.augmentation import noisy_field
 from stagewise.tasks.xpoint.dataset import features
-from stagewise.tasks.xpoint.field.frame import Grid
-from stagewise.tasks.xpoint.field.physics import field_from_flux
+from stagewise.tasks.xpoint.field.frame import Grid, field_from_flux
 from stagewise.tasks.xpoint.labels.finder import find_nulls
 from stagewise.tasks.xpoint.model.marking import denoised, filter_reach, with_derived_features
 from stagewise.tasks.xpoint.model.method import Model

@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given, strategies as st
 from scipy.ndimage import map_coordinates
 
-from stagewise.tasks.xpoint.field.frame import Grid
-from stagewise.tasks.xpoint.field.physics import field_from_flux
+from stagewise.tasks.xpoint.field.frame import Grid, field_from_flux
 from stagewise.tasks.xpoint.labels.finder import find_nulls
 from tests.fields import box, f1_between, islands, mesh, random_flux
 from tests.projects import stagewise, table

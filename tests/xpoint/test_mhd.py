@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from stagewise.tasks.xpoint.field.physics import current
+from stagewise.tasks.xpoint.field.frame import current
 from stagewise.tasks.xpoint.simulate import Simulate, Solver, sheets, simulate
 from tests.fields import box, mesh
 

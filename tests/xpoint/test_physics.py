@@ -1,8 +1,13 @@
 import numpy as np
 import pytest
 
-from stagewise.tasks.xpoint.field import physics
-from stagewise.tasks.xpoint.field.frame import Grid, periodic_axes
+from stagewise.tasks.xpoint.field.frame import (
+    Grid,
+    current,
+    field_from_flux,
+    flux_from_field,
+    periodic_axes,
+)
 from tests.fields import mesh
 
 
@@ -15,8 +20,8 @@ def errors(periodic, cells):
     x, y = mesh(grid)
     psi = np.sin(x + 1) * np.cos(2 * y) + 0.5 * y - 0.2 * x
     bx, by = -2 * np.sin(x + 1) * np.sin(2 * y) + 0.5, -np.cos(x + 1) * np.cos(2 * y) + 0.2
-    derived = [physics.flux_from_field(bx, by, grid), *physics.field_from_flux(psi, grid)]
-    derived.append(physics.current(bx, by, grid))
+    derived = [flux_from_field(bx, by, grid), *field_from_flux(psi, grid)]
+    derived.append(current(bx, by, grid))
     exact = [psi - psi.mean(), bx, by, 5 * np.sin(x + 1) * np.cos(2 * y)]
     return np.abs(np.subtract(derived, exact)).max(axis=(1, 2))
 

@@ -8,9 +8,8 @@ from scipy.special import expit
 
 from stagewise.tasks.xpoint.augmentation import PARTICLE_IN_CELL, Noise
 from stagewise.tasks.xpoint.dataset import PatchStore
-from stagewise.tasks.xpoint.field.frame import Grid
+from stagewise.tasks.xpoint.field.frame import Grid, divergence
 from stagewise.tasks.xpoint.field.paths import FRAMES, PATCHES
-from stagewise.tasks.xpoint.field.physics import divergence
 from stagewise.tasks.xpoint.model.method import Model
 from stagewise.tasks.xpoint.model.restorer import FieldSamples
 from stagewise.tasks.xpoint.model.restoring import fit_weights, probability

@@ -8,8 +8,7 @@ from scipy import fft
 from scipy.ndimage import gaussian_filter
 
 from stagewise.tasks.xpoint.dataset import Patch, with_current
-from stagewise.tasks.xpoint.field.frame import Array, Grid
-from stagewise.tasks.xpoint.field.physics import rms
+from stagewise.tasks.xpoint.field.frame import Array, Grid, rms
 from stagewise.tasks.xpoint.field.spectrum import wavenumbers
 
 SYMMETRIES = 16  # each is a set of these bits

@@ -16,9 +16,8 @@ from stagewise.core.console import UserError
 from stagewise.core.files import Format, write_text
 from stagewise.core.splits import SPLITS, Split
 from stagewise.io.arrays import open_hdf5, read_at
-from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid
+from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid, current, rms, with_field
 from stagewise.tasks.xpoint.field.paths import FRAMES, LABELS, SPLIT
-from stagewise.tasks.xpoint.field.physics import current, rms, with_field
 from stagewise.tasks.xpoint.field.points import read_labels
 from stagewise.tasks.xpoint.field.store import FrameStore, Key
 

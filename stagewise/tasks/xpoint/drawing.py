@@ -17,8 +17,7 @@ from matplotlib.patheffects import withStroke
 from scipy.ndimage import map_coordinates
 
 from stagewise.io.figures import save_figure
-from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid, Indices
-from stagewise.tasks.xpoint.field.physics import flux_per_period
+from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid, Indices, flux_per_period
 from stagewise.tasks.xpoint.labels.depth import AROUND, DEEP
 
 PANEL_INCHES = 4.6

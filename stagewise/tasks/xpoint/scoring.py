@@ -12,8 +12,7 @@ from stagewise.core.scores import LOSS, Counts, Judging, Ratio, add_up
 from stagewise.core.thresholds import best_threshold
 from stagewise.tasks.xpoint.augmentation import PARTICLE_IN_CELL, noisy_field
 from stagewise.tasks.xpoint.dataset import Labelled, LabelledSplit
-from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid
-from stagewise.tasks.xpoint.field.physics import rms, with_field
+from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid, rms, with_field
 from stagewise.tasks.xpoint.labels.denoising import Denoiser, denoised
 from stagewise.tasks.xpoint.labels.depth import DEPTHS, depths
 from stagewise.tasks.xpoint.labels.finder import nulls_of

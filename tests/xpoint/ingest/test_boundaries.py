@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from stagewise.tasks.xpoint.field.frame import Grid, periodic_name
-from stagewise.tasks.xpoint.field.physics import field_from_flux
+from stagewise.tasks.xpoint.field.frame import Grid, field_from_flux, periodic_name
 from stagewise.tasks.xpoint.labels.finder import find_nulls
 from tests.fields import box, mesh, only_frame, random_flux, read, save_islands
 

@@ -9,8 +9,7 @@ import numpy as np
 from scipy.ndimage import map_coordinates
 
 from stagewise.io.tables import saved_rows
-from stagewise.tasks.xpoint.field.frame import Array, Frame
-from stagewise.tasks.xpoint.field.physics import flux_per_period
+from stagewise.tasks.xpoint.field.frame import Array, Frame, flux_per_period
 
 COLUMNS = ("file", "kind", "x", "y", "i", "j", "frame", "time", "psi", "jz")
 

@@ -12,8 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
-from stagewise.tasks.xpoint.field.frame import Array, Grid, Indices
-from stagewise.tasks.xpoint.field.physics import derivative, divergence, rms
+from stagewise.tasks.xpoint.field.frame import Array, Grid, Indices, derivative, divergence, rms
 
 Modes = NDArray[Any]  # complex, unless both axes are walled
 

@@ -14,10 +14,10 @@ from stagewise.io import arrays
 from stagewise.io.paths import natural_key
 from stagewise.tasks.xpoint.field.ranges import frame_range
 from stagewise.tasks.xpoint.ingest.snapshots import FieldFile, Position, field_file
+from stagewise.tasks.xpoint.readers.array_files import siblings
 from stagewise.tasks.xpoint.readers.contents import NoFieldError
 from stagewise.tasks.xpoint.readers.gkeyll import FIELD_FILE
 from stagewise.tasks.xpoint.readers.hdf5_files import leading_file
-from stagewise.tasks.xpoint.readers.numpy_files import siblings
 from stagewise.tasks.xpoint.readers.options import Reading
 from stagewise.tasks.xpoint.readers.registry import GKEYLL, NPY, READABLE, is_folder, reader_for
 

@@ -1,8 +1,9 @@
-"""A frame as its file gives it: checking it, and completing it to ψ, B and Jz on one grid."""
+"""A frame as its file gives it: checking it, finding its periodic axes, and completing it."""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,19 @@ from scipy.sparse.linalg import LinearOperator, gmres
 
 from stagewise.core.console import UserError
 from stagewise.core.memory import require_memory
-from stagewise.tasks.xpoint.field import physics
-from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid, Mask
+from stagewise.tasks.xpoint.field.frame import (
+    Array,
+    Frame,
+    Grid,
+    Mask,
+    current,
+    field_from_flux,
+    flux_from_field,
+    flux_per_period,
+    largest,
+    periodic_axes,
+    rms,
+)
 from stagewise.tasks.xpoint.readers.contents import size_name
 
 SMALLEST_SIDE = 4
@@ -109,7 +121,7 @@ def _require_real(where: str, name: str, values: NDArray[Any]) -> None:
 
 
 def _require_finite(where: str, name: str, values: NDArray[Any], most: float) -> None:
-    if physics.largest(values) <= most:  # which NaN is not
+    if largest(values) <= most:  # which NaN is not
         return
     if not np.isfinite(values).all():
         bad = np.argwhere(~np.isfinite(values))
@@ -166,14 +178,14 @@ def completed(raw: RawFrame, grid: Grid, file: str, number: int) -> Frame:
         masked = _widened(masked, grid)
 
     if "bx" not in fields:
-        fields["bx"], fields["by"] = physics.field_from_flux(fields["psi"], grid)
+        fields["bx"], fields["by"] = field_from_flux(fields["psi"], grid)
     if "psi" not in fields and masked is not None:
         fields["bx"], fields["by"] = _continued(fields["bx"], fields["by"], masked, grid)
-        fields["psi"] = _filled(physics.flux_from_field(fields["bx"], fields["by"], grid), masked)
+        fields["psi"] = _filled(flux_from_field(fields["bx"], fields["by"], grid), masked)
     elif "psi" not in fields:
-        fields["psi"] = physics.flux_from_field(fields["bx"], fields["by"], grid)
+        fields["psi"] = flux_from_field(fields["bx"], fields["by"], grid)
     if "jz" not in fields:
-        fields["jz"] = physics.current(fields["bx"], fields["by"], grid)
+        fields["jz"] = current(fields["bx"], fields["by"], grid)
         if masked is not None and not (with_rim := _widened(masked, grid)).all():
             fields["jz"] = _filled(fields["jz"], with_rim)
 
@@ -204,8 +216,8 @@ def _continued(bx: Array, by: Array, masked: Mask, grid: Grid) -> Array:
     field = np.stack([bx, by])
 
     def of_its_flux(field: Array) -> Array:
-        psi = physics.flux_from_field(field[0], field[1], grid)
-        return np.stack(physics.field_from_flux(psi, grid))[:, masked].ravel()
+        psi = flux_from_field(field[0], field[1], grid)
+        return np.stack(field_from_flux(psi, grid))[:, masked].ravel()
 
     def divergent(inside: Array) -> Array:
         alone = np.zeros_like(field)
@@ -221,8 +233,99 @@ def _continued(bx: Array, by: Array, masked: Mask, grid: Grid) -> Array:
 
 def _require_single_precision(where: str, fields: dict[str, Array]) -> None:
     limits = np.finfo(np.float32)
-    largest = {name: physics.largest(values) for name, values in fields.items()}
+    peaks = {name: largest(values) for name, values in fields.items()}
     for name in fields:
-        vanishes = name == "bx" and 0 < max(largest["bx"], largest["by"]) < float(limits.tiny) * 1e6
-        if largest[name] > float(limits.max) or vanishes:
+        vanishes = name == "bx" and 0 < max(peaks["bx"], peaks["by"]) < float(limits.tiny) * 1e6
+        if peaks[name] > float(limits.max) or vanishes:
             raise UserError(f"{where}: {name} is out of float32's range; use other units")
+
+
+NEARBY_ROWS = 3
+ROUGHEST_SEAM = 2.0  # as a multiple of the roughest row nearby
+TWIN_TOLERANCE = 0.1
+NEGLIGIBLE = 1e-4  # as a share of the field's rms
+ROUNDING = 1e-6  # of float32, with room to spare
+
+
+def settle_grid(frames: Sequence[RawFrame], periodic: str) -> Grid:
+    """Settle the frames' common grid with its periodic axes, detected if `periodic` is `auto`.
+
+    Where a period's first row is repeated as its last, the grid leaves the repeat out.
+    """
+    grid = frames[0].grid
+    shape, wraps = list(grid.shape), [False, False]
+    for axis in (0, 1):
+        size = shape[axis] - _ends_on_its_first_row(frames, axis)
+        if periodic == "auto":
+            joins = (_joins_up(_one_period(frame, axis, size)) for frame in frames)
+            wraps[axis] = not _ends_are_masked(frames[0], axis) and all(joins)
+        else:
+            wraps[axis] = periodic_axes(periodic)[axis]
+        if wraps[axis]:
+            shape[axis] = size
+    return replace(grid, shape=(shape[0], shape[1]), periodic=(wraps[0], wraps[1]))
+
+
+def _ends_are_masked(frame: RawFrame, axis: int) -> bool:
+    return frame.masked is not None and frame.masked.take([0, -1], axis).mean() >= 0.5
+
+
+def _one_period(frame: RawFrame, axis: int, size: int) -> tuple[Array, Array]:
+    """Return B as two of (size, samples), as if the first `size` rows on `axis` were a period."""
+    # Modal data jumps at every cell's edge, so only one sample per cell is looked at.
+    kept = slice(0, size, frame.subcells if size >= SMALLEST_SIDE * frame.subcells else 1)
+    rows = {name: np.moveaxis(values, axis, 0)[kept] for name, values in frame.fields.items()}
+    if "bx" in rows:
+        return rows["bx"], rows["by"]
+    psi = rows["psi"]
+    along = np.diff(psi, axis=0, append=psi[:1] + flux_per_period(psi, 0))
+    return along, np.gradient(psi, axis=1)
+
+
+def _ends_on_its_first_row(frames: Sequence[RawFrame], axis: int) -> bool:
+    """Tell whether the last row along an axis repeats the first, one period on."""
+    size = frames[0].grid.shape[axis]
+    if size <= SMALLEST_SIDE * frames[0].subcells:
+        return False
+    if not all(_ends_are_equal(frame, axis) for frame in frames):
+        return False
+
+    def kink(rows: int) -> float:
+        components = [part for frame in frames for part in _one_period(frame, axis, rows)]
+        return sum(_roughness(component, 2)[0] for component in components)
+
+    # Rows that mirror each other about the seam are equal too, but join up better as they are.
+    return kink(size - 1) < kink(size) / 2
+
+
+def _ends_are_equal(frame: RawFrame, axis: int) -> bool:
+    names = ("bx", "by") if "bx" in frame.fields else ("psi",)
+    given = [frame.fields[name] for name in names]
+    gaps = [values.take([-1], axis) - values.take([0], axis) for values in given]
+    if len(given) == 1:  # under a mean field, ψ gains a constant over a period
+        gaps[0] -= gaps[0].mean()
+    return rms(*gaps) <= ROUNDING * rms(*given)
+
+
+def _joins_up(field: tuple[Array, Array]) -> bool:
+    """Judge the seam. First differences see a jump through noise, and second ones see a kink."""
+    negligible = NEGLIGIBLE * rms(*field)
+    for rows, order in product(field, (1, 2)):
+        seam, nearby = _roughness(rows, order)
+        # A double current sheet has one on the seam, and its twin half a period away.
+        twin, _ = _roughness(rows, order, -(len(rows) // 2))
+        smooth = seam <= ROUGHEST_SEAM * nearby + negligible
+        if not smooth and abs(seam - twin) > TWIN_TOLERANCE * seam:
+            return False
+    return True
+
+
+def _roughness(rows: Array, order: int, at: int = 0) -> tuple[float, float]:
+    """Return the rms of the largest difference across a seam before row `at`, and beside it."""
+    near = min(NEARBY_ROWS + order, len(rows))
+    differences = np.diff(rows[np.arange(at - near, at + near) % len(rows)], order, axis=0)
+    sizes = np.sqrt(np.square(differences).mean(axis=1))
+    seam = np.arange(near - order, near)
+    # ψ's slope across the seam is in the row before it, so that row's differences are not "beside".
+    beside = np.delete(sizes, [seam[0] - 1, *seam])
+    return float(sizes[seam].max()), float(beside.max())

@@ -13,11 +13,9 @@ from stagewise.core.console import UserError, flag, listed, progress, say
 from stagewise.core.parallel import threaded_map
 from stagewise.tasks.xpoint.field.frame import Frame, Grid, Run, periodic_axes, periodic_name
 from stagewise.tasks.xpoint.field.store import FrameStore, is_store
-from stagewise.tasks.xpoint.ingest.boundaries import settle_grid
 from stagewise.tasks.xpoint.ingest.catalog import Entry, catalog, is_chosen, nothing_chosen
-from stagewise.tasks.xpoint.ingest.layouts import Layout, allowed_layouts, arranged
-from stagewise.tasks.xpoint.ingest.orientation import settle_layout
-from stagewise.tasks.xpoint.ingest.raw import RawFrame, completed
+from stagewise.tasks.xpoint.ingest.layouts import Layout, allowed_layouts, arranged, settle_layout
+from stagewise.tasks.xpoint.ingest.raw import RawFrame, completed, settle_grid
 from stagewise.tasks.xpoint.ingest.snapshots import Snapshot, field_file
 from stagewise.tasks.xpoint.readers.contents import Contents, size_name
 from stagewise.tasks.xpoint.readers.options import Reading

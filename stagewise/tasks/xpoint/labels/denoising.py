@@ -13,8 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.ndimage import convolve1d
 
-from stagewise.tasks.xpoint.field.frame import Array, Frame
-from stagewise.tasks.xpoint.field.physics import noise_share, rms, with_field
+from stagewise.tasks.xpoint.field.frame import Array, Frame, noise_share, rms, with_field
 from stagewise.tasks.xpoint.field.spectrum import (
     BANDS,
     PER_OCTAVE,

@@ -15,8 +15,7 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from stagewise.core.console import counted
-from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid, Indices, Mask
-from stagewise.tasks.xpoint.field.physics import largest, rms
+from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid, Indices, Mask, largest, rms
 from stagewise.tasks.xpoint.field.points import Found
 from stagewise.tasks.xpoint.labels.denoising import Denoiser, denoised
 from stagewise.tasks.xpoint.labels.depth import deepest_first

@@ -21,8 +21,7 @@ from stagewise.core.console import counted, warn
 from stagewise.nn.tiling import device_of, stride_of, tiled, tiles
 from stagewise.tasks.xpoint.augmentation import SWAP_AXES, SYMMETRIES, Noise, transformed_field
 from stagewise.tasks.xpoint.dataset import PatchStore, component_weights
-from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid, Indices
-from stagewise.tasks.xpoint.field.physics import with_field
+from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid, Indices, with_field
 from stagewise.tasks.xpoint.field.spectrum import (
     RINGS,
     SECTORS,

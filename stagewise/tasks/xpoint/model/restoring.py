@@ -20,9 +20,8 @@ from stagewise.core.scores import Counts
 from stagewise.core.splits import Split
 from stagewise.core.thresholds import best_threshold
 from stagewise.tasks.xpoint.dataset import Labelled, LabelledSplit, PatchStore
-from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid, Mask
+from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid, Mask, rms
 from stagewise.tasks.xpoint.field.paths import FRAMES, LABELS, PATCHES
-from stagewise.tasks.xpoint.field.physics import rms
 from stagewise.tasks.xpoint.field.points import Found
 from stagewise.tasks.xpoint.labels.depth import DEPTHS, depths, ranking
 from stagewise.tasks.xpoint.labels.finder import find_nulls, nulls_of, nulls_of_quiet_frame

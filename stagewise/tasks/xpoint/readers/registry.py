@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stagewise.io import arrays
-from stagewise.tasks.xpoint.readers import geqdsk, gkeyll, numpy_files, openpmd, scipy_files, vtk
+from stagewise.tasks.xpoint.readers import array_files, geqdsk, gkeyll, openpmd, vtk
 from stagewise.tasks.xpoint.readers.contents import Contents
 from stagewise.tasks.xpoint.readers.hdf5_files import read_hdf5
 from stagewise.tasks.xpoint.readers.options import Reading
@@ -25,21 +25,21 @@ class Reader:
     recognises: Callable[[Path, bytes], object] = lambda _path, _head: False
 
 
-NPZ = Reader(numpy_files.read_npz, (".npz",))
-NPY = Reader(numpy_files.read_npy, (".npy",))
+NPZ = Reader(array_files.read_npz, (".npz",))
+NPY = Reader(array_files.read_npy, (".npy",))
 GKEYLL = Reader(gkeyll.read_gkeyll, (".gkyl",))
 ADIOS = Reader(openpmd.read_adios, openpmd.ADIOS_SUFFIXES, lambda path, _: openpmd.is_adios(path))
 READERS = (
     ADIOS,
     Reader(read_hdf5, (*arrays.SUFFIXES, ".nc4", ".athdf"), lambda path, _: arrays.is_hdf5(path)),
     Reader(
-        scipy_files.read_classic_netcdf,
+        array_files.read_classic_netcdf,
         (".nc", ".cdf"),
         lambda _, head: head[:4] in (b"CDF\1", b"CDF\2"),
     ),
     Reader(vtk.read_vtk, (".vtk",), lambda _, head: head.startswith(vtk.MAGIC)),
     Reader(geqdsk.read_geqdsk, geqdsk.SUFFIXES, lambda _, head: geqdsk.START.match(head)),
-    Reader(scipy_files.read_mat, (".mat",)),
+    Reader(array_files.read_mat, (".mat",)),
     NPZ,
     NPY,
     GKEYLL,
