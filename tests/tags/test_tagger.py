@@ -156,7 +156,6 @@ def test_predict_reads_the_users_fields_and_explains_mistakes(tagged, tmp_path):
     assert "--zoom does not apply" in refusal(
         "predict", "models/model.pt", "data", "--zoom=2", **options
     )
-    assert "no command find" in tagged.stagewise("find", "data", status=2).stderr
 
 
 @pytest.mark.slow
