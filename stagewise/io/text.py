@@ -39,6 +39,7 @@ HEADER_WITHIN_LINES = 50
 CODE_PAGE = "cp1252"  # of Windows in western Europe and the Americas
 NO_HEADER = "if the file has no header, set convert.header to false, or to its columns' names"
 BLOCK = 2**19  # bytes, and a whole number of UTF-32's characters
+MOST_EXTENSIONS = 2**19  # of a block, by four bytes each, in search of a place to end it
 UNICODE = "utf_8", "utf_16", "utf_32"
 NAME_THE_ENCODING = "convert.encoding: NAME, or --encoding NAME"
 COMPRESSIONS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zXZ": lzma}
@@ -180,7 +181,7 @@ def _byte_blocks(path: Path) -> Iterator[bytes]:
             stream = _unpacked(file, path)
             while block := stream.read(BLOCK):
                 parts = [block]
-                while not parts[-1][-2:].isascii() and len(parts) < BLOCK:
+                while not parts[-1][-2:].isascii() and len(parts) < MOST_EXTENSIONS:
                     parts.append(stream.read(4))
                 yield b"".join(parts)
                 bar.update(file.tell() // 10**6 - bar.n if file.seekable() else 0)

@@ -4,7 +4,7 @@ import json
 import zipfile
 
 import pytest
-from hypothesis import given, strategies as st
+from hypothesis import example, given, strategies as st
 
 from stagewise.core.console import UserError
 from stagewise.io import json_text
@@ -59,6 +59,7 @@ def read(path, **options):
     st.sampled_from(range(4, 41, 4)),
     st.sampled_from([None, 1]),
 )
+@example([{"\x80\x80\U00011000": "\ue000"}], "utf-8", 4, None)
 def test_any_values_keep_their_order_across_any_seams(
     tmp_path_factory, records, encoding, size, indent
 ):
