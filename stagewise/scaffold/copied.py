@@ -102,8 +102,10 @@ def find_copy() -> Copy | None:
     edited, users = [], []
     for path in sorted(hashes.keys() - set(stock)):
         was_stock = path in released_files()[release] and not path.startswith(absent)
-        is_edited = was_stock and path not in (BLANK_TASK, BLANK_FLAGS)
-        (edited if is_edited else users).append(path)
+        if was_stock and path not in (BLANK_TASK, BLANK_FLAGS):
+            edited.append(path)
+        else:
+            users.append(path)
     return Copy(release, stock, edited, users)
 
 
@@ -144,11 +146,8 @@ def with_first_block(text: str, lines: str) -> str:
 
 def describe_edit(release: str, path: str, task: str, scripts: Collection[str]) -> str:
     """Show an edit of stock code, and how the upgraded project can carry it."""
-    before, after, task_file = (
-        stock_text(release, path, path),
-        read_text(path),
-        f"stages/{task}/task.py",
-    )
+    before, after = stock_text(release, path, path), read_text(path)
+    task_file = f"stages/{task}/task.py"
     if before is None:
         return (
             f"{path}: differs from the stock file, which git's history lacks; compare it with the "
@@ -156,14 +155,18 @@ def describe_edit(release: str, path: str, task: str, scripts: Collection[str]) 
         )
     lines = [f"{path}: is stock code with this edit:", diff(before, after)]
     if path in scripts and not path.endswith("/task.py"):
-        lines.append(f"  The new {path} is a short script of your own. Make the edit there.")
+        lines.append(f"  The new {path} is a short script of your own. Make the edit there,")
+        lines.append("  or have the script call your version of the library's function.")
+        return "\n".join(lines)
     old, new = definitions(before), definitions(after)
+    if not _changed(old, new):
+        lines.append(f"  It changes no function or class. If you need it, put it in {task_file}.")
     for name in _changed(old, new):
         home = find_home(module_name(path), name, before) if name in old else None
         node, original = new[name], old.get(name)
         if not isinstance(node, ast.ClassDef) or not isinstance(original, ast.ClassDef) or not home:
             place = f"is now {'.'.join(home)}" if home else "has no match in the library"
-            lines.append(f"  {name} {place}. Copy yours, and override the code that uses it.")
+            lines.append(f"  {name} {place}. Copy yours, and override what uses it.")
         elif path.endswith("/task.py"):
             lines.append(f"  Add this to the class in the new {task_file}:")
             lines.append(_overrides(original, node))
@@ -233,9 +236,8 @@ def _new_deps(
         else:
             others.append(dep)
 
-    needed = [
-        f"{module.replace('.', '/')}.py" for module in re.findall(r"-m (stages\.[\w.]+)", command)
-    ]
+    modules = re.findall(r"-m (stages\.[\w.]+)", command)
+    needed = [f"{module.replace('.', '/')}.py" for module in modules]
     if {"stages/train.py", "stages/evaluate.py"} & set(needed):
         needed.append(f"stages/{task}/task.py")
     if re.search(r"(^|[;&|'] *)stagewise |-m stages ", command):

@@ -10,7 +10,6 @@ import shutil
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
-from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from zipfile import BadZipFile, ZipFile
@@ -48,7 +47,7 @@ from stagewise.scaffold.requirements import (
     requirement_conflicts,
     with_requirements,
 )
-from stagewise.scaffold.wheel import WHEEL, build_wheel
+from stagewise.scaffold.wheel import WHEEL, build_wheel, installed_stagewise
 
 WHEELS = f"{pins.VENDOR}/stagewise-*.whl"
 WITH_BLOCKS = ".gitignore", ".dvcignore"
@@ -138,20 +137,23 @@ def _plan_for_copy(plan: Plan, task: str, copy: Copy) -> Version:
         )
     _plan_imports(plan, copy.modules(), scripts)
 
-    users = list(copy.users)
-    for task_file in [Path(path) for path in users if Path(path).match("stages/*/task.py")]:
-        code = "".join(plan.text(path) for path in task_file.parent.rglob("*.py"))
-        path = str(task_file.with_name("project.py"))
-        before = "" if path in plan.deleted else plan.text(path)
-        after = copied.declared_flags(before, code, _base_task(code))
-        if after != before:
-            plan.texts[path] = after
-            plan.notes.append(f"{path}: declares the flags of `predict` that the task reads")
+    for path in copy.users:
+        if Path(path).match("stages/*/task.py"):
+            _plan_flags(plan, Path(path).parent)
     new_pipeline = stock.pipeline_text(task if task in used else "blank", simulated=True)
-    plan.texts[str(PIPELINE)] = copied.migrate_pipeline(
-        pipeline, new_pipeline, task, users, scripts
-    )
+    pipeline = copied.migrate_pipeline(pipeline, new_pipeline, task, copy.users, scripts)
+    plan.texts[str(PIPELINE)] = pipeline
     return Version(copy.release)
+
+
+def _plan_flags(plan: Plan, task_folder: Path) -> None:
+    code = "".join(plan.text(path) for path in task_folder.rglob("*.py"))
+    path = str(task_folder / "project.py")
+    before = "" if path in plan.deleted else plan.text(path)
+    after = copied.declared_flags(before, code, _base_task(code))
+    if after != before:
+        plan.texts[path] = after
+        plan.notes.append(f"{path}: declares the flags of `predict` that the task reads")
 
 
 def _plan_for_wheel(plan: Plan, task: str) -> Version:
@@ -164,37 +166,43 @@ def _plan_for_wheel(plan: Plan, task: str) -> Version:
             f"{__version__}; run `make`, and use the stagewise in .venv"
         )
     plan.deleted += [str(path) for path in Path().glob(WHEELS) if path != WHEEL]
-    used = [name for name in stock_tasks() if (STAGES / name).is_dir()]
-    files = _stock_files(task, used)
-
     with TemporaryDirectory() as folder:
         with explaining(name, "is no wheel; restore it", BadZipFile), ZipFile(wheel) as archive:
             archive.extractall(folder)
-        library, old = Path(folder, LIBRARY.name), {}
-        for source in _template_tasks(task, used):
-            old |= stock.stock_files(source, library)
-        for path, file in files.items():
-            _plan_file(plan, path, file, old.get(file.name))
-        if task in used:
-            simulated = _is_simulated(task)
-            new = stock.pipeline_text(task, simulated)
-            file = StockFile(str(PIPELINE), new, new)
-            _plan_file(plan, file.name, file, stock.pipeline_text(task, simulated, library))
-        sources = {
-            path.relative_to(folder).as_posix(): read_text(path) for path in library.rglob("*.py")
-        }
-
+        _plan_template(plan, task, Path(folder, LIBRARY.name))
+        changed = {}
+        for path in Path(folder).rglob("*.py"):
+            inside, source = path.relative_to(folder).as_posix(), read_text(path)
+            if inside != "stagewise/__init__.py" and source != read_text(LIBRARY.parent / inside):
+                changed[module_name(inside)] = source
     plan.texts[str(PIPELINE)] = plan.text(PIPELINE).replace(name, WHEEL.name)
-    for path in old.keys() - files.keys() - {copied.BLANK_TASK}:
-        if path.startswith("stages/") and Path(path).exists() and read_text(path) == old[path]:
-            plan.deleted.append(path)
-    changed = {
-        module_name(path): source
-        for path, source in sources.items()
-        if path != "stagewise/__init__.py" and source != read_text(LIBRARY.parent / path)
-    }
     _plan_imports(plan, changed, {})
     return release
+
+
+def _plan_template(plan: Plan, task: str, old_library: Path) -> None:
+    """Merge what has changed in the template since `old_library` into the project's files."""
+    known = [name for name in stock_tasks() if (old_library / "tasks" / name).is_dir()]
+    used = [name for name in known if (STAGES / name).is_dir()]
+    files = _stock_files(task, used)
+    old: dict[str, str] = {}
+    for source in _template_tasks(task, used):
+        old |= stock.stock_files(source, old_library)
+    if task in used:
+        new = stock.pipeline_text(task, _is_simulated(task))
+        files[PIPELINE.name] = StockFile(PIPELINE.name, new, new)
+        old[PIPELINE.name] = stock.pipeline_text(task, _is_simulated(task), old_library)
+    for path, file in files.items():
+        _plan_file(plan, path, file, old.get(file.name))
+
+    for path in sorted(old.keys() - files.keys() - {copied.BLANK_TASK}):
+        if path.startswith("stages/") and Path(path).exists():
+            if read_text(path) == old[path]:
+                plan.deleted.append(path)
+            else:
+                plan.notes.append(
+                    f"{path}: is kept for your edits, but this release does not use it"
+                )
 
 
 def _old_wheel(plan: Plan) -> tuple[str, io.BytesIO]:
@@ -203,16 +211,8 @@ def _old_wheel(plan: Plan) -> tuple[str, io.BytesIO]:
         pinned = [path for path in wheels if path.name in read_text(pins.REQUIREMENTS)]
         path = (pinned or wheels)[0]
         return path.name, io.BytesIO(path.read_bytes())
-    log = (
-        "log",
-        "-1",
-        "--format=%H",
-        "--name-only",
-        "--relative",
-        "--no-renames",
-        "--diff-filter=AM",
-    )
-    if found := ask_git(Path(), *log, "--", WHEELS):
+    last_written = "log", "-1", "--no-renames", "--diff-filter=AM", "--format=%H", "--name-only"
+    if found := ask_git(Path(), *last_written, "--relative", "--", WHEELS):
         commit, name, *_ = found.split()
         return Path(name).name, io.BytesIO(git_bytes(Path(), "show", f"{commit}:./{name}"))
     plan.notes.append(
@@ -293,7 +293,7 @@ def _plan_imports(plan: Plan, old: Mapping[str, str], scripts: Mapping[str, str]
         if path.endswith(".ipynb"):
             if any(module in old for module in re.findall(r"(?:from|import) (stage[\w.]+)", text)):
                 plan.notes.append(f"{path}: check its imports, as a notebook is not rewritten")
-        elif path.startswith("stages/") or re.search(r"\b(stages|stagewise)\b", text):
+        elif path.startswith("stages/") or re.search(r"(from|import).*\bstage(s|wise)\b", text):
             try:
                 plan.texts[path] = ImportRewriter(path, text, old, current).rewritten()
             except UserError as error:
@@ -301,10 +301,11 @@ def _plan_imports(plan: Plan, old: Mapping[str, str], scripts: Mapping[str, str]
 
 
 def _source_files() -> Iterator[str]:
-    """Walk the project's Python files and notebooks, but no environment, data or other project."""
+    """Walk the project's Python files and notebooks, outside data, builds and other projects."""
     for folder, folders, names in os.walk("."):
-        is_other = {"pyvenv.cfg", "conda-meta"} & {*names, *folders} or folder == "./data"
-        if folder != "." and (is_other or is_project(Path(folder))):
+        is_environment = "pyvenv.cfg" in names or "conda-meta" in folders
+        is_other = is_environment or folder in ("./build", "./data") or is_project(Path(folder))
+        if is_other and folder != ".":
             folders.clear()
             continue
         folders[:] = sorted(name for name in folders if not name.startswith("."))
@@ -359,7 +360,7 @@ def _plain_pin(line: str) -> str | None:
 def _extras_among(packages: Container[str]) -> list[str]:
     """Find the extras of stagewise of which every package is among these."""
     by_extra = defaultdict(list)
-    for line in metadata.requires("stagewise") or []:
+    for line in installed_stagewise().requires or []:
         if found := re.search(r"""extra == ["'](\w+)""", line):
             by_extra[found[1]].append(canonicalize_name(Requirement(line).name))
     return [extra for extra, names in by_extra.items() if all(name in packages for name in names)]
@@ -396,9 +397,11 @@ def _plan_former_sources(plan: Plan) -> None:
 def _apply(plan: Plan) -> list[str]:
     """Make all of the changes or none, and return the files that were written."""
     contents = {}
-    for path, text in plan.texts.items():
-        before = Path(path).read_bytes() if Path(path).is_file() else b""
-        contents[Path(path)] = editing.encoded(text, like=before)
+    for name, text in plan.texts.items():
+        path = Path(name)
+        before = path.read_bytes() if path.is_file() else b""
+        is_same = text == editing.decoded(before)
+        contents[path] = before if is_same else editing.encoded(text, like=before)
     contents[WHEEL] = build_wheel()
     deleted = [Path(path) for path in plan.deleted if Path(path) not in contents]
 
@@ -410,9 +413,8 @@ def _apply(plan: Plan) -> list[str]:
         with undone_on_failure(listings):
             written += _write_changed(listings)
 
-    for folder in sorted(
-        {folder for path in deleted for folder in path.parents[:-1]}, reverse=True
-    ):
+    folders = {folder for path in deleted for folder in path.parents[:-1]}
+    for folder in sorted(folders, reverse=True):
         if {path.name for path in folder.iterdir()} <= {"__pycache__", ".DS_Store"}:
             shutil.rmtree(folder, ignore_errors=True)
     return written

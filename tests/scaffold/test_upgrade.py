@@ -15,6 +15,7 @@ from stagewise import __version__
 from stagewise.core.console import UserError
 from stagewise.pipeline.sources import RELEASES
 from stagewise.scaffold import released
+from stagewise.scaffold.copied import declared_flags
 from stagewise.scaffold.editing import with_items, with_value
 from stagewise.scaffold.imports import ImportRewriter
 from stagewise.scaffold.wheel import WHEEL
@@ -355,6 +356,15 @@ def test_a_default_that_gave_wrong_results_is_corrected_and_named_but_an_answer_
         "convert.separator",
     ]
     assert released.migrate_params(text, Version("0.6.0"), "tags", ["convert"]) == (text, [])
+
+
+@pytest.mark.parametrize(
+    "project_py", ["", "from stagewise import Description\nDESCRIPTION = Description()\n"]
+)
+def test_a_task_gets_the_undeclared_flags_that_it_reads_and_no_others(project_py):
+    names = {}
+    exec(declared_flags(project_py, 'request.options["threshold"] + steps', ""), names)
+    assert list(names["DESCRIPTION"].predict.model_fields) == ["threshold"]
 
 
 def test_a_folder_that_is_no_project_is_refused(tmp_path):
