@@ -19,7 +19,7 @@ from stagewise.pipeline.programs import GitError, ask_git, git_bytes
 from stagewise.pipeline.sources import is_released, released_files, text_hash
 from stagewise.scaffold.blocks import with_block
 from stagewise.scaffold.editing import decoded, diff, read_text, with_entry, with_items
-from stagewise.scaffold.imports import definitions, find_home, module_name
+from stagewise.scaffold.imports import definitions, find_home, members, module_name
 
 PACKAGES = "stages", "stagewise"
 BLANK_TASK, BLANK_FLAGS = "stages/blank/task.py", "stages/blank/project.py"  # for users to edit
@@ -267,7 +267,7 @@ def _changed(old: Mapping[str, ast.stmt], new: Mapping[str, ast.stmt]) -> list[s
 
 def _overrides(original: ast.ClassDef, edited: ast.ClassDef) -> str:
     """Sketch the methods and attributes that differ between the two classes."""
-    old, new = (definitions("\n".join(map(ast.unparse, node.body))) for node in (original, edited))
+    old, new = members(original), members(edited)
     lines = []
     for name in _changed(old, new):
         first_line = ast.unparse(new[name]).partition("\n")[0]

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import PurePosixPath
 
 from stagewise import HOMES
-from stagewise.core.console import UserError
+from stagewise.core.console import UserError, listed
 from stagewise.core.project import stock_tasks
 from stagewise.pipeline.pins import library_files
 
@@ -43,10 +43,17 @@ def definitions(source: str) -> dict[str, ast.stmt]:
             match node:
                 case ast.FunctionDef(name=name) | ast.ClassDef(name=name):
                     found[name] = node
+                case ast.Assign(targets=[ast.Tuple(elts=names)], value=ast.Tuple(elts=values)):
+                    for target, value in zip(names, values, strict=False):
+                        found[ast.unparse(target)] = ast.Assign([target], value, lineno=0)
                 case ast.AnnAssign(target=target) | ast.Assign(targets=[target, *_]):
-                    names = (part.id for part in ast.walk(target) if isinstance(part, ast.Name))
-                    found |= dict.fromkeys(names, node)
+                    for part in target.elts if isinstance(target, ast.Tuple) else [target]:
+                        found[ast.unparse(part)] = node
     return found
+
+
+def members(node: ast.ClassDef) -> dict[str, ast.stmt]:
+    return definitions("\n".join(map(ast.unparse, node.body)))
 
 
 def find_home(module: str, name: str, old_source: str) -> tuple[str, str] | None:
@@ -59,10 +66,7 @@ def find_home(module: str, name: str, old_source: str) -> tuple[str, str] | None
         homes = [home for home in _homes(name) if not home.startswith("stagewise.tasks.")]
     if HOMES.get(name) in homes:
         return HOMES[name], name
-    if old:
-        homes = [
-            home for home in homes if _shape(definitions(_library()[home])[name]) == _shape(old)
-        ]
+    homes = [home for home in homes if _is_alike(old, definitions(_library()[home])[name])]
     namesakes = [home for home in homes if home.split(".")[-1] == module.split(".")[-1]]
     homes = namesakes or homes
     return (homes[0], name) if len(homes) == 1 else None
@@ -168,10 +172,20 @@ class ImportRewriter:
             return module, name
         if name == "Description" and self._describes_a_stock_task():
             name = "TaskSpec"
-        if home := find_home(module, name, self.old[module]):
+        origin = self._origin(module, name)
+        if home := find_home(origin, name, self.old[origin]):
             return home
-        self._give_up(node, f"{module}.{name}")
+        guesses = listed(_homes(RENAMED.get(name, name)))
+        self._give_up(node, f"{module}.{name}" + (f" (look at {guesses})" if guesses else ""))
         return module, name
+
+    def _origin(self, module: str, name: str) -> str:
+        """Find the old module that defined a name which `module` may only have imported."""
+        imports = re.findall(r"from (\S+) import (\([^)]*|.*)", self.old[module])
+        for origin, names in imports:
+            if origin in self.old and name in re.findall(r"\w+", names):
+                return str(origin)
+        return module
 
     def _describes_a_stock_task(self) -> bool:
         return any(
@@ -210,11 +224,31 @@ def _homes(name: str) -> list[str]:
     ]
 
 
-def _shape(node: ast.stmt) -> tuple[str, int]:
-    """Sum up how a definition is used: as what, and with how many required arguments."""
-    if isinstance(node, ast.FunctionDef):
-        return "function", len(node.args.posonlyargs + node.args.args) - len(node.args.defaults)
-    if isinstance(node, ast.ClassDef):
-        methods = {part.name: part for part in node.body if isinstance(part, ast.FunctionDef)}
-        return "class", _shape(methods["__init__"])[1] if "__init__" in methods else 0
-    return "constant", 0
+def _is_alike(old: ast.stmt | None, new: ast.stmt) -> bool:
+    """Tell a definition that has moved from another one of its name. Constants often share one."""
+    match old, new:
+        case None, ast.FunctionDef() | ast.ClassDef():
+            return True
+        case ast.FunctionDef() as before, ast.FunctionDef() as after:
+            (old_names, old_types), (names, types) = _required(before), _required(after)
+            return old_names == names or old_types == types
+        case ast.ClassDef() as before, ast.ClassDef() as after:
+            old_members, kept = members(before), members(after)
+            if "__init__" in old_members and "__init__" in kept:
+                return _is_alike(old_members["__init__"], kept["__init__"])
+            shared = old_members.keys() & kept.keys()
+            return 2 * len(shared) >= max(len(old_members), len(kept))
+        case (
+            ast.Assign(value=value) | ast.AnnAssign(value=ast.expr() as value),
+            ast.Assign(value=other) | ast.AnnAssign(value=ast.expr() as other),
+        ):
+            return ast.dump(value) == ast.dump(other)
+    return False
+
+
+def _required(function: ast.FunctionDef) -> tuple[list[str], list[str]]:
+    """List the names and the types of the arguments that a call must give."""
+    arguments = function.args.posonlyargs + function.args.args
+    required = arguments[: len(arguments) - len(function.args.defaults)]
+    types = [ast.unparse(argument.annotation or argument) for argument in required]
+    return [argument.arg for argument in required], types

@@ -400,6 +400,7 @@ def rewritten(text):
             "import stagewise.core.files as a\na.transaction()",
         ),
         ("from stages.params import load", "from stagewise.core.params import load"),
+        ("from stages.table.task import Request", "from stagewise import Request"),
         ("from . import net\nfrom stages.mine.net import A\nimport stagewise", None),
     ],
 )
@@ -415,6 +416,8 @@ def test_an_import_is_rewritten_and_all_around_it_stays(before, after):
         "import importlib\nimportlib.import_module('stages.console')",
         "\nfrom stages.engine.description import ReleasedFlags",
         "import stages.console\ndef f(:",
+        "\nfrom stages.table.model.example import ROWS",  # a count, and the library's is a path
+        "\nfrom stages.interface import load",  # of a model, and the library's is of parameters
     ],
 )
 def test_an_import_without_a_sure_match_is_refused_by_file_and_line(text):
