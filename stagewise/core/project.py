@@ -143,7 +143,7 @@ class PrivatePackage:
         if level or not self._has(top):
             return __import__(name, globals, locals, fromlist, level)
         module = __import__(f"{self.name}.{name}", fromlist=fromlist)
-        return module if fromlist else getattr(module, top)
+        return module if fromlist else sys.modules[f"{self.name}.{top}"]
 
     def _has(self, top: str) -> bool:
         """As for Python, a folder without __init__.py gives way to an installed package."""

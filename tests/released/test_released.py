@@ -347,7 +347,8 @@ def test_released_trials_and_uncovered_imports_open_whole(tmp_path):
     assert [asdict(trial) for trial in trials] == stored["trials"]
     assert len(trials) == 2
     call("git", "clone", edited / "project.bundle", project.root)
-    (project.root / "stages/cli.py").unlink()  # by which a command would know a copy, and stop
+    for name in ("cli.py", "table/project.py"):  # no stage's deps, which a command would stop at
+        (project.root / "stages" / name).unlink()
     assert "layers.py" in project.check(status=1)
 
 
