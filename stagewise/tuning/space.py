@@ -72,7 +72,8 @@ def _check_key(key: str, known: Mapping[str, Any], where: str, sections: Section
         raise UserError(f"{where}{parent}: {SYNTAX}")
     if key not in known:
         hint = ""
-        if namesakes := list(params.namesakes(key, known)):
+        name = key.rpartition(".")[2]
+        if namesakes := [other for other in known if other.endswith(f".{name}")]:
             hint = f"; did you mean {namesakes[0]}?"
         elif key.partition(".")[0] in sections:
             hint = params.suggest(key, known)
