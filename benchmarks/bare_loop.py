@@ -5,6 +5,7 @@ Both have the stage's optimizer, precision and allocator, and the faster of one 
 """
 
 import json
+import logging
 import time
 from collections.abc import Callable
 from typing import Any
@@ -14,10 +15,9 @@ import stagewise  # noqa: F401  # isort: skip  # which must come before torch
 import numpy as np
 import torch
 from lightning.fabric.utilities.apply_func import move_data_to_device
-from lightning.pytorch import LightningModule
+from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 
-from stagewise.training.adapter import build_trainer, run_trainer
 from stagewise.training.devices import choose_devices, keep_freed_memory, peak_memory_mb
 from stagewise.training.job import Job, load_job
 from stagewise.training.optimizers import build_optimizer
@@ -57,16 +57,14 @@ class Bare(LightningModule):
         next(self.parameters()).cpu()  # waits for a GPU
 
     def in_lightning(self, batches: list[Any]) -> None:
-        run_trainer(build_trainer(self.job.options, World([self.place])), self, iter(batches))
+        trainer = Trainer(accelerator=self.place.type, devices=1, max_epochs=1, barebones=True)
+        trainer.fit(self, iter(batches))
 
 
 def rates(job: Job, device: torch.device) -> dict[str, float]:
     """Measure samples per second, and the bare loop's peak memory."""
-    samples, rng, size = (
-        Batches.of(job.task, "train"),
-        np.random.default_rng(0),
-        job.options.batch_size,
-    )
+    samples, size = Batches.of(job.task, "train"), job.options.batch_size
+    rng = np.random.default_rng(0)
     draws = (Draw((0,), rng.choice(len(samples), size).tolist()) for _ in range(BATCHES))
     batches = move_data_to_device([*map(samples.batch, draws)], device)
     bare = Bare(job, device)
@@ -78,7 +76,7 @@ def rates(job: Job, device: torch.device) -> dict[str, float]:
         return time.perf_counter() - started
 
     choices = [torch.get_num_threads(), 1]
-    once, threads = min((seconds(bare.in_torch, 1, it), it) for it in 3 * choices)
+    once, threads = min((seconds(bare.in_torch, 1, count), count) for count in 3 * choices)
     steps_each = 1 + int(LOOP_SECONDS / once)
     total = BATCHES * size * steps_each
     return {
@@ -89,6 +87,7 @@ def rates(job: Job, device: torch.device) -> dict[str, float]:
 
 
 def main() -> None:
+    logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     keep_freed_memory()
     job = load_job()
     device = choose_devices(job.runtime)[0]

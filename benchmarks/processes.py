@@ -35,7 +35,7 @@ def main() -> None:
             for _ in range(ROUNDS):
                 alone = rate(root, 1, size, steps)
                 gains.append(rate(root, 2, size, steps) / alone)
-                halves = [pool.submit(rate, it, 1, size // 2, steps) for it in both]
+                halves = [pool.submit(rate, copy, 1, size // 2, steps) for copy in both]
                 limits.append(2 * min(half.result() for half in halves) / alone)
             shares = [gain / limit for gain, limit in zip(gains, limits, strict=True)]
             print(f"batch {size}: {middle(gains)} times as fast; limit {middle(limits)}")
