@@ -22,7 +22,6 @@ from stagewise.training.devices import choose_devices, keep_freed_memory, peak_m
 from stagewise.training.job import Job, load_job
 from stagewise.training.optimizers import build_optimizer
 from stagewise.training.precision import computing, using
-from stagewise.training.ranks import World
 from stagewise.training.sampling import Batches, Draw
 
 LOOP_SECONDS = 4

@@ -19,14 +19,15 @@ def train(world: World) -> None:
     precision = precision_name(job.dtype, world.device, job.tf32)
     say(f"train: {job.task_name} on {world}, in {precision}")
     with using(job.kernels, job.dtype, world.device):
-        if world.rank > 0:
+        if world.rank > 0:  # only the first rank writes
             fit(job, world)
             return
-        with claimed(experiment_folder(job.runtime.checkpoints_path, job.identity())) as saved:
-            with watching(job, saved.folder) as live:
-                fitted = fit(job, world, saved, live, live.logger)
-            save_results(job, world, fitted, saved.folder)
-            saved.clear()
+        folder = experiment_folder(job.runtime.checkpoints_path, job.identity())
+        with claimed(folder) as checkpoints:
+            with watching(job, folder) as live:
+                fitted = fit(job, world, checkpoints, live, live.logger)
+            save_results(job, world, fitted, folder)
+            checkpoints.clear()
 
 
 def main() -> None:

@@ -83,16 +83,13 @@ UNCALLED_ON_CALLBACKS = [
     for name in vars(Callback)
     if name.startswith(("on_validation_batch", "on_test", "on_predict", "on_sanity_check"))
 ]
+MODEL_HOOKS = [*vars(ModelHooks), *vars(DataHooks), *vars(CheckpointHooks)]
 UNCALLED_ON_MODELS = [
     *("training_step", "validation_step", "test_step", "predict_step", "backward"),
     *("optimizer_step", "optimizer_zero_grad", "lr_scheduler_step"),
     *("configure_callbacks", "configure_gradient_clipping"),
     *("training_epoch_end", "validation_epoch_end", "test_epoch_end"),  # of Lightning 1
-    *(
-        name
-        for name in vars(ModelHooks) | vars(DataHooks) | vars(CheckpointHooks)
-        if name[0] != "_"
-    ),
+    *(name for name in MODEL_HOOKS if not name.startswith("_")),
 ]
 
 
@@ -153,12 +150,11 @@ class Adapter:
 
     def build_optimization(self) -> Optimization:
         """Build the optimizer and its schedulers, and show them to the callbacks."""
-        is_configured = _is_lightning_module(self._model) and _defines(
-            self._model, "configure_optimizers"
-        )
-        configure = self._configure_optimizers if is_configured else None
+        model, configure = self._model, None
+        if _is_lightning_module(model) and _defines(model, "configure_optimizers"):
+            configure = self._configure_optimizers
         optimization = Optimization(
-            self._job, self._plan, self._model, self._state, self._world.device, configure
+            self._job, self._plan, model, self._state, self._world.device, configure
         )
         self._trainer.optimizers = [optimization.optimizer]
         self._trainer.strategy.lr_scheduler_configs = [
@@ -184,11 +180,9 @@ class Adapter:
         """Add to the gradients. With `sync`, DDP then averages them over the ranks."""
         strategy = self._trainer.strategy
         is_local = isinstance(strategy, DDPStrategy) and not sync
+        syncing = strategy.block_backward_sync() if is_local else nullcontext()
         self.callbacks.fire("on_before_backward", loss)
-        with (
-            strategy.block_backward_sync() if is_local else nullcontext(),
-            self.profile("backward"),
-        ):
+        with syncing, self.profile("backward"):
             strategy.backward(loss, None)
         self.callbacks.fire("on_after_backward")
 
@@ -324,10 +318,7 @@ class Callbacks:
     def state_dict(self) -> dict[str, Any]:
         """Gather the callbacks' states, and what they add to a checkpoint."""
         states = self._states()
-        hooks = [callback.on_save_checkpoint for callback in self._callbacks]
-        if any(
-            getattr(hook, "__func__", None) is not Callback.on_save_checkpoint for hook in hooks
-        ):
+        if any(_adds_to_checkpoints(callback) for callback in self._callbacks):
             added = {
                 "epoch": self._trainer.current_epoch,
                 "global_step": self._state.step,
@@ -510,6 +501,11 @@ def _check_callback(callback: object) -> None:
             f"{name}: this trainer would never call {', '.join(hooks)}. Move that into the task's "
             "`validate`, `evaluation` or `predict`, or delete it"
         )
+
+
+def _adds_to_checkpoints(callback: Callback) -> bool:
+    function = getattr(callback.on_save_checkpoint, "__func__", None)
+    return function is not Callback.on_save_checkpoint
 
 
 def _rates_and_schedulers(trainer: Trainer) -> list[object]:

@@ -98,7 +98,8 @@ def open_log(job: Job, resume_folder: Path) -> Log | None:
         return None
     path, choice = resume_folder / LOGGED, [kind.__name__, given]
     progress = FORMAT.read_json(path) if path.exists() else {}
-    progress = progress if progress.get("choice") == choice else {}
+    if progress.get("choice") != choice:
+        progress = {}
     experiment = os.environ.get("DVC_EXP_NAME") or resume_folder.name[:6]
     fresh = f"{time.strftime('%Y-%m-%d_%H%M%S')}_{experiment}" if name else None
     run = progress.get("run", fresh)

@@ -269,9 +269,9 @@ def fit(
     plan, model = plan_training(job.options, len(samples)), job.new_model()
     _warn_of_small_batches(model, plan, world)
     checkpoint = world.from_first(checkpoints.latest() if checkpoints else None) or {}
-    state = (
-        _resume(checkpoint, job, world, plan, model) if checkpoint else TrainState(job.options.lr)
-    )
+    state = TrainState(job.options.lr)
+    if checkpoint:
+        state = _resume(checkpoint, job, world, plan, model)
     start = state.step
 
     lightning = Adapter(job, world, plan, model, state, job.task.callbacks())

@@ -19,16 +19,16 @@ def suggest_rate(plot: Path) -> float:
         job = load_job()
         world = World(choose_devices(job.runtime)[:1])
         with using(job.kernels, job.dtype, world.device):
-            sweep = find_rate(job, world)
+            finder = find_rate(job, world)
     except FileNotFoundError as error:
         raise UserError(
             f"{error.filename}: is missing; `dvc repro` the stages before train"
         ) from None
     with chart(plot, (6.4, 4.4), "Learning-rate finder") as axes:
-        axes.semilogx(sweep.rates, sweep.losses, color="0.75", label="each step")
-        axes.semilogx(sweep.rates, sweep.smoothed, label=f"mean of {WINDOW} steps")
-        axes.axvline(sweep.suggestion, c="C3", ls="--", label=f"suggested: {sweep.suggestion:g}")
+        axes.semilogx(finder.rates, finder.losses, color="0.75", label="each step")
+        axes.semilogx(finder.rates, finder.smoothed, label=f"mean of {WINDOW} steps")
+        axes.axvline(finder.suggestion, c="C3", ls="--", label=f"suggested: {finder.suggestion:g}")
         axes.set(xlabel="learning rate", ylabel="training loss")
         axes.legend()
     say(f"lr-find: curve → {plot}")
-    return sweep.suggestion
+    return finder.suggestion

@@ -28,6 +28,12 @@ class Faulty(Table):
 
 TASK = Faulty
 """
+FAULTY_MODEL = """
+    def build_model(self):
+        model = super().build_model()
+        model.register_forward_pre_hook(lambda _, given: (lambda inputs: {})(*given))
+        return model
+"""
 
 
 def each_model(*quick):
@@ -41,7 +47,7 @@ def each_model(*quick):
 def with_spawned_workers(case, status=0):
     case.set("runtime.workers", 1)
     (case.root / "spawning.py").write_text(SPAWNING)
-    done = Fork("spawning.py", cwd=case.root).wait()
+    done = Fork(case.root / "spawning.py", cwd=case.root).wait()
     assert done.returncode == status, done.stderr
     return done.stderr
 
@@ -104,8 +110,7 @@ def test_float16_accumulation_and_a_logged_norm_add_no_wait(case):
 )
 def test_the_device_notices_a_fault(case, fault, told):
     case.set("train.deterministic", True)
-    loss = f"super().loss(lambda inputs: model({fault}), batch)"
-    override(case, f"    def loss(self, model, batch): return {loss}")
+    override(case, FAULTY_MODEL.format(fault))
     waits, _, log = on_the_device(case, ["stages.train"], status=int(bool(told)))
     assert told in log if told else waits[1] == ["_local_scalar_dense", *ONE_WAIT]
 
