@@ -104,6 +104,15 @@ def write_text(path: Path, text: str) -> None:
         draft.write_text(text, encoding="utf-8", newline="\n")
 
 
+def read_at(path: Path, offset: int, size: int) -> bytes:
+    """Read a slice of a file that a stage wrote."""
+    with path.open("rb", buffering=0) as stream:
+        data = os.pread(stream.fileno(), size, offset)
+    if len(data) < size:
+        raise UserError(f"{path}: is cut off; `dvc checkout --force` restores it")
+    return data
+
+
 def refuse_overwrite(inputs: Iterable[Path], output: Path | None) -> None:
     """Refuse an output that is one of these files."""
     if output and output.exists() and any(map(output.samefile, inputs)):

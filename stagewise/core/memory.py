@@ -10,12 +10,14 @@ SMALL = 2**26  # bytes, which are not worth asking about
 GROUPS = Path("/sys/fs/cgroup")
 
 
-def require_memory(where: object, what: str, needed: float) -> None:
+def require_memory(
+    where: object, what: str, needed: float, remedy: str = "use a smaller part"
+) -> None:
     """Refuse `what`, such as `an array of 9×9`, if the `needed` bytes cannot be had."""
     if not fits(needed):
         raise UserError(
             f"{where}: {what} needs at least {needed / 1e9:,.1f} GB of memory, and this "
-            f"process may take {_room() / 1e9:,.1f} GB; use a smaller part, or allow it more"
+            f"process may take {_room() / 1e9:,.1f} GB; {remedy}, or allow it more"
         )
 
 

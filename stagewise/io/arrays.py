@@ -38,15 +38,6 @@ ADMITTED = {
 }
 
 
-def read_at(path: Path, offset: int, size: int) -> bytes:
-    """Read a slice of a file that a stage wrote."""
-    with path.open("rb", buffering=0) as stream:
-        data = os.pread(stream.fileno(), size, offset)
-    if len(data) < size:
-        raise UserError(f"{path}: is cut off; `dvc checkout --force` restores it")
-    return data
-
-
 def open_hdf5(path: Path, expected: Format | None = None) -> h5py.File:
     path.open("rb").close()  # h5py's own errors for a missing or forbidden file are unreadable
     with explained(path):

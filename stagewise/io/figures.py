@@ -1,12 +1,13 @@
 """Saving matplotlib figures, and movies of them."""
 
+import math
 import shutil
 import subprocess
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 from matplotlib import get_cachedir
@@ -82,61 +83,65 @@ def _note_boxes() -> None:
 
 @dataclass
 class Movie:
-    """The frames so far, as files in a scratch folder."""
+    """A movie of that many `frames`, of which those so far are files in a scratch folder."""
 
+    path: Path
+    frames: int
     folder: Path
     pictures: list[Path] = field(default_factory=list)
 
     def next_picture(self) -> Path:
         """Name the PNG file that the caller is to write."""
+        # Pillow holds all frames of a GIF, at a byte a pixel. The first shows how large they are.
+        if len(self.pictures) == 1 and self.path.suffix.lower() == ".gif":
+            what, needed = f"a GIF of {self.frames:,} frames", self.frames * math.prod(self.size)
+            require_memory(self.path, what, needed, "write an .mp4")
         self.pictures.append(self.folder / f"{len(self.pictures)}.png")
         return self.pictures[-1]
 
+    @cached_property
+    def size(self) -> tuple[int, int]:
+        with Image.open(self.pictures[0]) as first:
+            return first.width + first.width % 2, first.height + first.height % 2  # for H.264
+
 
 @contextmanager
-def filming(path: Path) -> Iterator[Movie]:
-    """Gather pictures, and then write them as the movie that the suffix names."""
+def filming(path: Path, frames: int) -> Iterator[Movie]:
+    """Gather that many pictures, and then write them as the movie that the suffix names."""
     suffix = path.suffix.lower()
     if suffix not in (".gif", ".mp4"):
         raise UserError(f"{path}: the suffix chooses the movie's format; use .gif or .mp4")
     if suffix == ".mp4" and not shutil.which("ffmpeg"):
         raise UserError(f"{path}: an MP4 needs the program ffmpeg; install it, or write a .gif")
     with atomic_file(path) as draft, scratch_folder(path) as folder:
-        movie = Movie(folder)
+        movie = Movie(path, frames, folder)
         yield movie
-        with Image.open(movie.pictures[0]) as first:
-            size = first.width + first.width % 2, first.height + first.height % 2  # for H.264
-        if suffix == ".gif":
-            count = len(movie.pictures)
-            require_memory(path, f"a GIF of {count:,} frames", count * size[0] * size[1])
-            _write_gif(movie, size, draft)
-        elif problem := _write_mp4(movie, size, draft):
-            raise WriteError(path, f"ffmpeg: {problem}")
+        write = _write_gif if suffix == ".gif" else _write_mp4
+        write(movie, draft)
 
 
-def _write_gif(movie: Movie, size: tuple[int, int], path: Path) -> None:
+def _write_gif(movie: Movie, draft: Path) -> None:
     def frame(file: Path) -> Image.Image:
         with Image.open(file) as picture:
-            padded = ImageOps.pad(picture.convert("RGB"), size, color="white")
+            padded = ImageOps.pad(picture.convert("RGB"), movie.size, color="white")
         return padded.quantize(method=Image.Quantize.MAXCOVERAGE)  # keeps the rare colours
 
     frames = map(frame, movie.pictures)
     milliseconds = 1000 // FRAMES_PER_SECOND
     next(frames).save(
-        path, "GIF", save_all=True, append_images=frames, duration=milliseconds, loop=0
+        draft, "GIF", save_all=True, append_images=frames, duration=milliseconds, loop=0
     )
 
 
-def _write_mp4(movie: Movie, size: tuple[int, int], path: Path) -> str | None:
-    """Run ffmpeg, and return what went wrong, if anything.
-
-    After some failed writes it exits 0, and matplotlib's writer would take the movie for whole.
-    """
-    box = f"{size[0]}:{size[1]}"
+def _write_mp4(movie: Movie, draft: Path) -> None:
+    """Run ffmpeg. After some failed writes it exits 0, and matplotlib's writer would not notice."""
+    box = f"{movie.size[0]}:{movie.size[1]}"
     fitted = f"scale={box}:force_original_aspect_ratio=decrease,pad={box}:-1:-1:white"
     command = ["ffmpeg", "-y", "-nostdin", "-loglevel", "error"]
     command += ["-framerate", str(FRAMES_PER_SECOND), "-i", "%d.png", "-vf", fitted]
-    command += ["-pix_fmt", "yuv420p", "-f", "mp4", f"file:{path.absolute()}"]
+    command += ["-pix_fmt", "yuv420p", "-f", "mp4", f"file:{draft.absolute()}"]
     done = subprocess.run(command, cwd=movie.folder, capture_output=True, restore_signals=False)
-    errors = done.stderr.decode(errors="replace").replace(str(path.absolute()), "the file")
-    return errors.partition("\n")[0] or (f"status {done.returncode}" if done.returncode else None)
+    errors = done.stderr.decode(errors="replace").replace(str(draft.absolute()), "the file")
+    if errors or done.returncode:
+        cause = errors.partition("\n")[0] or f"status {done.returncode}"
+        raise WriteError(movie.path, f"ffmpeg: {cause}")

@@ -1,7 +1,9 @@
 import warnings
 
+import pytest
 from PIL import Image, ImageSequence
 
+from stagewise.core.console import UserError
 from stagewise.io import figures
 
 
@@ -28,7 +30,7 @@ def test_letters_that_no_font_has_get_one_note_and_no_raw_warning(tmp_path, caps
 
 def test_a_gif_has_each_picture_in_its_own_colours_and_at_the_size_of_the_first(tmp_path):
     colours = [(200, 30, 30), (30, 200, 30), (30, 30, 200)]
-    with figures.filming(tmp_path / "a.gif") as movie:
+    with figures.filming(tmp_path / "a.gif", 3) as movie:
         for colour, size in zip(colours, [(20, 10), (20, 10), (10, 10)], strict=True):
             Image.new("RGB", size, colour).save(movie.next_picture())
     with Image.open(tmp_path / "a.gif") as gif:
@@ -36,3 +38,14 @@ def test_a_gif_has_each_picture_in_its_own_colours_and_at_the_size_of_the_first(
     assert [frame.getpixel((10, 5)) for frame in frames] == colours
     assert (frames[2].size, frames[2].getpixel((0, 5))) == ((20, 10), (255, 255, 255))
     assert list(tmp_path.iterdir()) == [tmp_path / "a.gif"]
+
+
+def test_a_gif_too_long_for_memory_is_refused_after_its_first_picture(tmp_path):
+    def film():
+        with figures.filming(tmp_path / "a.gif", 10**9) as movie:
+            Image.new("RGB", (1000, 1000)).save(movie.next_picture())
+            movie.next_picture()
+
+    with pytest.raises(UserError, match=r"a\.gif: .* 1,000,000\.0 GB .*; write an \.mp4"):
+        film()
+    assert not list(tmp_path.iterdir())

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stagewise.io.arrays import read_at
+from stagewise.core.files import read_at
 
 PER_SHARD = 200_000
 

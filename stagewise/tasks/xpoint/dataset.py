@@ -13,9 +13,9 @@ import h5py
 import numpy as np
 
 from stagewise.core.console import UserError
-from stagewise.core.files import Format, write_text
+from stagewise.core.files import Format, read_at, write_text
 from stagewise.core.splits import SPLITS, Split
-from stagewise.io.arrays import open_hdf5, read_at
+from stagewise.io.arrays import open_hdf5
 from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid, current, rms, with_field
 from stagewise.tasks.xpoint.field.paths import FRAMES, LABELS, SPLIT
 from stagewise.tasks.xpoint.field.points import read_labels

@@ -46,6 +46,7 @@ def track(runs: Sequence[Run], out: Out, plot: Path | None, flags: TrackFlags) -
     _check_flags(out, flags)
     finder, track_numbers = Finder(flags), count(1)
     point_columns = [*COLUMNS, "score", "depth"] if flags.model else [*COLUMNS, "depth"]
+    frame_count = sum(run.count for run in runs)
     remarks: list[str] = []
     events: Counter[str] = Counter()
 
@@ -65,7 +66,7 @@ def track(runs: Sequence[Run], out: Out, plot: Path | None, flags: TrackFlags) -
 
     with (
         held_back(out, plot) as save,
-        filming(flags.movie) if flags.movie else nullcontext() as movie,
+        filming(flags.movie, frame_count) if flags.movie else nullcontext() as movie,
         _detector(flags, finder) as detect,
     ):
         save(with_samples([*point_columns, *TRACKED], flags.sample), rows(detect, movie))
@@ -75,7 +76,7 @@ def track(runs: Sequence[Run], out: Out, plot: Path | None, flags: TrackFlags) -
     if all(run.count == 1 for run in runs):
         note("a rate needs two frames of one run, or more")
     tracks = counted(next(track_numbers) - 1, "track")
-    frames = counted(sum(run.count for run in runs), "frame")
+    frames = counted(frame_count, "frame")
     births, mergers = counted(events["birth"], "birth"), counted(events["merger"], "merger")
     ending = finder.in_words() + arrows(out, plot, flags.movie)
     say(f"track: {tracks} in {frames}, with {births} and {mergers}{ending}")
