@@ -17,12 +17,12 @@ from stagewise.core.parallel import ordered_map
 from stagewise.io.figures import save_figure
 from stagewise.tasks.xpoint.augmentation import unit_noise
 from stagewise.tasks.xpoint.dataset import Labelled, LabelledSplit
+from stagewise.tasks.xpoint.evaluation import Case, best_choices
 from stagewise.tasks.xpoint.field.frame import Array, Frame, rms
 from stagewise.tasks.xpoint.ingest.runs import open_runs
 from stagewise.tasks.xpoint.labels.finder import find_nulls
 from stagewise.tasks.xpoint.model.matching import f1, tally
 from stagewise.tasks.xpoint.readers.options import Reading
-from stagewise.tasks.xpoint.scoring import Case, best_choices
 from stagewise.tasks.xpoint.task import XPoints
 from stagewise.training.model_file import MODEL, Trained, load_model
 

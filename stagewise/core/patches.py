@@ -63,31 +63,22 @@ def lattice_starts(
 
 
 def valid_patches(train_patches: int) -> int:
-    """Count the patches that validation gets."""
     return max(2, round(train_patches * VALID_PER_TRAIN))
 
 
-@dataclass(frozen=True)
 class Balancer(Generic[Key]):
     """The windows of many frames or pictures, of which it holds one at a time."""
 
-    keys: Sequence[Key]
-    kinds_of: Callable[[Key], NDArray[Any]]  # each window's kind, flat
-    counts: NDArray[np.intp]  # (keys, kinds)
-
-    @classmethod
-    def counting(
-        cls, keys: Sequence[Key], kinds_of: Callable[[Key], NDArray[Any]], kinds: int
-    ) -> "Balancer[Key]":
-        """Count each key's windows of the first `kinds` kinds, of which the last is the empty."""
-        counts = np.array([np.bincount(kinds_of(key), minlength=kinds)[:kinds] for key in keys])
-        if counts.sum() >= MOST_WINDOWS:
-            raise UserError(f"{counts.sum():,} windows are too many; raise patchify.stride")
-        return cls(keys, kinds_of, counts)
-
-    @property
-    def available(self) -> list[int]:
-        return self.counts.sum(axis=0).tolist()
+    def __init__(
+        self, keys: Sequence[Key], kinds_of: Callable[[Key], NDArray[Any]], kinds: int
+    ) -> None:
+        """`kinds_of` gives each window's kind, flat. The first `kinds` count; the last is empty."""
+        self.keys, self.kinds_of = keys, kinds_of
+        counts = [np.bincount(kinds_of(key), minlength=kinds)[:kinds] for key in keys]
+        self.counts = np.array(counts)  # (keys, kinds)
+        self.available: list[int] = self.counts.sum(axis=0).tolist()
+        if self.counts.sum() >= MOST_WINDOWS:
+            raise UserError(f"{self.counts.sum():,} windows are too many; raise patchify.stride")
 
     def to_keep(self, most: int, empty_ratio: float | None) -> list[int]:
         """Count up to `most` windows by kind, in the ratio that they come in or else balanced.

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,21 +14,6 @@ from torch import Tensor, nn
 TILE = 512
 # For a user's network that states neither: five halvings, and the side of a usual patch.
 USUAL_STRIDE, USUAL_REACH = 32, 64
-
-
-def stride_of(network: nn.Module) -> int:
-    """Give the side of the network's coarsest cell."""
-    stride = getattr(network, "stride", None)  # a lone convolution has a tuple of that name
-    return stride if isinstance(stride, int) else USUAL_STRIDE
-
-
-def reach_of(network: nn.Module) -> int:
-    """Give how far an input cell can be from an output cell that it affects."""
-    return getattr(network, "reach", USUAL_REACH)
-
-
-def device_of(network: nn.Module) -> torch.device:
-    return next(network.parameters()).device
 
 
 @dataclass(frozen=True)
@@ -59,39 +44,42 @@ def tiles(
     side = math.ceil(tile / stride) * stride
     spans = [_spans(size, wraps, side, halo) for size, wraps in zip(shape, periodic, strict=True)]
     for down, across in product(*spans):
-        yield Tile((down.read, across.read), (down.core, across.core), (down.inner, across.inner))
+        yield Tile(*zip(down, across, strict=True))
 
 
 def tiled(
-    network: Callable[[Tensor], Tensor],
+    network: nn.Module,
     inputs: NDArray[Any],
-    cover: Iterator[Tile],
-    device: torch.device,
+    periodic: Sequence[bool],
+    tile: int = TILE,
+    reach: int | None = None,
+    forward: Callable[[Tensor], Tensor] | None = None,
 ) -> NDArray[Any]:
-    """Compute the output (…, nx, ny) for inputs (channels, nx, ny), in the network's own type."""
-    outputs = np.empty(0)
-    for tile in cover:
-        batch = torch.from_numpy(tile.cut(inputs))[None].to(device)
-        core = network(batch)[0, ..., *tile.inner].cpu().numpy()
+    """Compute the output (…, nx, ny) for inputs (channels, nx, ny), in the network's own type.
+
+    `reach` and `forward` stand in for those of the network.
+    """
+    stride = getattr(network, "stride", None)
+    if not isinstance(stride, int):  # a lone convolution has a tuple of that name
+        stride = USUAL_STRIDE
+    if reach is None:
+        reach = getattr(network, "reach", USUAL_REACH)
+    device, outputs = next(network.parameters()).device, np.empty(0)
+    for part in tiles(inputs.shape[1:], stride, reach, periodic, tile):
+        batch = torch.from_numpy(part.cut(inputs))[None].to(device)
+        core = (forward or network)(batch)[0, ..., *part.inner].cpu().numpy()
         if not outputs.size:
             outputs = np.empty((*core.shape[:-2], *inputs.shape[1:]), core.dtype)
-        outputs[..., *tile.core] = core
+        outputs[..., *part.core] = core
     return outputs
 
 
-class _Span(NamedTuple):
-    """A tile along one axis."""
-
-    read: NDArray[np.intp]
-    core: slice
-    inner: slice
-
-
-def _spans(size: int, periodic: bool, side: int, halo: int) -> Iterator[_Span]:
+def _spans(size: int, periodic: bool, side: int, halo: int) -> Iterator[tuple[Any, ...]]:
+    """Yield each tile's `read`, `core` and `inner` along one axis."""
     for start in range(0, size, side):
         stop = min(start + side, size)
         first, last = start - halo, stop + halo
         if not periodic:
             first, last = max(first, 0), min(last, size)
         read = np.arange(first, last) % size
-        yield _Span(read, slice(start, stop), slice(start - first, stop - first))
+        yield read, slice(start, stop), slice(start - first, stop - first)

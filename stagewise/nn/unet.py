@@ -59,5 +59,4 @@ class ResidualUNet(nn.Module):
             enlarged = functional.interpolate(narrow(x), scale_factor=2)
             x = block(skip + enlarged[..., : skip.shape[2], : skip.shape[3]])
         with torch.autocast(x.device.type, enabled=False):  # 16 bits would flatten a peak into ties
-            logits: Tensor = self.head(x.float())
-        return logits
+            return self.head(x.float())

@@ -12,7 +12,7 @@ sides = st.integers(1, 40)
 def balancer(*counts):
     kinds = np.repeat(np.arange(len(counts) + 1), [*counts, 50])  # the last are never chosen
     parts = np.array_split(np.random.default_rng(0).permutation(kinds), 7)
-    return Balancer.counting(range(7), parts.__getitem__, len(counts)), parts
+    return Balancer(range(7), parts.__getitem__, len(counts)), parts
 
 
 @given(sides, sides, st.integers(2, 17), st.integers(1, 6), st.integers(0, 9))

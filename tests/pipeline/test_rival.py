@@ -7,8 +7,8 @@ from scipy import stats
 from stagewise.core.scores import Ratio
 from stagewise.evaluation.intervals import standing
 from stagewise.tasks.xpoint.augmentation import Noise
+from stagewise.tasks.xpoint.evaluation import best_choices
 from stagewise.tasks.xpoint.labels.finder import find_nulls
-from stagewise.tasks.xpoint.scoring import best_choices
 from tests.fields import box, f1_between, frame_of, turbulence, with_noise
 from tests.projects import stagewise, table
 

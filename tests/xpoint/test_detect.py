@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 import torch
 
+from stagewise.nn.tiling import tiled
 from stagewise.tasks.xpoint.field.frame import Grid
-from stagewise.tasks.xpoint.model.marking import UNet, peaks, target, tiled_logits
+from stagewise.tasks.xpoint.model.marking import UNet, peaks, target
 from stagewise.tasks.xpoint.model.method import Model
 
 # Rounding in float32 reaches 6e-5, and a halo that is one cell short leaves a seam of 3e-3.
@@ -25,15 +26,15 @@ def network(depth=3, denoising=4):
 def test_tiles_give_what_one_pass_over_the_frame_gives(shape, depth):
     inputs, model = noise(shape), network(depth)
     whole = model(torch.from_numpy(inputs)[None])[0]
-    tiled = tiled_logits(model, inputs, Grid(shape), tile=30)
-    np.testing.assert_allclose(tiled, whole, atol=ROUNDING)
+    logits = tiled(model, inputs, (False, False), tile=30)
+    np.testing.assert_allclose(logits, whole, atol=ROUNDING)
 
 
 def test_a_periodic_frame_has_no_edge():
-    inputs, grid = noise((64, 40)), Grid((64, 40), periodic=(True, False))
-    moved = tiled_logits(network(), np.roll(inputs, 20, axis=1), grid)
+    inputs, periodic = noise((64, 40)), (True, False)
+    moved = tiled(network(), np.roll(inputs, 20, axis=1), periodic)
     np.testing.assert_allclose(
-        moved, np.roll(tiled_logits(network(), inputs, grid), 20, 0), atol=ROUNDING
+        moved, np.roll(tiled(network(), inputs, periodic), 20, 0), atol=ROUNDING
     )
 
 

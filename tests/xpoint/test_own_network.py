@@ -5,9 +5,8 @@ import pytest
 import torch
 
 import stagewise
+from stagewise.nn.tiling import tiled
 from stagewise.tasks.xpoint.augmentation import Noise
-from stagewise.tasks.xpoint.field.frame import Grid
-from stagewise.tasks.xpoint.model.marking import tiled_logits
 from tests.fields import turbulence, with_noise
 
 TASK = """
@@ -65,5 +64,5 @@ def test_its_tiles_have_no_seams_though_it_pools():
         torch.nn.Flatten(1, 2),
     ).requires_grad_(False)
     inputs = np.random.default_rng(0).standard_normal((3, 300, 200), dtype="f4")
-    tiled = tiled_logits(model, inputs, Grid((300, 200)), tile=50)
-    np.testing.assert_allclose(tiled, model(torch.from_numpy(inputs)[None])[0], atol=1e-5)
+    logits = tiled(model, inputs, (False, False), tile=50)
+    np.testing.assert_allclose(logits, model(torch.from_numpy(inputs)[None])[0], atol=1e-5)

@@ -9,7 +9,7 @@ from scipy.special import expit
 from stagewise.tasks.xpoint.augmentation import PARTICLE_IN_CELL, Noise
 from stagewise.tasks.xpoint.dataset import PatchStore
 from stagewise.tasks.xpoint.field.frame import Grid, divergence
-from stagewise.tasks.xpoint.field.paths import FRAMES, PATCHES
+from stagewise.tasks.xpoint.field.paths import PATCHES
 from stagewise.tasks.xpoint.model.method import Model
 from stagewise.tasks.xpoint.model.restorer import FieldSamples
 from stagewise.tasks.xpoint.model.restoring import fit_weights, probability
@@ -106,7 +106,7 @@ def test_particle_noise_has_no_divergence_and_falls_as_the_square_of_k():
 
 def test_a_sample_is_a_noisy_field_with_its_own_clean_one(tiny):
     with contextlib.chdir(tiny.root):
-        samples = FieldSamples(PatchStore(PATCHES, "train"), FRAMES, Model(noise=0.1))
+        samples = FieldSamples(PatchStore(PATCHES, "train"), Model(noise=0.1))
         drawn = [samples.sample(n, np.random.default_rng(n)) for n in range(40)]
     errors = [np.std(bands[:2] + bands[4:] - clean) for bands, *_, clean in drawn]
     assert 0.001 < min(errors) < max(errors) / 4 < 0.04

@@ -6,11 +6,10 @@ from sklearn import metrics as sklearn
 
 from stagewise.report.results import CHECKSUM_TOLERANCE
 from stagewise.tasks.xpoint.dataset import Labelled
-from stagewise.tasks.xpoint.evaluation import checksums
+from stagewise.tasks.xpoint.evaluation import METRICS, checksums, pixel_counts, point_counts
 from stagewise.tasks.xpoint.field.frame import Frame, Grid
 from stagewise.tasks.xpoint.model.marking import dice_loss, heatmap_loss
 from stagewise.tasks.xpoint.model.matching import THRESHOLDS, match, tally_by_threshold
-from stagewise.tasks.xpoint.scoring import METRICS, pixel_counts, point_counts
 from tests.fields import hits
 
 GRID = Grid((40, 40), periodic=(True, True))

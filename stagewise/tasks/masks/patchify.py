@@ -61,7 +61,7 @@ def _draw_patches(store: PictureStore, pictures: list[int], settings: Patchify) 
     def kinds_of_windows(picture: int) -> NDArray[np.uint8]:
         return lattices[picture].lowest(kind_of_label[store[f"labels/{picture}"]])
 
-    windows = Balancer.counting(pictures, kinds_of_windows, len(labels))
+    windows = Balancer(pictures, kinds_of_windows, len(labels))
     *occupied, empty = windows.available
     empty_ratio = settings.empty_ratio
     if empty_ratio:  # if empty windows are the rarer, their share stays as it is

@@ -1,13 +1,17 @@
-"""Which frames are for training, validation and testing, and reading the frames of one split."""
+"""What patchify stores and the models read: the split of the frames, and patches of their features.
+
+The features are Bx, By and Jz, without units. ψ is left out: its value at a place depends on the
+whole frame and on a gauge, and its slopes are B.
+"""
 
 import json
 import math
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import h5py
 import numpy as np
@@ -22,6 +26,14 @@ from stagewise.tasks.xpoint.field.points import read_labels
 from stagewise.tasks.xpoint.field.store import FrameStore, Key
 
 MOST_CELLS = 2**24  # in the frames that a threshold or a rival is tuned on
+FORMAT = Format("stagewise.patches", 1)
+DESCRIPTION = (
+    "Groups train and valid. features is [patch, (bx, by, jz), x, y], without units. Patch n has "
+    "the X-points points[first_point[n] : first_point[n + 1]], as indices into it. Its middle "
+    "lies at the indices centre[n] of the frame that run[n] and frame[n] name."
+)
+WRITTEN_AT_ONCE = 64
+
 
 T = TypeVar("T")
 
@@ -48,15 +60,6 @@ def write_split(path: Path, units: Units) -> None:
     write_text(path, json.dumps(plain, indent=1))
 
 
-def read_split(path: Path, split: Split) -> list[Unit]:
-    return [Unit(**unit) for unit in json.loads(path.read_text(encoding="utf-8"))[split]]
-
-
-def twin_share(units: Sequence[Unit]) -> float:
-    """Compute the share of the frames that have their field in train too."""
-    return sum(unit.twins for unit in units) / len(frame_keys(units))
-
-
 @dataclass(frozen=True)
 class Labelled:
     """A whole frame with its X-points, as fractional indices (n, 2)."""
@@ -78,19 +81,23 @@ class LabelledSplit:
     """The whole frames of one split, read as they are reached."""
 
     def __init__(self, split: Split) -> None:
-        self.units = {unit.name: unit for unit in read_split(SPLIT, split)}
-        labels = read_labels(LABELS)
-        self.labels = {key: labels[key] for key in frame_keys(self.units.values())}
+        stored = json.loads(SPLIT.read_text(encoding="utf-8"))[split]
+        units, labels = [Unit(**unit) for unit in stored], read_labels(LABELS)
+        self.units = {unit.name: frame_keys([unit]) for unit in units}
+        self.labels = {key: labels[key] for key in frame_keys(units)}
+        self.twin_share = sum(unit.twins for unit in units) / len(self.labels)
 
-    def frames(self, unit: str | None = None) -> Iterator[Labelled]:
-        """Yield the frames of every unit, or of the one named."""
-        return self._read(frame_keys([self.units[unit]]) if unit else self.labels)
+    def frames(self, keys: Iterable[Key] | None = None) -> Iterator[Labelled]:
+        """Yield these frames, or else all."""
+        with FrameStore(FRAMES) as store:
+            for run, number in self.labels if keys is None else keys:
+                yield Labelled(run, store.frame(run, number), self.labels[run, number])
 
-    def sample(self) -> Iterator[Labelled]:
-        """Yield the frames or, if they have over MOST_CELLS, as many as fit, evenly spaced."""
+    def sample(self) -> list[Labelled]:
+        """Read the frames or, if they have over MOST_CELLS, as many as fit, evenly spaced."""
         with FrameStore(FRAMES) as store:
             cells = sum(math.prod(store.runs[run].grid.shape) for run, _ in self.labels)
-        return self._read(list(self.labels)[:: math.ceil(cells / MOST_CELLS)])
+        return list(self.frames(list(self.labels)[:: math.ceil(cells / MOST_CELLS)]))
 
     def map(self, work: Callable[[Labelled], T]) -> Iterator[T]:
         """Do `work` on every frame, on all cores."""
@@ -100,20 +107,6 @@ class LabelledSplit:
 
         with FrameStore(FRAMES) as store:
             yield from store.map_frames(on_frame, self.labels)
-
-    def _read(self, keys: Iterable[Key]) -> Iterator[Labelled]:
-        with FrameStore(FRAMES) as store:
-            for run, number in keys:
-                yield Labelled(run, store.frame(run, number), self.labels[run, number])
-
-
-FORMAT = Format("stagewise.patches", 1)
-DESCRIPTION = (
-    "Groups train and valid. features is [patch, (bx, by, jz), x, y], without units. Patch n has "
-    "the X-points points[first_point[n] : first_point[n + 1]], as indices into it. Its middle "
-    "lies at the indices centre[n] of the frame that run[n] and frame[n] name."
-)
-WRITTEN_AT_ONCE = 64
 
 
 def component_weights(grid: Grid) -> Array:
@@ -151,35 +144,27 @@ class Patch:
     noise_scales: Array  # (2,), of its frame
 
 
-class Place(NamedTuple):
-    """Where a patch was cut: its frame, and the indices (2,) of its middle there."""
-
-    run: str
-    frame: int
-    centre: Array
-
-
 def write_patches(
-    group: h5py.Group, patches: Iterable[tuple[Patch, Place]], count: int, size: int
+    group: h5py.Group, patches: Iterable[tuple[Patch, Key, Array]], count: int, size: int
 ) -> None:
-    """Store `count` patches, holding the features of only a few at a time."""
+    """Store `count` patches, each with its frame and centre, holding only a few at a time."""
     stored = group.create_dataset("features", (count, 3, size, size), "f4")
-    points, scales = [], []
-    places: list[Place] = []
+    points: list[Array] = []
+    scales, keys, centres = [], [], []
     remaining = iter(patches)
     while batch := list(islice(remaining, WRITTEN_AT_ONCE)):
-        start = len(places)
-        stored[start : start + len(batch)] = np.array([patch.features for patch, _ in batch])
-        for patch, place in batch:
+        stored[len(points) : len(points) + len(batch)] = [patch.features for patch, _, _ in batch]
+        for patch, key, centre in batch:
             points.append(patch.points)
             scales.append(patch.noise_scales)
-            places.append(place)
+            keys.append(key)
+            centres.append(centre)
     group["points"] = np.concatenate(points, dtype="f4")
     group["first_point"] = np.cumsum([0, *map(len, points)])
     group["noise_scales"] = np.array(scales, dtype="f4")
-    group["run"] = np.array([place.run.encode() for place in places])
-    group["frame"] = [place.frame for place in places]
-    group["centre"] = np.array([place.centre for place in places], dtype="f4")
+    group["run"] = np.array([run.encode() for run, _ in keys])
+    group["frame"] = [number for _, number in keys]
+    group["centre"] = np.array(centres, dtype="f4")
 
 
 class PatchStore:

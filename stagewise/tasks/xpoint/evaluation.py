@@ -1,55 +1,131 @@
-"""The network against the labels on whole test frames, clean and with two kinds of noise."""
+"""The network and its rival against the labels of whole test frames, clean and with noise."""
 
 import hashlib
-from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from pydantic import Field
 from scipy.ndimage import gaussian_filter
 from torch import nn
 
 from stagewise.core.console import warn
-from stagewise.core.metric_files import RIVALS
-from stagewise.core.scores import Counts, Evaluation, add_up
+from stagewise.core.parallel import threaded_map
+from stagewise.core.scores import LOSS, Counts, Evaluation, Judging, Ratio, add_up
 from stagewise.core.splits import Twins
 from stagewise.core.thresholds import best_threshold
-from stagewise.io.figures import chart, save_figure
-from stagewise.io.tables import save_table
-from stagewise.tasks.xpoint import drawing
-from stagewise.tasks.xpoint.dataset import Labelled, LabelledSplit, read_split, twin_share
-from stagewise.tasks.xpoint.field.frame import Array, Frame
-from stagewise.tasks.xpoint.field.paths import SPLIT
+from stagewise.tasks.xpoint.augmentation import PARTICLE_IN_CELL, noisy_field
+from stagewise.tasks.xpoint.dataset import Labelled, LabelledSplit
+from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid, rms, with_field
 from stagewise.tasks.xpoint.field.points import Labels
-from stagewise.tasks.xpoint.labels.depth import depths
-from stagewise.tasks.xpoint.labels.finder import find_nulls
+from stagewise.tasks.xpoint.labels.denoising import Denoiser, denoised
+from stagewise.tasks.xpoint.labels.depth import DEPTHS, depths
+from stagewise.tasks.xpoint.labels.finder import find_nulls, nulls_of
+from stagewise.tasks.xpoint.labels.options import Denoise
+from stagewise.tasks.xpoint.model.marking import stamps
 from stagewise.tasks.xpoint.model.matching import (
-    OUTCOMES,
-    THRESHOLDS,
+    RADIUS,
     Tally,
     as_counts,
     f1,
+    f1_metric,
+    hit_share,
+    is_hit,
     match,
     tally,
     tally_by_threshold,
 )
 from stagewise.tasks.xpoint.model.method import Method
-from stagewise.tasks.xpoint.scoring import (
-    CLEAN,
-    CLOSE,
-    METRICS,
-    NOISY,
-    PIC,
-    Choice,
-    Evaluate,
-    FinderRival,
-    frame_under,
-    pixel_counts,
-    point_counts,
-    reliability,
-)
 
+# Each frame is scored under three conditions, known by the prefix of their counts.
+CLEAN, NOISY, PIC = "", "noisy_", "pic_"
+METRIC_GROUPS = {CLEAN: "", NOISY: "noisy.", PIC: "pic."}
+CLOSE = 2.0  # cells
+MASK_SIZE = 9
+SCORE_BINS = 10
 SMOOTHINGS = (0, 0.5, 0.75, 1, 1.25, 1.5, 1.75, 2, 2.5, 3, 4, 5, 6, 8, 11, 16)  # sigma, in cells
+WIDTHS = (2 ** (np.arange(41) / 5)).round(2)  # of the rival's filter, in cells
+PATIENCE = 2  # widths tried beyond the best, on either side
+
+Case = tuple[Frame, Array]  # a frame as it is given, and its true X-points
+
+
+class Evaluate(Judging):
+    main: str = Field("noisy.f1", description=Judging.model_fields["main"].description)
+    rival: bool = Field(True, description="Score the best classical method beside the model.")
+    radius: float = Field(RADIUS, gt=0, description="Cells within which a point counts as found.")
+    noise: float = Field(
+        0.15,
+        ge=0,
+        description="Noise on B for the `noisy` and `pic` metrics, as a share of B's rms.",
+    )
+    noise_length: float = Field(
+        0,
+        ge=0,
+        le=8,
+        description="Sigma in cells that smooths the `noisy` noise; 0 leaves it white.",
+    )
+
+
+def _point_metrics(condition: str) -> dict[str, Ratio]:
+    group = METRIC_GROUPS[condition]
+    mean_distance = Ratio({f"{condition}distance": 1}, {f"{condition}hits": 1}, "lower")
+    return {
+        f"{group}f1": f1_metric(condition),
+        f"{group}precision": hit_share(condition, "false_alarms"),
+        f"{group}recall": hit_share(condition, "misses"),
+        f"{group}position_error": mean_distance,
+    }
+
+
+METRICS = {
+    **_point_metrics(CLEAN),
+    "finder_f1": f1_metric("finder_"),
+    "pixel_f1": f1_metric("pixel_"),
+    "iou": hit_share("pixel_", "false_alarms", "misses"),
+    "loss": LOSS,
+    **_point_metrics(NOISY),
+    "noisy.f1_within_2": f1_metric("noisy_close_"),
+    "noisy.finder_f1": f1_metric("noisy_finder_"),
+    **_point_metrics(PIC),
+    "pic.f1_within_2": f1_metric("pic_close_"),
+}
+
+
+def frame_under(condition: str, case: Labelled, options: Evaluate) -> Frame:
+    """Give the frame the noise of that condition, which is the same for every model."""
+    frame, share = case.frame, options.noise
+    if condition == CLEAN or not share:
+        return frame
+    if condition == NOISY:
+        field = noisy_field(frame.bx, frame.by, share, case.rng(), options.noise_length)
+        return with_field(frame, field)
+    noise = PARTICLE_IN_CELL.draw(frame.grid, case.rng().spawn(1)[0])
+    return case.with_noise(np.float32(share * rms(frame.bx, frame.by) / rms(noise)) * noise)
+
+
+def point_counts(prefix: str, found: Array, true: Array, grid: Grid, radius: float) -> Counts:
+    """Count hits, false alarms and misses, and sum the hits' distances from their labels."""
+    pairs = match(found, true, grid, radius)
+    distances = np.linalg.norm(grid.offsets(found[pairs[:, 0]], true[pairs[:, 1]]), axis=1)
+    tally = np.array([len(pairs), len(found) - len(pairs), len(true) - len(pairs)])
+    return {**as_counts(prefix, tally), f"{prefix}distance": float(distances.sum())}
+
+
+def pixel_counts(found: Array, true: Array, grid: Grid) -> Counts:
+    """Count the cells by whether squares around the found and the true points cover them."""
+    marked, wanted = stamps(found, grid, MASK_SIZE) > 0, stamps(true, grid, MASK_SIZE) > 0
+    outcomes = marked & wanted, marked & ~wanted, ~marked & wanted
+    return as_counts("pixel_", np.sum(outcomes, axis=(1, 2)))
+
+
+def reliability(found: Array, scores: Array, true: Array, grid: Grid, radius: float) -> Array:
+    """Sum, in bins of the score, the points, their scores and the hits: (3, bins)."""
+    bins = (scores * SCORE_BINS).astype(int).clip(max=SCORE_BINS - 1)
+    summands = np.ones(len(bins)), scores, is_hit(found, true, grid, radius)
+    return np.array([np.bincount(bins, values, SCORE_BINS) for values in summands])
 
 
 class XPointEvaluation(Evaluation):
@@ -60,20 +136,19 @@ class XPointEvaluation(Evaluation):
     def __init__(self, method: Method, model: nn.Module, options: Evaluate) -> None:
         self.method, self.model, self.options = method, model, options
         self.headline = options.main, "f1", "noisy.f1", "pic.f1"
-        self.test = LabelledSplit("test")
+        valid, self.test = LabelledSplit("valid"), LabelledSplit("test")
         self.units, self.samples = list(self.test.units), len(self.test.labels)
         self.fingerprint = fingerprint(self.test.labels)
         if not any(len(points) for points in self.test.labels.values()):
             warn("the test split has no X-points, so only false alarms can be counted")
-        valid_units, test_units = read_split(SPLIT, "valid"), read_split(SPLIT, "test")
-        self.twins = Twins(twin_share(valid_units), twin_share(test_units))
+        self.twins = Twins(valid.twin_share, self.test.twin_share)
 
-        self.threshold, self.smoothing = method.facts["threshold"], _best_smoothing(options)
+        self.threshold, self.smoothing = method.facts["threshold"], _best_smoothing(valid, options)
         self.chosen = {"threshold": self.threshold, "noisy.finder_sigma": self.smoothing}
         self.rival = FinderRival(self.test, options) if options.rival else None
 
     def score(self, unit: str) -> Counts:
-        return add_up([self._score_frame(case) for case in self.test.frames(unit)])
+        return add_up([self._score_frame(case) for case in self.test.frames(self.test.units[unit])])
 
     def _score_frame(self, case: Labelled) -> Counts:
         grid, true, radius = case.frame.grid, case.points, self.options.radius
@@ -97,12 +172,14 @@ class XPointEvaluation(Evaluation):
         return {**counts, "loss_sum": total, "loss_count": count}
 
     def draw(self, totals: Counts, folder: Path) -> None:
+        from stagewise.tasks.xpoint import plots  # as reading params.yaml needs no matplotlib
+
         share = f"{self.options.noise:.0%}"
         titles = {CLEAN: "clean", NOISY: f"{share} noise", PIC: f"{share} synthetic PIC noise"}
-        _draw_precision_recall(totals, titles, self.threshold, folder)
-        _draw_reliability(totals, titles, self.options.radius, folder / "reliability.png")
+        plots.draw_precision_recall(totals, titles, self.threshold, folder)
+        plots.draw_reliability(totals, titles, self.options.radius, folder / "reliability.png")
 
-        case = deque(self.test.frames(self.units[0]), maxlen=1).pop()  # its latest frame
+        (case,) = self.test.frames(self.test.units[self.units[0]][-1:])
         clean, noisy = case.frame, frame_under(PIC, case, self.options)
         panels = {}
         for condition, frame in (CLEAN, clean), (PIC, noisy):
@@ -111,7 +188,7 @@ class XPointEvaluation(Evaluation):
         if self.rival:
             choice = Choice(self.chosen["rival.pic.denoise"], self.chosen["rival.pic.min_depth"])
             panels["Best filter and finder, the same noise"] = noisy, choice.points(noisy)
-        _draw_outcomes(clean, case.points, panels, self.options.radius, folder / "frame.png")
+        plots.draw_outcomes(clean, case.points, panels, self.options.radius, folder / "frame.png")
 
 
 def smoothed_finder(frame: Frame, sigma: float) -> Array:
@@ -121,7 +198,7 @@ def smoothed_finder(frame: Frame, sigma: float) -> Array:
     return frame.unmasked(find_nulls(bx, by, frame.grid)["X"])
 
 
-def _best_smoothing(options: Evaluate) -> float:
+def _best_smoothing(valid: LabelledSplit, options: Evaluate) -> float:
     """Tune the baseline on noisy validation frames."""
 
     def tallies(case: Labelled) -> list[Tally]:
@@ -131,7 +208,7 @@ def _best_smoothing(options: Evaluate) -> float:
             for sigma in SMOOTHINGS
         ]
 
-    totals = np.sum(list(LabelledSplit("valid").map(tallies)), axis=0)
+    totals = np.sum(list(valid.map(tallies)), axis=0)
     return best_threshold(SMOOTHINGS, f1(totals), near=0)
 
 
@@ -158,82 +235,118 @@ def fingerprint(labels: Labels) -> str:
     return digest.hexdigest()[:16]
 
 
-SMALLEST_OUTCOME = 5  # a mark, in points
-COLOURS = "C0", "C1", "C2"
-FEWEST_POINTS = 5  # in a bin of scores, for it to be drawn
+@dataclass(frozen=True)
+class Choice:
+    denoise: Denoise
+    min_depth: float
+
+    def points(self, frame: Frame) -> Array:
+        frame = denoised(frame, self.denoise)
+        nulls = nulls_of(frame)["X"]
+        return nulls[_depth_of(frame, nulls) >= self.min_depth] if self.min_depth else nulls
 
 
-def _draw_outcomes(
-    frame: Frame, true: Array, panels: dict[str, tuple[Frame, Array]], radius: float, path: Path
-) -> None:
-    """Draw hits, misses and false alarms. `panels` has a frame and its points, by title."""
-    figure, all_axes = drawing.field_figure(frame, len(panels))
-    marks = drawing.Marks(true, depths(frame, {"X": true})["X"][:, 0])
-    sizes = drawing.by_depth(marks.depths).clip(SMALLEST_OUTCOME)
-    keys = []
-    for axes, (title, (seen, found)) in zip(all_axes, panels.items(), strict=True):
-        drawing.draw_field(axes, frame, seen.jz, drawing.colour_range(frame))
-        hits, their_labels = match(found, true, frame.grid, radius).T
-        misses = np.delete(np.arange(len(true)), their_labels)
-        false_alarms = np.delete(found, hits, axis=0)
-        keys = [
-            drawing.mark(axes, frame, found[hits], sizes[their_labels], "hit", "x", "black"),
-            drawing.mark(axes, frame, true[misses], sizes[misses], "miss", "s", "#0040ff"),
-            drawing.mark(axes, frame, false_alarms, 8, "false alarm", "^", "#e00000"),
-        ]
-        axes.set_title(f"{title}\n{len(hits)} hit, {len(misses)} missed, {len(false_alarms)} false")
-    keys.append(drawing.draw_separatrices(all_axes[0], frame, true[marks.deep]))
-    drawing.colour_bar(all_axes)
-    caption = (
-        f"Test frame {drawing.frame_title(frame)}. Lines: ψ of the clean field. Colour: Jz as "
-        "seen. Hits and misses grow with depth."
-    )
-    figure.suptitle(caption, fontsize="medium", parse_math=False, wrap=True)
-    figure.legend(handles=keys, loc="outside lower center", ncols=4, frameon=False)
-    save_figure(figure, path)
+class FinderRival:
+    """`find` with the denoising and the least depth that do best on validation frames."""
+
+    name = "find with its best --denoise and --min-depth"
+    metrics: Sequence[str] = ("f1", "noisy.f1", "noisy.f1_within_2", "pic.f1", "pic.f1_within_2")
+
+    def __init__(self, test: LabelledSplit, options: Evaluate) -> None:
+        self.test, self.options = test, options
+        self.settings: Mapping[str, Any] = options.model_dump(exclude={"main"})
+        self.choices: dict[str, Choice] = {}  # by the prefix of the counts
+
+    def fit(self) -> dict[str, Any]:
+        valid = LabelledSplit("valid").sample()
+        chosen: dict[str, Any] = {}
+        for condition, group in METRIC_GROUPS.items():
+            cases = [(frame_under(condition, case, self.options), case.points) for case in valid]
+            radii = self._radii(condition)
+            self.choices.update(zip(radii, best_choices(cases, [*radii.values()]), strict=True))
+            chosen[f"{group}denoise"] = self.choices[condition].denoise
+            chosen[f"{group}min_depth"] = self.choices[condition].min_depth
+        return {**chosen, "frames_tuned_on": len(valid)}
+
+    def score(self, unit: str) -> Counts:
+        return add_up([self._score_frame(case) for case in self.test.frames(self.test.units[unit])])
+
+    def _score_frame(self, case: Labelled) -> Counts:
+        counts: dict[str, int] = {}
+        for condition in METRIC_GROUPS:
+            frame = frame_under(condition, case, self.options)
+            for prefix, radius in self._radii(condition).items():
+                found = self.choices[prefix].points(frame)
+                counts |= as_counts(prefix, tally(found, case.points, frame.grid, radius))
+        return counts
+
+    def _radii(self, condition: str) -> dict[str, float]:
+        """List the radii that a condition is scored with, by the prefix of their counts."""
+        radii = {condition: self.options.radius}
+        if condition != CLEAN:
+            radii[f"{condition}close_"] = CLOSE
+        return radii
 
 
-def _draw_precision_recall(
-    totals: Counts, titles: dict[str, str], threshold: float, folder: Path
-) -> None:
-    """Save a curve for each condition in `titles`, as a picture and as a table for `dvc plots`."""
-    columns: dict[str, Array] = {"threshold": THRESHOLDS}
-    heading = f"X-points on the test frames; dots: threshold {threshold:g}"
-    with chart(folder / "precision_recall.png", (6, 5.4), heading) as axes:
-        for (condition, title), colour in zip(titles.items(), COLOURS, strict=True):
-            precision, recall = _precision_and_recall(totals[f"{condition}curve"])
-            columns |= {f"{condition}precision": precision, f"{condition}recall": recall}
-            axes.plot(recall, precision, color=colour, label=f"network, {title}")
-            chosen = np.isclose(THRESHOLDS, threshold)
-            axes.plot(recall[chosen], precision[chosen], "o", color=colour, mec="white", zorder=3)
-            if f"{RIVALS}hits" in totals:
-                rival = np.array([totals[RIVALS + condition + outcome] for outcome in OUTCOMES])
-                precision, recall = _precision_and_recall(rival)
-                label = f"rival, {title}"
-                axes.plot(recall, precision, "*", color=colour, markersize=12, label=label)
-        axes.set(xlabel="recall", ylabel="precision")
-        axes.legend(loc="lower left")
-    rows = np.column_stack(list(columns.values())).tolist()
-    save_table(folder / "precision_recall.csv", list(columns), rows)
+def best_choices(cases: Sequence[Case], radii: Sequence[float]) -> list[Choice]:
+    """Choose the denoising and the least depth with the best F1, for each radius."""
+    frames = [frame for frame, _ in cases]
+    at_once = frames[0].grid.frames_at_once
+    denoisers: list[Denoiser] = []  # made only if the frames need a filter
+
+    def quality(denoise: Denoise) -> Array:
+        """Compute F1 as [radius, depth]."""
+
+        def tallies(index: int) -> list[Tally]:
+            frame, true = cases[index]
+            if denoise:
+                frame = denoisers[index].denoised(denoise)
+            nulls = nulls_of(frame)["X"]
+            depth = _depth_of(frame, nulls)
+            return [
+                tally_by_threshold(nulls, depth, true, frame.grid, radius, DEPTHS)
+                for radius in radii
+            ]
+
+        return f1(np.sum(list(threaded_map(tallies, range(len(cases)), at_once)), axis=0))
+
+    tried: dict[Denoise, Array] = {0: quality(0)}
+    if tried[0].max(axis=1).min() < 1:
+        denoisers += threaded_map(Denoiser, frames, at_once)
+        tried["auto"] = quality("auto")
+        tried |= _search_widths(quality, _nearest_to_auto(denoisers[:5]))
+    return [
+        Choice(denoise, best_threshold(DEPTHS, tried[denoise][row], near=0))
+        for row, denoise in enumerate(_winners(tried))
+    ]
 
 
-def _draw_reliability(totals: Counts, titles: dict[str, str], radius: float, path: Path) -> None:
-    """Draw how many of the points with a score are hits, with one standard error."""
-    with chart(path, (6, 5.4), "Is a score a probability? X-points on the test frames") as axes:
-        axes.plot([0, 1], [0, 1], color="0.6", linestyle="--", label="calibrated")
-        for (condition, title), colour in zip(titles.items(), COLOURS, strict=True):
-            sums = totals.get(f"{condition}reliability")
-            if sums is None:
-                continue
-            points, scores, hits = sums[:, sums[0] >= FEWEST_POINTS]
-            error = np.sqrt((hits + 1) * (points - hits + 1) / (points + 2) ** 3)
-            label = f"{title}, {sums[0].sum():,.0f} points"
-            axes.errorbar(scores / points, hits / points, error, fmt="o-", c=colour, label=label)
-        axes.set(xlabel="mean score", ylabel=f"share within {radius:g} cells of a true point")
-        axes.legend(loc="upper left")
+def _search_widths(quality: Callable[[Denoise], Array], start: int) -> dict[Denoise, Array]:
+    """Try WIDTHS outwards from the index `start`, until none near a radius's best is left."""
+    tried: dict[int, Array] = {}
+    waiting = {start}
+    while waiting:
+        for index in waiting:
+            tried[index] = quality(float(WIDTHS[index]))
+        near: set[int] = set()
+        for best in _winners(tried):
+            near.update(range(best - PATIENCE, best + PATIENCE + 1))
+        waiting = near & (set(range(len(WIDTHS))) - tried.keys())
+    return {float(WIDTHS[index]): tried[index] for index in sorted(tried)}
 
 
-def _precision_and_recall(tallies: Array) -> tuple[Array, Array]:
-    hits, false_alarms, misses = tallies.T
-    with np.errstate(invalid="ignore"):
-        return hits / (hits + false_alarms), hits / (hits + misses)
+def _winners(tried: Mapping[Any, Array]) -> list[Any]:
+    """Pick for each radius the first setting that reaches the highest F1, at any depth."""
+    settings = list(tried)
+    best_f1 = np.max(list(tried.values()), axis=-1)  # [setting, radius]
+    return [settings[index] for index in best_f1.argmax(axis=0)]
+
+
+def _nearest_to_auto(denoisers: Sequence[Denoiser]) -> int:
+    floors = [denoiser.floor for denoiser in denoisers]
+    widths = [np.pi / floor.cutoffs.mean() if floor else 1 for floor in floors]
+    return int(np.abs(WIDTHS - np.median(widths)).argmin())
+
+
+def _depth_of(frame: Frame, x_points: Array) -> Array:
+    return depths(frame, {"X": x_points})["X"][:, 0]

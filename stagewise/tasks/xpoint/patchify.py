@@ -1,4 +1,4 @@
-"""Cutting a balanced set of patches from the frames of a split."""
+"""Splitting the frames into train, valid and test, and cutting a balanced set of patches."""
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -17,7 +17,6 @@ from stagewise.core.patches import Balancer, Lattice, lattice_starts
 from stagewise.core.splits import SPLITS, Samples, Shares, Split, hashes, left_out, split_samples
 from stagewise.tasks.xpoint.dataset import (
     Patch,
-    Place,
     Unit,
     Units,
     features,
@@ -34,6 +33,7 @@ from stagewise.tasks.xpoint.field.store import FrameStore, Key
 SMALLEST_PATCH, USUAL_PATCH = 8, 64
 MARGIN = 12  # X-points this many cells outside a patch are kept, as their targets may reach in
 MOST_BLOCKS = 10  # of time, in one split of one run
+
 Runs = dict[str, list[int]]  # frame numbers in order, by run
 Digests = Mapping[Key, bytes]  # a hash of each frame's field, which twins share
 
@@ -56,8 +56,7 @@ class Patchify(Shares):
         [], description="The runs or frames for the test. Name both valid and test, or neither."
     )
     drop_twins: bool = Field(
-        True,
-        description="Leave out frames that repeat another's field; false keeps them.",
+        True, description="Leave out frames that repeat another's field; false keeps them."
     )
     size: int | None = Field(
         None,
@@ -124,8 +123,10 @@ def split_frames(
         for run, frames in _by_run(compress(keys, sides == side)).items():
             if frames == runs[run]:
                 units[split].append(Unit(run, run, frames))
-            else:
-                units[split] += _time_blocks(run, frames, settings.gap)
+                continue
+            count = min(MOST_BLOCKS, max(1, len(frames) // (settings.gap + 1)))
+            for block in np.array_split(frames, count):
+                units[split].append(Unit(f"{run}:{block[0]}-{block[-1]}", run, block.tolist()))
         if not units[split]:
             raise UserError(
                 f"params.yaml: every frame of patchify.{split} repeats a field of a held-out "
@@ -139,12 +140,6 @@ def _by_run(keys: Iterable[Key]) -> Runs:
     for run, number in keys:
         runs.setdefault(run, []).append(number)
     return runs
-
-
-def _time_blocks(run: str, frames: list[int], gap: int) -> list[Unit]:
-    count = min(MOST_BLOCKS, max(1, len(frames) // (gap + 1)))
-    blocks = [block.tolist() for block in np.array_split(frames, count)]
-    return [Unit(f"{run}:{block[0]}-{block[-1]}", run, block) for block in blocks]
 
 
 def _require_enough_frames(runs: Runs, gap: int) -> None:
@@ -272,7 +267,7 @@ class PatchCutter:
     def write(self, file: h5py.File, split: Split, most: int, empty_ratio: float | None) -> str:
         """Store up to `most` patches of a split, and say how many there were and are."""
         windows = {key: self._windows(key) for key in frame_keys(self.units[split])}
-        balancer = Balancer.counting(list(windows), lambda key: windows[key].empty(), kinds=2)
+        balancer = Balancer(list(windows), lambda key: windows[key].empty(), kinds=2)
         if not balancer.available[0]:
             names = listed(unit.name for unit in self.units[split])
             raise UserError(
@@ -281,8 +276,7 @@ class PatchCutter:
             )
         kept = balancer.to_keep(most, empty_ratio)
         patches = self._cut(windows, dict(balancer.draw(kept, self.rng)))
-        count = sum(kept)
-        group = file.create_group(split)
+        group, count = file.create_group(split), sum(kept)
         write_patches(group, progress(patches, split, count, "patch"), count, self.size)
         return f"{_kinds_in_words(balancer.available)} → {_kinds_in_words(kept)}"
 
@@ -293,7 +287,7 @@ class PatchCutter:
 
     def _cut(
         self, windows: Mapping[Key, Windows], chosen: Mapping[Key, list[int]]
-    ) -> Iterator[tuple[Patch, Place]]:
+    ) -> Iterator[tuple[Patch, Key, Array]]:
         """Cut the chosen windows, holding a few frames at a time."""
 
         def prepare(key: Key, frame: Frame) -> tuple[Key, Array, Array]:
@@ -303,7 +297,7 @@ class PatchCutter:
         for key, values, scales in self.store.map_frames(prepare, chosen):
             for window in chosen[key]:
                 centre = windows[key].corner(window) + (self.size - 1) / 2
-                yield Patch(*windows[key].cut(values, window), scales), Place(*key, centre)
+                yield Patch(*windows[key].cut(values, window), scales), key, centre
 
 
 def _patch_size(store: FrameStore, units: list[Unit], wanted: int | None) -> int:

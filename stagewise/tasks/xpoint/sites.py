@@ -7,7 +7,6 @@ box, a main X-point has the deepest island of its own sheet.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -65,7 +64,7 @@ def sites_of(found: Found, time: float, min_depth: float, min_score: float | Non
     def rows(by_kind: dict[str, Array]) -> Array:
         return np.concatenate([by_kind[kind][order[kind]] for kind in "XO"])
 
-    partners = _partners(frame, points, psi, kept, measured)
+    partners, turns = _partners(frame, points, psi, kept, measured)
     x_count, o_count = len(order["X"]), len(order["O"])
     row_of = np.full(len(points["O"]) + 1, -1)  # by O-point; the last entry is for having none
     row_of[order["O"]] = x_count + np.arange(o_count)
@@ -78,8 +77,8 @@ def sites_of(found: Found, time: float, min_depth: float, min_score: float | Non
         psi=rows(psi),
         depth=rows(measured.sizes)[:, 0],
         slopes=rows(slopes),
-        partner=np.append(row_of[partners.o_points[order["X"]]], np.full(o_count, -1)),
-        turns=np.vstack([partners.turns[order["X"]], np.zeros((o_count, 2), int)]),
+        partner=np.append(row_of[partners[order["X"]]], np.full(o_count, -1)),
+        turns=np.vstack([turns[order["X"]], np.zeros((o_count, 2), int)]),
     )
 
 
@@ -102,30 +101,23 @@ def _local_shape(frame: Frame, jumps: Array, nulls: Array) -> tuple[Array, Array
     return heights, slopes / np.linalg.norm(slopes, axis=1, keepdims=True).clip(1e-300)
 
 
-class Partners(NamedTuple):
-    """For each X-point an O-point or -1, and the periods (n, 2) by which to shift that one."""
-
-    o_points: Indices
-    turns: Indices
-
-
 def _partners(
     frame: Frame,
     points: dict[str, Array],
     psi: dict[str, Array],
     kept: dict[str, Mask],
     measured: Measured,
-) -> Partners:
-    """Pair the kept X-points with kept O-points. `measured` is of all the points.
+) -> tuple[Indices, Indices]:
+    """Give each kept X-point a kept O-point or -1, and the periods (n, 2) by which to shift that.
 
-    One that cannot cancel, as the main X-point of a sheet in a periodic box, takes the island whose
-    ends it joins round the box.
+    `measured` is of all the points. An X-point that cannot cancel, as the main one of a sheet in a
+    periodic box, takes the island whose ends it joins round the box.
     """
     grid, pairs = frame.grid, measured.pairs
     x_places, o_places = points["X"][:, :2], points["O"][:, :2]
-    partners = Partners(np.full(len(x_places), -1), np.zeros((len(x_places), 2), int))
+    partners, turns = np.full(len(x_places), -1), np.zeros((len(x_places), 2), int)
     if not kept["O"].any():
-        return partners
+        return partners, turns
 
     pair_of_x = _pairs_of_x_points(x_places, measured, grid)
     has_pair = kept["O"] & (measured.pair_of["O"] >= 0)
@@ -137,8 +129,8 @@ def _partners(
     saddles -= grid.turns(x_places, saddles) * grid.shape
 
     def assign(x_points: Indices, o_points: Indices, near: Array | Indices) -> None:
-        partners.o_points[x_points] = o_points
-        partners.turns[x_points] = grid.turns(o_places[o_points], near)
+        partners[x_points] = o_points
+        turns[x_points] = grid.turns(o_places[o_points], near)
 
     def assign_by_walking(walkers: Mask, goals: Mask, most_flux: bool) -> None:
         starts = np.flatnonzero(kept["X"] & walkers)
@@ -165,10 +157,10 @@ def _partners(
     # X-point cancels with the basin's island, but bounds the nearer one of its own sheet.
     sheets = np.append(pairs.wraps | pairs.lasting, False)
     if pairs.wraps.any() and (sheets & has_island).sum() > 1:
-        unpaired = (pair_of_x < 0) & (partners.o_points < 0)
+        unpaired = (pair_of_x < 0) & (partners < 0)
         assign_by_walking(sheets[pair_of_x] | unpaired, sheets & has_island, most_flux=False)
-    assign_by_walking(partners.o_points < 0, has_island, most_flux=True)
-    return partners
+    assign_by_walking(partners < 0, has_island, most_flux=True)
+    return partners, turns
 
 
 def _pairs_of_x_points(places: Array, measured: Measured, grid: Grid) -> Indices:

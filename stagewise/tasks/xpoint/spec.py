@@ -34,7 +34,7 @@ def convert(source: Path, destination: Path, flags: Reading) -> str:
 
 def sections() -> Sections:
     from stagewise.tasks.xpoint import convert, label, patchify, simulate
-    from stagewise.tasks.xpoint.scoring import Evaluate
+    from stagewise.tasks.xpoint.evaluation import Evaluate
 
     return {
         "simulate": simulate.Simulate,

@@ -78,8 +78,7 @@ class XPoints(Task):
         return self.method.example_output(model, frame)
 
     def evaluation(self, model: nn.Module) -> Evaluation:
-        from stagewise.tasks.xpoint.evaluation import XPointEvaluation
-        from stagewise.tasks.xpoint.scoring import Evaluate
+        from stagewise.tasks.xpoint.evaluation import Evaluate, XPointEvaluation
 
         return XPointEvaluation(self.method, model, params.load("evaluate", Evaluate))
 

@@ -1,4 +1,4 @@
-"""Telling which point of a frame is which of the frame before.
+"""Linking the points of frame after frame into tracks, and their rates, births and mergers.
 
 A link costs more the farther the point is from where it was expected, for the room that it has
 among its like, and the more its shape and depth differ. The links with the least total cost are
@@ -11,11 +11,10 @@ from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 from scipy.spatial import KDTree
 
 from stagewise.tasks.xpoint.field.frame import Array, Grid, Indices, Mask
+from stagewise.tasks.xpoint.model.matching import cheapest_pairs
 from stagewise.tasks.xpoint.sites import Sites, nearest_pairs
 
 MOST_MISSED = 1  # frames in a row
@@ -25,6 +24,9 @@ LEAST_ROOM, MOST_ROOM = 3.0, 0.25  # in cells, and as a share of the grid's long
 LEADERS = 32  # the deepest points, whose common motion is taken for that of the frame
 ROOM_PER_ISLAND = 3  # a point moves at most so many times as far as it is from the other kind
 DEPTH_COST, MISSED_COST = 0.3, 0.4
+REACH = MOST_MISSED + 1  # frames on either side
+
+Events = dict[int, list[tuple[str, int | None]]]  # by row, each event's name and its other track
 
 
 @dataclass(frozen=True)
@@ -152,7 +154,9 @@ def _cheapest_links(
     costs += DEPTH_COST * depth_change + MISSED_COST * start.missed
 
     cheap = costs < 1
-    return _assignment(before[cheap], now[cheap], costs[cheap], len(old.time), len(new.time))
+    shape = len(old.time), len(new.time)
+    links = cheapest_pairs(before[cheap], now[cheap], costs[cheap] + 1, shape, unpaired=2)
+    return links[:, 0], links[:, 1]
 
 
 def _candidates(
@@ -172,22 +176,6 @@ def _candidates(
     return np.divmod(np.unique(np.concatenate(links)), len(ends))
 
 
-def _assignment(
-    rows: Indices, columns: Indices, costs: Array, old_count: int, new_count: int
-) -> tuple[Indices, Indices]:
-    """Choose the cheapest links, one to one. Each old point may also end, for a cost of 1."""
-    ends = np.arange(old_count)
-    edges = np.append(rows, ends), np.append(columns, new_count + ends)
-    weights = np.append(costs, np.ones(old_count)) + 1  # a weight of 0 would be no edge
-    before, now = min_weight_full_bipartite_matching(coo_array((weights, edges)).tocsr())
-    return before[now < new_count], now[now < new_count]
-
-
-REACH = MOST_MISSED + 1  # frames on either side
-
-Events = dict[int, list[tuple[str, int | None]]]  # by row, each event's name and its other track
-
-
 @dataclass(frozen=True)
 class Linked:
     """A frame's points with their track numbers."""
@@ -203,16 +191,8 @@ class Linked:
         return np.where(np.append(self.tracks, -1)[rows] == tracks, rows, -1)
 
 
-@dataclass(frozen=True)
-class History:
-    """A frame's points with their rates, or NaN, and their events."""
-
-    frame: Linked
-    rates: Array
-    events: Events
-
-
-def histories(frames: Iterable[Linked]) -> Iterator[History]:
+def histories(frames: Iterable[Linked]) -> Iterator[tuple[Linked, Array, Events]]:
+    """Give each frame its points' rates, or NaN, and their events, from a sliding window."""
     window: deque[Linked | None] = deque([None] * (2 * REACH), maxlen=2 * REACH + 1)
     for latest in chain(frames, [None] * REACH):
         window.append(latest)
@@ -220,7 +200,7 @@ def histories(frames: Iterable[Linked]) -> Iterator[History]:
             slots = list(window)
             before = [other for other in reversed(slots[:REACH]) if other]  # the nearest first
             after = [other for other in slots[REACH + 1 :] if other]
-            yield History(frame, _rates(frame, before, after), _events(frame, before, after))
+            yield frame, _rates(frame, before, after), _events(frame, before, after)
 
 
 def _rates(frame: Linked, before: list[Linked], after: list[Linked]) -> Array:

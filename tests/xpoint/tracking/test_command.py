@@ -8,9 +8,9 @@ import pytest
 from PIL import Image
 
 from stagewise.tasks.xpoint.augmentation import Noise
-from stagewise.tasks.xpoint.drawing import separatrices
 from stagewise.tasks.xpoint.field.frame import Grid, field_from_flux
 from stagewise.tasks.xpoint.labels.finder import nulls_of
+from stagewise.tasks.xpoint.plots import separatrices
 from tests.fields import box, frame_of, islands, mesh, save_islands, save_run, tracked, with_noise
 from tests.projects import call, refusal, stagewise
 

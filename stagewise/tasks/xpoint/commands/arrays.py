@@ -154,16 +154,11 @@ def _contents(arrays: Mapping[str, Any]) -> Contents:
     """Present arrays as a file's. A DataArray brings its coordinates, unless they are given."""
     brought = {}
     for array in arrays.values():
-        for name, values in _coordinates(array).items():
-            brought[str(name)] = values
+        brought |= {str(name): values for name, values in getattr(array, "coords", {}).items()}
     replaced = {name: _plain_array(name, arrays[name]) for name in arrays if name in brought}
     everything = {**brought, **arrays}
     lazy = {name: _lazy_array(name, array, replaced) for name, array in everything.items()}
     return Contents("in memory", {None: lambda: lazy}, is_indexed_xy=True)
-
-
-def _coordinates(array: Any) -> Mapping[Any, Any]:
-    return getattr(array, "coords", {})
 
 
 def _lazy_array(name: str, array: Any, replaced: Mapping[str, NDArray[Any]]) -> LazyArray:
@@ -172,7 +167,7 @@ def _lazy_array(name: str, array: Any, replaced: Mapping[str, NDArray[Any]]) -> 
     axes = []
     for dimension in array.dims:
         values = replaced.get(dimension)
-        if values is None and dimension in _coordinates(array):
+        if values is None and dimension in getattr(array, "coords", {}):
             values = _plain_array(dimension, array.coords[dimension])
         axes.append(Axis(str(dimension), values))
     if array.ndim < 2:

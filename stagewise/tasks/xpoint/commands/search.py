@@ -1,8 +1,4 @@
-"""`find` and `predict`: frames in, and points out as a table and pictures.
-
-Like `track`, they take runs of frames, and a place for the table. That is all in which the command
-line and Python differ.
-"""
+"""`find` and `predict`, as the command line and Python call them, and the writing of points."""
 
 import os
 import re
@@ -42,7 +38,6 @@ Out = Path | Save | None  # a file, what keeps the table in memory, or standard 
 
 
 def find(runs: Sequence[Run], out: Out, plot: Path | None, flags: FindFlags) -> None:
-    """Write the points of the classical finder."""
     extras = [] if flags.min_depth is None else ["depth"]
     finder = Finder(flags)
     summary = _write_points("find", runs, finder, extras, flags.sample, out, plot)
@@ -64,12 +59,11 @@ def predict(
     threshold = method.facts["threshold"] if flags.threshold is None else flags.threshold
 
     def likely_points(frame: Frame) -> Found:
-        found, points = detect(frame), {}
-        for kind, rows in found.points.items():
-            likely = rows[rows[:, 2] >= threshold]
-            likely[:, 2] = np.floor(likely[:, 2] * 1e4) / 1e4
-            points[kind] = likely
-        return Found(found.frame, points)
+        frame, points = detect(frame)
+        likely = {kind: rows[rows[:, 2] >= threshold] for kind, rows in points.items()}
+        for rows in likely.values():
+            rows[:, 2] = np.floor(rows[:, 2] * 1e4) / 1e4
+        return Found(frame, likely)
 
     extras = ["score"] if flags.min_depth is None else ["score", "depth"]
     summary = _write_points("predict", runs, likely_points, extras, flags.sample, out, plot)
@@ -101,9 +95,8 @@ def _write_points(
 
     store = store_in(out)
     with held_back(None if store else out, plot) as save:
-        rows: Iterable[Row]
         if store:
-            rows = _store_frames(store, detections())
+            rows: Iterable[Row] = _store_frames(store, detections())
         else:
             rows = (row for _, found in detections() for row in _rows(found))
         save(with_samples([*COLUMNS, *extras], samples), rows)
@@ -132,7 +125,10 @@ def _store_frames(store: Path, detections: Iterable[tuple[str, Found]]) -> list[
 
 
 def _plot(found: Found, extras: Sequence[str], folder: Path) -> None:
-    from stagewise.tasks.xpoint.drawing import Marks, plot_points  # matplotlib is slow to import
+    from stagewise.tasks.xpoint.plots import (
+        Marks,  # matplotlib is slow to import
+        plot_points,
+    )
 
     frame, points = found
     sizes = {} if "depth" in extras else depths(frame, points)

@@ -10,28 +10,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from stagewise.core.console import UserError, counted, listed, note, say
-from stagewise.io.figures import Movie, filming
+from stagewise.io.figures import Movie, filming, save_figure
+from stagewise.tasks.xpoint.commands import search
 from stagewise.tasks.xpoint.commands.flags import TrackFlags
-from stagewise.tasks.xpoint.commands.search import (
-    Out,
-    Row,
-    arrows,
-    further_cells,
-    held_back,
-    rounded,
-    store_in,
-    with_samples,
-)
-from stagewise.tasks.xpoint.drawing import Marks, plot_points
+from stagewise.tasks.xpoint.commands.search import Out, Row
 from stagewise.tasks.xpoint.field.frame import Array, Frame, Run
 from stagewise.tasks.xpoint.field.points import COLUMNS, point_rows
 from stagewise.tasks.xpoint.ingest.runs import each_frame
 from stagewise.tasks.xpoint.labels.depth import DEEP
 from stagewise.tasks.xpoint.labels.finder import Finder
+from stagewise.tasks.xpoint.plots import Marks, plot_points
 from stagewise.tasks.xpoint.sites import Sites, sites_of
-from stagewise.tasks.xpoint.tracking import History, Linked, Linker, histories
+from stagewise.tasks.xpoint.tracking import Events, Linked, Linker, histories
 
 TRACKED = "track", "partner", "flux", "rate", "event", "event_with"
 KEPT = 40  # of each frame's deepest X-points
@@ -55,8 +49,8 @@ def track(runs: Sequence[Run], out: Out, plot: Path | None, flags: TrackFlags) -
             summary = Summary(run)
             frames = _timed((frame for _, frame in pairs), summary)
             for history in histories(_linked(frames, detect, Linker(track_numbers), movie)):
-                summary.add(history)
-                yield from _rows(history, len(point_columns))
+                summary.add(*history)
+                yield from _rows(*history, len(point_columns))
             if remark := summary.in_words():
                 remarks.append(remark)
             events.update(summary.events)
@@ -65,11 +59,11 @@ def track(runs: Sequence[Run], out: Out, plot: Path | None, flags: TrackFlags) -
                 summary.draw(plot / f"{name}.png")
 
     with (
-        held_back(out, plot) as save,
+        search.held_back(out, plot) as save,
         filming(flags.movie, frame_count) if flags.movie else nullcontext() as movie,
         _detector(flags, finder) as detect,
     ):
-        save(with_samples([*point_columns, *TRACKED], flags.sample), rows(detect, movie))
+        save(search.with_samples([*point_columns, *TRACKED], flags.sample), rows(detect, movie))
 
     for remark in remarks:
         say(remark)
@@ -78,12 +72,12 @@ def track(runs: Sequence[Run], out: Out, plot: Path | None, flags: TrackFlags) -
     tracks = counted(next(track_numbers) - 1, "track")
     frames = counted(frame_count, "frame")
     births, mergers = counted(events["birth"], "birth"), counted(events["merger"], "merger")
-    ending = finder.in_words() + arrows(out, plot, flags.movie)
+    ending = finder.in_words() + search.arrows(out, plot, flags.movie)
     say(f"track: {tracks} in {frames}, with {births} and {mergers}{ending}")
 
 
 def _check_flags(out: Out, flags: TrackFlags) -> None:
-    if store_in(out):
+    if search.store_in(out):
         raise UserError(f"--out {out}: track writes CSV; `find` and `predict` can store the frames")
     if flags.model and flags.denoise != "auto":
         raise UserError("--denoise sets the finder, and a model takes the noise off by itself")
@@ -114,13 +108,14 @@ class Sighting(NamedTuple):
 
     place_in_run: int
     depth: float
-    flux: float
+    flux: float  # ψ(X) − ψ(partner)
     rate: float
     partner: int  # a track, or -1
-    sign: float  # of ψ(X) − ψ(partner)
 
 
 class Summary:
+    """A whole run's deepest sites and its count of islands, in words and as a picture."""
+
     def __init__(self, run: str) -> None:
         self.run, self.has_time = run, True
         self.times: list[float] = []
@@ -129,22 +124,15 @@ class Summary:
         self.sightings: dict[int, list[Sighting]] = defaultdict(list)  # by track
         self.events: Counter[str] = Counter()  # of X-points
 
-    def add(self, history: History) -> None:
-        sites, tracks = history.frame.sites, history.frame.tracks
+    def add(self, frame: Linked, rates: Array, events: Events) -> None:
+        sites, tracks = frame.sites, frame.tracks
         flux, partners = sites.flux, np.append(tracks, -1)[sites.partner]
         for row in np.flatnonzero(sites.is_x)[:KEPT]:
-            sighting = Sighting(
-                place_in_run=len(self.times),
-                depth=sites.depth[row],
-                flux=abs(flux[row]),
-                rate=history.rates[row],
-                partner=partners[row],
-                sign=np.sign(flux[row]),
-            )
-            self.sightings[int(tracks[row])].append(sighting)
-        for row, events in history.events.items():
+            seen = Sighting(len(self.times), sites.depth[row], flux[row], rates[row], partners[row])
+            self.sightings[int(tracks[row])].append(seen)
+        for row in events:
             if sites.is_x[row]:
-                self.events.update(name for name, _ in events)
+                self.events.update(name for name, _ in events[row])
 
         island_depths = sites.depth[~sites.is_x]
         self.times.append(float(sites.time))
@@ -155,7 +143,7 @@ class Summary:
         """Rank the sites by their depth summed over the run, and equal ones by their flux."""
 
         def total_depth_and_flux(track: int) -> list[float]:
-            sizes = [(seen.depth, seen.flux) for seen in self.sightings[track]]
+            sizes = [(seen.depth, abs(seen.flux)) for seen in self.sightings[track]]
             return np.nansum(sizes, axis=0).tolist()
 
         return sorted(self.sightings, key=total_depth_and_flux, reverse=True)[:DRAWN]
@@ -177,22 +165,17 @@ class Summary:
         return None
 
     def draw(self, path: Path) -> None:
-        from matplotlib.figure import Figure  # which is slow to import
-        from matplotlib.ticker import MaxNLocator
-
-        from stagewise.io.figures import save_figure
-
         figure = Figure((8, 8.5), layout="constrained")
         above, middle, below = figure.subplots(3, sharex=True, height_ratios=(3, 3, 2))
         times = np.array(self.times)
         for track in self.deepest_tracks():
-            series = np.full((4, len(times)), np.nan)
+            series = np.full((3, len(times)), np.nan)
             for seen in self.sightings[track]:
-                series[:, seen.place_in_run] = seen.flux, seen.rate, seen.partner, seen.sign
-            flux, rate, partner, sign = series
+                series[:, seen.place_in_run] = seen.flux, seen.rate, seen.partner
+            flux, rate, partner = series
             # A new partner has another flux; one on ψ's other side also turns the rate's sign.
-            above.plot(*_broken(times, flux, partner), ".-", label=f"track {track}")
-            middle.plot(*_broken(times, rate, sign), ".-")
+            above.plot(*_broken(times, np.abs(flux), partner), ".-", label=f"track {track}")
+            middle.plot(*_broken(times, rate, np.sign(flux)), ".-")
         above.set_title(f"{self.run}: the deepest X-points", parse_math=False)
         above.set(ylabel="flux, |ψ(X) − ψ(partner)|", ylim=(0, 1.05 * above.get_ylim()[1]))
         middle.axhline(0, color="0.4", linewidth=0.8, zorder=1)
@@ -254,26 +237,22 @@ def _linked(
                 for kind, rows in sites.kinds.items()
             }
             strongest = plot_points(frame, marks, movie.next_picture(), strongest)
-        yield Linked(sites, tracks, _point_cells(frame, sites))
+
+        places: list[Row] = []
+        for kind, rows in sites.kinds.items():
+            places += point_rows(frame, kind, sites.places[rows], sites.psi[rows])
+        further = search.further_cells(frame, np.column_stack([sites.points, sites.depth]))
+        cells = [[*place, *rest] for place, rest in zip(places, further, strict=True)]
+        yield Linked(sites, tracks, cells)
 
 
-def _point_cells(frame: Frame, sites: Sites) -> list[Row]:
-    """List what `find --min-depth` would write for each point."""
-    places: list[Row] = []
-    for kind, rows in sites.kinds.items():
-        places += point_rows(frame, kind, sites.places[rows], sites.psi[rows])
-    further = further_cells(frame, np.column_stack([sites.points, sites.depth]))
-    return [[*place, *cells] for place, cells in zip(places, further, strict=True)]
-
-
-def _rows(history: History, point_columns: int) -> Iterator[Row]:
+def _rows(frame: Linked, rates: Array, events: Events, point_columns: int) -> Iterator[Row]:
     """Put what tracking has found between each point's own columns and its samples."""
-    sites, tracks = history.frame.sites, history.frame.tracks.tolist()
+    sites, tracks = frame.sites, frame.tracks.tolist()
     partners = [None if row < 0 else tracks[row] for row in sites.partner.tolist()]
-    flux_and_rate = rounded(np.column_stack([np.abs(sites.flux), history.rates]))
-    for row, cells in enumerate(history.frame.cells):
-        events = history.events.get(row, ())
-        names = " ".join(name for name, _ in events)
-        others = " ".join(str(other) for _, other in events if other)
+    flux_and_rate = search.rounded(np.column_stack([np.abs(sites.flux), rates]))
+    for row, cells in enumerate(frame.cells):
+        names = " ".join(name for name, _ in events.get(row, ()))
+        others = " ".join(str(other) for _, other in events.get(row, ()) if other)
         tracked = tracks[row], partners[row], *flux_and_rate[row], names, others
         yield [*cells[:point_columns], *tracked, *cells[point_columns:]]

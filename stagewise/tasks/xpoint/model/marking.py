@@ -11,13 +11,12 @@ from scipy.fft import next_fast_len
 from scipy.spatial import KDTree
 from scipy.special import expit
 from torch import Tensor, fft, nn
-from torch.nn import functional
-from torch.nn.functional import binary_cross_entropy_with_logits, pad
+from torch.nn.functional import binary_cross_entropy_with_logits, conv2d, pad
 
 from stagewise.core.scores import Counts
 from stagewise.core.splits import Split
 from stagewise.core.thresholds import best_threshold
-from stagewise.nn.tiling import TILE, device_of, reach_of, stride_of, tiled, tiles
+from stagewise.nn.tiling import tiled
 from stagewise.nn.unet import ResidualUNet
 from stagewise.tasks.xpoint.augmentation import SYMMETRIES, noisy_field, noisy_patch, transformed
 from stagewise.tasks.xpoint.dataset import Labelled, LabelledSplit, PatchStore, features
@@ -38,6 +37,17 @@ GUTTER = 16  # cells between patches, so that no peak or match spans two
 WEAKEST_NOISE = 0.2  # as a share of the strongest
 NOISE_LENGTHS = 4  # evenly spaced, up to the longest
 MOST_LINES = 128  # along each axis, that a correlation is taken on
+RARE = -5.0  # the logit that the output starts at, as few cells are near an X-point
+FAINTEST = 0.01  # weaker peaks are no candidates at all
+MASK_BLUR = 1.0  # cells; rounds off a mask's pyramid, so that a parabola fits its top
+
+# For the derived features:
+SMOOTHING = 1.5  # sigma, in cells
+SMOOTHING_REACH = 4
+WEAK_FIELD = 0.02  # in units of the frame's rms, like the next
+QUIET = 0.03  # the noise at which the unsmoothed features have faded to half
+NEAR = 1.5  # cells
+FILTER_ORDER = 3  # the steepness of its cut
 
 
 class Marking(Method):
@@ -55,14 +65,16 @@ class Marking(Method):
         inputs, targets = batch
         logits = model(inputs)
         total, count = LOSSES[self.settings.target](logits, targets)
-        predicted, wanted = _as_strip(logits.sigmoid()), _as_strip(targets)
-        grid = Grid(wanted.shape)
+        samples, nx, ny = targets.shape
+        grid = Grid((samples * (nx + GUTTER), ny))
 
-        def points_in(strip: Array) -> Array:
+        def points_in(pictures: Tensor) -> Array:
+            """Lay pictures (batch, nx, ny) end to end, to find the peaks of all at once."""
+            strip = pad(pictures, (0, 0, 0, GUTTER)).flatten(0, 1).cpu().numpy()
             candidates, scores = peaks(strip, grid, self.settings)
             return candidates[scores >= VALID_THRESHOLD]
 
-        outcomes = tally(points_in(predicted), points_in(wanted), grid, RADIUS)
+        outcomes = tally(points_in(logits.sigmoid()), points_in(targets), grid, RADIUS)
         return {"loss_sum": total.item(), "loss_count": count, **as_counts("", outcomes)}
 
     def calibrate(self, model: nn.Module) -> None:
@@ -84,9 +96,6 @@ class Marking(Method):
         self.facts["threshold"] = best_threshold(THRESHOLDS, quality)
         self.facts["correlation_length"] = round(float(np.nanmedian(lengths)), 2)
 
-    def example_output(self, model: nn.Module, frame: Frame) -> Array:
-        return self.detect(model, frame).picture
-
     def detect(self, model: nn.Module, frame: Frame) -> Detection:
         found = self.mark(model, frame.bx, frame.by, frame.grid)
         rows = frame.unmasked(np.column_stack([found.candidates, found.scores]))
@@ -101,18 +110,8 @@ class Marking(Method):
 
     def mark(self, model: nn.Module, bx: Array, by: Array, grid: Grid) -> Detection:
         """Find the peaks of the network's picture for a whole field, masked parts included."""
-        logits = tiled_logits(model, features(bx, by, grid), grid)
+        logits = tiled(model, features(bx, by, grid), grid.periodic)
         return Detection(logits, *peaks(expit(logits), grid, self.settings))
-
-
-def tiled_logits(model: nn.Module, inputs: Array, grid: Grid, tile: int = TILE) -> Array:
-    cover = tiles(grid.shape, stride_of(model), reach_of(model), grid.periodic, tile)
-    return tiled(model, inputs, cover, device_of(model))
-
-
-def _as_strip(pictures: Tensor) -> Array:
-    """Lay pictures (batch, nx, ny) end to end, to find the peaks of all at once."""
-    return pad(pictures, (0, 0, 0, GUTTER)).flatten(0, 1).cpu().numpy()
 
 
 @dataclass(frozen=True)
@@ -161,20 +160,15 @@ def correlation_length(bx: Array, by: Array, grid: Grid) -> float:
     return float(np.interp(0.5, np.maximum.accumulate(lost), lags))
 
 
-RARE = -5.0  # the logit that the output starts at, as few cells are near an X-point
-FAINTEST = 0.01  # weaker peaks are no candidates at all
-MASK_BLUR = 1.0  # cells; rounds off a mask's pyramid, so that a parabola fits its top
-
-
 class UNet(ResidualUNet):
     """Maps Bx, By and Jz (batch, 3, nx, ny), with features derived from them, to logits."""
 
     def __init__(self, settings: Model) -> None:
-        inputs = feature_channels(settings)
+        inputs = 13 + settings.winding
         super().__init__(inputs, 1, settings.width, settings.depth, settings.dropout)
         nn.init.constant_(self.get_parameter("head.bias"), RARE)
         self.settings = settings
-        self.reach += feature_reach(settings)
+        self.reach += max(SMOOTHING_REACH, filter_reach(settings.denoising)) + 1  # the features'
 
     def forward(self, x: Tensor) -> Tensor:
         with torch.autocast(x.device.type, enabled=False):  # the features divide by small numbers
@@ -185,27 +179,22 @@ class UNet(ResidualUNet):
 def target(points: Array, grid: Grid, settings: Model) -> Array:
     """Draw the picture (nx, ny) that the network is to give for these points."""
     if settings.target == "mask":
-        return masks(points, grid, settings.mask_size)
+        return stamps(points, grid, settings.mask_size)
     sigma = settings.heatmap_sigma
-    return _stamp(points, grid, 2 * round(4 * sigma) + 1, sigma)
+    return stamps(points, grid, 2 * round(4 * sigma) + 1, sigma)
 
 
-def masks(points: Array, grid: Grid, size: int) -> Array:
-    """Draw 1 in a square of `size` cells around each point, and 0 elsewhere."""
-    return _stamp(points, grid, size, sigma=np.inf)
-
-
-def _stamp(points: Array, grid: Grid, size: int, sigma: float) -> Array:
-    """Draw the highest of Gaussians around the points, each cut off to a square of `size` cells."""
+def stamps(points: Array, grid: Grid, size: int, sigma: float = np.inf) -> Array:
+    """Draw the highest of squares of `size` cells around the points: of ones, or of Gaussians."""
     picture = np.zeros(grid.shape, dtype=np.float32)
     cells = np.floor(points[..., None] + 1 - size / 2).astype(int) + np.arange(size)
     heights = np.exp(-(((cells - points[..., None]) / sigma) ** 2) / 2)
     shape = np.array(grid.shape)[:, None]
     heights *= np.array(grid.periodic)[:, None] | ((cells >= 0) & (cells < shape))
     cells %= shape
-    stamps = (heights[:, 0, :, None] * heights[:, 1, None, :]).astype(np.float32)
+    squares = (heights[:, 0, :, None] * heights[:, 1, None, :]).astype(np.float32)
     flat = cells[:, 0, :, None] * grid.shape[1] + cells[:, 1, None, :]
-    np.maximum.at(picture.reshape(-1), flat.ravel(), stamps.ravel())
+    np.maximum.at(picture.reshape(-1), flat.ravel(), squares.ravel())
     return picture
 
 
@@ -259,35 +248,22 @@ def dice_loss(logits: Tensor, targets: Tensor) -> tuple[Tensor, float]:
 LOSSES = {"heatmap": heatmap_loss, "mask": dice_loss}
 
 
-SMOOTHING = 1.5  # sigma, in cells
-SMOOTHING_REACH = 4
-WEAK_FIELD = 0.02  # in units of the frame's rms, like the next
-QUIET = 0.03  # the noise at which the unsmoothed features have faded to half
-NEAR = 1.5  # cells
-FILTER_ORDER = 3  # the steepness of its cut
+def with_derived_features(inputs: Tensor, settings: Model) -> Tensor:
+    """Extend Bx, By and Jz (batch, 3, nx, ny) by fixed, local functions of B.
 
-
-def feature_reach(settings: Model) -> int:
-    """Count the cells over which a sample of B can affect the derived features."""
-    return max(SMOOTHING_REACH, filter_reach(settings.denoising)) + 1
-
-
-def feature_channels(settings: Model) -> int:
-    return 13 + settings.winding
-
-
-def with_derived_features(features: Tensor, settings: Model) -> Tensor:
-    """Extend Bx, By and Jz (batch, 3, nx, ny) to (batch, feature_channels, nx, ny).
-
-    The derived features come twice: from the smoothed field, and from the field as it is. The
-    second set tells close nulls apart, and fades out where noise would fill it with false ones.
+    A null is where B is small, which says little to a convolution until it has learned to divide.
+    These features do the dividing, and save most of the training time. They come from the smoothed
+    field and from the field as it is. The second set tells close nulls apart, and fades out where
+    noise would fill it with false ones.
     """
-    field, current = features[:, :2], features[:, 2:]
+    field, current = inputs[:, :2], inputs[:, 2:]
     ripple = field.diff(n=2, dim=-1).diff(n=2, dim=-2) / 6  # leaves white noise its variance
     noise = ripple.square().mean(1, keepdim=True)
     if settings.denoising:
         smooth = denoised(field, settings.denoising)
-        noise = torch.maximum(noise, _divergence(field).square())  # shows smooth noise too
+        bx, by = field.split(1, dim=1)
+        outflow = bx[..., 2:, 1:-1] - bx[..., :-2, 1:-1] + by[..., 1:-1, 2:] - by[..., 1:-1, :-2]
+        noise = torch.maximum(noise, (outflow / 2).square())  # divergence shows smooth noise too
     else:
         smooth = _smoothed(field)
     trust = 1 / (1 + _smoothed(_padded(noise, 1)) / QUIET**2)
@@ -297,15 +273,9 @@ def with_derived_features(features: Tensor, settings: Model) -> Tensor:
     return torch.cat(channels, 1)
 
 
-def _divergence(field: Tensor) -> Tensor:
-    """Compute the divergence of B, without the outermost cells."""
-    bx, by = field.split(1, dim=1)
-    return (bx[..., 2:, 1:-1] - bx[..., :-2, 1:-1] + by[..., 1:-1, 2:] - by[..., 1:-1, :-2]) / 2
-
-
 def _winding(field: Tensor) -> Tensor:
     """Count how often B turns along each cell's rim: −1 around an X-point, 1 around an O-point."""
-    wide = functional.pad(field, (0, 1, 0, 1), mode="replicate")
+    wide = pad(field, (0, 1, 0, 1), mode="replicate")
     angle = torch.atan2(wide[:, 1:], wide[:, :1]) / (2 * torch.pi)
     # Along an edge B turns by less than half, so the rest of a difference is the angle's own jump.
     along_x, along_y = angle.diff(dim=-2).round(), angle.diff(dim=-1).round()
@@ -334,12 +304,12 @@ def _smoothed(values: Tensor) -> Tensor:
     offsets = torch.arange(-SMOOTHING_REACH, SMOOTHING_REACH + 1, device=values.device)
     channels = values.shape[1]
     kernel = torch.softmax(-((offsets / SMOOTHING) ** 2) / 2, 0).expand(channels, 1, 1, -1)
-    rows = functional.conv2d(_padded(values, SMOOTHING_REACH), kernel, groups=channels)
-    return functional.conv2d(rows, kernel.transpose(2, 3), groups=channels)
+    rows = conv2d(_padded(values, SMOOTHING_REACH), kernel, groups=channels)
+    return conv2d(rows, kernel.transpose(2, 3), groups=channels)
 
 
 def _padded(values: Tensor, cells: int) -> Tensor:
-    return functional.pad(values, (cells,) * 4, mode="replicate")
+    return pad(values, (cells,) * 4, mode="replicate")
 
 
 def filter_reach(width: float) -> int:
@@ -357,7 +327,7 @@ def denoised(field: Tensor, width: float) -> Tensor:
     shape = tuple(next_fast_len(size + 2 * cells, real=True) for size in (nx, ny))
     modes = fft.rfft2(_padded(field, cells), shape)
     response = _response(width, shape, field.device)
-    filtered: Tensor = fft.irfft2(modes[:, :1] * response[0] + modes[:, 1:] * response[1], shape)
+    filtered = fft.irfft2(modes[:, :1] * response[0] + modes[:, 1:] * response[1], shape)
     return filtered[..., 2 * cells : 2 * cells + nx, 2 * cells : 2 * cells + ny]
 
 
@@ -371,5 +341,4 @@ def _response(width: float, shape: tuple[int, int], device: torch.device) -> Ten
     series = sum(k2**power / math.factorial(power + 1) for power in range(FILTER_ORDER))
     gain = torch.exp(-k2) * (identity + series * (identity * k2 - k * k[:, None]))
     kernel = fft.fftshift(fft.ifft2(gain).real, dim=(-2, -1))
-    response: Tensor = fft.rfft2(kernel, shape).to(device)
-    return response
+    return fft.rfft2(kernel, shape).to(device)

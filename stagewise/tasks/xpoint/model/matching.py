@@ -28,13 +28,23 @@ def match(found: Array, true: Array, grid: Grid, radius: float) -> Indices:
     found_tree = KDTree(grid.wrap(found), boxsize=grid.boxsize)
     true_tree = KDTree(grid.wrap(true), boxsize=grid.boxsize)
     near = found_tree.sparse_distance_matrix(true_tree, radius, output_type="ndarray")
-    # Each found point may pair with a stand-in of its own, at more than all real pairs cost.
-    rows = np.arange(len(found))
-    unpaired = np.full(len(found), (STEPS_PER_RADIUS + 2.0) * len(found))
-    costs = np.concatenate([1 + np.round(near["v"] / radius * STEPS_PER_RADIUS), unpaired])
-    edges = np.concatenate([near["i"], rows]), np.concatenate([near["j"], len(true) + rows])
-    pairs = np.column_stack(min_weight_full_bipartite_matching(csr_array((costs, edges))))
-    return pairs[pairs[:, 1] < len(true)]
+    costs = 1 + np.round(near["v"] / radius * STEPS_PER_RADIUS)
+    unpaired = (STEPS_PER_RADIUS + 2.0) * len(found)  # more than all real pairs cost
+    return cheapest_pairs(near["i"], near["j"], costs, (len(found), len(true)), unpaired)
+
+
+def cheapest_pairs(
+    rows: Indices, columns: Indices, costs: Array, shape: tuple[int, int], unpaired: float
+) -> Indices:
+    """Choose edges (n, 2) one to one, at the least total cost. Costs must be above 0.
+
+    A row may stay `unpaired` at that cost, for which it gets a stand-in column of its own.
+    """
+    every_row = np.arange(shape[0])
+    edges = np.append(rows, every_row), np.append(columns, shape[1] + every_row)
+    weights = np.append(costs, np.full(shape[0], unpaired))
+    pairs = np.column_stack(min_weight_full_bipartite_matching(csr_array((weights, edges))))
+    return pairs[pairs[:, 1] < shape[1]]
 
 
 def is_hit(found: Array, true: Array, grid: Grid, radius: float) -> Mask:

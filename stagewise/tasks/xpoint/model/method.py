@@ -105,8 +105,8 @@ class Method(ABC):
     def calibrate(self, model: nn.Module) -> None:
         """Add a `threshold` to the facts, and whatever else is chosen on validation frames."""
 
-    @abstractmethod
-    def example_output(self, model: nn.Module, frame: Frame) -> Array: ...
+    def example_output(self, model: nn.Module, frame: Frame) -> Array:
+        return self.detect(model, frame).picture
 
     @abstractmethod
     def detect(self, model: nn.Module, frame: Frame) -> Detection:

@@ -1,4 +1,4 @@
-"""The U-Net that corrects the classical filter: its inputs, its loss, and its use on whole frames.
+"""The U-Net that corrects the classical filter: its inputs, loss and samples, and its use.
 
 It works on a grid of its own, on which the filter's cut-off is always about the same number of
 cells. So every resolution and every level of noise look alike to it.
@@ -7,21 +7,20 @@ cells. So every resolution and every level of noise look alike to it.
 import os
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from scipy.fft import next_fast_len
-from scipy.ndimage import map_coordinates
 from torch import Tensor, nn
 from torch.nn import functional
 
 from stagewise.core.console import counted, warn
-from stagewise.nn.tiling import device_of, stride_of, tiled, tiles
+from stagewise.nn.tiling import tiled
 from stagewise.tasks.xpoint.augmentation import SWAP_AXES, SYMMETRIES, Noise, transformed_field
 from stagewise.tasks.xpoint.dataset import PatchStore, component_weights
 from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid, Indices, with_field
+from stagewise.tasks.xpoint.field.paths import FRAMES
 from stagewise.tasks.xpoint.field.spectrum import (
     RINGS,
     SECTORS,
@@ -58,6 +57,11 @@ HALO = 16  # cells around a tile; about as far as a training sample lets the net
 FEWEST_CELLS = 16  # along an axis of the network's grid
 # The axes to mirror, and the signs that Bx and By then get.
 MIRRORS = ((), (1, 1)), ((2, 3), (1, 1)), ((2,), (1, -1)), ((3,), (1, -1))
+# For the training samples:
+RIM = 8  # a sample loses one part in this many at each edge, where the filter saw too little
+SMOOTHED = 0.25  # the share of the samples whose field is smoothed first, for larger eddies
+CROWDED = 0.4  # the share of particle-in-cell noise that gathers in the sheets, as particles do
+WEAKEST = 0.04  # noise, as a share of the strongest
 
 
 @dataclass(frozen=True)
@@ -203,11 +207,6 @@ class Restored:
     grid: Grid  # the network's
     error: Array  # of B on that grid, in the file's units, as the network estimates it
 
-    def error_at(self, indices: Array) -> Array:
-        """Interpolate the error at fractional indices (n, 2) into the frame."""
-        places = self.grid.indices(self.frame.grid.coordinates(indices))
-        return map_coordinates(self.error, places.T, order=1, mode="nearest")
-
 
 def restore(model: nn.Module, frame: Frame, network_alone: bool = False) -> Restored | None:
     """Take the noise off a frame of any size, or return None if it shows none.
@@ -249,26 +248,17 @@ def _coarsened(noisy: Solenoidal, zoom: float) -> Solenoidal:
 
 def _tiled_output(model: nn.Module, inputs: Inputs, grid: Grid) -> Array:
     """Average the output over mirrorings and the sign of B, which the physics does not tell."""
-    device = device_of(model)
-    conditions = torch.tensor(inputs.conditions, device=device)[None]
-    error = torch.tensor(inputs.error, device=device)[None]
 
     def averaged(bands: Tensor) -> Tensor:
+        conditions, error = bands.new_tensor(inputs.conditions), bands.new_tensor(inputs.error)
         total = torch.zeros(())
         for axes, signs in MIRRORS:
             factors = bands.new_tensor([*signs * 3, 1])[:, None, None]  # the bands', and an error's
-            output = model(bands.flip(axes) * factors[:-1], conditions, error)
+            output = model(bands.flip(axes) * factors[:-1], conditions[None], error[None])
             total = total + output.flip(axes) * factors[-3:]
         return total / len(MIRRORS)
 
-    cover = tiles(grid.shape, stride_of(model), HALO, grid.periodic)
-    return tiled(averaged, inputs.bands, cover, device)
-
-
-RIM = 8  # a sample loses one part in this many at each edge, where the filter saw too little
-SMOOTHED = 0.25  # the share of the samples whose field is smoothed first, for larger eddies
-CROWDED = 0.4  # the share of particle-in-cell noise that gathers in the sheets, as particles do
-WEAKEST = 0.04  # noise, as a share of the strongest
+    return tiled(model, inputs.bands, grid.periodic, reach=HALO, forward=averaged)
 
 
 @dataclass(frozen=True)
@@ -289,15 +279,17 @@ def _summarise(key: Key, frame: Frame) -> tuple[Key, FrameSummary]:
 
 
 class FieldSamples:
-    def __init__(self, patches: PatchStore, frames: Path, settings: Model) -> None:
-        self._path, self._settings, self._size = frames, settings, patches.size
+    """Each patch's surroundings on the network's grid, clean and with noise."""
+
+    def __init__(self, patches: PatchStore, settings: Model) -> None:
+        self._settings, self._size = settings, patches.size
         self._keys, self._centres = patches.places()
         self._stores: dict[int, FrameStore] = {}  # by process, as HDF5 does not survive a fork
-        with FrameStore(frames) as store:
+        with FrameStore(FRAMES) as store:
             self._summaries = dict(store.map_frames(_summarise, dict.fromkeys(self._keys)))
         if noisy := sum(summary.cutoff is not None for summary in self._summaries.values()):
             warn(
-                f"{frames}: has noise in {counted(noisy, 'frame')} to learn from. The network sees "
+                f"{FRAMES}: has noise in {counted(noisy, 'frame')} to learn from. The network sees "
                 "them filtered, and so can do little better than the filter; train on clean frames"
             )
 
@@ -312,10 +304,13 @@ class FieldSamples:
         summary, grid = self._summaries[self._keys[index]], Grid((self._size, self._size))
         smoothing = _drawn_smoothing(summary, rng)
         noise, share = drawn_noise(self._settings, rng)
-        floor = _estimated_floor(smoothing.spectrum(summary.spectrum), noise, share, rng)
+        power = summary.spectrum.power * smoothing.gain(RINGS) ** 2
+        floor = _estimated_floor(replace(summary.spectrum, power=power), noise, share, rng)
 
         clean, zoom = self._surroundings(index, coarsening(floor))
-        clean = smoothing.field(clean, grid, zoom)
+        if smoothing.cutoff:
+            gains = smoothing.gain(np.hypot(*wavenumbers(grid)) / zoom)
+            clean = filtered(clean, grid, gains.astype(np.float32))
         symmetry = int(rng.integers(SYMMETRIES)) if self._settings.symmetries else 0
         clean = transformed_field(clean, symmetry)
         if symmetry & SWAP_AXES:
@@ -336,7 +331,9 @@ class FieldSamples:
 
     def _surroundings(self, index: int, zoom: float) -> tuple[Array, float]:
         """Read B around a patch in cells about `zoom` times as wide, and return the true factor."""
-        key, size, store = self._keys[index], self._size, self._store()
+        if os.getpid() not in self._stores:
+            self._stores[os.getpid()] = FrameStore(FRAMES)
+        key, size, store = self._keys[index], self._size, self._stores[os.getpid()]
         summary, grid = self._summaries[key], store.runs[key[0]].grid
         zoom = min(zoom, 2 * max(grid.shape) / size)
         step = max(1, int(zoom / 3))  # what lies between these samples would be dropped anyway
@@ -351,11 +348,6 @@ class FieldSamples:
         field = resampled(store.field_at(key, *rows) / np.float32(summary.unit), window, coarse)
         zoom = float(np.mean(np.divide(counts, summary.stretch))) * step / size
         return field * square_cell_weights(coarse), zoom
-
-    def _store(self) -> FrameStore:
-        if os.getpid() not in self._stores:
-            self._stores[os.getpid()] = FrameStore(self._path)
-        return self._stores[os.getpid()]
 
 
 def _rows_around(grid: Grid, axis: int, centre: float, count: int, step: int) -> Indices:
@@ -405,15 +397,6 @@ class Smoothing:
 
     def gain(self, k: Array) -> Array:
         return self.scale / (1 + (k / (self.cutoff or np.inf)) ** self.order)
-
-    def spectrum(self, whole: Spectrum) -> Spectrum:
-        return replace(whole, power=whole.power * self.gain(RINGS) ** 2)
-
-    def field(self, field: Array, grid: Grid, zoom: float) -> Array:
-        if not self.cutoff:
-            return field
-        gain = self.gain(np.hypot(*wavenumbers(grid)) / zoom).astype(np.float32)
-        return filtered(field, grid, gain)
 
 
 def _drawn_smoothing(summary: FrameSummary, rng: np.random.Generator) -> Smoothing:

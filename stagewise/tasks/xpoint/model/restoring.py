@@ -21,8 +21,8 @@ from stagewise.core.splits import Split
 from stagewise.core.thresholds import best_threshold
 from stagewise.tasks.xpoint.dataset import Labelled, LabelledSplit, PatchStore
 from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid, Mask, rms
-from stagewise.tasks.xpoint.field.paths import FRAMES, LABELS, PATCHES
-from stagewise.tasks.xpoint.field.points import Found
+from stagewise.tasks.xpoint.field.paths import LABELS, PATCHES
+from stagewise.tasks.xpoint.field.points import Found, interpolated
 from stagewise.tasks.xpoint.labels.depth import DEPTHS, depths, ranking
 from stagewise.tasks.xpoint.labels.finder import find_nulls, nulls_of, nulls_of_quiet_frame
 from stagewise.tasks.xpoint.model.matching import (
@@ -65,7 +65,7 @@ class Trial(NamedTuple):
 
 class Restoring(Method):
     def dataset(self, split: Split) -> FieldSamples:
-        return FieldSamples(PatchStore(PATCHES, split), FRAMES, self.settings)
+        return FieldSamples(PatchStore(PATCHES, split), self.settings)
 
     def build_model(self) -> nn.Module:
         return Restorer(self.settings)
@@ -88,14 +88,11 @@ class Restoring(Method):
 
     def calibrate(self, model: nn.Module) -> None:
         """Fit the scores and a threshold on noisy validation frames, and a depth on clean ones."""
-        valid = list(LabelledSplit("valid").sample())
-        trials = list(self._trials(model, valid))
-        evidences: list[Array] = [np.empty((0, 3))]  # there may be no trials
-        real: list[Mask] = [np.empty(0, bool)]
-        for trial in trials:
-            evidences.append(trial.evidence)
-            real.append(is_hit(trial.nulls, trial.true, trial.grid, trial.radius))
-        weights = fit_weights(np.concatenate(evidences), np.concatenate(real))
+        valid = LabelledSplit("valid").sample()
+        trials = list(self._trials(model, valid))  # there may be none
+        evidence = np.vstack([np.empty((0, 3)), *(trial.evidence for trial in trials)])
+        hits = [is_hit(trial.nulls, trial.true, trial.grid, trial.radius) for trial in trials]
+        weights = fit_weights(evidence, np.hstack([np.empty(0, bool), *hits]))
 
         tallies = np.zeros((len(THRESHOLDS), 3), dtype=int)
         for trial in trials:
@@ -203,16 +200,15 @@ def _radius(restored: Restored) -> float:
 def _evidence(restored: Restored, nulls: Array, flux: Array) -> Array:
     """Take the logarithms (n, 3) of each null's flux and of its two slopes, over their errors."""
     frame = restored.frame
-    around = np.moveaxis(nulls + STEPS[:, None], -1, 0)  # [axis, step, null]
-    inside = around.clip(0, np.reshape(frame.grid.shape, (2, 1, 1)) - 1)
-    around = np.where(np.reshape(frame.grid.periodic, (2, 1, 1)), around, inside)
-    bx = map_coordinates(frame.bx, around, output=float, order=1, mode="grid-wrap")
-    by = map_coordinates(frame.by, around, output=float, order=1, mode="grid-wrap")
-    field = np.stack([bx, by])
-    jacobians = (field[:, ::2] - field[:, 1::2]).transpose(2, 0, 1)
+    around = nulls + STEPS[:, None]  # [step, null, axis]
+    around = np.where(frame.grid.periodic, around, around.clip(0, np.subtract(frame.grid.shape, 1)))
+    field = np.stack([interpolated(frame.bx, around), interpolated(frame.by, around)], axis=1)
+    jacobians = field[..., ::2] - field[..., 1::2]
     steep, gentle = np.linalg.svd(jacobians, compute_uv=False).T * _radius(restored)
     cell = np.sqrt(np.abs(np.prod(restored.grid.spacing)))
-    ratios = np.column_stack([flux / cell, gentle, steep]) / restored.error_at(nulls)[:, None]
+    places = restored.grid.indices(frame.grid.coordinates(nulls))
+    error = map_coordinates(restored.error, places.T, order=1, mode="nearest")
+    ratios = np.column_stack([flux / cell, gentle, steep]) / error[:, None]
     return np.log(ratios.clip(0.02, 1e4))
 
 

@@ -1,4 +1,4 @@
-"""Pictures of a field with its points and separatrices."""
+"""Pictures of a field with its points and separatrices, and those of an evaluation."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,11 +16,14 @@ from matplotlib.lines import Line2D
 from matplotlib.patheffects import withStroke
 from scipy.ndimage import map_coordinates
 
-from stagewise.io.figures import save_figure
+from stagewise.core.metric_files import RIVALS
+from stagewise.core.scores import Counts
+from stagewise.io.figures import chart, save_figure
+from stagewise.io.tables import save_table
 from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid, Indices, flux_per_period
-from stagewise.tasks.xpoint.labels.depth import AROUND, DEEP
+from stagewise.tasks.xpoint.labels.depth import AROUND, DEEP, depths
+from stagewise.tasks.xpoint.model.matching import OUTCOMES, THRESHOLDS, match
 
-PANEL_INCHES = 4.6
 COLOURS = {"X": "black", "O": "#007a4d"}
 MOST_DEEP = 60  # X-points that get a separatrix
 SEPARATRIX = "#6a1b9a"
@@ -28,6 +31,9 @@ MOST_NUMBERED = 20
 SMALLEST, LARGEST = 1.5, 11  # marks, in points
 PALE = ListedColormap(0.45 + 0.55 * colormaps["RdBu_r"](np.arange(256))).with_extremes(bad="0.85")
 SHALLOWEST = 1e-4  # the depth of the smallest mark
+SMALLEST_OUTCOME = 5  # a mark, in points
+CURVE_COLOURS = "C0", "C1", "C2"
+FEWEST_POINTS = 5  # in a bin of scores, for it to be drawn
 
 
 class Marks(NamedTuple):
@@ -72,9 +78,7 @@ def plot_points(frame: Frame, marks: dict[str, Marks], path: Path, strongest: fl
     return strongest
 
 
-def field_figure(
-    frame: Frame, panels: int, inches: float = PANEL_INCHES
-) -> tuple[Figure, list[Axes]]:
+def field_figure(frame: Frame, panels: int, inches: float) -> tuple[Figure, list[Axes]]:
     """Lay out panels to scale, in a row, or in a column if they are wide."""
     width, height = np.abs(np.multiply(frame.grid.shape, frame.grid.spacing))
     aspect = float(np.clip(height / width, 0.25, 2.2))
@@ -95,8 +99,8 @@ def draw_field(axes: Axes, frame: Frame, jz: Array, strongest: float) -> None:
     grid, masked = frame.grid, False if frame.masked is None else frame.masked
     psi, jz = np.ma.array(frame.psi, mask=masked), np.ma.array(jz, mask=masked)
     (x0, y0), (x1, y1) = grid.coordinates(np.array([(0, 0), grid.shape]) - 0.5)
-    limits: dict[str, Any] = {"vmin": -strongest, "vmax": strongest, "extent": (x0, x1, y0, y1)}
-    axes.imshow(jz.T, cmap=PALE, origin="lower", aspect="auto", **limits)
+    image = axes.imshow(jz.T, cmap=PALE, origin="lower", aspect="auto", extent=(x0, x1, y0, y1))
+    image.set_clim(-strongest, strongest)
     known = psi.compressed()
     if len(known) and np.ptp(known):
         # Spaced mostly by area, so that a coil's deep well does not take all the lines.
@@ -151,8 +155,8 @@ def by_share(shares: Array) -> Array:
     return SMALLEST + (LARGEST - SMALLEST) * shares
 
 
-def by_depth(depths: Array) -> Array:
-    return by_share(1 - np.log(depths.clip(SHALLOWEST)) / np.log(SHALLOWEST))
+def by_depth(depth: Array) -> Array:
+    return by_share(1 - np.log(depth.clip(SHALLOWEST)) / np.log(SHALLOWEST))
 
 
 def _number(axes: Axes, frame: Frame, place: Array, text: str, colour: str) -> None:
@@ -210,3 +214,79 @@ def separatrices(frame: Frame, x_points: Array) -> Iterator[Array]:
 def _ends(line: Array, grid: Grid) -> set[tuple[float, float]]:
     first_and_last = grid.wrap(line[[0, -1]].round(2)).round(2)
     return {(i, j) for i, j in first_and_last.tolist()}
+
+
+def draw_outcomes(
+    frame: Frame, true: Array, panels: dict[str, tuple[Frame, Array]], radius: float, path: Path
+) -> None:
+    """Draw hits, misses and false alarms. `panels` has a frame and its points, by title."""
+    figure, all_axes = field_figure(frame, len(panels), inches=4.6)
+    marks = Marks(true, depths(frame, {"X": true})["X"][:, 0])
+    sizes = by_depth(marks.depths).clip(SMALLEST_OUTCOME)
+    keys = []
+    for axes, (title, (seen, found)) in zip(all_axes, panels.items(), strict=True):
+        draw_field(axes, frame, seen.jz, colour_range(frame))
+        hits, their_labels = match(found, true, frame.grid, radius).T
+        misses = np.delete(np.arange(len(true)), their_labels)
+        false_alarms = np.delete(found, hits, axis=0)
+        keys = [
+            mark(axes, frame, found[hits], sizes[their_labels], "hit", "x", "black"),
+            mark(axes, frame, true[misses], sizes[misses], "miss", "s", "#0040ff"),
+            mark(axes, frame, false_alarms, 8, "false alarm", "^", "#e00000"),
+        ]
+        axes.set_title(f"{title}\n{len(hits)} hit, {len(misses)} missed, {len(false_alarms)} false")
+    keys.append(draw_separatrices(all_axes[0], frame, true[marks.deep]))
+    colour_bar(all_axes)
+    caption = (
+        f"Test frame {frame_title(frame)}. Lines: ψ of the clean field. Colour: Jz as "
+        "seen. Hits and misses grow with depth."
+    )
+    figure.suptitle(caption, fontsize="medium", parse_math=False, wrap=True)
+    figure.legend(handles=keys, loc="outside lower center", ncols=4, frameon=False)
+    save_figure(figure, path)
+
+
+def draw_precision_recall(
+    totals: Counts, titles: dict[str, str], threshold: float, folder: Path
+) -> None:
+    """Save a curve for each condition in `titles`, as a picture and as a table for `dvc plots`."""
+    columns: dict[str, Array] = {"threshold": THRESHOLDS}
+    heading = f"X-points on the test frames; dots: threshold {threshold:g}"
+    with chart(folder / "precision_recall.png", (6, 5.4), heading) as axes:
+        for (condition, title), colour in zip(titles.items(), CURVE_COLOURS, strict=True):
+            precision, recall = _precision_and_recall(totals[f"{condition}curve"])
+            columns |= {f"{condition}precision": precision, f"{condition}recall": recall}
+            axes.plot(recall, precision, color=colour, label=f"network, {title}")
+            chosen = np.isclose(THRESHOLDS, threshold)
+            axes.plot(recall[chosen], precision[chosen], "o", color=colour, mec="white", zorder=3)
+            if f"{RIVALS}hits" in totals:
+                rival = np.array([totals[RIVALS + condition + outcome] for outcome in OUTCOMES])
+                precision, recall = _precision_and_recall(rival)
+                label = f"rival, {title}"
+                axes.plot(recall, precision, "*", color=colour, markersize=12, label=label)
+        axes.set(xlabel="recall", ylabel="precision")
+        axes.legend(loc="lower left")
+    rows = np.column_stack(list(columns.values())).tolist()
+    save_table(folder / "precision_recall.csv", list(columns), rows)
+
+
+def draw_reliability(totals: Counts, titles: dict[str, str], radius: float, path: Path) -> None:
+    """Draw how many of the points with a score are hits, with one standard error."""
+    with chart(path, (6, 5.4), "Is a score a probability? X-points on the test frames") as axes:
+        axes.plot([0, 1], [0, 1], color="0.6", linestyle="--", label="calibrated")
+        for (condition, title), colour in zip(titles.items(), CURVE_COLOURS, strict=True):
+            sums = totals.get(f"{condition}reliability")
+            if sums is None:
+                continue
+            points, scores, hits = sums[:, sums[0] >= FEWEST_POINTS]
+            error = np.sqrt((hits + 1) * (points - hits + 1) / (points + 2) ** 3)
+            label = f"{title}, {sums[0].sum():,.0f} points"
+            axes.errorbar(scores / points, hits / points, error, fmt="o-", c=colour, label=label)
+        axes.set(xlabel="mean score", ylabel=f"share within {radius:g} cells of a true point")
+        axes.legend(loc="upper left")
+
+
+def _precision_and_recall(tallies: Array) -> tuple[Array, Array]:
+    hits, false_alarms, misses = tallies.T
+    with np.errstate(invalid="ignore"):
+        return hits / (hits + false_alarms), hits / (hits + misses)
