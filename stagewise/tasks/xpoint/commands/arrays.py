@@ -152,7 +152,7 @@ def _by_name(given: Any) -> dict[str, Any]:
 
 def _contents(arrays: Mapping[str, Any]) -> Contents:
     """Present arrays as a file's. A DataArray brings its coordinates, unless they are given."""
-    brought = {}
+    brought: dict[str, Any] = {}
     for array in arrays.values():
         brought |= {str(name): values for name, values in getattr(array, "coords", {}).items()}
     replaced = {name: _plain_array(name, arrays[name]) for name in arrays if name in brought}
