@@ -101,7 +101,8 @@ def requirement_of(tmp_path_factory):
 
     def requirement(origin):
         if origin == "git":
-            return f"git+{source.root.as_uri()}@{source.git('rev-parse', 'HEAD').strip()}"
+            # In a requirements file, the pip of Python 3.11 refuses a URL without a host.
+            return f"git+file://localhost{source.root}@{source.git('rev-parse', 'HEAD').strip()}"
         folder = tmp_path_factory.mktemp("wheel")
         call(sys.executable, "-m", "pip", "wheel", "--no-deps", source.root, cwd=folder)
         return str(*folder.glob("*.whl"))
@@ -186,7 +187,7 @@ def test_every_kind_of_install_packs_the_same_wheel_offline(origin, installed, t
         call("python", "-c", WHEEL_OFFLINE, "packed.whl", cwd=tmp_path, env=env)
         assert (tmp_path / "packed.whl").read_bytes() == expected
     with ZipFile(tmp_path / "packed.whl") as wheel:
-        (name,) = (name for name in wheel.namelist() if name.endswith("LICENSE"))
+        (name,) = (name for name in wheel.namelist() if name.endswith("info/licenses/LICENSE"))
         assert wheel.read(name) == (REPO / "LICENSE").read_bytes()
 
 
