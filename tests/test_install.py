@@ -40,8 +40,12 @@ open(sys.argv[1], "wb").write(build_wheel())
 IMPORT_ALL = """
 import importlib, pkgutil, stagewise
 for module in pkgutil.walk_packages(stagewise.__path__, "stagewise."):
-    if not module.name.endswith("__main__"):
+    if module.name.endswith("__main__"):
+        continue
+    try:
         importlib.import_module(module.name)
+    except ModuleNotFoundError as error:
+        assert (module.name.split(".")[1], error.name) == ("tuning", "optuna")  # an extra
 """
 
 
