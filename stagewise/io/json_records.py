@@ -30,13 +30,7 @@ from stagewise.io.json_text import (
     layouts,
     member_name,
 )
-from stagewise.io.text import (
-    PLAIN,
-    BadRecord,
-    Dialect,
-    Rejects,
-    setting_aside,
-)
+from stagewise.io.text import PLAIN, BadRecord, Dialect, Rejects, setting_aside
 
 T = TypeVar("T")
 Convert = Callable[[Any, bytes], T]  # a record, and its JSON on one line; may raise BadRecord

@@ -1,7 +1,4 @@
-"""What all readers of text share: decoding a file, knowing its header, and rejecting a record.
-
-A file may be of any size, and packed. What it cannot say of itself is in its `Dialect`.
-"""
+"""What all readers of text share: decoding a file of any size, its header, and broken records."""
 
 import bz2
 import codecs
@@ -250,7 +247,6 @@ def named_width(header: list[str]) -> int:
 
 
 def miscounted(cells: list[str], header: list[str]) -> str:
-    """Say that a row is not as wide as its header."""
     return f"has {counted(len(cells), 'cell')} under {named_width(header)} columns"
 
 

@@ -155,18 +155,14 @@ def read_workbook(
                 f"{path}: {title or column} has {NO_VALUE}, from row {first_row:,}; open it in a "
                 "spreadsheet program, and save it"
             )
-    places = {column: place for place, column in enumerate(columns)}
+    unread = [max(sheet.unread.get(column, [""])) for column in columns]
     return Headed(
         line=header_row,
         separator="",
         header=header,
         rows=((number, _cells_at(rows.get(number, {}), columns), "") for number in numbers),
-        numeric={places[column] for column in columns if column in sheet.numeric},
-        unread={
-            places[column]: max(sheet.unread[column])
-            for column in columns
-            if column in sheet.unread
-        },
+        numeric={place for place, column in enumerate(columns) if column in sheet.numeric},
+        unread={place: cause for place, cause in enumerate(unread) if cause},
     )
 
 

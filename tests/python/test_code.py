@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import stagewise
-from stagewise.tasks.tags.vocabulary import Terms
+from stagewise.tasks.tags.tokens import Terms
 from stagewise.training.model_file import TOLERANCE
 from tests.fields import box, islands
 from tests.projects import REPO, Project, call

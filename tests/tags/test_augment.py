@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 from stagewise.core.console import UserError
-from stagewise.tasks.tags.chat import FORMER_REQUEST
+from stagewise.tasks.tags.augment import FORMER_REQUEST
 from tests.projects import REPO, stages_run, stagewise
 from tests.tags.stand_in import completion, failure, serving
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from stagewise.tasks.tags.inference import collate
-from stagewise.tasks.tags.shards import Tokenized
+from stagewise.tasks.tags.tokens import Tokenized
 from stagewise.training.model_file import MODEL, load_model
 from tests.projects import stagewise
 from tests.tags.tiny_bert import hub, save_tiny_bert

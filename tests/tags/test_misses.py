@@ -12,7 +12,7 @@ from stagewise.report.comparison import Comparison
 from stagewise.report.markdown import render
 from stagewise.report.results import Side, read_results
 from stagewise.report.revision import Revision
-from stagewise.tasks.tags.shards import Shards
+from stagewise.tasks.tags.tokens import Shards
 from tests.projects import Project, stagewise, table
 
 KEPT = ["air", "rocks", "water"]

@@ -17,9 +17,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MultiLabelBinarizer
 from sklearn.svm import LinearSVC
 
-from stagewise.tasks.tags import shards
 from stagewise.tasks.tags.corpus import text_hash
 from stagewise.tasks.tags.inference import add_scores, choose_thresholds, empty_histogram
+from stagewise.tasks.tags.tokens import Shards, Tokenized, write_shards
 from tests.projects import refusal, row, stagewise, table
 
 OWN_NETWORK = """
@@ -132,8 +132,8 @@ def test_the_rival_is_scikit_learns_svm_with_the_choices_that_it_states(tagged):
 
 
 def test_on_a_large_corpus_the_rival_states_its_sample(tags, monkeypatch):
-    monkeypatch.setattr("stagewise.tasks.tags.rival.MOST_DOCUMENTS", 300)
-    monkeypatch.setattr("stagewise.tasks.tags.rival.MOST_LABELS", 5)
+    monkeypatch.setattr("stagewise.tasks.tags.evaluation.MOST_DOCUMENTS", 300)
+    monkeypatch.setattr("stagewise.tasks.tags.evaluation.MOST_LABELS", 5)
     shutil.rmtree(tags.root / ".dvc/tmp/rivals")
     sample = f"300 of {len(documents(tags, 'train'))} documents, 5 of 12 labels"
     assert sample in tags.run_here("evaluate").stderr
@@ -205,9 +205,9 @@ def test_thresholds_are_the_best_that_a_search_of_all_scores_finds():
 
 
 def test_shards_give_back_any_document(tmp_path, monkeypatch):
-    monkeypatch.setattr(shards, "PER_SHARD", 3)
-    written = [shards.Tokenized(np.arange(n) + 70_000, list(range(n % 3)), n) for n in range(6)]
-    assert shards.write_shards(tmp_path, "a", (it.packed("<u4") for it in written)) == 6
+    monkeypatch.setattr("stagewise.tasks.tags.tokens.PER_SHARD", 3)
+    written = [Tokenized(np.arange(n) + 70_000, list(range(n % 3)), n) for n in range(6)]
+    assert write_shards(tmp_path, "a", (it.packed("<u4") for it in written)) == 6
     for place in (5, 0, 3, 2):
-        read = shards.Shards(tmp_path, "a", 6, "<u4")[place]
+        read = Shards(tmp_path, "a", 6, "<u4")[place]
         assert all(map(np.array_equal, read, written[place]))

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from stagewise.tasks.tags.networks import BagOfTerms, Model
-from stagewise.tasks.tags.vocabulary import Vocabulary
+from stagewise.tasks.tags.tokens import Vocabulary
 
 
 @pytest.fixture

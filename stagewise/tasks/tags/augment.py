@@ -1,9 +1,14 @@
 """More training documents for chosen or rare tags, written by a language model."""
 
+import hashlib
 import json
+import os
 import re
+import threading
+import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -12,14 +17,29 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from stagewise.core import params
-from stagewise.core.console import UserError, counted, listed, say, warn
+from stagewise.core.console import UserError, counted, import_extra, listed, progress, say, warn
+from stagewise.core.files import Format
+from stagewise.core.params import Section, suggest
 from stagewise.io.json_records import read_json
 from stagewise.io.text import text_blocks
-from stagewise.tasks.tags.chat import Endpoint, Replies, Reply
+from stagewise.pipeline.inputs import real_project
 from stagewise.tasks.tags.corpus import split_path
 from stagewise.tasks.tags.review import Lines, Review
 
+FORMAT = Format("stagewise.reply", 1)
+KEY = "OPENAI_API_KEY"
+DEFAULT_REQUEST = {
+    "temperature": 1.0,
+    "max_completion_tokens": 4000,  # a model's reasoning counts too
+    "response_format": {"type": "json_object"},
+}
+# The default of 0.3.0, by which replies that were bought with it are still named.
+FORMER_REQUEST = {
+    "temperature": 1.0,
+    "max_tokens": 1000,
+    "response_format": {"type": "json_object"},
+}
+SYNONYMS = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 PLACEHOLDERS = {"tag", "tags", "examples"}
 POOL = 20  # real documents of a tag, which its prompts take in turn
 LONGEST_EXAMPLE = 4000  # characters
@@ -27,8 +47,23 @@ FEWEST_WORDS = 5
 FENCE = re.compile(r"\A\s*```(?:json)?|```\s*\Z")
 APOLOGY = re.compile(r"\W*(I.m sorry|I am sorry|Sorry,|I can.?t |I cannot|I.m unable|As an AI)")
 
+Reply = Mapping[str, Any]  # content, refusal and finish_reason
 
-class Augment(Endpoint):
+
+class Augment(Section):
+    model: str | None = Field(None, description="The language model. null switches augment off.")
+    base_url: str | None = Field(
+        None, description=f"An OpenAI-compatible endpoint; null is OpenAI's. The key is ${KEY}."
+    )
+    request: dict[str, Any] = Field(
+        DEFAULT_REQUEST, description="Further fields of each request, as the endpoint names them."
+    )
+    concurrency: int = Field(1, ge=1, le=256, description="The most calls to make at once.")
+    requests_per_minute: float | None = Field(
+        None, gt=0, description="The most calls in a minute; null sets no limit."
+    )
+    retries: int = Field(5, ge=0, description="Times to repeat a failed or rate-limited call.")
+    timeout: float = Field(300, gt=0, description="Seconds to wait for a reply.")
     tags: list[str] = Field([], description="Tags to write per_tag new documents for.")
     per_tag: int = Field(10, ge=1, description="New documents for each of those tags.")
     min_examples: int = Field(0, ge=0, description="Top every tag up to this many documents.")
@@ -49,6 +84,108 @@ class Augment(Endpoint):
         if not self.model and (self.tags or self.min_examples):
             raise ValueError("tags and min_examples need a model")
         return self
+
+
+class Replies:
+    """The replies, stored so that none is paid for twice, even by a temporary experiment."""
+
+    def __init__(self, settings: Augment) -> None:
+        self.settings = settings
+        self.folder = real_project() / "replies"
+
+    def name(self, prompt: str, repeat: int, reviewed: Container[str]) -> str:
+        """Name a reply by a hash of what was asked.
+
+        One that was paid for under another spelling of the same request keeps the name it has.
+        """
+        request = self.settings.request
+        spellings = [request, {SYNONYMS.get(key, key): value for key, value in request.items()}]
+        if request == DEFAULT_REQUEST:
+            spellings.append(FORMER_REQUEST)
+        names = []
+        for spelling in spellings:
+            asked = json.dumps([self.settings.model, spelling, prompt, repeat], sort_keys=True)
+            names.append(hashlib.sha256(asked.encode()).hexdigest()[:24])
+        return next((name for name in names if name in reviewed or self.get(name)), names[0])
+
+    def get(self, name: str) -> Reply | None:
+        path = self.folder / f"{name}.json"
+        try:
+            reply = json.loads(path.read_bytes())
+        except (FileNotFoundError, ValueError):
+            return None
+        FORMAT.require(reply, path)
+        return reply
+
+    def fetch(self, prompts: Mapping[str, str]) -> None:
+        """Ask for replies by name. Each is stored as it comes, even if a failure ends the rest."""
+        client = _Client(self.settings)
+        self.folder.mkdir(exist_ok=True)
+
+        def ask(name: str) -> None:
+            if reply := client.call(prompts[name]):
+                FORMAT.write_json(self.folder / f"{name}.json", reply, indent=None)
+
+        with ThreadPoolExecutor(self.settings.concurrency) as pool:
+            try:
+                calls = as_completed([pool.submit(ask, name) for name in prompts])
+                for call in progress(calls, "augment", len(prompts), "call"):
+                    call.result()
+            finally:
+                client.stopped.set()
+
+
+class _Client:
+    """Calls the endpoint at its pace, from any number of threads."""
+
+    def __init__(self, settings: Augment) -> None:
+        self.openai = import_extra("openai", "augment.model")
+        self.key = os.environ.get(KEY, "").strip()
+        if not self.key and not settings.base_url:
+            raise UserError(f"augment.model needs a key in ${KEY}, or a server in augment.base_url")
+        self.settings = settings
+        self.stopped = threading.Event()
+        self._lock = threading.Lock()
+        self._next_call = 0.0  # the earliest time for it
+        # The client retries, backing off or waiting up to two minutes if the server asks.
+        self.api = self.openai.OpenAI(
+            api_key=self.key or "none",
+            base_url=settings.base_url,
+            max_retries=settings.retries,
+            timeout=settings.timeout,
+            http_client=self.openai.DefaultHttpxClient(event_hooks={"request": [self._pace]}),
+        )
+
+    def call(self, prompt: str) -> Reply | None:
+        """Ask once. Return None if the run is stopping, or if what came is no chat completion."""
+        if self.stopped.is_set():
+            return None
+        messages = [{"role": "user", "content": prompt}]
+        try:
+            response = self.api.chat.completions.with_raw_response.create(
+                model=self.settings.model, messages=messages, extra_body=self.settings.request
+            )
+        except self.openai.APIError as error:
+            if error.code == "content_filter":
+                return {"content": None, "refusal": None, "finish_reason": error.code}
+            self.stopped.set()
+            cause = error.message.replace(self.key, "…") if self.key else error.message
+            raise UserError(
+                f"augment: {self.api.base_url.host} failed: {cause[:300]} (the replies so far "
+                "are kept, so run it again to go on)"
+            ) from None
+        try:
+            choice = json.loads(response.text)["choices"][0]
+            message = {key: choice["message"].get(key) for key in ("content", "refusal")}
+        except (ValueError, LookupError, TypeError, AttributeError):
+            return None
+        return {**message, "finish_reason": choice.get("finish_reason")}
+
+    def _pace(self, _request: object) -> None:
+        if rate := self.settings.requests_per_minute:
+            with self._lock:
+                time.sleep(max(self._next_call - time.monotonic(), 0))
+                self._next_call = time.monotonic() + 60 / rate
 
 
 @dataclass(frozen=True)
@@ -154,7 +291,7 @@ def _shortfalls(settings: Augment) -> dict[str, int]:
         counts.update(tags)
     for tag in settings.tags:
         if tag not in counts:
-            hint = params.suggest(tag, counts)
+            hint = suggest(tag, counts)
             raise UserError(f"params.yaml: augment.tags: no training document has {tag!r}{hint}")
 
     named = dict.fromkeys(settings.tags, settings.per_tag)

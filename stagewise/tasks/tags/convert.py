@@ -25,12 +25,18 @@ from stagewise.io.json_records import write_lines
 from stagewise.io.records import Record
 from stagewise.io.text import Rejects, setting_aside
 from stagewise.tasks.tags.corpus import DOCUMENTS, FIELDS, split_path, text_hash
-from stagewise.tasks.tags.ingest.documents import Document, read_records, to_document
-from stagewise.tasks.tags.ingest.label_checks import Tally, ask_for_separator, check_tags
-from stagewise.tasks.tags.ingest.labels import MissingMark
+from stagewise.tasks.tags.ingest.documents import Document, MissingMark, read_records, to_document
 from stagewise.tasks.tags.ingest.settings import NEEDED, SET_ASIDE_HINT, Convert, Fields
 from stagewise.tasks.tags.ingest.splitting import DocumentHashes
-from stagewise.tasks.tags.ingest.survey import SplitField, Survey, survey_source, without_notes
+from stagewise.tasks.tags.ingest.survey import (
+    SplitField,
+    Survey,
+    Tally,
+    ask_for_separator,
+    check_tags,
+    survey_source,
+    without_notes,
+)
 
 FORMAT = Format("stagewise.documents", 1)
 SET_ASIDE = "set_aside.jsonl"

@@ -12,7 +12,6 @@ TOKENS = Path("data/tokens")
 
 
 def split_path(split: str, folder: Path = DOCUMENTS) -> Path:
-    """Name the JSON Lines file with a split's documents."""
     return folder / f"{split}.jsonl"
 
 

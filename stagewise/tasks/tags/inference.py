@@ -11,8 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
 from stagewise.core.thresholds import best_threshold, f1_score
-from stagewise.tasks.tags.shards import Tokenized
-from stagewise.tasks.tags.vocabulary import Vocabulary
+from stagewise.tasks.tags.tokens import Tokenized, Vocabulary
 
 STEPS = 100  # of a threshold, from 0 to 1
 LOWEST_STEP = 5  # the many false labels below it need not be counted

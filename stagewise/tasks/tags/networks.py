@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn.functional import dropout, embedding, embedding_bag, gelu, normalize
 
 from stagewise.core.params import Section
-from stagewise.tasks.tags.vocabulary import (
+from stagewise.tasks.tags.tokens import (
     WORD,
     TermTokenizer,
     Vocabulary,

@@ -22,9 +22,8 @@ from stagewise.io.text import CODE_PAGE, BadRecord, Rejects
 from stagewise.tasks.tags.inference import run_batches, to_scores
 from stagewise.tasks.tags.ingest.documents import data_files, id_and_text, read_records, resembles
 from stagewise.tasks.tags.ingest.settings import NEEDED, Fields
-from stagewise.tasks.tags.shards import Tokenized
 from stagewise.tasks.tags.spec import PredictFlags
-from stagewise.tasks.tags.vocabulary import Vocabulary
+from stagewise.tasks.tags.tokens import Tokenized, Vocabulary
 
 ACCEPTED = "a text, a list of texts or of records, or a DataFrame"
 
@@ -63,7 +62,6 @@ class Predictor:
             yield from to_scores(margins).cpu().numpy()
 
     def from_files(self, request: Request) -> None:
-        """Tag the documents in files, and write a JSON line for each."""
         request.accept("documents", *PredictFlags.model_fields)
         flags = parse_options(PredictFlags, request.options)
         files = [path for source in request.inputs for path in data_files(source)]

@@ -54,16 +54,12 @@ def synthetic_articles(settings: Simulate) -> Iterator[dict[str, object]]:
 
 def write_corpus(path: Path, settings: Simulate) -> None:
     """Write the articles as one JSON object, with a line for each."""
-
     total = settings.documents
 
     def lines() -> Iterator[bytes]:
         yield b'{"articles":['
-        articles = progress(
-            synthetic_articles(settings), "simulate", settings.documents, "document"
-        )
+        articles = progress(synthetic_articles(settings), "simulate", total, "document")
         for number, article in enumerate(articles, 1):
-            ending = b"," if number < total else b"]}"
-            yield msgspec.json.encode(article) + ending
+            yield msgspec.json.encode(article) + (b"," if number < total else b"]}")
 
     write_lines(path, lines())

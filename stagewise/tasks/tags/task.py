@@ -27,8 +27,7 @@ from stagewise.tasks.tags.inference import (
     to_scores,
 )
 from stagewise.tasks.tags.networks import BagOfTerms, LabelAttention, Model
-from stagewise.tasks.tags.shards import Shards, Tokenized
-from stagewise.tasks.tags.vocabulary import FORMAT, MANIFEST, Vocabulary
+from stagewise.tasks.tags.tokens import FORMAT, MANIFEST, Shards, Tokenized, Vocabulary
 
 
 @dataclass(frozen=True)
@@ -99,7 +98,6 @@ class Tags(Task):
         }
 
     def calibrate(self, model: nn.Module) -> None:
-        """Choose the thresholds, and the baseline's number of labels."""
         valid = self.documents("valid")
         histogram = empty_histogram(len(self.vocabulary.labels))
         documents = progress(valid, "thresholds", len(valid), "document")

@@ -22,14 +22,15 @@ from stagewise.core.parallel import ordered_map
 from stagewise.core.splits import SPLITS, TEST_UNITS, id_hash
 from stagewise.tasks.tags.corpus import FIELDS, split_path, text_hash
 from stagewise.tasks.tags.review import read_review
-from stagewise.tasks.tags.shards import Tokenized, write_shards
-from stagewise.tasks.tags.vocabulary import (
+from stagewise.tasks.tags.tokens import (
     BUCKETS,
     FORMAT,
     MANIFEST,
     Terms,
+    Tokenized,
     Vocabulary,
     fetch_encoder,
+    write_shards,
 )
 
 BATCH_BYTES = 2**20
@@ -64,7 +65,6 @@ class Tokenize(params.Section):
 
 
 def choose_vocabulary(settings: Tokenize) -> Vocabulary:
-    """Count the labels and terms of train, and keep the frequent ones."""
     encoder = None
     if settings.encoder:
         os.environ["TOKENIZERS_PARALLELISM"] = "false"  # each core has a process already
@@ -154,7 +154,7 @@ def write_tokens(folder: Path, vocabulary: Vocabulary) -> int:
             packed.append(Tokenized(tokenizer(document["text"]), labels, unit).packed(dtype))
         return packed
 
-    sizes: dict[str, int] = {}
+    sizes = {}
     for split in SPLITS:
         batches = ordered_map(pack, _line_batches(split, f"tokenize {split}"))
         sizes[split] = write_shards(folder, split, chain.from_iterable(batches))

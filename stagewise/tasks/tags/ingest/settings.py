@@ -1,18 +1,12 @@
 """The convert stage's parameters. Those in `Fields` travel with a model, for predict."""
 
-from functools import cached_property
 from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from stagewise.core.params import Section
 from stagewise.core.splits import Shares, Split
-from stagewise.io.text import (
-    Backslashes,
-    Dialect,
-    Encoding,
-    Header,
-)
+from stagewise.io.text import Backslashes, Dialect, Encoding, Header
 from stagewise.tasks.tags.corpus import SIMULATED
 
 NEEDED = "needed"  # stored beside the fields: those of the text that no training record lacked
@@ -71,7 +65,7 @@ class Fields(Section):
     def _a_pattern_is_a_list(cls, names: str | list[str]) -> str | list[str]:
         return [names] if isinstance(names, str) and "*" in names else names
 
-    @cached_property
+    @property
     def label_fields(self) -> list[str]:
         return [self.labels] if isinstance(self.labels, str) else self.labels
 
@@ -113,8 +107,7 @@ class Convert(Fields, Source):
     )
     tags: list[str] = Field([], description="If any, keep only documents with one of these tags.")
     split: Literal["text", "hash", "year"] = Field(
-        "text",
-        description="Split by a hash of the text, by one of the id, or by year.",
+        "text", description="Split by a hash of the text, by one of the id, or by year."
     )
     near_twins: bool = Field(
         True, description="Keep texts that differ in a few words on one side, as copies are kept."

@@ -1,9 +1,11 @@
-"""A look at the source before it is converted: whether it fits the parameters, and what it shows.
+"""What the source shows, and the question to ask where it can be read in two ways.
 
-That is the separator of its tags, whether NA is one, and any split of the user's own.
+A survey of the first records checks the fields, and finds the tags' separator and any split of the
+user's own. The tags are checked once all are read.
 """
 
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, redirect_stderr
@@ -12,30 +14,50 @@ from fnmatch import fnmatchcase
 from functools import partial
 from io import StringIO
 from itertools import chain, islice
+from operator import attrgetter
 from pathlib import Path
 from typing import TypeVar
 
-from stagewise.core.console import Question, UserError, listed, note
+from stagewise.core.console import Question, UserError, counted, listed, note
 from stagewise.core.params import suggest
 from stagewise.core.splits import SPLIT_NAMES, Split
 from stagewise.io.records import GLANCE, Record
 from stagewise.io.split_files import SPLIT_COLUMNS, UNLABELLED
-from stagewise.io.text import Rejects, letters
-from stagewise.tasks.tags.ingest.documents import Files, read_records, resembles, source_files
-from stagewise.tasks.tags.ingest.label_checks import (
-    certain_separator,
-    missing_or_tag,
-    refuse_vectors,
-)
-from stagewise.tasks.tags.ingest.labels import (
+from stagewise.io.text import BadRecord, Rejects, letters
+from stagewise.tasks.tags.ingest.documents import (
+    NO_VALUE,
     USUAL_SEPARATOR,
+    Files,
+    MissingMark,
     as_boolean,
+    as_text,
     is_printed_list,
     labels_of,
+    parse_cell,
+    read_records,
+    resembles,
+    source_files,
+    split_vector,
 )
-from stagewise.tasks.tags.ingest.settings import SET_ASIDE_HINT, Convert
+from stagewise.tasks.tags.ingest.settings import SET_ASIDE_HINT, Convert, Fields
 
 PROSE_WORDS = 10  # in a field that is a text, and no name
+RARE = 1 / 50  # the share of documents or tags that may be odd without meaning anything
+PLACEHOLDERS = NO_VALUE - {"NA"} | {"None", "-", "--", "?", "."}
+NO_TAG = "none", "nil", "missing"  # which may well be one class among several
+CODE = re.compile("[A-Z]{2,4}")
+PIECE_OF_LIST = re.compile(r"""^[\[({]['"]|['"][\])}]$|^\w+\(\[|^\[.*\[|^\[[^]]*$""")
+
+NUMBER = re.compile(r"-?\d*\.?\d+(e-\d+)?|true|false|t|f", re.IGNORECASE)
+# Without a leading zero or a space among them, 10 and 11 are two classes.
+VECTOR_AS_TEXT = re.compile(r"0\d|\d[\d.]*[\s,|]")
+
+MARK = re.compile(r"[\W_]")
+LONG_MARK = re.compile(r" [^\w\s]+ | and | AND |;#")  # the last is SharePoint's
+NEVER_IN_TAGS = ";|\t\n"
+IN_NAMES = " _-."
+DECIMAL = re.compile(r"-?\d*\.\d+")
+MOST_JUDGED = 50_000  # of the most frequent tags, for a separator
 
 T = TypeVar("T")
 
@@ -78,11 +100,11 @@ def survey_source(settings: Convert) -> Survey:
                 with_minus_one.add(split)
     answered = [*settings.missing, *settings.not_missing]
     if with_minus_one and with_minus_one <= {"valid", "test"} and UNLABELLED not in answered:
-        raise missing_or_tag(settings, [UNLABELLED])
+        raise _missing_or_tag(settings, [UNLABELLED])
 
     texts = {cell: count for cell, count in cells.items() if cell and not is_printed_list(cell)}
     guesses_separator = bool(texts) and not settings.separator
-    if guesses_separator and (separator := certain_separator(texts)):
+    if guesses_separator and (separator := _find_separator(texts, certain=True)):
         settings = settings.model_copy(update={"separator": separator.mark})
         findings.append(f"split at {separator.mark!r}")
     if "NA" not in answered and _has_na_among_tags(texts, settings.separator or USUAL_SEPARATOR):
@@ -142,7 +164,7 @@ def _check_fields(path: Path, records: list[Record], settings: Convert) -> None:
             note(f"{path}: its first records have no {name} (convert.text), and no other text")
     if settings.id and not {settings.id, "id"} & set(present):
         note(f"{path}: has no field {settings.id} (convert.id), so the text's hash is the id")
-    refuse_vectors(path, records, settings)
+    _refuse_vectors(path, records, settings)
 
 
 def _require_labels(path: Path, records: list[Record], settings: Convert) -> None:
@@ -228,12 +250,11 @@ def _find_split_field(files: Files, settings: Convert) -> SplitField | None:
 def _split_candidates(records: Sequence[Record], settings: Convert) -> list[str]:
     """List the fields that may give the split. The first records may all be of one side."""
     candidates = []
-    for name in _field_names(records):
-        if name not in settings.names:
-            words = {_word_in(record, name) for record in records} - {""}
-            if words & SPLIT_NAMES.keys() and _may_be_split(name, words):
-                candidates.append(name)
-    return sorted(candidates)
+    for name in sorted(set(_field_names(records)) - set(settings.names)):
+        words = {_word_in(record, name) for record in records} - {""}
+        if words & SPLIT_NAMES.keys() and _may_be_split(name, words):
+            candidates.append(name)
+    return candidates
 
 
 def _confirm_split_field(
@@ -267,3 +288,209 @@ def _word_in(record: Record, name: str) -> str:
 
 def _may_be_split(name: str, words: set[str]) -> bool:
     return words <= SPLIT_NAMES.keys() or letters(name) in SPLIT_COLUMNS
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.tags: Counter[str] = Counter()
+        self.sizes: Counter[int] = Counter()  # documents, by their number of tags
+        self.merged = 0  # records that gave their tags to an earlier one
+
+    def add(self, documents: Collection[Sequence[str]]) -> None:
+        self.tags.update(chain.from_iterable(documents))
+        self.sizes.update(map(len, documents))
+
+    def extend(self, before: Sequence[str], after: Sequence[str]) -> None:
+        """Count the tags that were appended to a document's."""
+        self.tags.update(after[len(before) :])
+        self.sizes[len(before)] -= 1
+        self.sizes[len(after)] += 1
+
+    @property
+    def has_lists(self) -> bool:
+        with_several = sum(count for size, count in self.sizes.items() if size > 1)
+        return with_several > RARE * self.sizes.total()
+
+    def __str__(self) -> str:
+        mean = self.tags.total() / max(self.sizes.total(), 1)
+        frequent = ", ".join(f"{tag[:40]!r} ({count:,})" for tag, count in self.tags.most_common(5))
+        untagged = f", and none in {self.sizes[0]:,}" if self.sizes[0] else ""
+        return (
+            f"{counted(len(self.tags), 'tag')}, {mean:.2f} per document{untagged}; the most "
+            f"frequent: {frequent or 'none'}"
+        )
+
+
+def check_tags(settings: Convert, tally: Tally, left_out: Collection[str]) -> None:
+    """Stop if a tag may be none, or if what was left out as missing may be a tag."""
+    if tally.sizes and not tally.tags:
+        raise UserError(f"{settings.source}: no document has a tag; check convert.labels")
+    if not settings.tag_column:
+        return
+    answered = {*settings.missing, *settings.not_missing}
+    if marks := [mark for mark in _doubtful_marks(tally, left_out) if mark not in answered]:
+        raise _missing_or_tag(settings, marks)
+    pieces = [tag for tag in tally.tags if tag not in answered and PIECE_OF_LIST.search(tag)]
+    if sum(tally.tags[tag] for tag in pieces) > RARE * tally.tags.total():
+        raise Question(
+            f"{settings.source}: {pieces[0][:60]!r} looks like a list, but cannot be read as one",
+            {
+                "it is a list": f"save {settings.labels} as JSON lists of tags",
+                "it is one tag": _setting("not_missing", settings.not_missing + pieces[:20]),
+            },
+        )
+
+
+def _missing_or_tag(settings: Convert, marks: list[str]) -> Question:
+    shown = listed(map(repr, marks))
+    return Question(
+        f"{settings.source}: {settings.labels} holds {shown}, which may be a tag or not",
+        {
+            "nobody tagged those documents": _setting("missing", settings.missing + marks),
+            "it is a tag": _setting("not_missing", settings.not_missing + marks),
+        },
+    )
+
+
+def _doubtful_marks(tally: Tally, left_out: Collection[str]) -> list[str]:
+    tags, has_lists = tally.tags, tally.has_lists
+    marks = [tag for tag in tags if tag in PLACEHOLDERS or (has_lists and tag.lower() in NO_TAG)]
+    # A tag would come in company too, where others do. But NA is at home among codes such as EU.
+    is_missing = has_lists and not tally.merged and not any(map(CODE.fullmatch, tags))
+    for mark in ("NA", "N/A", "n/a"):
+        if MissingMark(mark).reason in left_out and (mark in tags or not is_missing):
+            marks.append(mark)
+    is_scale = tags.keys() <= {"-1", "0", "1"} or "-2" in tags
+    if UNLABELLED in tags and not is_scale:
+        marks.append(UNLABELLED)
+    return list(dict.fromkeys(marks))
+
+
+def _setting(key: str, value: object) -> str:
+    return f"convert.{key}: {json.dumps(value, ensure_ascii=False)}"
+
+
+def _refuse_vectors(path: Path, records: Sequence[Record], fields: Fields) -> None:
+    """Refuse lists of one length with nothing but 0 and 1, which would all be the same two tags."""
+    if not (column := fields.tag_column):
+        return
+    lists = [items for record in records if (items := _list_items(record.get(column), fields))]
+    came_as_lists = all(len(items) > 1 for items in lists)
+    if all(len(items) == 1 for items in lists):
+        if not any(VECTOR_AS_TEXT.match(items[0]) for items in lists):
+            return
+        lists = [split_vector(items) for items in lists]
+    values = set(chain.from_iterable(lists))
+    if not all(map(NUMBER.fullmatch, values)):
+        return
+
+    cause = f"{path}: {column} looks like a vector, as in [{listed(lists[0], 8)}]"
+    have_one_length = len(lists[0]) > 1 and len(set(map(len, lists))) == 1
+    if have_one_length and all(value.isalpha() or abs(float(value)) <= 1 for value in values):
+        answers = {
+            "each place says 0 or 1 for one tag": "convert.vectors: true",
+            "and these are the tags' names": "convert.vectors: [NAME, NAME, …]",
+        }
+        raise Question(cause, answers)
+    with_repeats = sum(len(set(items)) < len(items) for items in lists)
+    if came_as_lists and with_repeats > len(lists) / 2 and fields.vectors is None:
+        answers = {
+            "each place is one tag": "save it with 0 and 1, and set convert.vectors: true",
+            "the numbers are the tags": "convert.vectors: false",
+        }
+        raise Question(cause, answers)
+
+
+def _list_items(value: object, fields: Fields) -> list[str]:
+    try:
+        if isinstance(value, str):
+            value = parse_cell(value.strip(), fields.separator)
+        items = [as_text(item, "") for item in value] if isinstance(value, list) else []
+    except BadRecord:  # the full reading will say it
+        return []
+    return [item for item in items if item and item not in NO_VALUE]
+
+
+@dataclass(frozen=True)
+class Separator:
+    """A mark that may join tags in a cell, and how the parts between it behave.
+
+    Tags come alone and in any company. The words of a name do not.
+    """
+
+    mark: str
+    example: str
+    joined: int  # different cells with the mark
+    cells: int  # different cells in all
+    parts: int  # different parts of all cells
+    alone: float  # the share of the parts of joined cells that are a whole cell elsewhere
+    loose: float  # and of those that are, or that come both first and later
+    is_varied: bool  # whether most documents have a joined cell of their own
+
+    @property
+    def is_certain(self) -> bool:
+        is_list = self.mark == "," and self.loose > 0.8 and self.joined > 2 * self.parts
+        return self.mark[0] in NEVER_IN_TAGS or is_list or (self.alone > 0.8 and self.joined > 2)
+
+    @property
+    def is_likely(self) -> bool:
+        if self.is_certain or self.alone > 0.5 or (self.loose > 0.5 and self.parts < self.cells):
+            return True
+        if self.mark == "," and re.search(r",\S", self.example):
+            return True
+        if self.joined > self.parts and (self.mark not in IN_NAMES or self.loose > 0.3):
+            return True
+        return self.loose > 0.3 and (self.is_varied or self.mark == ",")
+
+
+def _find_separator(cells: Mapping[str, int], certain: bool) -> Separator | None:
+    """Find the mark that is certain, or else likely, to join tags. The cells come counted."""
+
+    def rank(found: Separator) -> tuple[bool, float, int]:
+        return found.mark[0] in NEVER_IN_TAGS, found.alone + found.loose, found.joined
+
+    qualifies = attrgetter("is_certain" if certain else "is_likely")
+    return max(filter(qualifies, _separators(cells)), key=rank, default=None)
+
+
+def ask_for_separator(settings: Convert, tally: Tally) -> None:
+    """Stop if tags that came as text may still be joined, after any split that was made."""
+    tags = dict(tally.tags.most_common(MOST_JUDGED))
+    if found := _find_separator(tags, certain=bool(settings.separator)):
+        other_mark = "|" if found.mark == USUAL_SEPARATOR else USUAL_SEPARATOR
+        raise Question(
+            f"{settings.source}: {found.example[:60]!r} may be one tag or several",
+            {
+                "several": _setting("separator", found.mark),
+                "one": _setting("separator", settings.separator or other_mark),
+            },
+        )
+
+
+def _separators(cells: Mapping[str, int]) -> Iterator[Separator]:
+    cells = {cell: count for cell, count in cells.items() if not DECIMAL.fullmatch(cell)}
+    text = "a".join(cells)  # with a letter, so that no mark spans two cells
+    for mark in sorted({*MARK.findall(text), *LONG_MARK.findall(text)}):
+        joined = []
+        uses: Counter[str] = Counter()  # of the parts of joined cells
+        alone, first, later = set[str](), set[str](), set[str]()
+        for cell, count in cells.items():
+            parts = [part.strip() for part in cell.split(mark) if part.strip()]
+            if len(parts) > 1:
+                joined.append(cell)
+                uses.update(dict.fromkeys(parts, count))
+                first.add(parts[0])
+                later.update(parts[1:])
+            else:
+                alone.update(parts)
+        if joined:
+            yield Separator(
+                mark=mark,
+                example=max(joined, key=lambda cell: cells[cell]),
+                joined=len(joined),
+                cells=len(cells),
+                parts=len(alone | uses.keys()),
+                alone=sum(uses[part] for part in alone) / uses.total(),
+                loose=sum(uses[part] for part in alone | (first & later)) / uses.total(),
+                is_varied=len(joined) > sum(cells.values()) / 2,
+            )

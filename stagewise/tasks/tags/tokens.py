@@ -1,25 +1,25 @@
-"""The labels and tokens that a model knows. They come from train, and travel in the model file.
+"""The labels and tokens that a model knows, and the documents on disk as their numbers.
 
 Without an encoder, the tokens are terms: a text's words, their first letters, its pairs of words,
 and the words of its title once more. They are hashed, so that counting them takes the same memory
-for any corpus. With an encoder, they are those of its tokenizer. Hugging Face's packages are an
-extra, imported only then.
+for any corpus. With an encoder, they are those of its tokenizer.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.core.console import UserError, import_extra
-from stagewise.core.files import Format
+from stagewise.core.files import Format, read_at
 
 BUCKETS = 2**24  # of the terms' hashes
 WORD = re.compile(r"\w+")
@@ -27,12 +27,11 @@ WORD_OR_MARK = re.compile(r"\w+|[^\w\s]")
 PAIR, TITLE = np.uint32(0x9E3779B1), np.uint32(0x85EBCA6B)  # odd, to mix the bits
 FORMAT = Format("stagewise.tokens", 1)
 MANIFEST = "manifest.json"
+PER_SHARD = 200_000  # documents
 
 
 @dataclass(frozen=True)
 class Terms:
-    """The settings that say which terms a text has."""
-
     max_words: int
     punctuation: bool
     prefix: int | None
@@ -64,8 +63,8 @@ class TermTokenizer:
 
     padding = 0
 
-    def __init__(self, known: NDArray[np.integer], terms: Terms) -> None:
-        self.known = known.astype(np.uint32)  # hashes, sorted
+    def __init__(self, known: list[int], terms: Terms) -> None:
+        self.known = np.array(known, np.uint32)  # hashes, sorted
         self.terms = terms
         self.size = len(known) + 1
 
@@ -97,7 +96,7 @@ class EncoderTokenizer:
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """What tokenize chose from train. Counts are of training documents."""
+    """What tokenize chose from train, which travels in the model file. Counts are of documents."""
 
     documents: int  # in train
     labels: list[str]  # the most frequent first
@@ -115,7 +114,7 @@ class Vocabulary:
         if self.encoder:
             return EncoderTokenizer(self.encoder)
         terms = Terms(self.max_tokens, self.punctuation, self.prefix)
-        return TermTokenizer(np.array(self.terms), terms)
+        return TermTokenizer(self.terms, terms)
 
 
 @contextmanager
@@ -171,3 +170,60 @@ def fetch_encoder(name: str, revision: str | None, max_tokens: int) -> dict[str,
         "tokenizer": backend.to_str(),
         "padding": tokenizer.pad_token_id or 0,
     }
+
+
+class Tokenized(NamedTuple):
+    tokens: NDArray[np.integer]
+    labels: Sequence[int] | NDArray[np.integer] = ()
+    unit: int = 0
+
+    def packed(self, dtype: str) -> bytes:
+        head = np.array([self.unit, len(self.labels), *self.labels], dtype)
+        return head.tobytes() + self.tokens.astype(dtype).tobytes()
+
+
+def write_shards(folder: Path, split: str, documents: Iterable[bytes]) -> int:
+    """Write a split's packed documents, and return their number.
+
+    `train-00000.bin` holds documents end to end, each as unsigned integers: its test unit, its
+    number of labels, their numbers, and its tokens. `train-00000.idx` holds their byte offsets and
+    the file's length, as uint64. All is little-endian.
+    """
+    documents = iter(documents)
+    for shard in count():
+        data_path, index_path = _shard_paths(folder, split, shard)
+        offsets = [0]
+        with data_path.open("wb", buffering=2**20) as stream:
+            for document in islice(documents, PER_SHARD):
+                offsets.append(offsets[-1] + stream.write(document))
+        index_path.write_bytes(np.array(offsets, "<u8").tobytes())
+        if (written := len(offsets) - 1) < PER_SHARD:
+            break
+    return shard * PER_SHARD + written
+
+
+class Shards:
+    """A split's documents. The files are read and not mapped, so memory stays that of a batch."""
+
+    def __init__(self, folder: Path, split: str, length: int, dtype: str) -> None:
+        self.length, self.dtype = length, dtype
+        shards = range(length // PER_SHARD + 1)
+        self._paths = [_shard_paths(folder, split, shard) for shard in shards]
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __iter__(self) -> Iterator[Tokenized]:
+        return (self[index] for index in range(self.length))
+
+    def __getitem__(self, index: int) -> Tokenized:
+        shard, place = divmod(index, PER_SHARD)
+        data_path, index_path = self._paths[shard]
+        start, end = np.frombuffer(read_at(index_path, 8 * place, 16), "<u8").tolist()
+        numbers = np.frombuffer(read_at(data_path, start, end - start), self.dtype).astype(np.int64)
+        unit, label_count = numbers[:2].tolist()
+        return Tokenized(numbers[2 + label_count :], numbers[2 : 2 + label_count], unit)
+
+
+def _shard_paths(folder: Path, split: str, shard: int) -> tuple[Path, Path]:
+    return folder / f"{split}-{shard:05}.bin", folder / f"{split}-{shard:05}.idx"
