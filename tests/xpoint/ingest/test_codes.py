@@ -203,7 +203,8 @@ def test_values_outside_the_valid_range_are_masked(tmp_path, kind, dtype, outsid
 
 
 @pytest.mark.slow
-def test_ctrl_c_ends_the_wait_for_the_rest_of_an_adios_file(tmp_path):
+@pytest.mark.parametrize(("send", "stop"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)])
+def test_a_signal_ends_the_wait_for_the_rest_of_an_adios_file(tmp_path, send, stop):
     writers.adios(tmp_path, Saved(WAVES))
     os.truncate(tmp_path / "run_7.bp/data.0", 100)
     command = [sys.executable, "-m", "stagewise", "find", tmp_path]
@@ -213,9 +214,9 @@ def test_ctrl_c_ends_the_wait_for_the_rest_of_an_adios_file(tmp_path):
             time.sleep(0.05)
         with pytest.raises(subprocess.TimeoutExpired):
             find.wait(2)
-        os.killpg(find.pid, signal.SIGINT)
+        send(find.pid, stop)
         _, said = find.communicate(timeout=15)
-    assert find.returncode in (130, -signal.SIGINT)
+    assert find.returncode in (128 + stop, -stop)
     assert b"Traceback" not in said
     with pytest.raises(ProcessLookupError):  # no worker is left
         os.killpg(find.pid, 0)

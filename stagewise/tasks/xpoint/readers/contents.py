@@ -69,14 +69,15 @@ class LazyArray:
 
 
 Arrays = Mapping[str, LazyArray]  # by path; an attribute of a group or an array is `PATH/@NAME`
+Steps = Mapping[int | None, Callable[[], Arrays]]  # by number and in order, or one under None
 
 
 @dataclass(frozen=True)
 class Contents:
-    """An open file. `steps` lists the arrays of each step by its number, or under None."""
+    """An open file."""
 
     kind: str
-    steps: Mapping[int | None, Callable[[], Arrays]]
+    steps: Steps
     parts: Sequence[Path] = ()  # other files that it is read from
     subcells: int = 1  # samples per cell of the simulation, along each axis
     scaled_current: bool = False  # whether its Jz has other units than those of −∇²ψ

@@ -24,6 +24,7 @@ from stagewise.tasks.xpoint.readers.contents import (
     Index,
     LazyArray,
     NoFieldError,
+    Steps,
     axis_role,
     in_memory,
     last_name,
@@ -31,7 +32,7 @@ from stagewise.tasks.xpoint.readers.contents import (
     text,
     unpacked,
 )
-from stagewise.tasks.xpoint.readers.openpmd import Component, mesh_arrays, openpmd_contents
+from stagewise.tasks.xpoint.readers.openpmd import Component, mesh_arrays
 from stagewise.tasks.xpoint.readers.options import Reading
 
 BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
@@ -142,10 +143,9 @@ def _times(file: h5py.File, keys: Iterable[str], given_name: str) -> Arrays:
 
 
 def _openpmd(path: Path, file: h5py.File) -> Contents:
-    steps = {int(name): step for name, step in file.get("data", {}).items() if name.isdigit()}
-    return openpmd_contents(
-        {number: partial(_meshes, path, step) for number, step in steps.items()}
-    )
+    groups = {int(name): group for name, group in file.get("data", {}).items() if name.isdigit()}
+    steps: Steps = {number: partial(_meshes, path, groups[number]) for number in sorted(groups)}
+    return Contents("openPMD", steps, scaled_current=True)
 
 
 def _meshes(path: Path, step: h5py.Group) -> Arrays:

@@ -1,6 +1,7 @@
 """The meshes of the openPMD standard, in SI units, and their containers of ADIOS2.
 
-A damaged container can make ADIOS2 crash, so that library runs in a worker process.
+ADIOS2 may crash on a damaged container, and waits for the rest of a truncated one, so that library
+runs in a worker process.
 """
 
 import faulthandler
@@ -8,8 +9,9 @@ import multiprocessing
 import os
 import re
 import signal
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
@@ -27,6 +29,7 @@ from stagewise.tasks.xpoint.readers.contents import (
     Contents,
     Index,
     LazyArray,
+    Steps,
     in_memory,
     text,
 )
@@ -35,7 +38,6 @@ from stagewise.tasks.xpoint.readers.options import Reading
 Attributes = Mapping[str, Any]
 
 ADIOS_SUFFIXES = ".bp", ".bp4", ".bp5"
-
 COLOURS = re.compile(r"\x1b\[[\d;]*m")
 
 
@@ -45,16 +47,6 @@ class Component(NamedTuple):
     key: str
     attributes: Attributes
     values: LazyArray | None  # or it is constant, and has its `value` and `shape` as attributes
-
-
-def openpmd_contents(
-    steps: Mapping[int, Callable[[], Arrays]], parts: Sequence[Path] = ()
-) -> Contents:
-    """Describe a file by its steps, in order."""
-    in_order: dict[int | None, Callable[[], Arrays]] = {
-        number: steps[number] for number in sorted(steps)
-    }
-    return Contents("openPMD", in_order, parts, scaled_current=True)
 
 
 def mesh_arrays(path: Path, step: Attributes, components: Iterable[Component]) -> Arrays:
@@ -134,7 +126,7 @@ def read_adios(path: Path, _options: Reading) -> Iterator[Contents]:
 
     def ask(question: Callable[..., Any], *arguments: object) -> Any:
         try:
-            return pool.submit(_answer, question, path, *arguments).result()
+            return _wait_or_end(worker, pool.submit(_answer, question, path, *arguments))
         except BrokenProcessPool:
             raise ChildProcessError("the library crashed on it") from None
 
@@ -147,13 +139,24 @@ def read_adios(path: Path, _options: Reading) -> Iterator[Contents]:
         return mesh_arrays(path, step, found)
 
     with explaining(path, "is damaged, or not openPMD in ADIOS2", ChildProcessError), pool:
-        steps = {number: partial(meshes, number) for number in ask(_step_numbers)}
-        yield openpmd_contents(steps, sorted(path.glob("*")))
+        worker = pool.submit(os.getpid).result()
+        steps: Steps = {number: partial(meshes, number) for number in ask(_step_numbers)}
+        yield Contents("openPMD", steps, sorted(path.glob("*")), scaled_current=True)
+
+
+def _wait_or_end(worker: int, answer: Future[Any]) -> Any:
+    """Wait for an answer. If interrupted, end the worker, as closing the pool would wait for it."""
+    try:
+        return answer.result()
+    finally:
+        while wait([answer], timeout=0.1).not_done:
+            os.kill(worker, signal.SIGTERM)
 
 
 def _start_worker() -> None:
     """Drop all that the library prints, and end with the parent."""
-    _handle_stops(signal.SIG_IGN)
+    for stop in (signal.SIGINT, *UNWINDING):
+        signal.signal(stop, signal.SIG_IGN)
     faulthandler.disable()
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
@@ -162,21 +165,15 @@ def _start_worker() -> None:
 
 def _answer(question: Callable[..., Any], path: Path, *arguments: object) -> Any:
     """Put a question to the open series. The library's errors cannot be pickled as they are."""
-    # Ctrl-C may end the worker while ADIOS2 waits for the rest of a truncated file. It must not
-    # while an answer is being sent, as the pool would wait for the rest of that for ever.
-    _handle_stops(signal.SIG_DFL)
+    # The worker must not end while it sends an answer, or the pool waits for the rest for ever.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     try:
         return question(_open_series(path), *arguments)
     except Exception as error:
         message = " ".join(COLOURS.sub("", str(error)).split())
         raise ChildProcessError(message or repr(error)) from None
     finally:
-        _handle_stops(signal.SIG_IGN)
-
-
-def _handle_stops(handler: signal.Handlers) -> None:
-    for stop in (signal.SIGINT, *UNWINDING):
-        signal.signal(stop, handler)
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 
 @cache
@@ -186,7 +183,7 @@ def _open_series(path: Path) -> Any:
 
 
 def _step_numbers(series: Any) -> list[int]:
-    return list(series.iterations)
+    return sorted(series.iterations)
 
 
 def _describe_step(series: Any, number: int) -> tuple[Attributes, dict[str, Any]]:
