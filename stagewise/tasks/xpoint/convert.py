@@ -13,7 +13,7 @@ from stagewise.tasks.xpoint.field.frame import Run
 from stagewise.tasks.xpoint.field.paths import SIMULATED
 from stagewise.tasks.xpoint.field.store import write_store
 from stagewise.tasks.xpoint.ingest.catalog import files_below
-from stagewise.tasks.xpoint.ingest.runs import each_frame, open_runs
+from stagewise.tasks.xpoint.ingest.runs import each_frame
 from stagewise.tasks.xpoint.readers.options import Reading
 
 
@@ -34,11 +34,6 @@ def store_runs(runs: list[Run], store: Path) -> str:
     write_store(store, each_frame(runs, "convert"))
     frames = sum(run.count for run in runs)
     return f"{counted(frames, 'frame')} of {counted(len(runs), 'run')}"
-
-
-def convert_frames(source: Path, store: Path, options: Reading) -> str:
-    """Store the frames of a file or folder, and return what was stored, in words."""
-    return store_runs(open_runs([source], options), store)
 
 
 def records_below(source: Path) -> Iterator[bytes]:

@@ -7,7 +7,6 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -31,10 +30,205 @@ CACHED_POINTS = re.compile(r"(\d+)_xpts\.npy")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat")
 
 UserPoints = dict[Key, dict[str, Array]]  # indices (n, 2) by kind
+Counts = tuple[int, int, int]  # of frames, X-points and O-points
 
 
-@dataclass(frozen=True)
-class Row:
+class Source(params.Section):
+    points: str = Field(
+        USER_POINTS.as_posix(),
+        min_length=1,
+        description="Your own points: a CSV file, a folder of them, or reconClassifier's cache. "
+        "While the default folder is empty, the finder labels.",
+    )
+
+
+class Label(Finding, Source):
+    """The `label` section. Pydantic lists the last base's fields first."""
+
+
+def uses_finder(settings: Label) -> bool:
+    """Tell whether the finder labels. If the user's points do, refuse settings of the finder."""
+    source = Path(settings.points)
+    if source == USER_POINTS and not any(source.glob("[!.]*")):
+        return True
+    if settings.denoise not in ("auto", 0) or settings.min_depth:
+        raise UserError(
+            f"params.yaml: label.denoise and label.min_depth set the finder, but the points "
+            f"come from {source}; leave them out"
+        )
+    return False
+
+
+def label(store: FrameStore, given: UserPoints | None, finder: Finder, folder: Path) -> Counts:
+    """Write points.csv and frames.csv, from the points that are given, or else by the finder."""
+    keys = _frames_to_label(store, given)
+    frame_rows = []
+    totals: Counter[str] = Counter()
+
+    def locate(key: Key, frame: Frame) -> tuple[Key, Found]:
+        return key, Found(frame, given[key]) if given else finder(frame)
+
+    def rows() -> Iterator[list[object]]:
+        for (run, number), found in progress(store.map_frames(locate, keys), "label", len(keys)):
+            frame, points = found
+            frame_rows.append((run, frame.file, number, len(points["X"]), len(points["O"])))
+            for kind, indices in points.items():
+                totals[kind] += len(indices)
+                yield from point_rows(frame, kind, indices[:, :2])
+
+    save_table(folder / "points.csv", COLUMNS, rows())
+    save_table(folder / "frames.csv", ("run", "file", "frame", "x_points", "o_points"), frame_rows)
+    return len(keys), totals["X"], totals["O"]
+
+
+def _frames_to_label(store: FrameStore, given: UserPoints | None) -> list[Key]:
+    keys, skipped = [], []
+    for run, stored in store.runs.items():
+        for number, file in stored.files.items():
+            if given and (run, number) not in given:
+                skipped.append(file)
+            else:
+                keys.append((run, number))
+    if skipped:
+        note(f"left out {counted(len(skipped), 'frame')} that your points omit: {listed(skipped)}")
+    return keys
+
+
+class _Points(NamedTuple):
+    """Points of one kind in one frame, as one row or file gives them."""
+
+    run: str
+    number: int
+    kind: str
+    indices: Array
+    folder: PurePosixPath  # that the frame was said to be in
+
+
+def read_user_points(source: Path, store: FrameStore) -> UserPoints:
+    all_points: list[_Points] = []
+    for path in _point_files(source):
+        if cached := CACHED_POINTS.fullmatch(path.name):
+            all_points += _from_cache(path, int(cached[1]), store)
+        else:
+            all_points += _from_table(path, store)
+
+    grouped: dict[Key, dict[str, list[Array]]] = defaultdict(lambda: {"X": [], "O": []})
+    for points in _without_other_runs(all_points, source):
+        grouped[points.run, points.number][points.kind] += list(points.indices)
+    if not grouped:
+        first_run = next(iter(store.runs.values()))
+        example = next(iter(first_run.files.values()))
+        raise UserError(f"{source}: has no points for the converted frames, such as {example}")
+
+    distinct = {}
+    for key, by_kind in grouped.items():
+        distinct[key] = {
+            kind: np.unique(np.reshape(indices, (-1, 2)), axis=0)
+            for kind, indices in by_kind.items()
+        }
+    return distinct
+
+
+def _point_files(source: Path) -> list[Path]:
+    if not source.exists():
+        raise UserError(f"{source}: no such file or folder (label.points)")
+    if source.is_file():
+        return [source]
+    files = sorted(path for path in source.rglob("[!.]*") if path.is_file())
+    cached = [path for path in files if CACHED_POINTS.fullmatch(path.name)]
+    # A cache folder may hold the same points once more as CSV.
+    if chosen := cached or [path for path in files if path.suffix.lower() in TABLE_SUFFIXES]:
+        return chosen
+    suffixes = ", ".join(TABLE_SUFFIXES)
+    raise UserError(f"{source}: holds no table of points ({suffixes}) or N_xpts.npy")
+
+
+def _without_other_runs(all_points: list[_Points], source: Path) -> list[_Points]:
+    """Drop the points of other runs, whose frames have the same names in another folder."""
+    folders = defaultdict(set)
+    for points in all_points:
+        if points.folder.name:
+            folders[points.run].add(points.folder)
+    others = set()
+    for run, named in folders.items():
+        if len(named) > 1:
+            of_this_run = {folder for folder in named if folder.name == PurePosixPath(run).name}
+            if not of_this_run:
+                raise UserError(
+                    f"{source}: the points of {listed(sorted(map(str, named)))} all fit the frames "
+                    f"of {run}; keep those of one"
+                )
+            others |= {(run, folder) for folder in named - of_this_run}
+    if others:
+        names = sorted({str(folder) for _, folder in others})
+        note(f"{source}: left out the points of {listed(names)}")
+    return [points for points in all_points if (points.run, points.folder) not in others]
+
+
+def _from_cache(path: Path, number: int, store: FrameStore) -> Iterator[_Points]:
+    """Read an N_xpts.npy: for the frame beside it, of its folder's run, or of the only run."""
+    keys = _frames_named(store, path.with_name(f"{number}_psi.npy").as_posix(), "", number)
+    keys = keys or _frames_named(store, "", path.parent.name, number)
+    if not keys and len(store.runs) == 1:
+        keys = _frames_named(store, "", "", number)
+    if not keys:
+        return
+    run, number = _only_frame(keys, str(path))
+    with open_npy(path) as stored:
+        corners = stored[()]
+    if corners.size and (corners.shape[1:] != (2,) or corners.dtype.kind not in "iuf"):
+        raise UserError(f"{path}: expected n×2 indices, and found {corners.shape}")
+    # The cache gives a cell's lower corner; the best guess is its middle.
+    indices = _inside(corners.reshape(-1, 2) + 0.5, store.runs[run].grid, str(path))
+    yield _Points(run, number, "X", indices, PurePosixPath(path.parent))
+
+
+def _from_table(path: Path, store: FrameStore) -> Iterator[_Points]:
+    frames_named = cache(partial(_frames_named, store))
+    strays = []
+    for row in read_table(path):
+        stated_number = row.number("frame") if row.text("frame") else None
+        file = row.text("file").replace("\\", "/")
+        keys = frames_named(file, row.text("run"), stated_number)
+        if keys:
+            run, number = _only_frame(keys, row.where)
+            indices = _position(row, store.runs[run].grid)
+            yield _Points(run, number, _kind(row), indices, PurePosixPath(file).parent)
+        else:
+            strays.append(row.where)
+    if strays:
+        note(f"{strays[0]}: names no converted frame; left out {counted(len(strays), 'such row')}")
+
+
+def _frames_named(store: FrameStore, file: str, run: str, number: float | None) -> list[Key]:
+    """Find the frames that fit all that is given. Of the paths that fit, the closest win."""
+    fits = {}
+    for name, stored in store.runs.items():
+        for frame, stored_file in stored.files.items():
+            if run in ("", name) and number in (None, frame):
+                fits[name, frame] = _shared_ending(file, stored_file) if file else 1
+    best = max(fits.values(), default=0)
+    return [key for key, fit in fits.items() if fit == best] if best else []
+
+
+def _only_frame(keys: list[Key], where: str) -> Key:
+    if len(keys) > 1:
+        frames = listed(f"frame {number} of {run}" for run, number in keys)
+        raise UserError(f"{where}: could be {frames}; tell them apart by file, run and frame")
+    return keys[0]
+
+
+def _shared_ending(given: str, stored: str) -> int:
+    """Count the parts that two paths share, if one ends with the other. A suffix is optional."""
+    stored_path = PurePosixPath(stored.lower())
+    given_path = PurePosixPath(given.lower())
+    if given_path.name != stored_path.name:
+        stored_path = stored_path.with_suffix("")
+    length = min(len(stored_path.parts), len(given_path.parts))
+    return length if stored_path.parts[-length:] == given_path.parts[-length:] else 0
+
+
+class Row(NamedTuple):
     """The cells of one line, stripped, under their column's name in lower case."""
 
     where: str
@@ -80,143 +274,6 @@ def _column_name(cell: str) -> str:
     return re.sub(r"\s*[(\[].*[)\]]$", "", cell.strip().lstrip("# ")).lower()
 
 
-@dataclass(frozen=True)
-class _Points:
-    """Points of one kind in one frame, as one row or file gives them."""
-
-    run: str
-    number: int
-    kind: str
-    indices: Array
-    folder: PurePosixPath  # that the frame was said to be in
-
-
-def _point_files(source: Path) -> list[Path]:
-    if not source.exists():
-        raise UserError(f"{source}: no such file or folder (label.points)")
-    if source.is_file():
-        return [source]
-    files = sorted(path for path in source.rglob("[!.]*") if path.is_file())
-    cached = [path for path in files if CACHED_POINTS.fullmatch(path.name)]
-    # A cache folder may hold the same points once more as CSV.
-    if chosen := cached or [path for path in files if path.suffix.lower() in TABLE_SUFFIXES]:
-        return chosen
-    suffixes = ", ".join(TABLE_SUFFIXES)
-    raise UserError(f"{source}: holds no table of points ({suffixes}) or N_xpts.npy")
-
-
-def read_user_points(source: Path, store: FrameStore) -> UserPoints:
-    """Read the points of each frame that `source` names."""
-    all_points: list[_Points] = []
-    for path in _point_files(source):
-        if cached := CACHED_POINTS.fullmatch(path.name):
-            all_points += _from_cache(path, int(cached[1]), store)
-        else:
-            all_points += _from_table(path, store)
-
-    grouped: dict[Key, dict[str, list[Array]]] = defaultdict(lambda: {"X": [], "O": []})
-    for points in _without_other_runs(all_points, source):
-        grouped[points.run, points.number][points.kind] += list(points.indices)
-    if not grouped:
-        first_run = next(iter(store.runs.values()))
-        example = next(iter(first_run.files.values()))
-        raise UserError(f"{source}: has no points for the converted frames, such as {example}")
-
-    distinct = {}
-    for key, by_kind in grouped.items():
-        distinct[key] = {
-            kind: np.unique(np.reshape(indices, (-1, 2)), axis=0)
-            for kind, indices in by_kind.items()
-        }
-    return distinct
-
-
-def _without_other_runs(all_points: list[_Points], source: Path) -> list[_Points]:
-    """Drop the points of other runs, whose frames have the same names in another folder."""
-    folders = defaultdict(set)
-    for points in all_points:
-        if points.folder.name:
-            folders[points.run].add(points.folder)
-    others = set()
-    for run, named in folders.items():
-        if len(named) > 1:
-            of_this_run = {folder for folder in named if folder.name == PurePosixPath(run).name}
-            if not of_this_run:
-                raise UserError(
-                    f"{source}: the points of {listed(sorted(map(str, named)))} all fit the frames "
-                    f"of {run}; keep those of one"
-                )
-            others |= {(run, folder) for folder in named - of_this_run}
-    if others:
-        names = sorted({str(folder) for _, folder in others})
-        note(f"{source}: left out the points of {listed(names)}")
-    return [points for points in all_points if (points.run, points.folder) not in others]
-
-
-def _from_cache(path: Path, number: int, store: FrameStore) -> Iterator[_Points]:
-    """Read an N_xpts.npy: for the frame beside it, of its folder's run, or of the only run."""
-    keys = _frames_named(store, path.with_name(f"{number}_psi.npy").as_posix(), "", number)
-    keys = keys or _frames_named(store, "", path.parent.name, number)
-    if not keys and len(store.runs) == 1:
-        keys = _frames_named(store, "", "", number)
-    if not keys:
-        return
-    run, number = _only_frame(keys, str(path))
-    with open_npy(path) as stored:
-        corners = stored[()]
-    if corners.size and (corners.shape[1:] != (2,) or corners.dtype.kind not in "iuf"):
-        raise UserError(f"{path}: expected n×2 indices, and found {corners.shape}")
-    # The cache gives a cell's lower corner; the best guess is its middle.
-    indices = _inside(corners.reshape(-1, 2) + 0.5, store.runs[run].grid, str(path))
-    yield _Points(run, number, "X", indices, PurePosixPath(path.parent))
-
-
-def _from_table(path: Path, store: FrameStore) -> Iterator[_Points]:
-    """Read a table's points, and say how many rows name no stored frame."""
-    frames_named = cache(partial(_frames_named, store))
-    strays = []
-    for row in read_table(path):
-        stated_number = row.number("frame") if row.text("frame") else None
-        file = row.text("file").replace("\\", "/")
-        keys = frames_named(file, row.text("run"), stated_number)
-        if keys:
-            run, number = _only_frame(keys, row.where)
-            indices = _position(row, store.runs[run].grid)
-            yield _Points(run, number, _kind(row), indices, PurePosixPath(file).parent)
-        else:
-            strays.append(row.where)
-    if strays:
-        note(f"{strays[0]}: names no converted frame; left out {counted(len(strays), 'such row')}")
-
-
-def _frames_named(store: FrameStore, file: str, run: str, number: float | None) -> list[Key]:
-    """Find the frames that fit all that is given. Of the paths that fit, the closest win."""
-    fits = {}
-    for name, stored in store.runs.items():
-        for frame, stored_file in stored.files.items():
-            if run in ("", name) and number in (None, frame):
-                fits[name, frame] = _shared_ending(file, stored_file) if file else 1
-    best = max(fits.values(), default=0)
-    return [key for key, fit in fits.items() if fit == best] if best else []
-
-
-def _only_frame(keys: list[Key], where: str) -> Key:
-    if len(keys) > 1:
-        frames = listed(f"frame {number} of {run}" for run, number in keys)
-        raise UserError(f"{where}: could be {frames}; tell them apart by file, run and frame")
-    return keys[0]
-
-
-def _shared_ending(given: str, stored: str) -> int:
-    """Count the parts that two paths share, if one ends with the other. A suffix is optional."""
-    stored_path = PurePosixPath(stored.lower())
-    given_path = PurePosixPath(given.lower())
-    if given_path.name != stored_path.name:
-        stored_path = stored_path.with_suffix("")
-    length = min(len(stored_path.parts), len(given_path.parts))
-    return length if stored_path.parts[-length:] == given_path.parts[-length:] else 0
-
-
 def _kind(row: Row) -> str:
     text = row.text("kind") or row.text("type") or "X"
     if not re.fullmatch(r"[xo]([-_ ]?(points?|pts?))?", text.lower()):
@@ -245,71 +302,3 @@ def _inside(indices: Array, grid: Grid, where: str) -> Array:
         i, j = indices[outside][0]
         raise UserError(f"{where}: the point at index [{i:g}, {j:g}] is outside the grid ({grid})")
     return np.where(grid.periodic, grid.wrap(indices), indices.clip(0, np.subtract(grid.shape, 1)))
-
-
-class Source(params.Section):
-    points: str = Field(
-        USER_POINTS.as_posix(),
-        min_length=1,
-        description="Your own points: a CSV file, a folder of them, or reconClassifier's cache. "
-        "While the default folder is empty, the finder labels.",
-    )
-
-
-class Label(Finding, Source):
-    """The `label` section. Pydantic lists the last base's fields first."""
-
-
-class Counts(NamedTuple):
-    frames: int
-    x_points: int
-    o_points: int
-
-
-def uses_finder(settings: Label) -> bool:
-    """Tell whether the finder labels. If the user's points do, refuse settings of the finder."""
-    source = Path(settings.points)
-    if source == USER_POINTS and not any(source.glob("[!.]*")):
-        return True
-    if settings.denoise not in ("auto", 0) or settings.min_depth:
-        raise UserError(
-            f"params.yaml: label.denoise and label.min_depth set the finder, but the points "
-            f"come from {source}; leave them out"
-        )
-    return False
-
-
-def label(store: FrameStore, given: UserPoints | None, finder: Finder, folder: Path) -> Counts:
-    """Write points.csv and frames.csv, from the points that are given, or else by the finder."""
-    keys = _frames_to_label(store, given)
-    frame_rows = []
-    totals: Counter[str] = Counter()
-
-    def locate(key: Key, frame: Frame) -> tuple[Key, Found]:
-        return key, Found(frame, given[key]) if given else finder(frame)
-
-    def rows() -> Iterator[list[object]]:
-        for (run, number), found in progress(store.map_frames(locate, keys), "label", len(keys)):
-            frame, points = found
-            frame_rows.append((run, frame.file, number, len(points["X"]), len(points["O"])))
-            for kind, indices in points.items():
-                totals[kind] += len(indices)
-                yield from point_rows(frame, kind, indices[:, :2])
-
-    save_table(folder / "points.csv", COLUMNS, rows())
-    save_table(folder / "frames.csv", ("run", "file", "frame", "x_points", "o_points"), frame_rows)
-    return Counts(len(keys), totals["X"], totals["O"])
-
-
-def _frames_to_label(store: FrameStore, given: UserPoints | None) -> list[Key]:
-    """List all frames, or those that the user's points name."""
-    keys, skipped = [], []
-    for run, stored in store.runs.items():
-        for number, file in stored.files.items():
-            if given and (run, number) not in given:
-                skipped.append(file)
-            else:
-                keys.append((run, number))
-    if skipped:
-        note(f"left out {counted(len(skipped), 'frame')} that your points omit: {listed(skipped)}")
-    return keys

@@ -118,9 +118,8 @@ def sheets(solver: Solver, rng: np.random.Generator) -> State:
 
     wavenumber = log_uniform(SEED_WAVENUMBER)
     seed = fft.irfft2(solver.turbulence(rng, wavenumber), (solver.size,) * 2, norm="forward")
-    seed *= (
-        log_uniform(SEED_FLUX) * wavenumber * np.exp(-((distance / log_uniform(SEED_REACH)) ** 2))
-    )
+    height, reach = log_uniform(SEED_FLUX), log_uniform(SEED_REACH)
+    seed *= height * wavenumber * np.exp(-((distance / reach) ** 2))
     state = solver.state(*seed)
     state[0] += flux
     return state

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from stagewise.core.console import UserError
-from stagewise.tasks.xpoint.convert import convert_frames
+from stagewise.tasks.xpoint.convert import store_runs
 from stagewise.tasks.xpoint.field.store import FrameStore
 from stagewise.tasks.xpoint.ingest.runs import open_runs
 from stagewise.tasks.xpoint.readers.options import Reading
@@ -114,7 +114,7 @@ def test_time_that_runs_backwards_stops_the_conversion(tmp_path):
     for number, time in enumerate([5.0, 1.0]):
         save_islands(tmp_path / f"in/f{number}.npz", time=time)
     with pytest.raises(UserError, match=r"f1\.npz: time runs backwards after f0\.npz"):
-        convert_frames(tmp_path / "in", tmp_path / "all.h5", Reading())
+        store_runs(open_runs([tmp_path / "in"], Reading()), tmp_path / "all.h5")
     assert not (tmp_path / "all.h5").exists()
 
 
@@ -244,7 +244,7 @@ def test_an_empty_folder_or_choice_says_so(tmp_path):
 def test_the_store_describes_itself_and_gives_the_frames_back(tmp_path):
     save_islands(tmp_path / "in/a/f3.npz", time=0.5)
     save_islands(tmp_path / "in/b/f4.npz", box(300, 20))
-    convert_frames(tmp_path / "in", tmp_path / "all.h5", Reading())
+    store_runs(open_runs([tmp_path / "in"], Reading()), tmp_path / "all.h5")
     with FrameStore(tmp_path / "all.h5") as store:
         assert_is_islands(store.frame("a", 3))
         assert (store.frame("a", 3).time, store.frame("a", 3).grid) == (0.5, box())
@@ -267,5 +267,5 @@ def test_a_run_needs_one_grid_and_distinct_numbers(tmp_path, name, grid, cause):
     save_islands(tmp_path / "in/f1.npz")
     save_islands(tmp_path / "in" / name, grid)
     with pytest.raises(UserError, match=cause):
-        convert_frames(tmp_path / "in", tmp_path / "all.h5", Reading())
+        store_runs(open_runs([tmp_path / "in"], Reading()), tmp_path / "all.h5")
     assert [path.name for path in tmp_path.iterdir()] == ["in"]

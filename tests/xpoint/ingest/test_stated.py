@@ -12,8 +12,9 @@ import pytest
 from freeqdsk import geqdsk
 
 from stagewise.core.console import Question, UserError
-from stagewise.tasks.xpoint.convert import convert_frames
+from stagewise.tasks.xpoint.convert import store_runs
 from stagewise.tasks.xpoint.field.frame import Grid
+from stagewise.tasks.xpoint.ingest.runs import open_runs
 from stagewise.tasks.xpoint.labels.finder import nulls_of
 from stagewise.tasks.xpoint.readers.options import Reading
 from tests import writers
@@ -278,7 +279,7 @@ def test_masked_cells_hold_no_points_and_leave_the_rest_as_it_is(tmp_path, kind,
         for name in names.split():
             values = np.ma.array({"psi": PSI, "bx": BX, "by": BY}[name], mask=hole).T
             file.createVariable(name, "f4", ("y", "x"), fill_value=fill)[:] = values
-    convert_frames(tmp_path / "a.nc", tmp_path / "store.h5", Reading(periodic="xy"))
+    store_runs(open_runs([tmp_path / "a.nc"], Reading(periodic="xy")), tmp_path / "store.h5")
     frame = only_frame(tmp_path / "store.h5")
     np.testing.assert_allclose(np.concatenate([*nulls_of(frame).values()]), kept, atol=0.1)
     assert np.ptp((frame.psi - PSI)[~frame.masked]) < 0.01 * np.ptp(PSI)

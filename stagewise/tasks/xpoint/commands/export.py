@@ -4,7 +4,8 @@ from pathlib import Path
 
 from stagewise.core.files import Format
 from stagewise.io.arrays import create_hdf5
-from stagewise.tasks.xpoint.convert import convert_frames
+from stagewise.tasks.xpoint.convert import store_runs
+from stagewise.tasks.xpoint.ingest.runs import open_runs
 from stagewise.tasks.xpoint.readers.contents import NoFieldError, size_name
 from stagewise.tasks.xpoint.readers.gkeyll import read_gkyl, sampled
 from stagewise.tasks.xpoint.readers.options import Reading
@@ -16,7 +17,7 @@ DESCRIPTION = "values is [cells along each axis..., component], at the coordinat
 def export(source: Path, destination: Path, options: Reading) -> str:
     """Write the source as HDF5, and return what was written, in words."""
     try:
-        return convert_frames(source, destination, options)
+        return store_runs(open_runs([source], options), destination)
     except NoFieldError:
         if source.suffix.lower() != ".gkyl":
             raise

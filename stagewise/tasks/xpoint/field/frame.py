@@ -57,8 +57,13 @@ class Grid:
 
     @property
     def frames_at_once(self) -> int:
-        """Count the frames of this size that may be worked on side by side."""
         return CELLS_AT_ONCE // (self.shape[0] * self.shape[1])
+
+    @property
+    def axes_by_boundary(self) -> tuple[list[int], list[int]]:
+        """List the walled axes and the periodic ones, counted from the end."""
+        walled = [axis for axis in (-2, -1) if not self.periodic[axis]]
+        return walled, [axis for axis in (-2, -1) if self.periodic[axis]]
 
     @property
     def filter_modes(self) -> list[str]:
@@ -122,7 +127,6 @@ def periodic_name(periodic: Periodic) -> str:
 
 
 def periodic_axes(name: str) -> Periodic:
-    """Tell from `xy`, `x`, `y` or `none` whether each axis is periodic."""
     return "x" in name, "y" in name
 
 
@@ -181,8 +185,7 @@ def flux_from_field(bx: Array, by: Array, grid: Grid) -> Array:
         angles = np.pi * np.arange(size) / size * (2 if wraps else 1)
         eigenvalues.append((2 * np.cos(angles) - 2) / step**2)
 
-    walled = [axis for axis in (0, 1) if not grid.periodic[axis]]
-    periodic = [axis for axis in (0, 1) if grid.periodic[axis]]
+    walled, periodic = grid.axes_by_boundary
     modes = fft.dctn(source, axes=walled, overwrite_x=True)
     if periodic:
         modes = fft.rfftn(modes, axes=periodic)

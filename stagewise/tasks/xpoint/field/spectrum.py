@@ -26,14 +26,13 @@ Stretch = tuple[float, float]  # see isotropic_stretch
 
 def to_modes(values: Array, grid: Grid) -> Modes:
     """Transform samples into the amplitudes of their waves."""
-    walled, periodic = _axes(grid)
+    walled, periodic = grid.axes_by_boundary
     modes = fft.dctn(values, axes=walled, norm="forward")
     return fft.rfftn(modes, axes=periodic, norm="forward") if periodic else modes
 
 
 def from_modes(modes: Modes, grid: Grid) -> Array:
-    """Sum waves into samples on the grid."""
-    walled, periodic = _axes(grid)
+    walled, periodic = grid.axes_by_boundary
     if periodic:
         sizes = [grid.shape[axis] for axis in periodic]
         modes = fft.irfftn(modes, sizes, axes=periodic, norm="forward")
@@ -41,7 +40,6 @@ def from_modes(modes: Modes, grid: Grid) -> Array:
 
 
 def filtered(values: Array, grid: Grid, gain: Array) -> Array:
-    """Multiply each wave by its gain."""
     return from_modes(to_modes(values, grid) * gain, grid)
 
 
@@ -79,7 +77,7 @@ def resampled(values: Array, grid: Grid, other: Grid) -> Array:
 
 def divergent_part(field: Array, grid: Grid) -> Array:
     """Find the gradient (2, nx, ny) that has all the divergence of B, and is normal to walls."""
-    walled, periodic = _axes(grid)
+    walled, periodic = grid.axes_by_boundary
     grid = replace(grid, spacing=(1.0, grid.spacing[1] / grid.spacing[0]))  # to stay within float32
     modes = fft.dstn(divergence(field[0], field[1], grid), axes=walled, norm="forward")
     modes = fft.rfftn(modes, axes=periodic, norm="forward") if periodic else modes
@@ -104,13 +102,6 @@ def _slope(potential: Array, grid: Grid, axis: int) -> Array:
         ends[0], ends[-1] = rows[0] + rows[1], -(rows[-2] + rows[-1])
         ends[[0, -1]] /= 2 * grid.spacing[axis]
     return slope
-
-
-def _axes(grid: Grid) -> tuple[list[int], list[int]]:
-    """List the walled axes and the periodic ones, counted from the end."""
-    walled = [axis for axis in (-2, -1) if not grid.periodic[axis]]
-    periodic = [axis for axis in (-2, -1) if grid.periodic[axis]]
-    return walled, periodic
 
 
 def _orders(grid: Grid, axis: int) -> Array:

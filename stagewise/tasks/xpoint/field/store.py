@@ -43,8 +43,6 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class StoredRun:
-    """What a store says of a run, and the group that holds its frames."""
-
     grid: Grid
     files: dict[int, str]  # by frame number, in order
     group: h5py.Group
@@ -55,8 +53,6 @@ class StoredRun:
 
 
 class FrameStore:
-    """An open store, with its `runs` by name."""
-
     def __init__(self, path: Path) -> None:
         self._path = path
         self._file = open_hdf5(path, FORMAT)
@@ -118,7 +114,6 @@ class FrameStore:
 
 
 def is_store(path: Path) -> bool:
-    """Tell a store of frames from any other file."""
     if not path.is_file() or not is_hdf5(path):
         return False
     with open_hdf5(path) as file:

@@ -4,10 +4,11 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import chain, count, repeat
 from pathlib import Path
+from typing import NamedTuple
 
 from stagewise.core.console import UserError, counted, listed, note
 from stagewise.io import arrays
@@ -32,18 +33,11 @@ UNNUMBERED = -1
 Numbering = tuple[str, int | None]  # a file's series, and its frame number if it has one
 
 
-@dataclass(frozen=True)
-class Entry:
-    """Frame `number` of a run, which is at `position` in its file."""
-
+class Entry(NamedTuple):
     file: FieldFile
     series: str
-    number: int
-    position: Position
-
-    @property
-    def path(self) -> Path:
-        return self.file.path
+    number: int  # in its run
+    position: Position  # in its file
 
 
 @dataclass
@@ -129,7 +123,6 @@ def _visible(names: list[str]) -> list[str]:
 
 
 def _folder_runs(source: Path, options: Reading) -> dict[str, list[Entry]]:
-    """List the runs below a folder, and say which files were passed over."""
     scan = Scan(takes_any_npy=False)
     runs = _scan_folders(source, options, scan)
     # An npy file whose name does not say that it holds a field is one only as a last resort.
@@ -139,8 +132,8 @@ def _folder_runs(source: Path, options: Reading) -> dict[str, list[Entry]]:
     if not any(runs.values()):
         raise nothing_chosen(source, options, next(filter(None, scan.passed_over.values()), None))
 
-    parts = {part for entry in chain(*runs.values()) for part in entry.file.parts}
-    others = sorted(path for path in scan.passed_over.keys() - parts if not is_companion(path))
+    read = {path for entry in chain(*runs.values()) for path in entry.file.paths}
+    others = sorted(path for path in scan.passed_over.keys() - read if not is_companion(path))
     for paths, why in ((others, "with no frame"), (scan.copies, "named as another format's")):
         if paths:
             names = listed(path.relative_to(source).as_posix() for path in paths)
@@ -262,7 +255,7 @@ def _number_the_rest(entries: list[Entry]) -> list[Entry]:
     last = max((entry.number for entry in entries), default=UNNUMBERED)
     numbers = count(last + 1) if last >= 0 else repeat(0)
     return [
-        replace(entry, number=next(numbers)) if entry.number < 0 else entry for entry in entries
+        entry._replace(number=next(numbers)) if entry.number < 0 else entry for entry in entries
     ]
 
 

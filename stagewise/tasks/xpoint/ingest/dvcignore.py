@@ -35,8 +35,7 @@ def ignore_rules(source: Path, files: Iterable[FieldFile]) -> str:
     They ignore each series that only looks like frames, such as particles_12.h5, and bring back
     each that is read under a name of its own, such as flds.tot.012.
     """
-    read = {path for file in files for path in (file.path, *file.parts)}
-    read = {path for path in read if source in path.parents}
+    read = {path for file in files for path in file.paths if source in path.parents}
     brought_back = {
         f"!/{LINK}/**/{_series(path)}"
         for path in read
@@ -61,7 +60,7 @@ def _rules_for_unread(source: Path, read: set[Path]) -> set[str]:
         if folder in read_in:
             continue
         if read_in:  # WarpX may give its particles a folder, and the fields' names
-            rule = f"/{_escaped_path(LINK / folder.relative_to(source))}/{pattern}"
+            rule = f"/{_escaped(LINK / folder.relative_to(source))}/{pattern}"
         else:
             rule = f"/{LINK}/**/{pattern}"
         rules.add(rule)
@@ -82,7 +81,7 @@ def check_watched(source: Path, runs: Iterable[Run]) -> None:
     below = sorted(path for path in read if path.is_relative_to(source) and path.is_file())
     hidden = [path for path in below if is_ignored(path)]
     if hidden:
-        lines = {f"!/{_escaped_path(source)}/**/{_series(path)}" for path in hidden}
+        lines = {f"!/{_escaped(source)}/**/{_series(path)}" for path in hidden}
         raise UserError(
             f"DVC would not notice a change to {listed(map(str, hidden))}, which {IGNORE} hides; "
             f"add {' and '.join(sorted(lines))} at its end, or leave them out by convert.pattern"
@@ -120,23 +119,18 @@ def require_real_folders(source: Path, read: Iterable[Path]) -> None:
         )
 
 
-def _escaped_path(path: Path) -> str:
-    return "/".join(map(_escaped, path.parts))
-
-
 def _series(path: Path) -> str:
     """Write a pattern for the files that are named alike but for their numbers."""
     stem = numbered_stem(path)
     return re.sub(r"\d+", "[0-9]*", _escaped(stem)) + _escaped(path.name[len(stem) :])
 
 
-def _escaped(name: str) -> str:
+def _escaped(path: str | Path) -> str:
     """Let any character stand for one that has a meaning in a rule."""
-    return re.sub(r"[^\w.+=,-]", "?", name)
+    return re.sub(r"[^\w.+=,/-]", "?", str(path))
 
 
 def _overlap(series: str, pattern: str) -> bool:
-    """Tell whether a pattern would match the files of a series."""
     return fnmatchcase(series.replace("[0-9]*", "0"), pattern)
 
 

@@ -169,7 +169,6 @@ def _planes(snapshot: Snapshot, options: Reading) -> list[str]:
 
 
 def _lacking(snapshot: Snapshot, plane: str) -> str:
-    """Say what a snapshot lacks for a field in this plane."""
     pair = " and ".join(f"b{letter}" for letter in plane)
     if len(snapshot.fields.keys() & MAGNETIC_ROLES) == 1:
         return f"has only one of {pair}, and a field needs both, or psi"
@@ -252,7 +251,7 @@ def _turned(slab: Slab, leader: Slab, layout: Layout) -> Slab:
     """Put the plane's first axis first, also in an array that has the leader's axes reversed."""
     is_reversed = all(slab.letters) and slab.letters == leader.letters[::-1] != leader.letters
     if is_reversed != layout.swapped:
-        slab = slab.transposed()
+        slab = Slab(slab.key, slab.values.T, slab.axes[::-1])
     first, second = slab.letters
     nx, ny = slab.values.shape
     if first > second > "" and nx == ny:  # misnamed; in a square, coordinates go with their names
@@ -273,7 +272,6 @@ def _inner_coordinates(snapshot: Snapshot, slab: Slab, layout: Layout, ghosts: i
 
 
 def _inside(points: Points, swapped: bool, size: int, ghosts: int) -> Points:
-    """Cut the ghost cells off a line or a mesh of coordinates, if it has them."""
     if points is None:
         return None
     points, inner = np.squeeze(points), slice(ghosts, -ghosts or None)

@@ -69,11 +69,9 @@ def raw_frame(
                 f"{where}: {first} is {size_name(shape)} but {name} is {size_name(values.shape)}; "
                 "both must be on one grid"
             )
+        _require_real(where, name, values)
     for name, values in fields.items():
-        _require_real(where, name, values)
         _require_finite(where, name, np.ma.filled(values, 0), float(np.finfo(np.float32).max))
-    for name, values in samples.items():
-        _require_real(where, name, values)
     grid = even_grid(where, shape, axes, plane)
 
     masks = [np.ma.getmaskarray(values) for values in fields.values() if np.ma.is_masked(values)]
@@ -283,7 +281,6 @@ def _one_period(frame: RawFrame, axis: int, size: int) -> tuple[Array, Array]:
 
 
 def _ends_on_its_first_row(frames: Sequence[RawFrame], axis: int) -> bool:
-    """Tell whether the last row along an axis repeats the first, one period on."""
     size = frames[0].grid.shape[axis]
     if size <= SMALLEST_SIDE * frames[0].subcells:
         return False

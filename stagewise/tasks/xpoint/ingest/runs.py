@@ -33,7 +33,7 @@ def open_runs(sources: Sequence[Path], options: Reading) -> list[Run]:
     for store in stores:
         runs += _stored_runs(store, options)
     for name, entries in catalog(others, options):
-        files = frozenset(path for entry in entries for path in (entry.path, *entry.file.parts))
+        files = frozenset(path for entry in entries for path in entry.file.paths)
         runs.append(Run(name, len(entries), partial(_read_run, entries, base, options), files))
 
     seen: Counter[str] = Counter()  # as `a/diags` and `b/diags` have one name
@@ -45,7 +45,6 @@ def open_runs(sources: Sequence[Path], options: Reading) -> list[Run]:
 
 
 def run_in_memory(name: str, contents: Contents, options: Reading) -> Run:
-    """Take arrays as the one file of a run."""
     if options.pattern != "*":
         raise UserError("--pattern chooses among files, and does not apply to arrays")
     reader = Reader(lambda _path, _options: nullcontext(contents), suffixes=())
@@ -72,7 +71,6 @@ def each_frame(runs: Sequence[Run], label: str) -> Iterator[tuple[str, Frame]]:
 
 
 def _in_words(frame: Frame) -> str:
-    """Describe how a frame was read, for the `read` line."""
     grid = frame.grid
     parts = [frame.reading]
     for axis, in_file in zip("xy", frame.plane, strict=True):
@@ -106,7 +104,7 @@ def _read_run(entries: list[Entry], base: Path, options: Reading) -> Iterator[Fr
             raw_probes = (arranged(probe, layouts[kind], options) for probe in alike)
             on_this_grid = [probe for probe in raw_probes if probe.grid == raw.grid]
             grids[raw.grid] = settle_grid([raw, *on_this_grid], options.periodic)
-        file = Path(os.path.relpath(entry.path, base)).as_posix()
+        file = Path(os.path.relpath(entry.file.path, base)).as_posix()
         return raw, grids[raw.grid], file, entry.number
 
     at_once = Grid(probes[0].leader.values.shape).frames_at_once
@@ -127,8 +125,6 @@ def _read(entries: list[Entry], options: Reading) -> Iterator[Snapshot]:
 
 
 def _stored_runs(path: Path, options: Reading) -> list[Run]:
-    """Open the chosen frames of a store, which need no arranging."""
-
     def read(run: str, numbers: list[int]) -> Iterator[Frame]:
         with FrameStore(path) as store:
             for number in numbers:

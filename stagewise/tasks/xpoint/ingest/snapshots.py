@@ -36,7 +36,7 @@ from stagewise.tasks.xpoint.readers.options import Reading
 from stagewise.tasks.xpoint.readers.registry import GKEYLL, Reader
 
 FIELD_ROLES = (*MAGNETIC_ROLES, *FLUX_ROLES, "jz")
-COMPONENT_NAMES = [vector + letter for vector in "abej" for letter in AXIS_ROLES]
+COMPONENT_NAMES = {vector + letter for vector in "abej" for letter in AXIS_ROLES}
 MOST_LISTED = 30
 
 
@@ -85,7 +85,6 @@ def held(arrays: Arrays) -> str:
 
 
 def _with_components(arrays: Arrays) -> Arrays:
-    """Split vectors such as B into their components."""
     split: dict[str, LazyArray] = {}
     for key, array in arrays.items():
         axis = _component_axis(key, array.shape)
@@ -145,13 +144,11 @@ def _fields(where: str, arrays: Arrays, free: list[str], given: dict[str, str]) 
 
 
 def _best(role: str, keys: Iterable[str]) -> list[str]:
-    """List the keys whose names stand best for a role."""
     ranks = {key: roles_of(key)[role] for key in keys if role in roles_of(key)}
     return [key for key, rank in ranks.items() if rank == min(ranks.values())]
 
 
 def _nearest_fitting(role: str, keys: list[str], leader: str, arrays: Arrays) -> str | None:
-    """Choose the array for a coordinate or the time, if any fits the field."""
     fitting = [key for key in keys if role in roles_of(key) and _fits(key, role, leader, arrays)]
     return min(fitting, key=lambda key: _remoteness(key, role, leader), default=None)
 
@@ -161,11 +158,7 @@ def _fits(key: str, role: str, leader: str, arrays: Arrays) -> bool:
     shape, field = _without_ones(arrays[key].shape), _without_ones(arrays[leader].shape)
     if last_name(key).startswith("@"):
         return f"{leader}/".startswith(key.rpartition("@")[0])
-    if (
-        len(shape) > 1
-        and plain_name(key) in COMPONENT_NAMES
-        and plain_name(leader) in COMPONENT_NAMES
-    ):
+    if len(shape) > 1 and {plain_name(key), plain_name(leader)} <= COMPONENT_NAMES:
         return False  # as E/x beside B/x
     if group_of(key) == group_of(leader) and last_name(key) in ("x", "y", "z", "time", "t"):
         return role != "time" or len(shape) < 2 or last_name(key) == "time"  # T is a temperature
@@ -191,9 +184,6 @@ class Slab(NamedTuple):
     values: NDArray[Any]
     axes: tuple[Axis, ...]
 
-    def transposed(self) -> "Slab":
-        return Slab(self.key, self.values.T, self.axes[::-1])
-
     @property
     def letters(self) -> tuple[str, ...]:
         return tuple(axis.name for axis in self.axes)
@@ -201,8 +191,6 @@ class Slab(NamedTuple):
 
 @dataclass(frozen=True)
 class Snapshot:
-    """One frame's arrays, as its file has them."""
-
     where: str
     kind: str  # of file
     fields: dict[str, Slab]  # by role, the leading one first
@@ -227,12 +215,10 @@ class Position(NamedTuple):
 
 @dataclass(frozen=True)
 class FieldFile:
-    """A file that holds frames, and where in it they are."""
-
     path: Path
     reader: Reader
     positions: tuple[Position, ...]
-    parts: tuple[Path, ...] = ()  # other files that it is read from
+    paths: tuple[Path, ...]  # this one, and the other files that it is read from
 
     def read(self, positions: Sequence[Position], options: Reading) -> Iterator[Snapshot]:
         working_on(self.path)
@@ -245,7 +231,7 @@ class FieldFile:
 def field_file(path: Path, reader: Reader, options: Reading) -> FieldFile:
     """List a file's frames. Steps without a field, as those with only particles, are left out."""
     if reader is GKEYLL:  # which has one frame, and no header that could be read by itself
-        return FieldFile(path, reader, (Position(),))
+        return FieldFile(path, reader, (Position(),), (path,))
     working_on(path)
     positions = []
     refusal = NoFieldError(f"{path}: holds no steps")
@@ -259,7 +245,7 @@ def field_file(path: Path, reader: Reader, options: Reading) -> FieldFile:
                 positions += [Position(step, row) for row in rows]
     if not positions:
         raise refusal
-    return FieldFile(path, reader, tuple(positions), tuple(contents.parts))
+    return FieldFile(path, reader, tuple(positions), (path, *contents.parts))
 
 
 class _Stack:
@@ -268,11 +254,12 @@ class _Stack:
     def __init__(self, path: Path, contents: Contents, step: int | None, options: Reading) -> None:
         self.where = f"{path}, step {step}" if len(contents.steps) > 1 else str(path)
         self.contents, self.options = contents, options
-        self.chosen: Selection = select(self.where, contents.steps[step](), options)
+        self.chosen = select(self.where, contents.steps[step](), options)
         self.leader = self.chosen.arrays[self.chosen.leader]
         self._axes_by_key: dict[str, list[Axis]] = {}
         self.axes = self._axes(self.chosen.leader)
-        self.times = self._named_times()
+        times = self.chosen.arrays[self.chosen.time] if self.chosen.time else None
+        self.times = np.ravel(times.read(())) if times and times.numeric else np.empty(0)
         for (name, points), size in zip(self.axes, self.leader.shape, strict=True):
             if name == "time" and points is not None:
                 self.times = points.ravel()[:size]  # a running code may have written one more
@@ -289,7 +276,6 @@ class _Stack:
         return range(count) if count > 1 else [None]
 
     def snapshot(self, row: int | None) -> Snapshot:
-        """Read the frame in this row of a stack, or the only one."""
         chosen = self.chosen
         count = 1 if row is None else self.leader.shape[self.time_axis or 0]
         kind = self.contents.kind
@@ -361,10 +347,6 @@ class _Stack:
             if key and [along.name for along in self.chosen.arrays[key].axes()] == [axis.name]:
                 return Axis(role, self.chosen.arrays[key].read(()))
         return Axis("", axis.points)
-
-    def _named_times(self) -> NDArray[Any]:
-        stored = self.chosen.arrays[self.chosen.time] if self.chosen.time else None
-        return np.ravel(stored.read(())) if stored and stored.numeric else np.empty(0)
 
     def _is_flat(self, size: int) -> bool:
         """Tell whether an axis of this size is a single layer, with or without ghost cells."""

@@ -56,8 +56,6 @@ LEAST_RIPPLE = 0.01  # the share of even smooth noise that shows from sample to 
 
 @dataclass(frozen=True)
 class NoiseFloor:
-    """The noise that a spectrum shows."""
-
     power: Array  # (rings,), of the noise without divergence
     share: float  # the rms of all the noise, over that of the rest
     cutoffs: Array  # (SECTORS,), in rad/cell: where the field's power falls below the noise's

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.spatial import KDTree
 
@@ -18,7 +17,7 @@ from stagewise.core.console import counted
 from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid, Indices, Mask, largest, rms
 from stagewise.tasks.xpoint.field.points import Found
 from stagewise.tasks.xpoint.labels.denoising import Denoiser, denoised
-from stagewise.tasks.xpoint.labels.depth import deepest_first
+from stagewise.tasks.xpoint.labels.depth import AROUND, deepest_first
 from stagewise.tasks.xpoint.labels.options import Finding
 
 CROWDED = 4.0  # cells between two nulls
@@ -64,7 +63,6 @@ class Finder:
         return found
 
     def in_words(self) -> str:
-        """Say, as the end of a summary line, how many frames were denoised."""
         count = len(self.denoised_files)
         return f"; took noise off {counted(count, 'frame')}" if count else ""
 
@@ -143,7 +141,7 @@ def _candidate_cells(bx: Array, by: Array, zero: float, grid: Grid) -> tuple[Ind
     return np.divmod(np.concatenate(cells), width)
 
 
-def _may_vanish(values: Array, zero: float, width: int) -> NDArray[np.bool_]:
+def _may_vanish(values: Array, zero: float, width: int) -> Mask:
     """Mark, in a flat array, the cells whose corners are not all positive, negative or zero.
 
     A `width` of one more than that of `values` repeats their first column.
@@ -201,12 +199,11 @@ def _merge_shared(places: Array, jacobians: Array, grid: Grid) -> tuple[Array, A
 
 def _borders_zero_field(
     places: Array, field_at: Callable[[Indices, Indices], Array], grid: Grid
-) -> NDArray[np.bool_]:
+) -> Mask:
     """Mark which nulls lie on a sample of zero field that has another beside it."""
     nodes = np.round(places)
     on_node = np.abs(places - nodes).max(axis=1) <= SAME_PLACE
-    around = np.array([(di, dj) for di in (-1, 0, 1) for dj in (-1, 0, 1) if di or dj])
-    neighbours = grid.wrap(nodes[:, None] + around).astype(int)
+    neighbours = grid.wrap(nodes[:, None] + AROUND).astype(int)
     within = (neighbours >= 0) & (neighbours < grid.shape)
     i, j = np.moveaxis(neighbours * within, -1, 0)
     zero = within.all(axis=-1) & (field_at(i, j) == 0).all(axis=0)
@@ -217,9 +214,8 @@ def field_free(frame: Frame) -> Mask | None:
     """Mark the samples at which a null would be one of the residue, or return None if none are."""
     unit = rms(frame.bx, frame.by) or 1.0
     bx, by = np.abs(frame.bx) / unit, np.abs(frame.by) / unit
-    free = _residue(frame.bx, bx < ROUNDING_NOISE, frame) | _residue(
-        frame.by, by < ROUNDING_NOISE, frame
-    )
+    free = _residue(frame.bx, bx < ROUNDING_NOISE, frame)
+    free |= _residue(frame.by, by < ROUNDING_NOISE, frame)
     strength = np.maximum(bx, by)
     faint = strength < FAINT
     if faint.mean() >= LEAST_AREA:

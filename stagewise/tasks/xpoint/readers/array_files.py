@@ -61,8 +61,7 @@ def read_npy(path: Path, options: Reading) -> Iterator[Contents]:
             if is_vector:
                 arrays["B"] = arrays.pop("psi")
             kind = f"npy, taken for {'B' if is_vector else 'ψ'}"
-        is_cache = "coords" in arrays
-        if is_cache:
+        if is_cache := "coords" in arrays:
             arrays |= _cached_axes(files["coords"], arrays.pop("coords"))
         yield Contents(
             kind,
@@ -189,7 +188,6 @@ def read_mat(path: Path, _options: Reading) -> Iterator[Contents]:
 
 
 def _members(struct: Mapping[str, Any], above: str = "") -> Iterator[tuple[str, LazyArray]]:
-    """Yield the numbers and arrays within a struct, by their paths."""
     for name, value in struct.items():
         if isinstance(value, dict):
             yield from _members(value, f"{above}{name}/")

@@ -52,10 +52,8 @@ class NoFieldError(UserError):
 
 
 class Axis(NamedTuple):
-    """An axis of an array, with its samples' coordinates if the file gives them."""
-
     name: str = ""
-    points: NDArray[Any] | None = None
+    points: NDArray[Any] | None = None  # its samples' coordinates
 
 
 @dataclass(frozen=True)
@@ -74,8 +72,6 @@ Steps = Mapping[int | None, Callable[[], Arrays]]  # by number and in order, or 
 
 @dataclass(frozen=True)
 class Contents:
-    """An open file."""
-
     kind: str
     steps: Steps
     parts: Sequence[Path] = ()  # other files that it is read from
@@ -86,7 +82,6 @@ class Contents:
 
 
 def in_memory(values: NDArray[Any], axes: Sequence[Axis] = ()) -> LazyArray:
-    """Wrap an array that is read already."""
     return LazyArray(values.shape, values.__getitem__, lambda: axes, values.dtype.kind in "fiu")
 
 
@@ -198,7 +193,6 @@ def _unsigned(values: NDArray[Any], attributes: Mapping[str, Any]) -> NDArray[An
 
 
 def text(value: object) -> str:
-    """Turn an attribute into text, whether the file stores it as bytes or not."""
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import IO, Any
 
@@ -34,7 +35,7 @@ OTHER_FILE_TYPES = {2: "a time series", 4: "a multi-block index", 5: "a multi-bl
 MOST_DIMENSIONS = 7
 
 BASES = ("serendipity", "tensor")
-HIGHEST_ORDER = 3
+ORDERS = 1, 2, 3
 
 FIELD_FILE = re.compile(r"(.*[-_])?field_(\d+)\.gkyl", re.IGNORECASE)
 NAMES = "Ex", "Ey", "Ez", "Bx", "By", "Bz", "phi_E", "phi_B"
@@ -75,7 +76,7 @@ class _Reader:
         return np.frombuffer(self.stream.read(size), dtype)
 
     def integers(self, count: int) -> list[int]:
-        return [int(value) for value in self.array("<u8", count)]
+        return self.array("<u8", count).tolist()
 
     def damaged(self, cause: str) -> UserError:
         return UserError(f"{self.path}: is damaged, or not a Gkeyll array: {cause}")
@@ -112,7 +113,6 @@ def read_gkyl(path: Path) -> GkylArray:
 
 
 def _read_preamble(reader: _Reader) -> tuple[int, dict[str, Any]]:
-    """Read the file's type and its metadata."""
     if reader.stream.read(len(MAGIC)) != MAGIC:  # version 0 starts straight at the array
         reader.stream.seek(0)
         return 1, {}
@@ -150,7 +150,7 @@ def _read_ranges(reader: _Reader, dtype: str, cells: list[int], per_cell: int) -
 
 def degrees(basis: str, order: int) -> list[tuple[int, int]]:
     """List each basis function's degree in x and y, in the order that Gkeyll stores them."""
-    pairs = [(in_x, in_y) for in_x in range(order + 1) for in_y in range(order + 1)]
+    pairs = list(product(range(order + 1), range(order + 1)))
     if basis == "serendipity":  # degrees of one are free; the others may add up to the order
         pairs = [pair for pair in pairs if sum(degree for degree in pair if degree > 1) <= order]
     return sorted(pairs, key=lambda pair: (sum(pair), max(pair), pair[1]))
@@ -182,10 +182,11 @@ def read_gkeyll(path: Path, options: Reading) -> Iterator[Contents]:
     stored = read_gkyl(path)
     array = sampled(path, stored, options)
     *cells, components = array.values.shape
+    is_modal_field = components > COMPONENTS and FIELD_FILE.fullmatch(path.name)
+    if len(cells) != 2 and (components == COMPONENTS or is_modal_field):
+        raise UserError(f"{path}: is a {len(cells)}-D field ({size_name(cells)}), not 2-D")
     if components != COMPONENTS:
         raise _no_field(path, array)
-    if len(cells) != 2:
-        raise UserError(f"{path}: is a {len(cells)}-D field ({size_name(cells)}), not 2-D")
     if not FIELD_FILE.fullmatch(path.name):
         note(f"{path}: not named NAME-field_N.gkyl; taking components 3 and 4 for Bx and By")
     axes = [Axis("x", array.centres(0)), Axis("y", array.centres(1))]
@@ -202,10 +203,10 @@ def sampled(path: Path, array: GkylArray, options: Reading) -> GkylArray:
     basis = stated.get("basisType", stated.get("basis_type", options.basis))
     if not order or array.values.ndim != 3:
         return array
-    if basis not in BASES or order not in range(1, HIGHEST_ORDER + 1):
+    if basis not in BASES or order not in ORDERS:
         raise UserError(
             f"{path}: has the {basis} basis of order {order}; serendipity and tensor bases "
-            f"up to order {HIGHEST_ORDER} can be read"
+            f"up to order {max(ORDERS)} can be read"
         )
     if array.values.shape[-1] % len(degrees(basis, order)):
         raise UserError(
@@ -217,19 +218,15 @@ def sampled(path: Path, array: GkylArray, options: Reading) -> GkylArray:
 
 
 def _no_field(path: Path, array: GkylArray) -> UserError:
-    """Explain why an array with this many values per cell is no 2-D field."""
-    *cells, per_cell = array.values.shape
-    if FIELD_FILE.fullmatch(path.name) and per_cell > COMPONENTS and len(cells) != 2:
-        return UserError(f"{path}: is a {len(cells)}-D field ({size_name(cells)}), not 2-D")
+    per_cell = array.values.shape[-1]
     if FIELD_FILE.fullmatch(path.name) and "polyOrder" not in array.metadata:
-        for order in range(1, HIGHEST_ORDER + 1):
-            for basis in BASES:
-                if per_cell == COMPONENTS * len(degrees(basis, order)):
-                    return UserError(
-                        f"{path}: is modal but does not state its basis; its {per_cell} values per "
-                        f"cell fit --basis {basis} --poly-order {order} (in params.yaml, "
-                        "convert.basis and convert.poly_order)"
-                    )
+        for order, basis in product(ORDERS, BASES):
+            if per_cell == COMPONENTS * len(degrees(basis, order)):
+                return UserError(
+                    f"{path}: is modal but does not state its basis; its {per_cell} values per "
+                    f"cell fit --basis {basis} --poly-order {order} (in params.yaml, "
+                    "convert.basis and convert.poly_order)"
+                )
     read_as = f"at order {array.metadata['polyOrder']}, " if "polyOrder" in array.metadata else ""
     return NoFieldError(
         f"{path}: holds no magnetic field: {read_as}it has {counted(per_cell, 'component')}, "

@@ -37,7 +37,7 @@ from stagewise.tasks.xpoint.readers.options import Reading
 
 BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 
-# OSIRIS names a file by its quantity, any kind of average, and the step: b1-savg-000010.h5
+# OSIRIS has a file for each quantity and step, with any average in its name: b1-savg-000010.h5
 OSIRIS_FILE = re.compile(r"(\w+)((?:-\w+)*)(-\d+\.h5)")
 
 
@@ -49,11 +49,11 @@ def read_hdf5(path: Path, options: Reading) -> Iterator[Contents]:
             raise NoFieldError(f"{path}: is a store made from other frames")
         if "openPMD" in file.attrs:
             yield _openpmd(path, file)
-        elif _is_athena(file):
+        elif "MeshBlockSize" in file.attrs and "LogicalLocations" in file:
             with _explaining_damage(path):
                 variables = _athena_variables(path, file, options)
             yield Contents("Athena++", {None: lambda: variables})
-        elif _is_osiris(path, file):
+        elif "AXIS/AXIS1" in file and OSIRIS_FILE.fullmatch(path.name):
             with _osiris(path, file, options) as contents:
                 yield contents
         else:
@@ -61,7 +61,6 @@ def read_hdf5(path: Path, options: Reading) -> Iterator[Contents]:
 
 
 def _plain(path: Path, file: h5py.File, options: Reading) -> Contents:
-    """List every data set of a file, with the attributes that may be their time."""
     with _explaining_damage(path):
         datasets = arrays.datasets(file)
         found = {
@@ -79,7 +78,6 @@ def _explaining_damage(path: Path) -> AbstractContextManager[None]:
 
 
 def _lazy(path: Path, dataset: h5py.Dataset) -> LazyArray:
-    """Wrap a data set, to be checked and unpacked when it is read."""
     shape = dataset.shape or ()
     numeric = dataset.dtype.kind in "fiu" and dataset.shape is not None
     packing = cache(partial(_checked_packing, path, dataset))  # once for all of a stack's frames
@@ -164,10 +162,6 @@ def _meshes(path: Path, step: h5py.Group) -> Arrays:
     return mesh_arrays(path, step.attrs, found)
 
 
-def _is_athena(file: h5py.File) -> bool:
-    return "MeshBlockSize" in file.attrs and "LogicalLocations" in file
-
-
 def _athena_variables(path: Path, file: h5py.File, options: Reading) -> Arrays:
     """List Athena++'s variables, each joined from its mesh blocks and indexed [x3, x2, x1]."""
     levels = file["Levels"][()]
@@ -224,13 +218,8 @@ def _athena_axis_names(path: Path, coordinates: str, block: NDArray[Any]) -> tup
     )
 
 
-def _is_osiris(path: Path, file: h5py.File) -> bool:
-    return "AXIS/AXIS1" in file and bool(OSIRIS_FILE.fullmatch(path.name))
-
-
 @contextmanager
 def _osiris(path: Path, file: h5py.File, options: Reading) -> Iterator[Contents]:
-    """Open a step of OSIRIS, in which each quantity has a file of its own."""
     files = _osiris_files(path, options)
     found: dict[str, LazyArray] = {}
     with ExitStack() as stack:

@@ -63,8 +63,6 @@ def mesh_arrays(path: Path, step: Attributes, components: Iterable[Component]) -
 
 
 def _mesh(where: str, attributes: Attributes, values: LazyArray) -> LazyArray:
-    """Give a component its SI units and its axes."""
-
     def read(index: Index) -> NDArray[Any]:
         return values.read(index) * _factor(attributes, "unitSI")
 
@@ -76,7 +74,6 @@ def _mesh(where: str, attributes: Attributes, values: LazyArray) -> LazyArray:
 
 
 def _axes(where: str, attributes: Attributes, shape: tuple[int, ...]) -> list[Axis]:
-    """Compute the coordinates of a component's samples."""
     geometry = text(attributes.get("geometry", "cartesian"))
     labels = [text(label) for label in np.ravel(attributes["axisLabels"])]
     has_modes = geometry == "thetaMode" and len(shape) == len(labels) + 1

@@ -105,7 +105,6 @@ class _Parser:
         return self.line()
 
     def section(self, keyword: str, words: list[str]) -> None:
-        """Take in the section whose first line has this keyword and these further words."""
         count = math.prod(len(axis.points) for axis in self.axes if axis.points is not None)
         if keyword == "DATASET":
             if words[0].upper() not in GRIDS:
@@ -183,7 +182,6 @@ class _Parser:
         return Axis("xyz"[axis], points)
 
     def take_points(self, points: NDArray[Any]) -> None:
-        """Take the nodes of a structured grid from its points, if they are regular."""
         mesh = points.reshape(*(len(nodes) for nodes in self.nodes[::-1]), 3).T
         self.nodes = [mesh[0, :, 0, 0], mesh[1, 0, :, 0], mesh[2, 0, 0, :]]
         regular = np.meshgrid(*self.nodes, indexing="ij")
