@@ -17,11 +17,11 @@ def picture(seed, shape=SHAPE):
 
 def labels(seed, classes=2, shape=SHAPE):
     """A square for each class but 0."""
-    own, rng = np.zeros(shape, np.uint8), np.random.default_rng(seed)
+    mask, rng = np.zeros(shape, np.uint8), np.random.default_rng(seed)
     for number in range(1, classes):
         top, left = rng.integers(shape[0] - 10), 12 * number - 10
-        own[top : top + 10, left : left + 10] = number
-    return own
+        mask[top : top + 10, left : left + 10] = number
+    return mask
 
 
 def photograph(specimen, light=0, ground=60.0, side=48):
@@ -65,4 +65,4 @@ def stored():
 
 
 def class_names():
-    return [it["name"] for it in PICTURES.classes()]
+    return [entry["name"] for entry in PICTURES.classes()]

@@ -23,7 +23,7 @@ def read(stage):
             save(f"in/images/{n}.png", picture(n, np.shape(mask)[:2]))
             save(f"in/masks/{n}.{suffix}", mask)
         stage("masks.convert", source="in", **settings)
-        return np.array([it for _, it in stored().values()])
+        return np.array([mask for _, mask in stored().values()])
 
     return read
 
@@ -44,24 +44,28 @@ def rimmed(mask):
 @pytest.mark.parametrize(
     ("paint", "suffix", "names"),
     [
-        (lambda it: it, "png", ["0", "1"]),
-        (lambda it: it * 255, "png", ["0", "255"]),
-        (lambda it: 255 - it * 255, "png", ["255", "0"]),
-        (lambda it: it > 0, "png", ["0", "255"]),
-        (lambda it: it * np.uint16(65535), "png", ["0", "65535"]),
-        (lambda it: (255 * soft(it)).round().astype(np.uint8), "png", ["0", "255"]),
+        (lambda mask: mask, "png", ["0", "1"]),
+        (lambda mask: mask * 255, "png", ["0", "255"]),
+        (lambda mask: 255 - mask * 255, "png", ["255", "0"]),
+        (lambda mask: mask > 0, "png", ["0", "255"]),
+        (lambda mask: mask * np.uint16(65535), "png", ["0", "65535"]),
+        (lambda mask: (255 * soft(mask)).round().astype(np.uint8), "png", ["0", "255"]),
         (rimmed, "png", ["0", "255"]),
-        (lambda it: it * 255, "jpg", ["0", "255"]),
-        (lambda it: (38 * gaussian_filter(1.0 * it, 0.6)).round().astype("u1"), "png", ["0", "38"]),
-        (lambda it: np.stack(3 * [it * 255] + [it * 255], -1), "tif", ["0", "255"]),
-        (soft, "tif", ["0", "255"]),
-        (lambda it: it.astype(np.float32), "npy", ["0", "1"]),
-        (lambda it: 2 * it.astype(int) - 1, "npy", ["-1", "1"]),
-        (lambda it: Image.fromarray(it * 255).convert("RGB"), "png", ["0", "255"]),
-        (lambda it: paletted(1 - it, [(255, 255, 255), (0, 0, 0)]), "png", ["0", "255"]),
-        (lambda it: paletted(it, [(0, 0, 0), (0, 0, 0)]), "png", ["0", "1"]),
+        (lambda mask: mask * 255, "jpg", ["0", "255"]),
         (
-            lambda it: np.stack([0 * it + 255, 0 * it, 0 * it, it * 255], -1),
+            lambda mask: (38 * gaussian_filter(1.0 * mask, 0.6)).round().astype("u1"),
+            "png",
+            ["0", "38"],
+        ),
+        (lambda mask: np.stack(3 * [mask * 255] + [mask * 255], -1), "tif", ["0", "255"]),
+        (soft, "tif", ["0", "255"]),
+        (lambda mask: mask.astype(np.float32), "npy", ["0", "1"]),
+        (lambda mask: 2 * mask.astype(int) - 1, "npy", ["-1", "1"]),
+        (lambda mask: Image.fromarray(mask * 255).convert("RGB"), "png", ["0", "255"]),
+        (lambda mask: paletted(1 - mask, [(255, 255, 255), (0, 0, 0)]), "png", ["0", "255"]),
+        (lambda mask: paletted(mask, [(0, 0, 0), (0, 0, 0)]), "png", ["0", "1"]),
+        (
+            lambda mask: np.stack([0 * mask + 255, 0 * mask, 0 * mask, mask * 255], -1),
             "png",
             ["0", "#ff0000"],
         ),
@@ -76,12 +80,12 @@ def test_of_two_classes_the_rarer_is_the_foreground(read, capsys, paint, suffix,
 @pytest.mark.parametrize(
     ("paint", "suffix", "names"),
     [
-        (lambda it: it, "png", NUMBERS),
-        (lambda it: it * 85, "png", ["0", "85", "170", "255"]),
-        (lambda it: paletted(it, COLOURS), "png", NUMBERS),
-        (lambda it: np.eye(4)[it], "npy", NUMBERS),
-        (lambda it: COLOURS[it], "png", HEX),
-        (lambda it: Image.fromarray(COLOURS[it]).quantize(4), "gif", None),
+        (lambda mask: mask, "png", NUMBERS),
+        (lambda mask: mask * 85, "png", ["0", "85", "170", "255"]),
+        (lambda mask: paletted(mask, COLOURS), "png", NUMBERS),
+        (lambda mask: np.eye(4)[mask], "npy", NUMBERS),
+        (lambda mask: COLOURS[mask], "png", HEX),
+        (lambda mask: Image.fromarray(COLOURS[mask]).quantize(4), "gif", None),
     ],
 )
 def test_many_classes_are_numbers_greys_colours_or_channels(read, paint, suffix, names):
@@ -93,13 +97,17 @@ def test_many_classes_are_numbers_greys_colours_or_channels(read, paint, suffix,
 
 def test_palettes_that_differ_between_files_go_by_colour(read):
     orders = [0, 1, 2, 3], [3, 2, 1, 0], [1, 0, 3, 2]
-    masks = (paletted(np.argsort(o)[it], COLOURS[o]) for it, o in zip(FOUR, orders, strict=True))
+    masks = (
+        paletted(np.argsort(o)[mask], COLOURS[o]) for mask, o in zip(FOUR, orders, strict=True)
+    )
     np.testing.assert_array_equal(read(masks), BY_HEX[FOUR])
 
 
 def test_blended_colours_count_as_the_nearest_painted_one(read):
-    blended = (gaussian_filter(COLOURS[it].astype(float), 0.4, axes=(0, 1)) for it in FOUR)
-    np.testing.assert_array_equal(read(it.round().astype(np.uint8) for it in blended), BY_HEX[FOUR])
+    blended = (gaussian_filter(COLOURS[mask].astype(float), 0.4, axes=(0, 1)) for mask in FOUR)
+    np.testing.assert_array_equal(
+        read(mask.round().astype(np.uint8) for mask in blended), BY_HEX[FOUR]
+    )
 
 
 @pytest.mark.parametrize(
@@ -116,7 +124,7 @@ def test_unlabelled_pixels_are_no_class(read, capsys, value, settings, suffix):
     masks = np.where(np.arange(44) > 39, value, np.array(FOUR, int))
     masks = masks if suffix == "npy" else masks.astype(np.uint8)
     palette = [*COLOURS, *[(9, 9, 9)] * 251, (224, 224, 192)]
-    painted = [paletted(it, palette) for it in masks] if suffix == "palette" else masks
+    painted = [paletted(mask, palette) for mask in masks] if suffix == "palette" else masks
     found = read(painted, suffix.replace("palette", "png"), **settings)
     np.testing.assert_array_equal(found, np.where(np.arange(44) > 39, 255, FOUR))
     assert "ignored: 9.09%" in capsys.readouterr().err
@@ -125,7 +133,7 @@ def test_unlabelled_pixels_are_no_class(read, capsys, value, settings, suffix):
 @pytest.mark.parametrize("quality", [75, 95])
 def test_no_class_is_lost_in_jpeg_and_colours_are_named_as_they_were_painted(read, quality):
     true = np.kron(FOUR, np.ones((3, 3), int))
-    masks = [jpeg(COLOURS[it], quality) for it in true]
+    masks = [jpeg(COLOURS[mask], quality) for mask in true]
     found = read(masks)
     assert len(class_names()) == 4
     assert all(np.bincount(found[true == n]).max() > 0.97 * np.sum(true == n) for n in range(4))
@@ -163,11 +171,11 @@ def test_parameters_choose_the_foreground_and_name_the_classes(read):
 @pytest.mark.parametrize(
     ("masks", "settings", "message"),
     [
-        ([0 * it for it in TWO], {}, r"masks/0.png: the masks have 1 plain value in all \(0\)"),
+        ([0 * mask for mask in TWO], {}, r"masks/0.png: the masks have 1 plain value in all \(0\)"),
         ([TWO[0], 255 * TWO[1]], {}, "0.png marks with 1, and .*1.png with 255"),
         ([np.kron(np.arange(99, dtype="u2").reshape(9, 11), np.ones((4, 4), "u2"))], {}, "nonzero"),
         (FOUR, {"classes": {"a": 0, "b": 1, "c": 2}}, "0.png: has the value 3, which convert.cl"),
-        ([85 * it for it in FOUR], {"classes": {"a": 0, "b": 255}}, "has the value 85"),
+        ([85 * mask for mask in FOUR], {"classes": {"a": 0, "b": 255}}, "has the value 85"),
         (TWO, {"classes": {"a": 0, "b": 255}}, "has the value 1"),
         (TWO, {"classes": {"a": 1, "b": 1}}, "two names have one value"),
         ([255 * TWO[0], np.uint16(65535) * TWO[1]], {}, "marks with 255, and .* with 65535"),

@@ -8,25 +8,24 @@ from sklearn import metrics
 
 from stagewise.nn.unet import ResidualUNet
 from stagewise.tasks.masks.inference import THRESHOLDS, Segmenter, network_segmenter
-from stagewise.tasks.masks.losses import SMOOTH, dice_and_entropy_loss
 from stagewise.tasks.masks.metrics import count_outcomes, foreground_metric
-from stagewise.tasks.masks.scaling import Scaling
-from stagewise.tasks.masks.task import Augmentation, PatchDataset
+from stagewise.tasks.masks.store import Scaling
+from stagewise.tasks.masks.task import SMOOTH, Model, PatchDataset, dice_and_entropy_loss
 from tests.masks.pictures import labels, save
 
 PLAIN = Scaling([0.0], [1.0])
 FACTS = {"scaling": vars(PLAIN), "size": 32, "classes": ["rest", "cell"]}
-THEIRS = {"dice": metrics.f1_score, "iou": metrics.jaccard_score}
-THEIRS |= {"precision": metrics.precision_score, "recall": metrics.recall_score}
+SKLEARN = {"dice": metrics.f1_score, "iou": metrics.jaccard_score}
+SKLEARN |= {"precision": metrics.precision_score, "recall": metrics.recall_score}
 
 
 @pytest.mark.parametrize("classes", [2, 5])
-@pytest.mark.parametrize("metric", THEIRS)
+@pytest.mark.parametrize("metric", SKLEARN)
 def test_the_metrics_are_scikit_learns_over_the_foreground(metric, classes):
     true, found = np.random.default_rng(0).integers(min(classes, 4), size=(2, 40, 40), dtype="u1")
     true[:5], found[found == 3] = 255, 1  # class 3 is never found, and class 4 is nowhere
     options = {"labels": range(1, min(classes, 4)), "average": "macro", "zero_division": 0}
-    expected = THEIRS[metric](true[5:].ravel(), found[5:].ravel(), **options)
+    expected = SKLEARN[metric](true[5:].ravel(), found[5:].ravel(), **options)
     assert foreground_metric(metric, classes).of(
         count_outcomes(found, true, classes)
     ) == pytest.approx(expected)
@@ -48,8 +47,10 @@ def test_the_threshold_is_the_best_by_scikit_learns_f1():
     rng = np.random.default_rng(0)
     true = (rng.random((60, 60)) < 0.1).astype(np.uint8)
     logits = rng.normal(3 * true + 1.0, 1)[None]
-    model = Segmenter(lambda it: torch.tensor(np.concatenate([0 * it, it])), PLAIN, 1, 0)
-    scores = [metrics.f1_score(true.ravel(), logits.ravel() >= it) for it in THRESHOLDS]
+    model = Segmenter(
+        lambda inputs: torch.tensor(np.concatenate([0 * inputs, inputs])), PLAIN, 1, 0
+    )
+    scores = [metrics.f1_score(true.ravel(), logits.ravel() >= level) for level in THRESHOLDS]
     best = model.choose_threshold([(logits, true)], 2)
     assert best == pytest.approx(expit(THRESHOLDS[np.argmax(scores)]), abs=1e-6)
     assert metrics.f1_score(true.ravel(), model.labels(logits, best).ravel()) == max(scores)
@@ -88,11 +89,11 @@ def test_a_mask_turns_with_its_picture_and_a_small_one_gets_an_ignored_rim(
     save("in/a.npy", labels(0).astype(float))
     save("in/a_mask.png", labels(0))
     stage("masks.convert", source="in")
-    changes = Augmentation(flips=bool(flips), turns=bool(turns))
+    changes = Model(flips=bool(flips), turns=bool(turns))
     patches = PatchDataset([[0, 0, 0]], 40, PLAIN, changes)
     drawn = [patches.sample(0, np.random.default_rng(seed)) for seed in range(60)]
-    assert len({it.tobytes() for _, it in drawn}) == ways
-    assert len({it.max() for it, _ in drawn}) == 60
+    assert len({mask.tobytes() for _, mask in drawn}) == ways
+    assert len({patch.max() for patch, _ in drawn}) == 60
     for (pixels,), true in drawn:
         assert (true == 255).sum() == 4 * 40
         np.testing.assert_array_equal((pixels > pixels.min())[true < 255], true[true < 255])

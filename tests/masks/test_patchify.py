@@ -83,7 +83,7 @@ def test_the_public_slices_are_known_for_what_they_are_and_the_tiles_are_not(
 def test_folders_are_obeyed_and_a_missing_split_comes_from_train(split, folders, expected):
     save_pairs(f"{folder}/{n}" for folder in folders for n in range(6))
     splits = split().split
-    assert [set(splits.filter(like=f"{it}/")) for it in folders] == expected
+    assert [set(splits.filter(like=f"{folder}/")) for folder in folders] == expected
 
 
 def test_named_pictures_are_held_out_and_their_group_leaves_train(split, capsys):
@@ -183,11 +183,14 @@ def test_training_patches_are_balanced_by_their_rarest_class_and_valid_is_not(sp
         save(f"in/{n}.png", picture(n, mask.shape))
         save(f"in/{n}_mask.png", mask)
     split(empty_ratio=ratio, max_patches=200)
-    masks, patches = [it for _, it in stored().values()], json.loads(PATCHES.read_text())
+    masks, patches = [mask for _, mask in stored().values()], json.loads(PATCHES.read_text())
     windows = (
-        [masks[n][i : i + 16, j : j + 16] for n, i, j in patches[it]] for it in ("train", "valid")
+        [masks[n][i : i + 16, j : j + 16] for n, i, j in patches[split]]
+        for split in ("train", "valid")
     )
-    train, valid = (Counter(int(it[it < 255].max()) for it in own) for own in windows)
+    train, valid = (
+        Counter(int(window[window < 255].max()) for window in split) for split in windows
+    )
     assert train == {0: 100, 1: 50, 2: 50} if ratio else train[0] > 10 * (train[1] + train[2])
     assert valid[0] > 0.8 * valid.total()
 

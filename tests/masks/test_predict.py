@@ -47,17 +47,17 @@ def _in_a_folder_of_its_own(tmp_path, monkeypatch):
 def test_the_scores_are_those_of_the_masks_that_predict_writes(project):
     assert "passed over 24 masks" in stagewise("predict", project.model, project.data).stderr
     tested = [
-        it.split(",")[0]
-        for it in (project.root / "data/split.csv").read_text().split()
-        if ",test," in it
+        row.split(",")[0]
+        for row in (project.root / "data/split.csv").read_text().split()
+        if ",test," in row
     ]
-    found = [Image.open(f"predicted/{it}.png") for it in tested]
-    true = np.ravel([labels(int(it), 3) for it in tested])
+    found = [Image.open(f"predicted/{name}.png") for name in tested]
+    true = np.ravel([labels(int(name), 3) for name in tested])
     expected, scores = (
         f1_score(true, np.ravel(found), average=None),
         project.json("metrics/eval.json"),
     )
-    assert [scores["class"][it]["dice"] for it in ("rest", "red", "blue")] == pytest.approx(
+    assert [scores["class"][name]["dice"] for name in ("rest", "red", "blue")] == pytest.approx(
         expected, abs=1e-5
     )
     assert scores["dice"] == pytest.approx(expected[1:].mean(), abs=1e-5)
@@ -127,7 +127,7 @@ def test_python_takes_a_picture_in_any_form(project):
 
 def test_predict_replaces_its_own_files_and_never_anothers(project, tmp_path):
     shutil.copytree(project.data, "in")
-    before = {it: it.read_bytes() for it in tmp_path.rglob("*.png")}
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.png")}
     told = refusal("predict", project.model, "in/images", "--out", "in/masks")
     assert "in/masks/0.png: exists, and is not as stagewise wrote it" in told
     assert "name a folder" in refusal("predict", project.model, "in/images", "--out", "a.png")
@@ -135,7 +135,7 @@ def test_predict_replaces_its_own_files_and_never_anothers(project, tmp_path):
     assert "rename one" in refusal("predict", project.model, "in/images/0.png", "other/0.png")
     (tmp_path / "other/1.png").write_text("damaged")
     assert "other/1.png: cannot be read" in refusal("predict", project.model, "other")
-    assert {it: it.read_bytes() for it in tmp_path.glob("[!o]*/**/*.png")} == before
+    assert {path: path.read_bytes() for path in tmp_path.glob("[!o]*/**/*.png")} == before
     for threshold in (0.5, 0):
         stagewise("predict", project.model, "in/images/0.png", "--threshold", threshold, "--plot=p")
     assert np.array(Image.open("predicted/0.png")).all()

@@ -26,8 +26,10 @@ def last(pixels):
 
 def assert_paired(count=3):
     found = list(stored().values())
-    np.testing.assert_array_equal([it[0][0] for it in found], [picture(n) for n in range(count)])
-    np.testing.assert_array_equal([it[1] for it in found], [labels(n) for n in range(count)])
+    np.testing.assert_array_equal(
+        [pair[0][0] for pair in found], [picture(n) for n in range(count)]
+    )
+    np.testing.assert_array_equal([pair[1] for pair in found], [labels(n) for n in range(count)])
 
 
 @pytest.mark.parametrize(
@@ -140,7 +142,9 @@ def test_every_bit_of_every_channel_arrives(stage, write, expected):
 def test_signs_in_names_keep_pictures_apart(stage):
     save_pairs(["a+1", "a-1", "a1"])
     stage("masks.convert", source="in")
-    assert all((stored()[it][1] == labels(n)).all() for n, it in enumerate(["a+1", "a-1", "a1"]))
+    assert all(
+        (stored()[name][1] == labels(n)).all() for n, name in enumerate(["a+1", "a-1", "a1"])
+    )
 
 
 @pytest.mark.parametrize("folders", [("test/images", "train/masks"), ("images/day1", "masks/day2")])

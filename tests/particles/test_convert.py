@@ -49,8 +49,8 @@ def fill(source, **splits):
 @pytest.mark.parametrize("name", LAYOUTS)
 def test_every_layout_gives_the_same_trajectories(tmp_path, name):
     LAYOUTS[name](tmp_path / name, RUNS)
-    for it, parts in zip(read_trajectories(tmp_path / name), RUNS, strict=True):
-        assert all(map(np.array_equal, (it.positions, it.types, it.material), parts))
+    for run, parts in zip(read_trajectories(tmp_path / name), RUNS, strict=True):
+        assert all(map(np.array_equal, (run.positions, run.types, run.material), parts))
 
 
 def test_the_command_writes_what_gns_loads(tmp_path, outside):
@@ -61,13 +61,16 @@ def test_the_command_writes_what_gns_loads(tmp_path, outside):
     ):
         assert np.array_equal(x, true.astype("f4"))
         assert (types.tolist(), material.tolist()) == (x.shape[1] * [6], x.shape[1] * [0])
-    assert [it.material for it in read_trajectories(tmp_path / "a.h5")] == [None, None]
+    assert [run.material for run in read_trajectories(tmp_path / "a.h5")] == [None, None]
     assert "--frames does not" in refusal("convert", "a.npz", "b.h5", "--frames=1", cwd=tmp_path)
 
     stagewise("convert", outside / "lennard-jones/test.h5", tmp_path / "b.h5")
-    with h5py.File(outside / "lennard-jones/test.h5") as given, h5py.File(tmp_path / "b.h5") as own:
-        assert np.array_equal(own["00000/positions"], given["00000/position"])
-        assert own["00000/positions"].chunks
+    with (
+        h5py.File(outside / "lennard-jones/test.h5") as given,
+        h5py.File(tmp_path / "b.h5") as made,
+    ):
+        assert np.array_equal(made["00000/positions"], given["00000/position"])
+        assert made["00000/positions"].chunks
 
 
 def test_converting_holds_one_trajectory_at_a_time(tmp_path):

@@ -11,10 +11,15 @@ from hypothesis import given, strategies as st
 from PIL import Image
 
 from stagewise.core.console import UserError
-from stagewise.tasks.particles.graphs import Features, Model, Windows, collate, squared_error
-from stagewise.tasks.particles.network import Simulator
-from stagewise.tasks.particles.plots import save_animation
-from stagewise.tasks.particles.rollout import free_fall, model_rollout, roll_out
+from stagewise.tasks.particles.model import (
+    Features,
+    Model,
+    Simulator,
+    Windows,
+    collate,
+    squared_error,
+)
+from stagewise.tasks.particles.rollout import free_fall, model_rollout, save_animation
 from stagewise.tasks.particles.scene import Box, Scene, read_scene
 from stagewise.tasks.particles.trajectories import Store, Trajectory, write_hdf5
 from stagewise.training.precision import computing
@@ -72,10 +77,12 @@ def test_true_accelerations_roll_out_to_the_truth_across_periodic_sides(
     frames = true.frames(0, 405)
     assert abs(np.diff(frames, axis=0)).max() > 4
     known = iter(np.diff(np.unwrap(frames, period=5, axis=0), 2, axis=0)[4:])
-    assert np.allclose([*roll_out(lambda _: next(known), true, scene, 6, 399)], frames[6:])
+    exact = Features(scene, Model())
+    exact.outputs, exact.accelerations = lambda *_: None, lambda _: next(known)
+    assert np.allclose([*model_rollout(None, exact, true, 399)], frames[6:])
 
     features = Features(scene, Model())
-    targets = (features.example(it, true, None).targets for it in true.windows(7))
+    targets = (features.example(window, true, None).targets for window in true.windows(7))
     oracle = torch.nn.Module()
     oracle.forward = lambda _graph: next(targets)
     taught = [*model_rollout(oracle, features, true, 399)]
@@ -115,8 +122,8 @@ def test_noise_is_a_random_walk_that_the_target_undoes():
 
 def test_graphs_of_different_sizes_give_together_what_they_give_apart(model):
     lone = Trajectory("lone", *thrown(0, particles=1))
-    examples = [FEATURES.example(it.frames(0, 7), it, None) for it in (*RUNS, lone)]
-    apart = torch.cat([model(it.graph) for it in examples])
+    examples = [FEATURES.example(run.frames(0, 7), run, None) for run in (*RUNS, lone)]
+    apart = torch.cat([model(example.graph) for example in examples])
     assert torch.allclose(model(collate(examples).graph), apart, atol=1e-5)
 
 
@@ -166,13 +173,15 @@ def test_workers_read_the_windows_of_a_store_that_their_parent_has_open(
     write_hdf5(tmp_path / "a.h5", RUNS)
     windows = Windows(Store(tmp_path / "a.h5"), Features(SCENE, Model(noise=0)))
     assert len(windows) == 3 * 24
-    own = [windows.sample(n, None).graph.nodes for n in range(len(windows))]
-    assert len({pickle.dumps(it.numpy()) for it in own}) == len(windows)
+    direct = [windows.sample(n, None).graph.nodes for n in range(len(windows))]
+    assert len({pickle.dumps(nodes.numpy()) for nodes in direct}) == len(windows)
     draws = [[Draw((0,), [n])] for n in range(len(windows))]
     started = partial(torch.utils.data.DataLoader, multiprocessing_context=method)
     monkeypatch.setattr("stagewise.training.sampling.DataLoader", started)
     with closing(Workers(Batches(windows, collate), draws, 2, pinned=False)) as batches:
-        assert all(torch.equal(a, b.graph.nodes) for a, [(b, _)] in zip(own, batches, strict=True))
+        assert all(
+            torch.equal(a, b.graph.nodes) for a, [(b, _)] in zip(direct, batches, strict=True)
+        )
 
 
 def test_only_with_the_position_is_a_force_along_a_periodic_axis_learned():

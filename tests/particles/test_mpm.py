@@ -43,5 +43,5 @@ def test_a_column_loses_its_energy_and_rougher_sand_makes_a_higher_heap():
 
 def test_collapses_repeat_and_differ_in_their_particle_counts():
     runs = [collapse(Simulate(steps=8), 0, index) for index in (0, 1, 2, 0)]
-    assert len({len(it.types) for it in runs}) == 3
+    assert len({len(run.types) for run in runs}) == 3
     assert runs[0].digest() == runs[3].digest() != collapse(Simulate(steps=8), 1, 0).digest()

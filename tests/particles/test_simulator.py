@@ -29,7 +29,7 @@ def test_the_metrics_are_those_of_what_predict_writes(collapsed, tmp_path):
     assert metrics["rollout_mse"] == pytest.approx(np.square(said - true)[6:].mean(), rel=1e-3)
     time = np.arange(1, 35)[:, None, None]
     fall = true[5] + (true[5] - true[4]) * time + [0, -9.81 * 0.008**2] * time * (time + 1) / 2
-    still, fallen = (np.square(it - true[6:]).mean() for it in (true[5], fall.clip(0, 1)))
+    still, fallen = (np.square(guess - true[6:]).mean() for guess in (true[5], fall.clip(0, 1)))
     assert metrics["baseline"] == pytest.approx(
         {"still_mse": still, "free_fall_mse": fallen, "rollout_mse": min(still, fallen)}, rel=0.01
     )
@@ -55,7 +55,7 @@ def test_predict_writes_each_format_from_the_first_frames_alone(collapsed, tmp_p
     ((rolled, *_),) = load_as_gns_does(tmp_path / "out.h5")
     assert np.allclose(rolled, x[:10], atol=0.01)
     listed = ElementTree.parse(tmp_path / "out.pvd").iter("DataSet")
-    frames = [meshio.read(tmp_path / it.get("file")).points[:, :2] for it in listed]
+    frames = [meshio.read(tmp_path / entry.get("file")).points[:, :2] for entry in listed]
     assert np.array_equal(frames, rolled)
     assert Image.open(tmp_path / "plots/trajectory_0.gif").n_frames == 4
     name = "simulation_trajectory_2"
@@ -116,7 +116,7 @@ def test_hdf5_in_another_order_trains_to_the_same_weights_as_npz(collapsed, sour
     sand.set("convert.source", str(source))
     assert stages_run(sand.dvc("repro", "train")) == ["convert", "train"]
     trained = (project.json("metrics/train.json") for project in (collapsed, sand))
-    assert len({it["weights_sha256"] for it in trained}) == 1
+    assert len({metrics["weights_sha256"] for metrics in trained}) == 1
 
 
 @pytest.mark.slow

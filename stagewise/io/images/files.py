@@ -73,7 +73,6 @@ def _files_below(root: Path) -> list[Path]:
 
 
 def _picture_keys(path: Path) -> list[str]:
-    """Name the arrays of a container that have the type and the axes of a picture."""
     with _open_container(path) as members:
         return [
             key
@@ -96,7 +95,6 @@ def open_groups(groups: Iterable[Sequence[Source]]) -> Generator[list[Stack]]:
 
 
 def open_each(sources: Iterable[Source]) -> Generator[Stack]:
-    """Open each source until the next is asked for."""
     for (stack,) in open_groups([source] for source in sources):
         yield stack
 

@@ -14,6 +14,8 @@ from stagewise.core.files import atomic_file
 
 def save_png(path: Path, values: NDArray[Any], palette: bytes = b"") -> None:
     """Save grey or colour, or indices into a palette of red, green and blue."""
+    if path.exists() and not _is_as_written(path):
+        raise UserError(f"{path}: exists, and is not as stagewise wrote it; choose another folder")
     image = Image.fromarray(values)
     info = PngImagePlugin.PngInfo()
     info.add_text("Software", _signature(image))
@@ -23,14 +25,10 @@ def save_png(path: Path, values: NDArray[Any], palette: bytes = b"") -> None:
         image.save(draft, "PNG", pnginfo=info, compress_level=3)
 
 
-def require_replaceable(path: Path) -> None:
-    """Refuse a file that `save_png` did not write, or that was corrected since."""
-    if not path.exists():
-        return
+def _is_as_written(path: Path) -> bool:
     with suppress(SyntaxError, OSError), PngImagePlugin.PngImageFile(path) as image:
-        if image.info.get("Software") == _signature(image):
-            return
-    raise UserError(f"{path}: exists, and is not as stagewise wrote it; choose another folder")
+        return image.info.get("Software") == _signature(image)
+    return False
 
 
 def _signature(image: Image.Image) -> str:

@@ -11,8 +11,7 @@ from stagewise.core.console import counted, listed
 from stagewise.core.params import Section
 from stagewise.io.images.files import find_sources
 from stagewise.io.images.pairs import Pair, open_pairs, pair_up
-from stagewise.tasks.masks.census import Census, mask_values
-from stagewise.tasks.masks.legend import Legend
+from stagewise.tasks.masks.classes import Legend, mask_values
 from stagewise.tasks.masks.store import IGNORED, SIMULATED, Picture, PictureStore
 
 Value = int | Annotated[str, Field(pattern="^#[0-9a-fA-F]{6}$")]
@@ -39,14 +38,6 @@ class Convert(Section):
 
 def find_pairs(settings: Convert) -> list[Pair]:
     return pair_up(find_sources(Path(settings.source)), settings.images, settings.masks)
-
-
-def take_census(pairs: Sequence[Pair]) -> Census:
-    """Count the values in all the masks."""
-    census = Census()
-    for _, _, masks in open_pairs(pairs, "masks"):
-        census.add(masks)
-    return census
 
 
 def labelled_pictures(pairs: Sequence[Pair], legend: Legend) -> Iterator[Picture]:

@@ -1,21 +1,26 @@
 """The model on whole test pictures, beside the baseline and the rival."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from scipy.ndimage import gaussian_filter
 
 from stagewise.core import params
 from stagewise.core.scores import Counts, Evaluation, Formula, Ratio, Rivalled, add_up
 from stagewise.core.splits import Twins
 from stagewise.io.images.stacks import Pixels
-from stagewise.tasks.masks.inference import Segmenter
+from stagewise.nn.tiling import TILE, tiles
+from stagewise.tasks.masks.inference import Inputs, Segmenter
 from stagewise.tasks.masks.metrics import METRICS, class_metric, count_outcomes, foreground_metric
 from stagewise.tasks.masks.plots import CASES_IN_A_ROW, Case, draw_cases
-from stagewise.tasks.masks.rival import TreeRival
 from stagewise.tasks.masks.store import (
     IGNORED,
     PATCHES,
@@ -23,8 +28,15 @@ from stagewise.tasks.masks.store import (
     PICTURES,
     Classes,
     Labels,
+    Scaling,
     members,
 )
+
+SIGMAS = 1, 2, 4, 8, 16  # of the rival's filters
+REACH = 4 * max(SIGMAS)  # where scipy cuts a Gaussian off
+ORDERS = (0, 0), (1, 0), (0, 1), (2, 0), (0, 2)  # of the derivatives along y and x
+MOST_PIXELS = 8_000_000  # of train, and of valid, that the rival filters
+WORK, FEWEST = 1_000_000, 10_000  # a class gives WORK / (classes² × channels) pixels to fit on
 
 
 class MaskEvaluation(Evaluation):
@@ -38,19 +50,24 @@ class MaskEvaluation(Evaluation):
         for picture, row in self.test.items():
             self.pictures_of_unit.setdefault(row["unit"], []).append(picture)
         self.units, self.samples = list(self.pictures_of_unit), len(self.test)
-        self.fingerprint = _hash_pictures(self.test)
+        digest = hashlib.sha256()
+        for pixels, labels in PICTURES.read(self.test):
+            digest.update(pixels.tobytes() + labels.tobytes())
+        self.fingerprint = digest.hexdigest()
         self.twins = Twins(*PATCHES_FORMAT.read_json(PATCHES)["twins"])
         self._counts = cache(self._count)  # as `draw` needs them again
+
+        self.metrics = _metrics(facts["classes"])
+        settings = params.load("evaluate", Rivalled)
+        if settings.rival:
+            shared = [name for name in self.metrics if name in METRICS or name == settings.main]
+            self.rival = TreeRival(segmenter.scaling, self.classes, self.pictures_of_unit, shared)
 
         # The baseline gives every pixel the commonest foreground class of train.
         train_pixels = PICTURES.foreground_counts()[list(members("train"))].sum(axis=0)
         self.baseline_label = 1 + train_pixels.argmax()
-        model_metrics = _model_metrics(facts["classes"])
-        self.metrics = model_metrics | _baseline_metrics(self.classes)
-        settings = params.load("evaluate", Rivalled)
-        if settings.rival:
-            shared = [name for name in model_metrics if name in METRICS or name == settings.main]
-            self.rival = TreeRival(segmenter.scaling, self.classes, self.pictures_of_unit, shared)
+        for name in ("dice", "iou", "precision"):  # marking everything cannot but win on recall
+            self.metrics[f"baseline.{name}"] = foreground_metric(name, self.classes, "baseline_")
 
     def score(self, unit: str) -> Counts:
         return add_up([self._counts(picture) for picture in self.pictures_of_unit[unit]])
@@ -86,14 +103,7 @@ class MaskEvaluation(Evaluation):
         return pixels, self.segmenter.labels(pixels, self.chosen["threshold"]), true
 
 
-def _hash_pictures(pictures: Iterable[int]) -> str:
-    digest = hashlib.sha256()
-    for pixels, labels in PICTURES.read(pictures):
-        digest.update(pixels.tobytes() + labels.tobytes())
-    return digest.hexdigest()
-
-
-def _model_metrics(classes: Classes) -> dict[str, Ratio | Formula]:
+def _metrics(classes: Classes) -> dict[str, Ratio | Formula]:
     metrics = {name: foreground_metric(name, len(classes)) for name in METRICS}
     for label, entry in enumerate(classes):
         for name in METRICS:
@@ -101,7 +111,78 @@ def _model_metrics(classes: Classes) -> dict[str, Ratio | Formula]:
     return metrics
 
 
-def _baseline_metrics(classes: int) -> dict[str, Ratio | Formula]:
-    """Make all the metrics but recall, which marking everything cannot but win."""
-    names = [name for name in METRICS if name != "recall"]
-    return {f"baseline.{name}": foreground_metric(name, classes, "baseline_") for name in names}
+@dataclass
+class TreeRival:
+    """Boosted trees on each pixel's Gaussian, gradient and Laplacian responses."""
+
+    scaling: Scaling
+    classes: int
+    pictures_of_unit: Mapping[str, list[int]]
+    metrics: Sequence[str]
+    name: str = "boosted trees on filter responses"
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+    def fit(self) -> dict[str, Any]:
+        from sklearn.ensemble import HistGradientBoostingClassifier  # which takes a second
+
+        tile_side = TILE if self.scaling.channels <= 4 else TILE // 4
+        train = _sample_pictures("train")
+        features, labels = self._sample_pixels(train, tile_side)
+        self.trees = HistGradientBoostingClassifier(
+            l2_regularization=1, early_stopping=False, random_state=0
+        )
+        self.trees.fit(features, labels)
+
+        self.segmenter = Segmenter(self._logits, self.scaling, 1, REACH, tile_side)
+        valid = PICTURES.read(_sample_pictures("valid"))
+        self.threshold = self.segmenter.choose_threshold(valid, self.classes)
+        sample = f"{len(labels):,} pixels of {len(train):,} of {len(members('train')):,} pictures"
+        return {"threshold": self.threshold, "fitted_on": sample}
+
+    def score(self, unit: str) -> Counts:
+        counts = []
+        for pixels, true in PICTURES.read(self.pictures_of_unit[unit]):
+            found = self.segmenter.labels(pixels, self.threshold)
+            counts.append(count_outcomes(found, true, self.classes))
+        return add_up(counts)
+
+    def _sample_pixels(self, pictures: list[int], tile_side: int) -> tuple[np.ndarray, np.ndarray]:
+        """Draw about as many pixels of each class, as features [pixel, feature] and labels."""
+        quota = max(WORK / self.classes**2 / self.scaling.channels, FEWEST)
+        available = PICTURES["counts"][pictures, : self.classes].sum(axis=0)
+        chance_of_label = np.zeros(256)
+        chance_of_label[: self.classes] = quota / available.clip(1)
+
+        rng = np.random.default_rng(0)
+        features, answers = [], []
+        for pixels, labels in PICTURES.read(pictures):
+            for tile in tiles(labels.shape, 1, REACH, tile=tile_side):
+                true = labels[tile.core]
+                drawn = rng.random(true.shape) < chance_of_label[true]
+                responses = _filter_responses(self.scaling(tile.cut(pixels)))
+                features.append(responses[tile.inner][drawn])
+                answers.append(true[drawn])
+        return np.concatenate(features), np.concatenate(answers)
+
+    def _logits(self, inputs: Inputs) -> torch.Tensor:
+        features = _filter_responses(inputs).reshape(inputs[0].size, -1)
+        probabilities = np.zeros((self.classes, len(features)))  # 0 for a class that train lacks
+        probabilities[self.trees.classes_] = self.trees.predict_proba(features).T
+        return torch.from_numpy(probabilities).clamp(1e-12).log().unflatten(1, inputs.shape[1:])
+
+
+def _sample_pictures(split: str) -> list[int]:
+    """Take pictures of about MOST_PIXELS together, from the most foreground to the least."""
+    foreground = PICTURES.foreground_counts().sum(axis=1)
+    pictures = sorted(members(split), key=lambda picture: -foreground[picture])
+    step = math.ceil(PICTURES["counts"][pictures].sum() / MOST_PIXELS)
+    return pictures[::step]
+
+
+def _filter_responses(inputs: Inputs) -> np.ndarray:
+    """Compute (height, width, features). The Laplacian's two parts tell a spot from a stripe."""
+    features = list(inputs)
+    for channel, sigma in product(inputs, SIGMAS):
+        smooth, y, x, yy, xx = (gaussian_filter(channel, sigma, order) for order in ORDERS)
+        features += [smooth, np.hypot(y, x), yy + xx, yy, xx]
+    return np.stack(features, axis=-1)

@@ -15,8 +15,7 @@ from stagewise.core.console import UserError
 from stagewise.core.thresholds import best_threshold, f1_score
 from stagewise.io.images.stacks import Pixels
 from stagewise.nn.tiling import TILE, Tile, tiles
-from stagewise.tasks.masks.scaling import Scaling
-from stagewise.tasks.masks.store import IGNORED, Labels
+from stagewise.tasks.masks.store import IGNORED, Labels, Scaling
 
 THRESHOLDS = np.arange(-6, 10, 0.25)  # as logits
 
@@ -82,11 +81,10 @@ def network_segmenter(model: Any, facts: Mapping[str, Any]) -> Segmenter:
     def of_batch(batch: NDArray[np.float32]) -> Tensor:
         return network_logits(model, torch.from_numpy(batch).to(device), classes)
 
-    def of_picture(inputs: Inputs) -> Tensor:
-        return of_batch(inputs[None])[0]
-
     if hasattr(model, "stride") and hasattr(model, "reach"):
-        return Segmenter(of_picture, scaling, model.stride, model.reach)
+        return Segmenter(
+            lambda inputs: of_batch(inputs[None])[0], scaling, model.stride, model.reach
+        )
     in_windows = partial(_sliding_window, of_batch, size)
     return Segmenter(in_windows, scaling, stride=1, reach=size, tile=2 * TILE)
 

@@ -31,7 +31,6 @@ def count_outcomes(found: Labels, true: Labels, classes: int, prefix: str = "") 
 
 
 def class_metric(name: str, label: int, prefix: str = "") -> Ratio:
-    """Make one of the METRICS for one class."""
     weights = {f"{prefix}{outcome}_{label}": weight for outcome, weight in METRICS[name].items()}
     hits = f"{prefix}hits_{label}"
     return Ratio({hits: weights[hits]}, weights, "higher")

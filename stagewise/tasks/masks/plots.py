@@ -85,7 +85,10 @@ def draw_cases(rows: Mapping[str, Iterable[Case]], path: Path) -> None:
         for column, case in enumerate(cases):
             marks = case.marks()
             seen.update(np.unique(marks).tolist())
-            panels = [(_shortened(case.name), 0 * marks), (f"Dice {case.dice:.3f}", marks)]
+            name = case.name
+            if len(name) > LONGEST_NAME:
+                name = f"…{name[1 - LONGEST_NAME :]}"
+            panels = [(name, 0 * marks), (f"Dice {case.dice:.3f}", marks)]
             for place, (title, shown) in enumerate(panels, 2 * column + 1):
                 axes = row.add_subplot(1, 2 * CASES_IN_A_ROW, place)
                 axes.imshow(overlay(case.pixels, shown, colours, LONGEST_SIDE))
@@ -99,7 +102,3 @@ def draw_cases(rows: Mapping[str, Iterable[Case]], path: Path) -> None:
     ]
     figure.legend(handles=legend, loc="outside lower center", ncols=len(legend), frameon=False)
     save_figure(figure, path)
-
-
-def _shortened(name: str) -> str:
-    return name if len(name) <= LONGEST_NAME else f"…{name[1 - LONGEST_NAME :]}"

@@ -18,7 +18,7 @@ from stagewise.core.flags import parse_options
 from stagewise.core.task import Request
 from stagewise.io.images.files import SUFFIXES, Source, find_sources, from_pillow, open_each
 from stagewise.io.images.pairs import short_names, without_masks
-from stagewise.io.images.png import require_replaceable, save_png
+from stagewise.io.images.png import save_png
 from stagewise.io.images.stacks import Pixels, Stack
 from stagewise.tasks.masks.inference import network_segmenter
 from stagewise.tasks.masks.plots import overlay
@@ -61,12 +61,16 @@ def predict_files(model: nn.Module, facts: Mapping[str, Any], request: Request) 
     if names_a_file or masks.resolve() == overlays.resolve():
         raise UserError(f"{masks}: name a folder for the masks, and another than that of --plot")
 
+    classes = facts["classes"]
+    tints = np.array(
+        [entry["colour"] or TINTS[(label - 1) % len(TINTS)] for label, entry in enumerate(classes)]
+    )
     sources, count = _name_sources(request.inputs), 0
     stacks = progress(open_each(sources.values()), "predict", len(sources), "file")
     for stem, stack in zip(sources, stacks, strict=True):
         for name, pixels, labels in predictor.segment(stack, stem):
-            _save_mask(masks / f"{name}.png", labels, facts["classes"])
-            _save_overlay(overlays / f"{name}.png", pixels, labels, facts["classes"])
+            save_png(masks / f"{name}.png", _as_painted(labels, classes), _palette(classes))
+            save_png(overlays / f"{name}.png", overlay(pixels, labels, tints, LONGEST_SIDE))
             count += 1
     say(f"predict: {counted(count, 'mask')} → {masks}, and overlays → {overlays}")
 
@@ -125,18 +129,9 @@ def _as_painted(labels: Labels, classes: Classes) -> NDArray[Any]:
     return np.array(values, np.min_scalar_type(max(values)))[labels]
 
 
-def _save_mask(path: Path, labels: Labels, classes: Classes) -> None:
-    require_replaceable(path)
+def _palette(classes: Classes) -> bytes:
+    """List red, green and blue for each value, if the training masks were in colour."""
     colours = {entry["value"]: entry["colour"] for entry in classes if entry["colour"]}
-    palette = b""
-    if colours:
-        palette = b"".join(bytes(colours.get(index, (0, 0, 0))) for index in range(256))
-    save_png(path, _as_painted(labels, classes), palette)
-
-
-def _save_overlay(path: Path, pixels: Pixels, labels: Labels, classes: Classes) -> None:
-    require_replaceable(path)
-    tints = [
-        entry["colour"] or TINTS[(label - 1) % len(TINTS)] for label, entry in enumerate(classes)
-    ]
-    save_png(path, overlay(pixels, labels, np.array(tints), LONGEST_SIDE))
+    if not colours:
+        return b""
+    return b"".join(bytes(colours.get(index, (0, 0, 0))) for index in range(256))

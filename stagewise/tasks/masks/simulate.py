@@ -1,4 +1,4 @@
-"""Draw small synthetic pictures of round cells among rods that are just as bright."""
+"""Synthetic pictures of round cells among rods that are just as bright."""
 
 import numpy as np
 from numpy.typing import NDArray

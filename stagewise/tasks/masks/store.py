@@ -1,22 +1,22 @@
-"""What the stages hand to one another. Chief is one HDF5 file of pictures and their labels."""
+"""The HDF5 store of pictures and their labels, which all stages share, and the pixels' scaling."""
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from stagewise.core.console import UserError, counted
+from stagewise.core.console import Question, UserError, counted
 from stagewise.core.files import Format
 from stagewise.io.arrays import create_hdf5, open_hdf5
-from stagewise.io.images.stacks import Pixels
+from stagewise.io.images.stacks import Pixels, white
 from stagewise.io.tables import saved_rows
-from stagewise.tasks.masks.scaling import magnitude, require_one_unit
 
 Labels = NDArray[np.uint8]  # (height, width): the place of each pixel's class among the classes
 IGNORED = 255  # the label of a pixel that has none
@@ -31,6 +31,10 @@ DESCRIPTION = (
 COLUMNS = "name", "shape", "counts", "digest", "thumbnail"  # counts: by class, and ignored last
 CHUNK = 64
 THUMBNAIL_SIDE = 24
+
+MOST_PIXELS = 2**18  # of one picture, that its statistics come from
+STRANGE = 30  # times as large or as small as the usual numbers
+UNITS = "8 and 16 bits count as 0 to 1, and other types as they are"
 
 
 @dataclass(frozen=True)
@@ -55,12 +59,12 @@ class PictureStore:
                 pixels, labels = picture.pixels, picture.labels
                 file_with_channels.setdefault(len(pixels), picture.file)
                 _require_same_channels(file_with_channels)
-                magnitudes.append((magnitude(pixels), pixels.dtype.name, picture.file))
+                magnitudes.append((_magnitude(pixels), pixels.dtype.name, picture.file))
                 chunk = tuple(np.minimum(labels.shape, CHUNK))
                 file.create_dataset(f"pixels/{number}", data=pixels, chunks=(len(pixels), *chunk))
                 file.create_dataset(f"labels/{number}", data=labels, chunks=chunk, compression=1)
                 rows.append(_row(picture, len(classes)))
-            require_one_unit(magnitudes)
+            _require_one_unit(magnitudes)
             for key, column in zip(COLUMNS, zip(*rows, strict=True), strict=True):
                 file[key] = np.array(column)
             file.attrs.update(classes=json.dumps(classes), channels=max(file_with_channels))
@@ -139,5 +143,86 @@ def _thumbnail(pixels: Pixels) -> NDArray[np.float16]:
 
 def to_grey(pixels: Pixels) -> NDArray[np.float32]:
     """Average the channels, with 0 for what is not finite."""
-    grey = np.nan_to_num(pixels.mean(axis=0, dtype=np.float32), copy=False, posinf=0, neginf=0)
-    return np.asarray(grey)
+    return np.nan_to_num(np.mean(pixels, axis=0, dtype=np.float32), copy=False, posinf=0, neginf=0)
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Each channel's mean and spread, once 8 and 16 bits are brought to the range from 0 to 1."""
+
+    mean: list[float]
+    spread: list[float]
+    types: list[str] = field(default_factory=list)  # of the training pictures' numbers
+
+    @classmethod
+    def of(cls, pictures: Iterable[Pixels], channels: int) -> Self:
+        """Measure the pictures, and weigh them all alike, whatever their size."""
+        moments, types = [], set()
+        for pixels in pictures:
+            sample = _sample(pixels)
+            if sample.size:
+                moments.append(np.broadcast_to([sample.mean(1), sample.var(1)], (2, channels)))
+                types.add(pixels.dtype.name)
+        means, variances = np.swapaxes(moments, 0, 1)
+        spread = np.sqrt(variances.mean(axis=0) + means.var(axis=0))
+        return cls(means.mean(axis=0).tolist(), np.where(spread, spread, 1).tolist(), sorted(types))
+
+    @property
+    def channels(self) -> int:
+        return len(self.mean)
+
+    def __call__(self, pixels: Pixels) -> NDArray[np.float32]:
+        """Scale a picture. Grey fills all three colours, and what is not finite becomes 0."""
+        mean = np.reshape(self.mean, (-1, 1, 1))
+        spread = np.reshape(self.spread, (-1, 1, 1))
+        scaled = ((pixels / np.float64(white(pixels)) - mean) / spread).astype(np.float32)
+        return np.nan_to_num(scaled, copy=False, posinf=0, neginf=0)
+
+    def require_channels(self, pixels: Pixels, where: str) -> None:
+        """Refuse a picture with other channels than in training. Grey passes for colour."""
+        if len(pixels) != self.channels and (len(pixels), self.channels) != (1, 3):
+            given = counted(len(pixels), "channel")
+            raise UserError(f"{where}: has {given}, and the model learned from {self.channels}")
+
+    def require_units(self, pixels: Pixels, where: str) -> None:
+        """Ask about a picture that seems to be in other units than those of training."""
+        size = _magnitude(pixels)
+        usual = np.sqrt(np.mean(np.square(self.mean) + np.square(self.spread)))
+        same_range = white(pixels) > 1 and pixels.dtype.name in self.types
+        only_dark = pixels.dtype == np.uint8 and size < usual <= 1
+        if size and not (same_range or only_dark or 1 / STRANGE < size / usual < STRANGE):
+            raise Question(
+                f"{where}: its numbers are {size / usual:.2g} times those that the model "
+                f"learned from; {UNITS}",
+                {
+                    "if it is in other units": "save it like the training pictures",
+                    "if it really is so dark or bright": "--any-scale",
+                },
+            )
+
+
+def _magnitude(pixels: Pixels) -> float:
+    """Measure the root mean square of a picture's finite pixels."""
+    sample = _sample(pixels)
+    return float(np.sqrt(np.square(sample).mean())) if sample.size else 0
+
+
+def _require_one_unit(magnitudes: Sequence[tuple[float, str, str]]) -> None:
+    """Compare pictures of different number types, from each one's magnitude, type and file."""
+    by_type = defaultdict(list)
+    for size, dtype, file in sorted(magnitudes):
+        by_type[dtype].append((size, file))
+    medians = [pictures[len(pictures) // 2] for pictures in by_type.values()]
+    (least, dark), (most, bright) = min(medians), max(medians)
+    if least and most / least >= STRANGE:
+        raise UserError(
+            f"{bright}: its numbers are {most / least:.0f} times those of {dark}. "
+            f"{UNITS}; save all with one type and unit"
+        )
+
+
+def _sample(pixels: Pixels) -> NDArray[np.float64]:
+    """Take finite pixels from all over a picture, as [channel, pixel]."""
+    step = 1 + int((pixels[0].size / MOST_PIXELS) ** 0.5)
+    sample = pixels[:, ::step, ::step].reshape(len(pixels), -1) / np.float64(white(pixels))
+    return sample[:, np.isfinite(sample).all(axis=0)]

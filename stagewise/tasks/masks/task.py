@@ -15,21 +15,18 @@ from stagewise.core.splits import Split
 from stagewise.core.task import Request, Task
 from stagewise.nn.unet import ResidualUNet
 from stagewise.tasks.masks.inference import network_logits, network_segmenter, padded_to
-from stagewise.tasks.masks.losses import dice_and_entropy_loss
 from stagewise.tasks.masks.metrics import count_outcomes, foreground_metric
-from stagewise.tasks.masks.scaling import Scaling
-from stagewise.tasks.masks.store import IGNORED, PATCHES, PATCHES_FORMAT, PICTURES, members
+from stagewise.tasks.masks.store import IGNORED, PATCHES, PATCHES_FORMAT, PICTURES, Scaling, members
+
+SMOOTH = 20  # pixels, so that a patch without a class has a Dice that can be raised
 
 
-class Augmentation(Section):
+class Model(Section):
     flips: bool = Field(True, description="Flip at random; not if the direction has a meaning.")
     turns: bool = Field(True, description="Turn by a random number of right angles.")
     brightness: float = Field(
         0.3, ge=0, description="How far brightness and contrast change, in standard deviations."
     )
-
-
-class Model(Augmentation):
     width: int = Field(8, ge=1, description="Channels for each pixel at the finest level.")
     depth: int | None = Field(
         None, ge=1, le=7, description="Levels of the U-Net; null halves a patch to 4 to 7 pixels."
@@ -43,7 +40,7 @@ class PatchDataset:
     places: list[list[int]]  # each a picture's number, and the row and column of a corner
     size: int
     scaling: Scaling
-    augmentation: Augmentation | None
+    augmentation: Model | None
 
     def __len__(self) -> int:
         return len(self.places)
@@ -62,7 +59,7 @@ class PatchDataset:
 
 
 def _augment(
-    inputs: np.ndarray, labels: np.ndarray, settings: Augmentation, rng: np.random.Generator
+    inputs: np.ndarray, labels: np.ndarray, settings: Model, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     for axis in (-2, -1):
         if settings.flips and rng.integers(2):
@@ -72,6 +69,22 @@ def _augment(
         inputs, labels = np.rot90(inputs, turns, (1, 2)), np.rot90(labels, turns)
     contrast, shift = rng.normal(0, settings.brightness, 2).tolist()
     return inputs * 2**contrast + shift, labels
+
+
+def dice_and_entropy_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """Sum over the patches their mean cross-entropy, and 1 less the foreground's soft Dice.
+
+    `logits` is (patches, classes, height, width), and `labels` (patches, height, width).
+    """
+    classes = torch.arange(logits.shape[1], device=labels.device)
+    one_hot = labels[:, None] == classes[:, None, None]
+    labelled = (labels != IGNORED)[:, None]
+    log_probabilities = logits.contiguous().log_softmax(1)
+    entropy = -(log_probabilities * one_hot).sum((1, 2, 3)) / labelled.sum((1, 2, 3)).clamp(min=1)
+
+    found, true = (log_probabilities.exp() * labelled)[:, 1:], one_hot[:, 1:]
+    dice = (2 * (found * true).sum((2, 3)) + SMOOTH) / ((found + true).sum((2, 3)) + SMOOTH)
+    return (entropy + 1 - dice.mean(1)).sum()
 
 
 class Masks(Task):

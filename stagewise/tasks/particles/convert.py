@@ -93,34 +93,28 @@ def source_files(source: Path) -> dict[Split, Path]:
 
 def copy_splits(files: Mapping[Split, Path], settings: Convert, folder: Path) -> dict[Split, Store]:
     """Write a store for each split into `folder`, one trajectory at a time."""
-    _warn_of_force_file(files["train"])
-    paths = {split: store_path(split, folder) for split in SPLITS}
-    first_with_kind: dict[str, str] = {}
-    with ExitStack() as stack:
-        stores = {split: stack.enter_context(create_store(paths[split])) for split in SPLITS}
-        bar = stack.enter_context(progress_bar("convert", None, "trajectory"))
-        for split, path, trajectory in _split_trajectories(files, settings):
-            first_with_kind.setdefault(_kind(trajectory), f"{path}: {trajectory.name}")
-            if len(first_with_kind) > 1:
-                (usual, first), (odd, latest) = first_with_kind.items()
-                raise UserError(f"{latest} is {odd}, but {first} is {usual}")
-            add_trajectory(stores[split], trajectory)
-            bar.update()
-    return {split: Store(path) for split, path in paths.items()}
-
-
-def _warn_of_force_file(train: Path) -> None:
-    force = train.with_name("force.py")  # as LagrangeBench has
+    force = files["train"].with_name("force.py")  # as LagrangeBench has
     if force.exists():
         warn(
             f"{force}: is never run, so the model is not told that force. If it varies with place, "
             "set model.position: true, and the model learns it from the data"
         )
 
-
-def _kind(trajectory: Trajectory) -> str:
-    has = "without" if trajectory.material is None else "with"
-    return f"{trajectory.positions.shape[2]}-D {has} a material property"
+    paths = {split: store_path(split, folder) for split in SPLITS}
+    first_with_kind: dict[str, str] = {}
+    with ExitStack() as stack:
+        stores = {split: stack.enter_context(create_store(paths[split])) for split in SPLITS}
+        bar = stack.enter_context(progress_bar("convert", None, "trajectory"))
+        for split, path, trajectory in _split_trajectories(files, settings):
+            has = "without" if trajectory.material is None else "with"
+            kind = f"{trajectory.positions.shape[2]}-D {has} a material property"
+            first_with_kind.setdefault(kind, f"{path}: {trajectory.name}")
+            if len(first_with_kind) > 1:
+                (usual, first), (odd, latest) = first_with_kind.items()
+                raise UserError(f"{latest} is {odd}, but {first} is {usual}")
+            add_trajectory(stores[split], trajectory)
+            bar.update()
+    return {split: Store(path) for split, path in paths.items()}
 
 
 def _split_trajectories(

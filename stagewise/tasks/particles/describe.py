@@ -1,8 +1,8 @@
-"""Measuring the scene of a data set: its box, the motion in train, its spacing, and gravity."""
+"""Measuring a data set's box, motion, spacing and gravity, and checking its metadata.json."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -10,14 +10,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stagewise.core.console import Question, UserError, counted, listed, note, progress, warn
+from stagewise.core.console import (
+    Question,
+    UserError,
+    counted,
+    explaining,
+    listed,
+    note,
+    progress,
+    warn,
+)
 from stagewise.core.splits import SPLITS, Split
 from stagewise.tasks.particles.convert import Convert
-from stagewise.tasks.particles.metadata import Metadata
 from stagewise.tasks.particles.scene import Box, Scene, format_vector
 from stagewise.tasks.particles.trajectories import AXES, METADATA, Array, Store, Trajectory
 
 MARGIN = 0.05  # of the box: solvers let particles sink a little into a wall
+TOLERANCE = 0.1  # of a standard deviation, for the moments in metadata.json
 ABRUPT = 5  # a wrap is this many times as long as the step before it
 
 NEIGHBOURS = {2: 10, 3: 20}  # that a proposed radius gives, by the number of axes
@@ -44,12 +53,13 @@ def describe(
     metadata.check_sizes(scene.dim, lengths)
     for split in SPLITS[1:]:
         _check_inside(split, stores[split], scene.box)
-        _check_types(split, stores[split], scene)
+        types = np.concatenate([np.unique(trajectory.types) for trajectory in stores[split]])
+        if unknown := scene.unknown(types):
+            warn(f"{split} has particles of type {unknown}, and train none")
     return scene
 
 
 def summarise(stores: Mapping[Split, Store], scene: Scene) -> str:
-    """Say how many trajectories each split has, and what is in them."""
     sizes = ", ".join(f"{len(store.steps):,} {split}" for split, store in stores.items())
     types = counted(len(scene.particle_types), "particle type")
     if prescribed := sorted(set(scene.particle_types) & set(scene.prescribed_types)):
@@ -74,14 +84,6 @@ def _check_inside(split: Split, store: Store, box: Box) -> None:
         return
 
 
-def _check_types(split: Split, store: Store, scene: Scene) -> None:
-    types = set()
-    for trajectory in store:
-        types.update(trajectory.types.tolist())
-    if unknown := sorted(types - set(scene.particle_types)):
-        warn(f"{split} has particles of type {listed(map(str, unknown))}, and train none")
-
-
 @dataclass
 class Moments:
     """A mean and a deviation, merged by batches so that a large mean cannot swamp the deviation."""
@@ -104,17 +106,13 @@ class Moments:
     def std(self) -> Any:
         return np.sqrt(self._squares / max(self.count, 1))
 
-    @property
-    def mean_and_std(self) -> tuple[Array, Array]:
-        return self.mean, self.std
+    def fits(self, moment: str, stated: Array) -> bool:
+        return (abs(stated - getattr(self, moment)) <= TOLERANCE * self.std).all()
 
 
-@dataclass
 class Motion:
-    """The moments of some particles' velocities and accelerations."""
-
-    velocity: Moments = field(default_factory=Moments)
-    acceleration: Moments = field(default_factory=Moments)
+    def __init__(self) -> None:
+        self.velocity, self.acceleration = Moments(), Moments()
 
     def add(self, velocities: Array) -> None:
         """Take in a trajectory's velocities, as [step, particle, axis]."""
@@ -122,11 +120,92 @@ class Motion:
         self.acceleration.add(np.diff(velocities, axis=0))
 
 
+class Metadata:
+    """The contents of a metadata.json that need not exist. A key that is null counts as absent."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with explaining(path, "is not valid JSON; mend or remove it", ValueError, RecursionError):
+            top = json.loads(path.read_bytes()) if path.exists() else {}
+        if not isinstance(top, dict):
+            raise UserError(f"{path}: expected an object with keys such as bounds")
+        # GNS may nest the keys under `train` and `rollout`.
+        train, rollout = _stated(top.get("train")), _stated(top.get("rollout"))
+        self.values = rollout | _stated(top) | train
+        self._rollout_values = train | _stated(top) | rollout
+
+    def periodic(self, dim: int) -> Array | None:
+        key = "periodic_boundary_conditions"
+        if isinstance(self.values.get(key), list):
+            del self.values[key][dim:]  # LagrangeBench lists three axes in 2-D too
+        return self.numbers(key, dim)
+
+    @property
+    def is_lagrangebench(self) -> bool:
+        return "sequence_length_train" in self.values
+
+    def numbers(self, key: str, *shape: int) -> Array | None:
+        """Give a key's value if it is finite and has this shape. Warn of any other value."""
+        if key not in self.values:
+            return None
+        try:
+            values = np.array(self.values[key], float)
+            if values.shape == shape and np.isfinite(values).all():
+                return values
+        except (TypeError, ValueError):
+            pass
+        expected = f"{'×'.join(map(str, shape))} numbers" if shape else "a number"
+        self.distrust(key, f"the data needs {expected}")
+        return None
+
+    def positive(self, key: str) -> float | None:
+        value = self.numbers(key)
+        if value is not None and value <= 0:
+            self.distrust(key, "it must be positive")
+            return None
+        return None if value is None else float(value)
+
+    def distrust(self, key: str, cause: str) -> None:
+        warn(f"{self.path}: {key} is {json.dumps(self.values[key])}, but {cause}; it is not used")
+
+    def check_sizes(self, dim: int, steps: Mapping[Split, Sequence[int]]) -> None:
+        """Warn of wrong sizes. `steps` has each trajectory's length, by splits that have a file."""
+        if self.values.get("dim", dim) != dim:
+            self.distrust("dim", f"the positions have {dim} axes")
+        for split, lengths in steps.items():
+            values = self.values if split == "train" else self._rollout_values
+            measured = {
+                "sequence_length": set(lengths),
+                f"sequence_length_{split}": set(lengths),
+                f"num_trajs_{split}": {len(lengths)},
+            }
+            for key, found in measured.items():
+                if key in values and [values[key]] != list(found):
+                    stated, true = json.dumps(values[key]), listed(map(str, sorted(found)))
+                    warn(f"{self.path}: {key} is {stated}, but {split} has {true}")
+
+    def check_moments(self, name: str, free: Moments, everything: Moments) -> None:
+        """Warn unless the stated moments are those of the free particles, or of all."""
+        for moment in ("mean", "std"):
+            key = f"{name}_{moment}"
+            stated = self.numbers(key, len(free.mean))
+            if stated is None:
+                continue
+            if not free.fits(moment, stated) and not everything.fits(moment, stated):
+                self.distrust(key, f"train has {format_vector(getattr(free, moment))}")
+
+
+def _stated(section: Any) -> dict[str, Any]:
+    if not isinstance(section, dict):
+        return {}
+    return {key: value for key, value in section.items() if value is not None}
+
+
 def _measure_scene(train: Store, settings: Convert, metadata: Metadata) -> Scene:
     lengths = set(train.steps.values())
     if max(lengths) < 3:
         raise UserError(f"{settings.source}: no trajectory of train has the 3 frames of one step")
-    box = _find_box(_survey(train), settings, metadata)
+    box = _find_box(Survey(train), settings, metadata)
     prescribed = settings.prescribed
     if prescribed is None:
         prescribed = [-1, 1, 2] if metadata.is_lagrangebench else [3]
@@ -151,10 +230,8 @@ def _measure_scene(train: Store, settings: Convert, metadata: Metadata) -> Scene
             f"{settings.source}: no particle in train accelerates, but for those of the prescribed "
             f"types {prescribed} (convert.prescribed), so there is nothing to learn"
         )
-    metadata.check_moments("vel", free.velocity.mean_and_std, everything.velocity.mean_and_std)
-    metadata.check_moments(
-        "acc", free.acceleration.mean_and_std, everything.acceleration.mean_and_std
-    )
+    metadata.check_moments("vel", free.velocity, everything.velocity)
+    metadata.check_moments("acc", free.acceleration, everything.acceleration)
     return Scene(
         bounds=np.column_stack([box.lower, box.upper]).tolist(),
         periodic_boundary_conditions=box.periodic.tolist(),
@@ -174,32 +251,26 @@ def _measure_scene(train: Store, settings: Convert, metadata: Metadata) -> Scene
     )
 
 
-@dataclass(frozen=True)
 class Survey:
-    """What trajectories show of their box, by axis."""
+    """What trajectories show of their box, by axis.
 
-    lowest: Array
-    highest: Array
-    jumps: Array  # the longest abrupt jump, or 0
-    jolts: Array  # the largest acceleration far below that, which is how well it tells a period
+    `jumps` is the longest abrupt jump, or 0. `jolts` is the largest acceleration far below that,
+    which is how well a jump tells a period.
+    """
 
-    @property
-    def spans(self) -> Array:
-        return self.highest - self.lowest
-
-
-def _survey(trajectories: Iterable[Trajectory]) -> Survey:
-    rows = []
-    for trajectory in trajectories:
-        frames = trajectory.frames()
-        steps = np.diff(frames, axis=0)
-        changes = abs(np.diff(steps, axis=0))  # at a wrap, the period
-        abrupt = abs(steps[1:]) > ABRUPT * abs(steps[:-1])
-        jumps = changes.max(axis=(0, 1), where=abrupt, initial=0)
-        jolts = changes.max(axis=(0, 1), where=changes < jumps / 2, initial=0)
-        rows.append((frames.min(axis=(0, 1)), frames.max(axis=(0, 1)), jumps, jolts))
-    lowest, highest, jumps, jolts = np.swapaxes(rows, 0, 1)
-    return Survey(lowest.min(axis=0), highest.max(axis=0), jumps.max(axis=0), jolts.max(axis=0))
+    def __init__(self, trajectories: Iterable[Trajectory]) -> None:
+        rows = []
+        for trajectory in trajectories:
+            frames = trajectory.frames()
+            steps = np.diff(frames, axis=0)
+            changes = abs(np.diff(steps, axis=0))  # at a wrap, the period
+            abrupt = abs(steps[1:]) > ABRUPT * abs(steps[:-1])
+            jumps = changes.max(axis=(0, 1), where=abrupt, initial=0)
+            jolts = changes.max(axis=(0, 1), where=changes < jumps / 2, initial=0)
+            rows.append((frames.min(axis=(0, 1)), frames.max(axis=(0, 1)), jumps, jolts))
+        self.lowest = np.min(rows, axis=0)[0]
+        _, self.highest, self.jumps, self.jolts = np.max(rows, axis=0)
+        self.spans = self.highest - self.lowest
 
 
 def _find_box(survey: Survey, settings: Convert, metadata: Metadata) -> Box:
@@ -220,7 +291,17 @@ def _find_box(survey: Survey, settings: Convert, metadata: Metadata) -> Box:
     is_period = wraps & ((bounds is None) | (abs(jumps - sizes) <= 2 * survey.jolts + 1e-5 * sizes))
     wrong_period = periodic & (jumps > spans / 2) & ~is_period
     through_walls = ~periodic & (jumps > sizes / 2) & (settings.periodic is None)
-    _ask_about_jumps(wrong_period | through_walls, periodic, survey, settings.source)
+    if (unexplained := wrong_period | through_walls).any():
+        axis, closed = unexplained.argmax(), periodic.tolist()
+        closed[axis] = False
+        raise Question(
+            f"{settings.source}: particles jump by {jumps[axis]:.3g} in {AXES[axis]}, which is no "
+            "period of the box. Say which is true in params.yaml:",
+            {
+                "the axis is periodic": "convert.bounds, one period wide, and convert.periodic",
+                "they leave and are put back": f"convert.periodic: {json.dumps(closed)}",
+            },
+        )
 
     if bounds is None:
         lengths = np.where(periodic & wraps, np.maximum(jumps, spans), spans)
@@ -247,25 +328,6 @@ def _parameter_by_axis(values: list[Any] | None, key: str, dim: int) -> Array | 
     if values is not None and len(values) != dim:
         raise UserError(f"params.yaml: convert.{key} has {len(values)} axes, and the data {dim}")
     return None if values is None else np.array(values, float)
-
-
-def _ask_about_jumps(
-    unexplained: NDArray[np.bool_], periodic: NDArray[np.bool_], survey: Survey, source: str
-) -> None:
-    """Stop at the first axis whose jumps are `unexplained`, if there is one."""
-    if not unexplained.any():
-        return
-    axis = int(unexplained.argmax())
-    closed = periodic.tolist()
-    closed[axis] = False
-    raise Question(
-        f"{source}: particles jump by {survey.jumps[axis]:.3g} in {AXES[axis]}, which is no "
-        "period of the box. Say which is true in params.yaml:",
-        {
-            "the axis is periodic": "convert.bounds, one period wide, and convert.periodic",
-            "they leave and are put back": f"convert.periodic: {json.dumps(closed)}",
-        },
-    )
 
 
 def _ask_about_escapes(

@@ -12,9 +12,8 @@ from stagewise.core import params
 from stagewise.core.console import UserError, note
 from stagewise.core.scores import LOSS, Counts, Evaluation, Formula, Judging, Ratio, mean_of
 from stagewise.core.splits import SPLITS, Twins
-from stagewise.tasks.particles.graphs import Features, long_enough, squared_error
-from stagewise.tasks.particles.plots import draw_errors, save_animation
-from stagewise.tasks.particles.rollout import free_fall, model_rollout
+from stagewise.tasks.particles.model import Features, long_enough, squared_error
+from stagewise.tasks.particles.rollout import draw_errors, free_fall, model_rollout, save_animation
 from stagewise.tasks.particles.scene import Scene, format_vector
 from stagewise.tasks.particles.trajectories import Array, Store, Trajectory, store_path
 
@@ -44,12 +43,6 @@ class Evaluate(Judging):
     )
 
 
-def twin_shares() -> Twins:
-    """Find the shares of the valid and test trajectories that are in train too."""
-    train, valid, test = (list(Store(store_path(split)).digests.values()) for split in SPLITS)
-    return Twins(float(np.isin(valid, train).mean()), float(np.isin(test, train).mean()))
-
-
 def _baseline_gravity(scene: Scene) -> Array:
     gravity = params.load("evaluate", Evaluate).gravity
     if gravity is None:
@@ -72,8 +65,9 @@ class ParticlesEvaluation(Evaluation):
         steps = [test.steps[unit] - self.given for unit in self.units]
         self.samples, self.longest, self.chosen = sum(steps), max(steps), {}
         self.fingerprint = hashlib.sha256("".join(test.digests.values()).encode()).hexdigest()
-        self.twins = twin_shares()
         self.gravity = _baseline_gravity(self.scene)
+        train, valid, tested = (list(Store(store_path(split)).digests.values()) for split in SPLITS)
+        self.twins = Twins(np.isin(valid, train).mean(), np.isin(tested, train).mean())
 
     def score(self, unit: str) -> Counts:
         true = self.test[unit]

@@ -14,7 +14,6 @@ from stagewise.core.console import (
     UserError,
     counted,
     import_extra,
-    listed,
     note,
     progress,
     refuse_flags,
@@ -24,10 +23,9 @@ from stagewise.core.files import atomic_folder, transaction, write_text
 from stagewise.core.flags import parse_options
 from stagewise.core.task import Request
 from stagewise.io.arrays import SUFFIXES
-from stagewise.tasks.particles.graphs import Features
-from stagewise.tasks.particles.plots import save_animation
+from stagewise.tasks.particles.model import Features
 from stagewise.tasks.particles.readers import checked_trajectory, read_trajectories
-from stagewise.tasks.particles.rollout import model_rollout
+from stagewise.tasks.particles.rollout import model_rollout, save_animation
 from stagewise.tasks.particles.scene import Scene
 from stagewise.tasks.particles.spec import PredictFlags
 from stagewise.tasks.particles.trajectories import Trajectory, write_hdf5, write_npz
@@ -91,7 +89,15 @@ def _predict_positions(
 ) -> np.ndarray:
     """Check a trajectory, and return the frames that the model starts from, and then its own."""
     _require_fit(where, start, features.scene)
-    steps, given = _count_steps(where, start, features, steps), features.history + 1
+    given, held = features.history + 1, len(start.positions)
+    if held < given:
+        raise UserError(f"{where}: has {counted(held, 'frame')}, and the model starts from {given}")
+    if steps is None and held == given:
+        raise UserError(f"{where}: has only the first {given} frames; say how far with --steps")
+    steps = steps or held - given
+    if given + steps > held and not features.scene.free(start.types).all():
+        note(f"{where}: prescribed particles stand still after its {held} frames")
+
     frames = progress(model_rollout(model, features, start, steps), start.name, steps, "step")
     positions = np.empty((given + steps, *start.positions.shape[1:]), start.positions.dtype)
     for step, frame in enumerate(chain(start.positions[:given], frames)):
@@ -105,28 +111,16 @@ def _require_fit(where: str, start: Trajectory, scene: Scene) -> None:
         raise UserError(f"{where}: is {dim}-D, and the model is {scene.dim}-D")
     if scene.material_std and start.material is None:
         raise UserError(f"{where}: has no material property, and the model needs one")
-    if unknown := sorted(set(start.types.tolist()) - set(scene.particle_types)):
+    if unknown := scene.unknown(start.types):
         raise UserError(
-            f"{where}: the model never saw particles of type {listed(map(str, unknown))}; it "
-            f"knows {scene.particle_types}"
+            f"{where}: the model never saw particles of type {unknown}; it knows "
+            f"{scene.particle_types}"
         )
     if scene.box.any_far_outside(start.frame(0)):
         raise UserError(
             f"{where}: some particles start far outside the model's walls, {scene.bounds}; check "
             "the units, or train a model with other convert.bounds"
         )
-
-
-def _count_steps(where: str, start: Trajectory, features: Features, asked: int | None) -> int:
-    """Take the steps that were asked for, or else those up to the trajectory's end."""
-    given, held = features.history + 1, len(start.positions)
-    if held < given:
-        raise UserError(f"{where}: has {counted(held, 'frame')}, and the model starts from {given}")
-    if asked is None and held == given:
-        raise UserError(f"{where}: has only the first {given} frames; say how far with --steps")
-    if asked and given + asked > held and not features.scene.free(start.types).all():
-        note(f"{where}: prescribed particles stand still after its {held} frames")
-    return asked or held - given
 
 
 def _checked_out(request: Request) -> Path | None:

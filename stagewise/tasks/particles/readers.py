@@ -105,7 +105,6 @@ def _read_group(where: str, group: Any) -> list[Any]:
 
 
 def _read_by_name(where: str, members: Mapping[str, Any], read: Callable[[Any], Any]) -> list[Any]:
-    """Read the positions, the types and any material property from among named arrays."""
     positions = max(POSITIONS & members.keys(), default="positions")
     for name in (positions, "particle_type"):
         if name not in members:

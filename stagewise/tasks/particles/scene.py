@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
+from stagewise.core.console import listed
 from stagewise.core.files import Format
 from stagewise.tasks.particles.trajectories import Array
 
@@ -92,6 +93,10 @@ class Scene:
     def free(self, types: NDArray[np.int64]) -> NDArray[np.bool_]:
         """Mark the particles whose motion is to be predicted."""
         return ~np.isin(types, self.prescribed_types)
+
+    def unknown(self, types: NDArray[np.int64]) -> str:
+        """Name the types that train lacks."""
+        return listed(map(str, np.setdiff1d(types, self.particle_types)))
 
     def save(self, path: Path) -> None:
         FORMAT.write_json(path, asdict(self), indent=2)

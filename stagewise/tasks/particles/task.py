@@ -11,15 +11,15 @@ from torch import Tensor, nn
 from stagewise.core.scores import Evaluation
 from stagewise.core.splits import Split
 from stagewise.core.task import Request, Task
-from stagewise.tasks.particles.graphs import (
+from stagewise.tasks.particles.model import (
     Example,
     Features,
     Model,
+    Simulator,
     Windows,
     collate,
     squared_error,
 )
-from stagewise.tasks.particles.network import Simulator
 from stagewise.tasks.particles.scene import Scene, read_scene
 from stagewise.tasks.particles.trajectories import (
     METADATA,

@@ -101,49 +101,42 @@ class Store:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._opened: _OpenStore | None = None
         with open_hdf5(path, FORMAT) as file:
             found = sorted((file[name].attrs["sha256"], name) for name in file)
             self.digests = {name: digest for digest, name in found}
             self.steps = {name: len(file[name]["positions"]) for name in self.digests}
+        self._file: h5py.File = None
+        self._process = 0  # that opened it
 
     def __getitem__(self, name: str) -> Trajectory:
-        if self._opened and self._opened.process != os.getpid():
-            self._opened.file.close()  # or HDF5 would hand a forked worker its parent's again
-            self._opened = None
-        if not self._opened:
-            self._opened = _OpenStore(self.path)
-        return self._opened.trajectory(name)
+        """Open a trajectory. That costs more than reading a few frames, so the first stay open.
+
+        Replacing them would gain nothing, as they are read in no order, and would fragment memory.
+        """
+        if self._process != os.getpid():
+            self._open()
+        if name in self._kept:
+            return self._kept[name]
+        group = self._file[name]
+        material = group["material_property"][()] if group.attrs["has_material"] else None
+        opened = Trajectory(name, group["positions"], group["particle_type"][()], material)
+        if len(self._kept) < KEPT_OPEN:
+            self._kept[name] = opened
+        return opened
+
+    def _open(self) -> None:
+        """Give this process a handle of its own, whose memory does not grow with the file."""
+        if self._file:
+            self._file.close()  # or HDF5 would hand a forked worker its parent's again
+        self._process, self._kept = os.getpid(), dict[str, Trajectory]()
+        self._file = h5py.File(self.path, rdcc_nbytes=0)  # or each trajectory would cache megabytes
+        index = self._file.id.get_mdc_config()
+        index.min_size = index.initial_size = index.max_size = INDEX_BYTES
+        index.set_initial_size = True
+        self._file.id.set_mdc_config(index)
 
     def __iter__(self) -> Iterator[Trajectory]:
         return map(self.__getitem__, self.digests)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_opened": None}
-
-
-class _OpenStore:
-    """One process's handle, whose memory does not grow with the file."""
-
-    def __init__(self, path: Path) -> None:
-        self.process = os.getpid()
-        self.kept: dict[str, Trajectory] = {}
-        self.file = h5py.File(path, rdcc_nbytes=0)  # or each open trajectory would cache megabytes
-        index = self.file.id.get_mdc_config()
-        index.min_size = index.initial_size = index.max_size = INDEX_BYTES
-        index.set_initial_size = True
-        self.file.id.set_mdc_config(index)
-
-    def trajectory(self, name: str) -> Trajectory:
-        """Open a trajectory. That costs more than reading a few frames, so the first stay open.
-
-        Replacing them would gain nothing, as they are read in no order, and would fragment memory.
-        """
-        if name in self.kept:
-            return self.kept[name]
-        group = self.file[name]
-        material = group["material_property"][()] if group.attrs["has_material"] else None
-        opened = Trajectory(name, group["positions"], group["particle_type"][()], material)
-        if len(self.kept) < KEPT_OPEN:
-            self.kept[name] = opened
-        return opened
+        return {**vars(self), "_file": None, "_process": 0, "_kept": {}}

@@ -6,10 +6,8 @@ from stagewise import run, say
 from stagewise.core import params
 from stagewise.core.files import transaction
 from stagewise.core.splits import TRAIN
-from stagewise.tasks.masks.patchify import Patchify, choose_patches, summarise
-from stagewise.tasks.masks.scaling import Scaling
-from stagewise.tasks.masks.split import split_pictures
-from stagewise.tasks.masks.store import PATCHES, PATCHES_FORMAT, PICTURES, SPLIT
+from stagewise.tasks.masks.patchify import Patchify, choose_patches, split_pictures, summarise
+from stagewise.tasks.masks.store import PATCHES, PATCHES_FORMAT, PICTURES, SPLIT, Scaling
 
 
 def main() -> None:

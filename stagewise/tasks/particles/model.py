@@ -1,4 +1,4 @@
-"""Windows of frames as the graphs that the network takes. Differences are taken in float64."""
+"""Windows of frames as graphs, and the network that gives each particle its acceleration."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from stagewise.core.console import UserError, counted, listed, warn
 from stagewise.core.params import Section
@@ -48,7 +49,10 @@ class Example(NamedTuple):
 
 
 class Features:
-    """Turns frames into a network's scaled inputs and targets, and its outputs back again."""
+    """Turns frames into a network's scaled inputs and targets, and its outputs back again.
+
+    Differences are taken in float64.
+    """
 
     def __init__(self, scene: Scene, settings: Model) -> None:
         self.scene, self.history, self.position = scene, settings.history, settings.position
@@ -60,17 +64,12 @@ class Features:
         # Neighbours' velocities differ by less than a velocity, and more than an acceleration.
         self.slip_scale = np.sqrt(self.velocity_scale.max() * self.acceleration_scale.max())
 
-    @property
-    def per_node(self) -> int:
-        scene = self.scene
         walls = 2 * int((~scene.box.periodic).sum())
         material = 1 if scene.material_std else 0
         waves = 2 * len(HARMONICS) * scene.dim if self.position else 0
-        return self.history * scene.dim + walls + len(scene.particle_types) + material + waves
-
-    @property
-    def per_edge(self) -> int:
-        return 2 * self.scene.dim + 1
+        types = len(scene.particle_types)
+        self.per_node = self.history * scene.dim + walls + types + material + waves
+        self.per_edge = 2 * scene.dim + 1
 
     def graph(self, frames: Array, trajectory: Trajectory) -> Graph:
         """Build the graph of the last of `history + 1` frames of a trajectory."""
@@ -153,7 +152,6 @@ def _tensor(columns: Sequence[np.ndarray]) -> Tensor:
 
 
 def long_enough(store: Store, history: int) -> list[str]:
-    """List the trajectories that have a frame to predict."""
     short = {name for name, steps in store.steps.items() if steps < history + 2}
     need = f"the {history + 2} frames that model.history = {history} needs"
     if len(short) == len(store.steps):
@@ -180,3 +178,83 @@ class Windows:
         place = int(self.starts.searchsorted(index, "right")) - 1
         trajectory, start = self.store[self.names[place]], index - self.starts[place]
         return self.features.example(trajectory.frames(start, start + self.length), trajectory, rng)
+
+
+def _mlp(inputs: int, settings: Model, outputs: int | None = None) -> nn.Sequential:
+    """Build a small network. Without `outputs`, it ends in a normalised latent vector."""
+    return nn.Sequential(nn.Linear(inputs, settings.latent), *_mlp_tail(settings, outputs))
+
+
+def _mlp_tail(settings: Model, outputs: int | None = None) -> nn.Sequential:
+    """Build all of such a network but its first layer."""
+    latent, layers = settings.latent, nn.Sequential()
+    for width in [latent] * (settings.hidden_layers - 1) + [outputs or latent]:
+        layers.extend([nn.ReLU(inplace=True), nn.Linear(latent, width)])
+    if not outputs:
+        layers.append(nn.LayerNorm(latent))
+    return layers
+
+
+class Round(nn.Module):
+    """One round of message passing.
+
+    The messages' first layer acts on an edge and both its particles. It is split in three, so that
+    the particles' parts are computed once for each particle and not once for each edge.
+    """
+
+    def __init__(self, settings: Model) -> None:
+        super().__init__()
+        size = settings.latent
+        self.of_edge = nn.Linear(size, size, bias=False)
+        self.of_sender = nn.Linear(size, size, bias=False)
+        self.of_receiver = nn.Linear(size, size)
+        self.message = _mlp_tail(settings)
+        self.update = _mlp(2 * size, settings)
+
+    def forward(self, nodes: Tensor, edges: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
+        senders, receivers = pairs
+        first = self.of_edge(edges)
+        first += self.of_sender(nodes).index_select(0, senders)
+        first += self.of_receiver(nodes).index_select(0, receivers)
+        messages = self.message(first).float()
+        received = torch.zeros_like(nodes).index_add_(0, receivers, messages)
+        return nodes + self.update(torch.cat([nodes, received], dim=1)), edges + messages
+
+
+class Simulator(nn.Module):
+    """The graph network. Under AMP only its rounds use 16 bits, so that no distance is rounded."""
+
+    def __init__(self, features: Features, settings: Model) -> None:
+        super().__init__()
+        self.encode_nodes = _mlp(features.per_node, settings)
+        self.encode_edges = _mlp(features.per_edge, settings)
+        self.rounds = nn.ModuleList(Round(settings) for _ in range(settings.steps))
+        self.decode = _mlp(settings.latent, settings, features.scene.dim)
+
+    def forward(self, graph: Graph) -> Tensor:
+        nodes, edges, pairs = graph
+        device = nodes.device
+        with torch.autocast(device.type, enabled=False):
+            nodes, edges = self.encode_nodes(nodes), self.encode_edges(edges)
+        if torch.is_autocast_enabled("cpu"):
+            nodes, edges, pairs = _padded(nodes, edges, pairs)
+        for passing in self.rounds:
+            nodes, edges = passing(nodes, edges, pairs)
+        with torch.autocast(device.type, enabled=False):
+            return self.decode(nodes[: len(graph.nodes)])
+
+
+def _padded(nodes: Tensor, edges: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Add spare particles, and spare edges among those, so that graphs come in few sizes.
+
+    A CPU compiles and keeps a 16-bit kernel for each size, which doubles the time and the memory.
+    """
+    spare_nodes, spare_edges = _shortfall(len(nodes)), _shortfall(len(edges))
+    spare_pairs = pad(pairs, (0, spare_edges), value=len(nodes))
+    return pad(nodes, (0, 0, 0, spare_nodes)), pad(edges, (0, 0, 0, spare_edges)), spare_pairs
+
+
+def _shortfall(count: int) -> int:
+    """Count what is lacking to the next size above, of eight sizes for each doubling."""
+    step = 1 << max(count.bit_length() - 4, 0)
+    return step - count % step
