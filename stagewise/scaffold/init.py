@@ -169,7 +169,7 @@ def _write_project(
     place, project = joining.place, joining.project
     extended = [name for name in SHARED if (project / name).exists()]
     uncommitted = [name for name in joining.files if not place.is_committed(name)]
-    touched = [*joining.files, WHEEL, FINGERPRINTS, *links]
+    touched = [*map(Path, joining.files), WHEEL, FINGERPRINTS, *links]
     paths = [place.root / ".git", *(project / name for name in touched)]
     with undone_on_failure(paths), writing(project):
         project.mkdir(parents=True, exist_ok=True)
