@@ -84,8 +84,10 @@ def init_project(
         say(f"init: added {', '.join(_top_names(added, place))}")
     if extended:
         say(f"init: added lines to {', '.join(extended)}")
-    say(f"init: a project for the {task} task → {folder}. Next:\n")
-    if folder.resolve() != Path.cwd():
+    if place.project == Path.cwd():
+        say(f"init: this folder has a project for the {task} task. Next:\n")
+    else:
+        say(f"init: a project for the {task} task → {folder}. Next:\n")
         say(f"  cd {shlex.quote(str(folder))}")
     say(f"  dvc repro    # or `{make_command(renamed)}`, for a venv of its own")
 
