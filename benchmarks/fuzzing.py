@@ -31,8 +31,8 @@ from stagewise.io.text import Rejects
 from stagewise.tasks.particles.readers import read_trajectories
 from stagewise.tasks.table.ingest.columns import Columns
 from stagewise.tasks.table.ingest.options import Convert as TableOptions
+from stagewise.tasks.table.ingest.readers import open_source
 from stagewise.tasks.table.ingest.splits import find_repeats
-from stagewise.tasks.table.ingest.table import open_source
 from stagewise.tasks.tags.ingest.documents import read_records, to_document
 from stagewise.tasks.tags.ingest.settings import Convert as TagOptions
 from stagewise.tasks.tags.spec import check_data

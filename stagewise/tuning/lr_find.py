@@ -13,7 +13,6 @@ from stagewise.training.ranks import World
 
 
 def suggest_rate(plot: Path) -> float:
-    """Run the command, and return the rate that it suggests."""
     require_pinned_library(Path())
     try:
         job = load_job()

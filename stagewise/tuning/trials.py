@@ -6,12 +6,7 @@ from typing import Any
 
 import optuna
 import torch
-from optuna.distributions import (
-    BaseDistribution,
-    CategoricalDistribution,
-    FloatDistribution,
-    IntDistribution,
-)
+from optuna import distributions
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from stagewise.core.console import UserError, note, say
@@ -21,8 +16,7 @@ from stagewise.training.loop import fit
 from stagewise.training.precision import using
 from stagewise.training.ranks import World
 from stagewise.training.validation import Monitor
-from stagewise.tuning.history import History, Trial
-from stagewise.tuning.space import Dimension, Range, Space, current_values
+from stagewise.tuning.search import Dimension, History, Space, Trial, current_values
 
 RANDOM_TRIALS, UNPRUNED_TRIALS = 6, 3
 GRACE = 0.25  # of the shortest complete trial's epochs, in which none is pruned
@@ -56,7 +50,8 @@ class Proposal:
         tried = [trial.values for trial in self._history.trials]
         for _ in range(MOST_ASKS):
             self._trial = self._study.ask(self._distributions)
-            values = {key: self._rounded(key, value) for key, value in self._trial.params.items()}
+            asked = self._trial.params
+            values = {key: _rounded(value, self._space[key]) for key, value in asked.items()}
             if values not in tried:
                 return values
             self._study.sampler = optuna.samplers.RandomSampler(self._trial.number)
@@ -82,17 +77,21 @@ class Proposal:
             intermediate_values=curve,
         )
 
-    def _rounded(self, key: str, value: Any) -> Any:
-        dimension = self._space[key]
-        return dimension.rounded(value) if isinstance(dimension, Range) else value
+
+def _rounded(value: Any, dimension: Dimension) -> Any:
+    """Keep three digits of a fraction, which is all that a reader of params.yaml wants."""
+    if isinstance(dimension, list) or dimension.whole:
+        return value
+    short = float(f"{value:.3g}")
+    return short if short in dimension else value
 
 
-def _distribution(dimension: Dimension) -> BaseDistribution:
+def _distribution(dimension: Dimension) -> distributions.BaseDistribution:
     if isinstance(dimension, list):
-        return CategoricalDistribution(dimension)
+        return distributions.CategoricalDistribution(dimension)
     if dimension.whole:
-        return IntDistribution(int(dimension.low), int(dimension.high), dimension.log)
-    return FloatDistribution(dimension.low, dimension.high, dimension.log)
+        return distributions.IntDistribution(int(dimension.low), int(dimension.high), dimension.log)
+    return distributions.FloatDistribution(dimension.low, dimension.high, dimension.log)
 
 
 def run_trials(job: Job, world: World, space: Space, history: History, count: int) -> None:
@@ -113,10 +112,6 @@ def run_trials(job: Job, world: World, space: Space, history: History, count: in
         torch.set_num_threads(threads)  # which a small task may have lowered
         spelled = ", ".join(f"{key} {value}" for key, value in values.items())
         say(f"tune: trial {number} ({spelled}): {outcome}")
-
-
-class _PrunedError(Exception):
-    pass
 
 
 def _train(
@@ -140,7 +135,7 @@ def _train(
             trial.curve.append((row["epoch"], best))
             has_ended = is_last and row is state.epochs[-1]
             if proposal and proposal.should_prune(row["epoch"], best) and not has_ended:
-                raise _PrunedError
+                raise optuna.TrialPruned
 
     try:
         job = job.varied(trial.values)
@@ -152,7 +147,7 @@ def _train(
             kept = fit(job.with_useful_threads(world), world, checkpoints, watch).kept
         if not math.isfinite(kept[metric.name]):
             raise DivergedError(f"{metric.name} has no value")
-    except _PrunedError:
+    except optuna.TrialPruned:
         trial.state = "pruned"
         epoch, trial.score = trial.curve[-1]
         return f"pruned at epoch {epoch}, with {metric.name} {trial.score:.5g}"

@@ -36,15 +36,14 @@ from stagewise.training.devices import choose_devices, keep_freed_memory, share_
 from stagewise.training.job import Job, load_job, load_sections
 from stagewise.training.ranks import World
 from stagewise.training.validation import Monitor, valid_metrics
-from stagewise.tuning.history import History, Trial, draw_history
 from stagewise.tuning.options import Tune
-from stagewise.tuning.space import Space, read_space, space_of_flags
+from stagewise.tuning.search import History, Space, Trial, draw_history, read_space, space_of_flags
 
 
 def tune(
     flags: Mapping[str, Any], ranges: Sequence[str], out: Path | None, plot: Path, experiment: bool
 ) -> None:
-    """Run the command. `flags` override the `tune` section, and `ranges` replace its space."""
+    """Search. `flags` override the `tune` section, and `ranges` replace its space."""
     if experiment:
         require_experiments()
     else:
@@ -175,7 +174,6 @@ def _list_trials(history: History, space: Space, out: Path | None) -> None:
 
 
 def _name_best(history: History, space: Space, plot: Path) -> Trial:
-    """Draw the trials, and say which is best."""
     name, first, best = history.metric.name, history.trials[0], history.best
     if not best:
         raise UserError("every trial failed; try other ranges, such as a lower train.lr")

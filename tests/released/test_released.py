@@ -33,7 +33,7 @@ from stagewise.tasks.tags.review import read_review
 from stagewise.tasks.xpoint.dataset import PatchStore
 from stagewise.tasks.xpoint.field.store import FrameStore
 from stagewise.training.validation import Monitor
-from stagewise.tuning.history import History
+from stagewise.tuning.search import History
 from tests.fields import gkyl_bytes, save_islands
 from tests.projects import Project, call, refusal, stages_run, stagewise, table
 from tests.released.pin import FILES

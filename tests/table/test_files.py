@@ -18,7 +18,7 @@ from stagewise.core.console import Question, UserError
 from stagewise.io.text import Dialect
 from stagewise.tasks.table.ingest.columns import Columns
 from stagewise.tasks.table.ingest.options import Convert
-from stagewise.tasks.table.ingest.table import open_new_rows, open_source
+from stagewise.tasks.table.ingest.readers import open_new_rows, open_source
 from tests.projects import in_this_process, refusal, script, stagewise, table
 from tests.saving import LAYOUTS, TEXTS, options_for, saved
 
@@ -190,7 +190,7 @@ def test_to_be_predicted_a_record_needs_each_key_that_training_never_lacked(tmp_
     def sizes(*records, sparse=()):
         (path := tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, records)))
         dialect = Dialect(answers=["target"], sparse=sparse)
-        with open_new_rows(path, {"site": "the model", "size": "the model"}, dialect) as opened:
+        with open_new_rows(path, ["site", "size"], dialect) as opened:
             return opened["size"].tolist()
 
     whole, lacking = {"site": "east", "size": 2}, {"site": "east"}
@@ -206,7 +206,7 @@ def test_to_be_predicted_a_record_needs_each_key_that_training_never_lacked(tmp_
 
 def test_cells_are_stripped_for_the_model_and_kept_as_written_for_the_echo(tmp_path):
     (path := tmp_path / "a.csv").write_text("site,size\n east  ,2 \n")
-    with open_new_rows(path, {"site": "the model"}, Dialect()) as opened:
+    with open_new_rows(path, ["site"], Dialect()) as opened:
         (stripped,), (written,) = opened.chunks(), opened.chunks(as_written=True)
         assert [opened["site"].item(), stripped["size"].item()] == ["east", "2"]
         assert [written["site"].item(), written["size"].item()] == [" east  ", "2 "]

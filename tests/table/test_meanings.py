@@ -9,7 +9,7 @@ import pytest
 from stagewise.core.console import Question, UserError
 from stagewise.tasks.table.ingest.columns import Columns
 from stagewise.tasks.table.ingest.options import Convert
-from stagewise.tasks.table.ingest.table import open_source
+from stagewise.tasks.table.ingest.readers import open_source
 
 ROWS = 300
 NOISE = np.random.default_rng(0).normal(size=(3, ROWS)).round(3)

@@ -12,11 +12,9 @@ from sklearn import metrics
 from sklearn.dummy import DummyClassifier
 
 from stagewise.core.console import UserError
-from stagewise.tasks.table import scoring
-from stagewise.tasks.table.batches import Batches
-from stagewise.tasks.table.evaluation import importances
-from stagewise.tasks.table.objectives import CANDIDATES, Numbers, choose_threshold
-from stagewise.tasks.table.rival import TableRival
+from stagewise.tasks.table import evaluation
+from stagewise.tasks.table.evaluation import TableRival, importances
+from stagewise.tasks.table.objectives import CANDIDATES, Batches, Numbers, choose_threshold
 from stagewise.tasks.table.rows import input_places
 from tests.projects import REPO, refusal, stagewise
 
@@ -69,8 +67,8 @@ def test_areas_from_counts_are_scikit_learns_with_ties_and_many_rows(rows, decim
     rng = np.random.default_rng(0)
     true = rng.random(rows) < 0.4
     scores = rng.normal(true).round(decimals)
-    marks, parts = scoring.marks_of(scores[true]), np.array_split(np.arange(rows), 5)
-    first, *others = (scoring.count_ranks(scores[it], true[it], marks) for it in parts)
+    marks, parts = evaluation.marks_of(scores[true]), np.array_split(np.arange(rows), 5)
+    first, *others = (evaluation.count_ranks(scores[it], true[it], marks) for it in parts)
     for ranks, own in (
         (first + sum(others), slice(None)),
         (sum(others), slice(len(parts[0]), None)),
@@ -79,7 +77,7 @@ def test_areas_from_counts_are_scikit_learns_with_ties_and_many_rows(rows, decim
             it(true[own], scores[own])
             for it in (metrics.roc_auc_score, metrics.average_precision_score)
         ]
-        found = scoring.roc_auc(ranks), scoring.average_precision(ranks)
+        found = evaluation.roc_auc(ranks), evaluation.average_precision(ranks)
         assert found == pytest.approx(expected, abs=within)
 
 
@@ -216,7 +214,7 @@ def test_a_row_whose_loss_is_not_finite_is_named_with_its_file(converted, tmp_pa
 
     test = Batches(tmp_path / "data/rows", "test")
     with chdir(tmp_path), pytest.raises(UserError, match=r"test\.csv, line 4 of the table"):
-        scoring.Scorer(diverged_at_the_third, objective, test).score(range(30))
+        evaluation.Scorer(diverged_at_the_third, objective, test).score(range(30))
 
 
 def test_an_edit_reruns_only_the_stages_that_it_can_change(trained):
@@ -227,8 +225,8 @@ def test_an_edit_reruns_only_the_stages_that_it_can_change(trained):
     assert stages_of["simulate"] == {"simulate"}
     assert stages_of["convert"] == stages_of["ingest/leaks"] == {"convert"}
     assert stages_of["networks"] == {"train", "evaluate"}
-    assert stages_of["plots"] == stages_of["rival"] == {"evaluate"}
-    assert not stages_of.keys() & {"predict", "new_rows", "spec", "init_checks"}
+    assert stages_of["evaluation"] == {"evaluate"}
+    assert not stages_of.keys() & {"predict", "spec"}
 
 
 def test_predict_answers_every_row_of_a_table_in_another_shape(trained, tmp_path):

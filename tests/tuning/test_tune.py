@@ -17,8 +17,7 @@ from stagewise.core.project import stock_tasks
 from stagewise.core.spec import describe
 from stagewise.training.job import load_sections
 from stagewise.training.validation import Monitor
-from stagewise.tuning.history import History, Trial
-from stagewise.tuning.space import Range, read_space, space_of_flags
+from stagewise.tuning.search import History, Range, Trial, read_space, space_of_flags
 from stagewise.tuning.trials import Proposal
 from tests.projects import SMALL, call, refusal, stages_run, stagewise
 from tests.toy_project import until
@@ -144,7 +143,7 @@ def test_an_edited_network_starts_another_search_and_an_edited_plot_does_not(pro
 
     project.own_library()
     assert searches() == 1
-    project.edit("stagewise/tasks/table/plots.py", "MOST_BARS = 20", "MOST_BARS = 21")
+    project.edit("stagewise/tasks/table/evaluation.py", "MOST_BARS = 20", "MOST_BARS = 21")
     assert searches() == 1
     project.edit("stagewise/tasks/table/networks.py", "ROWS_PER_BIN = 40", "ROWS_PER_BIN = 41")
     assert searches() == 2
@@ -156,7 +155,7 @@ from pathlib import Path
 from torch import nn
 from torch.utils.data import get_worker_info
 
-from stagewise.tasks.table.batches import Batches
+from stagewise.tasks.table.objectives import Batches
 from stagewise.tasks.table.rows import ROWS
 from stagewise.tasks.table.task import Tables
 

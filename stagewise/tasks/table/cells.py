@@ -92,7 +92,6 @@ class Missing:
 
 
 def present(cells: pd.Series, kind: Kind, missing: Missing) -> pd.Series:
-    """Keep the cells that are not missing."""
     if kind in STYLES:
         marks = MISSING_NUMBER
     elif missing.spared:

@@ -15,13 +15,12 @@ from stagewise.io.paths import natural_key
 from stagewise.io.tables import save_table
 from stagewise.tasks.table.cells import labels, short_years, spelling
 from stagewise.tasks.table.encoding import Column, encode, fit_categories, fit_scale
-from stagewise.tasks.table.ingest.columns import Columns
+from stagewise.tasks.table.ingest.columns import Columns, Mask
 from stagewise.tasks.table.ingest.kinds import IN_SECONDS, MOST_CLASSES
+from stagewise.tasks.table.ingest.readers import Table
 from stagewise.tasks.table.ingest.splits import RowSplit
-from stagewise.tasks.table.ingest.table import Table
-from stagewise.tasks.table.rows import FORMAT, MANIFEST, PLACES, write_rows
+from stagewise.tasks.table.rows import FORMAT, MANIFEST, PLACES, input_count, write_rows
 
-Mask = NDArray[np.bool_]  # one entry for each row of the table
 Target = tuple[dict[str, Any], NDArray[Any]]  # its entry in the manifest, and each row's answer
 FARTHEST = 1e18  # standard deviations, whose square float32 still holds
 
@@ -43,11 +42,12 @@ def store_rows(columns: Columns, split: RowSplit, folder: Path) -> str:
 
     inputs = (encode(chunk, features, settings.missing) for chunk in table.chunks())
     write_rows(folder, inputs, sides, answers, split.units)
+    numeric = [column for column in features if column.kind != "category"]
     manifest = {
         "target": target,
         "columns": list(map(asdict, features)),
         "missing": settings.missing,
-        "numbers": sum(column.numbers for column in features),
+        "numbers": sum(input_count(column.kind, column.has_gaps) for column in numeric),
         "categories": [len(column.categories) for column in features if column.categories],
         "fingerprint": _test_fingerprint(columns, sides),
         "twins": asdict(split.repeats.twins(sides)),
@@ -75,11 +75,10 @@ def _test_fingerprint(columns: Columns, sides: Sides) -> str:
 def _how_written(columns: Columns, features: list[Column]) -> dict[str, Any]:
     """Gather what is unusual about the file, so that `predict` can read new rows alike."""
     settings = columns.settings
+    durations = [column.name for column in features if columns.reasons[column.name] == IN_SECONDS]
     unusual = {
         "header": None if settings.header is True else columns.table.columns,
-        "durations": [
-            column.name for column in features if columns.reasons[column.name] == IN_SECONDS
-        ],
+        "durations": durations,
         "backslashes": settings.backslashes,
         "encoding": settings.encoding,
     }
@@ -87,7 +86,6 @@ def _how_written(columns: Columns, features: list[Column]) -> dict[str, Any]:
 
 
 def _save_places(path: Path, table: Table, sides: Sides) -> None:
-    """Write each row's place in the user's file, with its split."""
     header = ["file", table.place, "split"] if table.parts else [table.place, "split"]
     splits = np.array([*SPLITS, "unused"], object)[sides.clip(max=GAP)]
     places = map(table.locate, table.index)
@@ -113,9 +111,9 @@ def fit_features(columns: Columns, is_train: Mask) -> list[Column]:
             values = columns.values(name)
             if kind == "category":
                 most = columns.settings.max_categories
-                column = fit_categories(columns.unfitted(name), values[is_train], most)
+                column = fit_categories(columns.unfitted[name], values[is_train], most)
             else:
-                column = fit_scale(columns.unfitted(name), values[is_train])
+                column = fit_scale(columns.unfitted[name], values[is_train])
             if column:
                 features.append(column)
                 remarks += _remarks(column, columns.table[name], values, is_train)

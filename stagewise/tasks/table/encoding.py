@@ -20,7 +20,7 @@ from stagewise.tasks.table.cells import (
     parse,
     present,
 )
-from stagewise.tasks.table.rows import CYCLES, Kind, input_count
+from stagewise.tasks.table.rows import CYCLES, Kind
 
 LINEAR_WITHIN = 5  # standard deviations; further out, a value counts by its logarithm
 CORE = 0.01, 0.99  # the quantiles that a scale is measured between
@@ -44,11 +44,6 @@ class Column:
     sign: str | None = None  # of currency or percent, or "" for none, if training kept to one
     first_year: int = FIRST_YEAR  # of the hundred that two digits stand for
     clock: str = ""  # how a number gives a date
-
-    @property
-    def numbers(self) -> int:
-        """How many numbers the column gives the model."""
-        return 0 if self.kind == "category" else input_count(self.kind, self.has_gaps)
 
     def missing(self, also: Collection[str]) -> Missing:
         """Say what is missing in new rows. NA is a value wherever it was one in training."""

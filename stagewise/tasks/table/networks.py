@@ -1,7 +1,6 @@
 """The two stock networks, and the `model` section that sets them.
 
-Both take float32 [row, input], with the scaled numbers first and then the code of each category.
-Both give [row, output]: a logit for each class, or one scaled number.
+Both map [row, input] to [row, output], as the task `Tables` describes them.
 """
 
 import math
@@ -97,7 +96,7 @@ class Ensemble(nn.Module):
             return outputs
         if outputs.shape[2] == 1:
             return outputs.mean(dim=0)
-        # This is the logarithm of the members' mean probabilities.
+        # The logarithm of the members' mean probabilities.
         return outputs.log_softmax(dim=2).logsumexp(dim=0) - math.log(len(outputs))
 
 
@@ -192,7 +191,6 @@ class ResidualMLP(nn.Module):
             nn.init.zeros_(weight)
 
     def forward(self, rows: Tensor) -> Tensor:
-        """Map [row, input] to [row, output]."""
         codes = rows[:, self.numbers :].long().T
         embedded = [embed(column) for embed, column in zip(self.embeddings, codes, strict=True)]
         inputs = torch.cat([rows[:, : self.numbers], *embedded], dim=1)

@@ -1,17 +1,41 @@
-"""The loss and the metrics of classes and of numbers, and the threshold between two classes."""
+"""A network's batches and outputs, their loss and metrics, and the threshold of two classes."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from stagewise.core.scores import Counts, Formula, Ratio, mean_of
 from stagewise.core.thresholds import best_threshold, count_reaching, f1_score
-from stagewise.tasks.table.rows import has_rare_class
+from stagewise.tasks.table.rows import ANSWER, Rows, has_rare_class
+
+Batch = tuple[Tensor, Tensor]  # inputs [row, input], and answers [row]
+CELLS_AT_ONCE, ROWS_AT_ONCE = 2**15, 1024  # for which the hidden layers stay in the caches
+
+
+class Batches(Rows):
+    """A split's rows as tensors."""
+
+    def batch(self, indices: Sequence[int]) -> Batch:
+        rows = torch.from_numpy(self.read(indices))
+        return rows[:, :ANSWER], rows[:, ANSWER]
+
+    def sampled(self, most: int) -> Batch:
+        """Read all rows or, if there are more than `most`, the same random ones each time."""
+        chosen = np.random.default_rng(0).choice(len(self), min(most, len(self)), replace=False)
+        return self.batch(np.sort(chosen).tolist())
+
+
+def outputs_of(model: nn.Module, inputs: Tensor) -> Tensor:
+    """Apply a model wherever it is, and give [row, output] in float64 on the CPU."""
+    device = next(model.parameters()).device
+    parts = inputs.split(min(ROWS_AT_ONCE, CELLS_AT_ONCE // inputs.shape[1] + 32))
+    return torch.cat([model(part.to(device)).cpu() for part in parts]).double()
+
 
 Target = Mapping[str, Any]  # as the manifest describes it
 Rule = Literal["auto", "accuracy", "f1"]  # what a threshold is chosen for
@@ -30,7 +54,6 @@ class Classes:
             self.positive = target.get("positive", int(self.constant[1] <= self.constant[0]))
 
     def decide(self, outputs: Tensor) -> Tensor:
-        """Give each row's predicted class."""
         if self.positive is None or self.threshold == 0.5:  # where a tie goes to the first class
             return outputs.argmax(dim=1)
         is_positive = outputs.softmax(dim=1)[:, self.positive] >= self.threshold
@@ -80,7 +103,6 @@ class Numbers:
         return {"absolute": errors.abs().sum().item() * self.scale, "moments": moments}
 
     def metrics(self, prefix: str = "") -> dict[str, Ratio | Formula]:
-        """Define the metrics of the counts whose names start with `prefix`."""
         return {
             "rmse": Formula(partial(self._rmse, prefix), "lower"),
             "mae": mean_of(f"{prefix}absolute", "lower"),

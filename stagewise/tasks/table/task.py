@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+import numpy as np
+import pandas as pd
+import torch
 from torch import Tensor, nn
 
 from stagewise.core import params
@@ -10,12 +13,22 @@ from stagewise.core.console import UserError
 from stagewise.core.scores import Counts, Evaluation, Rivalled
 from stagewise.core.splits import Split
 from stagewise.core.task import Request, Task
-from stagewise.tasks.table.batches import Batch, Batches, encode_made_up, made_up_cells, outputs_of
+from stagewise.tasks.table.cells import TEXT
+from stagewise.tasks.table.encoding import Column, encode
 from stagewise.tasks.table.networks import Ensemble, Model, ResidualMLP, choose_knots
-from stagewise.tasks.table.objectives import choose_threshold, counts_of, objective_of
+from stagewise.tasks.table.objectives import (
+    Batch,
+    Batches,
+    choose_threshold,
+    counts_of,
+    objective_of,
+    outputs_of,
+)
 from stagewise.tasks.table.rows import FORMAT, MANIFEST, ROWS
 
 SAMPLED_CELLS = 20_000_000  # of train for the knots, and of valid for the threshold
+DEVIATIONS = -1.5, -0.7, -0.2, 0.1, 0.6, 1.3, 7  # of the made-up values from a column's centre
+LAST_DAY = 50_000  # of a made-up date, since 1970
 
 
 class Tables(Task):
@@ -66,10 +79,12 @@ class Tables(Task):
                     "--project, with the folder of the project that trained it"
                 )
             inputs, _ = self._sample("train")
-            numbers = inputs[:, : self.numbers].numpy()
-            self.facts["knots"] = choose_knots(numbers, self.settings.bins)
-        knots = self.facts["knots"]
-        return Ensemble(knots, self.categories, self.objective.constant, self.settings)
+            self.facts["knots"] = choose_knots(
+                inputs[:, : self.numbers].numpy(), self.settings.bins
+            )
+        return Ensemble(
+            self.facts["knots"], self.categories, self.objective.constant, self.settings
+        )
 
     def loss(self, model: nn.Module, batch: Batch) -> tuple[Tensor, float]:
         """Average the loss over an ensemble's members, each of which must answer by itself."""
@@ -90,10 +105,24 @@ class Tables(Task):
             )
 
     def example_input(self) -> dict[str, list[str]]:
-        return made_up_cells(self.facts)
+        """Make up a few rows of text, and an empty one, to check the code from cells to outputs."""
+        rng = np.random.default_rng(0)
+        cells = {}
+        for stored in self.facts["columns"]:
+            column = Column(**stored)
+            values = column.centre + column.scale * np.array(DEVIATIONS)
+            if column.kind == "category":
+                values = rng.choice(column.categories, len(DEVIATIONS))
+            elif column.kind == "date":
+                values = values.clip(0, LAST_DAY).astype(int).astype("datetime64[D]")
+            cells[column.name] = [*map(str, rng.permutation(values)), ""]
+        return cells
 
     def example_output(self, model: nn.Module, example: dict[str, list[str]]) -> Tensor:
-        return model(encode_made_up(self.facts, example))
+        # The cells are written as Python does, whatever style training had.
+        columns = [Column(**stored | {"style": ""}) for stored in self.facts["columns"]]
+        chunk = {name: pd.Series(texts, dtype=TEXT) for name, texts in example.items()}
+        return model(torch.from_numpy(encode(chunk, columns, missing=())))
 
     def evaluation(self, model: nn.Module) -> Evaluation:
         from stagewise.tasks.table.evaluation import TableEvaluation

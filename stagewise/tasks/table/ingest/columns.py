@@ -1,33 +1,45 @@
 """Each column of the user's table with its type, and with the way that it is read."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache, partial
+from itertools import islice, pairwise
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from stagewise.core.console import Question, UserError, counted, listed, note
 from stagewise.core.splits import named_split
-from stagewise.io.split_files import UNLABELLED, file_split
-from stagewise.tasks.table.cells import NO_VALUE, Missing, are_durations, labels, present
+from stagewise.io.split_files import UNLABELLED
+from stagewise.tasks.table.cells import (
+    NO_VALUE,
+    STYLES,
+    Missing,
+    are_durations,
+    labels,
+    parse,
+    present,
+)
 from stagewise.tasks.table.encoding import Column
 from stagewise.tasks.table.ingest.kinds import (
+    ID_NAME,
     IN_SECONDS,
     Guess,
+    are_all,
     are_class_codes,
     cased_spellings,
+    glance_at,
     guess_kind,
     marks_among_numbers,
     marks_that_are_values,
 )
 from stagewise.tasks.table.ingest.options import Convert, line_for_column
-from stagewise.tasks.table.ingest.readers import PER_PART
-from stagewise.tasks.table.ingest.stray_rows import drop_totals, refuse_second_header
+from stagewise.tasks.table.ingest.readers import HELD_OUT, PER_PART, Table, find_column
 from stagewise.tasks.table.ingest.styles import settle_styles
-from stagewise.tasks.table.ingest.table import Table, find_column
 from stagewise.tasks.table.rows import Kind
 
-HELD_OUT = ("valid", "test")
 MOST_INPUTS = 200  # to look at for the order of the target's values
 
 
@@ -60,26 +72,20 @@ class Columns:
         if target_is_guessed:
             refuse_second_header(table, self.kinds, self.target)
         first_years = self._by_column(settings.first_year)
-        self._unfitted = settle_styles(table, self.kinds, settings, first_years)
+        self.unfitted = settle_styles(table, self.kinds, settings, first_years)
         self._settle_case()
         if target_is_guessed and self.kinds[self.target] == "number":
             self._ask_about_class_codes()
 
     @property
     def inputs(self) -> list[str]:
-        """The columns that are neither ignored nor the target."""
         used = (name for name, kind in self.kinds.items() if kind != "ignored")
         return [name for name in used if name != self.target]
 
-    def unfitted(self, name: str, kind: Kind | None = None) -> Column:
-        """Say how the column is read, as its own type or as another."""
-        if kind in (None, self.kinds[name]) and name in self._unfitted:
-            return self._unfitted[name]
-        return Column(name, kind or self.kinds[name])
-
     def values(self, name: str, kind: Kind | None = None) -> pd.Series:
         """Read the column, as its own type or as another."""
-        return self.unfitted(name, kind).values(self.table[name], self._missing[name])
+        column = Column(name, kind) if kind and kind != self.kinds[name] else self.unfitted[name]
+        return column.values(self.table[name], self._missing[name])
 
     def _by_column(self, parameter: dict[str, Any]) -> dict[str, Any]:
         return {self.found[name]: value for name, value in parameter.items()}
@@ -118,12 +124,13 @@ class Columns:
         for name, kind in self.kinds.items():
             if kind == "category":
                 cells = present(self.table[name], kind, self._missing[name])
-                is_target = name == self.target
-                cased = cased_spellings(self.table, cells, is_target, match_case.get(name))
-                self._unfitted[name] = Column(name, kind, categories=cased)
+                cased = cased_spellings(
+                    self.table, cells, name == self.target, match_case.get(name)
+                )
+                self.unfitted[name] = Column(name, kind, categories=cased)
 
     def _ask_about_class_codes(self) -> None:
-        inputs = [name for name in self._unfitted if name != self.target][:MOST_INPUTS]
+        inputs = [name for name in self.unfitted if name != self.target][:MOST_INPUTS]
         target = self.values(self.target)
         if are_class_codes(target, map(self.values, inputs)):
             typed_as = partial(line_for_column, "types", self.target)
@@ -145,19 +152,15 @@ class Columns:
             words = table[self.found[split_column]]
             splits = words.map({word: named_split([word]) for word in words.unique()})
         else:
-            by_part = pd.Series([file_split(table.path, table.path / part) for part in table.parts])
+            by_part = pd.Series(table.split_of.values())
             splits = by_part[table.index // PER_PART].set_axis(table.index)
 
         values = labels(table[self.target])
         is_held_out = splits.isin(HELD_OUT)
         if is_held_out.all() or (values[~is_held_out] == UNLABELLED).any():
             return
-        hidden = [
-            split
-            for split in HELD_OUT
-            if set(values[splits == split].unique()) - {""} == {UNLABELLED}
-        ]
-        if hidden:
+        targets = {split: set(values[splits == split].unique()) - {""} for split in HELD_OUT}
+        if hidden := [split for split in HELD_OUT if targets[split] == {UNLABELLED}]:
             is_hidden = splits.isin(hidden)
             note(
                 f"{table.path}: left out the {counted(int(is_hidden.sum()), 'row')} of "
@@ -186,3 +189,134 @@ class Columns:
                 f"{table.place} {places}"
             )
             table.drop(is_unlabelled)
+
+
+# Rows of a spreadsheet that are no data: totals, and a second row of the header
+
+Numbers = NDArray[np.float64]
+Mask = NDArray[np.bool_]  # one entry for each row
+
+TOTALS = r"(?i)\b(?:sub ?)?(?:totals?|sum|summe|gesamt|mean|average)\b"
+ONLY_TOTALS = r"(?i)(?:grand |sub ?)?(?:totals?|sum|summe|gesamt):?"
+LAST_ROWS = 5
+FIRST_COLUMNS = 3  # in which a total has its label
+MOST_COLUMNS = 12  # of numbers, to add up
+MOST_SUBTOTALS = 1000
+FEWEST_ROWS = 10
+BY_CHANCE = 0.02
+
+
+def drop_totals(table: Table) -> None:
+    """Drop the rows that the data show to sum up others. A shop may be called Total Wine."""
+    if table.place == "record" or len(table) <= FEWEST_ROWS:
+        return
+    is_labelled, is_total = np.zeros((2, len(table)), bool)
+    is_last = np.arange(len(table)) >= len(table) - LAST_ROWS
+    for name in table.columns[:FIRST_COLUMNS]:
+        cells = table[name]
+        says_total = cells.str.contains(TOTALS).to_numpy()
+        if 0 < says_total.sum() <= min(MOST_SUBTOTALS, len(table) / 3):
+            is_labelled |= says_total
+            others = glance_at(present(cells[~says_total], "number", Missing()))
+            if are_all(others, "number") or are_all(others, "date"):
+                is_total |= says_total & is_last  # a word is no value of such a column
+
+    if columns := list(islice(_columns_of_numbers(table), MOST_COLUMNS)):
+        numbers = np.column_stack(columns)
+        is_total |= _sums_of_others(numbers, is_labelled)
+        is_total |= is_last & _dwarfing_totals(table, numbers, is_labelled)
+    if is_total.any():
+        first, *later = table.index[is_total]
+        more = f", as are {len(later):,} more" if later else ""
+        note(f"{table.where(first)}: sums up other rows, and is passed over{more}")
+        table.drop(is_total)
+
+
+def _columns_of_numbers(table: Table) -> Iterator[Numbers]:
+    """Yield the columns that are mostly numbers and no ids, each in the style that reads most."""
+    for name in table.columns:
+        if ID_NAME.search(name):
+            continue
+        cells = table[name]
+        glance = glance_at(present(cells, "number", Missing()))
+        counts = {style: parse(glance, "number", style).count() for style in STYLES["number"]}
+        style = max(counts, key=lambda style: counts[style])
+        if counts[style] > len(glance) / 2:
+            yield parse(cells.where(cells != ""), "number", style).to_numpy()
+
+
+def _sums_of_others(numbers: Numbers, is_labelled: Mask) -> Mask:
+    """Mark the sums and means among the labelled rows, and a first or last row of sums."""
+    is_total = np.zeros(len(numbers), bool)
+    labelled = np.flatnonzero(is_labelled).tolist()
+    candidates = {0, len(numbers) - 1}
+    if len(labelled) <= LAST_ROWS:
+        candidates.update(labelled)
+    for row in candidates:
+        is_other = ~is_labelled
+        is_other[row] = False
+        is_total[row] = _sums_up(numbers[row], numbers[is_other], bool(is_labelled[row]))
+
+    # Subtotals, each of the rows since the one before. A few could fit by chance, but not most.
+    subtotals = []
+    for previous, row in pairwise([-1, *labelled]):
+        between = numbers[previous + 1 : row]
+        if len(between) and _sums_up(numbers[row], between, is_labelled=True):
+            subtotals.append(row)
+    if len(subtotals) >= max(2, 0.6 * len(labelled)):
+        is_total[subtotals] = True
+    return is_total
+
+
+def _sums_up(row: Numbers, others: Numbers, is_labelled: bool) -> bool:
+    """Tell whether a row [column] has the sums or means of the others [row, column], rounded."""
+    is_filled = ~np.isnan(row) & (np.nan_to_num(others) != 0).any(axis=0)
+    row, others = row[is_filled], others[:, is_filled]
+    is_sum = np.isclose(row, np.nansum(others, axis=0), rtol=1e-3, atol=0.005)
+    # An ordinary value is seldom far beyond all the others.
+    is_clear = is_sum & (np.abs(row) > 1.5 * np.nanmax(np.abs(others), axis=0))
+    if not is_labelled:
+        is_clear &= (np.nan_to_num(others) != 0).sum(axis=0) >= FEWEST_ROWS
+        return bool(is_clear.sum() >= 2 or is_clear.sum() > len(row) / 2)
+
+    means, spreads = np.nanmean(others, axis=0), np.nanstd(others, axis=0)
+    is_whole, has_one_decimal = row % 1 == 0, (row * 10).round(6) % 1 == 0
+    rounding = np.select([is_whole, has_one_decimal], [0, 0.05], default=0.005)
+    is_mean = np.abs(row - means) <= np.clip(rounding, spreads / 500, spreads / 20)
+    return bool(is_clear.any() or (is_sum | is_mean).sum() > len(row) / 2)
+
+
+def _dwarfing_totals(table: Table, numbers: Numbers, is_labelled: Mask) -> Mask:
+    """Mark the rows called just Total that dwarf the others, as of a table that was cut since."""
+    if not is_labelled.any() or is_labelled.all():
+        return np.zeros(len(numbers), bool)
+    is_named = [table[name].str.fullmatch(ONLY_TOTALS) for name in table.columns[:FIRST_COLUMNS]]
+    sizes = np.abs(np.nan_to_num(numbers))
+    dwarfing = (sizes > 3 * sizes[~is_labelled].max(axis=0)).sum(axis=1)
+    filled = (sizes > 0).sum(axis=1)
+    return np.any(is_named, axis=0) & (2 * dwarfing >= filled.clip(1))
+
+
+def refuse_second_header(table: Table, kinds: Mapping[str, Kind], target: str) -> None:
+    """Stop at a first row of text that no other row has, such as the questions of a survey."""
+    chance = 1.0  # that a row of data would be so unlike the others
+    for name, kind in kinds.items():
+        cells = table[name]
+        if not cells.iloc[0]:
+            continue
+        if kind in STYLES or are_all(cells.head(1), "number"):
+            return
+        lowered = cells.str.lower()
+        counts = lowered.value_counts()
+        if counts[lowered.iloc[0]] > 1:
+            return
+        chance *= (counts == 1).sum() / len(cells)
+    if chance <= BY_CHANCE:
+        raise Question(
+            f"{table.quote(table[target])}, and no cell of that row is in any other, as in a "
+            "second row of the header",
+            {
+                "if it belongs to the header": "delete that row",
+                "if it is data": line_for_column("types", target, "category"),
+            },
+        )

@@ -22,8 +22,7 @@ from stagewise.tasks.table.cells import (
     spelling,
 )
 from stagewise.tasks.table.ingest.options import line_for_column
-from stagewise.tasks.table.ingest.readers import Stated
-from stagewise.tasks.table.ingest.table import Table
+from stagewise.tasks.table.ingest.readers import Stated, Table
 from stagewise.tasks.table.rows import Kind
 
 Guess = tuple[Kind, str]  # with the reason, where it is not plain
@@ -145,9 +144,7 @@ def cased_spellings(
         return [text for texts in varied.values() for text in texts]
 
     # Where several words come in several cases, that is just how the column was typed.
-    casual = [
-        word for word, texts in varied.items() if len(word) > 2 and all(map(_is_plain, texts))
-    ]
+    casual = [word for word in varied if len(word) > 2 and all(map(_is_plain, varied[word]))]
     is_yes_and_no = len(by_label.keys() & YES_OR_NO) > 1
     cased = []
     for word, texts in varied.items():

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from stagewise.core.splits import Shares
-from stagewise.io.text import Backslashes, Dialect, Encoding, Header
+from stagewise.io.text import Backslashes, Encoding, Header
 from stagewise.tasks.table.rows import SIMULATED, Kind
 
 
@@ -76,10 +76,6 @@ class Convert(Shares):
         None, ge=1, description="Undersample train: no class keeps over this many times the rarest."
     )
     seed: int = Field(0, ge=0, description="Seed of the stratified split and of undersampling.")
-
-    @property
-    def dialect(self) -> Dialect:
-        return Dialect(self.header, self.backslashes, encoding=self.encoding)
 
     @property
     def named_columns(self) -> dict[str, str]:

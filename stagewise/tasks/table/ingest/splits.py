@@ -23,13 +23,12 @@ from stagewise.core.splits import (
     named_split,
     split_samples,
 )
-from stagewise.io.split_files import SPLIT_COLUMNS, file_split
+from stagewise.io.split_files import SPLIT_COLUMNS
 from stagewise.io.text import letters
 from stagewise.tasks.table.ingest.columns import Columns
 from stagewise.tasks.table.ingest.kinds import GLANCE
 from stagewise.tasks.table.ingest.options import Convert
-from stagewise.tasks.table.ingest.readers import PER_PART
-from stagewise.tasks.table.ingest.table import Table
+from stagewise.tasks.table.ingest.readers import PER_PART, Table
 
 SIDE_OF: dict[str | None, int] = {split: side for side, split in enumerate(SPLITS)}
 FLAG_COLUMNS = {"istrain": (TRAIN, TEST), "istest": (TEST, TRAIN)}  # the sides for yes, and for no
@@ -85,7 +84,12 @@ def split_rows(columns: Columns) -> RowSplit:
         ways.append(f"by {name}")
     if settings.time:
         name = columns.found[settings.time]
-        time = _times(columns, name)
+        if columns.kinds[name] not in ("number", "date"):
+            raise UserError(
+                f"{columns.table.path}: {name} (convert.time) must be a date or a number; say "
+                "which in convert.types"
+            )
+        time = columns.values(name).to_numpy()
         undated = int(np.isnan(time).sum())
         remark = f" ({undated:,} without one train)" if undated else ""
         ways.append(f"in order of {name}{remark}")
@@ -118,15 +122,6 @@ def group_hashes(columns: Columns, name: str) -> NDArray[np.uint64]:
     values = columns.values(name, "category")
     codes, groups = values.mask(values == "", " " + values.index.astype(str)).factorize()
     return hashes(groups)[codes]
-
-
-def _times(columns: Columns, name: str) -> NDArray[np.float64]:
-    if columns.kinds[name] not in ("number", "date"):
-        raise UserError(
-            f"{columns.table.path}: {name} (convert.time) must be a date or a number; say which "
-            "in convert.types"
-        )
-    return columns.values(name).to_numpy()
 
 
 # The user's own split, in a column or in the names of the table's parts
@@ -182,12 +177,11 @@ def _given_sides(columns: Columns) -> tuple[Sides, str]:
         )
         return given.to_numpy(np.int8), f"as the column {name} says"
 
-    named = {part: file_split(table.path, table.path / part) for part in table.parts}
-    splits = [split or "train" for split in named.values()]
+    splits = [split or "train" for split in table.split_of.values()]
     if "train" not in splits or set(splits) == {"train"}:
         return np.full(len(table), TRAIN, np.int8), ""
-    unnamed = [part for part, split in named.items() if not split]
-    if unnamed and "train" in named.values():
+    unnamed = [part for part, split in table.split_of.items() if not split]
+    if unnamed and "train" in table.split_of.values():
         raise UserError(
             f"{table.path}: its files name the split, but not {listed(unnamed)}; put train, valid "
             "or test in each name, or move the file away"

@@ -25,7 +25,7 @@ from stagewise.tasks.table.cells import (
 from stagewise.tasks.table.encoding import Column
 from stagewise.tasks.table.ingest.kinds import glance_at
 from stagewise.tasks.table.ingest.options import Convert, line_for_column
-from stagewise.tasks.table.ingest.table import Table
+from stagewise.tasks.table.ingest.readers import Table
 from stagewise.tasks.table.rows import Kind
 
 PARAMETERS = {"number": "decimal", "date": "dates"}  # that give each kind's style

@@ -7,8 +7,8 @@ from stagewise.tasks.table.convert import store_rows
 from stagewise.tasks.table.ingest.columns import Columns
 from stagewise.tasks.table.ingest.leaks import refuse_leaks
 from stagewise.tasks.table.ingest.options import Convert
+from stagewise.tasks.table.ingest.readers import open_source
 from stagewise.tasks.table.ingest.splits import split_rows, with_split_column
-from stagewise.tasks.table.ingest.table import open_source
 from stagewise.tasks.table.rows import ROWS
 
 
