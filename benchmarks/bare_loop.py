@@ -7,6 +7,7 @@ Both have the stage's optimizer, precision and allocator, and the faster of one 
 import json
 import logging
 import time
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -87,6 +88,7 @@ def rates(job: Job, device: torch.device) -> dict[str, float]:
 
 def main() -> None:
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
+    warnings.filterwarnings("ignore", module="lightning")
     keep_freed_memory()
     job = load_job()
     device = choose_devices(job.runtime)[0]

@@ -3,6 +3,7 @@
 import math
 from functools import partial
 from pathlib import Path
+from textwrap import indent
 
 import numpy as np
 import pytest
@@ -26,6 +27,7 @@ from tests.engine.line import (
     slopes,
     train,
 )
+from tests.guide import blocks
 from tests.projects import Project, refusal, stagewise
 
 EPOCHS = 4
@@ -362,19 +364,11 @@ def test_lightnings_monitor_sees_the_rate_of_the_coming_step():
     assert monitor.lrs == {"lr-SGD": [0.1, 0.05, 0.025]}
 
 
-METHODS = """    def optimizer(self, model):
-        return torch.optim.SGD(model.parameters(), lr=self.train_settings.lr, momentum=0.9)
-
-    def scheduler(self, optimizer, steps):
-        return torch.optim.lr_scheduler.OneCycleLR(optimizer, self.train_settings.lr, steps)
-"""
-
-
 def test_the_guides_methods_train_in_a_project_and_tune_reaches_their_rate(tmp_path):
-    assert METHODS in (Path(__file__).parents[2] / "docs/adding-a-task.md").read_text()
+    methods = indent(*blocks("python", "def optimizer"), "    ")
     stagewise("init", tmp_path / "blank", "--task=blank", "--set=train.max_steps=20")
     project = Project(tmp_path / "blank")
-    project.edit("stages/blank/task.py", "    def build_model", f"{METHODS}\n    def build_model")
+    project.edit("stages/blank/task.py", "    def build_model", f"{methods}\n    def build_model")
     project.set("train.lr", 0.02)
     assert "with SGD and OneCycleLR" in project.run_here("train").stderr
     assert project.json("metrics/train.json")["lr"] == pytest.approx(0.02)

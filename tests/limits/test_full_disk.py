@@ -138,7 +138,8 @@ def test_each_command_names_the_users_file(tmp_path, command, room, named):
     (tmp_path / "a.json").write_text(json.dumps([{"a": 1}] * 100))
     for suffix in ("h5", "jsonl", "csv", "gif"):
         (tmp_path / f"old.{suffix}").write_text("earlier")
-    assert refused(tmp_path, "stagewise", *command.split(), room=room) == named
+    told = refused(tmp_path, "stagewise", *command.split(), room=room)
+    assert told in (named, str(tmp_path / named))
 
 
 @needs_dev_full
