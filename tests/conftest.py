@@ -63,6 +63,11 @@ def pytest_collection_modifyitems(items):
             item.add_marker("acceptance")
         if is_costly or {"tagged", "collapsed", "marking"} & set(item.fixturenames):
             item.add_marker("slow")
+        # The tests that share a module's fixture stay on one worker, so that it is made once.
+        definitions = item._fixtureinfo.name2fixturedefs.values()
+        is_shared = any(each[-1].scope == "module" for each in definitions)
+        if is_shared and not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
 
 
 def pytest_runtest_setup(item):

@@ -25,7 +25,7 @@ from stagewise.pipeline.pins import pinned_versions, read_requirements, require_
 FINGERPRINTS = Path("fingerprints")
 HEADER = "# What this stage runs from outside the project. The stage `fingerprint` writes it.\n"
 # What the library imports inside these methods of a task counts only for a stage that calls them.
-ON_REQUEST = {"evaluation", "answer", "predict"}
+ON_REQUEST = "evaluation", "answer", "predict"
 # These start a stage, check its parameters or show its progress, and shape no result.
 NEUTRAL_FILES = {LIBRARY / "__init__.py", LIBRARY / "runner.py"}
 NEUTRAL_PACKAGES = {"dvc", "packaging", "pathspec", "psutil", "pydantic", "ruamel", "tqdm", "typer"}
@@ -71,14 +71,15 @@ def require_fingerprint(root: Path, stage: Stage) -> None:
 def trace_imports(root: Path, own_files: Collection[Path]) -> tuple[set[str], set[str]]:
     """Find the library's files and the outside packages that these files of a project lead to."""
     nodes = (node for path in own_files for node in ast.walk(_parsed(path.read_bytes())))
-    skipped = ON_REQUEST - {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+    called = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+    skipped = tuple(name for name in ON_REQUEST if name not in called)
     seen, waiting = set(own_files), list(own_files)
     packages: set[str] = set()
     while waiting:
         path = waiting.pop()
         in_library = path.is_relative_to(LIBRARY)
         package = path.relative_to(LIBRARY.parent if in_library else root).parent.parts
-        for module in _imports(_parsed(path.read_bytes()), package, skipped if in_library else ()):
+        for module in _imported(path.read_bytes(), package, skipped if in_library else ()):
             top = module.partition(".")[0]
             folders = [LIBRARY.parent] if top == LIBRARY.name else import_roots(root)
             files = {file for folder in folders for file in _files_of(module, folder)}
@@ -101,6 +102,11 @@ def _python_files(root: Path, deps: Iterable[Path]) -> Iterator[Path]:
             yield from (root / dep).rglob("[!.]*.py")
         elif dep.suffix == ".py" and not dep.is_absolute() and (root / dep).is_file():
             yield root / dep
+
+
+@cache
+def _imported(source: bytes, package: tuple[str, ...], skipped: tuple[str, ...]) -> set[str]:
+    return set(_imports(_parsed(source), package, skipped))
 
 
 def _imports(node: ast.AST, package: tuple[str, ...], skipped: Collection[str]) -> Iterator[str]:
@@ -130,8 +136,12 @@ def _imports(node: ast.AST, package: tuple[str, ...], skipped: Collection[str]) 
 def _files_of(module: str, folder: Path) -> Iterator[Path]:
     """List the files below `folder` that importing a dotted name runs."""
     for part in module.split("."):
+        for path in (folder / f"{part}.py", folder / part / "__init__.py"):
+            if path.is_file():
+                yield path
         folder /= part
-        yield from filter(Path.is_file, [folder.with_name(f"{part}.py"), folder / "__init__.py"])
+        if not folder.is_dir():
+            return
 
 
 @cache

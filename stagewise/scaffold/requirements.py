@@ -2,7 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from functools import cache
 from importlib import metadata
 
 from packaging.requirements import Requirement
@@ -19,7 +20,7 @@ PLATFORM_MARKERS = ("platform", "os_name")
 
 def with_requirements(text: str, extras: Iterable[str] = ()) -> str:
     """Write stagewise's block into the text of a requirements.txt. The user's own pins win."""
-    needed = needed_packages(extras)
+    needed = needed_packages(*extras)
     pins = {name: _installed_version(name) for name in needed}
     requirements, _ = parse_requirements(without_block(text))
     for requirement in requirements:
@@ -36,7 +37,7 @@ def requirement_conflicts(text: str, extras: Iterable[str] = ()) -> list[str]:
     text = without_block(text)
     if re.search(r"^[^#\n]*--(require-)?hash", text, re.MULTILINE):
         return [f"{REQUIREMENTS} gives hashes, which pip would then demand of every line"]
-    needed, conflicts = needed_packages(extras), []
+    needed, conflicts = needed_packages(*extras), []
     for requirement in parse_requirements(text)[0]:
         name = canonicalize_name(requirement.name)
         if name not in needed:
@@ -51,7 +52,8 @@ def requirement_conflicts(text: str, extras: Iterable[str] = ()) -> list[str]:
     return conflicts
 
 
-def needed_packages(extras: Iterable[str] = ()) -> dict[str, SpecifierSet]:
+@cache
+def needed_packages(*extras: str) -> Mapping[str, SpecifierSet]:
     """Find all that stagewise needs, directly or through others, with the versions that will do.
 
     Packages for one platform are left to pip, so that the list suits any.
@@ -86,6 +88,7 @@ def _exact_version(requirement: Requirement) -> str | None:
     return None
 
 
+@cache
 def _installed_version(package: str) -> str:
     return _distribution(package).version.partition("+")[0]  # 2.13.0+cpu is on no index
 

@@ -326,7 +326,7 @@ def _plan_requirements(plan: Plan) -> None:
     before = pins.pinned_versions(block_of(text) or text)
     extras = _extras_among(before)
     if block_of(text) is None:  # in a copied project, nothing marks the lines that `init` wrote
-        needed = needed_packages(extras)
+        needed = needed_packages(*extras)
         lines = [line for line in text.splitlines() if _plain_pin(line) not in needed]
         text = "".join(f"{line}\n" for line in lines)
 

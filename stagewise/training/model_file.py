@@ -139,8 +139,8 @@ def _require_same_sources(path: Path, task: Task, then: Mapping[str, str], remed
         )
     raise UserError(
         f"{path}: was trained with a {STAGES / name} that is not the stock one, and it has no "
-        f"example to check the code here with; train again. Or, if the project's task carries "
-        f"that file's code, add this line to its {FORMER_SOURCES}: "
+        f"example to check the code here with; train again, or {remedy}. If the project's task "
+        f"now carries that file's code, add this line to its {FORMER_SOURCES}: "
         + former_line(name, then[name], None)
     )
 

@@ -14,7 +14,7 @@ from benchmarks.measuring import plain_project
 from tests.masks.pictures import labels, paletted, save
 from tests.projects import Project, refusal, stagewise
 
-pytestmark = [pytest.mark.xdist_group("masks"), pytest.mark.filterwarnings("error::UserWarning")]
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 PALETTE = [(0, 0, 0), (200, 0, 0), (0, 0, 200)]
 
 
