@@ -4,7 +4,7 @@ stages:
   # It lists the library's files and the pinned packages that each other stage runs.
   fingerprint:
     cmd: python -m stages.fingerprint
-    deps: [stages/fingerprint.py, constraints.txt, stagewise]
+    deps: [stages, constraints.txt, stagewise]
     outs: [fingerprints: {cache: false, persist: true}]
 
   simulate:

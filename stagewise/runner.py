@@ -11,9 +11,9 @@ from types import FrameType
 from typing import NoReturn
 
 from stagewise.core import console, params
-from stagewise.core.console import STDOUT, UNWINDING, as_message, tell_error
+from stagewise.core.console import STDOUT, UNWINDING, UserError, as_message, tell_error
 from stagewise.core.dvc_yaml import running_stage, stages_around
-from stagewise.core.project import STAGES, put_on_path
+from stagewise.core.project import SET_ASIDE, STAGES, put_on_path
 
 
 def run(main: Callable[[], object]) -> None:
@@ -71,6 +71,11 @@ def _check_packages() -> None:
     if stage := stages.get(running_stage()) if running_stage() else next(by_hand, None):
         require_pinned_library(root)
         require_fingerprint(root, stage)
+        if edit := min((root / STAGES).rglob(f"*{SET_ASIDE}"), default=None):
+            raise UserError(
+                f"{edit.relative_to(root)}: was set aside for an upgrade, and nothing uses it; "
+                "carry its edit over to the project's task or script, and then delete it"
+            )
 
 
 def _check_imports(folder: Path) -> None:

@@ -18,6 +18,7 @@ from stagewise.core.dvc_yaml import PIPELINE
 
 LIBRARY = Path(__file__).parents[1]
 STAGES = Path("stages")
+SET_ASIDE = ".edited"  # the suffix of a file that the user has moved out of an upgrade's way
 
 
 def stock_tasks() -> list[str]:

@@ -20,7 +20,12 @@ from stagewise import HOMES
 from stagewise.core.console import UserError
 from stagewise.core.dvc_yaml import Stage, stages_around
 from stagewise.core.project import LIBRARY, STAGES, import_roots
-from stagewise.pipeline.pins import pinned_versions, read_requirements, require_versions
+from stagewise.pipeline.pins import (
+    pinned_versions,
+    read_requirements,
+    require_single_pins,
+    require_versions,
+)
 
 FINGERPRINTS = Path("fingerprints")
 HEADER = "# What this stage runs from outside the project. The stage `fingerprint` writes it.\n"
@@ -45,7 +50,9 @@ def fingerprints(root: Path) -> dict[Path, str]:
         for path in _fingerprints_of(stage):
             own_files[path] += _python_files(root, stage.deps)
 
-    pins, texts = pinned_versions(read_requirements(root)), {}
+    requirements = read_requirements(root)
+    require_single_pins(requirements)
+    pins, texts = pinned_versions(requirements), {}
     for path, files in own_files.items():
         library, packages = trace_imports(root, files)
         lines = [f"{name}=={pins[name]}" for name in sorted(packages & pins.keys())]
@@ -65,7 +72,7 @@ def require_fingerprint(root: Path, stage: Stage) -> None:
                     "`dvc repro --force fingerprint` first"
                 )
         if "DVC_STAGE" in os.environ:
-            require_versions(pinned_versions(text))
+            require_versions(root, pinned_versions(text))
 
 
 def trace_imports(root: Path, own_files: Collection[Path]) -> tuple[set[str], set[str]]:

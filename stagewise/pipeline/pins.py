@@ -21,7 +21,7 @@ OTHER_MAKEFILE = Path("stagewise.mk")  # installs the pins, in a folder with a M
 PIN = re.compile(r"^[ \t]*([\w.-]+)(?:\[.*?])?[ \t]*==[ \t]*(\d[\w.!+-]*)(?![^#\n]*[;*])", re.M)
 WHEEL = re.compile(r"^[ \t]*((?:\./)?vendor/stagewise-\S+\.whl)", re.M)
 GIT_URL = re.compile(r"^[ \t]*stagewise(?:\[.*?])?[ \t]*@[ \t]*git\+([^\s#]+)", re.M)
-INSTALL = "run `make`, or `pip install --force-reinstall --no-deps {}`"
+FORCED_INSTALL = "pip install --force-reinstall --no-deps"
 
 
 def read_requirements(root: Path) -> str:
@@ -32,6 +32,14 @@ def read_requirements(root: Path) -> str:
 def pinned_versions(requirements: str) -> dict[str, str]:
     """Map packages to their versions. A pin that holds only on some machines is left out."""
     return {canonicalize_name(name): version for name, version in PIN.findall(requirements)}
+
+
+def require_single_pins(requirements: str) -> None:
+    last = pinned_versions(requirements)
+    for name, version in PIN.findall(requirements):
+        other = last[canonicalize_name(name)]
+        if Version(version).public != Version(other).public:
+            raise UserError(f"{REQUIREMENTS}: pins {name} to {version} and to {other}; keep one")
 
 
 def parse_requirements(text: str) -> tuple[list[Requirement], list[str]]:
@@ -79,13 +87,13 @@ def require_pinned_library(root: Path) -> None:
             f"{REQUIREMENTS} pins {pin}, and the stagewise that is running ({__version__}, in "
             f"{LIBRARY}) is another one",
             {
-                "to use the pinned one": INSTALL.format(pin),
+                "to use the pinned one": f"run `{_make(root)}`, or `{FORCED_INSTALL} {pin}`",
                 "to move the project to this one": "run `stagewise upgrade`",
             },
         )
 
 
-def require_versions(pins: Mapping[str, str]) -> None:
+def require_versions(root: Path, pins: Mapping[str, str]) -> None:
     """Refuse other versions than these. Torch may be a site's own, and train.json records it."""
     for package, pinned in pins.items():
         try:
@@ -94,8 +102,9 @@ def require_versions(pins: Mapping[str, str]) -> None:
             continue  # a stage that comes to need it says so
         if package != "torch" and Version(installed).public != Version(pinned).public:
             raise UserError(
-                f"{package} {installed} is installed, and the project pins {pinned}; run `make` "
-                f"or `pip install {package}=={pinned}`, or change the pin to {installed}"
+                f"{package} {installed} is installed, and the project pins {pinned}; run "
+                f"`{_make(root)}` or `pip install {package}=={pinned}`, or change the pin to "
+                f"{installed}"
             )
 
 
@@ -106,3 +115,7 @@ def is_installed_from(url: str) -> bool:
         return False
     revision = url.partition("://")[2].partition("/")[2].partition("@")[2]
     return revision == git.get("requested_revision") or git["commit_id"].startswith(revision)
+
+
+def _make(root: Path) -> str:
+    return f"make -f {OTHER_MAKEFILE}" if (root / OTHER_MAKEFILE).exists() else "make"

@@ -12,7 +12,7 @@ from typing import Any
 
 from stagewise.core.console import UserError
 from stagewise.core.dvc_yaml import PIPELINE, parse_yaml, path_from
-from stagewise.core.project import stock_tasks
+from stagewise.core.project import SET_ASIDE, stock_tasks
 from stagewise.core.spec import stock_spec
 from stagewise.pipeline.fingerprints import FINGERPRINTS
 from stagewise.pipeline.programs import GitError, ask_git, git_bytes
@@ -23,7 +23,6 @@ from stagewise.scaffold.imports import definitions, find_home, members, module_n
 
 PACKAGES = "stages", "stagewise"
 BLANK_TASK, BLANK_FLAGS = "stages/blank/task.py", "stages/blank/project.py"  # for users to edit
-SET_ASIDE = ".edited"  # the suffix of a file that the user has moved out of the upgrade's way
 # Where those releases filled in the blanks of their templates.
 BLANKS = {
     "TASK": r"(?<=^The `)\w+(?=` pipeline, written by)",
@@ -42,6 +41,13 @@ UNDECLARED_FLAGS = {
     **dict.fromkeys(["trajectory", "key", "pattern", "frames"], "str | None = Field(None)"),
     **dict.fromkeys(["periodic", "basis"], "str | None = Field(None)"),
 }
+SWAP_LAYERS = """\
+  Then make this the body of `build_model`:
+        model = super().build_model()
+        for layer in model.modules():
+            if type(layer) is {stock}:
+                layer.__class__ = {edited}
+        return model"""
 FLAGS_MODULE = '''\
 from pydantic import Field
 
@@ -171,11 +177,19 @@ def describe_edit(release: str, path: str, task: str, scripts: Collection[str]) 
             lines.append(f"  Add this to the class in the new {task_file}:")
             lines.append(_overrides(original, node))
         else:
-            lines.append(f"  Put this into the new {task_file}, and have the task use it, as")
-            lines.append("  `build_model` uses a network:")
+            lines.append(f"  Put this into the new {task_file}:")
             lines.append(f"    from {home[0]} import {home[1]}\n")
             lines += [f"    class Edited{name}({home[1]}):", _overrides(original, node)]
+            lines.append(_how_to_use(name, home[1], original, node))
     return "\n".join(lines)
+
+
+def _how_to_use(name: str, stock_name: str, original: ast.ClassDef, edited: ast.ClassDef) -> str:
+    """Say how the task gets an edited class. A layer may lie anywhere in the stock network."""
+    old, new = members(original), members(edited)
+    if "forward" in old and "__init__" not in _changed(old, new):
+        return SWAP_LAYERS.format(stock=stock_name, edited=f"Edited{name}")
+    return f"  Then override the task's method that makes a {stock_name}, and have it make yours."
 
 
 def declared_flags(project_py: str, code: str, base_task: str) -> str:
@@ -272,7 +286,7 @@ def _overrides(original: ast.ClassDef, edited: ast.ClassDef) -> str:
     for name in _changed(old, new):
         first_line = ast.unparse(new[name]).partition("\n")[0]
         if isinstance(method := new[name], ast.FunctionDef):
-            first_line = f"def {name}({ast.unparse(method.args)}): ...  # with your edit"
+            first_line = f"def {name}({ast.unparse(method.args)}): ...  # yours, with its imports"
         lines.append(f"        {first_line}")
     return "\n".join(lines)
 

@@ -1,6 +1,7 @@
 """`stagewise init`: a project of a few small files, and a wheel of the library."""
 
 import os
+import re
 import shlex
 import shutil
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -151,6 +152,10 @@ def _check_data(spec: TaskSpec, convert: Section) -> Question | None:
         spec.check_data(convert)
     except Question as question:
         return question
+    except UserError as error:
+        if key := re.search(r"\bconvert\.\w+", str(error)):
+            raise UserError(f"{error}\n  init takes a parameter as --set {key[0]}=…") from None
+        raise
     return None
 
 

@@ -77,7 +77,7 @@ def migrate_params(
             text = with_value(text, ["format_version"], VERSION)
         else:
             text = with_entry(text, [], f"format_version: {VERSION}", first=True)
-        notes.append(f"it is in version {VERSION} of its format")
+        notes.append(f"moved from version 1 of its format to {VERSION}")
 
     given, written = flat(values, depth=2), []
     for key, value in _former_defaults(release, task).items():

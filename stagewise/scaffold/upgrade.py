@@ -23,7 +23,15 @@ from stagewise.core.console import UserError, counted, explaining, say
 from stagewise.core.dvc_yaml import PARAMS, PIPELINE, parse_yaml, stages_around
 from stagewise.core.files import writing
 from stagewise.core.params import DEFAULT_TASK, Project
-from stagewise.core.project import LIBRARY, STAGES, ProjectCode, is_project, stock_tasks, using_code
+from stagewise.core.project import (
+    LIBRARY,
+    SET_ASIDE,
+    STAGES,
+    ProjectCode,
+    is_project,
+    stock_tasks,
+    using_code,
+)
 from stagewise.pipeline import pins
 from stagewise.pipeline.fingerprints import fingerprints
 from stagewise.pipeline.programs import ask_git, git_bytes
@@ -36,7 +44,7 @@ from stagewise.pipeline.sources import (
 )
 from stagewise.scaffold import copied, editing, params_file, stock
 from stagewise.scaffold.blocks import block_of, with_block
-from stagewise.scaffold.copied import SET_ASIDE, Copy
+from stagewise.scaffold.copied import Copy
 from stagewise.scaffold.editing import read_text
 from stagewise.scaffold.imports import ImportRewriter, module_name
 from stagewise.scaffold.init import undone_on_failure, write_file
@@ -135,7 +143,7 @@ def _plan_for_copy(plan: Plan, task: str, copy: Copy) -> Version:
             "pyproject.toml: is kept for your edits, but `make` no longer installs it. Remove its "
             f"`stagewise` script, and name any package of yours in {pins.REQUIREMENTS}"
         )
-    _plan_imports(plan, copy.modules(), scripts)
+    _plan_imports(plan, copy.modules(), scripts, skipped=copy.edited)
 
     for path in copy.users:
         if Path(path).match("stages/*/task.py"):
@@ -283,11 +291,14 @@ def _keep_or_stop(plan: Plan, path: str, cause: str) -> None:
         plan.stop_at_edit(path, f"{path}: {cause}\n  Make the edit again in the new file.")
 
 
-def _plan_imports(plan: Plan, old: Mapping[str, str], scripts: Mapping[str, str]) -> None:
+def _plan_imports(
+    plan: Plan, old: Mapping[str, str], scripts: Mapping[str, str], skipped: Container[str] = ()
+) -> None:
     """Rewrite the user's imports of the `old` modules, which are given with their source."""
     current = {module_name(path): text for path, text in scripts.items()}
     for path in _source_files() if old else ():
-        if path in plan.deleted or path in scripts or path.startswith("stagewise/"):
+        is_stock = path in plan.deleted or path in scripts or path in skipped
+        if is_stock or path.startswith("stagewise/"):
             continue
         text = plan.text(path)
         if path.endswith(".ipynb"):
@@ -444,15 +455,15 @@ def _tell(plan: Plan, release: Version, written: list[str]) -> None:
             f"{folder}: holds an interrupted training, which starts anew if its code has changed. "
             "To go on with it, start it, stop it, and move these files over those in its new folder"
         )
-    for path in sorted(STAGES.rglob(f"*{SET_ASIDE}")):
-        plan.notes.append(f"{path}: nothing uses it; carry its edit over before you train again")
     if release <= LAST_UNCORRECTED:
         plan.notes.append(
             "input that gave a wrong result now gives the right one, or stops. Scores that a leak "
-            "flattered will fall; stagewise's CHANGELOG.md lists each case"
+            "flattered will fall; CHANGELOG.md in stagewise's repository lists each case"
         )
     for note in plan.notes:
         say(f"  {note}")
     say("Nothing is committed; `git diff` shows the changes. Next:\n")
+    for path in sorted(STAGES.rglob(f"*{SET_ASIDE}")):
+        say(f"  carry over the edit in {path}, and delete that file; until then no stage runs")
     make = stock.make_command(stock.renamed_in(Path()))
     say(f"  {make}    # installs the new pins, and reruns the stages whose code has changed")

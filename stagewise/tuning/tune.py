@@ -120,7 +120,7 @@ def _require_fingerprinted_code(train: Stage) -> None:
     require_fingerprint(HERE, train)
     for path in train.deps:
         if path.parent == FINGERPRINTS:
-            require_versions(pinned_versions(path.read_text(encoding="utf-8")))
+            require_versions(Path(), pinned_versions(path.read_text(encoding="utf-8")))
 
 
 def _search_key(train: Stage, settings: Any) -> str:

@@ -139,6 +139,12 @@ def test_a_pin_is_read_as_people_write_it(line, pins):
     assert pinned_versions(f"-e .\n{line}\n") == pins
 
 
+def test_two_pins_of_one_package_stop_the_first_stage(new, tmp_path):
+    project = new["table"].copy(tmp_path / "project")
+    append(project.root / "requirements.txt", "Scikit_Learn==1.0\n")
+    assert "and to 1.0; keep one" in project.run_here("fingerprint", status=2).stderr
+
+
 def test_a_stage_refuses_a_library_other_than_the_pinned_one(new, tmp_path):
     project = new["table"].copy(tmp_path / "project")
     shutil.copytree(REPO / "stagewise", tmp_path / "other/stagewise")

@@ -88,7 +88,7 @@ def test_a_section_makes_its_own_stage_stale(project, key, value, stale):
 def test_an_edit_makes_the_stages_that_run_it_stale(project, module, stale):
     with (project.root / "stages" / module).open("a") as source:
         source.write("# edited\n")
-    assert project.stale() == stale
+    assert project.stale() == {"fingerprint", *stale}
 
 
 @pytest.mark.slow

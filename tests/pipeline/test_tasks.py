@@ -80,7 +80,7 @@ def test_the_first_run_does_every_stage_and_the_second_none(project):
 @pytest.mark.parametrize("task", SMALL)
 def test_editing_the_projects_task_prepares_nothing(task, project):
     project.edit(f"stages/{task}/task.py", "\nTASK =", "\n# edited\nTASK =")
-    assert project.stale() == {"train", "evaluate"}
+    assert project.stale() == {"fingerprint", "train", "evaluate"}
 
 
 @pytest.mark.parametrize("task", SMALL)

@@ -72,9 +72,6 @@ from torch import Tensor
 from torch.nn.functional import embedding
 from layers import tanh
 """
-BUILD_EDITED = """model = super().build_model()
-        model.__class__ = EditedEnsemble
-        return model"""
 
 
 def upgraded(folder, task, tmp_path):
@@ -160,15 +157,17 @@ def test_a_model_of_an_edited_network_runs_with_its_own_project_and_no_other(tmp
     assert "+            hidden = tanh(layer(hidden))" in stop
     assert not project.git("status", "--porcelain")
     call(*re.search(r"\bmv .*", stop)[0].split(), cwd=project.root)
-    assert "ensemble.py.edited: nothing uses it" in stagewise("upgrade", cwd=project.root).stderr
+    assert "ensemble.py.edited, and delete that" in stagewise("upgrade", cwd=project.root).stderr
+    assert "nothing uses it" in project.stage("fingerprint", status=2).stderr
     assert "was trained by other code" in refusal(*arguments, cwd=tmp_path)
 
     # The override is the one that the stop sketched, with the body of the user's method.
     sketch = textwrap.dedent(re.search(r"(?s)    from stagewise.*?class .*?\n", stop)[0])
+    body = re.search(r"(?s)model = super.*return model", stop)[0]
     method = (project.root / "stages/table/model/ensemble.py.edited").read_text()
     method = method[method.rindex("    def forward") :]
     project.edit("stages/table/task.py", "\nclass ", f"{EDITED_IMPORTS}{sketch}{method}\n\nclass ")
-    project.edit("stages/table/task.py", "return super().build_model()", BUILD_EDITED)
+    project.edit("stages/table/task.py", "return super().build_model()", body)
     stagewise(*arguments, cwd=tmp_path)
     assert_same_predictions(tmp_path / "a.csv", edited / "predicted.csv")
 

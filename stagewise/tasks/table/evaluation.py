@@ -458,9 +458,10 @@ def save_importances(folder: Path, rises: Mapping[str, Sequence[float]], columns
     names = list(rises)[:MOST_BARS]
     values = np.array([rises[name] for name in names])
     places = np.arange(len(names))
-    which = f"the first {len(names)} of {columns:,}" if len(names) < columns else "the"
+    which = f"The {len(names)} most important of {columns:,}"
+    title = f"{which} columns" if len(names) < columns else "Importance of the columns"
     inches = 6.5, 1.4 + 0.25 * len(names)
-    with chart(folder / "importance.png", inches, f"Importance of {which} columns") as axes:
+    with chart(folder / "importance.png", inches, title) as axes:
         axes.barh(places, values.mean(axis=1), zorder=2)
         axes.hlines(places, values.min(axis=1), values.max(axis=1), color="black", zorder=3)
         axes.set_yticks(places, list(map(_shortened, names)), parse_math=False)

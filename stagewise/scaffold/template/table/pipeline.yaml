@@ -3,7 +3,7 @@ stages:
   # It lists the library's files and the pinned packages that each other stage runs.
   fingerprint:
     cmd: python -m stages.fingerprint
-    deps: [stages/fingerprint.py, requirements.txt, vendor]
+    deps: [stages, requirements.txt, vendor]
     outs: [fingerprints: {cache: false, persist: true}]
 
   simulate:

@@ -446,7 +446,7 @@ def open_source(settings: Convert) -> AbstractContextManager[Table]:
 
     may_be_data = settings.header is True and not likeness(cells.columns, wanted)[0]
     for name, parameter in wanted.items():
-        find_column(path, cells.columns, name, parameter, f"; {NO_HEADER}" if may_be_data else "")
+        find_column(path, cells.columns, name, parameter, f"\n  {NO_HEADER}" if may_be_data else "")
     if settings.header is True and settings.target.isdigit():
         first = next(cells.chunks, None)
         if first is not None:
