@@ -78,7 +78,10 @@ def load_model(path: Path) -> Trained:
     kind = find_task(contents["task"], path, f"; {OWN_CODE}")
     settings = {**kind.former_settings, **contents["settings"]}
     task = kind(params.check(kind.Settings, settings, f"{path}: ", "model"), contents["facts"])
-    model = task.build_model()
+    try:
+        model = task.build_model()
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
     code = sys.modules[kind.__module__].__file__
     remedy = f"{OWN_CODE}, at the commit that trained it"
     try:

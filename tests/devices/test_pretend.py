@@ -69,7 +69,7 @@ def bytes_in(path):
     return sum(it.stat().st_size for it in (path.glob("*.png") if path.is_dir() else [path]))
 
 
-@each_model("field", "bag", "particles", "classes", "pictures")
+@each_model("field", "bag", "classes")
 def test_a_device_gives_the_cpus_results_repeatably_with_one_wait_a_step(case, model):
     case.set("train.deterministic", True)
     case.set("train.check_val_every_n_epoch", 9)

@@ -69,10 +69,10 @@ def refused(folder, *arguments, room=None, stdout=subprocess.PIPE):
 @pytest.mark.parametrize(
     "task",
     [
-        *("xpoint", "table"),
+        "table",
         *(
             pytest.param(task, marks=pytest.mark.acceptance)
-            for task in ("tags", "particles", "masks")
+            for task in ("xpoint", "tags", "particles", "masks")
         ),
     ],
 )

@@ -119,7 +119,7 @@ def test_hdf5_in_another_order_trains_to_the_same_weights_as_npz(collapsed, sour
     assert len({metrics["weights_sha256"] for metrics in trained}) == 1
 
 
-@pytest.mark.slow
+@pytest.mark.acceptance
 def test_lennard_jones_trains_and_evaluates_untouched(outside, tmp_path):
     project = Project(tmp_path / "project")
     options = "--task=particles", "--set=train.max_steps=60"

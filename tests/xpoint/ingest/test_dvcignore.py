@@ -119,7 +119,7 @@ def test_an_adios_container_may_be_the_source_itself(tmp_path):
     assert "convert" in project.stale()
 
 
-@pytest.mark.slow
+@pytest.mark.acceptance
 def test_a_project_on_openpmd_files_runs_to_its_end(tmp_path):
     for seed in range(3):
         saved = Saved(Waves(seed, Grid((64, 48))), "xz", swapped=True, staggered=True)
