@@ -143,11 +143,11 @@ def _versions(name: str, path: str) -> Iterator[str]:
 
 def with_first_block(text: str, lines: str) -> str:
     """Start a .dvcignore with stagewise's block, so that the user's rules still win over it."""
-    own = text.splitlines(keepends=True)
+    kept = text.splitlines(keepends=True)
     for line in lines.splitlines(keepends=True):
-        if line in own:
-            own.remove(line)
-    return with_block("", lines) + "".join(own)
+        if line in kept:
+            kept.remove(line)
+    return with_block("", lines) + "".join(kept)
 
 
 def describe_edit(release: str, path: str, task: str, scripts: Collection[str]) -> str:
