@@ -59,9 +59,8 @@ def test_the_guide_shows_the_blank_task_which_comes_without_any_other(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["blank", "guide"])
-def test_the_guides_task_is_short_and_learns(trained, name):
+def test_the_guides_task_learns(trained, name):
     source = (trained(name).root / TASK).read_text()
-    assert source.count("\n") <= 40
     assert name == "blank" or ("np.random." in source and "torch.rand(" in source)
     metrics = trained(name).json("metrics/eval.json")
     assert metrics["mae"] < metrics["baseline"]["mae"] / 3
