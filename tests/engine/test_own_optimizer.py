@@ -364,6 +364,7 @@ def test_lightnings_monitor_sees_the_rate_of_the_coming_step():
     assert monitor.lrs == {"lr-SGD": [0.1, 0.05, 0.025]}
 
 
+@pytest.mark.slow
 def test_the_guides_methods_train_in_a_project_and_tune_reaches_their_rate(tmp_path):
     methods = indent(*blocks("python", "def optimizer"), "    ")
     stagewise("init", tmp_path / "blank", "--task=blank", "--set=train.max_steps=20")

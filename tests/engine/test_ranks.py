@@ -77,6 +77,7 @@ def test_metrics_do_not_depend_on_the_number_of_processes(toy, units):
     assert results[0][1] == units
 
 
+@pytest.mark.slow
 def test_the_threads_are_those_asked_for(toy):
     toy.configure(runtime={"threads": 2}, train={"max_epochs": 1})
     assert "(cpu, 2 threads)" in toy.train(OMP_NUM_THREADS="1").stderr

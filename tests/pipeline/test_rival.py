@@ -75,6 +75,7 @@ def test_evaluate_and_report_say_how_the_model_stands(tiny):
     assert f"its rival on `noisy.f1`: {figures}" in stagewise("report", cwd=tiny.root).stdout
 
 
+@pytest.mark.slow
 def test_the_rival_is_refitted_for_other_noise_or_code_and_not_for_another_model(tiny, project):
     project.set("train.max_steps", 3)
     project.run_here("train")

@@ -12,6 +12,7 @@ from tests.projects import Project, stagewise
 WARNING = "have a twin in train"
 
 
+@pytest.mark.slow
 def test_twins_that_the_user_allows_are_shown_beside_the_scores(tmp_path):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.normal(size=(60, 8))).add_prefix("x")

@@ -220,6 +220,7 @@ def test_a_released_checkpoint_resumes_to_the_released_weights(pinned, tmp_path)
 
 
 @each_task
+@pytest.mark.slow
 def test_a_released_params_file_prepares_the_same_data_by_the_same_commands(pinned, tmp_path):
     stagewise("init", tmp_path / "project", "--task", task := pinned.name)
     project = with_params_of(pinned, Project(tmp_path / "project"))

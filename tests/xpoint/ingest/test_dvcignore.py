@@ -41,6 +41,7 @@ def linked(scratch, tmp_path):
     return Project(tmp_path / "project")
 
 
+@pytest.mark.slow
 def test_only_a_change_to_the_fields_reruns_anything(linked, scratch):
     assert "DVC" not in linked.dvc("repro", "convert").stderr
     (scratch / "slurm-7.out").write_text("step 100")
@@ -109,6 +110,7 @@ def test_init_asks_what_convert_would_and_still_writes_the_project(tmp_path, arr
     assert "of 1 run" in project.run_here("xpoint.convert").stderr
 
 
+@pytest.mark.slow
 def test_an_adios_container_may_be_the_source_itself(tmp_path):
     writers.openpmd(tmp_path, Saved(Waves(0, Grid((40, 32)))), "run.bp", steps=(7, 14))
     stagewise("init", tmp_path / "project", "--data", tmp_path / "run.bp")

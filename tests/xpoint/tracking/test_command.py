@@ -93,6 +93,7 @@ def test_a_mistake_is_refused_and_leaves_nothing(run, tmp_path, monkeypatch, fla
     assert [*tmp_path.iterdir()] == [run]
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_run(tmp_path):
     grid, peaks = box(200, 199), []
     run = save_run(tmp_path, grid, np.arange(60) / 10, lambda t: growing(t, grid))
