@@ -96,9 +96,8 @@ def require_pinned_library(root: Path) -> None:
 def require_versions(root: Path, pins: Mapping[str, str]) -> None:
     """Refuse other versions than these. Torch may be a site's own, and train.json records it."""
     for package, pinned in pins.items():
-        try:
-            installed = metadata.version(package)
-        except metadata.PackageNotFoundError:
+        installed = installed_version(package)
+        if installed is None:
             continue  # a stage that comes to need it says so
         if package != "torch" and Version(installed).public != Version(pinned).public:
             raise UserError(
@@ -106,6 +105,13 @@ def require_versions(root: Path, pins: Mapping[str, str]) -> None:
                 f"`{_make(root)}` or `pip install {package}=={pinned}`, or change the pin to "
                 f"{installed}"
             )
+
+
+def installed_version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
 
 
 def is_installed_from(url: str) -> bool:

@@ -9,7 +9,6 @@ import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from uuid import uuid4
@@ -24,6 +23,7 @@ from stagewise.pipeline.pins import (
     OTHER_MAKEFILE,
     REQUIREMENTS,
     WHEEL,
+    installed_version,
     parse_requirements,
     read_requirements,
     require_pinned_library,
@@ -138,21 +138,14 @@ def _constrained_dependencies(project: Path) -> list[Requirement]:
     described = tomllib.loads((project / "pyproject.toml").read_text(encoding="utf-8"))
     dependencies, _ = parse_requirements("\n".join(described["project"]["dependencies"]))
     constraints, _ = parse_requirements((project / CONSTRAINTS).read_text(encoding="utf-8"))
-    return dependencies + [pin for pin in constraints if _installed_version(pin.name)]
+    return dependencies + [pin for pin in constraints if installed_version(pin.name)]
 
 
 def _is_satisfied(requirement: Requirement) -> bool:
     if requirement.url:
         return requirement.name == "stagewise"  # whose URL has been compared
-    version = _installed_version(requirement.name)
+    version = installed_version(requirement.name)
     return version is not None and requirement.specifier.contains(version, prereleases=True)
-
-
-def _installed_version(package: str) -> str | None:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return None
 
 
 def _make_venv(project: Path) -> str | None:

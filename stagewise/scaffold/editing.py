@@ -117,9 +117,8 @@ def with_items(text: str, path: Sequence[str], items: Sequence[Any]) -> str:
     for item, value in reversed(list(zip(node.value, present, strict=True))):
         if value not in items:
             comment = lines[item.end_mark.line][item.end_mark.column :].strip()
-            lines[item.start_mark.line : item.end_mark.line + 1] = [indent + comment] * bool(
-                comment
-            )
+            kept = [indent + comment] if comment else []
+            lines[item.start_mark.line : item.end_mark.line + 1] = kept
     return "\n".join(lines)
 
 

@@ -2,7 +2,6 @@
 
 import io
 import json
-import re
 import sys
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
@@ -17,6 +16,7 @@ from stagewise.core.spec import stock_spec
 from stagewise.pipeline.pins import OTHER_MAKEFILE, REQUIREMENTS
 from stagewise.scaffold import params_file
 from stagewise.scaffold.blocks import appended, with_block
+from stagewise.scaffold.editing import BLANK
 from stagewise.scaffold.params_file import TOP
 from stagewise.scaffold.repository import Place
 from stagewise.scaffold.requirements import with_requirements
@@ -83,7 +83,7 @@ def project_files(
     }
     files = {}
     for name, text in stock_files(task).items():
-        files[names.get(name, name)] = re.sub(r"@([A-Z]+)@", lambda blank: blanks[blank[1]], text)
+        files[names.get(name, name)] = BLANK.sub(lambda blank: blanks[blank[1]], text)
 
     files[PARAMS.name] = params_file.render(sections)
     files[PIPELINE.name] = pipeline_text(task, simulated="simulate" in sections)
