@@ -40,11 +40,15 @@ def init(
     preset: Annotated[
         str | None, Option(metavar="NAME", help="Start from one of the task's sets of parameters.")
     ] = None,
+    folds: Annotated[
+        int | None, Option(metavar="K", min=2, help="Also cross-validate; 5 suits small data.")
+    ] = None,
 ) -> None:
     """Write a project that is ready for `dvc repro`."""
     from stagewise.scaffold.init import init_project
 
-    init_project(folder, task, data, assignments or [], preset or "")
+    assignments = [*(assignments or []), *([f"folds={list(range(folds))}"] if folds else [])]
+    init_project(folder, task, data, assignments, preset or "")
 
 
 def upgrade() -> None:
@@ -124,7 +128,8 @@ def lr_find(
 
 def report(
     base: Annotated[
-        str, Option(metavar="REV", help="A commit, branch or DVC experiment.")
+        str,
+        Option(metavar="REV", help="A commit, branch or DVC experiment, or several seeds' A,B,C."),
     ] = "HEAD",
     head: Annotated[
         str | None, Option(metavar="REV", help="The other side.  [default: the working tree]")
@@ -135,9 +140,11 @@ def report(
     check: Annotated[
         bool, Option("--check", help="Exit 1 if the metrics are worse, stale, missing or corrupt.")
     ] = False,
-    accept: Annotated[
-        bool,
-        Option("--accept-new-test-data", help="If the test data differ, let no metric fail."),
+    accept_new_test_data: Annotated[
+        bool, Option("--accept-new-test-data", help="If the test data differ, let no loss fail.")
+    ] = False,
+    accept_loss: Annotated[
+        bool, Option("--accept-loss", help="Pass a loss that is meant, if the metrics are sound.")
     ] = False,
 ) -> None:
     """Say whether the metrics of two revisions really differ."""
@@ -145,7 +152,7 @@ def report(
         raise UserError(f"--html {html}: name a file that ends in .html")
     from stagewise.report import command
 
-    command.report(base, head, html, check, accept)
+    command.report(base, head, html, check, accept_new_test_data, accept_loss)
 
 
 def merge(

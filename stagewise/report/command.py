@@ -12,7 +12,12 @@ from stagewise.report.revision import committed, require_project, working_tree
 
 
 def report(
-    base: str, head: str | None, html: Path | None, check: bool, accept: bool = False
+    base: str,
+    head: str | None,
+    html: Path | None,
+    check: bool,
+    accept: bool = False,
+    accept_loss: bool = False,
 ) -> None:
     require_project()
     revisions = committed(base), working_tree() if head is None else committed(head)
