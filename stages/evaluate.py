@@ -2,6 +2,7 @@
 
 from stagewise import run, say
 from stagewise.core.files import transaction
+from stagewise.evaluation.folds import save_fold
 from stagewise.evaluation.pictures import save_pictures
 from stagewise.evaluation.privacy import load_disclosure
 from stagewise.evaluation.testing import save_scores, score_units, with_rival
@@ -19,8 +20,11 @@ def evaluate(world: World) -> None:
         scores = score_units(evaluation, world)
         if world.rank == 0:
             scores = with_rival(evaluation, scores)
-            save_scores(evaluation, scores, trained.debug, disclosure)
-            save_pictures(evaluation, scores, disclosure)
+            if trained.task.fold:
+                save_fold(evaluation, scores, trained.debug)
+            else:
+                save_scores(evaluation, scores, trained.debug, disclosure)
+                save_pictures(evaluation, scores, disclosure)
 
 
 def main() -> None:

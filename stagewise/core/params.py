@@ -75,6 +75,18 @@ class Project(Section):
     seed: int = Field(
         0, ge=0, lt=2**32, description="Seed of training. Data preparation has seeds of its own."
     )
+    folds: list[Annotated[int, Field(ge=0, strict=True)]] = Field(
+        [],
+        description="Numbers for the folds of a cross-validation, such as [0, 1, 2, 3, 4]. Each "
+        "trains one more model, and a report then judges by all the data.",
+    )
+
+    @field_validator("folds")
+    @classmethod
+    def _several_and_distinct(cls, folds: list[int]) -> list[int]:
+        if len(folds) == 1 or len(set(folds)) < len(folds):
+            raise ValueError("give each fold a number of its own, as in [0, 1, 2, 3, 4]")
+        return folds
 
 
 def _no_url(path: str) -> str:

@@ -46,12 +46,19 @@ def mean_of(count: str, better: Literal["higher", "lower"]) -> Ratio:
 
 
 LOSS = mean_of("loss_sum", "lower")
+TOLERANCE = 0.02
+
+
+def tolerance_field(default: float) -> Any:
+    meaning = "The share of the main metric's value that may be lost and count as no loss."
+    return Field(default, ge=0, description=meaning)
 
 
 class Judging(Section):
     """The start of a task's `evaluate` section."""
 
     main: str | None = Field(None, description="The metric that `report --check` judges.")
+    tolerance: float = tolerance_field(TOLERANCE)
     examples: bool | Literal["auto"] = Field(
         "auto",
         description="Whether git and reports get test samples and their names; auto allows only "
@@ -84,6 +91,12 @@ class Rival(Protocol):
     def score(self, unit: str) -> Counts: ...
 
 
+@dataclass(frozen=True)
+class FoldCounts:
+    terms: Mapping[str, Any]
+    counts: Sequence[Counts]  # of each unit
+
+
 class Evaluation(Protocol):
     """A model's test, on units that are independent of one another."""
 
@@ -108,6 +121,12 @@ class Evaluation(Protocol):
     The rival's are added under `rival.` before anything is drawn.
     """
 
+    consecutive: bool = False
+    """Whether the units are, in their order, neighbours in time or space, and so are alike."""
+
+    tolerance: float = TOLERANCE
+    """The default of `evaluate.tolerance`."""
+
     rival: Rival | None = None
     twins: Twins | None = None
 
@@ -118,6 +137,14 @@ class Evaluation(Protocol):
     """For a metric whose old name now means something else, that name. A report follows it."""
 
     def score(self, unit: str) -> Counts: ...
+
+    def terms(self) -> dict[str, Any]:
+        """Say in plain values what the counts mean, where that differs from fold to fold."""
+        return {}
+
+    def pooled(self, folds: Sequence[FoldCounts]) -> list[Counts]:
+        """Put the counts of every fold's units into the terms of this evaluation's metrics."""
+        return [counts for fold in folds for counts in fold.counts]
 
     def draw(self, totals: Counts, folder: Path) -> None:
         """Save pictures and tables that may show samples. By default git does not track them."""

@@ -58,6 +58,7 @@ class TaskSpec(Description):
     """A stock task, with all that `stagewise init` needs to write a project for it."""
 
     sections: Callable[[], Sections] = dict  # of the data stages and evaluate, in their order
+    fold_stages: Sequence[str] = ()  # the data stages that each fold repeats, from the split on
     presets: Mapping[str, Preset] = field(default_factory=dict)
     headline: Sequence[str] = ()  # the metrics of `make experiments`, that of validation first
     path_parameters: Sequence[str] = ("convert.source", "train.init_from")

@@ -112,7 +112,7 @@ def split_samples(
     share is 0, or if there is too little to divide. From `many` units on, a unit's side follows
     from its name alone.
     """
-    sides = _kept_apart(samples, samples.given)
+    sides = kept_apart(samples, samples.given)
     given, free = [side for side in (VALID, TEST) if side in sides], sides == TRAIN
     if given == [VALID, TEST] or not free.any():
         return sides
@@ -125,9 +125,9 @@ def split_samples(
         dealt = _by_chance(rest, valid, test, seed, many)
     dealt[np.isin(dealt, given)] = TRAIN
     if rest.time is not None and rest.group is not None:
-        dealt = _one_period_each(rest.group, dealt)
+        dealt = np.where(one_period_each(rest.group, dealt, GAP) == dealt, dealt, STRADDLING)
     sides[free] = dealt
-    return _kept_apart(samples, sides)
+    return kept_apart(samples, sides)
 
 
 def left_out(sides: Sides, noun: str) -> str:
@@ -143,7 +143,7 @@ def left_out(sides: Sides, noun: str) -> str:
     return summary
 
 
-def _kept_apart(samples: Samples, sides: Sides) -> Sides:
+def kept_apart(samples: Samples, sides: Sides) -> Sides:
     """Leave the test as it is. Take its twins out of the rest, and valid's out of train."""
     sides = sides.astype(np.int8)
     for held_out in (TEST, VALID):
@@ -229,18 +229,21 @@ def _by_time(
     return sides
 
 
-def _one_period_each(group: NDArray[np.uint64], periods: Sides) -> Sides:
-    """Keep each group in one of the periods that it spans: that which has kept the least share."""
+def one_period_each(group: NDArray[np.uint64], periods: NDArray[Any], count: int) -> NDArray[Any]:
+    """Choose for each sample's group the period, of those that it spans, with the least share kept.
+
+    Periods from `count` on are gaps.
+    """
     _, codes = np.unique(group, return_inverse=True)
-    counts = np.zeros((codes.max() + 1, STRADDLING), int)
-    np.add.at(counts, (codes, periods), 1)
-    counts = counts[:, :GAP]
+    counts = np.zeros((codes.max() + 1, count + 1), int)
+    np.add.at(counts, (codes, periods.clip(max=count)), 1)
+    counts = counts[:, :count]
     chosen, has_choice = counts.argmax(axis=1), np.count_nonzero(counts, axis=1) > 1
     kept, whole = counts[~has_choice].sum(axis=0), counts.sum(axis=0).clip(1)
     for code in np.flatnonzero(has_choice):
         side = chosen[code] = np.where(counts[code], kept / whole, np.inf).argmin()
         kept[side] += counts[code, side]
-    return np.where(periods == chosen[codes], periods, STRADDLING).astype(np.int8)
+    return chosen[codes]
 
 
 def _sizes(count: int, valid: float, test: float) -> tuple[int, int, int]:

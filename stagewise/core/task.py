@@ -14,6 +14,7 @@ from torch.optim.lr_scheduler import LRScheduler
 from torch.utils.data import Dataset, default_collate
 
 from stagewise.core.console import UserError, refuse_flags
+from stagewise.core.folds import Fold, current_fold
 from stagewise.core.params import Section
 from stagewise.core.project import current_code, stock_tasks
 from stagewise.core.scores import Counts, Evaluation, Formula, Ratio
@@ -93,6 +94,11 @@ class Task(ABC):
     def __init__(self, settings: Any, facts: dict[str, Any]) -> None:
         """Keep `facts`, the plain values from the data that a saved model brings along."""
         self.settings, self.facts = settings, facts
+
+    @property
+    def fold(self) -> Fold | None:
+        """The fold of a cross-validation that `dataset` is asked for; None for the real model."""
+        return current_fold()
 
     @abstractmethod
     def dataset(self, split: Split) -> Samples: ...

@@ -1,6 +1,6 @@
 """How sure a difference is: metrics made anew from units.csv, and a jackknife over its units."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -8,14 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from stagewise.core.console import UserError, counted
-from stagewise.core.metric_files import RIVAL, SCHEMA
+from stagewise.core.console import UserError
+from stagewise.core.metric_files import FOLD_COLUMN, POSITION, SCHEMA
 from stagewise.core.scores import Counts, Ratio, weighted_sum
 
-FEWEST_GROUPS = 5
+FEWEST_UNITS = 5
 LEVEL = 0.95
 ROUNDING = 1e-6  # of a metric's size: a difference below it is none, however consistent
-PLACES = {"better": "ahead of", "no clear change": "level with", "worse": "behind"}
 
 Columns = Mapping[str, NDArray[np.float64]]
 
@@ -57,20 +56,27 @@ def columns_of(reducer: Reducer) -> list[str]:
 
 @dataclass(frozen=True)
 class Measured:
-    """A metric on some test units."""
+    """A metric on some test units. With `replicates`, it is the mean over several seeds' runs."""
 
     reducer: Reducer
     counts: Columns
+    replicates: Sequence["Measured"] = ()
 
     @property
     def value(self) -> float | None:
+        if self.replicates:
+            values = [run.value for run in self.replicates]
+            return None if None in values else float(np.mean(np.array(values)))
         return self.reducer.of({name: self.counts[name].sum() for name in columns_of(self.reducer)})
 
     def without_each(self) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
         """Compute the metric without each unit, and mark the units that count towards it."""
+        if self.replicates:
+            values, counted = zip(*(run.without_each() for run in self.replicates), strict=True)
+            return np.mean(values, axis=0), np.any(counted, axis=0)
         if isinstance(self.reducer, LeftOut):
-            values = self.counts[self.reducer.column]
-            return values, np.ones(len(values), bool)
+            left_out = self.counts[self.reducer.column]
+            return left_out, np.ones(len(left_out), bool)
         parts = self.reducer.numerator, self.reducer.denominator
         terms = np.array([weighted_sum(part, self.counts) for part in parts])
         above, below = terms.sum(axis=1, keepdims=True) - terms
@@ -83,40 +89,72 @@ class Variance(NamedTuple):
     degrees_of_freedom: int
 
 
-class Difference(NamedTuple):
-    verdict: Literal["better", "worse", "no clear change"]
-    interval: tuple[float, float]
+class Gain(NamedTuple):
+    """By how much a metric is better. A loss is negative, whichever way the metric points."""
+
+    value: float
+    reach: float | None  # half its 95% interval; None if too few units count
+
+    @property
+    def is_clear(self) -> bool:
+        return self.reach is not None and abs(self.value) > self.reach
 
 
-def difference(
+def gain(
     before: Measured, after: Measured, paired: bool = True, more: Sequence[Variance] = ()
-) -> Difference | None:
-    """Judge `after` against `before`; None if one has no value, or too few units count.
+) -> Gain | None:
+    """Measure `after` against `before`; None if one has no value.
 
     Sides that are `paired` have the same units. `more` are variances beside that of the test data.
     """
     was, now = before.value, after.value
-    of_data = [jackknife(before, after)] if paired else [jackknife(before), jackknife(after)]
-    if was is None or now is None or not all(of_data):
+    if was is None or now is None:
         return None
-    change, reach = now - was, half_width([*filter(None, of_data), *more])
-    interval = change - reach, change + reach
-    if abs(change) <= max(reach, ROUNDING * abs(was)):
-        return Difference("no clear change", interval)
-    is_gain = (change > 0) == (after.reducer.better == "higher")
-    return Difference("better" if is_gain else "worse", interval)
+    change = 0.0 if abs(now - was) <= ROUNDING * abs(was) else now - was
+    of_data = [jackknife(before, after)] if paired else [jackknife(before), jackknife(after)]
+    reach = half_width([*filter(None, of_data), *more]) if all(of_data) else None
+    return Gain(change if after.reducer.better == "higher" else -change, reach)
 
 
 def jackknife(one: Measured, other: Measured | None = None) -> Variance | None:
-    """Estimate the variance of a metric, or of its difference from another on the same units."""
+    """Estimate the variance of a metric, or of its difference from another on the same units.
+
+    If the units depend on one another, it takes the estimate that gives the widest interval.
+    """
     values, counted = one.without_each()
     if other:
         others, also_counted = other.without_each()
         values, counted = values - others, counted | also_counted
     values = values[counted]
-    if (groups := len(values)) < FEWEST_GROUPS or not np.isfinite(values).all():
+    if (units := len(values)) < FEWEST_UNITS or not np.isfinite(values).all():
         return None
-    return Variance(float((groups - 1) * np.var(values)), groups - 1)
+    # Each unit's share in the metric's error.
+    errors = (values.mean() - values) * (units - 1) / units
+    estimates = [_by_cluster(errors, np.arange(units))]
+    layout = {**one.counts, **(other.counts if other else {})}
+    if FOLD_COLUMN in layout and np.ptp(layout[FOLD_COLUMN][counted]):
+        estimates.append(_by_cluster(errors, layout[FOLD_COLUMN][counted]))
+    if POSITION in layout:
+        estimates.append(_by_slow_waves(errors[layout[POSITION][counted].argsort()]))
+    return max(estimates, key=lambda estimate: half_width([estimate]))
+
+
+def _by_cluster(errors: NDArray[np.float64], clusters: NDArray[Any]) -> Variance:
+    """Take only the clusters for independent, as the units of one fold share a training's luck."""
+    sums = np.bincount(np.unique(clusters, return_inverse=True)[1], errors)
+    return Variance(float(np.square(sums).sum() * len(sums) / (len(sums) - 1)), len(sums) - 1)
+
+
+def _by_slow_waves(errors: NDArray[np.float64]) -> Variance:
+    """Allow for neighbours being alike, by the equal-weighted cosine estimator.
+
+    The variance of a mean is the power of the slowest waves along the units. The number of waves
+    is the rule of Lazarus, Lewis, Stock and Watson (2018).
+    """
+    waves = max(1, int(0.4 * len(errors) ** (2 / 3)))
+    angles = np.pi * (np.arange(len(errors)) + 0.5) / len(errors)
+    amplitudes = np.sqrt(2) * np.cos(np.outer(np.arange(1, waves + 1), angles)) @ errors
+    return Variance(float(np.square(amplitudes).mean()), waves)
 
 
 def half_width(variances: Sequence[Variance]) -> float:
@@ -126,27 +164,3 @@ def half_width(variances: Sequence[Variance]) -> float:
         return 0.0
     freedom = 1 / sum((part.value / total) ** 2 / part.degrees_of_freedom for part in variances)
     return float(stdtrit(freedom, (1 + LEVEL) / 2) * np.sqrt(total))
-
-
-def standing(
-    main: str, metrics: Mapping[str, Reducer], counts: Columns, quote: Callable[[str], str] = str
-) -> str | None:
-    """Judge by the paired interval over the test units; None if the rival has no such metric."""
-    if RIVAL + main not in metrics:
-        return None
-    model, rival = (Measured(metrics[name], counts) for name in (main, RIVAL + main))
-    if model.value is None or rival.value is None:
-        return f"cannot tell the model from its rival: {quote(main)} has nothing to count"
-    figures = f"on {quote(main)}: {_figure(model.value)} against {_figure(rival.value)}"
-    if not (lead := difference(rival, model)):
-        units = counted(len(next(iter(counts.values()))), "test unit")
-        lack = f"{units}, and an interval needs {FEWEST_GROUPS} that count"
-        return f"cannot tell the model from its rival {figures}, from {lack}"
-    place = PLACES[lead.verdict]
-    interval = " to ".join(_figure(end, "+", 2) for end in lead.interval)
-    return f"the model is {place} its rival {figures} (95% interval of the difference: {interval})"
-
-
-def _figure(value: float, sign: str = "", digits: int = 4) -> str:
-    """Round to some digits, but write 46,170 and not 4.617e+04."""
-    return f"{float(f'{value:.{digits}g}'):{sign}z,.12g}"

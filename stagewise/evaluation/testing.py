@@ -14,6 +14,7 @@ from stagewise.core.console import UserError, counted, progress, say
 from stagewise.core.files import write_text
 from stagewise.core.metric_files import (
     METRICS,
+    POSITION,
     RIVAL,
     SCHEMA,
     SCHEMA_FORMAT,
@@ -22,11 +23,21 @@ from stagewise.core.metric_files import (
     Disclosure,
     names_digest,
 )
-from stagewise.core.scores import Counts, Evaluation, Formula, Ratio, add_up, nested, not_finite
+from stagewise.core.scores import (
+    TOLERANCE,
+    Counts,
+    Evaluation,
+    Formula,
+    Judging,
+    Ratio,
+    add_up,
+    nested,
+    not_finite,
+)
 from stagewise.core.splits import percent
-from stagewise.evaluation.intervals import read_reducer, standing
 from stagewise.evaluation.privacy import public_names
 from stagewise.evaluation.rivals import rival_metrics, rival_results
+from stagewise.evaluation.standing import Standing
 from stagewise.io.tables import save_table
 from stagewise.training.devices import load_runtime
 from stagewise.training.ranks import World
@@ -34,11 +45,18 @@ from stagewise.training.ranks import World
 Metrics = Mapping[str, Ratio | Formula]
 
 
+def _given(key: str) -> Any:
+    """Read one of stagewise's keys of the `evaluate` section, whose others are the task's."""
+    section = params.read().get("evaluate")
+    if not isinstance(section, dict) or key not in section:
+        return None
+    return getattr(params.check(Judging, {key: section[key]}, "params.yaml: ", "evaluate"), key)
+
+
 def main_metric(evaluation: Evaluation) -> str:
     """Name the metric that is judged: `evaluate.main`, or else the task's first."""
-    section = params.read().get("evaluate")
-    name = (isinstance(section, dict) and section.get("main")) or evaluation.headline[0]
-    if str(name) not in evaluation.metrics:
+    name = _given("main") or evaluation.headline[0]
+    if name not in evaluation.metrics:
         choices = ", ".join(evaluation.metrics)
         raise UserError(f"params.yaml: evaluate.main cannot be {name!r}: choose from {choices}")
     return name
@@ -82,17 +100,26 @@ def with_rival(evaluation: Evaluation, scores: Scores) -> Scores:
         choices = "; ".join(f"{name} {value}" for name, value in chosen.items())
         say(f"evaluate: the rival's choices: {choices}")
         evaluation.chosen = {**evaluation.chosen, **{RIVAL + key: chosen[key] for key in chosen}}
-        shared = rival_metrics({name: evaluation.metrics[name] for name in rival.metrics})
         pairs = zip(scores.counts, rival_counts, strict=True)
         both: list[Counts] = [{**model, **rivals} for model, rivals in pairs]
-        scores = replace(scores, metrics={**scores.metrics, **shared}, counts=both)
+        scores = replace(scores, metrics=all_metrics(evaluation), counts=both)
     require_finite(scores.values, "the test units together")
     return scores
 
 
-def schema(evaluation: Evaluation, scores: Scores, disclosure: Disclosure) -> dict[str, Any]:
-    """Describe how the columns of units.csv give the metrics."""
-    entries = []  # a list, because DVC would show every number in a mapping as a metric
+def all_metrics(evaluation: Evaluation) -> Metrics:
+    """Gather the evaluation's metrics and those of its rival."""
+    rival = getattr(evaluation, "rival", None)
+    shared = {name: evaluation.metrics[name] for name in rival.metrics} if rival else {}
+    return {**evaluation.metrics, **rival_metrics(shared)}
+
+
+def metric_entries(evaluation: Evaluation, scores: Scores) -> list[dict[str, Any]]:
+    """Describe how the columns of units.csv give the metrics.
+
+    That is a list, because DVC would show every number in a mapping as a metric.
+    """
+    entries = []
     for name, metric in scores.metrics.items():
         entry: dict[str, Any] = {"name": name}
         if isinstance(metric, Ratio):
@@ -104,13 +131,20 @@ def schema(evaluation: Evaluation, scores: Scores, disclosure: Disclosure) -> di
             entry["baseline"] = baseline
         if former := getattr(evaluation, "former_names", {}).get(name):
             entry["formerly"] = former
+        if name == scores.main:
+            default, given = getattr(evaluation, "tolerance", TOLERANCE), _given("tolerance")
+            entry["tolerance"] = default if given is None else given
         entries.append(entry)
+    return entries
+
+
+def schema(evaluation: Evaluation, scores: Scores, disclosure: Disclosure) -> dict[str, Any]:
     return {
         "main": scores.main,
         "fingerprint": evaluation.fingerprint,
         "checksums": list(evaluation.checksums),
         "samples": [{"disclosure": disclosure, "names": names_digest(evaluation.units)}],
-        "metrics": entries,
+        "metrics": metric_entries(evaluation, scores),
     }
 
 
@@ -142,14 +176,23 @@ def require_finite(values: Mapping[str, Any], where: str) -> None:
         )
 
 
-def unit_row(metrics: Metrics, counts: Counts, totals: Counts) -> dict[str, Any]:
-    """Gather a unit's plain counts, and what each formula would give without the unit."""
-    row = {name: counts[name] for name, total in totals.items() if np.ndim(total) == 0}
-    rest = {name: total - counts[name] for name, total in totals.items()}
-    for name, metric in metrics.items():
-        if isinstance(metric, Formula):
-            row[_left_out(name)] = metric.of(rest)
-    return row
+def unit_rows(evaluation: Evaluation, scores: Scores) -> list[dict[str, Any]]:
+    """Gather each unit's plain counts, and what each formula would give without the unit."""
+    rows, totals = [], scores.totals
+    for position, counts in enumerate(scores.counts):
+        row = {name: counts[name] for name, total in totals.items() if np.ndim(total) == 0}
+        rest = {name: total - counts[name] for name, total in totals.items()}
+        for name, metric in scores.metrics.items():
+            if isinstance(metric, Formula):
+                row[_left_out(name)] = metric.of(rest)
+        if getattr(evaluation, "consecutive", False):
+            row[POSITION] = position
+        rows.append(row)
+    return rows
+
+
+def rounded_values(scores: Scores) -> dict[str, float | None]:
+    return {name: value and _rounded(value) for name, value in scores.values.items()}
 
 
 def _left_out(name: str) -> str:
@@ -164,7 +207,7 @@ def save_scores(
     evaluation: Evaluation, scores: Scores, debug: str | None, disclosure: Disclosure
 ) -> None:
     """Write units.csv, schema.json and eval.json, and say how the model stands."""
-    rows = [unit_row(scores.metrics, counts, scores.totals) for counts in scores.counts]
+    rows = unit_rows(evaluation, scores)
     row_of_unit = dict(zip(evaluation.units, rows, strict=True))
     public = public_names(evaluation.units, disclosure)
     table = ([name, *row_of_unit[unit].values()] for unit, name in public.items())
@@ -172,9 +215,8 @@ def save_scores(
     described = schema(evaluation, scores, disclosure)
     SCHEMA_FORMAT.write_json(SCHEMA, described, indent=2)
 
-    values = {name: value and _rounded(value) for name, value in scores.values.items()}
     reported = {
-        **values,
+        **rounded_values(scores),
         **beside_metrics(evaluation),
         "seconds": round(scores.seconds, 1),
         "samples_per_second": round(evaluation.samples / scores.seconds, 1),
@@ -182,10 +224,20 @@ def save_scores(
     }
     write_text(METRICS, json.dumps(nested(reported), indent=2) + "\n")
 
-    names = dict.fromkeys([scores.main, *evaluation.headline])
-    headline = ", ".join(f"{name} {json.dumps(values[name])}" for name in names)
-    say(f"evaluate: {headline} on {counted(len(rows), 'test unit')} → {METRICS}")
-    reducers = {entry["name"]: read_reducer(entry) for entry in described["metrics"]}
+    say(f"evaluate: {headline(evaluation, scores)} → {METRICS}")
+    say_standing("evaluate", described, rows)
+
+
+def headline(evaluation: Evaluation, scores: Scores) -> str:
+    values, names = rounded_values(scores), dict.fromkeys([scores.main, *evaluation.headline])
+    figures = ", ".join(f"{name} {json.dumps(values[name])}" for name in names)
+    return f"{figures} on {counted(len(scores.counts), 'test unit')}"
+
+
+def say_standing(stage: str, described: Mapping[str, Any], rows: list[dict[str, Any]]) -> None:
+    """Say how the model stands to its rival and, if it does not beat it, to its baseline."""
     columns = {name: np.array([row[name] for row in rows], dtype=float) for name in rows[0]}
-    if verdict := standing(scores.main, reducers, columns):
-        say(f"evaluate: {verdict}")
+    standing = Standing.read(described, columns)
+    for verdict in (standing.against_rival(), standing.short_of_baseline()):
+        if verdict:
+            say(f"{stage}: {verdict}")

@@ -11,6 +11,7 @@ from pathlib import Path
 from stagewise.core.console import UserError, warn
 from stagewise.core.dvc_files import DvcView, absolute, dvc_root_of, repository_of
 from stagewise.core.dvc_yaml import PIPELINE, Stage, running_stage, stages_around
+from stagewise.core.fold_paths import FOLD
 from stagewise.core.project import LIBRARY
 
 FINGERPRINTS = Path("fingerprints")
@@ -90,6 +91,7 @@ def stage_running(wanted: str) -> tuple[Path, str, Stage]:
     if running_stage() in stages:
         return project, running_stage(), stages[running_stage()]
     for name, stage in stages.items():
-        if name == wanted or f"stages.{wanted}" in str(stage.command):
+        runs_it = name == wanted or f"stages.{wanted}" in str(stage.command)
+        if runs_it and (not FOLD or name.endswith(f"@{FOLD}")):
             return project, name, stage
     raise UserError(f"{PIPELINE}: no stage runs stages.{wanted}, to take the deps from")

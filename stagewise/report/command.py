@@ -6,8 +6,8 @@ from pathlib import Path
 from stagewise.core.console import say
 from stagewise.core.files import write_text
 from stagewise.report.comparison import Comparison
-from stagewise.report.markdown import render, verdict
-from stagewise.report.results import read_side
+from stagewise.report.markdown import render, summary, verdict
+from stagewise.report.results import Side, read_side
 from stagewise.report.revision import committed, require_project, working_tree
 
 
@@ -16,26 +16,32 @@ def report(
     head: str | None,
     html: Path | None,
     check: bool,
-    accept: bool = False,
-    accept_loss: bool = False,
+    accepts_new_test_data: bool = False,
+    accepts_loss: bool = False,
 ) -> None:
     require_project()
-    revisions = committed(base), working_tree() if head is None else committed(head)
-    comparison = Comparison(
-        read_side(revisions[0]), read_side(revisions[1], with_data=True), (), accept
-    )
+    sides = _side(base, with_data=False), _side(head, with_data=True)
+    comparison = Comparison(*sides, (), accepts_new_test_data, accepts_loss)
     publish(comparison, html)
     if check:
         enforce(comparison)
 
 
-def publish(comparison: Comparison, html: Path | None) -> None:
+def _side(name: str | None, with_data: bool) -> Side:
+    return read_side(working_tree() if name is None else committed(name), with_data)
+
+
+def publish(comparison: Comparison, html: Path | None, samples: str = "") -> None:
     if html:
         from stagewise.report.page import page  # matplotlib takes a second to import
 
         write_text(html, page(comparison))
         say(f"report: page → {html}")
-    sys.stdout.buffer.write(render(comparison).encode())
+    text = render(comparison, samples)
+    if sys.stdout.isatty():  # which cannot fold the rest away
+        rest = "`stagewise report | less`, or `--html FILE`, has all metrics and the method.\n"
+        text = "\n\n".join(filter(None, [summary(comparison), samples, rest]))
+    sys.stdout.buffer.write(text.encode())
     sys.stdout.flush()
 
 

@@ -1,15 +1,34 @@
-"""Two sides, metric by metric."""
+"""Two sides, metric by metric, and whether the head is fit to merge."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from stagewise.evaluation.intervals import difference
-from stagewise.report.results import Results, Side, Spread, seed_variances
+import numpy as np
 
-Verdict = Literal["better", "worse", "no clear change", "cannot tell", "not paired"]
+from stagewise.core.dvc_yaml import differing
+from stagewise.evaluation.intervals import Gain, Variance, gain
+from stagewise.report.results import Results, Side, Spread
+
+Verdict = Literal["better", "no clear change", "possible loss", "unproven", "worse", "not paired"]
 Failure = Literal["main", "former main", "lost lead"]
+FAILING = "unproven", "worse"
+NO_SETTINGS = "seed", "folds", "evaluate.tolerance"  # of the model or its scoring
+UNSEEN = 1.5  # samples' worth of error, as two models may differ on samples that a test lacks
+
+
+def judge(measured: Gain, tolerated: float, luck: float = 0) -> Verdict:
+    """Give a change its verdict. `luck` is what the seed may explain, beyond the interval."""
+    if measured.reach is not None:
+        if measured.value > measured.reach and luck < math.inf:
+            return "better"
+        if -measured.value > measured.reach + luck:
+            return "worse"
+        if measured.reach - measured.value <= tolerated:
+            return "no clear change"
+    return "unproven" if -measured.value > tolerated else "possible loss"
 
 
 @dataclass(frozen=True)
@@ -18,7 +37,7 @@ class Change:
     before: float | None
     after: float | None
     verdict: Verdict = "not paired"
-    interval: tuple[float, float] | None = None
+    gain: Gain | None = None
 
 
 @dataclass(frozen=True)
@@ -27,36 +46,61 @@ class Comparison:
     head: Side
     remarks: Sequence[str] = ()  # Markdown
     accepts_new_test_data: bool = False
+    accepts_loss: bool = False
+
+    @property
+    def by_folds(self) -> bool:
+        return bool(self.head.pooled and (self.base.pooled or not self.base.results))
 
     @cached_property
-    def earlier(self) -> Results | None:
-        """The base's results, under the head's names."""
-        before, after = self.base.results, self.head.results
-        return before.named_as_in(after) if before and after else before
+    def after(self) -> Results | None:
+        """The head's results that are judged."""
+        return self.head.pooled if self.by_folds else self.head.results
+
+    @cached_property
+    def before(self) -> Results | None:
+        """The base's, under the head's names."""
+        before = self.base.pooled if self.by_folds else self.base.results
+        return before.named_as_in(self.after) if before and self.after else before
 
     @cached_property
     def paired(self) -> bool:
-        before, after = self.base.results, self.head.results
-        return bool(before and after and before.same_test_data(after))
+        return bool(self.before and self.after and self.before.same_test_data(self.after))
 
     @cached_property
-    def same_weights(self) -> bool:
-        before, after = (
-            side.results and side.results.training.get("weights_sha256")
-            for side in (self.base, self.head)
-        )
-        return bool(before) and before == after
+    def same_model(self) -> bool:
+        """Whether the weights are the same or, where the sides do not say, all their counts."""
+        if not self.before or not self.after:
+            return False
+        if self.before.weights and self.after.weights:
+            return self.before.weights == self.after.weights
+        before, after = self.before.counts, self.after.counts
+        return all(np.array_equal(before[name], after.get(name, ())) for name in before)
+
+    @cached_property
+    def only_luck_differs(self) -> bool:
+        """Whether two models come from the same code, data and parameters, but for the seed."""
+        base, head = self.base, self.head
+        if base.fault or head.fault or self.same_model or base.inputs != head.inputs:
+            return False
+        return set(differing(base.params, head.params)) <= set(NO_SETTINGS)
 
     @cached_property
     def spreads(self) -> list[Spread]:
-        """The distinct records of the variance between seeds."""
+        """The distinct records of the variance between seeds that the intervals take in."""
+        if self.same_model or self.by_folds:
+            return []
         before, after = self.base.spread, self.head.spread
         return [spread for spread in ([after] if before == after else [before, after]) if spread]
+
+    @property
+    def allows_for_seeds(self) -> bool:
+        return self.same_model or self.by_folds or bool(self.spreads)
 
     @cached_property
     def changes(self) -> list[Change]:
         """The change in each metric, with the main metric's first."""
-        before, after = self.earlier, self.head.results
+        before, after = self.before, self.after
         if not after:
             return []
         if not before:
@@ -69,32 +113,40 @@ class Comparison:
 
     @cached_property
     def worse(self) -> list[Change]:
-        """The model's own metrics that are clearly worse, and the main one, whose ever it is."""
-        head = self.head.results
-        if not head:
-            return []
-        judged = {head.main, *filter(head.is_the_models, (change.name for change in self.changes))}
+        """The model's own metrics that are clearly worse."""
         worse = [change for change in self.changes if change.verdict == "worse"]
-        return [change for change in worse if change.name in judged]
+        return [change for change in worse if self.after and self.after.is_the_models(change.name)]
 
     @cached_property
     def failures(self) -> list[tuple[Change, Failure]]:
         """The changes that fail the check, the head's main metric first."""
-        base, head = self.earlier, self.head.results
-        if not base or not head or (self.accepts_new_test_data and not self.paired):
+        before, after = self.before, self.after
+        if not before or not after or (self.accepts_new_test_data and not self.paired):
             return []
         found: list[tuple[Change, Failure]] = []
-        for change in self.worse:
-            if change.name in (head.main, base.main):
-                found.append((change, "main" if change.name == head.main else "former main"))
-            elif _is_ahead(base, change.name) and not _is_ahead(head, change.name):
+        for change in self.changes:
+            name = change.name
+            if name in (after.main, before.main) and change.verdict in FAILING:
+                found.append((change, "main" if name == after.main else "former main"))
+            elif change in self.worse and _is_ahead(before, name) and not _is_ahead(after, name):
                 found.append((change, "lost lead"))
         return found
+
+    @cached_property
+    def useless(self) -> Results | None:
+        """The head's results that are no better than their baseline, if any.
+
+        Where folds show a lead, the model's own small test need not show it clearly too.
+        """
+        own, pooled = self.head.results, self.head.pooled
+        if pooled and not pooled.beats_baseline():
+            return pooled
+        return own if own and not own.beats_baseline(narrowly=bool(pooled)) else None
 
     @property
     def passes(self) -> bool:
         """Whether the check passes. The head need not answer for what is wrong with the base."""
-        return not self.head.fault and not self.failures
+        return not self.head.fault and (self.accepts_loss or not (self.failures or self.useless))
 
     def _change(self, name: str, base: Results, head: Results) -> Change:
         before, after, reducer = base.value(name), head.value(name), head.metrics.get(name)
@@ -103,15 +155,32 @@ class Comparison:
             return Change(name, before, after)
         if before is None or after is None:
             lost = name in (head.main, base.main) and before is not None
-            return Change(name, before, after, "worse" if lost else "cannot tell")
-        of_seeds = seed_variances(name, [] if self.same_weights else self.spreads)
-        judged = difference(base.measured(name), head.measured(name), self.paired, of_seeds)
-        return Change(name, before, after, *judged or ("cannot tell", None))
+            return Change(name, before, after, "worse" if lost else "not paired")
+
+        more = self._seed_variances(name, base, head)
+        tolerated = head.tolerance * abs(before)
+        luck = 0 if self.same_model or self.by_folds or more else tolerated
+        is_retrained = not self.same_model and head.is_the_models(name)
+        if is_retrained and (samples := np.sum(head.counts.get("loss_count", 0))):
+            more.append(Variance((UNSEEN * before / samples) ** 2, int(samples)))
+        measured = gain(base.measured(name), head.measured(name), self.paired, more)
+        assert measured
+        if not is_retrained and self.paired and not measured.value:
+            measured = Gain(0, measured.reach or 0)
+        verdict = judge(measured, tolerated, math.inf if self.only_luck_differs else luck)
+        return Change(name, before, after, verdict, measured)
+
+    def _seed_variances(self, name: str, base: Results, head: Results) -> list[Variance]:
+        """Return what the two sides' trainings add. A single record stands for both sides."""
+        shares = [1 / max(len(side.replicates), 1) for side in (base, head)]
+        usable = [spread for spread in self.spreads if name in spread.values]
+        return [
+            Variance(share * spread.deviation(name) ** 2, len(spread.values[name]) - 1)
+            for spread, share in zip(usable, shares if usable[1:] else [sum(shares)], strict=False)
+        ]
 
 
 def _is_ahead(results: Results, name: str) -> bool:
     """Tell whether a metric is clearly better than its baseline."""
-    if name not in results.baselines:
-        return False
-    lead = difference(results.measured(results.baselines[name]), results.measured(name))
-    return bool(lead and lead.verdict == "better")
+    lead = results.lead(name)
+    return bool(lead and lead.is_clear and lead.value > 0)

@@ -1,53 +1,90 @@
-"""A comparison in one screen of Markdown."""
+"""A comparison in Markdown: what a reviewer reads in ten seconds, and the rest, folded away."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from stagewise.core.console import counted, listed
 from stagewise.core.dvc_yaml import differing
-from stagewise.core.metric_files import TWINS
+from stagewise.core.metric_files import FOLD_COLUMN, POSITION, TWINS
 from stagewise.core.redaction import masked
 from stagewise.core.splits import percent
-from stagewise.evaluation.intervals import FEWEST_GROUPS, standing
-from stagewise.report.comparison import Change, Comparison
+from stagewise.evaluation.intervals import FEWEST_UNITS
+from stagewise.evaluation.standing import figure
+from stagewise.pipeline.inputs import FINGERPRINTS
+from stagewise.report.comparison import FAILING, NO_SETTINGS, Change, Comparison
 from stagewise.report.markup import code, table
 from stagewise.report.results import Results
 
-MOST_ROWS = 16
+FIRST_ROWS, MOST_ROWS = 3, 60  # of the first table, and of the folded one
+MOST_VALUES = 6  # of changed parameters, beyond which the first lines only name them
 MOST_NAMES = 8
-CLEAR = ("better", "worse")
+FOLDED = "All metrics, and how they were judged"
 TRAINING_COSTS = ("steps", "samples_per_second", "peak_memory_mb")
 FAILURES = {
     "main": "",
     "former main": ", and it was the main metric",
     "lost lead": ", and is no longer ahead of its baseline",
 }
-ACCEPTING = "`--accept-new-test-data`, or the label `new-test-data` on a pull request"
 
 
-def render(comparison: Comparison) -> str:
-    blocks = [f"### {verdict(comparison)}", _bullets(_findings(comparison))]
-    if comparison.changes:
-        blocks += [_metrics(comparison), _bullets(_small_print(comparison))]
+def render(comparison: Comparison, samples: str = "") -> str:
+    blocks = [summary(comparison), samples]
+    if rest := details(comparison):
+        blocks.append(f"<details><summary>{FOLDED}</summary>\n\n{rest}\n\n</details>")
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def summary(comparison: Comparison) -> str:
+    findings = [*_warnings(comparison), *_what_changed(comparison), *_standing(comparison)]
+    blocks = [f"### {verdict(comparison)}", _bullets(findings)]
+    if comparison.changes:
+        blocks.append(_metrics(comparison, _first_rows(comparison)))
+    return "\n\n".join(filter(None, blocks))
+
+
+def details(comparison: Comparison) -> str:
+    if not comparison.changes:
+        return _bullets(comparison.remarks)
+    rows = _metrics(comparison, _telling(comparison)[:MOST_ROWS])
+    return "\n\n".join(filter(None, [rows, _bullets(_small_print(comparison))]))
+
+
+# The heading
 
 
 def verdict(comparison: Comparison) -> str:
     base, head = comparison.base, comparison.head
     if head.fault:
         return f"{head.fault.kind.capitalize()} metrics in {head.name}"
+    is_accepted = comparison.accepts_loss and (comparison.failures or comparison.useless)
+    accepted = " (accepted)" if is_accepted else ""
+    if (results := comparison.useless) and (name := results.with_baseline):
+        scores = Change(name, results.value(results.baselines[name]), results.value(name))
+        baseline, model = map(_formatter(scores), (scores.before, scores.after))
+        return f"No better than its baseline{accepted}: {code(name)} is {model} against {baseline}"
+
     change, failure = (*comparison.failures, (comparison.changes[0], "main"))[0]
     if not base.results:
         first = base.fault and base.fault.kind == "missing"
         opening = "First metrics" if first else "Nothing to compare with"
         return f"{opening}: {code(change.name)} is {_formatter(change)(change.after)}"
-    opening = change.verdict.capitalize()
-    if not comparison.paired:
-        judged = "accepted" if comparison.accepts_new_test_data else change.verdict
-        opening = f"Different test data ({judged})".removesuffix(" (not paired)")
+    opening, cause = _opening(change), _cause(comparison, change)
+    if not comparison.paired and comparison.accepts_new_test_data:
+        opening, cause = "Different test data (accepted)", ""
+    elif not comparison.paired:
+        opening = f"Different test data ({opening.lower()})".removesuffix(" (not paired)")
     doubt = f", but {base.name} is stale" if base.fault else ""
-    return f"{opening}: {_movement(change)}{FAILURES[failure]}{doubt}"
+    return f"{opening}{accepted}: {_movement(change)}{FAILURES[failure]}{doubt}{cause}"
+
+
+def _opening(change: Change) -> str:
+    if change.verdict != "possible loss":
+        return change.verdict.capitalize()
+    if not change.gain or change.gain.reach is None:
+        return "Cannot rule out a loss of any size"
+    return f"Cannot rule out a loss of {figure(change.gain.reach - change.gain.value, digits=2)}"
 
 
 def _movement(change: Change) -> str:
@@ -56,24 +93,28 @@ def _movement(change: Change) -> str:
     return f"{code(change.name)} {movement}"
 
 
+def _cause(comparison: Comparison, change: Change) -> str:
+    """End the heading with what may be behind the difference, or with what would settle it."""
+    if not change.gain:
+        return ""
+    if comparison.only_luck_differs and change.verdict != "possible loss":
+        return ", by the luck of training alone" if change.gain.value else ""
+    if change.verdict in ("better", "worse"):
+        return "" if comparison.allows_for_seeds else ", by the change or by the seed"
+    if change.verdict == "no clear change":
+        return ""
+    if comparison.by_folds:
+        return "; more seeds or more data would tell"
+    if change.gain.is_clear and not comparison.allows_for_seeds:
+        return "; `stagewise seeds 5` would tell whether the seed explains it"
+    return "; `folds: [0, 1, 2, 3, 4]` on both sides would tell"
+
+
+# The first lines
+
+
 def _warnings(comparison: Comparison) -> Iterator[str]:
-    """Say what the verdict's line leaves out, and a reader must not miss."""
-    base, head = comparison.base.results, comparison.head.results
-    if not head:
-        return
-    told = comparison.failures[0][0] if comparison.failures else comparison.changes[0]
-    others = [change for change in _telling(comparison) if change is not told]
-    if worse := [code(change.name) for change in others if change in comparison.worse]:
-        also = "Also clearly" if told.verdict == "worse" else "Clearly"
-        yield f"**{also} worse:** {', '.join(worse)}."
-    if base and base.main not in head.metrics:
-        yield f"**{code(base.main)} was the main metric and is gone**, so it cannot be judged."
-    share = head.others.get(f"{TWINS}test")
-    if share and isinstance(share, float | int) and not head.others.get(f"{TWINS}by_chance"):
-        yield f"**{percent(share)} of the test samples have a twin in train**, which flatters."
-
-
-def _findings(comparison: Comparison) -> Iterator[str]:
+    """Say what the heading leaves out, and a reader must not miss."""
     base, head = comparison.base, comparison.head
     for side in (head, base):
         if side is base and side.fault and side.fault.kind == "missing":
@@ -87,42 +128,100 @@ def _findings(comparison: Comparison) -> Iterator[str]:
             f"**{code(name)} is frozen, so the change to {cause} has not been run.** The metrics "
             "and parameters here are those of its last run."
         )
-    yield from _warnings(comparison)
-    results = head.results
-    if results and (line := standing(results.main, results.metrics, results.counts, code)):
-        yield f"In {head.name}, {line}."
-    yield from comparison.remarks
-    if not base.results or not head.results:
-        return
-    if comparison.earlier and (main := comparison.earlier.main) != base.results.main:
-        yield (
-            f"What {base.name} calls {code(base.results.main)} is {code(main)} in {head.name}. "
-            "The table has the new names, and so compares like with like."
-        )
-    keys = differing(base.params, head.params)
-    changes = (
-        f"{code(key)} {_param(base.params, key)} → {_param(head.params, key)}" for key in keys
-    )
-    yield f"Parameters changed: {listed(changes, MOST_NAMES) or 'none'}."
-    stages = differing(head.outputs, base.outputs)
-    yield f"Stages whose results changed: {listed(map(code, stages), MOST_NAMES) or 'none'}."
+    yield from (remark for remark in comparison.remarks if remark.startswith("**"))
+    if head.results:
+        share = head.results.others.get(f"{TWINS}test")
+        by_chance = head.results.others.get(f"{TWINS}by_chance")
+        if share and isinstance(share, float | int) and not by_chance:
+            yield f"**{percent(share)} of the test samples have a twin in train**, which flatters."
+    if comparison.before and comparison.after:
+        yield from _doubts(comparison, comparison.before, comparison.after)
+    if not comparison.passes and not head.fault:
+        yield "**The check fails.** If that is meant, pass `--accept-loss`, or add that label."
+
+
+def _doubts(comparison: Comparison, before: Results, after: Results) -> Iterator[str]:
+    told = comparison.failures[0][0] if comparison.failures else comparison.changes[0]
+    others = [change for change in _telling(comparison) if change is not told]
+    if worse := [code(change.name) for change in others if change in comparison.worse]:
+        also = "Also clearly" if told.verdict == "worse" else "Clearly"
+        yield f"**{also} worse:** {listed(worse, MOST_NAMES)}."
+    if before.main not in after.metrics:
+        yield f"**{code(before.main)} was the main metric and is gone**, so it cannot be judged."
+    if after.tolerance > before.tolerance:
+        shares = " to ".join(percent(side.tolerance) for side in (before, after))
+        yield f"**The tolerance was raised** from {shares}."
+    keys = set(differing(comparison.base.params, comparison.head.params))
+    keys -= {"evaluate.examples", "evaluate.tolerance"}
     if not comparison.paired and comparison.accepts_new_test_data:
-        yield "**The test data differ**, and that is accepted, so no metric fails the check."
+        yield "**The test data differ**, and that is accepted, so no loss fails the check."
     elif not comparison.paired:
-        yield f"**The test data differ.** If that is meant, accept it with {ACCEPTING}."
-    elif any(key.startswith("evaluate.") and key != "evaluate.examples" for key in keys):
+        yield (
+            "**The test data differ.** If that is meant, accept it with `--accept-new-test-data`, "
+            "or the label `new-test-data` on a pull request."
+        )
+    elif any(key.startswith("evaluate.") for key in keys):
         yield "**The scoring changed**, so a difference need not come from the model."
 
 
-def _metrics(comparison: Comparison) -> str:
+def _what_changed(comparison: Comparison) -> Iterator[str]:
+    """Name every change, and the network's first. Only keys that one side lacks are counted."""
+    base, head = comparison.base, comparison.head
+    if not base.results or not head.results:
+        return
+    keys = sorted(differing(base.params, head.params), key=lambda key: key[:6] != "model.")
+    if len(keys) > MOST_VALUES:
+        shown = [key for key in keys if key in base.params and key in head.params]
+    else:
+        shown = keys
+    items = [_parameter(comparison, key) for key in shown[:MOST_VALUES]]
+    items += map(code, shown[MOST_VALUES:])
+    if one_sided := len(keys) - len(shown):
+        sections = {key.partition(".")[0]: None for key in keys if key not in shown}
+        keys_in = f"{counted(one_sided, 'key')} in {', '.join(map(code, sections))}"
+        items.append(f"{keys_in} that only one side has")
+
+    paths = [Path(path) for path in differing(base.inputs, head.inputs)]
+    own = [path for path in paths if path.parent != FINGERPRINTS]
+    items += [code(path.as_posix()) for path in own]
+    if stages := [code(path.stem) for path in paths if path not in own]:
+        items.append(f"the library, packages or imported code of {', '.join(stages)}")
+    yield f"**Changed:** {', '.join(items) or 'no parameter, code or data'}."
+
+
+def _standing(comparison: Comparison) -> Iterator[str]:
+    after, own = comparison.after, comparison.head.results
+    if not after or not own:
+        return
+    if line := after.against_rival(code):
+        yield f"**Rival:** {line}."
+    if not comparison.useless and (line := after.short_of_baseline(code)):
+        yield f"**Baseline:** {line}."
+    if comparison.by_folds:
+        earlier = comparison.base.results
+        change = Change(own.main, earlier.value(own.main) if earlier else None, own.value(own.main))
+        figures = _movement(change) if earlier else f"it has {_formatter(change)(change.after)}"
+        folds = len(set(after.counts[FOLD_COLUMN]))
+        yield f"**Judged by {folds} folds.** On the model's own test, {figures}."
+    elif comparison.head.pooled or comparison.base.pooled:
+        yield "Only one side has folds, so this goes by the model's own test."
+
+
+# The tables
+
+
+def _metrics(comparison: Comparison, changes: Iterable[Change]) -> str:
     base, head = comparison.base, comparison.head
     heading = "95% interval" if comparison.paired else "unpaired 95% interval"
     rows = [["metric", base.name, head.name, "difference", heading, "verdict"]]
-    for change in _shown(comparison):
+    for change in changes:
         shown, before, after = _formatter(change), change.before, change.after
-        difference = "" if before is None or after is None else shown(after - before, "+")
-        interval = " to ".join(shown(end, "+") for end in change.interval or ())
-        said = f"**{change.verdict}**" if change.verdict in CLEAR else change.verdict
+        difference = interval = ""
+        if before is not None and after is not None:
+            difference = shown(after - before, "+")
+            if change.gain and (reach := change.gain.reach) is not None:
+                interval = " to ".join(shown(after - before + end, "+") for end in (-reach, reach))
+        said = f"**{change.verdict}**" if change.verdict in ("better", *FAILING) else change.verdict
         rows.append([code(change.name), shown(before), shown(after), difference, interval, said])
     columns = [0, 2] if not base.results else range(6)
     return table([[row[column] for column in columns] for row in rows], right=range(1, 5))
@@ -130,72 +229,27 @@ def _metrics(comparison: Comparison) -> str:
 
 def _telling(comparison: Comparison) -> list[Change]:
     """Leave out the baselines and rivals that did not move, and a second name of one metric."""
-    base, head = comparison.base.results, comparison.head.results
+    before, after = comparison.before, comparison.after
     kept: dict[object, Change] = {}
     for change in comparison.changes:
-        if head and change.before == change.after and kept and not head.is_the_models(change.name):
+        is_still = change.before == change.after
+        if after and is_still and kept and not after.is_the_models(change.name):
             continue
-        definitions = repr([side and side.metrics.get(change.name) for side in (base, head)])
+        definitions = repr([side and side.metrics.get(change.name) for side in (before, after)])
         kept.setdefault(definitions, change)
     return list(kept.values())
 
 
-def _shown(comparison: Comparison) -> list[Change]:
-    """Choose the rows: the main metric, then those that changed before those that did not."""
+def _first_rows(comparison: Comparison) -> Sequence[Change]:
+    """Choose the main metric, what fails the check, and then what clearly changed."""
     main, *others = _telling(comparison)
-    kept = sorted(others, key=lambda change: change.verdict not in CLEAR)[: MOST_ROWS - 1]
-    return [main, *(change for change in others if change in kept)]
-
-
-def _small_print(comparison: Comparison) -> Iterator[str]:
-    if (hidden := len(_telling(comparison)) - MOST_ROWS) > 0:
-        yield f"`dvc metrics diff` shows {counted(hidden, 'more metric')}."
-    before, after = _unjudged(comparison.base.results), _unjudged(comparison.head.results)
-    pairs = []
-    for name, value in after.items():
-        earlier = before.get(name, value)
-        pairs.append(f"{code(name)} {value if earlier == value else f'{earlier} → {value}'}")
-    if pairs:
-        yield f"Not judged: {listed(pairs, MOST_NAMES)}."
-    if (base := comparison.base.results) and (head := comparison.head.results):
-        yield _meaning(comparison, len(base.units), len(head.units))
-
-
-def _meaning(comparison: Comparison, units_before: int, units: int) -> str:
-    groups = f"{'' if comparison.paired else f'{units_before} and '}{counted(units, 'group')}"
-    groups += " of test data"
-    if not any(change.interval for change in comparison.changes):
-        return f"With {groups}, a change cannot be told from noise: that needs {FEWEST_GROUPS}."
-    method = "a paired" if comparison.paired else "an unpaired, and so wider,"
-    covered = f"The interval is {method} jackknife over {groups}. It covers the choice of test data"
-    if comparison.same_weights:
-        return f"{covered}, not the variance between seeds; both sides have the same weights."
-    if not comparison.spreads:
-        return f"{covered}, not the variance between seeds: `stagewise seeds 5` measures that."
-    spread = comparison.spreads[-1]
-    base, head = (
-        [key for key in differing(masked(spread.params), masked(side.params)) if key != "seed"]
-        for side in (comparison.base, comparison.head)
-    )
-    since = min(base, head, key=len)
-    age = f" with another {listed(map(code, since))}" if since else ""
-    return (
-        f"{covered}, and is widened by the variance between seeds, as measured over "
-        f"{len(spread.seeds)} seeds{age}."
-    )
-
-
-def _unjudged(results: Results | None) -> dict[str, str]:
-    if not results:
-        return {}
-    costs = {f"train.{key}": results.training.get(key) for key in TRAINING_COSTS}
-    timings = {key: results.others.get(key) for key in ("seconds", "samples_per_second")}
-    values = {**timings, **costs, **results.others}
-    return {
-        name: f"{value:.10g}"
-        for name, value in values.items()
-        if isinstance(value, int | float) and not name.startswith(TWINS)
-    }
+    failing = [change for change, _ in comparison.failures]
+    after = comparison.after
+    clear = [change for change in others if after and after.is_the_models(change.name)]
+    clear = [change for change in clear if change.verdict in ("worse", "better")]
+    clear.sort(key=lambda change: change.verdict != "worse")
+    rows = dict.fromkeys([main, *failing, *clear])
+    return list(rows)[:FIRST_ROWS]
 
 
 def _formatter(change: Change) -> Callable[..., str]:
@@ -206,9 +260,86 @@ def _formatter(change: Change) -> Callable[..., str]:
     return lambda value, sign="": "none" if value is None else f"{value:{sign}z{style}}"
 
 
-def _param(params: Mapping[str, Any], key: str) -> str:
-    return code(masked(params[key], key)) if key in params else "unset"
+# What is folded away
 
 
-def _bullets(lines: Iterator[str]) -> str:
+def _small_print(comparison: Comparison) -> Iterator[str]:
+    base, head = comparison.base, comparison.head
+    if (hidden := len(_telling(comparison)) - MOST_ROWS) > 0:
+        yield f"`dvc metrics diff` shows {counted(hidden, 'more metric')}."
+    yield from (remark for remark in comparison.remarks if not remark.startswith("**"))
+    if base.results and comparison.before and comparison.after:
+        if (main := comparison.before.main) != base.results.main:
+            yield (
+                f"What {base.name} calls {code(base.results.main)} is {code(main)} in {head.name}. "
+                "The table has the new names, and so compares like with like."
+            )
+        if len(keys := differing(base.params, head.params)) > MOST_VALUES:
+            yield f"Parameters changed: {', '.join(_parameter(comparison, key) for key in keys)}."
+        stages = {name.partition("@")[0]: None for name in differing(head.outputs, base.outputs)}
+        yield f"Stages whose results changed: {', '.join(map(code, stages)) or 'none'}."
+        yield _method(comparison, comparison.before, comparison.after)
+    before, after = _unjudged(base.results), _unjudged(head.results)
+    moved = [name for name in after if before.get(name, after[name]) != after[name]]
+    if pairs := [f"{code(name)} {before[name]} → {after[name]}" for name in moved]:
+        yield f"Not judged: {listed(pairs, MOST_NAMES)}."
+
+
+def _method(comparison: Comparison, before: Results, after: Results) -> str:
+    units = counted(after.unit_count, "unit")
+    units = f"{units if comparison.paired else f'{before.unit_count} and {units}'} of test data"
+    tolerance = f"A loss of up to {percent(after.tolerance)} is tolerated (`evaluate.tolerance`)."
+    if comparison.same_model and all(each.before == each.after for each in comparison.changes):
+        return f"Both sides have the same model. {tolerance}"
+    if not any(change.gain and change.gain.reach for change in comparison.changes):
+        return f"There are {units}, and an interval needs {FEWEST_UNITS}. {tolerance}"
+    kind = "a paired" if comparison.paired else "an unpaired, and so wider,"
+    alike = ", of which neighbours may be alike" if POSITION in after.counts else ""
+    method = f"The interval is {kind} jackknife over {units}{alike}."
+    return f"{tolerance} {method} It covers the choice of test data{_seeds(comparison)}."
+
+
+def _seeds(comparison: Comparison) -> str:
+    if comparison.same_model:
+        return "; both sides have the same weights"
+    if comparison.by_folds:
+        return ", and the variance between the folds' trainings"
+    if not comparison.spreads:
+        return ", not the variance between seeds: `stagewise seeds 5` measures that"
+    spread = comparison.spreads[-1]
+    base, head = (
+        [
+            key
+            for key in differing(masked(spread.params), masked(side.params))
+            if key not in NO_SETTINGS
+        ]
+        for side in (comparison.base, comparison.head)
+    )
+    since = min(base, head, key=len)
+    age = f" with another {listed(map(code, since))}" if since else ""
+    return f", and the variance between seeds, as measured over {len(spread.seeds)} seeds{age}"
+
+
+def _unjudged(results: Results | None) -> dict[str, str]:
+    if not results:
+        return {}
+    costs = {f"train.{key}": results.training.get(key) for key in TRAINING_COSTS}
+    values = {**costs, **results.others}
+    clutter = "seconds", "samples_per_second"
+    return {
+        name: f"{value:.10g}"
+        for name, value in values.items()
+        if isinstance(value, int | float)
+        and not (name in clutter or name.startswith(TWINS) or name.endswith(".support"))
+    }
+
+
+def _parameter(comparison: Comparison, key: str) -> str:
+    def value(params: Mapping[str, Any]) -> str:
+        return code(masked(params[key], key)) if key in params else "unset"
+
+    return f"{code(key)} {value(comparison.base.params)} → {value(comparison.head.params)}"
+
+
+def _bullets(lines: Iterable[str]) -> str:
     return "\n".join(f"- {line}" for line in lines)

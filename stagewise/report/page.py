@@ -17,7 +17,7 @@ from stagewise.evaluation.intervals import Columns
 from stagewise.io.figures import legible
 from stagewise.io.tables import saved_rows
 from stagewise.report.comparison import Comparison
-from stagewise.report.markdown import render
+from stagewise.report.markdown import FOLDED, details, summary
 from stagewise.report.results import Side
 from stagewise.report.revision import Corrupt, Revision
 
@@ -32,7 +32,9 @@ def page(comparison: Comparison) -> str:
     converter = MarkdownIt("commonmark", {"html": False}).enable("table")
     drawn = (_image(picture, escape(title)) for title, picture in curve_pictures(*sides).items())
     curves = "".join(f"<figure>{image}</figure>" for image in drawn)
-    title, text = f"<title>{' → '.join(names)}</title>", converter.render(render(comparison))
+    title, text = f"<title>{' → '.join(names)}</title>", converter.render(summary(comparison))
+    if rest := details(comparison):
+        text += f"<details><summary>{FOLDED}</summary>{converter.render(rest)}</details>"
     curves = curves and f"<h4>Training</h4>\n<div class=pair>{curves}</div>"
     pictures = _saved_pictures(comparison)
     return "\n".join([HEAD + title, text, pictures, curves, "</html>\n"])

@@ -18,7 +18,7 @@ from packaging.requirements import Requirement
 
 from stagewise.core.console import UserError, say, warn
 from stagewise.core.dvc_yaml import LOCK, PIPELINE, overlap, stages_around
-from stagewise.core.metric_files import METRICS
+from stagewise.core.metric_files import METRICS, POOLED
 from stagewise.pipeline.pins import (
     CONSTRAINTS,
     REQUIREMENTS,
@@ -117,7 +117,8 @@ def _run(project: Path) -> bool:
     dvc(project, "cache", "dir", "--local", cache, python=python)
     # This brings what the cache has, such as data from `dvc add`.
     dvc(project, "checkout", "--with-deps", *targets, quiet=True, python=python)
-    (project / METRICS).unlink(missing_ok=True)  # or DVC might keep the committed metrics
+    for path in (METRICS, POOLED):
+        (project / path).unlink(missing_ok=True)  # or DVC might keep the committed metrics
     return dvc(project, "repro", *targets, python=python)
 
 
@@ -129,7 +130,9 @@ def _stages_writing_metrics(project: Path) -> list[str]:
         warn(str(error))
         return []
     return [
-        name for name, stage in stages.items() if any(overlap(METRICS, out) for out in stage.outs)
+        name
+        for name, stage in stages.items()
+        if POOLED in stage.outs or any(overlap(METRICS, out) for out in stage.outs)
     ]
 
 
@@ -192,12 +195,17 @@ def main() -> None:
     parser.add_argument("--reproduce", action="store_true", help="run both sides here first")
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write the page")
     parser.add_argument(
-        "--accept-new-test-data", action="store_true", help="if they differ, let no metric fail"
+        "--accept-new-test-data", action="store_true", help="if they differ, let no loss fail"
     )
+    parser.add_argument("--accept-loss", action="store_true", help="pass a loss that is meant")
     arguments = parser.parse_args()
     require_project()
     with comparing(arguments.base, arguments.reproduce) as compared:
-        comparison = replace(compared, accepts_new_test_data=arguments.accept_new_test_data)
+        comparison = replace(
+            compared,
+            accepts_new_test_data=arguments.accept_new_test_data,
+            accepts_loss=arguments.accept_loss,
+        )
         publish(comparison, arguments.html)
     _tell_github(render(comparison))
     enforce(comparison)

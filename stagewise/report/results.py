@@ -10,7 +10,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -18,10 +18,12 @@ from stagewise.core.console import listed
 from stagewise.core.dvc_yaml import LOCK, PARAMS, PIPELINE, flat
 from stagewise.core.files import Format
 from stagewise.core.metric_files import (
-    BASELINE,
+    FOLD_COLUMN,
     FOLDER,
     METRICS,
-    RIVAL,
+    POOLED,
+    POOLED_FORMAT,
+    POOLED_FROM,
     SCHEMA,
     SCHEMA_FORMAT,
     TRAINING,
@@ -30,14 +32,8 @@ from stagewise.core.metric_files import (
     names_digest,
 )
 from stagewise.core.redaction import masked
-from stagewise.evaluation.intervals import (
-    Columns,
-    Measured,
-    Reducer,
-    Variance,
-    columns_of,
-    read_reducer,
-)
+from stagewise.evaluation.intervals import Columns, columns_of
+from stagewise.evaluation.standing import Standing
 from stagewise.io.tables import saved_rows
 from stagewise.report.hashes import Files
 from stagewise.report.markup import code
@@ -47,6 +43,7 @@ from stagewise.report.staleness import (
     Pipeline,
     frozen_stages,
     read_pipeline,
+    stale_pooling,
     stale_stages,
     uncovered_imports,
 )
@@ -60,29 +57,15 @@ REMEDIES[SEEDS] = "Restore it, or run `stagewise seeds 5`."
 
 
 @dataclass(frozen=True)
-class Results:
-    main: str
-    metrics: Mapping[str, Reducer]
-    baselines: Mapping[str, str]  # by the metric that each is the baseline of
-    units: Sequence[str]  # sorted
-    names: str  # a hash of their real names, which units.csv may hide
+class Results(Standing):
+    names: str  # a hash of the units' real names, which units.csv may hide
     disclosure: Disclosure | None  # None if the schema does not say
-    counts: Columns  # [unit]
     fingerprint: str
     checksums: Sequence[str]
     others: Mapping[str, Any]  # the rest of eval.json: timings and chosen settings
     training: Mapping[str, Any]
+    weights: Sequence[str]  # the hash of each model that was tested, if known
     former_names: Mapping[str, str]  # of the metrics whose old names now mean something else
-
-    def measured(self, name: str) -> Measured:
-        return Measured(self.metrics[name], self.counts)
-
-    def value(self, name: str) -> float | None:
-        return self.measured(name).value if name in self.metrics else None
-
-    def is_the_models(self, name: str) -> bool:
-        """Tell the model's own metrics from those of a baseline or the rival."""
-        return not name.startswith((BASELINE, RIVAL)) and name not in self.baselines.values()
 
     def named_as_in(self, later: "Results") -> "Results":
         """Give the metrics the names that they have in later results, so that like meets like."""
@@ -95,10 +78,11 @@ class Results:
                 new.get(name, name): new.get(baseline, baseline)
                 for name, baseline in self.baselines.items()
             },
+            replicates=[run.named_as_in(later) for run in cast(list[Results], self.replicates)],
         )
 
     def same_test_data(self, other: "Results") -> bool:
-        if (self.names, len(self.units)) != (other.names, len(other.units)):
+        if (self.names, self.unit_count) != (other.names, other.unit_count):
             return False
         if shared := set(self.checksums) & set(other.checksums):
             pairs = ((self.counts[name], other.counts[name]) for name in shared)
@@ -107,63 +91,78 @@ class Results:
 
 
 def read_results(revision: Revision) -> Results:
-    schema, reported = revision.mapping(SCHEMA), flat(revision.mapping(METRICS))
-    units, counts = _read_units(revision)
+    schema, reported = revision.mapping(SCHEMA), revision.mapping(METRICS)
+    units, counts = _read_units(UNITS, revision.read(UNITS))
+    if not SCHEMA_FORMAT.matches(schema):
+        raise Corrupt(SCHEMA, "is not a schema")
+    training = flat(revision.mapping(TRAINING)) if TRAINING in revision.files else {}
+    weights = [training["weights_sha256"]] if "weights_sha256" in training else []
     with understanding(SCHEMA):
-        if not SCHEMA_FORMAT.matches(schema):
-            raise Corrupt(SCHEMA, "is not a schema")
         SCHEMA_FORMAT.require(schema, SCHEMA)
-        metrics = {str(entry["name"]): read_reducer(entry) for entry in schema["metrics"]}
-        metrics = {schema["main"]: metrics[schema["main"]], **metrics}
-        checksums = list(schema.get("checksums", []))
-        used = {column for metric in metrics.values() for column in columns_of(metric)}
-        if absent := {*used, *checksums} - counts.keys():
-            raise Corrupt(UNITS, f"has no column {code(min(absent))}")
-        renamed = [entry for entry in schema["metrics"] if "formerly" in entry]
-        (samples,) = schema.get("samples", [{}])
-        results = Results(
-            main=schema["main"],
-            metrics=metrics,
-            baselines=_baselines(schema),
-            units=units,
-            names=samples.get("names") or names_digest(units),
-            disclosure=samples.get("disclosure"),
-            counts=counts,
-            fingerprint=schema["fingerprint"],
-            checksums=checksums,
-            others={name: value for name, value in reported.items() if name not in metrics},
-            training=flat(revision.mapping(TRAINING)) if TRAINING in revision.files else {},
-            former_names={entry["name"]: entry["formerly"] for entry in renamed},
-        )
-    for name in metrics:
-        if name not in reported or not _agree(reported[name], results.value(name)):
-            raise Corrupt(METRICS, f"does not have the {code(name)} that the units add up to")
+        results = _results(schema, units, counts, UNITS, training=training, weights=weights)
+    return _with_reported(results, reported, METRICS)
+
+
+def read_pooled(revision: Revision) -> Results | None:
+    """Read the metrics of all folds together, if there are folds."""
+    if POOLED not in revision.files or not (reported := revision.mapping(POOLED)):
+        return None
+    with understanding(POOLED):
+        (schema,) = reported[POOLED_FROM]
+        if not POOLED_FORMAT.matches(schema):
+            raise ValueError
+        POOLED_FORMAT.require(schema, POOLED)
+        units, counts = _read_units(POOLED, "\n".join(schema["units"]).encode())
+        weights = [fold["weights_sha256"] for fold in schema["folds"]]
+        results = _results(schema, units, counts, POOLED, training={}, weights=weights)
+        if FOLD_COLUMN not in counts:
+            raise ValueError
+    return _with_reported(results, reported, POOLED)
+
+
+def _results(
+    schema: Mapping[str, Any], units: Sequence[str], counts: Columns, table: Path, **more: Any
+) -> Results:
+    (samples,) = schema.get("samples", [{}])
+    renamed = [entry for entry in schema["metrics"] if "formerly" in entry]
+    results = Results.read(
+        schema,
+        counts,
+        names=samples.get("names") or names_digest(units),
+        disclosure=samples.get("disclosure"),
+        fingerprint=schema["fingerprint"],
+        checksums=list(schema.get("checksums", [])),
+        others={},
+        former_names={entry["name"]: entry["formerly"] for entry in renamed},
+        **more,
+    )
+    used = {column for metric in results.metrics.values() for column in columns_of(metric)}
+    if absent := {*used, *results.checksums} - counts.keys():
+        raise Corrupt(table, f"has no column {code(min(absent))}")
     return results
 
 
-def _baselines(schema: Mapping[str, Any]) -> dict[str, str]:
-    """Find each metric's baseline: the one it names, or for a.b, baseline.a.b or baseline.a_b."""
-    entries = {str(entry["name"]): entry for entry in schema["metrics"]}
-    baselines = {}
-    for name, entry in entries.items():
-        for baseline in (BASELINE + name, BASELINE + name.replace(".", "_"), entry.get("baseline")):
-            if baseline in entries:
-                baselines[name] = baseline
-    return baselines
+def _with_reported(results: Results, reported: Mapping[str, Any], path: Path) -> Results:
+    """Check the stated metrics against the counts, and keep whatever else is stated."""
+    values = flat(reported)
+    for name in results.metrics:
+        if name not in values or not _agree(values.pop(name), results.value(name)):
+            raise Corrupt(path, f"does not have the {code(name)} that the units add up to")
+    return replace(results, others=values)
 
 
-def _read_units(revision: Revision) -> tuple[list[str], Columns]:
+def _read_units(path: Path, table: bytes) -> tuple[list[str], Columns]:
     try:
-        stream = io.StringIO(revision.read(UNITS).decode("utf-8-sig"), newline="")
+        stream = io.StringIO(table.decode("utf-8-sig"), newline="")
         rows = sorted(saved_rows(stream), key=lambda row: row["unit"])
         units = [row.pop("unit") for row in rows]
         counts = {name: np.array([float(row[name]) for row in rows]) for name in rows[0]}
     except (ValueError, LookupError, csv.Error):
-        raise Corrupt(UNITS, "is not a row of numbers for each unit") from None
+        raise Corrupt(path, "is not a row of numbers for each unit") from None
     if len(set(units)) < len(units):
-        raise Corrupt(UNITS, "has a unit twice")
+        raise Corrupt(path, "has a unit twice")
     if not all(np.isfinite(column).all() for column in counts.values()):
-        raise Corrupt(UNITS, "has counts that are not finite")
+        raise Corrupt(path, "has counts that are not finite")
     return units, counts
 
 
@@ -183,15 +182,6 @@ class Spread:
 
     def deviation(self, name: str) -> float:
         return statistics.stdev(self.values[name])
-
-
-def seed_variances(name: str, spreads: Sequence[Spread]) -> list[Variance]:
-    """Return what two trainings add to a difference. A single record stands for both sides."""
-    usable = [spread for spread in spreads if name in spread.values]
-    return [
-        Variance(2 / len(usable) * spread.deviation(name) ** 2, len(spread.values[name]) - 1)
-        for spread in usable
-    ]
 
 
 def save_spread(spread: Spread) -> None:
@@ -233,6 +223,8 @@ class Side:
     results: Results | None = None
     spread: Spread | None = None
     frozen: Mapping[str, str] = field(default_factory=dict)  # what has changed, by frozen stage
+    pooled: Results | None = None  # of its folds
+    inputs: Mapping[str, str | None] = field(default_factory=dict)  # hashes of its code and data
 
     @property
     def name(self) -> str:
@@ -247,7 +239,8 @@ def read_side(revision: Revision, with_data: bool = False) -> Side:
     try:
         pipeline, files = read_pipeline(revision), Files(revision, with_data)
         results, spread = read_results(revision), read_spread(revision)
-        for path in (METRICS, UNITS, SCHEMA):
+        pooled = read_pooled(revision) if POOLED in pipeline.outs else None
+        for path in (METRICS, UNITS, SCHEMA, POOLED):
             if path in pipeline.outs and files.differ_in_git(path, pipeline.outs[path]):
                 raise Corrupt(path, f"is not the file that `{LOCK}` records")
         fault, frozen = _staleness(files, pipeline), frozen_stages(files, pipeline)
@@ -258,7 +251,9 @@ def read_side(revision: Revision, with_data: bool = False) -> Side:
         name: {path: hashed.md5 for path, hashed in stage.outs.items() if path not in TIMED}
         for name, stage in pipeline.locked.items()
     }
-    return Side(revision, fault, pipeline.params, outputs, results, spread, frozen)
+    return Side(
+        revision, fault, pipeline.params, outputs, results, spread, frozen, pooled, pipeline.inputs
+    )
 
 
 def _staleness(files: Files, pipeline: Pipeline) -> Fault | None:
@@ -269,7 +264,7 @@ def _staleness(files: Files, pipeline: Pipeline) -> Fault | None:
         f"would miss an edit there. Add {code(f'- {names[0]}')} to them in `{PIPELINE}`."
         for name, names in uncovered_imports(files.revision, pipeline).items()
     ]
-    if causes := stale_stages(files, pipeline):
+    if causes := stale_stages(files, pipeline) or stale_pooling(files.revision, pipeline):
         stages = listed((f"{code(name)} ({cause})" for name, cause in causes.items()), most=4)
         sentences.append(f"Rerun {stages} with `dvc repro`.")
     return Fault("stale", " ".join(sentences)) if sentences else None

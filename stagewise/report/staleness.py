@@ -11,7 +11,9 @@ from stagewise.core import dvc_yaml
 from stagewise.core.console import listed
 from stagewise.core.dvc_yaml import LOCK, PARAMS, PARAMS_SUFFIXES, PIPELINE, Stage, Tree, overlap
 from stagewise.core.files import Format
-from stagewise.core.metric_files import FOLDER, METRICS
+from stagewise.core.fold_paths import FOLDERS, TEST, in_fold
+from stagewise.core.metric_files import FOLDER, METRICS, POOLED, POOLED_FROM
+from stagewise.pipeline.inputs import FINGERPRINTS
 from stagewise.report.hashes import Files, Hashed
 from stagewise.report.markup import code
 from stagewise.report.revision import Corrupt, Revision, understanding
@@ -53,6 +55,19 @@ class Pipeline:
             path: hashed for stage in self.locked.values() for path, hashed in stage.outs.items()
         }
 
+    @property
+    def inputs(self) -> dict[str, str | None]:
+        """Hash what the model's own stages ran with and did not make: code, packages and data."""
+        made = [path for path in self.outs if path != FINGERPRINTS]
+        inputs = {}
+        for stage in self.locked.values():
+            is_folds = any(overlap(out, FOLDERS) or out == POOLED for out in stage.outs)
+            if not is_folds and FINGERPRINTS not in stage.outs:
+                for path, hashed in stage.deps.items():
+                    if not any(overlap(path, out) for out in made):
+                        inputs[path.as_posix()] = hashed.md5
+        return inputs
+
 
 def read_pipeline(revision: Revision) -> Pipeline:
     @cache
@@ -76,6 +91,7 @@ def read_pipeline(revision: Revision) -> Pipeline:
                     )
     if not (needed := leading_to(METRICS, declared)):
         raise Corrupt(PIPELINE, "has no stage that writes the metrics")
+    needed |= leading_to(POOLED, declared)
     return Pipeline(
         {name: stage for name, stage in declared.items() if name in needed},
         {name: stage for name, stage in locked.items() if name in needed},
@@ -119,6 +135,19 @@ def stale_stages(files: Files, pipeline: Pipeline) -> dict[str, str]:
         if changes:
             causes[name] = f"{listed(changes, most=2)} changed"
     return causes
+
+
+def stale_pooling(revision: Revision, pipeline: Pipeline) -> dict[str, str]:
+    """Notice a fold that ran again after the folds were pooled, which git's files do not show."""
+    if POOLED not in pipeline.outs:
+        return {}
+    with understanding(POOLED):
+        for pooling in revision.mapping(POOLED).get(POOLED_FROM, []):
+            for fold in pooling["folds"]:
+                test = in_fold(Path(TEST), fold["fold"])
+                if pipeline.outs.get(test, Hashed()).md5 != fold["md5"]:
+                    return {"folds": f"{code(test.as_posix())} changed"}
+    return {}
 
 
 def frozen_stages(files: Files, pipeline: Pipeline) -> dict[str, str]:

@@ -18,6 +18,7 @@ from stagewise.pipeline.pins import OTHER_MAKEFILE, REQUIREMENTS, make_command
 from stagewise.scaffold import params_file
 from stagewise.scaffold.blocks import appended, with_block
 from stagewise.scaffold.editing import BLANK
+from stagewise.scaffold.fold_stages import with_fold_stages
 from stagewise.scaffold.params_file import TOP
 from stagewise.scaffold.repository import Place
 from stagewise.scaffold.requirements import with_requirements
@@ -126,13 +127,13 @@ def pipeline_text(task: str, simulated: bool, library: Path = LIBRARY) -> str:
     if not simulated:
         pipeline["stages"].pop("simulate", None)
     yaml.dump(pipeline, stream)
-    return stream.getvalue()
+    return with_fold_stages(stream.getvalue())
 
 
 def stages_of(pipeline: str) -> dict[str, Stage]:
     """Read the stages in the text of a stock dvc.yaml."""
     tree = parse_yaml(pipeline, PIPELINE.name)
-    return read_stages(lambda path: tree if path == PIPELINE else {})
+    return read_stages(lambda path: tree if path == PIPELINE else {"folds": []})
 
 
 def outputs_of(pipeline: str) -> list[Path]:

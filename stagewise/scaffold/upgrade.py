@@ -22,7 +22,8 @@ from stagewise import __version__
 from stagewise.core.console import UserError, counted, explaining, say
 from stagewise.core.dvc_yaml import PARAMS, PIPELINE, parse_yaml, stages_around
 from stagewise.core.files import writing
-from stagewise.core.metric_files import PLOTS, PRIVATE, UNITS
+from stagewise.core.fold_paths import FOLDERS
+from stagewise.core.metric_files import PLOTS, POOLED, PRIVATE, UNITS
 from stagewise.core.params import DEFAULT_TASK, Project
 from stagewise.core.project import (
     LIBRARY,
@@ -48,6 +49,7 @@ from stagewise.scaffold import copied, editing, params_file, stock
 from stagewise.scaffold.blocks import block_of, with_block
 from stagewise.scaffold.copied import Copy
 from stagewise.scaffold.editing import read_text
+from stagewise.scaffold.fold_stages import with_fold_stages
 from stagewise.scaffold.imports import ImportRewriter, module_name
 from stagewise.scaffold.init import undone_on_failure, write_file
 from stagewise.scaffold.released import FIRST, LAST_UNCORRECTED, migrate_params
@@ -154,9 +156,18 @@ def _plan_for_copy(plan: Plan, task: str, copy: Copy) -> Version:
             _plan_flags(plan, Path(path).parent)
     new_pipeline = stock.pipeline_text(task if task in used else "blank", simulated=True)
     pipeline = copied.migrate_pipeline(pipeline, new_pipeline, task, copy.users, scripts)
-    plan.texts[str(PIPELINE)] = pipeline
+    plan.texts[str(PIPELINE)] = _plan_folds(plan, pipeline)
     _plan_privacy(plan)
     return Version(copy.release)
+
+
+def _plan_folds(plan: Plan, pipeline: str) -> str:
+    """Add the stages of a cross-validation, unless the project uses their names for its own."""
+    if "folds" in parse_yaml(read_text(PARAMS), str(PARAMS)):
+        plan.stops.append(f"{PARAMS}: the library needs the key `folds`; rename yours")
+    for path in filter(os.path.lexists, (FOLDERS, POOLED)):
+        plan.stops.append(f"{path}: the library needs this name; move yours elsewhere")
+    return with_fold_stages(pipeline)
 
 
 def _plan_privacy(plan: Plan) -> None:
@@ -400,7 +411,10 @@ def _plan_params(plan: Plan, task: str, release: Version) -> None:
     for stage in parse_yaml(plan.text(PIPELINE), str(PIPELINE))["stages"].values():
         named |= {name for name in stage.get("params", []) if str(name).isidentifier()}
     sections = named - Project.model_fields.keys()
-    plan.texts[str(PARAMS)], notes = migrate_params(read_text(PARAMS), release, task, sections)
+    text, notes = migrate_params(read_text(PARAMS), release, task, sections)
+    if "folds" in named and "folds" not in parse_yaml(text, str(PARAMS)):
+        text = editing.with_value(text, ["folds"], [])
+    plan.texts[str(PARAMS)] = text
     plan.notes += notes
 
 

@@ -20,7 +20,7 @@ from stagewise.training.model_file import read_model_file
 from stagewise.training.options import NO_START, Amp, Train
 from stagewise.training.precision import Kernels
 from stagewise.training.ranks import World
-from stagewise.training.sampling import fork_rng, seed_generators
+from stagewise.training.sampling import FOLD_STREAM, fork_rng, seed_generators, seed_of
 
 Sections = Mapping[str, Any]  # `model`, `train` and `amp`
 
@@ -100,7 +100,9 @@ def load_job() -> Job:
     project = params.load_project()
     settings, options, amp = load_sections().values()
     task = _new_task(find_task(project.task, "params.yaml"), settings)
-    return Job(project.task, task, options, load_runtime(), amp.dtype, project.seed, amp.tf32)
+    # With seeds of their own, the folds' differences show the luck of training too.
+    seed = seed_of(project.seed, *FOLD_STREAM) if task.fold else project.seed
+    return Job(project.task, task, options, load_runtime(), amp.dtype, seed, amp.tf32)
 
 
 def plain_values(sections: Sections) -> dict[str, dict[str, Any]]:

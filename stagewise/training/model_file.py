@@ -20,6 +20,7 @@ from stagewise.core import params
 from stagewise.core.console import UserError, lacks_memory, warn
 from stagewise.core.dvc_yaml import PARAMS, parse_yaml
 from stagewise.core.files import Format, atomic_file
+from stagewise.core.fold_paths import in_fold
 from stagewise.core.project import STAGES, current_code
 from stagewise.core.redaction import MASK, masked
 from stagewise.core.task import Task, find_task
@@ -36,7 +37,7 @@ from stagewise.training.precision import Kernels, inferring, precision_name, usi
 from stagewise.training.sampling import fork_rng
 
 FORMAT = Format("stagewise.model", 1)
-MODEL = Path("models/model.pt")
+MODEL = in_fold(Path("models/model.pt"))
 TOLERANCE = 1e-4  # for the stored example, as a share of its largest output
 DAMAGE = pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError, OSError
 OWN_CODE = "give --project, with the folder of the project that trained it"

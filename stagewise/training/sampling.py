@@ -24,14 +24,17 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate, default_convert
 
 from stagewise.core.console import NO_ROOM, UserError, lacks_memory
+from stagewise.core.fold_paths import FOLD, in_fold
 from stagewise.core.parallel import leave_with_parent
-from stagewise.core.splits import SPLITS, Split
+from stagewise.core.splits import SPLITS, Split, id_hash
 from stagewise.core.task import Task
+from stagewise.pipeline.inputs import stage_running
 from stagewise.training.devices import Runtime, count_workers
 from stagewise.training.options import Plan
 from stagewise.training.ranks import STOPS, World
 
 ORDER, AUGMENTATION, DROPOUT, FIXED, GLOBAL = range(5)  # independent streams from one seed
+FOLD_STREAM = (id_hash(FOLD),) if FOLD else ()  # or folds would draw the same test samples
 COMPARED = 16  # samples, to tell that two splits are the same data
 BURST_SECONDS = 0.02  # of making batches in a row, where there are no workers
 
@@ -153,6 +156,7 @@ class Batches(Dataset[Any]):
                 f"{type(task).__name__}.dataset gives a {type(samples).__name__}; return a Dataset "
                 "with __len__ and __getitem__, as the trainer orders and batches the samples"
             )
+        _require_fold_data(task)
         # A worker may need this pickled, so the task comes along only for a `collate` of its own.
         collate = default_collate if type(task).collate is Task.collate else task.collate
         return cls(samples, collate, split)
@@ -210,7 +214,18 @@ class Batches(Dataset[Any]):
         return self.samples[index]
 
     def _seed(self, stream: tuple[int, ...], index: int) -> None:
-        seed_generators(seed_of(GLOBAL, SPLITS.index(self.split), index, *stream))
+        seed_generators(seed_of(GLOBAL, SPLITS.index(self.split), index, *stream, *FOLD_STREAM))
+
+
+def _require_fold_data(task: Task) -> None:
+    """Refuse to give every fold the same data, as a task would that knows nothing of folds."""
+    if task.fold and not task.fold.has_divided:
+        deps = stage_running("train")[2].deps
+        if not any(dep == in_fold(dep) and dep.suffix != ".pt" for dep in deps):
+            raise UserError(
+                f"{type(task).__name__}.dataset gives every fold the same samples. If `self.fold` "
+                "is set, have it take those that `self.fold.indices(split, groups)` lists"
+            )
 
 
 @dataclass(frozen=True)

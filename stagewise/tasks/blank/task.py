@@ -3,7 +3,7 @@
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, Subset
 
 from stagewise import Regression, Section
 
@@ -28,7 +28,10 @@ class Signals(Dataset[tuple[Tensor, Tensor]]):
 class Blank(Regression):
     Settings = Model
 
-    def dataset(self, split: str) -> Signals:
+    def dataset(self, split: str) -> Dataset[tuple[Tensor, Tensor]]:
+        if self.fold:  # of a cross-validation, which divides the samples anew
+            signals = Signals("train")
+            return Subset(signals, self.fold.indices(split, groups=range(len(signals))))
         return Signals(split)
 
     def build_model(self) -> nn.Module:

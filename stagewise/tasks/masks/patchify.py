@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from stagewise.core.console import UserError, counted, listed, note
+from stagewise.core.folds import current_fold
 from stagewise.core.patches import Balancer, Lattice, lattice_starts, valid_patches
 from stagewise.core.splits import (
     SPLIT_NAMES,
@@ -24,6 +25,7 @@ from stagewise.core.splits import (
     Shares,
     Sides,
     hashes,
+    kept_apart,
     left_out,
     split_samples,
 )
@@ -65,6 +67,7 @@ class PictureSplit:
     twins: NDArray[np.intp]  # the number of each picture's first twin
     units: list[str]  # a name that pictures share unless they are independent
     how: str
+    consecutive: bool  # whether the units are neighbouring slices
 
     def members(self, side: int) -> list[int]:
         return np.flatnonzero(self.sides == side).tolist()
@@ -87,6 +90,28 @@ def split_pictures(store: PictureStore, settings: Patchify) -> PictureSplit:
     are_slices = settings.split == "auto" and are_consecutive(store["thumbnail"], store["shape"])
     samples, units, how = _as_samples(names, twins, are_slices, settings)
 
+    in_marked_unit = np.isin(units, list(compress(units, has_foreground)))
+    fold = current_fold()
+    if fold and samples.time is not None:
+        sides = fold.split_in_blocks(samples, settings.valid_share)
+    elif fold:
+        sides = fold.split(replace(samples, strata=in_marked_unit), settings.valid_share)
+    else:
+        sides, how = _own_split(samples, how, has_foreground, in_marked_unit, settings)
+
+    split = PictureSplit(names, sides, twins, units, how, consecutive=samples.time is not None)
+    _require_foreground(split, has_foreground)
+    return split
+
+
+def _own_split(
+    samples: Samples,
+    how: str,
+    has_foreground: NDArray[np.bool_],
+    in_marked_unit: NDArray[np.bool_],
+    settings: Patchify,
+) -> tuple[Sides, str]:
+    """Split for the project's own model, and add to the rule in words."""
     named = [side for side in (VALID, TEST) if side in samples.given]
     if named:
         how = "as named" if len(named) == 2 else f"as named and {how}"
@@ -94,17 +119,13 @@ def split_pictures(store: PictureStore, settings: Patchify) -> PictureSplit:
     if len(named) < 2 and not {TRAIN, VALID, TEST} <= set(sides[has_foreground]):
         valid_share = 0 if VALID in named else settings.valid_share
         test_share = 0 if TEST in named else settings.test_share
-        in_marked_unit = np.isin(units, list(compress(units, has_foreground)))
         for part in (in_marked_unit, ~in_marked_unit):
             if part.any():
                 sides[part] = _deal(samples[part], valid_share, test_share)
         how += ", with foreground in each split"
-    if VALID in sides and TEST in sides:  # then the splitter only takes twins out
-        sides = split_samples(replace(samples, given=sides), 0, 0)
-
-    split = PictureSplit(names, sides, twins, units, how)
-    _require_foreground(split, has_foreground)
-    return split
+    if VALID in sides and TEST in sides:
+        sides = kept_apart(samples, sides)
+    return sides, how
 
 
 def _as_samples(

@@ -39,6 +39,7 @@ def check_data(settings: Any) -> None:
 SPEC = TaskSpec(
     predict=PredictFlags,
     sections=sections,
+    fold_stages=("patchify",),
     check_data=check_data,
     headline=("valid_dice", "dice"),
     search_space={

@@ -14,6 +14,7 @@ from PIL import Image
 
 from stagewise.core.console import Question, UserError, counted
 from stagewise.core.files import Format
+from stagewise.core.fold_paths import in_fold
 from stagewise.io.arrays import create_hdf5, open_hdf5
 from stagewise.io.images.stacks import Pixels, white
 from stagewise.io.tables import saved_rows
@@ -99,8 +100,8 @@ class PictureStore:
 # dvc.yaml names the same paths.
 SIMULATED = Path("data/simulated")
 PICTURES = PictureStore(Path("data/pictures.h5"))
-SPLIT = Path("data/split.csv")
-PATCHES = Path("data/patches.json")
+SPLIT = in_fold(Path("data/split.csv"))
+PATCHES = in_fold(Path("data/patches.json"))
 
 
 def members(split: str) -> dict[int, dict[str, str]]:

@@ -11,6 +11,7 @@ from pydantic import Field, model_validator
 
 from stagewise.core.console import UserError, counted, listed, note, progress_bar, warn
 from stagewise.core.dvc_files import require_hashed
+from stagewise.core.folds import Fold, current_fold
 from stagewise.core.params import LocalPath
 from stagewise.core.splits import (
     SPLIT_NAMES,
@@ -23,6 +24,7 @@ from stagewise.core.splits import (
     Shares,
     Split,
     hashes,
+    kept_apart,
     split_samples,
 )
 from stagewise.tasks.particles.readers import SUFFIXES, read_trajectories
@@ -130,6 +132,9 @@ def _split_trajectories(
         given.append(side)
         digests.append(trajectory.digest())
     samples = Samples(np.array(given), group=hashes(digests))
+    if fold := current_fold():
+        yield from _split_for_fold(files, samples, fold, settings)
+        return
     sides = split_samples(samples, settings.valid, settings.test)
     if copies := int((sides == TWIN).sum()):
         note(f"left out {counted(copies, 'trajectory')} with a twin in a held-out split")
@@ -146,6 +151,38 @@ def _split_trajectories(
             yield from _cut_in_time(path, trajectory, settings, missing)
         elif side != TWIN:
             yield SPLITS[side], path, trajectory
+
+
+def _split_for_fold(
+    files: Mapping[Split, Path], samples: Samples, fold: Fold, settings: Convert
+) -> Iterator[tuple[Split, Path, Trajectory]]:
+    """Deal out all trajectories but a given test's or, if they are too few, cut each in time."""
+    is_free = kept_apart(samples, np.where(samples.given == TEST, TEST, TRAIN)) == TRAIN
+    in_time = is_free.sum() < len(SPLITS)
+    sides = np.where(is_free, TRAIN, TWIN) if in_time else fold.split(samples, settings.valid)
+    for side, (_, path, trajectory) in zip(sides, _read_all(files), strict=True):
+        named = replace(trajectory, name=f"{path.stem}_{trajectory.name}")  # files repeat names
+        if side == TRAIN and in_time:
+            yield from _expanding_window(path, named, fold, settings)
+        elif side <= TEST:
+            yield SPLITS[side], path, named
+
+
+def _expanding_window(
+    path: Path, whole: Trajectory, fold: Fold, settings: Convert
+) -> Iterator[tuple[Split, Path, Trajectory]]:
+    """Cut out the fold's block of time as its test, and valid and train from what came before."""
+    steps = len(whole.positions)
+    untested = max(steps // (fold.count + 1), 2 * (SHORTEST + GAP))
+    length = (steps - untested) // fold.count
+    if length < SHORTEST:
+        raise UserError(f"{path}: the {steps} steps of {whole.name} are too few for these `folds`")
+    test = untested + fold.place * length
+    valid = test - GAP - max(SHORTEST, round(settings.valid * (test - 2 * GAP)))
+    spans = (0, valid - GAP), (valid, test - GAP), (test, test + length)
+    for split, (first, end) in zip(SPLITS, spans, strict=True):
+        name, frames = f"{whole.name}_from_{first}", whole.positions[first:end]
+        yield split, path, replace(whole, name=name, positions=frames)
 
 
 def _read_all(files: Mapping[Split, Path]) -> Iterator[tuple[int, Path, Trajectory]]:

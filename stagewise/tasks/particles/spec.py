@@ -51,6 +51,7 @@ SPEC = TaskSpec(
     predict=PredictFlags,
     convert=Converter("trajectories", convert, recognises=recognises),
     sections=sections,
+    fold_stages=("convert",),
     check_data=check_data,
     headline=("valid_loss", "rollout_mse"),
     search_space={

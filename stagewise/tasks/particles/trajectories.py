@@ -15,13 +15,14 @@ from numpy.lib.format import write_array
 from numpy.typing import NDArray
 
 from stagewise.core.files import Format, atomic_file
+from stagewise.core.fold_paths import in_fold
 from stagewise.io.arrays import create_hdf5, open_hdf5
 
 Array = NDArray[np.float64]
 AXES = "xyz"
 
 SIMULATED = Path("data/simulated")
-TRAJECTORIES = Path("data/trajectories")
+TRAJECTORIES = in_fold(Path("data/trajectories"))
 METADATA = "metadata.json"
 DESCRIPTION = "A group per trajectory; positions is [step, particle, axis]."
 CHUNK_BYTES = 2**14  # small, because training reads a few frames at a time

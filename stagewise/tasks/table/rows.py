@@ -11,13 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.core.files import Format
+from stagewise.core.fold_paths import in_fold
 from stagewise.core.splits import SPLITS, Sides
 
 Kind = Literal["number", "category", "date", "ignored"]  # of a column
 Facts = Mapping[str, Any]  # the manifest, and in a model file also what training added to it
 
 SIMULATED = Path("data/simulated.csv")
-ROWS = Path("data/rows")
+ROWS = in_fold(Path("data/rows"))
 FORMAT = Format("stagewise.rows", 1)
 MANIFEST = "manifest.json"
 PLACES = "splits.csv"  # the place and the split of each row of the user's file

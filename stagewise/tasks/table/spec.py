@@ -95,6 +95,7 @@ def _class_sizes(settings: Any) -> Counter[str]:
 SPEC = TaskSpec(
     predict=PredictFlags,
     sections=sections,
+    fold_stages=("convert",),
     check_data=check_data,
     main_metric=main_metric,
     headline=("valid_loss", "accuracy", "rmse"),

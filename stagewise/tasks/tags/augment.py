@@ -311,6 +311,7 @@ def generate(settings: Augment, review: Review) -> tuple[Lines, str]:
             if text:
                 origin = {"id": name, "generated_by": settings.model, "for": order.tag}
                 record = {**origin, "text": text, "labels": order.labels}
+                record["examples"] = [example["id"] for example in order.examples]
                 lines[name] = json.dumps(record, ensure_ascii=False).encode()
         outcomes[outcome] += 1
 

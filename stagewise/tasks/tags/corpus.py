@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
+from stagewise.core.fold_paths import in_fold
 from stagewise.core.splits import id_hash
 
 SIMULATED = Path("data/simulated.json")
-DOCUMENTS = Path("data/documents")
+DOCUMENTS = in_fold(Path("data/documents"))
 FIELDS = DOCUMENTS / "fields.json"
 GENERATED = Path("generated/documents.jsonl")
-TOKENS = Path("data/tokens")
+TOKENS = in_fold(Path("data/tokens"))
 
 
 def split_path(split: str, folder: Path = DOCUMENTS) -> Path:

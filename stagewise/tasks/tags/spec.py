@@ -55,6 +55,7 @@ ENCODER = {
 SPEC = TaskSpec(
     predict=PredictFlags,
     sections=sections,
+    fold_stages=("convert", "tokenize"),
     check_data=check_data,
     presets={"encoder": Preset(ENCODER, extra="encoders")},
     headline=("valid_f1", "micro.f1"),

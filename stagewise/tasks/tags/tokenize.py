@@ -18,6 +18,7 @@ from pydantic import Field, model_validator
 
 from stagewise.core import params
 from stagewise.core.console import UserError, counted, progress_bar
+from stagewise.core.fold_paths import FOLD
 from stagewise.core.parallel import ordered_map
 from stagewise.core.splits import SPLITS, TEST_UNITS, id_hash
 from stagewise.tasks.tags.corpus import FIELDS, split_path, text_hash
@@ -191,5 +192,22 @@ def _line_batches(split: str, title: str) -> Iterator[list[bytes]]:
         while lines := stream.readlines(BATCH_BYTES):
             yield lines
             bar.update((stream.tell() >> 20) - bar.n)
-    if split == "train" and (generated := read_review().in_file):
-        yield list(generated.values())
+    if split == "train" and (generated := _generated_lines()):
+        yield generated
+
+
+def _generated_lines() -> list[bytes]:
+    """List them. A fold takes only those whose prompts showed nothing but its own train."""
+    lines = list(read_review().in_file.values())
+    if not FOLD or not lines:
+        return lines
+    with split_path("train").open("rb") as stream:
+        trained = {msgspec.json.decode(line)["id"] for line in stream}
+
+    def is_safe(line: bytes) -> bool:
+        record = msgspec.json.decode(line)
+        if "examples" in record:
+            return trained.issuperset(record["examples"])
+        return "generated_by" not in record  # and so a person added it
+
+    return list(filter(is_safe, lines))

@@ -13,8 +13,18 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from stagewise.core.console import UserError, counted, listed, note, progress
+from stagewise.core.folds import current_fold
 from stagewise.core.patches import Balancer, Lattice, lattice_starts
-from stagewise.core.splits import SPLITS, Samples, Shares, Split, hashes, left_out, split_samples
+from stagewise.core.splits import (
+    SPLITS,
+    TEST,
+    Samples,
+    Shares,
+    Split,
+    hashes,
+    left_out,
+    split_samples,
+)
 from stagewise.tasks.xpoint.dataset import (
     Patch,
     Unit,
@@ -111,12 +121,17 @@ def split_frames(
         given=np.array([SPLITS.index(named.get(key, "train")) for key in keys]),
         twins=None if digests is None else hashes(digests[key].hex() for key in keys),
     )
-    if not named and len(runs) >= len(SPLITS):
-        samples = replace(samples, group=run_hashes)
-    elif not named:
-        _require_enough_frames(runs, settings.gap)
-        samples = replace(samples, series=run_hashes, time=np.array([number for _, number in keys]))
-    sides = split_samples(samples, settings.valid_share, settings.test_share, gap=settings.gap)
+    by_run = replace(samples, group=run_hashes)
+    in_time = replace(samples, series=run_hashes, time=np.array([number for _, number in keys]))
+    if fold := current_fold():
+        untested = set(run_hashes[samples.given != TEST]) - set(run_hashes[samples.given == TEST])
+        samples = by_run if len(untested) >= len(SPLITS) else in_time
+        sides = fold.split(samples, settings.valid_share, gap=settings.gap)
+    else:
+        if not named and len(runs) < len(SPLITS):
+            _require_enough_frames(runs, settings.gap)
+        samples = samples if named else by_run if len(runs) >= len(SPLITS) else in_time
+        sides = split_samples(samples, settings.valid_share, settings.test_share, gap=settings.gap)
 
     units: Units = {split: [] for split in SPLITS}
     for side, split in enumerate(SPLITS):

@@ -87,6 +87,7 @@ SPEC = TaskSpec(
     convert=Converter("frames", convert, Reading),
     commands=[Command(find, FindFlags), Command(track, TrackFlags)],
     sections=sections,
+    fold_stages=("patchify",),
     check_data=check_data,
     dvcignore=dvcignore,
     extras=extras,

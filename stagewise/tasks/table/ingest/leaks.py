@@ -12,6 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from stagewise.core.console import Question, listed
+from stagewise.core.fold_paths import FOLD
 from stagewise.core.splits import SPLITS, TEST, TRAIN, VALID, Samples, Sides, split_samples
 from stagewise.tasks.table.ingest.columns import Columns, Mask
 from stagewise.tasks.table.ingest.kinds import GLANCE, ID_NAME
@@ -180,7 +181,7 @@ FEWEST_ROWS = 20  # to answer, or a column could be right by luck
 
 def refuse_leaks(columns: Columns, split: RowSplit) -> None:
     """Ask the user if the score would depend on the way of splitting, or on a giveaway column."""
-    if not columns.inputs:
+    if not columns.inputs or FOLD:  # the project's own split has been asked about
         return
     samples = split.samples
     if not split.repeats.by_chance:  # or any column would find a row's twin, and so its answer

@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from stagewise.core.console import Question, UserError, counted, listed
+from stagewise.core.folds import current_fold
 from stagewise.core.splits import (
     SPLITS,
     TEST,
@@ -58,12 +59,17 @@ class RowSplit:
     how: str  # such as "split by patient"
 
     @property
+    def is_in_time(self) -> bool:
+        """Tell whether the test's units are consecutive blocks of time."""
+        return self.samples.time is not None and self.samples.group is None
+
+    @property
     def units(self) -> NDArray[np.int64]:
         """Number the independent parts of the test: sets of groups, or blocks of time, or any."""
         samples, is_test = self.samples, self.sides == TEST
         if samples.group is not None:
             return np.unique(samples.group[is_test]).searchsorted(samples.group) % TEST_UNITS
-        if samples.time is not None and TEST not in samples.given:
+        if samples.time is not None:
             times = np.unique(samples.time[is_test])
             return times.searchsorted(samples.time) * TEST_UNITS // len(times)
         if samples.twins is not None:
@@ -106,7 +112,10 @@ def split_rows(columns: Columns) -> RowSplit:
         group=group,
         time=time,
     )
-    sides = split_samples(samples, valid, test, seed=settings.seed)
+    if fold := current_fold():
+        sides = fold.split(samples, settings.valid, seed=settings.seed)
+    else:
+        sides = split_samples(samples, valid, test, seed=settings.seed)
     how = f"split {' and '.join(ways) or 'at random'}"
     for side, split in enumerate(SPLITS):
         if side not in sides:

@@ -4,6 +4,7 @@ import re
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -17,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.core.console import UserError
+from stagewise.core.folds import current_fold
 from stagewise.core.parallel import ordered_map
 from stagewise.core.splits import (
     MANY_UNITS,
@@ -74,6 +76,10 @@ class SplitFiles:
             while lines := file.readlines(BATCH_BYTES):
                 yield lines
 
+    def years(self) -> NDArray[np.intp]:
+        lines = chain.from_iterable(self.batches())
+        return np.array([msgspec.json.decode(line)["year"] for line in lines])
+
     def text(self, number: int) -> str:
         file = self.files[self.given[number]]
         file.seek(self.offsets[number])
@@ -100,7 +106,12 @@ def split_documents(folder: Path, hashes: DocumentHashes, settings: Convert) -> 
         names = texts if settings.split == "text" else ids
         valid = 0 if VALID in given or settings.split == "year" else settings.valid
         test = 0 if TEST in given or settings.split == "year" else settings.test
-        sides = split_samples(Samples(given, names=names, twins=twins), valid, test, many=0)
+        samples = Samples(given, names=names, twins=twins)
+        if fold := current_fold():
+            years = files.years() if settings.split == "year" else None
+            sides = fold.split(replace(samples, time=years), settings.valid, many=0)
+        else:
+            sides = split_samples(samples, valid, test, many=0)
         summary = _summary(sides)
         if not all(side in sides for side in (TRAIN, VALID, TEST)):
             remedy = ""

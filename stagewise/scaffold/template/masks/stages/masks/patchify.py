@@ -20,6 +20,7 @@ def main() -> None:
     contents = {
         "facts": {"classes": PICTURES.classes(), "scaling": asdict(scaling), "size": train.size},
         "twins": split.twin_shares(),
+        "consecutive": split.consecutive,
         "train": train.places,
         "valid": valid.places,
     }

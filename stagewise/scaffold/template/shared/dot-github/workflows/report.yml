@@ -1,9 +1,10 @@
-# Compares a pull request's metrics with its base. It fails if the model is clearly worse, or if the
-# metrics are stale, missing or corrupt. The label `new-test-data` accepts a change of test data.
+# Compares a pull request's metrics with its base. It fails if the model is worse, or no better than
+# its baseline, or if the metrics are stale, missing or corrupt. The label `accept-loss` accepts a
+# loss that is meant, and `new-test-data` a change of test data.
 name: @WORKFLOW@
 # An edited title or text, and any label but those in this list, only repeat the last verdict.
 run-name: >-
-  ${{ (github.event.label && !contains(fromJSON('["new-test-data"]'), github.event.label.name)
+  ${{ (github.event.label && !contains(fromJSON('["accept-loss", "new-test-data"]'), github.event.label.name)
   || github.event.action == 'edited' && !github.event.changes.base)
   && 'Repeat the verdict' || format('Check {0} against {1}', github.head_ref, github.base_ref) }}
 on:
@@ -103,10 +104,12 @@ jobs:
         if: ${{ !steps.earlier.outputs.verdict }}
         env:
           ACCEPTED: ${{ contains(github.event.pull_request.labels.*.name, 'new-test-data') }}
+          LOSS_ACCEPTED: ${{ contains(github.event.pull_request.labels.*.name, 'accept-loss') }}
         run: |
           flags=(--base "$GITHUB_BASE_REF" --html "$RUNNER_TEMP/report.html")
           if [ "$REPRODUCE" = true ]; then flags+=(--reproduce); fi
           if [ "$ACCEPTED" = true ]; then flags+=(--accept-new-test-data); fi
+          if [ "$LOSS_ACCEPTED" = true ]; then flags+=(--accept-loss); fi
           python -m stages.report.pull_request "${flags[@]}"
       - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() && steps.report.outputs.report }}
