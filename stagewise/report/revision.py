@@ -3,11 +3,12 @@
 import os
 import re
 import weakref
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from copy import deepcopy
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from subprocess import PIPE, Popen
 from typing import IO, Any, cast
@@ -22,6 +23,10 @@ from stagewise.report.markup import code
 HERE = Path()
 CONFLICT_MARK = re.compile(rb"^<{7} ", re.MULTILINE)
 EXPERIMENT = re.compile(r"refs/exps/(\w\w)/(\w+)/(.+)")  # the commit it started from, and its name
+STASHED = re.compile(r"dvc-exp:\w+:(\w+):([^:\n]*)")  # likewise, of one that has no result
+STASHES = {"refs/exps/celery/failed": "has failed", "refs/exps/celery/stash": "is still queued"}
+
+_parsed_yaml = lru_cache(16)(parse_yaml)  # experiments share most of their files
 
 
 class Corrupt(Exception):
@@ -77,12 +82,12 @@ class Revision:
             raise Corrupt(path, f"has the marks of a merge conflict ({remedy})")
         try:
             is_yaml = path.suffix not in (".json", ".toml")
-            values = parse_yaml(data, path.name) if is_yaml else parse_params(data, path)
+            values = _parsed_yaml(data, path.name) if is_yaml else parse_params(data, path)
         except (ValueError, UserError) as error:
             raise Corrupt(path, f"cannot be read: {code(str(error))}") from None
         if not isinstance(values, dict):
             raise Corrupt(path, "holds no names with values")
-        return values
+        return deepcopy(values)
 
 
 @contextmanager
@@ -117,7 +122,7 @@ def working_tree(folder: Path = HERE, name: str = "working tree") -> Revision:
 
 
 def committed(revision: str, name: str | None = None) -> Revision:
-    commit, blobs, folder = _commit(revision), _Blobs(), HERE.resolve()
+    commit, blobs, folder = _commit(revision), _blobs(), HERE.resolve()
     top = repository_of(folder)
     files: dict[Path, Callable[[], bytes]] = {}
     links: dict[Path, Callable[[], bytes | None]] = {}
@@ -130,6 +135,51 @@ def committed(revision: str, name: str | None = None) -> Revision:
             links[path] = partial(blobs.read, blob) if kind == "blob" else lambda: None
     name = name or re.sub(r"^([0-9a-f]{7})[0-9a-f]{33,}$", r"\1", revision)
     return Revision(name, files, links, folder, commit)
+
+
+def versions(path: Path, commits: Iterable[str]) -> Iterator[tuple[str, bytes]]:
+    """Read one file of the project from each of these commits that has it."""
+    blobs = _blobs()
+    for commit in commits:
+        with suppress(UserError):
+            yield commit, blobs.read(f"{commit}:./{path.as_posix()}")
+
+
+@dataclass(frozen=True)
+class Experiment:
+    name: str
+    commit: str
+    start: str  # the commit that it started from
+    is_current: bool  # whether that is HEAD
+    label: str  # its name, or its short hash if that name would mean another revision
+
+
+def experiments() -> list[Experiment]:
+    """List the finished DVC experiments of all commits, those of HEAD first."""
+    head, refs = git(HERE, "rev-parse", "HEAD"), _refs()
+    matches = list(filter(None, map(EXPERIMENT.fullmatch, refs)))
+    uses = Counter(match[3] for match in matches)
+    taken = {re.sub("^refs/(heads|tags|remotes/origin)/", "", ref) for ref in refs}
+    found = []
+    for match in matches:
+        name, commit, start = match[3], refs[match[0]], match[1] + match[2]
+        is_clear = (start == head or uses[name] == 1) and name not in taken and "," not in name
+        label = name if is_clear else commit[:10]
+        found.append(Experiment(name, commit, start, start == head, label))
+    return sorted(found, key=lambda experiment: not experiment.is_current)
+
+
+def unfinished_experiments() -> Iterator[tuple[str, str, str]]:
+    """Give the start, the name and the state of each experiment in DVC's queue."""
+    for ref, state in STASHES.items():
+        log = ask_git(HERE, "log", "--walk-reflogs", "--format=%gs", ref, "--") or ""
+        for start, name in STASHED.findall(log):
+            yield start, name, state
+
+
+def _refs() -> dict[str, str]:
+    lines = git(HERE, "for-each-ref", "--format=%(refname) %(objectname)").splitlines()
+    return {ref: target for ref, _, target in (line.partition(" ") for line in lines)}
 
 
 class _Blobs:
@@ -149,6 +199,15 @@ class _Blobs:
         return answers.read(int(size) + 1)[:-1]
 
 
+_READERS = weakref.WeakValueDictionary[Path, _Blobs]()
+
+
+def _blobs() -> _Blobs:
+    """Share one process among a project's revisions, of which there may be hundreds."""
+    folder = HERE.resolve()
+    return _READERS.get(folder) or _READERS.setdefault(folder, _Blobs())
+
+
 def _end(process: Popen[bytes]) -> None:
     with process:  # a forked worker may hold its input open
         process.kill()
@@ -159,12 +218,7 @@ def _commit(name: str) -> str:
         query = "--verify", "--quiet", "--end-of-options", f"{spelling}^{{commit}}"
         if commit := ask_git(HERE, "rev-parse", *query):
             return commit
-    refs = dict(
-        line.split()
-        for line in git(HERE, "for-each-ref", "--format=%(refname) %(objectname)").splitlines()
-    )
-    matches = filter(None, map(EXPERIMENT.fullmatch, refs))
-    by_start = {match[1] + match[2]: refs[match[0]] for match in matches if match[3] == name}
+    by_start = {each.start: each.commit for each in experiments() if each.name == name}
     if commit := by_start.get(git(HERE, "rev-parse", "HEAD")):
         return commit
     if len(by_start) == 1:
@@ -172,7 +226,7 @@ def _commit(name: str) -> str:
     if by_start:
         commits = listed(commit[:7] for commit in by_start.values())
         raise UserError(f"{name}: several experiments have this name; name one of {commits}")
-    hint = suggest(name, (ref.rpartition("/")[2] for ref in refs))
+    hint = suggest(name, (ref.rpartition("/")[2] for ref in _refs()))
     if git(HERE, "rev-parse", "--is-shallow-repository") == "true":
         hint = f"; this clone is shallow, so try `git fetch origin {name}:{name}`"
     raise UserError(f"{name}: there is no such commit, branch or experiment{hint}")
