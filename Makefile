@@ -7,17 +7,12 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 INSTALL = .venv/bin/python -m pip install --quiet --constraint constraints.txt
 BUILD = $(TORCH:%=.venv/torch-%)
 PYTEST = .venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
-SHOWN = valid_f1|noisy.f1|amp|simulate|convert|label|patchify|model|train|evaluate
 
-.PHONY: repro setup dev experiments test test-slow test-install test-gpu lint acceptance bench generated docs
+.PHONY: repro setup dev test test-slow test-install test-gpu lint acceptance bench generated docs
 
 repro: setup
 	@test -e .git || { echo "DVC needs git: run 'git init && git add -A && git commit -m Start'"; exit 2; }
 	.venv/bin/dvc repro
-
-# Choose by the first metric, which is of validation. Then come the test's, and the parameters.
-experiments:
-	@dvc exp show --md --only-changed --drop '(?!(Experiment|State|seed|$(SHOWN))($$|\.\w+$$))'
 
 # What the default run needs.
 setup: .venv/installed $(BUILD)

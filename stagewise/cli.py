@@ -22,7 +22,8 @@ Out = Annotated[Path | None, Option(metavar="FILE", help="Write here, not to sta
 Plot = Annotated[Path | None, Option(metavar="DIR", help="Draw pictures into this folder.")]
 
 WITHOUT_PROJECT = "init", "merge", "upgrade"  # which run no project's code
-IN_THIS_FOLDER = *WITHOUT_PROJECT, "lr-find", "report", "seeds", "tune"  # which take no --project
+# These take no --project.
+IN_THIS_FOLDER = *WITHOUT_PROJECT, "lr-find", "compare", "report", "seeds", "tune"
 OTHER_CODE = "--project DIR runs the command with the code of the project in DIR."
 
 
@@ -126,6 +127,34 @@ def lr_find(
     print(f"{suggest_rate(plot):g}")
 
 
+def compare(
+    revisions: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[REV]...",
+            help="Commits, branches, experiments, or globs such as 'rate-*'.  "
+            "[default: the working tree, HEAD and its experiments]",
+        ),
+    ] = None,
+    metric: Annotated[
+        str | None, Option(metavar="NAME", help="Of validation; it may end in :min or :max.")
+    ] = None,
+    test: Annotated[
+        bool, Option("--test", help="Show every setting's test score, not only the best one's.")
+    ] = False,
+    together: Annotated[
+        bool, Option("--together", help="Rank all as one: their validation is the same.")
+    ] = False,
+    plot: Annotated[Path, Option(metavar="PNG", help="Draw them here.")] = Path("compare.png"),
+) -> None:
+    """Rank experiments on validation data, by the mean over their seeds."""
+    if plot.suffix.lower() != ".png":
+        raise UserError(f"--plot {plot}: name a file that ends in .png")
+    from stagewise.report.compare import compare as rank
+
+    rank(revisions or [], metric, test, together, plot)
+
+
 def report(
     base: Annotated[
         str,
@@ -170,7 +199,7 @@ def merge(
 def seeds(
     count: Annotated[int, Argument(metavar="N", min=2, help="How many; 5 is a fair start.")],
 ) -> None:
-    """Record how far N other seeds move the metrics, by retraining."""
+    """Record how far N other seeds move the metrics; train those that git lacks."""
     from stagewise.report.experiments import measure_spread
 
     measure_spread(count)
@@ -239,7 +268,8 @@ def _app() -> Typer:
         for command in task.commands:
             commands[command.run.__name__] = _task_command(name, command)
     commands["predict"] = with_flags(predict, {name: task.predict for name, task in tasks.items()})
-    commands |= {"lr-find": lr_find, "report": report, "merge": merge, "seeds": seeds, "tune": tune}
+    commands |= {"lr-find": lr_find, "compare": compare, "report": report, "merge": merge}
+    commands |= {"seeds": seeds, "tune": tune}
 
     choices = f"The tasks are {', '.join(stock_tasks())}."
     for name in stock_tasks():

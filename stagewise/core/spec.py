@@ -59,7 +59,8 @@ class TaskSpec(Description):
 
     sections: Callable[[], Sections] = dict  # of the data stages and evaluate, in their order
     presets: Mapping[str, Preset] = field(default_factory=dict)
-    headline: Sequence[str] = ()  # the metrics of `make experiments`, that of validation first
+    headline: Sequence[str] = ()  # its first is the validation metric that `compare` ranks by
+    validation_parameters: Sequence[str] = ()  # of training, that change what validation measures
     path_parameters: Sequence[str] = ("convert.source", "train.init_from")
     data_link: Path | None = None  # through which a folder of the user's is read
 

@@ -7,19 +7,31 @@ from stagewise.core import params
 from stagewise.core.console import Question, UserError, listed, say
 from stagewise.core.dvc_yaml import PARAMS, PIPELINE, differing, flat, overlap
 from stagewise.pipeline.programs import dvc, git, has_identity
+from stagewise.report.groups import from_training_on, other_seeds, seed_of, unsound
 from stagewise.report.markup import code, table
 from stagewise.report.overrides import overrides, require_overridable, with_overrides
 from stagewise.report.preparation import Unchanged, prepare_data
-from stagewise.report.results import SEEDS, Results, Spread, read_results, save_spread
+from stagewise.report.results import (
+    SEEDS,
+    Results,
+    Side,
+    Spread,
+    read_results,
+    read_side,
+    save_spread,
+)
 from stagewise.report.revision import (
     HERE,
     Corrupt,
     Revision,
     committed,
+    experiments,
     require_project,
     working_tree,
 )
-from stagewise.report.staleness import Pipeline, leading_to, read_pipeline
+from stagewise.report.staleness import Pipeline, read_pipeline
+
+IF_STOPPED = f"{SEEDS} is as it was; seeds that finished will not train again"
 
 
 def require_experiments() -> None:
@@ -28,21 +40,10 @@ def require_experiments() -> None:
         raise UserError("experiments are git commits; set git's user.name and user.email first")
     require_overridable(params.read())
     pipeline = read_pipeline(working_tree())
-    for name in _from_training_on(pipeline):
+    for name in from_training_on(pipeline):
         if pipeline.declared[name].frozen:
             cause = f"{PIPELINE}: {name} is frozen, so an experiment would repeat its old result"
             raise Question(cause, {"to run it": f"run `dvc unfreeze {name}`"})
-
-
-def _from_training_on(pipeline: Pipeline) -> list[str]:
-    """List the stages that read `seed`, and those that follow from them."""
-    stages = pipeline.declared
-    seeded = {name for name, stage in stages.items() if "seed" in stage.params}
-    return [
-        name
-        for name, stage in stages.items()
-        if any(seeded & leading_to(out, stages) for out in stage.outs)
-    ]
 
 
 def run_experiment(name: str, values: Mapping[str, object]) -> Revision | None:
@@ -77,22 +78,19 @@ def measure_spread(count: int) -> None:
     try:
         require_experiments()
         pipeline = read_pipeline(working_tree())
-        if not (seeded := _from_training_on(pipeline)):
+        if not (seeded := from_training_on(pipeline)):
             raise UserError(f"{PIPELINE}: no stage has `seed` among its params, so none reruns")
         snapshot = Unchanged(seeded)
-        first = params.load_project().seed + 1
-        seeds = [seed % 2**32 for seed in range(first, first + count)]
+        own = params.load_project().seed
         prepare_data(seeded, "seeds")
-        runs = []
-        for place, seed in enumerate(seeds, 1):
-            say(f"seeds: seed {seed}, {place} of {count}")
-            runs.append(_train(seed, snapshot))
+        runs = _gather_seeds(count, own, snapshot)
     except Corrupt as error:
         raise UserError(str(error).replace("`", "")) from None
 
     values = {}
-    for name in runs[0].metrics:
-        measured = [run.value(name) for run in runs]
+    seeds = sorted(runs)
+    for name in runs[seeds[0]].metrics:
+        measured = [runs[seed].value(name) for seed in seeds]
         rounded = [float(f"{value:.6g}") for value in measured if value is not None]
         if len(rounded) > 1:
             values[name] = rounded
@@ -105,15 +103,47 @@ def measure_spread(count: int) -> None:
         lowest, highest = f"{min(series):.4g}", f"{max(series):.4g}"
         rows.append([code(name), lowest, highest, f"{spread.deviation(name):.2g}"])
     print(table([["metric", "lowest", "highest", "standard deviation"], *rows], right=[1, 2, 3]))
-    say(f"seeds: {count} seeds → {SEEDS}; commit it, and `report` allows for them")
+    say(f"seeds: {len(seeds)} seeds → {SEEDS}; commit it, and `report` allows for them")
 
 
-def _train(seed: int, snapshot: Unchanged) -> Results:
-    name = f"spread-seed-{seed}"
-    outcome = f"{SEEDS} is as it was; seeds that finished will not train again"
-    snapshot.require(outcome)
+def _gather_seeds(count: int, own: int, snapshot: Unchanged) -> dict[int, Results]:
+    """Take all other seeds that git has of the working tree's setting, and train any more."""
+    runs: dict[int, Results] = {}
+
+    def add_seeds_like(side: Side) -> None:
+        for run in other_seeds(side):
+            if run.results and seed_of(run) != own:
+                runs.setdefault(seed_of(run), run.results)
+                say(f"seeds: seed {seed_of(run)} has run already, as {run.revision.name}")
+
+    workspace = read_side(working_tree())
+    add_seeds_like(workspace)
+    is_identified, seed = not unsound(workspace), own
+    while len(runs) < count:
+        seed = (seed + 1) % 2**32
+        if seed in runs:
+            continue
+        say(f"seeds: seed {seed}, {len(runs) + 1} of {count}")
+        experiment = _train(seed, snapshot)
+        runs[seed] = read_results(experiment)
+        if option := runs[seed].others.get("debug"):
+            raise UserError(f"{PARAMS}: {option} makes this a debugging run; switch it off first")
+        if not is_identified:  # only a run shows the hashes of a setting that had not run
+            add_seeds_like(read_side(experiment))
+            is_identified = True
+    snapshot.require(IF_STOPPED)
+    return runs
+
+
+def _train(seed: int, snapshot: Unchanged) -> Revision:
+    name, attempt = f"spread-seed-{seed}", 1
+    taken = {experiment.name for experiment in experiments()}
+    while name in taken:  # by a seed of another setting, which is to stay
+        attempt += 1
+        name = f"spread{attempt}-seed-{seed}"
+    snapshot.require(IF_STOPPED)
     experiment = run_experiment(name, {"seed": seed})
-    snapshot.require(outcome)
+    snapshot.require(IF_STOPPED)
     if not experiment:
-        raise UserError(f"the experiment {name} failed, and {outcome}")
-    return read_results(experiment)
+        raise UserError(f"the experiment {name} failed, and {IF_STOPPED}")
+    return experiment

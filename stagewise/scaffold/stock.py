@@ -13,12 +13,10 @@ from stagewise.core.dvc_yaml import PARAMS, PIPELINE, Stage, parse_yaml, read_st
 from stagewise.core.metric_files import PRIVATE
 from stagewise.core.params import Section
 from stagewise.core.project import LIBRARY
-from stagewise.core.spec import stock_spec
 from stagewise.pipeline.pins import OTHER_MAKEFILE, REQUIREMENTS, make_command
 from stagewise.scaffold import params_file
 from stagewise.scaffold.blocks import appended, with_block
 from stagewise.scaffold.editing import BLANK
-from stagewise.scaffold.params_file import TOP
 from stagewise.scaffold.repository import Place
 from stagewise.scaffold.requirements import with_requirements
 
@@ -49,6 +47,7 @@ IGNORED_RESULTS = (
     "dvc_plots/",
     "lr_find.png",
     "tune.png",
+    "compare.png",
     "report.html",
 )
 
@@ -78,7 +77,6 @@ def project_files(
         "PYTHON": f"{sys.version_info.major}.{sys.version_info.minor}",
         "MAKE": make_command(names.values()),
         "OUTPUTS": names.get("data/README.md", "data/README.md"),
-        "SHOWN": "|".join(_shown_columns(task, sections)),
         "FOLDER": json.dumps(folder),
         "WORKFLOW": json.dumps("Metrics" if folder == "." else f"Metrics of {folder}"),
     }
@@ -161,12 +159,3 @@ def _output_rules(pipeline: str) -> str:
         + ignore_rules(cached)
         + "".join(f"!{pattern}\n" for pattern in tracked)
     )
-
-
-def _shown_columns(task: str, sections: Mapping[str, Section]) -> list[str]:
-    """Choose the metrics and the sections of parameters that `make experiments` shows."""
-    metrics = stock_spec(task).headline
-    if evaluate := sections.get("evaluate"):
-        main = evaluate.model_dump(exclude_unset=True).get("main")
-        metrics = [*metrics[:1], main] if main else metrics
-    return [*metrics, *(name for name in sections if name not in (TOP, "tune"))]

@@ -61,7 +61,7 @@ from stagewise.scaffold.wheel import WHEEL, build_wheel, installed_stagewise
 
 WHEELS = f"{pins.VENDOR}/stagewise-*.whl"
 WITH_BLOCKS = ".gitignore", ".dvcignore"
-KEPT_BLANKS = "FOLDER", "PYTHON", "SHOWN", "WORKFLOW"  # whose values the user may have chosen
+KEPT_BLANKS = "FOLDER", "PYTHON", "WORKFLOW"  # whose values the user may have chosen
 NEVER_MERGED = "metrics/", "prompt.txt"  # a record, and a prompt whose replies were paid for
 
 

@@ -27,10 +27,9 @@ def test_a_queued_sweep_is_shown_compared_applied_and_made_a_branch(tiny, projec
     assert shown["rate-1"]["weights_sha256"] != shown["rate-2"]["weights_sha256"]
     assert project.git("status", "--porcelain") == ""
 
-    listing = call("make", "--silent", "experiments", cwd=project.root).stdout.splitlines()
-    columns = listing[0].replace("|", "").split()
-    assert columns == ["Experiment", "State", "valid_f1", "noisy.f1", "train.max_steps", "train.lr"]
-    assert max(len(line.rstrip()) for line in listing) <= 100
+    listing = stagewise("compare", cwd=project.root).stdout
+    assert "mean `valid_f1` of each setting's seeds; higher is better" in listing
+    assert all(name in listing for name in ("`train.lr`", "`rate-1`", "`rate-2`", "`HEAD`"))
     assert "train.lr" in project.dvc("exp", "diff", "rate-1", "rate-2").stdout
     report = stagewise("report", "--base", "rate-1", "--head", "rate-2", cwd=project.root).stdout
     assert "Parameters changed: `train.lr` `0.001` → `0.002`." in report

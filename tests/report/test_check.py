@@ -54,7 +54,6 @@ def test_init_picks_a_metric_that_a_constant_cannot_win_and_says_so(screened):
     assert "of the rows have target 'yes'" in screened.init.stderr
     assert "evaluate.main is average_precision" in screened.init.stderr
     assert screened.json("metrics/schema.json")["main"] == "average_precision"
-    assert "SHOWN = valid_loss|average_precision|" in (screened.root / "Makefile").read_text()
 
 
 def test_a_model_times_zero_fails_even_where_accuracy_is_the_main_metric(fraud):

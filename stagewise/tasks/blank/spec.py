@@ -5,6 +5,5 @@ from stagewise.core.spec import TaskSpec
 
 SPEC = TaskSpec(
     sections=lambda: {"evaluate": Judging},
-    headline=("valid_loss", "mae", "accuracy"),
     search_space={"train.lr": "0.0003..0.03:log", "model.width": [32, 64, 128, 256]},
 )

@@ -40,7 +40,7 @@ SPEC = TaskSpec(
     predict=PredictFlags,
     sections=sections,
     check_data=check_data,
-    headline=("valid_dice", "dice"),
+    headline=("valid_dice",),
     search_space={
         "train.lr": "0.002..0.03:log",
         "model.width": [6, 8, 12],

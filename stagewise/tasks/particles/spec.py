@@ -52,7 +52,7 @@ SPEC = TaskSpec(
     convert=Converter("trajectories", convert, recognises=recognises),
     sections=sections,
     check_data=check_data,
-    headline=("valid_loss", "rollout_mse"),
+    validation_parameters=("model.noise", "model.history"),
     search_space={
         "train.lr": "0.0005..0.01:log",
         "train.batch_size": [2, 4, 8],

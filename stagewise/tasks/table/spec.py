@@ -97,7 +97,6 @@ SPEC = TaskSpec(
     sections=sections,
     check_data=check_data,
     main_metric=main_metric,
-    headline=("valid_loss", "accuracy", "rmse"),
     search_space={
         "train.lr": "0.001..0.02:log",
         "train.weight_decay": "0.005..0.5:log",

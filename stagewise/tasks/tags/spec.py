@@ -57,7 +57,7 @@ SPEC = TaskSpec(
     sections=sections,
     check_data=check_data,
     presets={"encoder": Preset(ENCODER, extra="encoders")},
-    headline=("valid_f1", "micro.f1"),
+    headline=("valid_f1",),
     path_parameters=("convert.source", "augment.prompt", "train.init_from"),
     search_space={
         "train.lr": "0.001..0.01:log",

@@ -90,7 +90,16 @@ SPEC = TaskSpec(
     check_data=check_data,
     dvcignore=dvcignore,
     extras=extras,
-    headline=("valid_f1", "noisy.f1"),
+    headline=("valid_f1",),
+    validation_parameters=(
+        "model.target",
+        "model.noise",
+        "model.correlated_share",
+        "model.noise_length",
+        "model.noisy_share",
+        "model.heatmap_sigma",
+        "model.mask_size",
+    ),
     path_parameters=("convert.source", "label.points", "train.init_from"),
     data_link=LINK,
     search_space={

@@ -4,7 +4,6 @@ TORCH ?=
 TORCH_INDEX ?= https://download.pytorch.org/whl
 # DVC runs its stages with whichever python is first on PATH.
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
-SHOWN = @SHOWN@
 
 PIP = .venv/bin/python -m pip --quiet
 BUILD = --find-links $(TORCH_INDEX)/$(TORCH)/torch/ \
@@ -12,14 +11,10 @@ BUILD = --find-links $(TORCH_INDEX)/$(TORCH)/torch/ \
 # It goes by contents, as a swapped wheel may have the same name and an older date.
 INSTALLED := .venv/pins-$(firstword $(shell cat requirements.txt $(wildcard vendor/*.whl) | cksum))
 
-.PHONY: repro setup experiments
+.PHONY: repro setup
 
 repro: setup
 	.venv/bin/dvc repro
-
-# Choose by the first metric, which is of validation. Then come the test's, and the parameters.
-experiments:
-	@dvc exp show --md --only-changed --drop '(?!(Experiment|State|seed|$(SHOWN))($$|\.\w+$$))'
 
 setup: $(INSTALLED)$(TORCH:%=-%)
 
