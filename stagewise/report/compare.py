@@ -37,7 +37,8 @@ from stagewise.report.staleness import read_pipeline
 
 LOSS = "valid_loss"
 LOSS_PARAMETER = re.compile("loss|smoothing|criterion")
-LABEL_WIDTH, LABEL_LINES = 48, 3  # in the picture
+VALIDATION_PARAMETERS = "task", "train.trainer_kwargs.limit_val_batches"  # of any task
+MOST_DRAWN, LABEL_WIDTH, LABEL_LINES = 50, 48, 3  # in the picture
 WIDE_RANGE = 30  # the ratio of scores beyond which the picture's axis is logarithmic
 
 
@@ -233,11 +234,12 @@ def _obstacles(one: Group, other: Group, metric: Metric) -> list[str]:
     names = []
     for key in differing(one.setting.params, other.setting.params):
         defines_loss = metric.name == LOSS and LOSS_PARAMETER.search(key)
-        if key == "task" or key in _spec(one).validation_parameters or defines_loss:
+        if key in (*VALIDATION_PARAMETERS, *_spec(one).validation_parameters) or defines_loss:
             names.append(key)
-    if metric.name == LOSS:
-        names += differing(one.setting.code, other.setting.code)
-    if paths := differing(one.setting.data, other.setting.data):
+    paths = differing(one.setting.data, other.setting.data)
+    if metric.name == LOSS:  # which is whatever the code says
+        paths += differing(one.setting.code, other.setting.code)
+    if paths:
         stages = read_pipeline(one.runs[0].revision).locked.values()
         read = {dep.as_posix() for stage in stages if TRAINING in stage.outs for dep in stage.deps}
         starts = {Path(str(it.setting.params.get("train.init_from"))) for it in (one, other)}
@@ -372,13 +374,15 @@ def _commits(group: Group) -> str:
 
 def _draw(ranking: Ranking, columns: Sequence[Column], metric: Metric, path: Path) -> None:
     """Draw each seed's score, and each mean with its interval from the pooled variance."""
-    labels = [_label(place, row.group, columns) for place, row in enumerate(ranking.rows, 1)]
+    rows = ranking.rows[:MOST_DRAWN]
+    labels = [_label(place, row.group, columns) for place, row in enumerate(rows, 1)]
     lines = max(label.count("\n") + 1 for label in labels)
     inches = 10, 1.8 + len(labels) * (0.14 + 0.16 * lines)
     quantile = stats.t.ppf((1 + LEVEL) / 2, ranking.freedom)  # NaN without any, and so not drawn
-    with chart(path, inches, f"{metric.name}, {metric}") as axes:
+    part = f" (the best {len(rows)} of {len(ranking.rows)})" if rows != ranking.rows else ""
+    with chart(path, inches, f"{metric.name}, {metric}{part}") as axes:
         legend = {}
-        for place, row in enumerate(ranking.rows):
+        for place, row in enumerate(rows):
             kind, colour = "clearly behind", "tab:gray"
             if place == 0:
                 kind, colour = "the best", "tab:orange"
@@ -389,11 +393,11 @@ def _draw(ranking: Ranking, columns: Sequence[Column], metric: Metric, path: Pat
             (legend[kind],) = axes.plot(row.mean, place, "D", color=colour)
             (dots,) = axes.plot(row.values, [place] * len(row.values), "k.", markersize=4)
         legend["one seed"] = dots
-        values = [value for row in ranking.rows for value in row.values]
+        values = [value for row in rows for value in row.values]
         if 0 < WIDE_RANGE * min(values) < max(values):
             axes.set_xscale("log")
             axes.set_xlim(min(values) / 2, max(values) * 2)
-        axes.axvline(ranking.rows[0].mean, color="tab:orange", linestyle=":", zorder=0)
+        axes.axvline(rows[0].mean, color="tab:orange", linestyle=":", zorder=0)
         axes.set_yticks(range(len(labels)), labels, parse_math=False, fontsize=9)
         axes.set_ylim(len(labels) - 0.5, -0.5)
         interval = f"the mean of the seeds, and its {LEVEL:.0%} interval"
