@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from stagewise.core.console import counted
 from stagewise.core.params import Section
 from stagewise.core.project import current_code, stock_tasks
 
@@ -60,15 +61,22 @@ class TaskSpec(Description):
     sections: Callable[[], Sections] = dict  # of the data stages and evaluate, in their order
     fold_stages: Sequence[str] = ()  # the data stages that each fold repeats, from the split on
     presets: Mapping[str, Preset] = field(default_factory=dict)
-    headline: Sequence[str] = ()  # the metrics of `make experiments`, that of validation first
+    headline: Sequence[str] = ()  # its first is the validation metric that `compare` ranks by
+    validation_parameters: Sequence[str] = ()  # of training, that change what validation measures
     path_parameters: Sequence[str] = ("convert.source", "train.init_from")
     data_link: Path | None = None  # through which a folder of the user's is read
 
     # These take the `convert` section for the user's data.
-    check_data: Callable[[Any], object] = lambda _: None  # after a Question, `init` goes on
+    # It may return how little data there is, such as "300 rows". After a Question, `init` goes on.
+    check_data: Callable[[Any], str | None] = lambda _: None
     dvcignore: Callable[[Any], str] = lambda _: ""  # gives lines for .dvcignore
     main_metric: Callable[[Any], str | None] = lambda _: None  # may choose `evaluate.main`
     extras: Callable[[Any], Sequence[str]] = lambda _: ()  # of stagewise, that the data needs
+
+
+def if_few(count: int, noun: str, enough: int) -> str | None:
+    """Say how few samples there are, unless their test would be large enough to show a loss."""
+    return counted(count, noun) if count < enough else None
 
 
 def stock_spec(task: str) -> TaskSpec:

@@ -6,9 +6,9 @@ from pathlib import Path
 from stagewise.core.console import say
 from stagewise.core.files import write_text
 from stagewise.report.comparison import Comparison
+from stagewise.report.groups import side_named
 from stagewise.report.markdown import render, summary, verdict
-from stagewise.report.results import Side, read_side
-from stagewise.report.revision import committed, require_project, working_tree
+from stagewise.report.revision import require_project
 
 
 def report(
@@ -20,15 +20,11 @@ def report(
     accepts_loss: bool = False,
 ) -> None:
     require_project()
-    sides = _side(base, with_data=False), _side(head, with_data=True)
+    sides = side_named(base, with_data=False), side_named(head, with_data=True)
     comparison = Comparison(*sides, (), accepts_new_test_data, accepts_loss)
     publish(comparison, html)
     if check:
         enforce(comparison)
-
-
-def _side(name: str | None, with_data: bool) -> Side:
-    return read_side(working_tree() if name is None else committed(name), with_data)
 
 
 def publish(comparison: Comparison, html: Path | None, samples: str = "") -> None:

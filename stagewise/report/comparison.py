@@ -10,12 +10,11 @@ import numpy as np
 
 from stagewise.core.dvc_yaml import differing
 from stagewise.evaluation.intervals import Gain, Variance, gain
-from stagewise.report.results import Results, Side, Spread
+from stagewise.report.results import NO_SETTINGS, Results, Side, Spread
 
 Verdict = Literal["better", "no clear change", "possible loss", "unproven", "worse", "not paired"]
 Failure = Literal["main", "former main", "lost lead"]
 FAILING = "unproven", "worse"
-NO_SETTINGS = "seed", "folds", "evaluate.tolerance"  # of the model or its scoring
 UNSEEN = 1.5  # samples' worth of error, as two models may differ on samples that a test lacks
 
 

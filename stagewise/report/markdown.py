@@ -13,9 +13,9 @@ from stagewise.core.splits import percent
 from stagewise.evaluation.intervals import FEWEST_UNITS
 from stagewise.evaluation.standing import figure
 from stagewise.pipeline.inputs import FINGERPRINTS
-from stagewise.report.comparison import FAILING, NO_SETTINGS, Change, Comparison
+from stagewise.report.comparison import FAILING, Change, Comparison
 from stagewise.report.markup import code, table
-from stagewise.report.results import Results
+from stagewise.report.results import NO_SETTINGS, Results
 
 FIRST_ROWS, MOST_ROWS = 3, 60  # of the first table, and of the folded one
 MOST_VALUES = 6  # of changed parameters, beyond which the first lines only name them

@@ -51,6 +51,7 @@ from stagewise.report.staleness import (
 CHECKSUM_TOLERANCE = 1e-5
 SEEDS = FOLDER / "seeds.json"
 FORMAT = Format("stagewise.seeds", 1)
+NO_SETTINGS = "seed", "folds", "evaluate.tolerance"  # parameters that make no other model of it
 TIMED = (TRAINING, METRICS)  # they differ with every run
 REMEDIES = dict.fromkeys((PARAMS, PIPELINE, UNCOVERED), "Mend it.")
 REMEDIES[SEEDS] = "Restore it, or run `stagewise seeds 5`."

@@ -11,7 +11,7 @@ from stagewise.core import dvc_yaml
 from stagewise.core.console import listed
 from stagewise.core.dvc_yaml import LOCK, PARAMS, PARAMS_SUFFIXES, PIPELINE, Stage, Tree, overlap
 from stagewise.core.files import Format
-from stagewise.core.fold_paths import FOLDERS, TEST, in_fold
+from stagewise.core.fold_paths import TEST, in_fold
 from stagewise.core.metric_files import FOLDER, METRICS, POOLED, POOLED_FROM
 from stagewise.pipeline.inputs import FINGERPRINTS
 from stagewise.report.hashes import Files, Hashed
@@ -56,16 +56,20 @@ class Pipeline:
         }
 
     @property
+    def without_folds(self) -> dict[str, Locked]:
+        """The stages of the project's own model, as they last ran."""
+        own = leading_to(METRICS, self.declared)
+        return {name: stage for name, stage in self.locked.items() if name in own}
+
+    @property
     def inputs(self) -> dict[str, str | None]:
-        """Hash what the model's own stages ran with and did not make: code, packages and data."""
+        """Hash what those ran with and did not make: code, packages and data."""
         made = [path for path in self.outs if path != FINGERPRINTS]
         inputs = {}
-        for stage in self.locked.values():
-            is_folds = any(overlap(out, FOLDERS) or out == POOLED for out in stage.outs)
-            if not is_folds and FINGERPRINTS not in stage.outs:
-                for path, hashed in stage.deps.items():
-                    if not any(overlap(path, out) for out in made):
-                        inputs[path.as_posix()] = hashed.md5
+        for stage in self.without_folds.values():
+            for path, hashed in stage.deps.items() if FINGERPRINTS not in stage.outs else ():
+                if not any(overlap(path, out) for out in made):
+                    inputs[path.as_posix()] = hashed.md5
         return inputs
 
 

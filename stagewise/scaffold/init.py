@@ -62,11 +62,11 @@ def init_project(
     extras = [preset.extra] if preset.extra else []
     if (logger := sections["runtime"].model_dump()["logger"]) in LOGGERS:
         extras.append(logger)
-    question, link, link_rules = None, None, ""
+    question, few, link, link_rules = None, None, None, ""
     stored = {key: _stored_path(path, place) for key, path in inputs.items()}
     if SOURCE in inputs:
         convert = sections["convert"]
-        question = _check_data(spec, convert)
+        question, few = _check_data(spec, convert)
         extras += spec.extras(convert)
         if not values.get("evaluate.main") and (main := spec.main_metric(convert)):
             values["evaluate.main"] = main
@@ -89,6 +89,12 @@ def init_project(
 
     if question:
         say(f"init: answer this in {folder / PARAMS}, or convert will stop at it.\n{question}\n")
+    if few and not values.get("folds"):
+        say(
+            f"init: with {few}, the test is too small to show a loss of a few points. To test on "
+            f"all the data, in six times the time, set this in {folder / PARAMS}:\n"
+            "  folds: [0, 1, 2, 3, 4]\n"
+        )
     if not was_empty:
         say(f"init: added {', '.join(_top_names(added, place))}")
     if extended:
@@ -174,17 +180,16 @@ def _stored_path(path: Path, place: Place) -> Path:
     return path
 
 
-def _check_data(spec: TaskSpec, convert: Section) -> Question | None:
+def _check_data(spec: TaskSpec, convert: Section) -> tuple[Question | None, str | None]:
     """Refuse data that cannot be read. A question about them leaves the project worth writing."""
     try:
-        spec.check_data(convert)
+        return None, spec.check_data(convert)
     except Question as question:
-        return question
+        return question, None
     except UserError as error:
         if key := re.search(r"\bconvert\.\w+", str(error)):
             raise UserError(f"{error}\n  init takes a parameter as --set {key[0]}=…") from None
         raise
-    return None
 
 
 def _refuse_conflicts(folder: Path, conflicts: Sequence[str]) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import Field
 
 from stagewise.core.params import Section
-from stagewise.core.spec import Sections, TaskSpec
+from stagewise.core.spec import Sections, TaskSpec, if_few
 
 
 class PredictFlags(Section):
@@ -29,11 +29,11 @@ def sections() -> Sections:
     }
 
 
-def check_data(settings: Any) -> None:
+def check_data(settings: Any) -> str | None:
     """Fail if one of the user's pictures or masks has no partner."""
     from stagewise.tasks.masks.convert import find_pairs
 
-    find_pairs(settings)
+    return if_few(len(find_pairs(settings)), "labelled file", enough=200)
 
 
 SPEC = TaskSpec(
@@ -41,7 +41,7 @@ SPEC = TaskSpec(
     sections=sections,
     fold_stages=("patchify",),
     check_data=check_data,
-    headline=("valid_dice", "dice"),
+    headline=("valid_dice",),
     search_space={
         "train.lr": "0.002..0.03:log",
         "model.width": [6, 8, 12],

@@ -1,5 +1,6 @@
 """What the commands know of the particles task."""
 
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,9 @@ from pydantic import Field
 
 from stagewise.core.console import counted
 from stagewise.core.params import Section
-from stagewise.core.spec import Converter, Sections, TaskSpec
+from stagewise.core.spec import Converter, Sections, TaskSpec, if_few
+
+ENOUGH = 50  # trajectories of train, for a test with an interval
 
 
 class PredictFlags(Section):
@@ -38,13 +41,14 @@ def sections() -> Sections:
     return {"simulate": Simulate, "convert": Convert, "evaluate": Evaluate}
 
 
-def check_data(settings: Any) -> None:
+def check_data(settings: Any) -> str | None:
     """Fail if the user's data holds no trajectories."""
     from stagewise.tasks.particles.convert import source_files
     from stagewise.tasks.particles.readers import read_trajectories
 
     files = source_files(Path(settings.source))
-    next(read_trajectories(files["train"]))
+    first = islice(read_trajectories(files["train"]), ENOUGH)
+    return if_few(sum(1 for _ in first), "trajectory", ENOUGH)
 
 
 SPEC = TaskSpec(
@@ -53,7 +57,7 @@ SPEC = TaskSpec(
     sections=sections,
     fold_stages=("convert",),
     check_data=check_data,
-    headline=("valid_loss", "rollout_mse"),
+    validation_parameters=("model.noise", "model.history"),
     search_space={
         "train.lr": "0.0005..0.01:log",
         "train.batch_size": [2, 4, 8],

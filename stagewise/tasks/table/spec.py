@@ -9,7 +9,7 @@ from pydantic import Field
 
 from stagewise.core.console import Question, UserError, note
 from stagewise.core.params import Section
-from stagewise.core.spec import Sections, TaskSpec
+from stagewise.core.spec import Sections, TaskSpec, if_few
 
 
 class PredictFlags(Section):
@@ -37,7 +37,7 @@ def sections() -> Sections:
     return {"simulate": Simulate, "convert": Convert, "evaluate": Rivalled}
 
 
-def check_data(settings: Any) -> None:
+def check_data(settings: Any) -> str | None:
     """Raise the first question that convert would ask. Its notes and later errors can wait."""
     from stagewise.tasks.table.ingest.columns import Columns
     from stagewise.tasks.table.ingest.leaks import refuse_leaks
@@ -51,7 +51,8 @@ def check_data(settings: Any) -> None:
         except Question:
             raise
         except UserError:
-            return
+            return None
+        return if_few(len(table), "row", enough=5000)
 
 
 def main_metric(settings: Any) -> str | None:
@@ -98,7 +99,6 @@ SPEC = TaskSpec(
     fold_stages=("convert",),
     check_data=check_data,
     main_metric=main_metric,
-    headline=("valid_loss", "accuracy", "rmse"),
     search_space={
         "train.lr": "0.001..0.02:log",
         "train.weight_decay": "0.005..0.5:log",

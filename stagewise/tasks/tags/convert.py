@@ -87,12 +87,14 @@ def write_fields(folder: Path, survey: Survey, twins: Twins) -> None:
     FORMAT.write_json(folder / FIELDS.name, contents, indent=None)
 
 
-def convert_on_trial(settings: Convert) -> None:
-    """Convert the first records, only for the errors and questions that they raise."""
+def convert_on_trial(settings: Convert) -> int:
+    """Convert the first records, for the errors and questions that they raise, and count them."""
     survey = survey_source(settings)
     rows = _read_rows(survey, Rejects(stream=StringIO()))
     with TemporaryDirectory() as folder, without_notes():
-        _write_rows(Path(folder), islice(rows, TRIAL_RECORDS), survey)
+        hashes, _, left_out = _write_rows(Path(folder), islice(rows, TRIAL_RECORDS), survey)
+    documents = sum(map(len, hashes.ids.values()))
+    return TRIAL_RECORDS if documents + left_out.total() >= TRIAL_RECORDS else documents
 
 
 def _read_rows(survey: Survey, rejects: Rejects) -> Iterator[Row | LeftOut]:

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import Field
 
 from stagewise.core.params import Section
-from stagewise.core.spec import Preset, Sections, TaskSpec
+from stagewise.core.spec import Preset, Sections, TaskSpec, if_few
 
 
 class PredictFlags(Section):
@@ -33,11 +33,11 @@ def sections() -> Sections:
     }
 
 
-def check_data(settings: Any) -> None:
+def check_data(settings: Any) -> str | None:
     """Convert the first records on trial, so that a wrong name or a question shows at once."""
     from stagewise.tasks.tags.convert import convert_on_trial
 
-    convert_on_trial(settings)
+    return if_few(convert_on_trial(settings), "document", enough=5000)
 
 
 ENCODER = {
@@ -58,7 +58,7 @@ SPEC = TaskSpec(
     fold_stages=("convert", "tokenize"),
     check_data=check_data,
     presets={"encoder": Preset(ENCODER, extra="encoders")},
-    headline=("valid_f1", "micro.f1"),
+    headline=("valid_f1",),
     path_parameters=("convert.source", "augment.prompt", "train.init_from"),
     search_space={
         "train.lr": "0.001..0.01:log",

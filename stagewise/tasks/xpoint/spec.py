@@ -4,7 +4,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from stagewise.core.spec import Command, Converter, Sections, TaskSpec
+from stagewise.core.spec import Command, Converter, Sections, TaskSpec, if_few
 from stagewise.tasks.xpoint.commands.flags import FindFlags, PredictFlags, TrackFlags
 from stagewise.tasks.xpoint.field.paths import LINK
 from stagewise.tasks.xpoint.readers.options import Reading, asking_for_parameters
@@ -45,7 +45,7 @@ def sections() -> Sections:
     }
 
 
-def check_data(settings: Any) -> None:
+def check_data(settings: Any) -> str | None:
     """Fail if the user's data has no frames, and ask what `convert` would of its first run."""
     from stagewise.core.dvc_files import require_hashed
     from stagewise.tasks.xpoint.ingest.runs import open_runs
@@ -55,6 +55,7 @@ def check_data(settings: Any) -> None:
         runs = open_runs([source], settings)
         next(runs[0].frames())
     require_hashed((file for run in runs for file in run.files), source)
+    return if_few(len(runs), "run", enough=25)
 
 
 def dvcignore(settings: Any) -> str:
@@ -91,7 +92,16 @@ SPEC = TaskSpec(
     check_data=check_data,
     dvcignore=dvcignore,
     extras=extras,
-    headline=("valid_f1", "noisy.f1"),
+    headline=("valid_f1",),
+    validation_parameters=(
+        "model.target",
+        "model.noise",
+        "model.correlated_share",
+        "model.noise_length",
+        "model.noisy_share",
+        "model.heatmap_sigma",
+        "model.mask_size",
+    ),
     path_parameters=("convert.source", "label.points", "train.init_from"),
     data_link=LINK,
     search_space={
