@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,6 +18,7 @@ from stagewise.training.sampling import Batches, fixed_batches
 
 SURVEYED, AT_ONCE = 4096, 64  # samples of train for the baseline, and samples in a batch
 EXAMPLES = 4
+MOST_SHOWN = 4  # numbers of one target, in samples.csv
 MEAN_SCORE = {"score": 1}, {"scored": 1}
 
 
@@ -146,6 +147,18 @@ class Regression(Supervised):
         columns = _by_column(targets)
         return Counter(dict([("rows", len(columns)), *enumerate(columns.sum(0).tolist())]))
 
+    def sample_outcomes(self, model: nn.Module, batch: Any) -> Iterator[tuple[Any, ...]]:
+        """Yield each sample's truth, prediction and mean absolute error, and their kind."""
+        inputs, targets = self.pair(batch)
+        outputs = model(inputs).float()
+        losses = self._errors(outputs, targets).abs().reshape(len(targets), -1).mean(1).tolist()
+        kind = "number" if targets[0].numel() == 1 else "numbers"
+        true, predicted = (
+            _summaries(part.reshape(len(targets), -1)) for part in (targets, outputs)
+        )
+        for outcome in zip(true, predicted, losses, strict=True):
+            yield *outcome, kind
+
     def shown(self, outputs: Tensor) -> Tensor:
         return outputs[:, 0] if outputs.shape[1:] == (1,) else outputs
 
@@ -157,6 +170,15 @@ class Regression(Supervised):
                 f"{tuple(targets.shape)}; give its last layer one output for each number"
             )
         return outputs.reshape(targets.shape) - targets
+
+
+def _summaries(values: Tensor) -> list[Any]:
+    """Give each row of [sample, number] as its one number, as its few, or as their mean."""
+    if values.shape[1] == 1:
+        return values[:, 0].tolist()
+    if values.shape[1] > MOST_SHOWN:
+        return [f"mean {mean:.4g}" for mean in values.float().mean(1).tolist()]
+    return [f"({', '.join(f'{number:.4g}' for number in row)})" for row in values.tolist()]
 
 
 def _by_column(targets: Tensor) -> Tensor:
@@ -197,6 +219,13 @@ class Classification(Supervised):
 
     def tally(self, targets: Tensor) -> Counter[Any]:
         return Counter(targets.long().flatten().tolist())
+
+    def sample_outcomes(self, model: nn.Module, batch: Any) -> Iterator[tuple[Any, ...]]:
+        """Yield each sample's class, prediction and cross-entropy, their kind, and a confidence."""
+        inputs, targets = self.pair(batch)
+        logs = model(inputs).float().log_softmax(1).cpu().numpy()
+        for true, row in zip(targets.long().flatten().tolist(), logs, strict=True):
+            yield true, int(row.argmax()), abs(float(row[true])), "class", float(np.exp(row.max()))
 
     def shown(self, outputs: Tensor) -> Tensor:
         return outputs.softmax(1)

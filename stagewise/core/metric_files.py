@@ -17,6 +17,7 @@ UNITS = FOLDER / "units.csv"
 SCHEMA = FOLDER / "schema.json"
 PLOTS = FOLDER / "plots"
 PRIVATE = FOLDER / "private"  # the one that it does not track: samples, and their names
+SAMPLES = PRIVATE / "samples.csv"
 RIVAL, RIVALS = "rival.", "rival_"  # before the names of its metrics, and of its counts
 BASELINE = "baseline."
 TWINS = "twins."

@@ -1,9 +1,9 @@
 """Metrics as ratios of counts, so that units add up and are never averaged as averages."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from pydantic import Field
@@ -84,6 +84,18 @@ class Rival(Protocol):
     def score(self, unit: str) -> Counts: ...
 
 
+class SampleRow(NamedTuple):
+    """How the model did on one test sample. A report pairs two runs' rows by their ids."""
+
+    id: str
+    truth: object
+    prediction: object
+    loss: float
+    kind: str = ""  # of truth and prediction: class, tags (JSON lists), number, or any other text
+    confidence: float | None = None  # the probability of the predicted class
+    group: str = ""
+
+
 class Evaluation(Protocol):
     """A model's test, on units that are independent of one another."""
 
@@ -118,6 +130,10 @@ class Evaluation(Protocol):
     """For a metric whose old name now means something else, that name. A report follows it."""
 
     def score(self, unit: str) -> Counts: ...
+
+    def sample_rows(self, unit: str) -> Iterable[SampleRow]:
+        """Give a row for each of a unit's samples. It follows `score(unit)`, on the same rank."""
+        return ()
 
     def draw(self, totals: Counts, folder: Path) -> None:
         """Save pictures and tables that may show samples. By default git does not track them."""

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from stagewise.core.console import listed, say
 from stagewise.core.files import atomic_folder
-from stagewise.core.metric_files import PLOTS, PRIVATE, Disclosure
+from stagewise.core.metric_files import PLOTS, PRIVATE, SAMPLES, Disclosure
 from stagewise.core.scores import Evaluation, Ratio
 from stagewise.evaluation.privacy import declared_stage, public_names
+from stagewise.evaluation.samples import save_samples
 from stagewise.evaluation.testing import Scores
 from stagewise.io.tables import save_table
 
@@ -16,7 +17,7 @@ MOST_LABELS = 40
 
 
 def save_pictures(evaluation: Evaluation, scores: Scores, disclosure: Disclosure) -> None:
-    """Draw the charts and the samples, and write the key from units.csv to the real names."""
+    """Draw the charts and the samples, and write the samples' rows and the units' real names."""
     with atomic_folder(PLOTS) as plots, atomic_folder(PRIVATE) as private:
         evaluation.draw(scores.totals, private if disclosure == "hidden" else plots)
         drawn = sorted(path.name for folder in (plots, private) for path in folder.iterdir())
@@ -26,9 +27,11 @@ def save_pictures(evaluation: Evaluation, scores: Scores, disclosure: Disclosure
         if stage and PLOTS in stage.outs and not any(plots.iterdir()):  # git keeps no empty folder
             _draw_units(scores, [names[unit] for unit in evaluation.units], plots / "units.png")
         save_table(private / KEY, ["unit", "name"], zip(names.values(), names, strict=True))
+        save_samples(scores.samples, private / SAMPLES.name)
+        kept = sorted(path.name for path in private.iterdir())
 
     if disclosure == "hidden":
-        say(f"evaluate: {listed([*drawn, KEY])} → {PRIVATE}, which stays out of git and reports")
+        say(f"evaluate: {listed(kept)} → {PRIVATE}, which stays out of git and pull requests")
     elif drawn:
         say(f"evaluate: {listed(drawn)}, with test samples → {PLOTS}, which git tracks")
 

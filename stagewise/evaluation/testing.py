@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -27,6 +27,7 @@ from stagewise.core.splits import percent
 from stagewise.evaluation.intervals import read_reducer, standing
 from stagewise.evaluation.privacy import public_names
 from stagewise.evaluation.rivals import rival_metrics, rival_results
+from stagewise.evaluation.samples import PackedRows
 from stagewise.io.tables import save_table
 from stagewise.training.devices import load_runtime
 from stagewise.training.ranks import World
@@ -52,6 +53,7 @@ class Scores:
     metrics: Metrics
     counts: list[Counts]  # of each unit, in the evaluation's order
     seconds: float
+    samples: Sequence[PackedRows] = ()  # of each unit, for `save_samples`
 
     @cached_property
     def totals(self) -> Counts:
@@ -67,10 +69,13 @@ def score_units(evaluation: Evaluation, world: World) -> Scores:
     main, units, started = main_metric(evaluation), evaluation.units, time.perf_counter()
     share = units[world.rank :: world.size]
     shown = progress(share, "evaluate", len(share), "unit") if load_runtime().progress else share
-    by_rank = world.gather({unit: evaluation.score(unit) for unit in shown})
+    scored = {unit: (evaluation.score(unit), PackedRows(evaluation, unit)) for unit in shown}
+    started += sum(rows.seconds for _, rows in scored.values())  # which are not the model's
+    by_rank = world.gather(scored)
     # In the units' own order, so that the sums round alike on any number of ranks.
-    counts = [by_rank[place % world.size][unit] for place, unit in enumerate(units)]
-    return Scores(main, evaluation.metrics, counts, time.perf_counter() - started)
+    ordered = [by_rank[place % world.size][unit] for place, unit in enumerate(units)]
+    counts, samples = zip(*ordered, strict=True)
+    return Scores(main, evaluation.metrics, list(counts), time.perf_counter() - started, samples)
 
 
 def with_rival(evaluation: Evaluation, scores: Scores) -> Scores:

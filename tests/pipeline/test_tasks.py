@@ -75,6 +75,34 @@ def test_the_first_run_does_every_stage_and_the_second_none(project):
     assert project.git("status", "--porcelain") == ""
 
 
+def test_each_test_sample_has_a_row_that_git_does_not_track(task, first):
+    samples, metrics = rows(first, "private/samples.csv"), first.json("metrics/eval.json")
+    assert len({row["id"] for row in samples}) == len(samples) > 1
+    assert all(row["truth"] and row["prediction"] and float(row["loss"]) >= 0 for row in samples)
+    assert "samples.csv" not in first.git("ls-files")
+    units, losses = rows(first, "units.csv"), [float(row["loss"]) for row in samples]
+    if task == "xpoint":
+        found = [
+            list(map(int, re.findall(r"\d+", it["truth"] + it["prediction"]))) for it in samples
+        ]
+        true, hits, false = np.array(found).T
+        assert losses == pytest.approx(1 - 2 * hits / (true + hits + false))
+        f1 = 2 * hits.sum() / (true + hits + false).sum()
+        assert f1 == pytest.approx(metrics["noisy"]["f1"], abs=1e-5)
+    elif task == "particles":
+        assert losses == pytest.approx(
+            [float(unit["rollout_sum"]) / float(unit["loss_count"]) for unit in units]
+        )
+    elif task == "masks":
+        by_name = dict(zip((row["id"] for row in samples), losses, strict=True))
+        for unit in units:
+            errors = int(unit["misses_1"]) + int(unit["false_alarms_1"])
+            whole = max(errors + 2 * int(unit["hits_1"]), 1)
+            assert by_name[unit["unit"]] == pytest.approx(errors / whole)
+    elif task == "guide":
+        assert np.mean(losses) == pytest.approx(metrics["mae"], abs=1e-5)
+
+
 @pytest.mark.parametrize("task", SMALL)
 def test_editing_the_projects_task_prepares_nothing(task, project):
     project.edit(f"stages/{task}/task.py", "\nTASK =", "\n# edited\nTASK =")
@@ -152,3 +180,7 @@ def test_two_processes_learn_what_one_does_and_count_each_unit_once(task, first,
         for it in (project, first)
     )
     assert counted == once
+    on_two = rows(project, "private/samples.csv")
+    project.set("runtime.devices", 1)
+    project.run_here("evaluate")
+    assert rows(project, "private/samples.csv") == on_two

@@ -19,6 +19,7 @@ from tests.projects import REPO, SMALL, Project, refusal, stages_run, stagewise,
 from tests.scaffold.copies import copied_project
 
 MARK = "quokka"
+PRIVATE = "samples.csv", "unit_names.csv"
 RELEASED = REPO / "tests/released/0.5.0"
 QUICK = ["train.max_steps=2", "runtime.workers=0", "evaluate.rival=false"]
 DRAWING = """
@@ -151,7 +152,7 @@ def test_a_synthetic_project_is_private_once_it_reads_the_users_data(name, with_
 
     assert "→ metrics/private" in said.splitlines()[-1]
     assert names_in(project, "metrics/plots") == charts
-    assert names_in(project, "metrics/private") == {*samples, "unit_names.csv"}
+    assert names_in(project, "metrics/private") == {*samples, *PRIVATE}
     assert "metrics/private" not in project.git("ls-files")
     assert not marked_files(project)
     assert MARK.encode() not in (project.root / "models/model.pt").read_bytes()
@@ -166,6 +167,8 @@ def test_a_synthetic_project_is_private_once_it_reads_the_users_data(name, with_
     project.run_here("evaluate")
     project.commit()
     assert names_in(project, "metrics/plots") >= samples
+    assert "samples.csv" not in project.git("ls-files")
+    assert MARK in (project.root / "metrics/private/samples.csv").read_text()
     named = {row["unit"]: row for row in table((project.root / "metrics/units.csv").read_text())}
     real = {row["unit"]: row["name"] for row in key}
     assert named == {real[row["unit"]]: row | {"unit": real[row["unit"]]} for row in hidden}
@@ -277,6 +280,6 @@ def test_a_task_of_the_users_own_is_private_after_an_upgrade(tmp_path):
     assert MARK not in page_of(project)
     project.commit()
     assert marked_files(project) == {TASK}
-    assert names_in(project, "metrics/private") == {f"{MARK}_3.png", "unit_names.csv"}
+    assert names_in(project, "metrics/private") == {f"{MARK}_3.png", *PRIVATE}
     assert project.check().startswith("### No clear change")
     assert '"errors"' not in project.dvc("plots", "show", "--json").stdout

@@ -203,6 +203,7 @@ def test_released_stores_and_a_released_model_give_the_released_metrics(pinned, 
     project.run_here("evaluate")
     now, then = (numbers(root, "eval.json") for root in (project.root, pinned))
     assert {key: now[key] for key in then} == pytest.approx(then, rel=1e-3, abs=1e-6)
+    assert pd.read_csv(project.root / "metrics/private/samples.csv").id.is_unique
 
 
 @each_task

@@ -94,6 +94,6 @@ def test_a_loss_that_is_not_finite_names_the_row_and_leaves_the_metrics(fraud):
     rows = np.fromfile(fraud.root / "data/rows/test.f32", "<f4").reshape(-1, 5)
     rows[7, 0] = np.inf
     rows.tofile(fraud.root / "data/rows/test.f32")
-    line = pd.read_csv(fraud.root / "data/rows/splits.csv").query("split == 'test'").line.iloc[7]
-    assert f"error: line {line} of the table" in fraud.run_here("evaluate", status=2).stderr
+    row = pd.read_csv(fraud.root / "data/rows/splits.csv").query("split == 'test'").index[7] + 1
+    assert f"error: data row {row} of the table" in fraud.run_here("evaluate", status=2).stderr
     assert fraud.git("status", "--porcelain") == ""

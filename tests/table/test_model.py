@@ -213,7 +213,7 @@ def test_a_row_whose_loss_is_not_finite_is_named_with_its_file(converted, tmp_pa
         return torch.zeros(len(inputs), 1).index_fill(0, torch.tensor([2]), torch.inf)
 
     test = Batches(tmp_path / "data/rows", "test")
-    with chdir(tmp_path), pytest.raises(UserError, match=r"test\.csv, line 4 of the table"):
+    with chdir(tmp_path), pytest.raises(UserError, match=r"test\.csv, data row 3 of the table"):
         evaluation.Scorer(diverged_at_the_third, objective, test).score(range(30))
 
 

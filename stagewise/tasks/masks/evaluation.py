@@ -14,7 +14,8 @@ import torch
 from scipy.ndimage import gaussian_filter
 
 from stagewise.core import params
-from stagewise.core.scores import Counts, Evaluation, Formula, Ratio, Rivalled, add_up
+from stagewise.core.console import listed
+from stagewise.core.scores import Counts, Evaluation, Formula, Ratio, Rivalled, SampleRow, add_up
 from stagewise.core.splits import Twins
 from stagewise.io.images.stacks import Pixels
 from stagewise.nn.tiling import TILE, tiles
@@ -44,6 +45,7 @@ class MaskEvaluation(Evaluation):
 
     def __init__(self, segmenter: Segmenter, facts: Mapping[str, Any]) -> None:
         self.segmenter, self.classes = segmenter, len(facts["classes"])
+        self.class_names = [entry["name"] for entry in facts["classes"]]
         self.chosen = {"threshold": facts["threshold"]}
         self.test = members("test")
         self.pictures_of_unit: dict[str, list[int]] = {}
@@ -55,7 +57,7 @@ class MaskEvaluation(Evaluation):
             digest.update(pixels.tobytes() + labels.tobytes())
         self.fingerprint = digest.hexdigest()
         self.twins = Twins(*PATCHES_FORMAT.read_json(PATCHES)["twins"])
-        self._counts = cache(self._count)  # as `draw` needs them again
+        self._counts = cache(self._count)  # as `sample_rows` and `draw` need them again
 
         self.metrics = _metrics(facts["classes"])
         settings = params.load("evaluate", Rivalled)
@@ -72,13 +74,32 @@ class MaskEvaluation(Evaluation):
     def score(self, unit: str) -> Counts:
         return add_up([self._counts(picture) for picture in self.pictures_of_unit[unit]])
 
+    def sample_rows(self, unit: str) -> Iterator[SampleRow]:
+        """Yield each picture's areas, with 1 − Dice as its loss."""
+        for picture in self.pictures_of_unit[unit]:
+            name, dice = self.test[picture]["name"], self._dice(picture)
+            true, found = self._areas(picture, "misses"), self._areas(picture, "false_alarms")
+            loss = 0 if dice is None else 1 - dice
+            yield SampleRow(name, true, found, loss, "mask", group="" if unit == name else unit)
+
+    def _areas(self, picture: int, errors: str) -> str:
+        """Sum up a mask by its largest foreground classes: their hits and these errors."""
+        counts, areas = self._counts(picture), {}
+        for label in range(1, self.classes):
+            if pixels := counts[f"hits_{label}"] + counts[f"{errors}_{label}"]:
+                areas[self.class_names[label]] = pixels
+        largest = sorted(areas, key=lambda name: -areas[name])
+        return listed((f"{name} {areas[name]} px" for name in largest), 2) or "empty"
+
+    def _dice(self, picture: int) -> float | None:
+        """Give a picture's Dice. It has none if there is nothing in it, and nothing was found."""
+        counts = self._counts(picture)
+        if counts["hits_0"] == counts["loss_count"]:
+            return None
+        return self.metrics["dice"].of(counts) or 0.0
+
     def draw(self, totals: Counts, folder: Path) -> None:
-        dice = {}
-        for picture in self.test:
-            counts = self._counts(picture)
-            # A picture in which there is nothing, and nothing was found, has no Dice.
-            if counts["hits_0"] < counts["loss_count"]:
-                dice[picture] = self.metrics["dice"].of(counts) or 0.0
+        dice = {number: score for number in self.test if (score := self._dice(number)) is not None}
 
         def cases(pictures: list[int]) -> Iterator[Case]:
             for picture in pictures[:CASES_IN_A_ROW]:

@@ -1,6 +1,7 @@
 """One step and whole rollouts on the test trajectories, beside standing still and free fall."""
 
 import hashlib
+from collections.abc import Iterable
 from itertools import repeat
 from pathlib import Path
 
@@ -9,8 +10,17 @@ from pydantic import Field
 from torch import nn
 
 from stagewise.core import params
-from stagewise.core.console import UserError, note
-from stagewise.core.scores import LOSS, Counts, Evaluation, Formula, Judging, Ratio, mean_of
+from stagewise.core.console import UserError, counted, note
+from stagewise.core.scores import (
+    LOSS,
+    Counts,
+    Evaluation,
+    Formula,
+    Judging,
+    Ratio,
+    SampleRow,
+    mean_of,
+)
 from stagewise.core.splits import SPLITS, Twins
 from stagewise.tasks.particles.model import Features, long_enough, squared_error
 from stagewise.tasks.particles.rollout import draw_errors, free_fall, model_rollout, save_animation
@@ -68,12 +78,21 @@ class ParticlesEvaluation(Evaluation):
         self.gravity = _baseline_gravity(self.scene)
         train, valid, tested = (list(Store(store_path(split)).digests.values()) for split in SPLITS)
         self.twins = Twins(np.isin(valid, train).mean(), np.isin(tested, train).mean())
+        self._rows: dict[str, SampleRow] = {}  # of the units that were scored
 
     def score(self, unit: str) -> Counts:
         true = self.test[unit]
         steps, free = len(true.positions) - self.given, self.scene.free(true.types).sum()
         errors = self._rollout_errors(true, steps)
         totals = dict(zip(PREDICTORS, errors.sum(axis=0).tolist(), strict=True))
+        by_step = errors[:steps, 0] / max(free, 1)
+        self._rows[unit] = SampleRow(
+            id=unit,
+            truth=f"{counted(len(true.types), 'particle')}, {len(true.positions)} frames",
+            prediction=f"ends {np.sqrt(by_step[-1] * self.scene.dim):.3g} off",  # the rms distance
+            loss=float(by_step.mean()),
+            kind="trajectory",
+        )
         return {
             "loss_count": steps * int(free),
             **{f"{predictor}_sum": total for predictor, total in totals.items()},
@@ -81,6 +100,9 @@ class ParticlesEvaluation(Evaluation):
             "errors_by_step": errors,
             "particles_by_step": free * (np.arange(self.longest) < steps),
         }
+
+    def sample_rows(self, unit: str) -> Iterable[SampleRow]:
+        return [self._rows.pop(unit)]
 
     def _rollout_errors(self, true: Trajectory, steps: int) -> Array:
         """Sum the squared errors as [step, predictor], with zeros after the trajectory's end."""

@@ -16,7 +16,7 @@ from stagewise.io.tables import save_table
 from stagewise.tasks.table.cells import labels, short_years, spelling
 from stagewise.tasks.table.encoding import Column, encode, fit_categories, fit_scale
 from stagewise.tasks.table.ingest.columns import Columns, Mask
-from stagewise.tasks.table.ingest.kinds import IN_SECONDS, MOST_CLASSES
+from stagewise.tasks.table.ingest.kinds import ID_NAME, IN_SECONDS, MOST_CLASSES
 from stagewise.tasks.table.ingest.readers import Table
 from stagewise.tasks.table.ingest.splits import RowSplit
 from stagewise.tasks.table.rows import FORMAT, MANIFEST, PLACES, input_count, write_rows
@@ -54,7 +54,7 @@ def store_rows(columns: Columns, split: RowSplit, folder: Path) -> str:
         **_how_written(columns, features),
     }
     FORMAT.write_json(folder / MANIFEST, manifest)
-    _save_places(folder / PLACES, table, sides)
+    _save_places(folder / PLACES, columns, sides)
     sizes = ", ".join(f"{(sides == side).sum():,} {name}" for side, name in enumerate(SPLITS))
     return f"{sizes} rows, {split.how}{left_out(sides, 'row')}"
 
@@ -85,11 +85,31 @@ def _how_written(columns: Columns, features: list[Column]) -> dict[str, Any]:
     return {key: value for key, value in unusual.items() if value}
 
 
-def _save_places(path: Path, table: Table, sides: Sides) -> None:
-    header = ["file", table.place, "split"] if table.parts else [table.place, "split"]
+def _save_places(path: Path, columns: Columns, sides: Sides) -> None:
+    """Write each row's place in its file, its split, and what it is known by."""
+    table = columns.table
     splits = np.array([*SPLITS, "unused"], object)[sides.clip(max=GAP)]
-    places = map(table.locate, table.index)
-    save_table(path, header, ([*place, split] for place, split in zip(places, splits, strict=True)))
+    values = {"split": splits, "position": table.positions()}
+    if name := _id_column(columns):
+        values["id"] = table[name]
+    if columns.settings.group:
+        name = columns.found[columns.settings.group]
+        groups = columns.values(name, "category")
+        values["group"] = table[name].where(groups != "", "").groupby(groups).transform("first")
+    header = ["file", table.place, *values] if table.parts else [table.place, *values]
+    rows = zip(table.index, *values.values(), strict=True)
+    save_table(path, header, ([*table.locate(row), *cells] for row, *cells in rows))
+
+
+def _id_column(columns: Columns) -> str | None:
+    """Find a column of ids that tells all rows apart. A saved index serves if there is no other."""
+    ignored = [name for name, kind in columns.kinds.items() if kind == "ignored"]
+    named = filter(ID_NAME.search, ignored)
+    for name in sorted(named, key=lambda name: not name.lower().endswith("id")):
+        cells = columns.table[name]
+        if cells.is_unique and (cells != "").all():
+            return name
+    return None
 
 
 # The inputs

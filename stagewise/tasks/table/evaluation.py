@@ -1,5 +1,6 @@
 """The model on the test rows, beside the constant baseline and the rival, with its pictures."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import islice
@@ -15,13 +16,22 @@ from torch import Tensor, nn
 
 from stagewise.core.console import UserError
 from stagewise.core.metric_files import RIVALS
-from stagewise.core.scores import LOSS, Counts, Evaluation, Formula, Ratio, Rivalled, add_up
+from stagewise.core.scores import (
+    LOSS,
+    Counts,
+    Evaluation,
+    Formula,
+    Ratio,
+    Rivalled,
+    SampleRow,
+    add_up,
+)
 from stagewise.core.splits import SPLITS, Twins
 from stagewise.io.figures import chart
-from stagewise.io.tables import saved_rows
 from stagewise.tasks.table.objectives import (
     Batch,
     Batches,
+    Classes,
     Objective,
     Rule,
     choose_threshold,
@@ -29,7 +39,16 @@ from stagewise.tasks.table.objectives import (
     objective_of,
     outputs_of,
 )
-from stagewise.tasks.table.rows import FORMAT, MANIFEST, PLACES, ROWS, UNIT, Facts, input_places
+from stagewise.tasks.table.rows import (
+    FORMAT,
+    MANIFEST,
+    ROWS,
+    UNIT,
+    Facts,
+    input_places,
+    places_in_test,
+    row_name,
+)
 
 Array = NDArray[np.float64]
 Ranks = NDArray[np.int64]
@@ -49,13 +68,19 @@ class Scorer:
             return self._score_two_classes(rows, self.objective.positive)
         totals: Counts = {}
         for batch in in_batches(rows):
-            counts = counts_of(self.objective, *self._outputs_and_answers(batch))
+            counts = counts_of(self.objective, *self._run(batch))
             totals = add_up([totals, counts] if totals else [counts])
         return totals
 
+    def outputs_and_answers(self, rows: Sequence[int]) -> tuple[Tensor, Tensor]:
+        """Give a batch's outputs as `score` counted them, and its answers."""
+        if self.objective.positive is None:
+            return self._run(rows)
+        outputs, answers = self._whole_test
+        return outputs[rows], answers[rows]
+
     def _score_two_classes(self, rows: Sequence[int], positive: int) -> Counts:
-        all_outputs, all_answers = self._whole_test
-        outputs, answers = all_outputs[rows], all_answers[rows]
+        outputs, answers = self.outputs_and_answers(rows)
         counts = counts_of(self.objective, outputs, answers)
         confusion, negative = counts["confusion"], 1 - positive
         return {
@@ -70,7 +95,7 @@ class Scorer:
     @cached_property
     def _whole_test(self) -> tuple[Tensor, Tensor]:
         """Answer all rows once, as in another batch a score could round to beside its mark."""
-        batches = map(self._outputs_and_answers, in_batches(range(len(self.test))))
+        batches = map(self._run, in_batches(range(len(self.test))))
         outputs, answers = zip(*batches, strict=True)
         return torch.cat(outputs), torch.cat(answers)
 
@@ -84,14 +109,15 @@ class Scorer:
         difference = (outputs[:, 1] - outputs[:, 0]).numpy()
         return difference if self.objective.positive else -difference
 
-    def _outputs_and_answers(self, rows: Sequence[int]) -> tuple[Tensor, Tensor]:
+    def _run(self, rows: Sequence[int]) -> tuple[Tensor, Tensor]:
         inputs, answers = self.test.batch(rows)
         outputs = self.forward(inputs)
         is_finite = (outputs.isfinite().all(dim=1) & answers.isfinite()).numpy()
         if not is_finite.all():
-            place = _place_in_file(rows[int(is_finite.argmin())])
+            place = next(islice(places_in_test(ROWS), rows[int(is_finite.argmin())], None))
+            row = f"the row {place['id']!r}" if "id" in place else row_name(place)
             raise UserError(
-                f"{place} of the table (convert.source): its loss is not finite; look for an "
+                f"{row} of the table (convert.source): its loss is not finite; look for an "
                 "extreme value in it, or for a training that diverged"
             )
         return outputs, answers
@@ -99,16 +125,6 @@ class Scorer:
 
 def in_batches(indices: Sequence[int]) -> Iterator[Sequence[int]]:
     return (indices[start : start + BATCH] for start in range(0, len(indices), BATCH))
-
-
-def _place_in_file(test_row: int) -> str:
-    """Say where a row of the test came from, such as `line 12` or `test.csv, line 12`."""
-    with (ROWS / PLACES).open(encoding="utf-8", newline="") as stream:
-        tested = (row for row in saved_rows(stream) if row["split"] == "test")
-        row = next(islice(tested, test_row, None))
-    unit = list(row)[-2]  # line, row or record
-    place = f"{unit} {int(row[unit]):,}"
-    return f"{row['file']}, {place}" if "file" in row else place
 
 
 def metrics_of(objective: Objective, prefix: str = "") -> dict[str, Ratio | Formula]:
@@ -333,6 +349,24 @@ class TableEvaluation(Evaluation):
         counts, constant = self.scorer.score(rows), self.baseline.score(rows)
         return {**counts, **{f"baseline_{name}": count for name, count in constant.items()}}
 
+    def sample_rows(self, unit: str) -> Iterator[SampleRow]:
+        for rows in in_batches(self.rows_of_unit[unit]):
+            outputs, answers = self.scorer.outputs_and_answers(rows)
+            if isinstance(self.objective, Classes):
+                outcomes = _class_outcomes(self.objective, self.target["classes"], outputs, answers)
+            else:
+                outcomes = _number_outcomes(self.target, outputs, answers)
+            for (name, group), outcome in zip(self._names[rows].tolist(), outcomes, strict=True):
+                yield SampleRow(name, *outcome, group)
+
+    @cached_property
+    def _names(self) -> NDArray[Any]:
+        """Read each test row's name and group, as [row, 2]."""
+        names = np.empty((self.samples, 2), np.dtypes.StringDType())
+        for row, place in enumerate(places_in_test(ROWS)):
+            names[row] = row_name(place), place.get("group", "")
+        return names
+
     def draw_charts(self, totals: Counts, folder: Path) -> None:
         name = _shortened(self.target["name"])
         if classes := self.target.get("classes"):
@@ -354,6 +388,30 @@ class TableEvaluation(Evaluation):
             predicted = self.forward(inputs)[:, 0].numpy() * scale + mean
             title = f"{_shortened(self.target['name'])} in the test rows"
             save_predictions(folder, title, true, predicted)
+
+
+Outcome = tuple[object, object, float, str, float | None]  # a `SampleRow` without id and group
+
+
+def _class_outcomes(
+    objective: Classes, classes: Sequence[str], outputs: Tensor, answers: Tensor
+) -> Iterator[Outcome]:
+    """Yield each row's classes, with the cross-entropy as its loss."""
+    codes = torch.stack([answers.long(), objective.decide(outputs)], dim=1)
+    surprises = outputs.log_softmax(dim=1).gather(1, codes).abs()
+    for (true, said), (loss, doubt) in zip(codes.tolist(), surprises.tolist(), strict=True):
+        yield classes[true], classes[said], loss, "class", math.exp(-doubt)
+
+
+def _number_outcomes(
+    target: Mapping[str, Any], outputs: Tensor, answers: Tensor
+) -> Iterator[Outcome]:
+    """Yield each row's numbers in the target's own units, with the squared error as its loss."""
+    scale, mean = target["scale"], target["mean"]
+    decimals = 5 - math.floor(math.log10(scale))  # further ones are the rounding of float32
+    for answer, output in zip(answers.tolist(), outputs[:, 0].tolist(), strict=True):
+        true, error = round(answer * scale + mean, decimals) or 0, (output - answer) * scale
+        yield true, output * scale + mean, error * error, "number", None
 
 
 def _rows_by_unit(test: Batches) -> dict[str, list[int]]:

@@ -1,7 +1,7 @@
 """The encoded rows on disk: for each split, float32 [row, (inputs…, answer, test unit)]."""
 
 import mmap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from stagewise.core.files import Format
 from stagewise.core.splits import SPLITS, Sides
+from stagewise.io.tables import saved_rows
 
 Kind = Literal["number", "category", "date", "ignored"]  # of a column
 Facts = Mapping[str, Any]  # the manifest, and in a model file also what training added to it
@@ -20,7 +21,7 @@ SIMULATED = Path("data/simulated.csv")
 ROWS = Path("data/rows")
 FORMAT = Format("stagewise.rows", 1)
 MANIFEST = "manifest.json"
-PLACES = "splits.csv"  # the place and the split of each row of the user's file
+PLACES = "splits.csv"  # the place, split and name of each row of the user's file
 ANSWER, UNIT = -2, -1  # their places in a stored row
 CYCLES = (365.2425, 7.0, 1.0)  # in days; a date has a sine and a cosine of each
 RARE = 0.4  # of an equal share: a class below it is rare, such as one of two below 20%
@@ -71,6 +72,24 @@ class Rows:
     def _mapped(self) -> mmap.mmap:
         with self.path.open("rb") as file:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def places_in_test(folder: Path) -> Iterator[dict[str, str]]:
+    """Read what PLACES says of each test row, in the order of the stored rows."""
+    with (folder / PLACES).open(encoding="utf-8", newline="") as stream:
+        yield from (place for place in saved_rows(stream) if place["split"] == "test")
+
+
+def row_name(place: Mapping[str, str]) -> str:
+    """Name a row by its id, or else as `data row 12` or `test.csv, data row 12`."""
+    if "id" in place:
+        return place["id"]
+    if "position" in place:
+        name = f"data row {place['position']}"
+    else:  # an older store has only the line, row or record, before the split
+        unit = list(place)[-2]
+        name = f"{unit} {place[unit]}"
+    return f"{place['file']}, {name}" if "file" in place else name
 
 
 def input_places(manifest: Facts) -> dict[str, range]:

@@ -4,11 +4,12 @@ The plain metrics count every true tag. Those under `kept_labels` count only the
 that tokenize kept, which are all that a model can name.
 """
 
+import json
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, compress, islice
 from pathlib import Path
 from typing import Any, Self
@@ -22,14 +23,14 @@ from torch import nn
 from stagewise.core.console import progress
 from stagewise.core.metric_files import RIVAL
 from stagewise.core.parallel import ordered_map
-from stagewise.core.scores import LOSS, Counts, Formula, Ratio, Rivalled, add_up, mean_of
-from stagewise.core.splits import Twins
+from stagewise.core.scores import LOSS, Counts, Formula, Ratio, Rivalled, SampleRow, add_up, mean_of
+from stagewise.core.splits import Twins, id_hash
 from stagewise.core.task import Task
 from stagewise.core.thresholds import best_threshold, count_reaching, f1_score
 from stagewise.evaluation.samples import SampleEvaluation
 from stagewise.io.figures import chart
 from stagewise.io.tables import save_table
-from stagewise.tasks.tags.corpus import split_path
+from stagewise.tasks.tags.corpus import split_path, text_hash
 from stagewise.tasks.tags.inference import inference_batch_size, run_batch, squared_hinge, to_scores
 from stagewise.tasks.tags.tokens import WORD_OR_MARK, Shards, Vocabulary
 
@@ -300,6 +301,10 @@ FORMER_NAMES = {
 }
 
 
+def _as_list(tags: set[str]) -> str:
+    return json.dumps(sorted(tags), ensure_ascii=False)
+
+
 class TagsEvaluation(SampleEvaluation):
     def __init__(
         self,
@@ -319,6 +324,7 @@ class TagsEvaluation(SampleEvaluation):
         super().__init__(task, model, METRICS, units, inference_batch_size(vocabulary))
 
         self.vocabulary = vocabulary
+        self._named: dict[int, Integers] = {}  # each document's predicted labels, until its row
         self.thresholds = np.array(task.facts["thresholds"], np.float32)
         self.baseline = np.arange(len(vocabulary.labels)) < task.facts["baseline_labels"]
         self.others = OtherTags.in_test(vocabulary.labels)
@@ -344,12 +350,37 @@ class TagsEvaluation(SampleEvaluation):
         margins, targets = run_batch(self.model, self._batch(indices))
         true, others = targets.cpu().numpy(), self.others.of(indices)
         predicted = to_scores(margins).cpu().numpy() >= self.thresholds
+        self._named.update(zip(indices, map(np.flatnonzero, predicted), strict=True))
         return {
             "loss_count": len(true),
             "loss_sum": squared_hinge(margins, targets).item(),
             **count_outcomes(predicted, true, others),
             **count_outcomes(np.broadcast_to(self.baseline, true.shape), true, others, "baseline_"),
         }
+
+    def sample_rows(self, unit: str) -> Iterator[SampleRow]:
+        """Yield each document's tags. Its loss is the number of its misses and false alarms."""
+        starts, shares_id = self._index
+        with split_path("test").open("rb") as stream:
+            for index in self.members[unit]:
+                stream.seek(starts[index])
+                document = msgspec.json.decode(stream.readline())
+                name, true = document["id"], set(document["labels"])
+                if shares_id[index]:
+                    name += f" #{text_hash(document['text']):016x}"
+                predicted = {self.vocabulary.labels[label] for label in self._named.pop(index)}
+                yield SampleRow(
+                    name, _as_list(true), _as_list(predicted), len(true ^ predicted), "tags"
+                )
+
+    @cached_property
+    def _index(self) -> tuple[Integers, NDArray[np.bool_]]:
+        """Find where each test document starts in its file, and whether another has its id."""
+        lengths, ids = np.empty(self.samples, np.int64), np.empty(self.samples, np.uint64)
+        for index, line in enumerate(_lines("test")):
+            lengths[index], ids[index] = len(line), id_hash(msgspec.json.decode(line)["id"])
+        _, codes, uses = np.unique(ids, return_inverse=True, return_counts=True)
+        return lengths.cumsum() - lengths, uses[codes] > 1
 
     def draw_charts(self, totals: Counts, folder: Path) -> None:
         """Save each label's scores, and plot its F1 against its number of training documents."""

@@ -1,7 +1,7 @@
 """The network and its rival against the labels of whole test frames, clean and with noise."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,21 +11,23 @@ from pydantic import Field
 from scipy.ndimage import gaussian_filter
 from torch import nn
 
-from stagewise.core.console import warn
+from stagewise.core.console import counted, warn
 from stagewise.core.parallel import threaded_map
-from stagewise.core.scores import LOSS, Counts, Evaluation, Judging, Ratio, add_up
+from stagewise.core.scores import LOSS, Counts, Evaluation, Judging, Ratio, SampleRow, add_up
 from stagewise.core.splits import Twins
 from stagewise.core.thresholds import best_threshold
 from stagewise.tasks.xpoint.augmentation import PARTICLE_IN_CELL, noisy_field
 from stagewise.tasks.xpoint.dataset import Labelled, LabelledSplit
 from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid, rms, with_field
 from stagewise.tasks.xpoint.field.points import Labels
+from stagewise.tasks.xpoint.field.store import Key
 from stagewise.tasks.xpoint.labels.denoising import Denoiser, denoised
 from stagewise.tasks.xpoint.labels.depth import DEPTHS, depths
 from stagewise.tasks.xpoint.labels.finder import find_nulls, nulls_of
 from stagewise.tasks.xpoint.labels.options import Denoise
 from stagewise.tasks.xpoint.model.marking import stamps
 from stagewise.tasks.xpoint.model.matching import (
+    OUTCOMES,
     RADIUS,
     Tally,
     as_counts,
@@ -146,9 +148,31 @@ class XPointEvaluation(Evaluation):
         self.threshold, self.smoothing = method.facts["threshold"], _best_smoothing(valid, options)
         self.chosen = {"threshold": self.threshold, "noisy.finder_sigma": self.smoothing}
         self.rival = FinderRival(self.test, options) if options.rival else None
+        self._rows: dict[str, list[SampleRow]] = {}  # of the units that were scored
 
     def score(self, unit: str) -> Counts:
-        return add_up([self._score_frame(case) for case in self.test.frames(self.test.units[unit])])
+        keys = self.test.units[unit]
+        counts = [self._score_frame(case) for case in self.test.frames(keys)]
+        self._rows[unit] = list(map(self._frame_row, keys, counts))
+        return add_up(counts)
+
+    def sample_rows(self, unit: str) -> Iterable[SampleRow]:
+        return self._rows.pop(unit)
+
+    def _frame_row(self, key: Key, counts: Counts) -> SampleRow:
+        """Sum up a frame under the main metric's condition, with 1 − F1 as its loss."""
+        (run, number), main = key, self.options.main
+        condition = next((c for c in (NOISY, PIC) if main.startswith(METRIC_GROUPS[c])), CLEAN)
+        hits, false_alarms, misses = (counts[condition + outcome] for outcome in OUTCOMES)
+        score = f1_metric(condition).of(counts)
+        return SampleRow(
+            id=f"{run}, frame {number}",
+            truth=counted(hits + misses, "X-point"),
+            prediction=f"{hits} found, {false_alarms} false",
+            loss=0 if score is None else 1 - score,
+            kind=f"{condition}points",
+            group=run,
+        )
 
     def _score_frame(self, case: Labelled) -> Counts:
         grid, true, radius = case.frame.grid, case.points, self.options.radius

@@ -401,6 +401,11 @@ class Table:
         self._is_kept[self._is_kept] = ~np.asarray(unwanted)
         self.index = self._whole_index[self._is_kept]
 
+    def positions(self) -> np.ndarray:
+        """Number the rows from 1 in each part. Dropped rows count, and lines without a row not."""
+        parts = self._whole_index.to_numpy() // PER_PART
+        return (np.arange(len(parts)) - parts.searchsorted(parts) + 1)[self._is_kept]
+
     def locate(self, row: int) -> list[object]:
         """Give a row's place, after the name of its part if the table has parts."""
         part, place = divmod(row, PER_PART)
