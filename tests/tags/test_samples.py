@@ -18,7 +18,9 @@ def test_scikit_learn_gets_micro_f1_from_the_rows_even_with_repeated_ids_and_rar
             for n in numbers:
                 tags = [colours[n % 3], *([f"rare {n}"] if n % 10 == 9 else [])]
                 text = f"w{n} v{n} u{n} colour{n % 3}"
-                print(json.dumps({"id": min(n, 148), "title": text, "labels": tags}), file=stream)
+                print(
+                    json.dumps({"id": min(n, 148), "title": text, "meshMajor": tags}), file=stream
+                )
     settings = "train.max_steps=20", "train.lr=0.01", "runtime.workers=0", "evaluate.rival=false"
     arguments = "--task", "tags", "--data", tmp_path / "own"
     stagewise("init", tmp_path / "project", *arguments, *(f"--set={it}" for it in settings))
