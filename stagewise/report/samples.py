@@ -6,13 +6,13 @@ import json
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from stagewise.core.console import UserError, counted, listed
-from stagewise.core.thresholds import f1_score
 from stagewise.io.tables import unescaped
 from stagewise.report.cache import cached_file
 from stagewise.report.markup import code, table
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 SHOWN = 5  # rows of a table, and tags in a cell
 FEW = 5  # samples: a smaller class, tag or group is listed after all others
 ROUNDING = 1e-6  # of a loss
+PARSED_AT_ONCE = 500  # documents
 NUMBERS = "loss", "confidence"
 TEXTS = "id", "truth", "prediction", "kind", "group"
 
@@ -149,16 +150,12 @@ def _answer(text: str, kind: str, confidence: float) -> str:
 
 def _tag_cells(pair: Any) -> list[str]:
     """List the true tags and both sides' tags, starting with those that the sides disagree on."""
-    true, before, after = map(_tags, (pair.truth, pair.prediction_before, pair.prediction))
+    true, before, after = map(json.loads, (pair.truth, pair.prediction_before, pair.prediction))
     cells = []
     for tags in (true, before, after):
         ordered = sorted(tags, key=lambda tag: ((tag in before) == (tag in after), tag))
         cells.append(listed(map(code, ordered), SHOWN) or "none")
     return cells
-
-
-def _tags(cell: str) -> set[str]:
-    return set(json.loads(cell))
 
 
 # The classes, tags and groups
@@ -189,21 +186,25 @@ def _mean_losses(pairs: DataFrame, column: str) -> list[Move]:
 def _tag_scores(pairs: DataFrame) -> list[Move]:
     """Compute each tag's F1 on both sides. Its size is the number of documents that have it."""
     sizes = Counter[str]()
-    for cell, count in pairs.truth.value_counts().items():
-        for tag in _tags(cell):
-            sizes[tag] += count
-    before, after = (_f1_by_tag(pairs, side, sizes) for side in ("prediction_before", "prediction"))
-    moved = [tag for tag in sorted(sizes) if before[tag] != after[tag] and sizes[tag] > 1]
-    return [Move(tag, sizes[tag], before[tag], after[tag]) for tag in moved]
+    hits, named = (Counter[str](), Counter[str]()), (Counter[str](), Counter[str]())  # by side
+    for start in range(0, len(pairs), PARSED_AT_ONCE):
+        part = pairs.iloc[start : start + PARSED_AT_ONCE]
+        true = _lists(part.truth)
+        sizes.update(chain.from_iterable(true))
+        for side, cells in enumerate((part.prediction_before, part.prediction)):
+            predicted = _lists(cells)
+            named[side].update(chain.from_iterable(predicted))
+            hits[side].update(chain.from_iterable(map(set.intersection, map(set, true), predicted)))
+    moves = []
+    for tag, size in sorted(sizes.items()):
+        before, after = (2 * hits[side][tag] / (named[side][tag] + size) for side in (0, 1))
+        if before != after and size > 1:
+            moves.append(Move(tag, size, before, after))
+    return moves
 
 
-def _f1_by_tag(pairs: DataFrame, column: str, sizes: Counter[str]) -> dict[str, float]:
-    hits, false_alarms = Counter[str](), Counter[str]()
-    for (truth, prediction), count in pairs.value_counts(["truth", column]).items():
-        true = _tags(truth)
-        for tag in _tags(prediction):
-            (hits if tag in true else false_alarms)[tag] += count
-    return {tag: f1_score(hits[tag], false_alarms[tag], sizes[tag] - hits[tag]) for tag in sizes}
+def _lists(cells: Series) -> list[list[str]]:
+    return json.loads(f"[{','.join(cells.tolist())}]")
 
 
 def _move_table(title: str, measure: str, moves: Sequence[Move], names: tuple[str, str]) -> str:
