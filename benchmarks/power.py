@@ -50,7 +50,7 @@ def pooled(folds: Sequence[Results]) -> Results:
     counts = {name: np.hstack([fold.counts[name] for fold in folds]) for name in folds[0].counts}
     counts[FOLD_COLUMN] = np.repeat(np.arange(len(folds)), [fold.unit_count for fold in folds])
     if POSITION in counts:
-        counts[POSITION] = np.arange(len(counts[POSITION]))
+        counts[POSITION] = np.arange(len(counts[POSITION]), dtype=float)
     return replace(folds[0], counts=counts, weights=[fold.weights[0] for fold in folds])
 
 
@@ -61,7 +61,9 @@ def moved(results: Results, by: float) -> Results:
     below = sum(weight * results.counts[name] for name, weight in ratio.denominator.items())
     shifted = replace(ratio, numerator={**ratio.numerator, "shift": 1})
     metrics = {**results.metrics, results.main: shifted}
-    return replace(results, metrics=metrics, counts={**results.counts, "shift": by * below})
+    return replace(
+        results, metrics=metrics, counts={**results.counts, "shift": np.multiply(by, below)}
+    )
 
 
 def single_tests(run: Run, task: str) -> list[Results]:

@@ -1,9 +1,9 @@
 """Metrics as ratios of counts, so that units add up and are never averaged as averages."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from pydantic import Field
@@ -51,7 +51,7 @@ TOLERANCE = 0.02
 
 def tolerance_field(default: float) -> Any:
     meaning = "The share of the main metric's value that may be lost and count as no loss."
-    return Field(default, ge=0, description=meaning)
+    return Field(default, ge=0, lt=1, description=meaning)
 
 
 class Judging(Section):
@@ -95,6 +95,18 @@ class Rival(Protocol):
 class FoldCounts:
     terms: Mapping[str, Any]
     counts: Sequence[Counts]  # of each unit
+
+
+class SampleRow(NamedTuple):
+    """How the model did on one test sample. A report pairs two runs' rows by their ids."""
+
+    id: str
+    truth: object
+    prediction: object
+    loss: float
+    kind: str = ""  # of truth and prediction: class, tags (JSON lists), number, or any other text
+    confidence: float | None = None  # the probability of the predicted class
+    group: str = ""
 
 
 class Evaluation(Protocol):
@@ -145,6 +157,10 @@ class Evaluation(Protocol):
     def pooled(self, folds: Sequence[FoldCounts]) -> list[Counts]:
         """Put the counts of every fold's units into the terms of this evaluation's metrics."""
         return [counts for fold in folds for counts in fold.counts]
+
+    def sample_rows(self, unit: str) -> Iterable[SampleRow]:
+        """Give a row for each of a unit's samples. It follows `score(unit)`, on the same rank."""
+        return ()
 
     def draw(self, totals: Counts, folder: Path) -> None:
         """Save pictures and tables that may show samples. By default git does not track them."""

@@ -18,11 +18,13 @@ from stagewise.core.metric_files import (
     POOLED,
     POOLED_FORMAT,
     POOLED_FROM,
+    SAMPLES,
     TRAINING,
     names_digest,
 )
 from stagewise.core.scores import Counts, Evaluation, FoldCounts, nested
 from stagewise.evaluation.privacy import public_names
+from stagewise.evaluation.samples import save_samples
 from stagewise.evaluation.testing import (
     Scores,
     all_metrics,
@@ -53,6 +55,7 @@ def save_fold(evaluation: Evaluation, scores: Scores, debug: str | None) -> None
     }
     with atomic_folder(in_fold(Path(TEST))) as folder:
         FORMAT.write_json(folder / COUNTS, contents, indent=None)
+        save_samples(scores.samples, folder / SAMPLES.name)
     say(f"evaluate: fold {FOLD} has {headline(evaluation, scores)}")
 
 

@@ -1,14 +1,18 @@
 """`stagewise report`."""
 
+import os
 import sys
 from pathlib import Path
 
 from stagewise.core.console import say
 from stagewise.core.files import write_text
+from stagewise.core.fold_paths import TEST, in_fold
+from stagewise.core.metric_files import SAMPLES
 from stagewise.report.comparison import Comparison
 from stagewise.report.groups import side_named
 from stagewise.report.markdown import render, summary, verdict
 from stagewise.report.revision import require_project
+from stagewise.report.samples import changed_samples
 
 
 def report(
@@ -22,9 +26,23 @@ def report(
     require_project()
     sides = side_named(base, with_data=False), side_named(head, with_data=True)
     comparison = Comparison(*sides, (), accepts_new_test_data, accepts_loss)
-    publish(comparison, html)
+    # A CI job's output is likely to be posted, and the samples are the user's data.
+    publish(comparison, html, "" if os.environ.get("CI") else _samples(comparison))
     if check:
         enforce(comparison)
+
+
+def _samples(comparison: Comparison) -> str:
+    """List the samples that changed, unless a side is the mean of several runs."""
+    base, head = comparison.base, comparison.head
+    if any(side.results and side.results.replicates for side in (base, head)):
+        return ""
+    paths = [SAMPLES]
+    if comparison.by_folds:
+        folds = dict.fromkeys([*base.params.get("folds", []), *head.params["folds"]])
+        paths = [in_fold(Path(TEST), fold) / SAMPLES.name for fold in folds]
+    text = changed_samples(base, head, paths)
+    return text and f"#### Which samples changed\n\n{text}"
 
 
 def publish(comparison: Comparison, html: Path | None, samples: str = "") -> None:
