@@ -11,6 +11,7 @@ import random
 import shutil
 import sys
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from multiprocessing import get_context
 from pathlib import Path
@@ -151,8 +152,8 @@ def main() -> None:
     for package in HEAVY:
         importlib.import_module(package)
     jobs = [(results, *run) for run in runs(names, seeds) if not run_folder(results, *run).exists()]
-    with get_context("fork").Pool(len(os.sched_getaffinity(0))) as pool:
-        for done, _ in enumerate(pool.imap_unordered(retrain, jobs), 1):
+    with ProcessPoolExecutor(mp_context=get_context("fork")) as pool:
+        for done, _ in enumerate(pool.map(retrain, jobs), 1):
             print(f"{done} of {len(jobs)} projects", file=sys.stderr, flush=True)
 
 

@@ -101,7 +101,7 @@ def load_job() -> Job:
     settings, options, amp = load_sections().values()
     task = _new_task(find_task(project.task, "params.yaml"), settings)
     # With seeds of their own, the folds' differences show the luck of training too.
-    seed = seed_of(project.seed, *FOLD_STREAM) if task.fold else project.seed
+    seed = seed_of(project.seed, *FOLD_STREAM) if FOLD_STREAM else project.seed
     return Job(project.task, task, options, load_runtime(), amp.dtype, seed, amp.tf32)
 
 

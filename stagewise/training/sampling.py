@@ -25,6 +25,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, default_colla
 
 from stagewise.core.console import NO_ROOM, UserError, lacks_memory
 from stagewise.core.fold_paths import FOLD, in_fold
+from stagewise.core.folds import current_fold
 from stagewise.core.parallel import leave_with_parent
 from stagewise.core.splits import SPLITS, Split, id_hash
 from stagewise.core.task import Task
@@ -219,7 +220,7 @@ class Batches(Dataset[Any]):
 
 def _require_fold_data(task: Task) -> None:
     """Refuse to give every fold the same data, as a task would that knows nothing of folds."""
-    if task.fold and not task.fold.has_divided:
+    if (fold := current_fold()) and not fold.has_divided:
         deps = stage_running("train")[2].deps
         if not any(dep == in_fold(dep) and dep.suffix != ".pt" for dep in deps):
             raise UserError(
