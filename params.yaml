@@ -8,6 +8,9 @@ format_version: 2
 task: xpoint
 # Seed of training. Data preparation has seeds of its own.
 seed: 0
+# Numbers for the folds of a cross-validation, such as [0, 1, 2, 3, 4]. Each trains one more model,
+# and a report then judges by all the data.
+folds: []
 
 amp:
   # What the network computes in; its weights stay float32.
@@ -88,7 +91,7 @@ patchify:
   valid: []
   # The runs or frames for the test. Name both valid and test, or neither.
   test: []
-  # Unless you name the split, leave out frames that repeat another's field.
+  # Leave out frames that repeat another's field; false keeps them.
   drop_twins: true
   # Side of a square patch, in cells; null is 64, or what fits.
   size: null
@@ -198,6 +201,8 @@ train:
 evaluate:
   # The metric that `report --check` judges.
   main: noisy.f1
+  # The share of the main metric's value that may be lost and count as no loss.
+  tolerance: 0.005
   # Whether git and reports get test samples and their names; auto allows only synthetic ones.
   # Otherwise they go to metrics/private.
   examples: auto

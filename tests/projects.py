@@ -19,7 +19,7 @@ from ruamel.yaml import YAML
 
 REPO = Path(__file__).parents[1]
 TEMPLATE = REPO / "stagewise/scaffold/template"
-STAGES = ["fingerprint", "simulate", "convert", "label", "patchify", "train", "evaluate"]
+STAGES = ["fingerprint", "simulate", "convert", "label", "patchify", "train", "evaluate", "folds"]
 TINY = [
     "simulate.runs=10",
     "simulate.sheets=2",

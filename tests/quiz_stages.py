@@ -37,11 +37,16 @@ def evaluate(params):
             {**ratio, "name": name, "numerator": {"right": 1}, "better": "higher"},
         ],
     }
+    schema["metrics"][1] |= {"tolerance": params["evaluate"].get("tolerance", 0.02)}
+    if guessed := params["evaluate"].get("guessed"):
+        schema["metrics"].append({**schema["metrics"][1], "name": f"baseline.{name}"})
+        schema["metrics"][2]["numerator"] = {"asked": guessed}
     Path("metrics").mkdir(exist_ok=True)
     with open("metrics/units.csv", "w", newline="") as stream:
         csv.writer(stream).writerows([["unit", "asked", "right", "wrong", "checksum"], *rows])
     Path("metrics/schema.json").write_text(json.dumps(schema))
     metrics = {name: right / asked, "errors": wrong / asked, "seconds": 1 / train["skill"]}
+    metrics |= {"baseline": {name: guessed}} if guessed else {}
     Path("metrics/eval.json").write_text(json.dumps(metrics))
 
 

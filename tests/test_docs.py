@@ -7,6 +7,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from stagewise.core.console import UserError
+from stagewise.core.dvc_yaml import flat
 from stagewise.core.project import stock_tasks
 from stagewise.scaffold.generated import generated
 from stagewise.scaffold.params_file import all_sections, fill, parse_assignments
@@ -26,10 +27,12 @@ def settings_in(page):
             if re.search(r" (-S|--set) ", line):
                 words = shlex.split(line, comments=True)
                 flags = (n for n, word in enumerate(words) if word in ("-S", "--set"))
-                yield [words[n + 1] for n in flags]
+                settings = [words[n + 1] for n in flags]
+                is_sweep = "--queue" in words  # of which the first values stand for all
+                yield [it.partition(",")[0] for it in settings] if is_sweep else settings
     for block in blocks(page, "yaml"):
         sections = YAML(typ="safe").load(block).items()
-        yield {f"{name}.{key}": it for name, own in sections for key, it in own.items()}
+        yield flat(dict(sections), depth=2)
 
 
 def fits(task, values):

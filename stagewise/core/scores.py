@@ -104,7 +104,7 @@ class SampleRow(NamedTuple):
     truth: object
     prediction: object
     loss: float
-    kind: str = ""  # of truth and prediction: class, tags (JSON lists), number, or any other text
+    kind: str = ""  # of truth and prediction: class, labels (JSON lists), number, or any other text
     confidence: float | None = None  # the probability of the predicted class
     group: str = ""
 

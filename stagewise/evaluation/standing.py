@@ -17,6 +17,8 @@ from stagewise.evaluation.intervals import (
     read_reducer,
 )
 
+SIZEABLE = 0.05  # of the way from the baseline to a perfect score
+
 Quote = Callable[[str], str]  # writes a metric's name
 
 
@@ -71,11 +73,13 @@ class Standing:
         return next(filter(self.lead, self.metrics), None)
 
     def beats_baseline(self, narrowly: bool = False) -> bool:
-        """Tell whether its lead is clear, or else over 2%. With `narrowly`, any lead will do."""
+        """Tell whether its lead is clear, or else sizeable. With `narrowly`, any lead will do."""
         if not (name := self.with_baseline) or not (lead := self.lead(name)):
             return True
-        margin = TOLERANCE * abs(self.value(self.baselines[name]) or 0)
-        return lead.value > (0 if lead.is_clear or narrowly else margin)
+        baseline = self.value(self.baselines[name]) or 0
+        is_share = self.metrics[name].better == "higher" and baseline <= 1
+        room = 1 - baseline if is_share else abs(baseline)  # up to a perfect score
+        return lead.value > (0 if lead.is_clear or narrowly else SIZEABLE * room)
 
     def short_of_baseline(self, quote: Quote = str) -> str | None:
         """Say that the model does not beat its baseline, or not clearly; None if it does."""

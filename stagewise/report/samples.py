@@ -103,7 +103,7 @@ def _paragraphs(before: DataFrame, after: DataFrame, names: tuple[str, str]) -> 
         yield _sample_table("most better", better.nsmallest(SHOWN, "change"), names)
     for title, measure, moves in (
         ("class", "mean loss", _mean_losses(classified, "truth")),
-        ("tag", "F1", _tag_scores(pairs[pairs.kind == "tags"])),
+        ("tag", "F1", _tag_scores(pairs[pairs.kind == "labels"])),
         ("group", "mean loss", _mean_losses(pairs[pairs.group != ""], "group")),
     ):
         if moves:
@@ -125,7 +125,7 @@ def _has_same_truth(pairs: DataFrame) -> Series:
 def _sample_table(title: str, pairs: DataFrame, names: tuple[str, str]) -> str:
     rows = [[title, "truth", *names, "loss"]]
     for pair in pairs.itertuples():
-        if pair.kind == "tags":
+        if pair.kind == "labels":
             answers = _tag_cells(pair)
         else:
             answers = [

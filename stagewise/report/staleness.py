@@ -95,7 +95,8 @@ def read_pipeline(revision: Revision) -> Pipeline:
                     )
     if not (needed := leading_to(METRICS, declared)):
         raise Corrupt(PIPELINE, "has no stage that writes the metrics")
-    needed |= leading_to(POOLED, declared)
+    if load(PARAMS).get("folds"):
+        needed |= leading_to(POOLED, declared)
     return Pipeline(
         {name: stage for name, stage in declared.items() if name in needed},
         {name: stage for name, stage in locked.items() if name in needed},

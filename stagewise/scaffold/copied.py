@@ -222,7 +222,7 @@ def migrate_pipeline(
         place = ["stages", name, "do"] if "do" in definition else ["stages", name]
         stage = definition.get("do", definition)
         deps = _new_deps(name, stage, task, users, scripts)
-        twin = next((new for new in stock.values() if new["cmd"] == stage["cmd"]), None)
+        twin = next((new for new in stock.values() if new.get("cmd") == stage["cmd"]), None)
         if twin and f"stages/{task}/task.py" in scripts:  # which may read more than it used to
             deps += [dep for dep in twin["deps"] if dep in outs]
             if "params" in twin and "params" not in stage:

@@ -23,17 +23,17 @@ def task_of(base, targets, **methods):
     return type("Own", (base,), {"evaluation": None, **methods})(None, {})
 
 
-def rows_of(evaluation, path, prefix=""):
-    save_samples([PackedRows(evaluation, unit) for unit in evaluation.units], path, prefix)
+def rows_of(evaluation, path):
+    save_samples([PackedRows(evaluation, unit) for unit in evaluation.units], path)
     return pd.read_csv(path) if path.exists() else None
 
 
-def test_classes_have_their_cross_entropy_and_a_prefix_names_the_fold(tmp_path):
+def test_classes_have_their_cross_entropy(tmp_path):
     classes = torch.arange(100) % 3
     evaluation = SampleEvaluation(task_of(Classification, classes), MODEL, {})
-    rows = rows_of(evaluation, tmp_path / "a.csv", "fold 2, ")
+    rows = rows_of(evaluation, tmp_path / "a.csv")
     chances = MODEL(INPUTS).softmax(1).numpy()
-    assert rows.id.tolist() == [f"fold 2, sample {n}" for n in range(100)]
+    assert rows.id.tolist() == [f"sample {n}" for n in range(100)]
     assert rows.truth.tolist() == classes.tolist()
     assert rows.prediction.tolist() == chances.argmax(1).tolist()
     assert rows.loss.mean() == pytest.approx(metrics.log_loss(classes, chances), rel=1e-5)

@@ -32,7 +32,7 @@ def test_a_queued_sweep_is_shown_compared_applied_and_made_a_branch(tiny, projec
     assert all(name in listing for name in ("`train.lr`", "`rate-1`", "`rate-2`", "`HEAD`"))
     assert "train.lr" in project.dvc("exp", "diff", "rate-1", "rate-2").stdout
     report = stagewise("report", "--base", "rate-1", "--head", "rate-2", cwd=project.root).stdout
-    assert "Parameters changed: `train.lr` `0.001` → `0.002`." in report
+    assert "**Changed:** `train.lr` `0.001` → `0.002`." in report
     assert "Stages whose results changed: `train`, `evaluate`." in report
 
     project.dvc("exp", "branch", "rate-1", "slow")

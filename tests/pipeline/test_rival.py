@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from stagewise.core.scores import Ratio
-from stagewise.evaluation.intervals import standing
+from stagewise.evaluation.standing import Standing
 from stagewise.tasks.xpoint.augmentation import Noise
 from stagewise.tasks.xpoint.evaluation import best_choices
 from stagewise.tasks.xpoint.labels.finder import find_nulls
@@ -21,9 +21,8 @@ def verdict(ours, theirs, better="higher"):
         "rival.score": Ratio({"rival_sum": 1}, {"rival_n": 1}, better),
     }
     ones = np.ones(len(ours))
-    return standing(
-        "score", metrics, {"sum": ours, "n": ones, "rival_sum": theirs, "rival_n": ones}
-    )
+    counts = {"sum": ours, "n": ones, "rival_sum": theirs, "rival_n": ones}
+    return Standing("score", 0.02, metrics, {}, counts).against_rival()
 
 
 @pytest.mark.parametrize(

@@ -182,7 +182,7 @@ def test_hidden_units_pair_with_named_ones_and_dvc_restores_either(trained, tmp_
     assert stages_run(project.dvc("repro")) == ["evaluate"]
     assert table((project.root / "metrics/units.csv").read_text())[0]["unit"] == "unit_00"
     report = project.check()
-    assert "a paired jackknife over 20 groups" in report
+    assert "Both sides have the same model" in report
     assert "scoring changed" not in report
     assert "metrics/private" not in project.git("status", "--porcelain")
     project.set("evaluate.examples", "auto")
@@ -198,7 +198,8 @@ def test_hidden_units_pair_with_those_of_a_release_but_not_with_other_units(tmp_
     project.set("evaluate.rival", False)
     project.run_here("evaluate")
     hidden = read_results(working_tree(project.root))
-    assert (released.units, hidden.units) == (["000", "010"], ["unit_00", "unit_01"])
+    assert "\n000," in (RELEASED / "masks/metrics/units.csv").read_text()
+    assert "\nunit_00," in (project.root / "metrics/units.csv").read_text()
     assert hidden.same_test_data(released)
     assert hidden.counts["hits_0"].tolist() == released.counts["hits_0"].tolist()
 

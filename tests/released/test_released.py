@@ -364,6 +364,7 @@ def test_the_report_judges_released_metrics_as_it_did(tmp_path):
     shutil.copytree(OLDER / "guide_slower", project.root, dirs_exist_ok=True)
     now, then = stagewise("report", cwd=project.root).stdout, (OLDER / "report.md").read_text()
     assert "corrupt" not in now
+    now = now.partition("<details>")[2]
     rows = [
         [re.findall(r"-?[^|\s:-]+", row) for row in re.findall(r"\|.*", it)] for it in (now, then)
     ]
@@ -379,7 +380,7 @@ def test_the_guides_task_runs_as_its_user_wrote_it(tmp_path):
         source.write(GUIDES_PREDICT)
     stagewise("upgrade", cwd=project.root)
     done = project.dvc("repro")
-    assert stages_run(done) == ["fingerprint", "simulate", "train", "evaluate"]
+    assert stages_run(done) == ["fingerprint", "simulate", "train", "evaluate", "folds"]
     assert "warning" not in done.stderr
     now, then = (numbers(root, "eval.json") for root in (project.root, OLDER / "guide"))
     assert now == pytest.approx(then, rel=0.02)

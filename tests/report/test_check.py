@@ -37,8 +37,9 @@ def judge(project, main, change=None):
         contents = torch.load(project.root / "models/model.pt", weights_only=True)
         change(contents["weights"]["heads"], contents["weights"]["biases"])
         torch.save(contents | {"example": None}, project.root / "models/model.pt")
-    project.run_here("evaluate")
+    done = project.run_here("evaluate")
     project.dvc("commit", "--force")
+    return done.stderr
 
 
 def times_zero(heads, _biases):
@@ -59,16 +60,14 @@ def test_init_picks_a_metric_that_a_constant_cannot_win_and_says_so(screened):
 def test_a_model_times_zero_fails_even_where_accuracy_is_the_main_metric(fraud):
     judge(fraud, "accuracy")
     fraud.commit()
-    judge(fraud, "accuracy", times_zero)
+    assert "does not beat its baseline on accuracy" in judge(fraud, "accuracy", times_zero)
     report = fraud.check("--html", fraud.root / "page.html", status=1)
     page = (fraud.root / "page.html").read_text()
     assert [f'"{it} by epoch"' in page for it in ("valid_loss", "valid_log_loss")] == [True, False]
     # Never naming fraud is at least as accurate as a threshold that was chosen to find some.
     assert row(report, "accuracy")[-1] in ("no clear change", "**better**")
-    verdict, _, first, *_ = report.splitlines()
-    assert verdict.startswith("### Worse: `macro_f1`")
-    assert verdict.endswith("and is no longer ahead of its baseline")
-    assert first.startswith("- **Also clearly worse:** `log_loss`, `roc_auc`, `average_precision`")
+    assert report.startswith("### No better than its baseline: `accuracy` is 0.97")
+    assert "clearly worse:** `log_loss`, `roc_auc`, `average_precision`" in report
     assert "| `baseline." not in report
     assert "| `loss`" not in report
 

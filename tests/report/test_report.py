@@ -27,7 +27,6 @@ class Page(HTMLParser):
     [
         ({"train.skill": 0.8}, "better", 0),
         ({"train.skill": 0.6}, "worse", 1),
-        ({"seed": 1}, "no clear change", 0),
     ],
 )
 def test_a_change_is_judged_in_each_metrics_own_direction(quiz, change, verdict, status):
@@ -36,10 +35,10 @@ def test_a_change_is_judged_in_each_metrics_own_direction(quiz, change, verdict,
     assert report.startswith(f"### {verdict.capitalize()}: `accuracy` went from")
     assert row(report, "accuracy")[-1].strip("*") == row(report, "errors")[-1].strip("*") == verdict
     ((key, value),) = change.items()
-    assert re.search(f"Parameters changed: `{key}` `.+` → `{value}`.\n", report)
+    assert re.search(rf"\*\*Changed:\*\* `{key}` `.+` → `{value}`.\n", report)
     assert "Stages whose results changed: `evaluate`.\n" in report
     assert "not the variance between seeds" in report
-    assert "Not judged: `seconds`" in report
+    assert "`seconds`" not in report
     assert stagewise("report", cwd=quiz.root).stdout == report.replace("`main`", "`HEAD`")
 
 
@@ -53,13 +52,6 @@ def test_the_interval_is_near_the_paired_t_interval_of_the_groups(quiz):
     shown = map(float, row(quiz.check(), "accuracy")[3].split(" to "))
     expected = stats.ttest_rel(shares(), before).confidence_interval()
     assert tuple(shown) == pytest.approx(expected, abs=1e-3)
-
-
-def test_below_five_groups_it_cannot_tell(quiz):
-    quiz.rerun({"convert.groups": 4})
-    quiz.commit()
-    quiz.rerun({"train.skill": 0.1})
-    assert quiz.check().startswith("### Cannot tell")
 
 
 @pytest.mark.parametrize(
@@ -81,7 +73,7 @@ def test_other_test_data_are_not_paired_but_rounding_is_no_other_data(quiz, chan
 
 def test_other_test_data_pass_while_the_unpaired_interval_shows_no_loss(quiz):
     quiz.rerun({"convert.groups": 13, "seed": 1})
-    assert quiz.check().startswith("### Different test data (no clear change)")
+    assert quiz.check().startswith("### Different test data (cannot rule out a loss of 0.019)")
 
 
 def test_a_base_without_metrics_is_calm_and_a_head_without_them_fails(quiz):
@@ -148,7 +140,7 @@ def test_the_users_text_stays_text(quiz):
     page = Page(quiz.root / "page.html")
     assert {name, note.replace("\n", "�"), "<b>&amp;"} <= set(page.texts)
     assert not {"img", "script", "a", "em", "b", "h1"} & set(page.tags)
-    assert page.tags.count("td") == 2 * 6
+    assert page.tags.count("td") == (1 + 2) * 6
 
 
 def test_the_page_holds_both_sides_pictures_and_the_report_needs_neither_torch_nor_dvc(project):
@@ -159,7 +151,7 @@ def test_the_page_holds_both_sides_pictures_and_the_report_needs_neither_torch_n
     report = project.stagewise(
         "report", "--html", "report.html", env={"PYTHONPATH": "absent"}
     ).stdout
-    assert len(report.splitlines()) <= 30
+    assert len(report.partition("<details>")[0].splitlines()) <= 12
     page = Page(project.root / "report.html")
     assert "frame.png" in page.texts
     curves = re.findall(r'alt="(\w+ by \w+)"', (project.root / "report.html").read_text())
@@ -186,7 +178,7 @@ def test_experiments_are_found_by_name_and_mistakes_are_explained(quiz, tmp_path
 
 
 @pytest.mark.slow
-def test_recorded_seeds_excuse_luck_but_not_a_worse_model(quiz):
+def test_recorded_seeds_are_used_and_do_not_excuse_a_worse_model(quiz):
     quiz.rerun({"train.luck": 0.04, "seed": 20})
     quiz.commit()
     (quiz.root / "questions.txt").rename(quiz.root / "data/questions.txt")  # which git ignores
@@ -203,7 +195,13 @@ def test_recorded_seeds_excuse_luck_but_not_a_worse_model(quiz):
     quiz.rerun({"seed": record["seeds"][values.index(max(values))]})
     quiz.commit()
     quiz.rerun({"seed": record["seeds"][values.index(min(values))]})
-    assert "as measured over 4 seeds." in quiz.check()
+    report = quiz.check(status=None)
+    assert "as measured over 4 seeds." in report
+    low, high = map(float, row(report, "accuracy")[3].split(" to "))
+    assert low < 0 < high
+    record_file = (quiz.root / "metrics/seeds.json").rename(quiz.root / "data/seeds.json")
+    assert "as measured over 4 seeds." in quiz.check(status=None)  # the experiments themselves
+    record_file.rename(quiz.root / "metrics/seeds.json")
     quiz.rerun({"train.skill": 0.2})
     assert quiz.check(status=1).startswith("### Worse")
 

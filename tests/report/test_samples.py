@@ -44,7 +44,7 @@ def tags(is_after):
         true = {"even" if n % 2 == 0 else "odd", *(["once"] if n == 1 else [])}
         said = {"even"} if is_after and n % 3 == 1 else true
         rows.append((n, *(json.dumps(sorted(it)) for it in (true, said)), len(true ^ said)))
-    return [(*cells, "tags", None, "") for cells in rows]
+    return [(*cells, "labels", None, "") for cells in rows]
 
 
 def numbers(is_after):

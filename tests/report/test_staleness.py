@@ -151,7 +151,7 @@ def test_a_frozen_stage_passes_as_in_dvc_and_the_report_says_what_has_not_run(qu
     report = quiz.check()
     assert quiz.stale() == set()
     assert "`evaluate` is frozen, so the change to `train.skill` has not been run" in report
-    assert "Parameters changed: none" in report
+    assert "**Changed:** no parameter, code or data" in report
 
 
 def test_a_part_of_a_folder_that_dvc_tracks_is_judged_with_and_without_the_data(quiz, tmp_path):

@@ -106,9 +106,10 @@ def test_a_stock_copy_becomes_what_init_writes_and_a_second_upgrade_changes_noth
             assert files[name] == expected[name], name
     stages, new_stages = (loaded(tree["dvc.yaml"])["stages"] for tree in (files, expected))
     for name, stage in new_stages.items():
-        assert set(stages[name]["deps"]) == set(stage["deps"])
-        assert stages[name].get("params") == stage.get("params")
-        assert stages[name].get("outs") == stage.get("outs")
+        upgraded, stage = stages[name].get("do", stages[name]), stage.get("do", stage)
+        assert set(upgraded["deps"]) == set(stage["deps"])
+        assert upgraded.get("params") == stage.get("params")
+        assert upgraded.get("outs") == stage.get("outs")
     assert "already" in upgrade(project)
     assert files_of(project) == files
 
@@ -233,7 +234,7 @@ def test_an_own_task_reproduces_and_its_model_without_an_example_loads_until_a_r
     upgrade(project)
     assert stagewise("predict", model, signals, cwd=project.root).stdout == before.stdout
     done = project.dvc("repro")
-    assert stages_run(done) == ["fingerprint", "train", "evaluate"]
+    assert stages_run(done) == ["fingerprint", "train", "evaluate", "folds"]
     assert "deps do not cover" not in done.stderr
     now, then = (torch.load(path)["weights"] for path in (project.root / "models/model.pt", model))
     torch.testing.assert_close(now, then, atol=0, rtol=0)

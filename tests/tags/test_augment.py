@@ -34,7 +34,7 @@ def augment(stage, server, tmp_path):
     for split in ("train", "valid", "test"):
         labels = [["Common", "Rare"], *3 * [["Common", "Few"]], *5 * [["Common"]]]
         records = [
-            {"text": f"the {split} text of number {n}", "labels": its}
+            {"id": f"{split} {n}", "text": f"the {split} text of number {n}", "labels": its}
             for n, its in enumerate(labels)
         ]
         (tmp_path / f"data/documents/{split}.jsonl").write_text("\n".join(map(json.dumps, records)))

@@ -406,7 +406,7 @@ class TagsEvaluation(SampleEvaluation):
                     name += f" #{text_hash(document['text']):016x}"
                 predicted = {self.vocabulary.labels[label] for label in self._named.pop(index)}
                 yield SampleRow(
-                    name, _as_list(true), _as_list(predicted), len(true ^ predicted), "tags"
+                    name, _as_list(true), _as_list(predicted), len(true ^ predicted), "labels"
                 )
 
     @cached_property
