@@ -13,7 +13,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from tests.cluster.slurm import NODES, PROGRAMS, cluster
-from tests.projects import REPO, call
+from tests.projects import REPO, SMALL, Project, call, stagewise
 from tests.toy_project import LOOPBACK, PIPELINE, ToyProject, until
 
 pytestmark = [
@@ -168,3 +168,27 @@ def test_a_job_is_requeued_in_a_data_stage_and_in_training(
     assert f"at step {stopped}; run the same" in log
     assert f"resuming from step {stopped}\n" in log
     assert toy.outcome() == uninterrupted[count]
+
+
+def test_the_manuals_job_array_runs_folds_on_both_nodes_at_once(tmp_path):
+    settings = [f"--set={setting}" for setting in SMALL["table"]]
+    stagewise("init", tmp_path / "project", "--task=table", "--folds=5", *settings)
+    project = Project(tmp_path / "project")
+    (script,) = re.findall(r"```sh\n(.*?)```", (REPO / "docs/folds.md").read_text(), re.DOTALL)
+    call("bash", "-ec", script, cwd=project.root, env={"SBATCH_EXCLUSIVE": "exclusive"})
+    nodes_at_once = set()
+
+    def is_done():
+        nodes = call("squeue", "--noheader", "--states=R", "--format=%N").stdout.split()
+        nodes_at_once.add(len(set(nodes)))
+        return not call("squeue", "--noheader").stdout
+
+    until(is_done, seconds=900)
+    assert 2 in nodes_at_once
+    logs = [path.read_text() for path in sorted(project.root.glob("slurm-*.out"))]
+    stages = [re.findall(r"Running stage '(\S+)'", log) for log in logs]
+    names = "convert", "train", "evaluate"
+    by_fold = [[f"fold_{name}@{fold}" for name in names] for fold in range(5)]
+    assert sorted(stages) == [*by_fold, ["folds"]], logs
+    assert project.stale() == set()
+    assert "**Judged by 5 folds.**" in project.check()
