@@ -22,6 +22,12 @@ MOST_VALUES = 6  # of changed parameters, beyond which the first lines only name
 MOST_NAMES = 8
 FOLDED = "All metrics, and how they were judged"
 TRAINING_COSTS = ("steps", "samples_per_second", "peak_memory_mb")
+IN_A_ROW = {
+    "better": "**better**",
+    "possible loss": "cannot tell",
+    "unproven": "unproven loss",
+    "worse": "**worse**",
+}
 FAILURES = {
     "main": "",
     "former main": ", and it was the main metric",
@@ -221,7 +227,7 @@ def _metrics(comparison: Comparison, changes: Iterable[Change]) -> str:
             difference = shown(after - before, "+")
             if change.gain and (reach := change.gain.reach) is not None:
                 interval = " to ".join(shown(after - before + end, "+") for end in (-reach, reach))
-        said = f"**{change.verdict}**" if change.verdict in ("better", *FAILING) else change.verdict
+        said = IN_A_ROW.get(change.verdict, change.verdict)
         rows.append([code(change.name), shown(before), shown(after), difference, interval, said])
     columns = [0, 2] if not base.results else range(6)
     return table([[row[column] for column in columns] for row in rows], right=range(1, 5))
@@ -241,12 +247,12 @@ def _telling(comparison: Comparison) -> list[Change]:
 
 
 def _first_rows(comparison: Comparison) -> Sequence[Change]:
-    """Choose the main metric, what fails the check, and then what clearly changed."""
+    """Choose the main metric, what fails the check, and then what moved, clear losses first."""
     main, *others = _telling(comparison)
     failing = [change for change, _ in comparison.failures]
     after = comparison.after
     clear = [change for change in others if after and after.is_the_models(change.name)]
-    clear = [change for change in clear if change.verdict in ("worse", "better")]
+    clear = [change for change in clear if change.verdict in ("better", *FAILING)]
     clear.sort(key=lambda change: change.verdict != "worse")
     rows = dict.fromkeys([main, *failing, *clear])
     return list(rows)[:FIRST_ROWS]
