@@ -82,6 +82,7 @@ def test_a_new_project_learns_from_gkeyll(outside, tmp_path, folder, least):
 def test_with_recorded_seeds_the_check_passes_luck_and_fails_a_short_training(tmp_path):
     project = Project(tmp_path / "reduced")
     settings = HEATMAP | {"train.max_steps": 500, "simulate.sheets": 0, "evaluate.main": "f1"}
+    settings["evaluate.tolerance"] = 0.02
     stagewise("init", project.root, *(f"--set={key}={it}" for key, it in settings.items()))
     project.dvc("repro")
     print("\n" + stagewise("seeds", "5", cwd=project.root).stdout)
@@ -92,7 +93,7 @@ def test_with_recorded_seeds_the_check_passes_luck_and_fails_a_short_training(tm
         project.dvc("exp", "run", "--temp", "--name", name, "-S", setting)
         done = stagewise("report", "--check", "--head", name, cwd=project.root, status=None)
         print(setting, *(line for line in done.stdout.splitlines() if "`f1`" in line), sep="\n  ")
-        assert done.stdout.startswith(("### No clear change", "### Better", "### Worse"))
+        assert "`f1`" in done.stdout.splitlines()[0]
         return done.returncode == 0
 
     assert not passes(f"train.max_steps={project.json('metrics/train.json')['steps'] // 10}")

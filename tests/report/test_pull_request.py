@@ -303,3 +303,13 @@ def test_the_workflow_accepts_new_test_data_only_with_the_label(unchanged, quiz)
     unchanged.labels = ["new-test-data"]
     assert unchanged.run("labeled", label={"name": "new-test-data"}).conclusion == "success"
     assert "### Different test data (accepted)" in unchanged.comment
+
+
+def test_the_workflow_accepts_a_loss_only_with_the_label(unchanged, quiz):
+    quiz.git("switch", "--create", "feature")
+    quiz.rerun({"train.skill": 0.6})
+    quiz.commit()
+    assert unchanged.run("opened").conclusion == "failure"
+    unchanged.labels = ["accept-loss"]
+    assert unchanged.run("labeled", label={"name": "accept-loss"}).conclusion == "success"
+    assert "### Worse (accepted)" in unchanged.comment

@@ -144,7 +144,6 @@ def reliability(found: Array, scores: Array, true: Array, grid: Grid, radius: fl
 class XPointEvaluation(Evaluation):
     metrics, tolerance = METRICS, TOLERANCE
     checksums = ("field_checksum", "label_checksum")
-    baselines: Mapping[str, str] = {"f1": "finder_f1", "noisy.f1": "noisy.finder_f1"}
 
     def __init__(self, method: Method, model: nn.Module, options: Evaluate) -> None:
         self.method, self.model, self.options = method, model, options
@@ -157,6 +156,10 @@ class XPointEvaluation(Evaluation):
         if not any(len(points) for points in self.test.labels.values()):
             warn("the test split has no X-points, so only false alarms can be counted")
         self.twins = Twins(valid.twin_share, self.test.twin_share)
+
+        self.baselines = {"noisy.f1": "noisy.finder_f1"}
+        if not _finder_made_the_labels(valid, options.radius):
+            self.baselines = {"f1": "finder_f1", **self.baselines}
 
         self.threshold, self.smoothing = method.facts["threshold"], _best_smoothing(valid, options)
         self.chosen = {"threshold": self.threshold, "noisy.finder_sigma": self.smoothing}
@@ -239,6 +242,15 @@ def smoothed_finder(frame: Frame, sigma: float) -> Array:
     bx = gaussian_filter(frame.bx, sigma, mode=frame.grid.filter_modes)
     by = gaussian_filter(frame.by, sigma, mode=frame.grid.filter_modes)
     return frame.unmasked(find_nulls(bx, by, frame.grid)["X"])
+
+
+def _finder_made_the_labels(valid: LabelledSplit, radius: float) -> bool:
+    """Tell whether the finder is exact on clean frames, and so the truth and no baseline."""
+
+    def tallied(case: Labelled) -> Tally:
+        return tally(smoothed_finder(case.frame, 0), case.points, case.frame.grid, radius)
+
+    return bool(f1(np.sum(list(valid.map(tallied)), axis=0)) >= 0.99)
 
 
 def _best_smoothing(valid: LabelledSplit, options: Evaluate) -> float:
