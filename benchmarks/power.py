@@ -35,7 +35,8 @@ def read_run(folder: Path) -> Run:
     own = read_results(Revision(folder.name, files, {}, folder, None))
     baseline = own.baselines[own.main]
     metrics = {name: own.metrics[name] for name in (own.main, baseline)}
-    own, folds = replace(own, metrics=metrics, baselines={own.main: baseline}), []
+    own = replace(own, metrics=metrics, baselines={own.main: baseline}, former_names={})
+    folds = []
     for fold in FOLDS:
         units = json.loads((folder / f"{fold}.json").read_bytes())["units"].values()
         plain = [name for name in own.counts if name in next(iter(units))]

@@ -143,7 +143,7 @@ def _warnings(comparison: Comparison) -> Iterator[str]:
     if comparison.before and comparison.after:
         yield from _doubts(comparison, comparison.before, comparison.after)
     if not comparison.passes and not head.fault:
-        yield "**The check fails.** If that is meant, pass `--accept-loss`, or add the label `accept-loss`."
+        yield "**The check fails.** A loss that is meant takes the flag or the label `accept-loss`."
 
 
 def _doubts(comparison: Comparison, before: Results, after: Results) -> Iterator[str]:

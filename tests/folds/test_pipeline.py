@@ -143,7 +143,7 @@ def test_tags_are_pooled_by_name_though_each_fold_keeps_others(tmp_path):
     for folder in project.root.glob("data/folds/[0-9]"):
         documents = pd.read_json(folder / "documents/test.jsonl", lines=True)
         true += documents.labels.tolist()
-        said += load(folder / "model.pt").predict(documents.text.tolist()).labels.tolist()
+        said += load(folder / "model.pt").predict(documents.text.tolist()).tags.tolist()
         manifest = json.loads((folder / "tokens/manifest.json").read_text())
         kept.append(frozenset(manifest["vocabulary"]["labels"]))
     assert len(set(kept)) > 1
