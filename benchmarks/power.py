@@ -25,7 +25,8 @@ from stagewise.report.revision import Revision
 LOSS = 0.05
 COMBINATIONS = 500  # of the folds' seeds, for each draw
 
-Pair = tuple[Results, Results]
+Tests = tuple[Results, ...]  # of one side: the model's own, and then any pooled folds
+Pair = tuple[Tests, Tests]
 Run = tuple[Results, list[Results]]  # the model's own test, and each fold's
 
 
@@ -67,10 +68,10 @@ def moved(results: Results, by: float) -> Results:
     )
 
 
-def single_tests(run: Run, task: str) -> list[Results]:
+def single_tests(run: Run, task: str) -> list[Tests]:
     """List a run's tests without folds. A fold of pictures is one too, as it has a test's size."""
     own, folds = run
-    return [own, *folds] if task == "masks" else [own]
+    return [(test,) for test in ([own, *folds] if task == "masks" else [own])]
 
 
 def single_pairs(bases: Sequence[Run], heads: Sequence[Run], task: str) -> Iterator[Pair]:
@@ -83,24 +84,29 @@ def pooled_pairs(bases: Sequence[Run], heads: Sequence[Run]) -> Iterator[Pair]:
     choices = list(permutations(bases, 2) if bases is heads else product(bases, heads))
     for _ in range(COMBINATIONS):
         chosen = [choices[number] for number in rng.integers(len(choices), size=len(FOLDS))]
-        base = pooled([base[1][fold] for fold, (base, _) in enumerate(chosen)])
-        yield base, pooled([head[1][fold] for fold, (_, head) in enumerate(chosen)])
+        sides = []
+        for runs in zip(*chosen, strict=True):
+            folds = [run[1][fold] for fold, run in enumerate(runs)]
+            sides.append((runs[0][0], pooled(folds)))
+        yield sides[0], sides[1]
 
 
 def passes(pair: Pair, by: float) -> bool:
     """Run the real check, on a head whose main metric is moved, and whose settings differ."""
     sides = []
-    for results, shift, params in zip(pair, (0, by), ({}, {"changed": True}), strict=True):
-        results = moved(results, shift)
-        revision = Revision("side", {}, {}, Path(), None)
-        of_folds = results if FOLD_COLUMN in results.counts else None
-        sides.append(Side(revision, params=params, results=results, pooled=of_folds))
+    for tests, shift, params in zip(pair, (0, by), ({}, {"changed": True}), strict=True):
+        own, *of_folds = (moved(test, shift) for test in tests)
+        side = Side(Revision("side", {}, {}, Path(), None), params=params, results=own)
+        sides.append(replace(side, pooled=of_folds[0]) if of_folds else side)
     return Comparison(sides[0], sides[1]).passes
 
 
+def score(tests: Tests) -> float:
+    return tests[-1].value(tests[-1].main) or 0
+
+
 def mean_loss(pairs: Sequence[Pair]) -> float:
-    losses = [(base.value(base.main) or 0) - (head.value(head.main) or 0) for base, head in pairs]
-    return float(np.mean(losses))
+    return float(np.mean([score(base) - score(head) for base, head in pairs]))
 
 
 def rates(equal: Sequence[Pair], worse: Sequence[Sequence[Pair]]) -> list[str]:
@@ -118,9 +124,9 @@ def row(name: str, draws: Sequence[Mapping[str, Sequence[Run]]]) -> list[str]:
     equal_folds = [pair for runs in draws for pair in pooled_pairs(runs["equal"], runs["equal"])]
     worse_folds = [list(pooled_pairs(runs["equal"], runs["worse"])) for runs in draws]
     trainings = sum(len(runs[kind]) for runs in draws for kind in runs) * (1 + len(FOLDS))
-    score = np.mean([base.value(base.main) or 0 for base, _ in equal_folds])
+    usual = np.mean([score(base) for base, _ in equal_folds])
     handicap = mean_loss([pair for pairs in worse_folds for pair in pairs])
-    described = [name, f"{trainings}", f"{score:.3f}", f"{handicap:.3f}"]
+    described = [name, f"{trainings}", f"{usual:.3f}", f"{handicap:.3f}"]
     return [*described, *rates(equal, worse), *rates(equal_folds, worse_folds)]
 
 

@@ -1,6 +1,6 @@
 """Cross-validation: how one fold divides the samples, so that the folds test each of them once."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -16,6 +16,7 @@ from stagewise.core.splits import (
     MANY_UNITS,
     SPLITS,
     TEST,
+    TEST_UNITS,
     TRAIN,
     VALID,
     Samples,
@@ -35,7 +36,11 @@ class Fold:
 
     place: int
     count: int
-    has_divided: bool = False  # which tells that a user's task knows of it
+    # What a user's task has asked of it:
+    has_divided: bool = False
+    tested: Sequence[int] = ()  # the test's places among the user's samples
+    test_units: Sequence[int] = ()  # for each of those: a bucket of groups, or a block of time
+    is_in_time: bool = False
 
     def indices(
         self, split: str, groups: Iterable[object], times: ArrayLike | None = None
@@ -51,7 +56,14 @@ class Fold:
             if np.shape(times) != names.shape:
                 raise UserError(f"fold.indices: got {len(names):,} groups, but not as many times")
             samples = replace(samples, time=np.unique(times, return_inverse=True)[1])
-        return np.flatnonzero(self.split(samples, 0.15) == SPLITS.index(split)).tolist()
+        sides = self.split(samples, 0.15)
+        test = samples[sides == TEST]
+        self.tested = np.flatnonzero(sides == TEST).tolist()
+        self.is_in_time = times is not None and len(set(names)) == len(names)
+        keys = test.time if self.is_in_time else test.group
+        distinct, ranks = np.unique(np.asarray(keys), return_inverse=True)
+        self.test_units = (ranks * min(TEST_UNITS, len(distinct)) // len(distinct)).tolist()
+        return np.flatnonzero(sides == SPLITS.index(split)).tolist()
 
     def split(
         self, samples: Samples, valid: float, *, gap: int = 0, seed: int = 0, many: int = MANY_UNITS

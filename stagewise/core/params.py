@@ -85,7 +85,7 @@ class Project(Section):
     @classmethod
     def _several_and_distinct(cls, folds: list[int]) -> list[int]:
         if len(folds) == 1 or len(set(folds)) < len(folds):
-            raise ValueError("give each fold a number of its own, as in [0, 1, 2, 3, 4]")
+            raise ValueError("list two or more different numbers, as [0, 1, 2, 3, 4] is five folds")
         return folds
 
 

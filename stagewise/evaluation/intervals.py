@@ -86,7 +86,7 @@ class Measured:
 
 class Variance(NamedTuple):
     value: float
-    degrees_of_freedom: int
+    degrees_of_freedom: float
 
 
 class Gain(NamedTuple):
@@ -117,10 +117,7 @@ def gain(
 
 
 def jackknife(one: Measured, other: Measured | None = None) -> Variance | None:
-    """Estimate the variance of a metric, or of its difference from another on the same units.
-
-    If the units depend on one another, it takes the estimate that gives the widest interval.
-    """
+    """Estimate the variance of a metric, or of its difference from another on the same units."""
     values, counted = one.without_each()
     if other:
         others, also_counted = other.without_each()
@@ -130,13 +127,15 @@ def jackknife(one: Measured, other: Measured | None = None) -> Variance | None:
         return None
     # Each unit's share in the metric's error.
     errors = (values.mean() - values) * (units - 1) / units
-    estimates = [_by_cluster(errors, np.arange(units))]
-    layout = {**one.counts, **(other.counts if other else {})}
+    variance, layout = _by_cluster(errors, np.arange(units)), (other or one).counts
     if FOLD_COLUMN in layout and np.ptp(layout[FOLD_COLUMN][counted]):
-        estimates.append(_by_cluster(errors, layout[FOLD_COLUMN][counted]))
-    if POSITION in layout:
-        estimates.append(_by_slow_waves(errors[layout[POSITION][counted].argsort()]))
-    return max(estimates, key=lambda estimate: half_width([estimate]))
+        by_fold = _by_cluster(errors, layout[FOLD_COLUMN][counted])
+        of_training = by_fold._replace(value=max(by_fold.value - variance.value, 0))
+        variance = _sum([variance, of_training])
+    if POSITION in (layout := {**one.counts, **layout}):
+        by_waves = _by_slow_waves(errors[layout[POSITION][counted].argsort()])
+        variance = max(variance, by_waves, key=lambda estimate: half_width([estimate]))
+    return variance
 
 
 def _by_cluster(errors: NDArray[np.float64], clusters: NDArray[Any]) -> Variance:
@@ -157,10 +156,15 @@ def _by_slow_waves(errors: NDArray[np.float64]) -> Variance:
     return Variance(float(np.square(amplitudes).mean()), waves)
 
 
-def half_width(variances: Sequence[Variance]) -> float:
-    """Compute half the interval for a sum of independent errors, by Welch and Satterthwaite."""
-    total = sum(part.value for part in variances)
-    if not total:
-        return 0.0
+def _sum(variances: Sequence[Variance]) -> Variance:
+    """Add independent errors, with the degrees of freedom of Welch and Satterthwaite."""
+    if not (total := sum(part.value for part in variances)):
+        return Variance(0.0, 1)
     freedom = 1 / sum((part.value / total) ** 2 / part.degrees_of_freedom for part in variances)
-    return float(stdtrit(freedom, (1 + LEVEL) / 2) * np.sqrt(total))
+    return Variance(total, freedom)
+
+
+def half_width(variances: Sequence[Variance]) -> float:
+    """Compute half the interval for a sum of independent errors."""
+    total = _sum(variances)
+    return float(stdtrit(total.degrees_of_freedom, (1 + LEVEL) / 2) * np.sqrt(total.value))

@@ -15,7 +15,7 @@ from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor, nn
 
 from stagewise.core.console import UserError, note
-from stagewise.core.fold_paths import FOLD
+from stagewise.core.folds import current_fold
 from stagewise.core.scores import (
     LOSS,
     Counts,
@@ -78,6 +78,11 @@ class SampleEvaluation(Evaluation):
         if not len(test):
             raise UserError("there are no test samples")
         blocks = np.array_split(np.arange(len(test)), min(TEST_UNITS, len(test)))
+        self.places: Sequence[int] = range(len(test))  # by which the user knows the samples
+        if (fold := current_fold()) and len(fold.tested) == len(test):
+            numbers = np.array(fold.test_units)
+            blocks = [np.flatnonzero(numbers == number) for number in np.unique(numbers)]
+            self.places, self.consecutive = fold.tested, fold.is_in_time and not units
         by_name = {f"block_{number:02}": block.tolist() for number, block in enumerate(blocks)}
         self.members = units or by_name
         self.task, self.model, self.batch_size = task, model, batch_size
@@ -122,9 +127,7 @@ class SampleEvaluation(Evaluation):
                 self._has_failed = True
                 return
             for index, outcome in outcomes:
-                yield SampleRow(f"{FOLD and f'fold {FOLD}, '}sample {index}", *outcome)._replace(
-                    group=group
-                )
+                yield SampleRow(f"sample {self.places[index]}", *outcome)._replace(group=group)
 
     def _outcomes(self, indices: list[int]) -> Iterator[tuple[Any, ...]]:
         """Yield each sample's truth, prediction and loss, or else the loss of a batch of one."""

@@ -104,12 +104,15 @@ class Standing:
             units = counted(self.unit_count, "test unit")
             lack = f"{units}, and an interval needs {FEWEST_UNITS} that count"
             return f"cannot tell the model from its rival {figures}, from {lack}"
-        place = "level with" if not lead.is_clear else "ahead of" if lead.value > 0 else "behind"
+        if lead.is_clear:
+            place = "is ahead of" if lead.value > 0 else "is behind"
+        elif abs(lead.value) + lead.reach <= self.tolerance * abs(self.value(rival) or 0):
+            place = "is level with"
+        else:
+            place = "cannot be told from"
         change = lead.value if self.metrics[main].better == "higher" else -lead.value
         interval = " to ".join(figure(change + end, "+", 2) for end in (-lead.reach, lead.reach))
-        return (
-            f"the model is {place} its rival {figures} (95% interval of the difference: {interval})"
-        )
+        return f"the model {place} its rival {figures} (95% interval of the difference: {interval})"
 
     def figures(self, name: str, other: str, quote: Quote) -> str:
         own, others = (figure(self.value(each) or 0) for each in (name, other))

@@ -323,10 +323,12 @@ def _explanations(rankings: Sequence[Ranking], metric: Metric) -> Iterator[str]:
     if len(first.rows) > 1 and first.freedom:
         close = sum(first.tied[1:])
         verdict = f"{counted(close, 'setting')} (≈) cannot be told from the best"
+        verdict = verdict if close else "The best leads by more than the seeds explain"
         yield (
-            f"{verdict if close else 'The best is clearly ahead of all others'}, by Tukey's test "
+            f"{verdict}, by Tukey's test "
             f"at {LEVEL:.0%}. The spread is the standard deviation between seeds; pooled, it is "
-            f"{first.deviation:.2g}, with {counted(first.freedom, 'degree')} of freedom."
+            f"{first.deviation:.2g}, with {counted(first.freedom, 'degree')} of freedom. "
+            "That holds for this validation data; if that is small, other data may differ."
         )
     elif len(first.rows) > 1:
         yield (
@@ -383,7 +385,7 @@ def _draw(ranking: Ranking, columns: Sequence[Column], metric: Metric, path: Pat
     with chart(path, inches, f"{metric.name}, {metric}{part}") as axes:
         legend = {}
         for place, row in enumerate(rows):
-            kind, colour = "clearly behind", "tab:gray"
+            kind, colour = "behind it", "tab:gray"
             if place == 0:
                 kind, colour = "the best", "tab:orange"
             elif ranking.tied[place]:

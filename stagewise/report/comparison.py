@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -49,7 +49,20 @@ class Comparison:
 
     @property
     def by_folds(self) -> bool:
-        return bool(self.head.pooled and (self.base.pooled or not self.base.results))
+        both_have_them = self.head.pooled and (self.base.pooled or not self.base.results)
+        return bool(both_have_them and not self.missed_the_folds)
+
+    @property
+    def missed_the_folds(self) -> bool:
+        """Whether the project's own model changed and the folds' did not, which are then blind."""
+        base, head = self.base, self.head
+        if not (base.pooled and head.pooled and base.results and head.results):
+            return False
+        same_folds = base.pooled.weights == head.pooled.weights
+        return same_folds and base.results.weights != head.results.weights
+
+    def without_folds(self) -> "Comparison":
+        return Comparison(replace(self.base, pooled=None), replace(self.head, pooled=None))
 
     @cached_property
     def after(self) -> Results | None:

@@ -69,7 +69,9 @@ def verdict(comparison: Comparison) -> str:
     if (results := comparison.useless) and (name := results.with_baseline):
         scores = Change(name, results.value(results.baselines[name]), results.value(name))
         baseline, model = map(_formatter(scores), (scores.before, scores.after))
-        return f"No better than its baseline{accepted}: {code(name)} is {model} against {baseline}"
+        figures = f"{code(name)} is {model} against {baseline}"
+        slight = ", a lead too slight to count" if results.beats_baseline(narrowly=True) else ""
+        return f"No better than its baseline{accepted}: {figures}{slight}"
 
     change, failure = (*comparison.failures, (comparison.changes[0], "main"))[0]
     if not base.results:
@@ -103,17 +105,21 @@ def _cause(comparison: Comparison, change: Change) -> str:
     """End the heading with what may be behind the difference, or with what would settle it."""
     if not change.gain:
         return ""
-    if comparison.only_luck_differs and change.verdict != "possible loss":
-        return ", by the luck of training alone" if change.gain.value else ""
     if change.verdict in ("better", "worse"):
         return "" if comparison.allows_for_seeds else ", by the change or by the seed"
+    is_luck = comparison.only_luck_differs and change.gain.value
+    luck = ", by the luck of training alone" if is_luck else ""
     if change.verdict == "no clear change":
-        return ""
-    if comparison.by_folds:
-        return "; more seeds or more data would tell"
-    if change.gain.is_clear and not comparison.allows_for_seeds:
+        return luck
+    if change.gain.is_clear and not comparison.allows_for_seeds and not is_luck:
         return "; `stagewise seeds 5` would tell whether the seed explains it"
-    return "; `folds: [0, 1, 2, 3, 4]` on both sides would tell"
+    if comparison.missed_the_folds or (comparison.after and _fold_count(comparison.after) >= 5):
+        return f"{luck}; more seeds or more data would tell"
+    return f"{luck}; `folds: [0, 1, 2, 3, 4]` on both sides would tell"
+
+
+def _fold_count(results: Results) -> int:
+    return len(set(results.counts.get(FOLD_COLUMN, ())))
 
 
 # The first lines
@@ -189,7 +195,8 @@ def _what_changed(comparison: Comparison) -> Iterator[str]:
 
     paths = [Path(path) for path in differing(base.inputs, head.inputs)]
     own = [path for path in paths if path.parent != FINGERPRINTS]
-    items += [code(path.as_posix()) for path in own]
+    named = [side.params.get(key) for key in shown for side in (base, head)]
+    items += [code(path.as_posix()) for path in own if path.as_posix() not in named]
     if stages := [code(path.stem) for path in paths if path not in own]:
         items.append(f"the library, packages or imported code of {', '.join(stages)}")
     yield f"**Changed:** {', '.join(items) or 'no parameter, code or data'}."
@@ -204,11 +211,13 @@ def _standing(comparison: Comparison) -> Iterator[str]:
     if not comparison.useless and (line := after.short_of_baseline(code)):
         yield f"**Baseline:** {line}."
     if comparison.by_folds:
-        earlier = comparison.base.results
-        change = Change(own.main, earlier.value(own.main) if earlier else None, own.value(own.main))
-        figures = _movement(change) if earlier else f"it has {_formatter(change)(change.after)}"
-        folds = len(set(after.counts[FOLD_COLUMN]))
-        yield f"**Judged by {folds} folds.** On the model's own test, {figures}."
+        change, folds = comparison.without_folds().changes[0], _fold_count(after)
+        figures = f"it has {_formatter(change)(change.after)}"
+        figures = _movement(change) if comparison.base.results else figures
+        alarm = ", **which is clearly worse**" if change.verdict == "worse" else ""
+        yield f"**Judged by {folds} folds.** On the model's own test, {figures}{alarm}."
+    elif comparison.missed_the_folds:
+        yield "The change did not reach the folds, so this goes by the model's own test."
     elif comparison.head.pooled or comparison.base.pooled:
         yield "Only one side has folds, so this goes by the model's own test."
 
@@ -342,7 +351,8 @@ def _unjudged(results: Results | None) -> dict[str, str]:
 
 def _parameter(comparison: Comparison, key: str) -> str:
     def value(params: Mapping[str, Any]) -> str:
-        return code(masked(params[key], key)) if key in params else "unset"
+        absent = "none" if key == "folds" else "unset"
+        return code(masked(params[key], key)) if key in params else absent
 
     return f"{code(key)} {value(comparison.base.params)} → {value(comparison.head.params)}"
 

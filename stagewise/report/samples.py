@@ -88,6 +88,7 @@ def _paragraphs(before: DataFrame, after: DataFrame, names: tuple[str, str]) -> 
     if len(classified):
         lost, won = (was_right & ~is_right).sum(), (is_right & ~was_right).sum()
         summary += f" {lost:,} became wrong, and {won:,} became right."
+        summary += " A percentage is the probability of the answer; with a threshold it can be low."
     if alone := len(before) + len(after) - 2 * len(shared):
         summary += f" Left out: {alone:,} that only one side has."
     if relabelled := len(shared) - len(pairs):

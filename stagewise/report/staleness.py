@@ -95,7 +95,10 @@ def read_pipeline(revision: Revision) -> Pipeline:
                     )
     if not (needed := leading_to(METRICS, declared)):
         raise Corrupt(PIPELINE, "has no stage that writes the metrics")
-    if load(PARAMS).get("folds"):
+    folds = load(PARAMS).get("folds", []) if leading_to(POOLED, declared) else []
+    if not isinstance(folds, list):
+        raise Corrupt(PARAMS, "needs a list as its `folds`, such as `[0, 1, 2, 3, 4]`")
+    if folds:
         needed |= leading_to(POOLED, declared)
     return Pipeline(
         {name: stage for name, stage in declared.items() if name in needed},

@@ -168,6 +168,18 @@ def test_the_other_tasks_have_pooled_metrics_under_the_names_of_their_own(tmp_pa
     assert stages_run(project.dvc("repro").stdout) == []
 
 
+def test_a_users_groups_are_whole_in_the_units_and_samples_keep_their_places(tmp_path):
+    project = started(tmp_path / "project", "blank", "train.max_epochs=1")
+    project.edit("stages/blank/task.py", "range(len(signals))", "[n % 30 for n in range(4000)]")
+    project.dvc("repro", "fold_evaluate@0")
+    places = pd.read_csv(project.root / "data/folds/0/test/samples.csv").id.str[7:].astype(int)
+    units = project.json("data/folds/0/test/counts.json")["units"].values()
+    sizes = [unit["scored"] for unit in units]
+    assert [len(set(part % 30)) for part in np.split(places.to_numpy(), np.cumsum(sizes)[:-1])] == [
+        1
+    ] * 15
+
+
 def test_a_killed_run_repeats_no_finished_stage(interrupted):
     *finished, last = stages_run(interrupted.first)
     assert {"fold_train@0", "fold_train@1", "fold_evaluate@0"} <= set(finished)
@@ -202,6 +214,19 @@ def test_a_fold_that_ran_again_after_the_pooling_is_stale_also_without_the_data(
     folded.commit()
     folded.git("clone", ".", tmp_path / "clone")
     assert "Rerun `folds`" in Project(tmp_path / "clone").check(status=1)
+
+
+def test_a_change_that_only_the_projects_own_model_gets_is_judged_by_its_own_test(folded):
+    folded.set("convert.test", 0.8)
+    assert stages_run(folded.dvc("repro").stdout).count("fold_train@0") == 0
+    report = folded.check(status=None)
+    assert "The change did not reach the folds" in report
+    assert "**The test data differ.**" in report
+
+
+def test_a_number_for_the_folds_is_explained(folded):
+    folded.set("folds", 5)
+    assert "needs a list as its `folds`" in folded.check(status=1)
 
 
 def test_an_edited_pooled_score_is_corrupt(folded):

@@ -28,10 +28,10 @@ def verdict(ours, theirs, better="higher"):
 @pytest.mark.parametrize(
     ("lead", "better", "words"),
     [
-        (0.05, "higher", "ahead of"),
-        (0.05, "lower", "behind"),
-        (-0.05, "higher", "behind"),
-        (0.002, "higher", "level with"),
+        (0.05, "higher", "is ahead of"),
+        (0.05, "lower", "is behind"),
+        (-0.05, "higher", "is behind"),
+        (0.002, "higher", "cannot be told from"),
     ],
 )
 def test_the_verdict_follows_the_paired_t_interval(lead, better, words):
@@ -39,7 +39,7 @@ def test_the_verdict_follows_the_paired_t_interval(lead, better, words):
     theirs = rng.uniform(0.2, 0.8, 20)  # which spread far more than the lead
     ours = theirs + lead + rng.normal(0, 0.02, 20)
     line = verdict(ours, theirs, better)
-    assert line.startswith(f"the model is {words} its rival on score")
+    assert line.startswith(f"the model {words} its rival on score")
     shown = map(float, line.rsplit(": ", 1)[1].rstrip(")").split(" to "))
     assert tuple(shown) == pytest.approx(stats.ttest_rel(ours, theirs).confidence_interval(), 0.05)
 

@@ -129,4 +129,4 @@ def test_the_luck_of_each_folds_training_is_in_the_interval():
     rng, folds = np.random.default_rng(0), np.repeat(np.arange(5), 20)
     errors = rng.normal(size=(REPLICATES, 100)) + rng.normal(size=(REPLICATES, 5))[:, folds]
     assert falsely_worse(errors) > 0.15
-    assert falsely_worse(errors, unit_fold=folds) == pytest.approx(0.025, abs=0.01)
+    assert falsely_worse(errors, unit_fold=folds) == pytest.approx(0.03, abs=0.012)

@@ -66,7 +66,7 @@ def test_the_change_is_not_blamed_for_what_the_seed_may_have_done(quiz):
     quiz.commit()
     quiz.rerun({"seed": 5})
     heading = quiz.check(status=1).splitlines()[0]
-    assert re.fullmatch("### Unproven: .*, by the luck of training alone", heading)
+    assert re.fullmatch("### Unproven: .*, by the luck of training alone; `folds.*", heading)
     quiz.rerun({"train.note": "another"})
     heading = quiz.check(status=1).splitlines()[0]
     assert re.fullmatch("### Worse: .*, by the change or by the seed", heading)

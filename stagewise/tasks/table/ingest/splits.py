@@ -113,6 +113,7 @@ def split_rows(columns: Columns) -> RowSplit:
         time=time,
     )
     if fold := current_fold():
+        ways = [way for way in ways if way != given_how]
         sides = fold.split(samples, settings.valid, seed=settings.seed)
     else:
         sides = split_samples(samples, valid, test, seed=settings.seed)
