@@ -140,6 +140,7 @@ PARAMS = {
     "format_version": 2,
     "task": "blank",
     "seed": 0,
+    "folds": [],
     "prepare": {"scale": 1},
     "amp": {"dtype": "float32"},
     "model": {},

@@ -61,7 +61,10 @@ def test_the_default_model_carries_over_to_real_particle_noise(default, outside,
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_sixteen_bits_are_as_accurate(default, dtype):
-    assert stages_run(default.dvc("exp", "run", "-S", f"amp.dtype={dtype}")) == STAGES[-2:]
+    assert stages_run(default.dvc("exp", "run", "-S", f"amp.dtype={dtype}")) == [
+        "train",
+        "evaluate",
+    ]
     expected = default.metrics["noisy"]["f1"]
     assert show(dtype, default)["noisy"]["f1"] == pytest.approx(expected, abs=0.01)
     default.set("amp.dtype", "float32")

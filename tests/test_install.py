@@ -166,7 +166,7 @@ def test_a_wheel_writes_a_whole_project_whose_fresh_clone_runs_with_make(install
 @WITH_GIT
 def test_a_project_that_pins_a_git_url_runs_with_that_revision_alone(installed):
     project, venv = installed("git").clone, installed("git").clone.root / ".venv"
-    assert installed("git").stages == ["fingerprint", "train", "evaluate"]
+    assert installed("git").stages == ["fingerprint", "train", "evaluate", "folds"]
     other = project.copy(project.root.with_name("other"))
     pins = (other.root / "requirements.txt").read_text()
     (other.root / "requirements.txt").write_text(re.sub(r"@[0-9a-f]{40}", "@v9", pins))

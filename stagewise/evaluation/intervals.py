@@ -13,6 +13,7 @@ from stagewise.core.metric_files import FOLD_COLUMN, POSITION, SCHEMA
 from stagewise.core.scores import Counts, Ratio, weighted_sum
 
 FEWEST_UNITS = 5
+MOST_WIDENING = 4  # for consecutive units: what six need whose neighbours correlate by 0.85
 LEVEL = 0.95
 ROUNDING = 1e-6  # of a metric's size: a difference below it is none, however consistent
 
@@ -134,7 +135,8 @@ def jackknife(one: Measured, other: Measured | None = None) -> Variance | None:
         variance = _sum([variance, of_training])
     if POSITION in (layout := {**one.counts, **layout}):
         by_waves = _by_slow_waves(errors[layout[POSITION][counted].argsort()])
-        variance = max(variance, by_waves, key=lambda estimate: half_width([estimate]))
+        widest = variance._replace(value=variance.value * MOST_WIDENING**2)
+        variance = sorted([variance, by_waves, widest], key=lambda each: half_width([each]))[1]
     return variance
 
 

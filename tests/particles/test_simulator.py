@@ -125,7 +125,7 @@ def test_lennard_jones_trains_and_evaluates_untouched(outside, tmp_path):
     options = "--task=particles", "--set=train.max_steps=60"
     stagewise("init", project.root, "--data", outside / "lennard-jones", *options)
     done = project.dvc("repro")
-    assert stages_run(done) == ["fingerprint", "convert", "train", "evaluate"]
+    assert stages_run(done) == ["fingerprint", "convert", "train", "evaluate", "folds"]
     metrics = project.json("metrics/eval.json")
     assert 0 < metrics["one_step_mse"] < metrics["rollout_mse"] < 2.5**2  # half the period
     stagewise("report", "--check", cwd=project.root)

@@ -93,7 +93,10 @@ def test_an_edit_makes_the_stages_that_run_it_stale(project, module, stale):
 
 @pytest.mark.slow
 def test_a_precision_experiment_only_trains_and_switching_back_runs_nothing(tiny, project):
-    assert stages_run(project.dvc("exp", "run", "-S", "amp.dtype=bfloat16")) == STAGES[-2:]
+    assert stages_run(project.dvc("exp", "run", "-S", "amp.dtype=bfloat16")) == [
+        "train",
+        "evaluate",
+    ]
     before, after = tiny.json("metrics/train.json"), project.json("metrics/train.json")
     assert after["precision"] == "bfloat16"
     assert after["weights_sha256"] != before["weights_sha256"]
@@ -108,7 +111,7 @@ def test_a_precision_experiment_only_trains_and_switching_back_runs_nothing(tiny
 def test_an_experiment_works_as_the_first_command_in_a_fresh_clone(tiny, tmp_path):
     clone = Project(tmp_path / "clone")
     call("git", "clone", tiny.root, clone.root)
-    assert stages_run(clone.dvc("exp", "run", "-S", "amp.dtype=float16")) == STAGES[1:]
+    assert stages_run(clone.dvc("exp", "run", "-S", "amp.dtype=float16")) == STAGES[1:-1]
     assert clone.json("metrics/train.json")["precision"] == "float16"
     assert beats_the_filter(clone)
     assert clone.json("metrics/schema.json") == tiny.json("metrics/schema.json")

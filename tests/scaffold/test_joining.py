@@ -130,7 +130,7 @@ def test_a_joined_project_runs_on_added_data_with_the_repositorys_remote(lab):
     lab.git("add", "data/x.csv.dvc")
     lab.commit()
     done = lab.dvc("exp", "run", "--temp", "--name=first")
-    assert {*stages_run(done)} == {"figure", "fingerprint", "convert", "train", "evaluate"}
+    assert {*stages_run(done)} == {"figure", "fingerprint", "convert", "train", "evaluate", "folds"}
     lab.dvc("exp", "apply", "first")
     assert not lab.stale()
     lab.commit()

@@ -90,7 +90,7 @@ class MaskEvaluation(Evaluation):
             if pixels := counts[f"hits_{label}"] + counts[f"{errors}_{label}"]:
                 areas[self.class_names[label]] = pixels
         largest = sorted(areas, key=lambda name: -areas[name])
-        return listed((f"{name} {areas[name]} px" for name in largest), 2) or "empty"
+        return listed((f"{areas[name]} px of {name}" for name in largest), 2) or "empty"
 
     def _dice(self, picture: int) -> float | None:
         """Give a picture's Dice. It has none if there is nothing in it, and nothing was found."""
