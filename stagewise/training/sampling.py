@@ -24,7 +24,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate, default_convert
 
 from stagewise.core.console import NO_ROOM, UserError, lacks_memory
-from stagewise.core.fold_paths import FOLD, in_fold
+from stagewise.core.fold_paths import FOLD, FOLDERS
 from stagewise.core.folds import current_fold
 from stagewise.core.parallel import leave_with_parent
 from stagewise.core.splits import SPLITS, Split, id_hash
@@ -222,7 +222,7 @@ def _require_fold_data(task: Task) -> None:
     """Refuse to give every fold the same data, as a task would that knows nothing of folds."""
     if (fold := current_fold()) and not fold.has_divided:
         deps = stage_running("train")[2].deps
-        if not any(dep == in_fold(dep) and dep.suffix != ".pt" for dep in deps):
+        if not any(FOLDERS in dep.parents and dep.suffix != ".pt" for dep in deps):
             raise UserError(
                 f"{type(task).__name__}.dataset gives every fold the same samples. If `self.fold` "
                 "is set, have it take those that `self.fold.indices(split, groups)` lists"
