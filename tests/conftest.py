@@ -24,7 +24,7 @@ settings.load_profile("seeded")
 # Tests see none of the caller's settings. This comes before any test imports torch or stages.
 CALLERS = (
     r"GIT_(?!SSL|EXEC).*|(DVC|GITHUB|GOMP|MASTER|MLFLOW|OMP|OPENAI|SLURM|TOY)_.*|(LOCAL_)?(RANK|WORLD_SIZE)"
-    r"|STAGEWISE_(STARTER|RENDEZVOUS|SETTINGS)|PYTHON(DONTWRITEBYTECODE|WARNINGS)|TORCH|COLUMNS|EMAIL|MAKE.*"
+    r"|STAGEWISE_(STARTER|RENDEZVOUS|SETTINGS)|PYTHON(DONTWRITEBYTECODE|WARNINGS)|TORCH|CI|COLUMNS|EMAIL|MAKE.*"
 )
 for name in filter(re.compile(CALLERS).fullmatch, list(os.environ)):
     del os.environ[name]

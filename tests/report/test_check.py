@@ -70,6 +70,9 @@ def test_a_model_times_zero_fails_even_where_accuracy_is_the_main_metric(fraud):
     assert "clearly worse:** `log_loss`, `roc_auc`, `average_precision`" in report
     assert "| `baseline." not in report
     assert "| `loss`" not in report
+    in_a_job = stagewise("report", cwd=fraud.root, env={"CI": "true"}).stdout
+    assert ["`data row " in text for text in (report, in_a_job)] == [True, False]
+    assert "data row" not in page
 
 
 def test_a_worse_metric_that_still_leads_is_named_and_fails_only_if_it_was_the_main_one(fraud):
