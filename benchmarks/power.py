@@ -18,6 +18,7 @@ import numpy as np
 from benchmarks.retraining import FOLDS, SETS
 from stagewise.core.metric_files import FOLD_COLUMN, POSITION
 from stagewise.core.scores import Ratio
+from stagewise.core.spec import stock_spec
 from stagewise.report.comparison import Comparison
 from stagewise.report.results import Results, Side, read_results
 from stagewise.report.revision import Revision
@@ -30,13 +31,16 @@ Pair = tuple[Tests, Tests]
 Run = tuple[Results, list[Results]]  # the model's own test, and each fold's
 
 
-def read_run(folder: Path) -> Run:
-    """Read the tests, with the main metric and its baseline alone."""
+def read_run(folder: Path, task: str) -> Run:
+    """Read the tests, with the main metric and its baseline alone, and the task's tolerance."""
     files = {Path("metrics", path.name): path.read_bytes for path in folder.iterdir()}
     own = read_results(Revision(folder.name, files, {}, folder, None))
     baseline = own.baselines[own.main]
     metrics = {name: own.metrics[name] for name in (own.main, baseline)}
     own = replace(own, metrics=metrics, baselines={own.main: baseline}, former_names={})
+    own = replace(
+        own, tolerance=stock_spec(task).sections()["evaluate"]().model_dump()["tolerance"]
+    )
     folds = []
     for fold in FOLDS:
         units = json.loads((folder / f"{fold}.json").read_bytes())["units"].values()
@@ -139,7 +143,11 @@ def main() -> None:
         draws = []
         for folder in sorted(Path(sys.argv[1]).glob(f"{name}/draw_*")):
             runs = {
-                kind: [read_run(run) for run in sorted(folder.glob(f"{kind}_*")) if not run.suffix]
+                kind: [
+                    read_run(run, SETS[name].task)
+                    for run in sorted(folder.glob(f"{kind}_*"))
+                    if not run.suffix
+                ]
                 for kind in ("equal", "worse")
             }
             if len(runs["equal"]) > 1 and runs["worse"]:

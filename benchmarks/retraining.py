@@ -56,6 +56,14 @@ SETS = {
     "abstracts": DataSet(
         "tags", "mesh/cohen2006.jsonl.gz", 1000, 2, {}, {"tokenize.max_tokens": 24}
     ),
+    "banking77": DataSet(
+        "tags",
+        "banking77/train.csv.gz",
+        1000,
+        2,
+        {"convert.text": ["text"], "convert.labels": "category", "convert.id": None},
+        {"tokenize.max_tokens": 11},
+    ),
     "blowholes": DataSet("masks", "masks/blowholes", 30, 1, {}, {"patchify.max_patches": 300}),
     "membranes": DataSet("masks", "masks/membrane", 30, 1, {}, {"patchify.max_patches": 220}),
 }

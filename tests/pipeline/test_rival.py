@@ -31,7 +31,8 @@ def verdict(ours, theirs, better="higher"):
         (0.05, "higher", "is ahead of"),
         (0.05, "lower", "is behind"),
         (-0.05, "higher", "is behind"),
-        (0.002, "higher", "cannot be told from"),
+        (0.002, "higher", "is level with"),
+        (0.005, "higher", "cannot be told from"),
     ],
 )
 def test_the_verdict_follows_the_paired_t_interval(lead, better, words):

@@ -95,8 +95,9 @@ def test_the_samples_that_moved_most_lead_and_a_class_of_one_does_not(project):
     text = changed()
     assert text.startswith(
         "Of 82 test samples, the loss rose for 40 and fell for 1. 1 became wrong, and 1 became "
-        "right. Left out: 2 that only one side has. Left out: 1 with another truth"
+        "right."
     )
+    assert "Left out: 2 that only one side has. Left out: 1 with another truth" in text
     assert names_under(text, "most worse")[1:] == [f"cat {n}" for n in (39, 38, 37, 36)]
     assert "| `` =@all \\| <b>\N{REPLACEMENT CHARACTER}`x` `` | `owl` " in text
     assert row(text, "NA") == ["`dog`", "`cat` 75%", "`dog` 75%", "3 → 0.25"]

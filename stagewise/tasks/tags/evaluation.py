@@ -33,6 +33,7 @@ from stagewise.core.scores import (
     SampleRow,
     add_up,
     mean_of,
+    tolerance_field,
 )
 from stagewise.core.splits import Twins, id_hash
 from stagewise.core.task import Task
@@ -47,6 +48,7 @@ from stagewise.tasks.tags.tokens import WORD_OR_MARK, Shards, Vocabulary
 AVERAGES = ("micro", "macro", "weighted", "samples")
 MEASURES = ("f1", "precision", "recall")
 KEPT = "kept_labels."
+TOLERANCE = 0.03  # as F1 is often near 0.5, where the usual share is no more than a seed moves it
 
 # For the rival:
 MOST_BYTES, MOST_DOCUMENTS = 30_000_000, 100_000  # of a split, to fit or to choose on
@@ -60,6 +62,10 @@ Integers = NDArray[np.int64]
 Array = NDArray[np.float32]
 Targets = NDArray[np.bool_]  # [document, label]
 Document = dict[str, Any]
+
+
+class Evaluate(Rivalled):
+    tolerance: float = tolerance_field(TOLERANCE)
 
 
 @dataclass(frozen=True)
@@ -318,6 +324,8 @@ def _as_list(tags: set[str]) -> str:
 
 
 class TagsEvaluation(SampleEvaluation):
+    tolerance = TOLERANCE
+
     def __init__(
         self,
         task: Task,
@@ -325,7 +333,7 @@ class TagsEvaluation(SampleEvaluation):
         vocabulary: Vocabulary,
         test: Shards,
         manifest: dict[str, Any],
-        settings: Rivalled,
+        settings: Evaluate,
     ) -> None:
         members = defaultdict(list)
         kept_tags = 0

@@ -20,8 +20,8 @@ class PredictFlags(Section):
 
 
 def sections() -> Sections:
-    from stagewise.core.scores import Rivalled
     from stagewise.tasks.tags import augment, simulate, tokenize
+    from stagewise.tasks.tags.evaluation import Evaluate
     from stagewise.tasks.tags.ingest.settings import Convert
 
     return {
@@ -29,7 +29,7 @@ def sections() -> Sections:
         "convert": Convert,
         "augment": augment.Augment,
         "tokenize": tokenize.Tokenize,
-        "evaluate": Rivalled,
+        "evaluate": Evaluate,
     }
 
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from stagewise.core import params
 from stagewise.core.console import progress
-from stagewise.core.scores import Counts, Evaluation, Formula, Ratio, Rivalled
+from stagewise.core.scores import Counts, Evaluation, Formula, Ratio
 from stagewise.core.splits import Split
 from stagewise.core.task import Request, Task
 from stagewise.tasks.tags.corpus import TOKENS
@@ -119,9 +119,9 @@ class Tags(Task):
         return torch.cat([margins, to_scores(margins)])
 
     def evaluation(self, model: nn.Module) -> Evaluation:
-        from stagewise.tasks.tags.evaluation import TagsEvaluation
+        from stagewise.tasks.tags.evaluation import Evaluate, TagsEvaluation
 
-        test, settings = self.documents("test"), params.load("evaluate", Rivalled)
+        test, settings = self.documents("test"), params.load("evaluate", Evaluate)
         return TagsEvaluation(self, model, self.vocabulary, test, self.manifest, settings)
 
     def answer(self, model: nn.Module, *data: Any, **options: Any) -> Any:
