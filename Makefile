@@ -77,7 +77,7 @@ generated docs: setup
 # All take over an hour. For some: make bench BENCHMARKS="xpoint.finder startup"
 BENCHMARKS = startup training_rate contention precision processes xpoint.finder xpoint.depth \
 	xpoint.scale xpoint.tracking xpoint.linking xpoint.prediction xpoint.noise \
-	xpoint.particle_in_cell tags_scale table_scale particles_scale masks.scale json_lines tuning
+	xpoint.particle_in_cell tags_scale table_scale particles_scale masks.scale json_lines tuning folds
 
 bench: dev
 	$(if $(filter %prediction %noise %particle_in_cell,$(BENCHMARKS)),.venv/bin/dvc repro train)
