@@ -15,7 +15,7 @@ def drifting(index: int, particles: int) -> Trajectory:
     rng = np.random.default_rng(index)
     start = rng.uniform(0, particles**0.5, (particles, 2))
     positions = start + rng.normal(0, 1e-4, (STEPS, particles, 2)).cumsum(axis=0).cumsum(axis=0)
-    return Trajectory(f"run_{index}", positions.astype(np.float32), np.zeros(particles, int), None)
+    return Trajectory(f"run_{index}", positions.astype(np.float32), np.zeros(particles, int))
 
 
 def project(folder: Path, trajectories: int, particles: int, steps: int) -> Path:

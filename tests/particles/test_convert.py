@@ -50,7 +50,9 @@ def fill(source, **splits):
 def test_every_layout_gives_the_same_trajectories(tmp_path, name):
     LAYOUTS[name](tmp_path / name, RUNS)
     for run, parts in zip(read_trajectories(tmp_path / name), RUNS, strict=True):
-        assert all(map(np.array_equal, (run.positions, run.types, run.material), parts))
+        assert all(
+            map(np.array_equal, (run.positions, run.types, run.properties["material"]), parts)
+        )
 
 
 def test_the_command_writes_what_gns_loads(tmp_path, outside):
@@ -61,7 +63,7 @@ def test_the_command_writes_what_gns_loads(tmp_path, outside):
     ):
         assert np.array_equal(x, true.astype("f4"))
         assert (types.tolist(), material.tolist()) == (x.shape[1] * [6], x.shape[1] * [0])
-    assert [run.material for run in read_trajectories(tmp_path / "a.h5")] == [None, None]
+    assert [run.properties for run in read_trajectories(tmp_path / "a.h5")] == [{}, {}]
     assert "--frames does not" in refusal("convert", "a.npz", "b.h5", "--frames=1", cwd=tmp_path)
 
     stagewise("convert", outside / "lennard-jones/test.h5", tmp_path / "b.h5")
@@ -98,7 +100,7 @@ def spoiled(step, particle):
         ((RUNS[0][0], 5.5, 1), "whole numbers"),
         ((RUNS[0][0], 5, np.inf), "not finite"),
         ((RUNS[0][0],), r"expected \(positions, types\)"),
-        (RUNS[0][:2], "run_1 is 2-D without a material property, but .*run_0 is 2-D with"),
+        (RUNS[0][:2], "run_1 is 2-D with no property, but .*run_0 is 2-D with material"),
         ((np.zeros((9, 4, 3)), 5, 1), "is 3-D"),
     ],
 )
@@ -125,7 +127,7 @@ def test_statistics_come_from_the_free_particles_of_train(source, converted, cap
         values = np.concatenate([np.diff(x[:, free], order, axis=0) for x in walks]).reshape(-1, 2)
         assert scene[f"{name}_mean"] == pytest.approx(values.mean(axis=0))
         assert scene[f"{name}_std"] == pytest.approx(values.std(axis=0))
-    assert (scene["material_mean"], scene["material_std"]) == pytest.approx((1.5, 1.25**0.5))
+    assert scene["properties"]["material"] == pytest.approx((1.5, 1.25**0.5))
     assert scene["gravity"] == [0, 0]
     said = capsys.readouterr().err
     assert "valid has particles of type 5, 6" in said

@@ -11,6 +11,8 @@ from hypothesis import given, strategies as st
 from PIL import Image
 
 from stagewise.core.console import UserError
+from stagewise.tasks.particles.box import Box
+from stagewise.tasks.particles.drawing import save_animation
 from stagewise.tasks.particles.model import (
     Features,
     Model,
@@ -19,8 +21,9 @@ from stagewise.tasks.particles.model import (
     collate,
     squared_error,
 )
-from stagewise.tasks.particles.rollout import free_fall, model_rollout, save_animation
-from stagewise.tasks.particles.scene import Box, Scene, read_scene
+from stagewise.tasks.particles.readers import checked_trajectory
+from stagewise.tasks.particles.rollout import free_fall, model_rollout
+from stagewise.tasks.particles.scene import Scene, read_scene
 from stagewise.tasks.particles.trajectories import Store, Trajectory, write_hdf5
 from stagewise.training.precision import computing
 from stagewise.training.sampling import Batches, Draw, Workers
@@ -37,14 +40,13 @@ SCENE = Scene(
     gravity=GRAVITY,
     particle_types=[5, 6],
     prescribed_types=[5],
-    material_mean=0.5,
-    material_std=0.3,
+    properties={"material": [0.5, 0.3]},
     dim=2,
     dt=None,
     sequence_length=None,
 )
 FEATURES = Features(SCENE, Model())
-RUNS = [Trajectory(f"run_{seed}", *thrown(seed)) for seed in range(3)]
+RUNS = [checked_trajectory("", f"run_{seed}", *thrown(seed)) for seed in range(3)]
 
 
 @pytest.fixture
@@ -108,7 +110,7 @@ def test_a_network_with_one_number_for_each_particle_is_refused():
 
 
 def test_noise_is_a_random_walk_that_the_target_undoes():
-    true = Trajectory("many", *thrown(0, particles=6000))
+    true = checked_trajectory("", "many", *thrown(0, particles=6000))
     features = Features(replace(SCENE, default_connectivity_radius=1e-3), Model(noise=2))
     example = features.example(true.frames(0, 7), true, np.random.default_rng(0))
     seen = example.graph.nodes[:, :2].numpy() * features.velocity_scale + SCENE.vel_mean
@@ -121,7 +123,7 @@ def test_noise_is_a_random_walk_that_the_target_undoes():
 
 
 def test_graphs_of_different_sizes_give_together_what_they_give_apart(model):
-    lone = Trajectory("lone", *thrown(0, particles=1))
+    lone = checked_trajectory("", "lone", *thrown(0, particles=1))
     examples = [FEATURES.example(run.frames(0, 7), run, None) for run in (*RUNS, lone)]
     apart = torch.cat([model(example.graph) for example in examples])
     assert torch.allclose(model(collate(examples).graph), apart, atol=1e-5)
@@ -141,7 +143,7 @@ def test_sixteen_bits_round_no_position_or_distance(model, dtype):
 
 
 def test_sixteen_bits_meet_few_sizes_of_graph_and_give_the_same_answer(model):
-    runs = [Trajectory("run", *thrown(0, particles=count)) for count in range(1, 65, 3)]
+    runs = [checked_trajectory("", "run", *thrown(0, particles=count)) for count in range(1, 65, 3)]
     graphs = [FEATURES.graph(run.frames(0, 6), run) for run in runs]
     exact, sizes = torch.cat([model(graph) for graph in graphs]), set()
     model.rounds[0].of_sender.register_forward_hook(lambda _, rows, out: sizes.add(len(out)))
@@ -186,11 +188,11 @@ def test_workers_read_the_windows_of_a_store_that_their_parent_has_open(
 
 def test_only_with_the_position_is_a_force_along_a_periodic_axis_learned():
     """Particles at rest and far apart, pushed one way in each half, as in Poiseuille's flow."""
-    scene = replace(SCENE, periodic_boundary_conditions=[True, True], material_std=0)
+    scene = replace(SCENE, periodic_boundary_conditions=[True, True], properties={})
     scene = replace(scene, default_connectivity_radius=1e-4, acc_mean=[0, 0])
     frames = np.tile(np.random.default_rng(0).random((200, 2)), (7, 1, 1))
     frames[-1, :, 0] += 1e-4 * np.sign(frames[0, :, 1] - 0.5)
-    run = Trajectory("a", frames, np.full(200, 6), None)
+    run = Trajectory("a", frames, np.full(200, 6))
 
     def unexplained(position):
         features = Features(scene, Model(position=position))

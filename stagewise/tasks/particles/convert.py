@@ -112,8 +112,8 @@ def copy_splits(files: Mapping[Split, Path], settings: Convert, folder: Path) ->
         stores = {split: stack.enter_context(create_store(paths[split])) for split in SPLITS}
         bar = stack.enter_context(progress_bar("convert", None, "trajectory"))
         for split, path, trajectory in _split_trajectories(files, settings):
-            has = "without" if trajectory.material is None else "with"
-            kind = f"{trajectory.positions.shape[2]}-D {has} a material property"
+            properties = " and ".join(sorted(trajectory.properties)) or "no property"
+            kind = f"{trajectory.positions.shape[2]}-D with {properties}"
             first_with_kind.setdefault(kind, f"{path}: {trajectory.name}")
             if len(first_with_kind) > 1:
                 (usual, first), (odd, latest) = first_with_kind.items()

@@ -1,6 +1,7 @@
 """Measuring a data set's box, motion, spacing and gravity, and checking its metadata.json."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -22,9 +23,10 @@ from stagewise.core.console import (
 )
 from stagewise.core.nesting import parse_json
 from stagewise.core.splits import SPLITS, Split
+from stagewise.tasks.particles.box import AXES, Array, Box, format_vector
 from stagewise.tasks.particles.convert import Convert
-from stagewise.tasks.particles.scene import Box, Scene, format_vector
-from stagewise.tasks.particles.trajectories import AXES, METADATA, Array, Store, Trajectory
+from stagewise.tasks.particles.scene import Scene
+from stagewise.tasks.particles.trajectories import METADATA, Store, Trajectory
 
 MARGIN = 0.05  # of the box: solvers let particles sink a little into a wall
 TOLERANCE = 0.1  # of a standard deviation, for the moments in metadata.json
@@ -211,9 +213,10 @@ def _measure_scene(train: Store, settings: Convert, metadata: Metadata) -> Scene
     if prescribed is None:
         prescribed = [-1, 1, 2] if metadata.is_lagrangebench else [3]
 
-    free, everything, material = Motion(), Motion(), Moments()
+    free, everything = Motion(), Motion()
+    properties, extremes = defaultdict[str, Moments](Moments), defaultdict[str, set[float]](set)
     steady: list[Array] = []
-    types, extreme_materials = set[int](), set[float]()
+    types = set[int]()
     for trajectory in progress(train, "statistics", len(train.steps), "trajectory"):
         velocities = box.velocities(trajectory.frames())
         free_velocities = velocities[:, ~np.isin(trajectory.types, prescribed)]
@@ -222,9 +225,9 @@ def _measure_scene(train: Store, settings: Convert, metadata: Metadata) -> Scene
         if len(steady) < TRAJECTORIES_SAMPLED:
             steady.append(_steady_accelerations(free_velocities))
         types.update(trajectory.types.tolist())
-        if trajectory.material is not None:
-            material.add(trajectory.material.astype(float)[:, None])
-            extreme_materials.update((trajectory.material.min(), trajectory.material.max()))
+        for name, values in trajectory.properties.items():
+            properties[name].add(values.astype(float)[:, None])
+            extremes[name].update((values.min(), values.max()))
 
     if not np.any(free.acceleration.std) and not np.any(free.acceleration.mean):
         raise UserError(
@@ -244,8 +247,11 @@ def _measure_scene(train: Store, settings: Convert, metadata: Metadata) -> Scene
         gravity=_find_gravity(np.concatenate(steady)).tolist(),
         particle_types=sorted(types),
         prescribed_types=prescribed,
-        material_mean=np.sum(material.mean).item(),
-        material_std=material.std.item() if len(extreme_materials) > 1 else 0.0,
+        properties={
+            name: [moments.mean.item(), moments.std.item()]
+            for name, moments in sorted(properties.items())
+            if len(extremes[name]) > 1
+        },
         dim=len(box.lower),
         dt=metadata.positive("dt"),
         sequence_length=lengths.pop() if len(lengths) == 1 else None,

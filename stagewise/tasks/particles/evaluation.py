@@ -23,10 +23,12 @@ from stagewise.core.scores import (
     tolerance_field,
 )
 from stagewise.core.splits import SPLITS, Twins
+from stagewise.tasks.particles.box import Array, format_vector
+from stagewise.tasks.particles.drawing import draw_errors, save_animation
 from stagewise.tasks.particles.model import Features, long_enough, squared_error
-from stagewise.tasks.particles.rollout import draw_errors, free_fall, model_rollout, save_animation
-from stagewise.tasks.particles.scene import Scene, format_vector
-from stagewise.tasks.particles.trajectories import Array, Store, Trajectory, store_path
+from stagewise.tasks.particles.rollout import free_fall, model_rollout
+from stagewise.tasks.particles.scene import Scene
+from stagewise.tasks.particles.trajectories import Store, Trajectory, store_path
 
 TOLERANCE = 0.25  # as a rollout squares its errors, and another seed alone can double them
 PREDICTORS = {"rollout": "model", "still": "standing still", "fall": "free fall"}

@@ -11,8 +11,9 @@ from torch.nn.functional import pad
 
 from stagewise.core.console import UserError, counted, listed, warn
 from stagewise.core.params import Section
+from stagewise.tasks.particles.box import Array
 from stagewise.tasks.particles.scene import Scene
-from stagewise.tasks.particles.trajectories import Array, Store, Trajectory
+from stagewise.tasks.particles.trajectories import Store, Trajectory
 
 WALL_REACH = 2  # in radii
 HARMONICS = 1, 2, 3, 4  # of a position across the box
@@ -65,7 +66,7 @@ class Features:
         self.slip_scale = np.sqrt(self.velocity_scale.max() * self.acceleration_scale.max())
 
         walls = 2 * int((~scene.box.periodic).sum())
-        material = 1 if scene.material_std else 0
+        material = len(scene.properties)
         waves = 2 * len(HARMONICS) * scene.dim if self.position else 0
         types = len(scene.particle_types)
         self.per_node = self.history * scene.dim + walls + types + material + waves
@@ -73,7 +74,8 @@ class Features:
 
     def graph(self, frames: Array, trajectory: Trajectory) -> Graph:
         """Build the graph of the last of `history + 1` frames of a trajectory."""
-        scene, box, radius = self.scene, self.scene.box, self.scene.default_connectivity_radius
+        scene, radius = self.scene, self.scene.default_connectivity_radius
+        box = scene.box_of(trajectory)
         now, velocities = frames[-1], box.velocities(frames)
         nodes = [
             (velocities[-1] - scene.vel_mean) / self.velocity_scale,
@@ -81,9 +83,8 @@ class Features:
             np.clip(box.to_walls(now) / radius, -WALL_REACH, WALL_REACH) - WALL_REACH,
             np.equal.outer(trajectory.types, scene.particle_types),
         ]
-        if scene.material_std and trajectory.material is not None:
-            material = trajectory.material.astype(float)
-            nodes.append((material - scene.material_mean) / scene.material_std)
+        for name, (mean, std) in scene.properties.items():
+            nodes.append((trajectory.properties[name].astype(float) - mean) / std)
         if self.position:  # a whole turn along a periodic axis, and half a turn between walls
             angles = np.pi * (1 + box.periodic) * (now - box.lower) / (box.upper - box.lower)
             for harmonic in HARMONICS:
@@ -104,7 +105,8 @@ class Features:
         With `rng`, the velocities that the model sees take a random walk, and the target is the
         acceleration that leads back to the true velocity.
         """
-        box, free, seen = self.scene.box, self.scene.free(trajectory.types), frames[:-1].copy()
+        box = self.scene.box_of(trajectory)
+        free, seen = self.scene.free(trajectory.types), frames[:-1].copy()
         if rng:
             kicks = rng.normal(0, self.noise / self.history**0.5, seen[1:].shape) * free[:, None]
             seen[1:] += kicks.cumsum(axis=0).cumsum(axis=0)

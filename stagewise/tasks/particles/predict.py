@@ -23,9 +23,10 @@ from stagewise.core.files import atomic_folder, transaction, write_text
 from stagewise.core.flags import parse_options
 from stagewise.core.task import Request
 from stagewise.io.arrays import SUFFIXES
+from stagewise.tasks.particles.drawing import save_animation
 from stagewise.tasks.particles.model import Features
 from stagewise.tasks.particles.readers import checked_trajectory, read_trajectories
-from stagewise.tasks.particles.rollout import model_rollout, save_animation
+from stagewise.tasks.particles.rollout import model_rollout
 from stagewise.tasks.particles.scene import Scene
 from stagewise.tasks.particles.spec import PredictFlags
 from stagewise.tasks.particles.trajectories import Trajectory, write_hdf5, write_npz
@@ -109,8 +110,8 @@ def _require_fit(where: str, start: Trajectory, scene: Scene) -> None:
     dim = start.positions.shape[2]
     if dim != scene.dim:
         raise UserError(f"{where}: is {dim}-D, and the model is {scene.dim}-D")
-    if scene.material_std and start.material is None:
-        raise UserError(f"{where}: has no material property, and the model needs one")
+    if lacking := scene.properties.keys() - start.properties.keys():
+        raise UserError(f"{where}: has no {min(lacking)} property, and the model needs one")
     if unknown := scene.unknown(start.types):
         raise UserError(
             f"{where}: the model never saw particles of type {unknown}; it knows "
@@ -170,8 +171,7 @@ def _meshes(meshio: Any, trajectory: Trajectory) -> Iterator[Any]:
     cells = [("vertex", np.arange(particles)[:, None])]
     for frame in frames:
         values = {"particle_type": trajectory.types, "displacement": frame - frames[0]}
-        if trajectory.material is not None:
-            values["material_property"] = trajectory.material
+        values |= trajectory.properties
         yield meshio.Mesh(frame, cells, values)
 
 

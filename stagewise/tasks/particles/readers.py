@@ -14,7 +14,7 @@ from stagewise.core.console import UserError, listed, working_on
 from stagewise.io import arrays
 from stagewise.io.arrays import StoredArray
 from stagewise.io.paths import natural_key
-from stagewise.tasks.particles.trajectories import FORMAT, Trajectory
+from stagewise.tasks.particles.trajectories import FORMAT, MATERIAL, Trajectory
 
 SUFFIXES = (".npz", *arrays.SUFFIXES)
 POSITIONS = {"positions", "position"}  # GNS's name, and LagrangeBench's
@@ -116,7 +116,10 @@ def _read_by_name(where: str, members: Mapping[str, Any], read: Callable[[Any], 
 def checked_trajectory(
     where: str, name: str, positions: Any, types: Any, material: Any = None
 ) -> Trajectory:
-    """Make a trajectory from arrays as a file has them. An error starts with `where`."""
+    """Make a trajectory from arrays as a file has them. An error starts with `where`.
+
+    `material` is as GNS has it, or maps the names of properties to their values.
+    """
     positions = _as_floats(where, "positions", positions)
     if positions.ndim != 3 or positions.shape[2] not in (2, 3) or not positions.size:
         raise UserError(
@@ -133,9 +136,21 @@ def checked_trajectory(
     types = _per_particle(where, "particle types", types, count)
     if (types % 1).any() or abs(types).max() >= 2**31:
         raise UserError(f"{where}: the particle types must be small whole numbers")
-    if material is not None:
-        material = _per_particle(where, "material properties", material, count)
-    return Trajectory(name, positions, types.astype(np.int64), material)
+    properties = {
+        key: _per_particle(where, f"{key} properties", values, count)
+        for key, values in _named_properties(where, material, count).items()
+    }
+    return Trajectory(name, positions, types.astype(np.int64), properties)
+
+
+def _named_properties(where: str, material: Any, count: int) -> Mapping[str, Any]:
+    """Name GNS's material property, or each column of one that is [particle, property]."""
+    if material is None or isinstance(material, Mapping):
+        return material or {}
+    values = _as_floats(where, "material properties", material)
+    if values.ndim == 2 and len(values) == count and values.shape[1] > 1:
+        return {f"{MATERIAL}_{place}": column for place, column in enumerate(values.T)}
+    return {MATERIAL: values}
 
 
 def _per_particle(where: str, what: str, given: Any, count: int) -> NDArray[np.floating]:

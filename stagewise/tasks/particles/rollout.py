@@ -1,28 +1,14 @@
-"""Moving particles forward in time from their first frames, and pictures of the result."""
+"""Moving particles forward in time from their first frames."""
 
-import math
-from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
-from matplotlib import colormaps
-from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.colors import Normalize
-from matplotlib.figure import Figure
-from PIL import Image
 from torch import nn
 
-from stagewise.core.files import atomic_file
-from stagewise.io.figures import chart, legible
+from stagewise.tasks.particles.box import Array
 from stagewise.tasks.particles.model import Features
 from stagewise.tasks.particles.scene import Scene
-from stagewise.tasks.particles.trajectories import AXES, Array, Trajectory
-
-MOST_FRAMES = 50
-MILLISECONDS_A_FRAME = 80
-MARGIN = 0.015  # of the box, so that the frame hides no particle on a wall
-COLOURS = 96  # which keeps a GIF small enough for git
+from stagewise.tasks.particles.trajectories import Trajectory
 
 
 def model_rollout(
@@ -33,11 +19,12 @@ def model_rollout(
     Prescribed particles go where `start` has them, and stand still after its end.
     """
     scene, given = features.scene, features.history + 1
+    box = scene.box_of(start)
     frames, prescribed = start.frames(0, given), ~scene.free(start.types)
     for step in range(given, given + steps):
         outputs = features.outputs(model, features.graph(frames, start))
-        velocity = scene.box.velocities(frames[-2:])[0] + features.accelerations(outputs)
-        ahead = scene.box.wrapped(frames[-1] + velocity)
+        velocity = box.velocities(frames[-2:])[0] + features.accelerations(outputs)
+        ahead = box.wrapped(frames[-1] + velocity)
         if prescribed.any():
             ahead[prescribed] = start.frame(min(step, len(start.positions) - 1))[prescribed]
         frames = np.concatenate([frames[1:], [ahead]])
@@ -54,76 +41,3 @@ def free_fall(frames: Array, scene: Scene, gravity: Array, steps: int) -> Iterat
         position = np.where(box.periodic, ahead, ahead.clip(box.lower, box.upper))
         velocity = velocity * (position == ahead)
         yield box.wrapped(position)
-
-
-def draw_errors(curves: Mapping[str, Array], path: Path) -> None:
-    with chart(path, (6.5, 4), "Rollouts of the test trajectories") as axes:
-        for place, (name, errors) in enumerate(curves.items()):
-            axes.plot(np.arange(len(errors)) + 1, errors, "--" if place else "-", label=name)
-        top = max(errors.max() for errors in curves.values()) or 1
-        axes.set_ylim(top * 1e-6, top * 2)
-        axes.set(xlabel="steps predicted", ylabel="mean squared error of position", yscale="log")
-        axes.legend(loc="lower right")
-
-
-def save_animation(
-    path: Path, true: Trajectory, predicted: Iterable[Array], steps: range, scene: Scene
-) -> None:
-    """Save a GIF of the `predicted` frames, those of `steps`, beside the truth if it lasts."""
-    titles = ["truth", "prediction"] if steps[-1] < len(true.positions) else ["prediction"]
-    figure = Figure(figsize=(3.6 * len(titles), 3.9), dpi=90, layout="constrained")
-    canvas = FigureCanvasAgg(figure)
-    projection = "3d" if scene.dim == 3 else None
-    dots_by_title = {}
-    for place, title in enumerate(titles, 1):
-        axes = figure.add_subplot(1, len(titles), place, projection=projection)
-        dots_by_title[title] = _panel(axes, title, true, scene)
-
-    stride = math.ceil(len(steps) / MOST_FRAMES)
-    pictures = []
-    for step, frame in zip(steps, predicted, strict=True):
-        if (steps[-1] - step) % stride:
-            continue
-        for title, dots in dots_by_title.items():
-            positions = scene.box.wrapped(true.frame(step) if title == "truth" else frame)
-            dots.set_offsets(positions[:, :2])
-            if scene.dim == 3:
-                dots.set_3d_properties(positions[:, 2], "z")
-        figure.suptitle(f"{true.name}, step {step}", size="medium", parse_math=False)
-        with legible(figure):
-            canvas.draw()
-        figure.set_layout_engine("none")  # so that the axes stand still
-        pictures.append(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"))
-
-    palette = pictures[0].quantize(COLOURS, Image.Quantize.FASTOCTREE)
-    first, *rest = (
-        picture.quantize(palette=palette, dither=Image.Dither.NONE) for picture in pictures
-    )
-    with atomic_file(path) as draft:
-        first.save(
-            draft, "GIF", save_all=True, append_images=rest, duration=MILLISECONDS_A_FRAME, loop=0
-        )
-
-
-def _panel(axes: Any, title: str, true: Trajectory, scene: Scene) -> Any:
-    """Draw the particles, coloured by their height at the start, and black if prescribed."""
-    up = int(np.abs(scene.gravity).argmax()) if any(scene.gravity) else scene.dim - 1
-    start, free = true.frame(0), scene.free(true.types)
-    colours = colormaps["viridis"](0.25 + 0.75 * Normalize()(start[:, up]))  # none near black
-    colours[~free] = 0, 0, 0, 1
-    size = np.clip(1500 / len(start), 1.5, 40)
-    dots = axes.scatter(*start.T, s=size, c=colours, linewidths=0)
-    lower, upper = scene.box.lower, scene.box.upper
-    margin = MARGIN * scene.box.longest_side
-    for axis, low, high in zip(AXES, lower - margin, upper + margin, strict=False):
-        axes.set(**{f"{axis}lim": (low, high), f"{axis}label": axis})
-    axes.set_title(title)
-    if scene.dim == 3:
-        axes.view_init(vertical_axis=AXES[up])
-        axes.set_box_aspect(upper - lower, zoom=0.85)
-        dots.set_depthshade(False)  # so that a particle keeps its colour
-        axes.locator_params(nbins=2)
-        axes.tick_params(labelsize=7, pad=0)
-    else:
-        axes.set_aspect("equal")
-    return dots

@@ -1,69 +1,20 @@
-"""The box that particles move in, and all else that convert learns of a data set from train."""
+"""All that convert learns of a data set from train, which a model keeps."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial import KDTree
 
 from stagewise.core.console import listed
 from stagewise.core.files import Format
-from stagewise.tasks.particles.trajectories import Array
+from stagewise.tasks.particles.box import Box
+from stagewise.tasks.particles.trajectories import MATERIAL, Trajectory
 
-FORMAT = Format("stagewise.scene", 1)
-FAR = 0.5  # of the box's longest side
-
-
-class Box:
-    """A box with walls or periodic sides. Positions in it are [..., axis]."""
-
-    def __init__(self, bounds: Sequence[Sequence[float]], periodic: Sequence[bool]) -> None:
-        self.lower, self.upper = np.array(bounds, float).T
-        self.periodic = np.array(periodic, bool)
-        self.longest_side = (self.upper - self.lower).max()
-        self.periods = (self.upper - self.lower) * self.periodic  # 0 between walls
-        self._divisors = np.where(self.periodic, self.periods, np.inf)
-
-    def shortest(self, displacement: Array) -> Array:
-        """Return the way to the nearest periodic image."""
-        if not self.periodic.any():
-            return displacement
-        return displacement - self.periods * np.rint(displacement / self._divisors)
-
-    def wrapped(self, positions: Array) -> Array:
-        return positions - self.periods * np.floor((positions - self.lower) / self._divisors)
-
-    def velocities(self, frames: Array) -> Array:
-        """Return the velocity per step between each of `frames` and the next."""
-        return self.shortest(np.diff(frames, axis=0))
-
-    def to_walls(self, positions: Array) -> Array:
-        """Measure the distances [particle, wall], which are negative beyond the wall."""
-        distances = np.hstack([positions - self.lower, self.upper - positions])
-        return distances[:, np.tile(~self.periodic, 2)]
-
-    def any_far_outside(self, positions: Array) -> bool:
-        """Tell whether a particle is so far beyond a wall that it cannot belong in this box."""
-        return bool((self.to_walls(positions) < -FAR * self.longest_side).any())
-
-    def tree(self, positions: Array) -> KDTree:
-        if not self.periodic.any():
-            return KDTree(positions)
-        inside = self.wrapped(positions) - self.lower
-        inside[self.periodic & ((inside < 0) | (inside >= self.periods))] = 0  # by rounding
-        return KDTree(inside, boxsize=self.periods)
-
-    def neighbours(self, positions: Array, radius: float) -> NDArray[np.int64]:
-        """List [(sender, receiver), edge] for every two particles within `radius`, both ways."""
-        pairs = self.tree(positions).query_pairs(radius, output_type="ndarray").T
-        return np.hstack([pairs, pairs[::-1]])
-
-
-def format_vector(values: Iterable[float]) -> str:
-    return f"[{', '.join(f'{value:z.3g}' for value in values)}]"
+FORMAT = Format("stagewise.scene", 2)
 
 
 @dataclass(frozen=True)
@@ -80,15 +31,38 @@ class Scene:
     gravity: list[float]
     particle_types: list[int]
     prescribed_types: list[int]
-    material_mean: float
-    material_std: float  # 0 if there is no material property, or only one value of it
+    properties: dict[str, list[float]]  # the [mean, std] of each that varies in train
     dim: int
-    dt: float | None
+    dt: float | None  # the time between frames, after the stride
     sequence_length: int | None  # if all trajectories share one
+    stride: int = 1  # the source's frames for each one that is kept
+    timesteps_per_frame: int | None = None  # of the simulator, after the stride
+    constants: dict[str, float] = field(default_factory=dict)  # the properties that do not vary
+    type_names: list[str] = field(default_factory=list)  # of the types 1, 2, …, if files name them
+    open_sides: list[list[bool]] | None = None
+    boxes_vary: bool = False  # in train, whose largest box `bounds` then is
+    replaced_bounds: list[list[float]] | None = None  # the files' own, if convert.bounds is set
+    force_varies: bool = False  # with place, as far as the data set says
+
+    @classmethod
+    def from_values(cls, values: Mapping[str, Any]) -> Self:
+        """Build the scene from a metadata.json or a model's facts, of any version."""
+        fields = {key: value for key, value in values.items() if key not in FORMAT.stamp}
+        if "properties" not in fields:  # version 1
+            mean, std = fields.pop("material_mean"), fields.pop("material_std")
+            fields["properties"] = {MATERIAL: [mean, std]} if std else {}
+        return cls(**fields)
 
     @cached_property
     def box(self) -> Box:
-        return Box(self.bounds, self.periodic_boundary_conditions)
+        return Box(self.bounds, self.periodic_boundary_conditions, self.open_sides)
+
+    def box_of(self, trajectory: Trajectory) -> Box:
+        """Give a trajectory's own box, or else the scene's. Open sides are always the scene's."""
+        box = trajectory.box
+        if box is None or not box.open_sides.any():
+            return box or self.box
+        return Box(np.where(box.open_sides, self.bounds, box.bounds), box.periodic, box.open_sides)
 
     def free(self, types: NDArray[np.int64]) -> NDArray[np.bool_]:
         """Mark the particles whose motion is to be predicted."""
@@ -103,5 +77,4 @@ class Scene:
 
 
 def read_scene(path: Path) -> Scene:
-    values = FORMAT.read_json(path)
-    return Scene(**{key: value for key, value in values.items() if key not in FORMAT.stamp})
+    return Scene.from_values(FORMAT.read_json(path))

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from stagewise.core.params import Section
-from stagewise.tasks.particles.trajectories import Array, Trajectory
+from stagewise.tasks.particles.box import Array
+from stagewise.tasks.particles.trajectories import MATERIAL, Trajectory
 
 SAND = 6  # its type in GNS's data sets
 WIDTHS, HEIGHTS, DROPS = (0.15, 0.4), (0.2, 0.5), (0.0, 0.3)  # metres
@@ -70,7 +71,8 @@ def collapse(settings: Simulate, stream: int, index: int) -> Trajectory:
         sand.advance(settings.interval)
         frames.append(sand.position)
     types, material = np.full(len(position), SAND), np.full(len(position), friction, np.float32)
-    return Trajectory(f"simulation_trajectory_{index}", np.array(frames, "f4"), types, material)
+    name = f"simulation_trajectory_{index}"
+    return Trajectory(name, np.array(frames, "f4"), types, {MATERIAL: material})
 
 
 @dataclass

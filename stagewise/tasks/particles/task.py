@@ -47,7 +47,7 @@ class Particles(Task):
     def features(self) -> Features:
         if not self.facts:
             self.facts["scene"] = asdict(read_scene(TRAJECTORIES / METADATA))
-        return Features(Scene(**self.facts["scene"]), self.settings)
+        return Features(Scene.from_values(self.facts["scene"]), self.settings)
 
     @cached_property
     def train_windows(self) -> Windows:
@@ -83,12 +83,16 @@ class Particles(Task):
         return {
             "positions": scene.box.wrapped(start + velocities.cumsum(axis=0)),
             "types": rng.choice(scene.particle_types, EXAMPLE_PARTICLES),
-            "material": rng.normal(scene.material_mean, scene.material_std, EXAMPLE_PARTICLES),
+            **{
+                name: rng.normal(*pair, EXAMPLE_PARTICLES)
+                for name, pair in scene.properties.items()
+            },
         }
 
     def example_output(self, model: nn.Module, example: dict[str, Any]) -> np.ndarray:
         features = self.features
-        cloud = Trajectory("example", **{name: part.numpy() for name, part in example.items()})
+        parts = {name: part.numpy() for name, part in example.items()}
+        cloud = Trajectory("example", parts.pop("positions"), parts.pop("types"), parts)
         outputs = features.outputs(model, features.graph(cloud.frames(), cloud))
         return features.accelerations(outputs) - features.scene.acc_mean
 

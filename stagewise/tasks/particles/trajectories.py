@@ -1,13 +1,14 @@
 """One run of a particle simulation, and the stores of such runs, in GNS's layouts."""
 
 import hashlib
+import json
 import os
 import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import h5py
 import numpy as np
@@ -17,18 +18,20 @@ from numpy.typing import NDArray
 from stagewise.core.files import Format, atomic_file
 from stagewise.core.fold_paths import in_fold
 from stagewise.io.arrays import create_hdf5, open_hdf5
-
-Array = NDArray[np.float64]
-AXES = "xyz"
+from stagewise.tasks.particles.box import Array, Box
 
 SIMULATED = Path("data/simulated")
 TRAJECTORIES = in_fold(Path("data/trajectories"))
 METADATA = "metadata.json"
 DESCRIPTION = "A group per trajectory; positions is [step, particle, axis]."
 CHUNK_BYTES = 2**14  # small, because training reads a few frames at a time
-FORMAT = Format("stagewise.trajectories", 1)
+FORMAT = Format("stagewise.trajectories", 2)
+MATERIAL = "material"  # the name of GNS's property
 KEPT_OPEN = 128
 INDEX_BYTES = 2**18  # of HDF5's cache of where things are, which takes ten times that in memory
+
+Properties = dict[str, NDArray[np.floating]]  # each [particle], and constant in time
+OPTIONAL_ARRAYS = "times", "timesteps", "ids"
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,14 @@ class Trajectory:
     name: str
     positions: Any  # [step, particle, axis]: an array, or an HDF5 dataset that is read by slices
     types: NDArray[np.int64]  # [particle]
-    material: NDArray[np.floating] | None  # [particle]
+    properties: Properties = field(default_factory=dict)
+    # What its file may say too:
+    box: Box | None = None
+    times: Array | None = None  # [step], in the data's units
+    timesteps: NDArray[np.int64] | None = None  # [step], as the simulator counts them
+    type_names: tuple[str, ...] = ()  # of the types 1, 2, …
+    ids: NDArray[np.int64] | None = None  # [particle]
+    stride: int = 1  # the source's frames for each of these
 
     def frames(self, start: int = 0, stop: int | None = None) -> Array:
         return np.asarray(self.positions[start:stop], np.float64)
@@ -49,11 +59,27 @@ class Trajectory:
         for start in range(len(self.positions) - length + 1):
             yield self.frames(start, start + length)
 
+    def cut(self, start: int = 0, stop: int | None = None, every: int = 1) -> Self:
+        """Keep a slice of the frames."""
+        kept = slice(start, stop, every)
+        return replace(
+            self,
+            positions=self.positions[kept],
+            times=None if self.times is None else self.times[kept],
+            timesteps=None if self.timesteps is None else self.timesteps[kept],
+            stride=self.stride * every,
+        )
+
+    def material(self) -> NDArray[np.floating] | None:
+        """Join the properties as GNS has them: [particle] for one, or else [particle, property]."""
+        columns = list(self.properties.values())
+        return np.column_stack(columns) if len(columns) > 1 else next(iter(columns), None)
+
     def digest(self) -> str:
         """Hash the values alone, whatever their name, dtype or file."""
         digest = hashlib.sha256(repr(self.positions.shape).encode())
-        material = () if self.material is None else self.material
-        for part in (*self.positions, self.types, material):
+        properties = (self.properties[name] for name in sorted(self.properties))
+        for part in (*self.positions, self.types, *properties):
             digest.update(np.asarray(part, "<f8").tobytes())
         return digest.hexdigest()
 
@@ -67,8 +93,8 @@ def write_npz(path: Path, trajectories: Iterable[Trajectory]) -> None:
     with atomic_file(path) as draft, zipfile.ZipFile(draft, "w") as archive:
         for trajectory in trajectories:
             parts = [trajectory.positions, trajectory.types]
-            if trajectory.material is not None:
-                parts.append(trajectory.material)
+            if trajectory.properties:
+                parts.append(trajectory.material())
             member = zipfile.ZipInfo(f"{trajectory.name}.npy")  # of a fixed date, for fixed bytes
             with archive.open(member, "w", force_zip64=True) as stream:
                 write_array(stream, np.fromiter(parts, object))
@@ -87,7 +113,7 @@ def create_store(path: Path) -> AbstractContextManager[h5py.File]:
 
 
 def add_trajectory(file: h5py.File, trajectory: Trajectory) -> None:
-    positions, material = trajectory.positions, trajectory.material
+    positions, material = trajectory.positions, trajectory.material()
     group = file.create_group(trajectory.name)
     group.attrs.update(sha256=trajectory.digest(), has_material=material is not None)
     steps = np.clip(CHUNK_BYTES // positions[0].nbytes, 1, len(positions))
@@ -95,6 +121,34 @@ def add_trajectory(file: h5py.File, trajectory: Trajectory) -> None:
     group["particle_type"] = trajectory.types
     # GNS's loader needs one.
     group["material_property"] = np.zeros(len(trajectory.types)) if material is None else material
+    group.attrs["stride"] = trajectory.stride
+    group.attrs["properties"] = json.dumps(list(trajectory.properties))
+    group.attrs["type_names"] = json.dumps(trajectory.type_names)
+    if box := trajectory.box:
+        group.attrs.update(bounds=box.bounds, periodic=box.periodic, open_sides=box.open_sides)
+    for name in OPTIONAL_ARRAYS:
+        if (values := getattr(trajectory, name)) is not None:
+            group[name] = values
+
+
+def stored_trajectory(name: str, group: h5py.Group) -> Trajectory:
+    """Open what `add_trajectory` wrote, in any version, and leave the positions on disk."""
+    attrs = dict(group.attrs)
+    names = [MATERIAL] if attrs["has_material"] else []
+    if "properties" in attrs:
+        names = json.loads(attrs["properties"])
+    columns = np.atleast_2d(group["material_property"][()].T)
+    has_box = "bounds" in attrs
+    return Trajectory(
+        name,
+        group["positions"],
+        group["particle_type"][()],
+        dict(zip(names, columns, strict=False)),
+        Box(attrs["bounds"], attrs["periodic"], attrs["open_sides"]) if has_box else None,
+        type_names=tuple(json.loads(attrs.get("type_names", "[]"))),
+        stride=int(attrs.get("stride", 1)),
+        **{key: group[key][()] for key in OPTIONAL_ARRAYS if key in group},
+    )
 
 
 class Store:
@@ -118,9 +172,7 @@ class Store:
             self._open()
         if name in self._kept:
             return self._kept[name]
-        group = self._file[name]
-        material = group["material_property"][()] if group.attrs["has_material"] else None
-        opened = Trajectory(name, group["positions"], group["particle_type"][()], material)
+        opened = stored_trajectory(name, self._file[name])
         if len(self._kept) < KEPT_OPEN:
             self._kept[name] = opened
         return opened

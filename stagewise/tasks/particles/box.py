@@ -1,0 +1,73 @@
+"""The box that particles move in."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.spatial import KDTree
+
+Array = NDArray[np.float64]
+AXES = "xyz"
+FAR = 0.5  # of the box's longest side
+
+
+class Box:
+    """A box whose sides are periodic, walls, or open. Positions in it are [..., axis].
+
+    `bounds` and `open_sides` are [axis, (lower, upper)]. An open side stops nothing, and its bound
+    only says about where the particles end.
+    """
+
+    def __init__(
+        self, bounds: ArrayLike, periodic: ArrayLike, open_sides: ArrayLike | None = None
+    ) -> None:
+        self.bounds = np.array(bounds, float)
+        self.lower, self.upper = self.bounds.T
+        self.periodic = np.array(periodic, bool)
+        self.open_sides = np.full(
+            self.bounds.shape, False if open_sides is None else open_sides, bool
+        )
+        # The bounds, but infinitely far away where there is no wall.
+        no_wall = self.open_sides | self.periodic[:, None]
+        self.walls = np.where(no_wall, [-np.inf, np.inf], self.bounds)
+        self.longest_side = (self.upper - self.lower).max()
+        self.periods = (self.upper - self.lower) * self.periodic  # 0 between walls
+        self._divisors = np.where(self.periodic, self.periods, np.inf)
+
+    def shortest(self, displacement: Array) -> Array:
+        """Return the way to the nearest periodic image."""
+        if not self.periodic.any():
+            return displacement
+        return displacement - self.periods * np.rint(displacement / self._divisors)
+
+    def wrapped(self, positions: Array) -> Array:
+        return positions - self.periods * np.floor((positions - self.lower) / self._divisors)
+
+    def velocities(self, frames: Array) -> Array:
+        """Return the velocity per step between each of `frames` and the next."""
+        return self.shortest(np.diff(frames, axis=0))
+
+    def to_walls(self, positions: Array) -> Array:
+        """Measure the distances [particle, side]: negative beyond a wall, infinite if open."""
+        distances = np.hstack([positions - self.walls[:, 0], self.walls[:, 1] - positions])
+        return distances[:, np.tile(~self.periodic, 2)]
+
+    def any_far_outside(self, positions: Array) -> bool:
+        """Tell whether a particle is so far beyond a wall that it cannot belong in this box."""
+        return bool((self.to_walls(positions) < -FAR * self.longest_side).any())
+
+    def tree(self, positions: Array) -> KDTree:
+        if not self.periodic.any():
+            return KDTree(positions)
+        inside = self.wrapped(positions) - self.lower
+        inside[self.periodic & ((inside < 0) | (inside >= self.periods))] = 0  # by rounding
+        return KDTree(inside, boxsize=self.periods)
+
+    def neighbours(self, positions: Array, radius: float) -> NDArray[np.int64]:
+        """List [(sender, receiver), edge] for every two particles within `radius`, both ways."""
+        pairs = self.tree(positions).query_pairs(radius, output_type="ndarray").T
+        return np.hstack([pairs, pairs[::-1]])
+
+
+def format_vector(values: Iterable[float]) -> str:
+    return f"[{', '.join(f'{value:z.3g}' for value in values)}]"
