@@ -84,8 +84,8 @@ class Particles(Task):
             "positions": scene.box.wrapped(start + velocities.cumsum(axis=0)),
             "types": rng.choice(scene.particle_types, EXAMPLE_PARTICLES),
             **{
-                name: rng.normal(*pair, EXAMPLE_PARTICLES)
-                for name, pair in scene.properties.items()
+                name: rng.normal(mean, std, EXAMPLE_PARTICLES)
+                for name, (mean, std) in scene.properties.items()
             },
         }
 
