@@ -69,7 +69,7 @@ class Fold:
         self, samples: Samples, valid: float, *, gap: int = 0, seed: int = 0, many: int = MANY_UNITS
     ) -> Sides:
         """Give each sample a side, as `split_samples` does for the project's own model."""
-        sides, is_free = _without_given_test(samples)
+        sides, is_free = without_given_test(samples)
         rest = samples[is_free]
         if rest.time is None:
             given = np.where(self._dealt(rest, seed) == self.place, TEST, TRAIN)
@@ -81,7 +81,7 @@ class Fold:
 
     def split_in_blocks(self, samples: Samples, valid: float) -> Sides:
         """Test one block of consecutive slices, and validate on its neighbours to either side."""
-        sides, is_free = _without_given_test(samples)
+        sides, is_free = without_given_test(samples)
         rest = samples[is_free]
         assert rest.time is not None
         distinct, steps = np.unique(rest.time, return_inverse=True)
@@ -157,7 +157,7 @@ class Fold:
         return sides
 
 
-def _without_given_test(samples: Samples) -> tuple[Sides, NDArray[np.bool_]]:
+def without_given_test(samples: Samples) -> tuple[Sides, NDArray[np.bool_]]:
     """Leave out the user's own test, with its twins and groups, and mark what is left."""
     is_free = kept_apart(samples, np.where(samples.given == TEST, TEST, TRAIN)) == TRAIN
     return np.full(len(is_free), GAP, np.int8), is_free

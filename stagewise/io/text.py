@@ -175,7 +175,7 @@ def _byte_blocks(path: Path) -> Iterator[bytes]:
         progress_bar(path.name, path.stat().st_size // 10**6, "MB") as bar,
     ):
         try:
-            stream = _unpacked(file, path)
+            stream = unpacked(file, path)
             while block := stream.read(BLOCK):
                 parts = [block]
                 while not parts[-1][-2:].isascii() and len(parts) < MOST_EXTENSIONS:
@@ -186,7 +186,8 @@ def _byte_blocks(path: Path) -> Iterator[bytes]:
             raise UserError(f"{path}: cannot be unpacked ({error})") from None
 
 
-def _unpacked(file: Any, path: Path) -> Any:
+def unpacked(file: Any, path: Path) -> Any:
+    """Give a binary stream of what an open file holds, whether it is compressed or not."""
     start = file.peek(8)
     if start.startswith(b"PK\x03\x04"):
         archive = zipfile.ZipFile(file)

@@ -100,7 +100,7 @@ def spoiled(step, particle):
         ((RUNS[0][0], 5.5, 1), "whole numbers"),
         ((RUNS[0][0], 5, np.inf), "not finite"),
         ((RUNS[0][0],), r"expected \(positions, types\)"),
-        (RUNS[0][:2], "run_1 is 2-D with no property, but .*run_0 is 2-D with material"),
+        (RUNS[0][:2], "run_1 has no property, but .*run_0 has material"),
         ((np.zeros((9, 4, 3)), 5, 1), "is 3-D"),
     ],
 )
@@ -121,7 +121,13 @@ def test_statistics_come_from_the_free_particles_of_train(source, converted, cap
     walks = [
         rng.normal(1e-3, 1e-3, (20 + n, 30, 2)).cumsum(0) + rng.random((30, 2)) for n in range(4)
     ]
-    fill(source, train=[(x, np.arange(30) % 4, n) for n, x in enumerate(walks)])
+    train = [(x, np.arange(30) % 4, n) for n, x in enumerate(walks)]
+    fill(source, train=train)
+    with pytest.raises(
+        UserError, match="valid: run_.: has particles of type 5, 6, and train has none"
+    ):
+        converted()
+    fill(source, train=train, valid=[(RUNS[8][0], 0, 1)], test=[(RUNS[9][0], 0, 1)])
     scene, free = converted(), np.arange(30) % 4 != 3
     for name, order in (("vel", 1), ("acc", 2)):
         values = np.concatenate([np.diff(x[:, free], order, axis=0) for x in walks]).reshape(-1, 2)
@@ -130,7 +136,6 @@ def test_statistics_come_from_the_free_particles_of_train(source, converted, cap
     assert scene["properties"]["material"] == pytest.approx((1.5, 1.25**0.5))
     assert scene["gravity"] == [0, 0]
     said = capsys.readouterr().err
-    assert "valid has particles of type 5, 6" in said
     assert "it is proposed" in said
     distances = np.linalg.norm(walks[0][0] - walks[0][0][:, None], axis=-1)
     assert 7 < (distances < scene["default_connectivity_radius"]).sum(axis=1).mean() - 1 < 13
@@ -152,12 +157,16 @@ def test_metadata_is_used_where_it_fits_and_doubted_where_not(source, converted,
         capsys.readouterr()
         return converted(), capsys.readouterr().err
 
-    for metadata in (true, {"train": true, "rollout": {**true, "sequence_length": None}}):
+    for metadata in (
+        true,
+        {"train": true, "rollout": {**true, "sequence_length": None}},
+        {**true, "sequence_length": 29},
+    ):
         scene, messages = said(metadata)
         assert (scene["bounds"], scene["default_connectivity_radius"]) == (true["bounds"], 0.1)
         assert "warning" not in messages
     for key, wrong, message in (
-        ("sequence_length", 29, "sequence_length is 29, but train has 30"),
+        ("sequence_length", 28, "sequence_length is 28, but train has 30"),
         ("dim", 3, "dim is 3"),
         ("vel_std", [1, 1], "vel_std is [1, 1], but train has"),
         ("bounds", [[0, 1]], "needs 2×2 numbers"),
@@ -208,15 +217,17 @@ def test_missing_splits_come_from_train_and_never_overlap(tmp_path, source, conv
     assert sorted([*train, *valid]) == [f"run_{n}" for n in range(8)]
     assert (len(valid), len(test)) == (1, 2)
     save_hdf5(tmp_path / "one.h5", [thrown(0, steps=120)])
-    assert stored(source=str(tmp_path / "one.h5")) == [
+    assert stored(source=str(tmp_path / "one.h5"), bounds=[[0, 1], [-1, 1]]) == [
         {"00000_from_0": 76},
         {"00000_from_86": 12},
         {"00000_from_108": 12},
     ]
     far = [(100 * RUNS[1][0], 5, 1)]
     fill(source, train=[thrown(0, steps=120)], valid=None, test=far)
+    with pytest.raises(UserError, match="test: run_0: particles span .* far outside the walls"):
+        converted()
+    fill(source, train=[thrown(0, steps=120)], valid=None, test=RUNS[1:2])
     assert stored()[:2] == [{"run_0_from_0": 98}, {"run_0_from_108": 12}]
-    assert "test: in run_0, particles lie far outside" in capsys.readouterr().err
     fill(source, test=RUNS[:1])
     train, _, test = stored()
     assert (sorted(train), list(test)) == ([f"run_{n}" for n in range(1, 8)], ["run_0"])
@@ -229,6 +240,6 @@ def test_missing_splits_come_from_train_and_never_overlap(tmp_path, source, conv
 def test_a_force_file_is_named_and_never_run(source, converted, tmp_path, capsys):
     fill(source)
     (source / "force.py").write_text("open('ran', 'w')")
-    converted()
-    assert re.search(r"force\.py: is never run.*model\.position", capsys.readouterr().err)
+    assert converted()["force_varies"]
+    assert re.search(r"note: .*force\.py: is never run", capsys.readouterr().err)
     assert not (tmp_path / "ran").exists()

@@ -12,6 +12,7 @@ from PIL import Image
 
 from stagewise.core.console import UserError
 from stagewise.tasks.particles.box import Box
+from stagewise.tasks.particles.checks import checked_trajectory
 from stagewise.tasks.particles.drawing import save_animation
 from stagewise.tasks.particles.model import (
     Features,
@@ -21,7 +22,6 @@ from stagewise.tasks.particles.model import (
     collate,
     squared_error,
 )
-from stagewise.tasks.particles.readers import checked_trajectory
 from stagewise.tasks.particles.rollout import free_fall, model_rollout
 from stagewise.tasks.particles.scene import Scene, read_scene
 from stagewise.tasks.particles.trajectories import Store, Trajectory, write_hdf5

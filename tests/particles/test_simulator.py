@@ -97,7 +97,7 @@ def test_predict_explains_mistakes(collapsed, tmp_path):
         ((x[:6], types, material), "say how far with --steps"),
         ((x, types), "has no material property"),
         ((x, types + 20, material), "never saw particles of type"),
-        ((1000 * x, types, material), "start far outside the model's walls"),
+        ((1000 * x, types, material), "far outside the walls"),
     ):
         save_npz(tmp_path / "a.npz", [parts])
         assert message in predict(

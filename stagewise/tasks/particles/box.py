@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 
 Array = NDArray[np.float64]
 AXES = "xyz"
-FAR = 0.5  # of the box's longest side
+ROUNDING = 1e-6  # of the box, for bounds that were written as text
 
 
 class Box:
@@ -34,6 +34,12 @@ class Box:
         self.periods = (self.upper - self.lower) * self.periodic  # 0 between walls
         self._divisors = np.where(self.periodic, self.periods, np.inf)
 
+    @property
+    def boundary(self) -> str:
+        """Spell the sides as LAMMPS does, such as `pp fs`: periodic, fixed or shrink-wrapped."""
+        sides = np.where(self.periodic[:, None], "p", np.where(self.open_sides, "s", "f"))
+        return " ".join(map("".join, sides))
+
     def shortest(self, displacement: Array) -> Array:
         """Return the way to the nearest periodic image."""
         if not self.periodic.any():
@@ -52,9 +58,17 @@ class Box:
         distances = np.hstack([positions - self.walls[:, 0], self.walls[:, 1] - positions])
         return distances[:, np.tile(~self.periodic, 2)]
 
-    def any_far_outside(self, positions: Array) -> bool:
-        """Tell whether a particle is so far beyond a wall that it cannot belong in this box."""
-        return bool((self.to_walls(positions) < -FAR * self.longest_side).any())
+    def has_bounds(self, bounds: ArrayLike | None) -> bool:
+        """Tell whether these are the box's bounds, apart from its open sides."""
+        if bounds is None or np.shape(bounds) != self.bounds.shape:
+            return False
+        is_same = abs(self.bounds - np.asarray(bounds)) <= ROUNDING * self.longest_side
+        return bool((is_same | self.open_sides).all())
+
+    def overshoot(self, positions: Array) -> float:
+        """Measure how far any particle is beyond a wall, or give 0."""
+        beyond = np.maximum(self.walls[:, 0] - positions, positions - self.walls[:, 1])
+        return float(beyond.max(initial=0))
 
     def tree(self, positions: Array) -> KDTree:
         if not self.periodic.any():
@@ -71,3 +85,9 @@ class Box:
 
 def format_vector(values: Iterable[float]) -> str:
     return f"[{', '.join(f'{value:z.3g}' for value in values)}]"
+
+
+def format_bounds(bounds: ArrayLike) -> str:
+    """Write bounds as `convert.bounds` and `--bounds` take them."""
+    rows = (f"[{lower:z.7g}, {upper:z.7g}]" for lower, upper in np.asarray(bounds))
+    return f"[{', '.join(rows)}]"

@@ -14,13 +14,15 @@ from PIL import Image
 
 from stagewise.core.files import atomic_file
 from stagewise.io.figures import chart, legible
-from stagewise.tasks.particles.box import AXES, Array
+from stagewise.tasks.particles.box import AXES, Array, Box
 from stagewise.tasks.particles.scene import Scene
 from stagewise.tasks.particles.trajectories import Trajectory
 
 MOST_FRAMES = 50
 MILLISECONDS_A_FRAME = 80
-MARGIN = 0.015  # of the box, so that the frame hides no particle on a wall
+MARGIN = 0.02  # of the view, so that the frame hides no particle
+STRAY = 0.25  # of the true extent: how far the view follows predicted particles beyond it
+FLAT = 2  # the width over the height
 COLOURS = 96  # which keeps a GIF small enough for git
 
 
@@ -38,22 +40,32 @@ def save_animation(
     path: Path, true: Trajectory, predicted: Iterable[Array], steps: range, scene: Scene
 ) -> None:
     """Save a GIF of the `predicted` frames, those of `steps`, beside the truth if it lasts."""
-    titles = ["truth", "prediction"] if steps[-1] < len(true.positions) else ["prediction"]
-    figure = Figure(figsize=(3.6 * len(titles), 3.9), dpi=90, layout="constrained")
+    box, stride = scene.box_of(true), math.ceil(len(steps) / MOST_FRAMES)
+    shown = steps[::-1][::stride][::-1]  # with the last
+    frames = {
+        "truth": [true.frame(step) for step in shown if steps[-1] < len(true.positions)],
+        "prediction": [
+            frame for step, frame in zip(steps, predicted, strict=True) if step in shown
+        ],
+    }
+    films = {title: box.wrapped(np.array(film)) for title, film in frames.items() if film}
+    view = _view(box, films.get("truth", films["prediction"]), films["prediction"])
+    width, height = np.diff(view).ravel()[:2]
+    is_flat = scene.dim == 2 and width > FLAT * height  # then one panel goes above the other
+    rows, columns = (len(films), 1) if is_flat else (1, len(films))
+    size = (7.2, 0.4 + rows * (0.9 + 6.4 * height / width)) if is_flat else (3.6 * columns, 3.9)
+    figure = Figure(figsize=size, dpi=90, layout="constrained")
     canvas = FigureCanvasAgg(figure)
     projection = "3d" if scene.dim == 3 else None
     dots_by_title = {}
-    for place, title in enumerate(titles, 1):
-        axes = figure.add_subplot(1, len(titles), place, projection=projection)
-        dots_by_title[title] = _panel(axes, title, true, scene)
+    for place, title in enumerate(films, 1):
+        axes = figure.add_subplot(rows, columns, place, projection=projection)
+        dots_by_title[title] = _panel(axes, title, true, scene, view)
 
-    stride = math.ceil(len(steps) / MOST_FRAMES)
     pictures = []
-    for step, frame in zip(steps, predicted, strict=True):
-        if (steps[-1] - step) % stride:
-            continue
+    for place, step in enumerate(shown):
         for title, dots in dots_by_title.items():
-            positions = scene.box.wrapped(true.frame(step) if title == "truth" else frame)
+            positions = films[title][place]
             dots.set_offsets(positions[:, :2])
             if scene.dim == 3:
                 dots.set_3d_properties(positions[:, 2], "z")
@@ -73,7 +85,17 @@ def save_animation(
         )
 
 
-def _panel(axes: Any, title: str, true: Trajectory, scene: Scene) -> Any:
+def _view(box: Box, true: Array, predicted: Array) -> Array:
+    """Crop [axis, (lower, upper)] to the particles of both films, but for those that fly off."""
+    low, high = true.min(axis=(0, 1)), true.max(axis=(0, 1))
+    reach = STRAY * (high - low).max()
+    near = np.nan_to_num(predicted).clip(low - reach, high + reach).clip(*box.walls.T)
+    low, high = np.minimum(low, near.min(axis=(0, 1))), np.maximum(high, near.max(axis=(0, 1)))
+    margin = MARGIN * ((high - low).max() or box.longest_side)
+    return np.column_stack([low - margin, high + margin])
+
+
+def _panel(axes: Any, title: str, true: Trajectory, scene: Scene, view: Array) -> Any:
     """Draw the particles, coloured by their height at the start, and black if prescribed."""
     up = int(np.abs(scene.gravity).argmax()) if any(scene.gravity) else scene.dim - 1
     start, free = true.frame(0), scene.free(true.types)
@@ -81,14 +103,12 @@ def _panel(axes: Any, title: str, true: Trajectory, scene: Scene) -> Any:
     colours[~free] = 0, 0, 0, 1
     size = np.clip(1500 / len(start), 1.5, 40)
     dots = axes.scatter(*start.T, s=size, c=colours, linewidths=0)
-    lower, upper = scene.box.lower, scene.box.upper
-    margin = MARGIN * scene.box.longest_side
-    for axis, low, high in zip(AXES, lower - margin, upper + margin, strict=False):
+    for axis, (low, high) in zip(AXES, view, strict=False):
         axes.set(**{f"{axis}lim": (low, high), f"{axis}label": axis})
     axes.set_title(title)
     if scene.dim == 3:
         axes.view_init(vertical_axis=AXES[up])
-        axes.set_box_aspect(upper - lower, zoom=0.85)
+        axes.set_box_aspect(np.diff(view).ravel(), zoom=0.85)
         dots.set_depthshade(False)  # so that a particle keeps its colour
         axes.locator_params(nbins=2)
         axes.tick_params(labelsize=7, pad=0)

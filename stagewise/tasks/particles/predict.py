@@ -1,11 +1,10 @@
 """Rollouts from the first frames of new trajectories: from files to files, or in memory."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
 import numpy as np
 from torch import nn
@@ -13,25 +12,33 @@ from torch import nn
 from stagewise.core.console import (
     UserError,
     counted,
-    import_extra,
     note,
     progress,
     refuse_flags,
     say,
 )
-from stagewise.core.files import atomic_folder, transaction, write_text
+from stagewise.core.files import transaction
 from stagewise.core.flags import parse_options
 from stagewise.core.task import Request
 from stagewise.io.arrays import SUFFIXES
+from stagewise.tasks.particles.checks import checked_trajectory
 from stagewise.tasks.particles.drawing import save_animation
+from stagewise.tasks.particles.dumps import LAMMPS_SUFFIXES, write_dump
 from stagewise.tasks.particles.model import Features
-from stagewise.tasks.particles.readers import checked_trajectory, read_trajectories
+from stagewise.tasks.particles.paraview import write_paraview
 from stagewise.tasks.particles.rollout import model_rollout
 from stagewise.tasks.particles.scene import Scene
 from stagewise.tasks.particles.spec import PredictFlags
+from stagewise.tasks.particles.starts import read_starts, require_fit
 from stagewise.tasks.particles.trajectories import Trajectory, write_hdf5, write_npz
 
-FORMATS = ".npz, .h5, .gif, or .pvd for ParaView"
+WRITERS = {
+    ".npz": write_npz,
+    ".pvd": write_paraview,
+    **dict.fromkeys(SUFFIXES, write_hdf5),
+    **dict.fromkeys(LAMMPS_SUFFIXES, write_dump),
+}
+FORMATS = ".npz, .h5, .lammpstrj, .gif, or .pvd for ParaView"
 ARRAYS = "positions", "types", "material"
 
 
@@ -43,7 +50,7 @@ def predict_files(model: nn.Module, features: Features, request: Request) -> Non
     done: list[str] = []
 
     def rollouts() -> Iterator[Trajectory]:
-        for where, start in _read_starts(request.inputs, flags.trajectory):
+        for where, start in read_starts(request.inputs, features.scene, flags):
             if done and gif and not request.plot:
                 note(f"{gif} shows {done[0]}; --trajectory chooses another, and --plot draws all")
                 return
@@ -55,7 +62,7 @@ def predict_files(model: nn.Module, features: Features, request: Request) -> Non
                 steps = range(given, len(positions))
                 save_animation(path, start, positions[given:], steps, features.scene)
             done.append(start.name)
-            yield replace(start, positions=positions)
+            yield _continued(start, positions, features.scene)
 
     with transaction():
         if out and not gif:
@@ -89,7 +96,7 @@ def _predict_positions(
     model: nn.Module, features: Features, where: str, start: Trajectory, steps: int | None
 ) -> np.ndarray:
     """Check a trajectory, and return the frames that the model starts from, and then its own."""
-    _require_fit(where, start, features.scene)
+    require_fit(where, start, features.scene)
     given, held = features.history + 1, len(start.positions)
     if held < given:
         raise UserError(f"{where}: has {counted(held, 'frame')}, and the model starts from {given}")
@@ -106,24 +113,6 @@ def _predict_positions(
     return positions
 
 
-def _require_fit(where: str, start: Trajectory, scene: Scene) -> None:
-    dim = start.positions.shape[2]
-    if dim != scene.dim:
-        raise UserError(f"{where}: is {dim}-D, and the model is {scene.dim}-D")
-    if lacking := scene.properties.keys() - start.properties.keys():
-        raise UserError(f"{where}: has no {min(lacking)} property, and the model needs one")
-    if unknown := scene.unknown(start.types):
-        raise UserError(
-            f"{where}: the model never saw particles of type {unknown}; it knows "
-            f"{scene.particle_types}"
-        )
-    if scene.box.any_far_outside(start.frame(0)):
-        raise UserError(
-            f"{where}: some particles start far outside the model's walls, {scene.bounds}; check "
-            "the units, or train a model with other convert.bounds"
-        )
-
-
 def _checked_out(request: Request) -> Path | None:
     out = request.out
     if not out and not request.plot:
@@ -135,44 +124,18 @@ def _checked_out(request: Request) -> Path | None:
     return out
 
 
-def _read_starts(inputs: Sequence[Path], only: str | None) -> Iterator[tuple[str, Trajectory]]:
-    """Yield where each trajectory is, and the trajectory under a name that no other has."""
-    for number, path in enumerate(inputs):
-        if path.is_dir():
-            raise UserError(f"{path}: is a folder; name a file in it, such as test.npz")
-        prefix = f"{number}_{path.stem}_" if len(inputs) > 1 else ""
-        for trajectory in read_trajectories(path, only):
-            yield f"{path}: {trajectory.name}", replace(trajectory, name=prefix + trajectory.name)
-
-
-def _write_paraview(path: Path, trajectories: Iterable[Trajectory]) -> None:
-    """Write a VTU file for each frame into the folder `NAME_vtu`, and list them in `NAME.pvd`."""
-    meshio = import_extra("meshio", f"{path}: writing VTU files")
-    folder = path.with_name(f"{path.stem}_vtu")
-    if folder.exists() and any(file.suffix != ".vtu" for file in folder.iterdir()):
-        raise UserError(f"{folder}: holds other files, and would be replaced; choose another --out")
-    root = ElementTree.Element("VTKFile", type="Collection", version="0.1")
-    listing = ElementTree.SubElement(root, "Collection")
-    with atomic_folder(folder) as draft:
-        for part, trajectory in enumerate(trajectories):
-            for step, mesh in enumerate(_meshes(meshio, trajectory)):
-                name = f"{trajectory.name}_{step:05}.vtu"
-                meshio.write(draft / name, mesh)
-                entry = {"timestep": str(step), "part": str(part), "file": f"{folder.name}/{name}"}
-                ElementTree.SubElement(listing, "DataSet", entry)
-    ElementTree.indent(root)
-    write_text(path, ElementTree.tostring(root, "unicode") + "\n")
-
-
-def _meshes(meshio: Any, trajectory: Trajectory) -> Iterator[Any]:
-    """Yield each frame as a mesh of points in three dimensions."""
-    _, particles, dim = trajectory.positions.shape
-    frames = np.pad(trajectory.positions, [(0, 0), (0, 0), (0, 3 - dim)])
-    cells = [("vertex", np.arange(particles)[:, None])]
-    for frame in frames:
-        values = {"particle_type": trajectory.types, "displacement": frame - frames[0]}
-        values |= trajectory.properties
-        yield meshio.Mesh(frame, cells, values)
-
-
-WRITERS = {".npz": write_npz, ".pvd": _write_paraview, **dict.fromkeys(SUFFIXES, write_hdf5)}
+def _continued(start: Trajectory, positions: np.ndarray, scene: Scene) -> Trajectory:
+    """Give a rollout the box that it was made in, and clocks that run on to its end."""
+    steps = np.arange(len(positions))
+    dt, timesteps = start.dt or scene.dt, start.timesteps_per_frame or scene.timesteps_per_frame
+    first_timestep = 0 if start.timesteps is None else start.timesteps[0]
+    first_time = 0 if start.times is None else start.times[0]
+    if start.times is None and dt and timesteps:
+        first_time = first_timestep / timesteps * dt
+    return replace(
+        start,
+        positions=positions,
+        box=scene.box_of(start),
+        times=first_time + dt * steps if dt else None,
+        timesteps=first_timestep + timesteps * steps if timesteps else None,
+    )

@@ -1,6 +1,6 @@
 """All that convert learns of a data set from train, which a model keeps."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -41,7 +41,11 @@ class Scene:
     type_names: list[str] = field(default_factory=list)  # of the types 1, 2, …, if files name them
     open_sides: list[list[bool]] | None = None
     boxes_vary: bool = False  # in train, whose largest box `bounds` then is
-    replaced_bounds: list[list[float]] | None = None  # the files' own, if convert.bounds is set
+    replaced_bounds: list[list[float]] | None = None  # the data set's, if parameters set the box
+    walls_are_stated: bool = False  # by the data set, so that another's mean the same
+    leeway: float | None = None  # how far beyond a wall a particle may lie, if the walls are known
+    extents: list[list[float]] | None = None  # by axis, the least and most that a frame spans
+    puts_back: bool = False  # whether particles may leave at a side and be put back elsewhere
     force_varies: bool = False  # with place, as far as the data set says
 
     @classmethod
@@ -70,7 +74,11 @@ class Scene:
 
     def unknown(self, types: NDArray[np.int64]) -> str:
         """Name the types that train lacks."""
-        return listed(map(str, np.setdiff1d(types, self.particle_types)))
+        return self.named(np.setdiff1d(types, self.particle_types))
+
+    def named(self, types: Iterable[int]) -> str:
+        names = dict(enumerate(self.type_names, 1))
+        return listed((names.get(number, str(number)) for number in types), 10)
 
     def save(self, path: Path) -> None:
         FORMAT.write_json(path, asdict(self), indent=2)

@@ -18,6 +18,7 @@ class PredictFlags(Section):
         None, ge=1, description="The frames to roll out, by default up to the trajectory's end."
     )
     trajectory: str | None = Field(None, description="Roll out only the trajectory of this name.")
+    bounds: str | None = Field(None, description="The box of the input, as [[x0, x1], [y0, y1]].")
 
 
 def recognises(source: Path) -> bool:
@@ -44,11 +45,11 @@ def sections() -> Sections:
 def check_data(settings: Any) -> str | None:
     """Fail if the user's data holds no trajectories."""
     from stagewise.tasks.particles.convert import source_files
-    from stagewise.tasks.particles.readers import read_trajectories
 
     files = source_files(Path(settings.source))
-    first = islice(read_trajectories(files["train"]), ENOUGH)
-    return if_few(sum(1 for _ in first), "trajectory", ENOUGH)
+    runs = files["train"].runs  # which are counted already, and slow to read
+    read = sum(1 for _ in islice(files["train"].read(), 1 if runs else ENOUGH))
+    return if_few(len(runs) if runs else read, "trajectory", ENOUGH)
 
 
 SPEC = TaskSpec(

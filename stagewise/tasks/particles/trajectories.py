@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -47,6 +47,7 @@ class Trajectory:
     type_names: tuple[str, ...] = ()  # of the types 1, 2, …
     ids: NDArray[np.int64] | None = None  # [particle]
     stride: int = 1  # the source's frames for each of these
+    has_gns_types: bool = True  # in which 3 marks the prescribed particles
 
     def frames(self, start: int = 0, stop: int | None = None) -> Array:
         return np.asarray(self.positions[start:stop], np.float64)
@@ -70,6 +71,22 @@ class Trajectory:
             stride=self.stride * every,
         )
 
+    @property
+    def dt(self) -> float | None:
+        """The time between frames, if the file says it."""
+        return _interval(self.times)
+
+    @property
+    def timesteps_per_frame(self) -> int | None:
+        return round(interval) if (interval := _interval(self.timesteps)) else None
+
+    def with_type_names(self, names: Sequence[str]) -> Self:
+        """Number the named types by their places in `names`, which has them all."""
+        if not self.type_names:
+            return self
+        numbers = np.array([names.index(name) + 1 for name in self.type_names])
+        return replace(self, types=numbers[self.types - 1], type_names=tuple(names))
+
     def material(self) -> NDArray[np.floating] | None:
         """Join the properties as GNS has them: [particle] for one, or else [particle, property]."""
         columns = list(self.properties.values())
@@ -82,6 +99,10 @@ class Trajectory:
         for part in (*self.positions, self.types, *properties):
             digest.update(np.asarray(part, "<f8").tobytes())
         return digest.hexdigest()
+
+
+def _interval(clock: NDArray[Any] | None) -> float | None:
+    return None if clock is None or len(clock) < 2 else float(np.diff(clock).mean())
 
 
 def store_path(split: str, folder: Path = TRAJECTORIES) -> Path:
@@ -98,6 +119,8 @@ def write_npz(path: Path, trajectories: Iterable[Trajectory]) -> None:
             member = zipfile.ZipInfo(f"{trajectory.name}.npy")  # of a fixed date, for fixed bytes
             with archive.open(member, "w", force_zip64=True) as stream:
                 write_array(stream, np.fromiter(parts, object))
+            if trajectory.stride > 1:
+                archive.comment = f"stride={trajectory.stride}".encode()
 
 
 def write_hdf5(path: Path, trajectories: Iterable[Trajectory]) -> int:
@@ -121,7 +144,7 @@ def add_trajectory(file: h5py.File, trajectory: Trajectory) -> None:
     group["particle_type"] = trajectory.types
     # GNS's loader needs one.
     group["material_property"] = np.zeros(len(trajectory.types)) if material is None else material
-    group.attrs["stride"] = trajectory.stride
+    group.attrs.update(stride=trajectory.stride, has_gns_types=trajectory.has_gns_types)
     group.attrs["properties"] = json.dumps(list(trajectory.properties))
     group.attrs["type_names"] = json.dumps(trajectory.type_names)
     if box := trajectory.box:
@@ -147,6 +170,7 @@ def stored_trajectory(name: str, group: h5py.Group) -> Trajectory:
         Box(attrs["bounds"], attrs["periodic"], attrs["open_sides"]) if has_box else None,
         type_names=tuple(json.loads(attrs.get("type_names", "[]"))),
         stride=int(attrs.get("stride", 1)),
+        has_gns_types=bool(attrs.get("has_gns_types", True)),
         **{key: group[key][()] for key in OPTIONAL_ARRAYS if key in group},
     )
 
