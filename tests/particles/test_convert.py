@@ -124,7 +124,7 @@ def test_statistics_come_from_the_free_particles_of_train(source, converted, cap
     train = [(x, np.arange(30) % 4, n) for n, x in enumerate(walks)]
     fill(source, train=train)
     with pytest.raises(
-        UserError, match="valid: run_.: has particles of type 5, 6, and train has none"
+        UserError, match=r"valid: run_.: has particles of type 5, 6, and train has none"
     ):
         converted()
     fill(source, train=train, valid=[(RUNS[8][0], 0, 1)], test=[(RUNS[9][0], 0, 1)])
@@ -224,7 +224,7 @@ def test_missing_splits_come_from_train_and_never_overlap(tmp_path, source, conv
     ]
     far = [(100 * RUNS[1][0], 5, 1)]
     fill(source, train=[thrown(0, steps=120)], valid=None, test=far)
-    with pytest.raises(UserError, match="test: run_0: particles span .* far outside the walls"):
+    with pytest.raises(UserError, match=r"test: run_0: particles span .* far outside the walls"):
         converted()
     fill(source, train=[thrown(0, steps=120)], valid=None, test=RUNS[1:2])
     assert stored()[:2] == [{"run_0_from_0": 98}, {"run_0_from_108": 12}]

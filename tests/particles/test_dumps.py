@@ -105,6 +105,7 @@ def test_a_restart_and_a_last_frame_cut_anywhere_leave_the_whole_frames(read_tex
         (FRAMES[:3] + FRAMES[4:], "not evenly spaced.* from 20 to 40"),
         (FRAMES + dump_frames(gas(1)), "timestep 0 follows 110"),
         (dump_frames(INSIDE, id=None), "rows change their order"),
+        (dump_frames(np.array([gas(0)[0], gas(1)[0]]), id=None), "has no ids"),
         (dump_frames(INSIDE, "vx vy vz"), "has no numbers for x"),
     ],
 )
@@ -141,7 +142,7 @@ def test_a_folder_has_runs_in_any_form_beside_other_files(source, converted, tmp
     assert "4 trajectories" in stagewise("convert", source, tmp_path / "all.h5").stderr
     stagewise("init", tmp_path / "project", "--task", "particles", "--data", source)
     save_dump(source / "train/c.dump", runs[0], every=20)
-    with pytest.raises(UserError, match="c has 20 timesteps between frames, but .* has 10"):
+    with pytest.raises(UserError, match=r"c has 20 timesteps between frames, but .* has 10"):
         converted()
 
 

@@ -8,6 +8,7 @@ from scipy.spatial import KDTree
 
 Array = NDArray[np.float64]
 AXES = "xyz"
+MARGIN = 0.05  # of the box: solvers let particles sink a little into a wall, or wrap a little late
 ROUNDING = 1e-6  # of the box, for bounds that were written as text
 
 

@@ -12,11 +12,11 @@ from scipy.spatial import KDTree
 
 from stagewise.core.console import UserError, counted, note, progress, warn
 from stagewise.core.splits import SPLITS, Split
-from stagewise.tasks.particles.box import Array, Box, format_bounds, format_vector
+from stagewise.tasks.particles.box import MARGIN, Array, Box, format_bounds, format_vector
 from stagewise.tasks.particles.convert import Convert, Source
 from stagewise.tasks.particles.metadata import Metadata
 from stagewise.tasks.particles.scene import Scene
-from stagewise.tasks.particles.survey import FAR, MARGIN, Survey, find_box, misfit
+from stagewise.tasks.particles.survey import FAR, Survey, ask_about_escapes, find_box, misfit
 from stagewise.tasks.particles.trajectories import METADATA, Store, Trajectory
 
 TOLERANCE = 0.1  # of a standard deviation, for the moments in metadata.json
@@ -134,6 +134,11 @@ def _measure_scene(train: Store, settings: Convert, metadata: Metadata) -> Scene
     survey, longest = Survey(train), train[max(train.steps, key=train.steps.__getitem__)]
     boxes = [trajectory.box for trajectory in train if trajectory.box]
     box = _largest_box(boxes, survey) if boxes else find_box(survey, settings, metadata)
+    if boxes and not settings.bounds:
+        union = np.column_stack(
+            [np.min([own.lower for own in boxes], 0), np.max([own.upper for own in boxes], 0)]
+        )
+        ask_about_escapes(Box(union, box.periodic, box.open_sides), survey, Path(settings.source))
     prescribed = _prescribed_types(train, settings, metadata)
 
     free, everything = Motion(), Motion()

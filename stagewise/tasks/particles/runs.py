@@ -4,17 +4,18 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial import KDTree
 
 from stagewise.core.console import UserError, counted, listed, note, working_on
 from stagewise.io.paths import files_below
 from stagewise.io.text import PACKED_SUFFIXES
-from stagewise.tasks.particles.box import AXES, Array, Box, format_bounds
+from stagewise.tasks.particles.box import AXES, MARGIN, Array, Box, format_bounds
 from stagewise.tasks.particles.checks import checked_trajectory, require_steady_rows
 from stagewise.tasks.particles.dumps import (
     LAMMPS_SUFFIXES,
@@ -35,6 +36,7 @@ PHYSICAL = re.compile(
 )
 NO_PROPERTY = re.compile(r"id|mol|proc(p1)?|type|[xyz]s?u?|[ivf][xyz]|(vel\w*|forces?)\[\d\]")
 SAME_PLACE = 1e-5  # of the particles' extent, for a frame that was written twice
+EVIDENT = 0.9  # the share of atoms that must be plain to follow in a dump without ids
 EVEN = 1e-3  # of the interval, for times that were rounded
 
 
@@ -91,6 +93,9 @@ def read_run(name: str, paths: Sequence[Path], wanted: Collection[str] = ()) -> 
     first, positions = frames[0].atoms, np.array([_positions(where, frame) for frame in frames])
     if positions.shape[2] == 3 and not np.ptp(positions[..., 2]):
         positions = positions[..., :2]
+    box = _box(where, frames, positions.shape[2])
+    if box and _are_unwrapped(positions, box):
+        positions = box.wrapped(positions)
 
     columns = first.dtype.names or ()
     constant = {
@@ -102,9 +107,11 @@ def read_run(name: str, paths: Sequence[Path], wanted: Collection[str] = ()) -> 
     run = checked_trajectory(where, name, positions, types, _properties(constant, wanted))
     if "id" not in columns:
         require_steady_rows(where, run.positions)
+        if plain_suffix(paths[0]) not in XYZ_SUFFIXES:
+            _require_evident_order(where, run.positions, box)
     return replace(
         run,
-        box=_box(where, frames, positions.shape[2]),
+        box=box,
         times=_evenly_spaced(where, "time", [frame.time for frame in frames]),
         timesteps=_evenly_spaced(where, "timestep", [frame.timestep for frame in frames]),
         type_names=type_names,
@@ -141,6 +148,18 @@ def _require_same_atoms(where: str, frames: Sequence[Frame]) -> None:
         raise UserError(f"{where}: {when} {cause}; a run must follow the same atoms throughout")
 
 
+def _require_evident_order(where: str, positions: Array, box: Box | None) -> None:
+    """LAMMPS reorders its atoms, so without ids most must be nearest to their own last place."""
+    for old, new in pairwise(positions):
+        tree = box.tree(old) if box else KDTree(old)
+        nearest = tree.query(box.tree(new).data if box else new)[1]
+        if (nearest == np.arange(len(new))).mean() < EVIDENT:
+            raise UserError(
+                f"{where}: has no ids, and its atoms move too far between frames to show that the "
+                "rows keep their order; dump the column id too"
+            )
+
+
 def _without_repeats(where: str, frames: Iterable[Frame]) -> list[Frame]:
     """Where a restart writes frames again, keep the later, as the run goes on from those."""
     kept: list[Frame] = []
@@ -169,7 +188,7 @@ def _is_same(where: str, earlier: Frame, later: Frame) -> bool:
 
 
 def _positions(where: str, frame: Frame) -> Array:
-    """Give the positions [atom, axis] in the data's units, and inside a periodic box."""
+    """Give the positions [atom, axis] in the data's units."""
     columns = []
     for place, axis in enumerate(AXES):
         style = next((style for style in STYLES if axis + style in _columns(frame)), None)
@@ -178,14 +197,18 @@ def _positions(where: str, frame: Frame) -> Array:
         if style is None or frame.atoms[axis + style].dtype.kind != "f":
             raise UserError(f"{where}: has no numbers for {axis} in {listed(_columns(frame), 12)}")
         values = frame.atoms[axis + style]
-        if style and frame.bounds is not None:
+        if "s" in style and frame.bounds is not None:
             lower, upper = frame.bounds[place]
-            if "s" in style:
-                values = lower + values * (upper - lower)
-            if "u" in style and frame.sides[place : place + 1] == ["pp"]:
-                values = lower + (values - lower) % (upper - lower)
+            values = lower + values * (upper - lower)
         columns.append(values)
     return np.column_stack(columns)
+
+
+def _are_unwrapped(positions: Array, box: Box) -> bool:
+    outside = np.maximum(
+        box.lower - positions.min(axis=(0, 1)), positions.max(axis=(0, 1)) - box.upper
+    )
+    return bool((outside > MARGIN * box.periods)[box.periodic].any())
 
 
 def _box(where: str, frames: Sequence[Frame], dim: int) -> Box | None:

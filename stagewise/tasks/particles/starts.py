@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from stagewise.core.console import Question, UserError, explaining, listed, note
-from stagewise.tasks.particles.box import Box, format_bounds
+from stagewise.tasks.particles.box import MARGIN, Box, format_bounds
 from stagewise.tasks.particles.metadata import Metadata
 from stagewise.tasks.particles.readers import read_trajectories
 from stagewise.tasks.particles.runs import EVEN
 from stagewise.tasks.particles.scene import Scene
 from stagewise.tasks.particles.spec import PredictFlags
-from stagewise.tasks.particles.survey import MARGIN, misfit
+from stagewise.tasks.particles.survey import misfit
 from stagewise.tasks.particles.trajectories import METADATA, Trajectory
 
 SAME = 1e-4  # of a property, which files round

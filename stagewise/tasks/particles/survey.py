@@ -8,14 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.core.console import Question, note
-from stagewise.tasks.particles.box import AXES, Array, Box, format_bounds, format_vector
+from stagewise.tasks.particles.box import AXES, MARGIN, Array, Box, format_bounds, format_vector
 from stagewise.tasks.particles.checks import ABRUPT
 from stagewise.tasks.particles.convert import Convert
 from stagewise.tasks.particles.metadata import Metadata
 from stagewise.tasks.particles.scene import Scene
 from stagewise.tasks.particles.trajectories import Trajectory
 
-MARGIN = 0.05  # of the box: solvers let particles sink a little into a wall, or wrap a little late
 FAR = 0.5  # of the box's longest side: no particle so far beyond a wall belongs in it
 FILLED = 0.8  # of a period, which the particles of a bulk span in every frame
 
@@ -141,23 +140,22 @@ def find_box(survey: Survey, settings: Convert, metadata: Metadata) -> Box:
         shown = ", ".join(map(format_vector, bounds))
         note(f"no bounds are given, so they are the data's: {shown}")
     elif settings.bounds is None:
-        _ask_about_escapes(bounds, periodic, survey, metadata.path)
+        ask_about_escapes(Box(bounds, periodic), survey, metadata.path)
     return Box(bounds.tolist(), periodic.tolist())
 
 
-def _ask_about_escapes(
-    bounds: Array, periodic: NDArray[np.bool_], survey: Survey, metadata: Path
-) -> None:
-    """Stop if particles lie beyond the walls that metadata.json states."""
-    lower, upper = bounds.T
+def ask_about_escapes(box: Box, survey: Survey, source: Path) -> None:
+    """Stop if particles lie beyond the walls that `source` states."""
+    bounds, (lower, upper) = box.bounds, box.walls.T
     overshoot = np.maximum(lower - survey.lowest, survey.highest - upper)
-    escapes = (overshoot > MARGIN * (upper - lower)) & ~periodic & (survey.spans > 0)
+    escapes = (overshoot > MARGIN * (box.upper - box.lower)) & (survey.spans > 0)
     if not escapes.any():
         return
     axis = int(escapes.argmax())
-    extent = np.column_stack([survey.lowest, survey.highest]).tolist()
+    ends = np.column_stack([survey.lowest, survey.highest])
+    extent = np.where(box.periodic[:, None], bounds, ends).tolist()
     raise Question(
-        f"{metadata}: the bounds in {AXES[axis]} are {format_vector(bounds[axis])}, but particles "
+        f"{source}: the bounds in {AXES[axis]} are {format_vector(bounds[axis])}, but particles "
         f"span {format_vector(extent[axis])}. Say which is true in params.yaml:",
         {
             "particles escape through the walls": f"convert.bounds: {bounds.tolist()}",
