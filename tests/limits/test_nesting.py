@@ -9,7 +9,7 @@ from stagewise.core.console import UserError
 from stagewise.core.dvc_yaml import parse_yaml, stages_around
 from stagewise.core.files import Format
 from stagewise.core.nesting import parse_json
-from stagewise.tasks.particles.describe import Metadata
+from stagewise.tasks.particles.metadata import Metadata
 from tests.projects import Project, call, refusal, stagewise
 
 

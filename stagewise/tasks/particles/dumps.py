@@ -41,14 +41,11 @@ def plain_suffix(path: Path) -> str:
 
 def is_dump(path: Path) -> bool:
     """Tell a LAMMPS dump or an XYZ file by its suffix, and a dump of any name by its start."""
-    if path.suffix.lower() == ".zip":
+    if not path.is_file():
         return False
     with explaining(path, "cannot be unpacked", *DAMAGE), path.open("rb") as file:
-        head = (
-            file.peek(2)
-            if file.peek(2).startswith(b"PK")
-            else unpacked(file, path).read(HEAD_BYTES)
-        )
+        is_archive = file.peek(2).startswith(b"PK")  # such as an npz file
+        head = b"" if is_archive else unpacked(file, path).read(HEAD_BYTES)
     if b"ITEM: NUMBER OF" in head:  # which may be of bonds or contacts
         return b"ITEM: NUMBER OF ATOMS" in head
     return plain_suffix(path) in (*LAMMPS_SUFFIXES, *XYZ_SUFFIXES)
@@ -174,11 +171,11 @@ def _atoms(rows: list[str], names: list[str], may_have_more: bool = False) -> ND
 
 
 def _is_cut(rows: list[str]) -> bool:
-    """Tell whether the last row has fewer values than the others, or fewer digits at its end."""
+    """Tell whether the last row has fewer values than the others, or too few digits at its end."""
     *others, last = (row.replace("-", "").split() or [""] for row in rows)
     if not others or len(last) < len(others[0]):
         return True
-    return bool(len(last[-1]) < np.median([len(values[-1]) for values in others]))
+    return bool(len(last[-1]) < np.quantile([len(values[-1]) for values in others], 0.05))
 
 
 def write_dump(path: Path, trajectories: Iterable[Trajectory]) -> None:

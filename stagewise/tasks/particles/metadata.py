@@ -66,7 +66,8 @@ class Metadata:
         return None if value is None else float(value)
 
     def distrust(self, key: str, cause: str) -> None:
-        warn(f"{self.path}: {key} is {json.dumps(self.values[key])}, but {cause}; it is not used")
+        stated = json.dumps(self.values.pop(key))
+        warn(f"{self.path}: {key} is {stated}, but {cause}; it is not used")
 
     def check_sizes(self, dim: int, steps: Mapping[Split, Sequence[int]]) -> None:
         """Warn of wrong sizes. `steps` has each trajectory's length, by splits that have a file."""
