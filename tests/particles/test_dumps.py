@@ -204,7 +204,7 @@ def test_another_periodic_box_is_used_if_it_is_stated_and_else_refused(coast, tm
 
     arrays, bounds = tmp_path / "a.npz", [[-1, side - 1]] * 3
     for positions in (inside, true[:6]):  # with particles that wrap, and without
-        save_npz(arrays, [(positions, 1)])
+        save_npz(arrays, [(positions, 0)])
         with pytest.raises(UserError, match=r"(?s)its box is not.*--bounds"):
             predict(arrays)
     assert np.allclose(predict(arrays, bounds=str(bounds)).positions[-1], end)

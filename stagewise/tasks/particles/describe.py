@@ -185,6 +185,7 @@ def _measure_scene(train: Store, settings: Convert, metadata: Metadata) -> Scene
         timesteps_per_frame=longest.timesteps_per_frame,
         constants=constants,
         type_names=list(longest.type_names),
+        has_gns_types=longest.has_gns_types,
         open_sides=box.open_sides.tolist(),
         boxes_vary=not all(box.has_bounds(other.bounds) for other in boxes),
         walls_are_stated=walls_are_stated,

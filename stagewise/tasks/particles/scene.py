@@ -39,6 +39,7 @@ class Scene:
     timesteps_per_frame: int | None = None  # of the simulator, after the stride
     constants: dict[str, float] = field(default_factory=dict)  # the properties that do not vary
     type_names: list[str] = field(default_factory=list)  # of the types 1, 2, …, if files name them
+    has_gns_types: bool = True  # or those of dumps, which are numbered otherwise
     open_sides: list[list[bool]] | None = None
     boxes_vary: bool = False  # in train, whose largest box `bounds` then is
     replaced_bounds: list[list[float]] | None = None  # the data set's, if parameters set the box

@@ -140,6 +140,8 @@ def _at_interval(where: str, start: Trajectory, scene: Scene, metadata: Metadata
         ("a stride of {:g}", start.stride, scene.stride),
     ]
     spelling, given, learned = next((text, a, b) for text, a, b in clocks if a and b)
+    if spelling == clocks[-1][0] and (start.dt or start.timesteps_per_frame):
+        note(f"{where}: its frames are taken to be as far apart as those of the model's source")
     every = round(learned / given)
     if abs(every * given - learned) > EVEN * learned:
         raise UserError(
@@ -152,21 +154,24 @@ def _at_interval(where: str, start: Trajectory, scene: Scene, metadata: Metadata
 
 
 def _with_known_types(where: str, start: Trajectory, scene: Scene) -> Trajectory:
-    """Number named types as the model does. Names and numbers mix only if there is one type."""
+    """Number the types as the model does. A lone type in another format is the model's only one."""
     names = [start.type_names[number - 1] for number in np.unique(start.types) if start.type_names]
     if names and scene.type_names:
         if unknown := [name for name in names if name not in scene.type_names]:
             raise _unseen(where, listed(unknown), scene)
         known = [*scene.type_names, *(name for name in start.type_names if name not in names)]
         return replace(start.with_type_names(known), type_names=tuple(scene.type_names))
+    is_spelled_alike = (bool(names), start.has_gns_types) == (
+        bool(scene.type_names),
+        scene.has_gns_types,
+    )
+    if not is_spelled_alike and len(scene.particle_types) == 1 and not np.ptp(start.types):
+        types = np.full_like(start.types, scene.particle_types[0])
+        return replace(start, types=types, type_names=tuple(scene.type_names))
     # GNS's layouts hold numbers alone, so there they are the model's.
     if names or (scene.type_names and not start.has_gns_types):
-        if len(scene.particle_types) > 1 or np.ptp(start.types):
-            raise UserError(
-                f"{where}: {'names' if names else 'numbers'} its types, and the model knows them "
-                f"as {scene.named(scene.particle_types)}; write them as in its training"
-            )
-        return replace(
-            start, types=np.full_like(start.types, scene.particle_types[0]), type_names=()
+        raise UserError(
+            f"{where}: {'names' if names else 'numbers'} its types, and the model knows them as "
+            f"{scene.named(scene.particle_types)}; write them as in its training"
         )
     return start
