@@ -91,6 +91,9 @@ class Task(ABC):
     train_settings: Any
     """The `train` section of params.yaml, for `optimizer` and `scheduler` to read."""
 
+    progress: float = 0.0
+    """The share of the planned steps that training has taken, for a `loss` that changes with it."""
+
     def __init__(self, settings: Any, facts: dict[str, Any]) -> None:
         """Keep `facts`, the plain values from the data that a saved model brings along."""
         self.settings, self.facts = settings, facts

@@ -50,6 +50,25 @@ FORMER_DEFAULTS: dict[Version, dict[str, dict[str, dict[str, Any]]]] = {
             "evaluate": {"main": "f1"},
         },
     },
+    LAST_UNCORRECTED: {
+        "particles": {
+            "model": {
+                "architecture": "gns",
+                "steps": 4,
+                "history": 5,
+                "noise": 1.0,
+                "pushforward": 0,
+            },
+            "train": {
+                "batch_size": 4,
+                "optimizer": "adamw",
+                "lr": 0.003,
+                "early_stopping": "valid_loss",
+                "checkpoints": "valid_loss",
+            },
+            "evaluate": {"main": "rollout_mse"},
+        },
+    },
 }
 # Defaults that gave wrong results, and so are not kept: the old value, the new, and what it does.
 CORRECTED: dict[str, dict[str, tuple[Any, Any, str]]] = {

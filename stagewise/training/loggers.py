@@ -263,6 +263,7 @@ def save_curves(state: TrainState) -> None:
     """Write each curve whole, so that a resume can neither lose a row nor double one."""
     for path, rows in ((EPOCHS, state.epochs), (STEPS, state.steps)):
         if rows:
-            save_table(path, list(rows[0]), (list(row.values()) for row in rows))
+            names = list(rows[-1])  # a checkpoint of an earlier release may have fewer
+            save_table(path, names, ([row.get(name, "") for name in names] for row in rows))
         else:
             path.unlink(missing_ok=True)  # of another run

@@ -74,6 +74,7 @@ class Loop:
         while not self._should_stop():
             # Take a step. The stop flags travel with the loss, so that the ranks meet only once.
             batches = next(steps)
+            self.job.task.progress = state.step / self.plan.steps
             self.optimization.start_step()
             callbacks.start_step(batches)
             loss_sum, count = stepper.compute_gradients(batches)
@@ -321,8 +322,7 @@ def save_results(job: Job, world: World, fitted: Fitted, top_k_folder: Path) -> 
         say(f"train: the best {counted(len(state.best), 'epoch')} → {top_k_folder}")
     save(MODEL, fitted.model)
 
-    names = valid_metrics(job.task)
-    scores = {name: round(kept[name], 6) if math.isfinite(kept[name]) else None for name in names}
+    scores = {name: _rounded(kept.get(name, math.nan)) for name in valid_metrics(job.task)}
     metrics = {
         "steps": last["step"],
         "epochs": last["epoch"],
@@ -346,6 +346,12 @@ def save_results(job: Job, world: World, fitted: Fitted, top_k_folder: Path) -> 
         f"kept epoch {kept['epoch']} of {last['epoch']}, "
         f"with valid_loss {kept['valid_loss']:.4g} → {MODEL}"
     )
+
+
+def _rounded(score: float) -> float | None:
+    if not math.isfinite(score):
+        return None
+    return round(score, 6) if abs(score) >= 0.001 else float(f"{score:.4g}")
 
 
 def _resume(

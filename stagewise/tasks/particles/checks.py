@@ -1,17 +1,19 @@
 """Checking the arrays of a trajectory, whatever file they came from."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from stagewise.core.console import UserError
+from stagewise.core.console import UserError, counted, note
 from stagewise.tasks.particles.trajectories import MATERIAL, Trajectory
 
 ABRUPT = 5  # a jump is this many times as long as the step before it
 CLOSE = 0.1  # of a jump: how near to another particle's place a swapped row lands
+MOVING = 0.01  # of the longest move in a run
 
 
 def checked_trajectory(
@@ -77,6 +79,22 @@ def _as_floats(where: str, what: str, given: Any) -> NDArray[np.floating]:
         raise UserError(f"{where}: the {what} are not numbers")
     is_single = values.dtype.kind == "f" and values.dtype.itemsize <= 4
     return values.astype(np.float32 if is_single else np.float64, copy=False)
+
+
+def without_repeats(where: str, positions: NDArray[np.floating]) -> NDArray[np.floating]:
+    """Leave out each frame that was written twice: all stands still in it, and then moves on."""
+    moves = abs(np.diff(positions, axis=0)).max(axis=(1, 2))
+    is_moving = np.pad(moves > MOVING * moves.max(initial=0), 1, constant_values=(True, False))
+    repeats = np.flatnonzero((moves == 0) & is_moving[:-2] & is_moving[2:]) + 1
+    if not len(repeats):
+        return positions
+    _note_repeats(where, len(repeats))
+    return np.delete(positions, repeats, axis=0)
+
+
+@cache  # as convert reads a file twice
+def _note_repeats(where: str, count: int) -> None:
+    note(f"{where}: left out {counted(count, 'frame')} that only repeat the one before")
 
 
 def require_steady_rows(where: str, positions: NDArray[np.floating]) -> None:

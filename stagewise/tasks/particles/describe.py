@@ -1,19 +1,18 @@
-"""Measuring a data set's motion, spacing and gravity on train, and checking the other splits."""
+"""Measuring a data set's box, motion and gravity on train, and checking the other splits."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.spatial import KDTree
 
-from stagewise.core.console import UserError, counted, note, progress, warn
+from stagewise.core.console import UserError, counted, note, progress
 from stagewise.core.splits import SPLITS, Split
 from stagewise.tasks.particles.box import MARGIN, Array, Box, format_bounds, format_vector
 from stagewise.tasks.particles.convert import Convert, Source
+from stagewise.tasks.particles.interactions import with_interactions
 from stagewise.tasks.particles.metadata import Metadata
 from stagewise.tasks.particles.scene import Scene
 from stagewise.tasks.particles.survey import FAR, Survey, ask_about_escapes, find_box, misfit
@@ -21,9 +20,6 @@ from stagewise.tasks.particles.trajectories import METADATA, Store, Trajectory
 
 TOLERANCE = 0.1  # of a standard deviation, for the moments in metadata.json
 
-NEIGHBOURS = {2: 10, 3: 20}  # that a proposed radius gives, by the number of axes
-FEWEST_NEIGHBOURS, MOST_NEIGHBOURS = 1, 100  # that are usual
-FRAMES_SAMPLED = 4  # of each trajectory
 TRAJECTORIES_SAMPLED = 50
 
 STEADY = 0.01  # the most that an acceleration in free fall changes in a step
@@ -54,7 +50,8 @@ def describe(
     for split, store in stores.items():
         for trajectory in store:
             _require_fit(f"{settings.source}: {split}: {trajectory.name}", trajectory, scene)
-    return scene
+    radius = settings.radius or metadata.positive("default_connectivity_radius")
+    return with_interactions(scene, stores["train"], radius)
 
 
 def summarise(stores: Mapping[Split, Store], scene: Scene) -> str:
@@ -63,7 +60,8 @@ def summarise(stores: Mapping[Split, Store], scene: Scene) -> str:
     if prescribed := sorted(set(scene.particle_types) & set(scene.prescribed_types)):
         types += f" ({scene.named(prescribed)} prescribed)"
     properties = "".join(f" and {name}" for name in scene.properties)
-    return f"{sizes} trajectories in {scene.dim}-D, with {types}{properties}"
+    explained = f"a pair force explains {1 - scene.unexplained:.1%} of the accelerations"
+    return f"{sizes} trajectories in {scene.dim}-D, with {types}{properties}; {explained}"
 
 
 def _require_fit(where: str, trajectory: Trajectory, scene: Scene) -> None:
@@ -169,7 +167,7 @@ def _measure_scene(train: Store, settings: Convert, metadata: Metadata) -> Scene
     return Scene(
         bounds=box.bounds.tolist(),
         periodic_boundary_conditions=box.periodic.tolist(),
-        default_connectivity_radius=_choose_radius(train, box, settings, metadata),
+        default_connectivity_radius=0.0,  # until the interactions are measured
         vel_mean=free.velocity.mean.tolist(),
         vel_std=free.velocity.std.tolist(),
         acc_mean=free.acceleration.mean.tolist(),
@@ -231,37 +229,6 @@ def _measure_properties(train: Store) -> tuple[dict[str, list[float]], dict[str,
     return {
         name: [moments[name].mean.item(), moments[name].std.item()] for name in varying
     }, constants
-
-
-def _choose_radius(train: Store, box: Box, settings: Convert, metadata: Metadata) -> float:
-    """Take the connectivity radius from the parameters or metadata.json, or else propose one."""
-    trees = []
-    for trajectory in islice(train, TRAJECTORIES_SAMPLED):
-        steps = np.linspace(0, len(trajectory.positions) - 1, FRAMES_SAMPLED, dtype=int)
-        trees += [(trajectory.box or box).tree(trajectory.frame(step)) for step in steps]
-    given = settings.radius or metadata.positive("default_connectivity_radius")
-    proposed = _propose_radius(trees) or float(box.longest_side)
-    radius = given or proposed
-
-    pairs = sum(tree.count_neighbors(tree, radius) for tree in trees)
-    neighbours = pairs / sum(tree.n for tree in trees) - 1
-    effect = f"a radius of {radius:g} gives a particle {neighbours:.1f} neighbours on average"
-    if not given:
-        note(f"{effect}; it is proposed, as none is given (convert.radius)")
-    elif not FEWEST_NEIGHBOURS <= neighbours <= MOST_NEIGHBOURS:
-        warn(f"{effect}; {proposed:g} would be usual (convert.radius)")
-    return radius
-
-
-def _propose_radius(trees: Sequence[KDTree]) -> float:
-    """Find the radius that gives the median particle its usual neighbours; 0 if none has any."""
-    distances = []
-    for tree in trees:
-        particles, dim = tree.data.shape
-        if particles > 1:
-            rank = min(NEIGHBOURS[dim] + 1, particles)
-            distances.append(tree.query(tree.data, [rank])[0].ravel())
-    return float(f"{np.median(np.concatenate(distances)):.3g}") if distances else 0.0
 
 
 def _steady_accelerations(velocities: Array) -> Array:

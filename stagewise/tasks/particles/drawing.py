@@ -1,7 +1,7 @@
 """Pictures of rollouts."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,12 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from stagewise.core.files import atomic_file
-from stagewise.io.figures import chart, legible
+from stagewise.core.metric_files import RIVALS
+from stagewise.core.scores import Counts
+from stagewise.io.figures import chart, legible, save_figure
 from stagewise.tasks.particles.box import AXES, Array, Box
 from stagewise.tasks.particles.scene import Scene
+from stagewise.tasks.particles.scoring import CURVES
 from stagewise.tasks.particles.trajectories import Trajectory
 
 MOST_FRAMES = 50
@@ -24,16 +27,59 @@ MARGIN = 0.02  # of the view, so that the frame hides no particle
 STRAY = 0.25  # of the true extent: how far the view follows predicted particles beyond it
 FLAT = 2  # the width over the height
 COLOURS = 96  # which keeps a GIF small enough for git
+PANELS = {
+    "energy": "kinetic energy of a particle",
+    "drift": "error of the centre of mass's velocity",
+    "overlapping": "share that overlaps",
+    "outside": "share outside the box",
+    "distance": "Wasserstein distance",
+}
 
 
-def draw_errors(curves: Mapping[str, Array], path: Path) -> None:
+def draw_errors(totals: Counts, horizon: int, path: Path) -> None:
+    curves = {name: means["error"] for name, means in _mean_curves(totals).items()}
+    still, fall = totals["baseline_curves"].T / np.maximum(totals["weights"][:, 0], 1)
     with chart(path, (6.5, 4), "Rollouts of the test trajectories") as axes:
-        for place, (name, errors) in enumerate(curves.items()):
-            axes.plot(np.arange(len(errors)) + 1, errors, "--" if place else "-", label=name)
-        top = max(errors.max() for errors in curves.values()) or 1
-        axes.set_ylim(top * 1e-6, top * 2)
+        for name, errors in {**curves, "standing still": still, "free fall": fall}.items():
+            axes.plot(
+                np.arange(len(errors)) + 1, errors, "-" if name in curves else "--", label=name
+            )
+        if horizon < len(still):
+            axes.axvline(horizon, color="grey", linestyle=":", label="horizon")
+        top = np.nanmax([*curves.values(), still, fall]) or 1
+        axes.set_ylim(top * 1e-8, top * 2)
         axes.set(xlabel="steps predicted", ylabel="mean squared error of position", yscale="log")
         axes.legend(loc="lower right")
+
+
+def draw_physics(totals: Counts, path: Path) -> None:
+    curves = _mean_curves(totals)
+    figure = Figure((11, 5.6), layout="constrained")
+    *panels, key = figure.subplots(2, 3).ravel()
+    steps = np.arange(len(totals["curves"])) + 1
+    for axes, (curve, title) in zip(panels, PANELS.items(), strict=True):
+        for name, means in curves.items():
+            known = ~np.isnan(means[curve])
+            axes.plot(steps[known], means[curve][known], label=name)
+        if curve == "energy":
+            axes.plot(steps, curves["model"]["true_energy"], "k--", label="truth")
+        axes.set(title=title, xlabel="steps predicted")
+        axes.set_ylim(0, 1.05 * axes.dataLim.y1 or 1)
+        axes.grid(alpha=0.3)
+    key.legend(*panels[0].get_legend_handles_labels(), loc="center")
+    key.set_axis_off()
+    save_figure(figure, path)
+
+
+def _mean_curves(totals: Counts) -> dict[str, dict[str, Array]]:
+    """Average the model's and the rival's curves over the particles; NaN where none was taken."""
+    means = {}
+    for name, prefix in (("model", ""), ("rival", RIVALS)):
+        if f"{prefix}curves" in totals:
+            weights = totals[f"{prefix}weights"]
+            curves = totals[f"{prefix}curves"] / np.where(weights, weights, np.nan)
+            means[name] = dict(zip(CURVES, curves.T, strict=True))
+    return means
 
 
 def save_animation(

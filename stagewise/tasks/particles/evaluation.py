@@ -1,11 +1,14 @@
-"""One step and whole rollouts on the test trajectories, beside standing still and free fall."""
+"""Rollouts and single steps on the test trajectories, beside standing still and free fall."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
 from itertools import repeat
 from pathlib import Path
 
 import numpy as np
+import torch
 from pydantic import Field
 from torch import nn
 
@@ -18,39 +21,53 @@ from stagewise.core.scores import (
     Formula,
     Judging,
     Ratio,
+    Rivalled,
     SampleRow,
     mean_of,
     tolerance_field,
 )
 from stagewise.core.splits import SPLITS, Twins
 from stagewise.tasks.particles.box import Array, format_vector
-from stagewise.tasks.particles.drawing import draw_errors, save_animation
-from stagewise.tasks.particles.model import Features, long_enough, squared_error
-from stagewise.tasks.particles.rollout import free_fall, model_rollout
+from stagewise.tasks.particles.drawing import draw_errors, draw_physics, save_animation
+from stagewise.tasks.particles.features import Features
+from stagewise.tasks.particles.rival import PairForceRival
+from stagewise.tasks.particles.rollout import (
+    HORIZON,
+    START,
+    last_frames,
+    model_rollout,
+    simple_rollout,
+)
 from stagewise.tasks.particles.scene import Scene
+from stagewise.tasks.particles.scoring import ROLLOUT_METRICS, Scorer, sum_of_mse
 from stagewise.tasks.particles.trajectories import Store, Trajectory, store_path
+from stagewise.tasks.particles.windows import long_enough, make_example, squared_error
 
 TOLERANCE = 0.25  # as a rollout squares its errors, and another seed alone can double them
-PREDICTORS = {"rollout": "model", "still": "standing still", "fall": "free fall"}
 
 
-def _better_baseline(counts: Counts) -> float:
-    return float(min(counts["still_sum"], counts["fall_sum"]) / max(counts["loss_count"], 1))
+def _better_baseline(suffix: str, count: str, counts: Counts) -> float:
+    return float(min(counts[f"still_{suffix}"], counts[f"fall_{suffix}"]) / max(counts[count], 1))
 
 
 METRICS: dict[str, Ratio | Formula] = {
-    "rollout_mse": mean_of("rollout_sum", "lower"),
+    **ROLLOUT_METRICS,
     "one_step_mse": mean_of("one_step_sum", "lower"),
     "loss": LOSS,
-    "baseline.rollout_mse": Formula(_better_baseline, "lower"),
+    "baseline.horizon_mse": Formula(
+        partial(_better_baseline, "horizon_sum", "horizon_count"), "lower"
+    ),
+    "baseline.rollout_mse": Formula(partial(_better_baseline, "sum", "loss_count"), "lower"),
     "baseline.still_mse": mean_of("still_sum", "lower"),
     "baseline.free_fall_mse": mean_of("fall_sum", "lower"),
 }
 
 
-class Evaluate(Judging):
-    main: str = Field("rollout_mse", description=Judging.model_fields["main"].description)
+class Evaluate(Rivalled):
+    main: str = Field("horizon_mse", description=Judging.model_fields["main"].description)
     tolerance: float = tolerance_field(TOLERANCE)
+    start: int = Field(START, ge=2, description="The true frames that every rollout is given.")
+    horizon: int = Field(HORIZON, ge=1, description="The predicted steps that horizon_mse covers.")
     gravity: list[float] | None = Field(
         None,
         description="For the baseline: the acceleration per step along each axis, which is g·dt². "
@@ -58,8 +75,7 @@ class Evaluate(Judging):
     )
 
 
-def _baseline_gravity(scene: Scene) -> Array:
-    gravity = params.load("evaluate", Evaluate).gravity
+def _baseline_gravity(gravity: list[float] | None, scene: Scene) -> Array:
     if gravity is None:
         gravity = scene.gravity
         note(f"the baseline falls with {format_vector(gravity)} per step² (evaluate.gravity)")
@@ -70,27 +86,40 @@ def _baseline_gravity(scene: Scene) -> Array:
 
 class ParticlesEvaluation(Evaluation):
     metrics, tolerance = METRICS, TOLERANCE
-    headline = ("rollout_mse", "baseline.rollout_mse", "one_step_mse")
+    headline = ("horizon_mse", "baseline.horizon_mse", "rollout_mse", "energy_error")
     checksums = ("loss_count", "position_sum")
 
     def __init__(self, model: nn.Module, features: Features, test: Store) -> None:
+        settings = params.load("evaluate", Evaluate)
         self.model, self.features, self.scene, self.test = model, features, features.scene, test
-        self.given = features.history + 1
-        self.units = sorted(long_enough(test, features.history))
-        steps = [test.steps[unit] - self.given for unit in self.units]
-        self.samples, self.longest, self.chosen = sum(steps), max(steps), {}
+        self.start, self.horizon = settings.start, settings.horizon
+        if features.history >= self.start:
+            note(
+                f"the model would look further back than the {self.start} frames that every "
+                "rollout is given (evaluate.start), so the first velocity stands in"
+            )
+        self.units = sorted(long_enough(test, self.start + 1, f"evaluate.start = {self.start}"))
+        steps = [test.steps[unit] - self.start for unit in self.units]
+        self.samples, self.chosen = sum(steps), {}
+        self.scorer = Scorer(self.scene, self.start, self.horizon, max(steps))
+        self.rival = PairForceRival(self.scorer, test) if settings.rival else None
         self.fingerprint = hashlib.sha256("".join(test.digests.values()).encode()).hexdigest()
-        self.gravity = _baseline_gravity(self.scene)
+        self.gravity = _baseline_gravity(settings.gravity, self.scene)
         train, valid, tested = (list(Store(store_path(split)).digests.values()) for split in SPLITS)
         self.twins = Twins(np.isin(valid, train).mean(), np.isin(tested, train).mean())
         self._rows: dict[str, SampleRow] = {}  # of the units that were scored
 
     def score(self, unit: str) -> Counts:
         true = self.test[unit]
-        steps, free = len(true.positions) - self.given, self.scene.free(true.types).sum()
-        errors = self._rollout_errors(true, steps)
-        totals = dict(zip(PREDICTORS, errors.sum(axis=0).tolist(), strict=True))
-        by_step = errors[:steps, 0] / max(free, 1)
+        steps, counts = (
+            len(true.positions) - self.start,
+            self.scorer.counts(self._rollout(true), true),
+        )
+        still = self.scorer.errors(repeat(true.frame(self.start - 1), steps), true)
+        falling = simple_rollout(lambda *_: self.gravity, true, self.start, self.scene)
+        fall = self.scorer.errors(falling, true)
+
+        by_step = counts["curves"][:steps, 0] / max(counts["particles"], 1)
         self._rows[unit] = SampleRow(
             id=unit,
             truth=f"{counted(len(true.types), 'particle')}, {len(true.positions)} frames",
@@ -99,56 +128,45 @@ class ParticlesEvaluation(Evaluation):
             kind="trajectory",
         )
         return {
-            "loss_count": steps * int(free),
-            **{f"{predictor}_sum": total for predictor, total in totals.items()},
+            **counts,
+            "still_sum": still.sum(),
+            "fall_sum": fall.sum(),
+            "still_horizon_sum": still[: self.horizon].sum(),
+            "fall_horizon_sum": fall[: self.horizon].sum(),
+            "baseline_curves": np.column_stack([still, fall]),
             **self._one_step_sums(true),
-            "errors_by_step": errors,
-            "particles_by_step": free * (np.arange(self.longest) < steps),
         }
 
     def sample_rows(self, unit: str) -> Iterable[SampleRow]:
         return [self._rows.pop(unit)]
 
-    def _rollout_errors(self, true: Trajectory, steps: int) -> Array:
-        """Sum the squared errors as [step, predictor], with zeros after the trajectory's end."""
-        first_frames = true.frames(0, self.given)
-        rollouts = zip(
-            model_rollout(self.model, self.features, true, steps),
-            repeat(first_frames[-1], steps),
-            free_fall(first_frames, self.scene, self.gravity, steps),
-            strict=True,
+    def _rollout(self, true: Trajectory) -> Iterator[Array]:
+        given, steps = (
+            torch.from_numpy(true.frames(0, self.start)),
+            len(true.positions) - self.start,
         )
-        free, errors = self.scene.free(true.types), np.zeros((self.longest, len(PREDICTORS)))
-        for step, guesses in enumerate(rollouts):
-            frame = true.frame(self.given + step)
-            for predictor, guess in enumerate(guesses):
-                errors[step, predictor] = _sum_of_mse(self.scene.box.shortest(guess - frame)[free])
-        return errors
+        return (it.numpy() for it in model_rollout(self.model, self.features, given, true, steps))
 
     def _one_step_sums(self, true: Trajectory) -> dict[str, float]:
         """Sum the errors of single steps from true frames, their loss, and a checksum."""
-        free = self.scene.free(true.types)
+        features, box, free = self.features, self.scene.box_of(true), self.scene.free(true.types)
         one_step = loss = position = 0.0
-        for frames in true.windows(self.given + 1):
-            example = self.features.example(frames, true, rng=None)
-            outputs = self.features.outputs(self.model, example.graph).cpu()
-            missed = (outputs - example.targets).numpy() * self.features.acceleration_scale
-            one_step += _sum_of_mse(missed[free])
+        for step in range(self.start, len(true.positions)):
+            frames = true.frames(max(step - features.history - 1, 0), step + 1)
+            frames = last_frames(torch.from_numpy(frames), features.history + 2, box).numpy()
+            example = make_example(features, frames[:-1], replace(true, positions=frames))
+            outputs = features.outputs(self.model, example.graph).cpu()
+            missed = (outputs - example.targets) * features.acceleration_scale
+            one_step += sum_of_mse(missed.numpy()[free])
             loss += squared_error(outputs, example)[0].item()
-            position += float(np.square(frames[-1] - self.scene.box.lower).sum())
+            position += float(np.square(frames[-1] - box.lower).sum())
         return {"one_step_sum": one_step, "loss_sum": loss, "position_sum": position}
 
     def draw_charts(self, totals: Counts, folder: Path) -> None:
-        means = totals["errors_by_step"] / np.maximum(totals["particles_by_step"], 1)[:, None]
-        draw_errors(dict(zip(PREDICTORS.values(), means.T, strict=True)), folder / "error.png")
+        draw_errors(totals, self.horizon, folder / "error.png")
+        draw_physics(totals, folder / "physics.png")
 
     def draw(self, totals: Counts, folder: Path) -> None:
         true = self.test[self.units[0]]
-        steps = range(self.given, len(true.positions))
-        predicted = model_rollout(self.model, self.features, true, len(steps))
-        save_animation(folder / "rollout.gif", true, predicted, steps, self.scene)
-
-
-def _sum_of_mse(differences: Array) -> float:
-    """Average the squares of [particle, axis] over the axes, and sum them over the particles."""
-    return float(np.square(differences).mean(axis=1).sum())
+        steps = range(self.start, len(true.positions))
+        save_animation(folder / "rollout.gif", true, self._rollout(true), steps, self.scene)

@@ -1,12 +1,11 @@
-"""Rollouts from the first frames of new trajectories: from files to files, or in memory."""
+"""Rollouts from the first frames of new trajectories, from files to files."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import torch
 from torch import nn
 
 from stagewise.core.console import (
@@ -14,19 +13,17 @@ from stagewise.core.console import (
     counted,
     note,
     progress,
-    refuse_flags,
     say,
 )
 from stagewise.core.files import transaction
 from stagewise.core.flags import parse_options
 from stagewise.core.task import Request
 from stagewise.io.arrays import SUFFIXES
-from stagewise.tasks.particles.checks import checked_trajectory
 from stagewise.tasks.particles.drawing import save_animation
 from stagewise.tasks.particles.dumps import LAMMPS_SUFFIXES, write_dump
-from stagewise.tasks.particles.model import Features
+from stagewise.tasks.particles.features import Features
 from stagewise.tasks.particles.paraview import write_paraview
-from stagewise.tasks.particles.rollout import model_rollout
+from stagewise.tasks.particles.rollout import START, model_rollout
 from stagewise.tasks.particles.scene import Scene
 from stagewise.tasks.particles.spec import PredictFlags
 from stagewise.tasks.particles.starts import read_starts, require_fit
@@ -39,13 +36,12 @@ WRITERS = {
     **dict.fromkeys(LAMMPS_SUFFIXES, write_dump),
 }
 FORMATS = ".npz, .h5, .lammpstrj, .gif, or .pvd for ParaView"
-ARRAYS = "positions", "types", "material"
 
 
 def predict_files(model: nn.Module, features: Features, request: Request) -> None:
     """Roll out the trajectories in files, and write or draw each as soon as it is done."""
     flags = parse_options(PredictFlags, request.options)
-    out, given = _checked_out(request), features.history + 1
+    out = _checked_out(request)
     gif = out if out and out.suffix.lower() == ".gif" else None
     done: list[str] = []
 
@@ -54,13 +50,15 @@ def predict_files(model: nn.Module, features: Features, request: Request) -> Non
             if done and gif and not request.plot:
                 note(f"{gif} shows {done[0]}; --trajectory chooses another, and --plot draws all")
                 return
-            positions = _predict_positions(model, features, where, start, flags.steps)
+            given = given_frames(features, len(start.positions))
+            steps = checked_steps(features, where, start, flags.steps)
+            positions = _predict_positions(model, features, start, given, steps)
             animations = [gif] if gif and not done else []
             if request.plot:
                 animations.append(request.plot / f"{start.name}.gif")
             for path in animations:
-                steps = range(given, len(positions))
-                save_animation(path, start, positions[given:], steps, features.scene)
+                shown = range(given, len(positions))
+                save_animation(path, start, positions[given:], shown, features.scene)
             done.append(start.name)
             yield _continued(start, positions, features.scene)
 
@@ -71,33 +69,20 @@ def predict_files(model: nn.Module, features: Features, request: Request) -> Non
             for _ in rollouts():  # for the animations alone
                 pass
     places = " and ".join(str(path) for path in (out, request.plot) if path)
-    say(f"predict: {counted(len(done), 'rollout')} from {given} frames → {places}")
+    say(f"predict: {counted(len(done), 'rollout')} → {places}")
 
 
-def predict_in_memory(
-    model: nn.Module, features: Features, arrays: Sequence[Any], options: Mapping[str, Any]
-) -> np.ndarray:
-    """Roll out from positions [step, particle, axis], with their types and material if need be."""
-    refuse_flags(options.keys() - {*ARRAYS[len(arrays) :], "steps"}, "positions in memory")
-    flags = parse_options(PredictFlags, {"steps": options.get("steps")})
-    parts = dict(zip(ARRAYS, arrays, strict=False))
-    parts |= {name: options[name] for name in ARRAYS if name in options}
-    if "positions" not in parts or len(arrays) > len(ARRAYS):
-        raise UserError(f"a particle simulator takes these arrays: {', '.join(ARRAYS)}")
-    known = features.scene.particle_types
-    if "types" not in parts and len(known) > 1:
-        raise UserError(f"give the particles' types too, as the model knows several: {known}")
-    parts.setdefault("types", known[0])
-    start = checked_trajectory("the arrays", "arrays", **parts)
-    return _predict_positions(model, features, "the arrays", start, flags.steps)
+def given_frames(features: Features, held: int) -> int:
+    """Count the frames that a rollout starts from: those of a test, if the input has as many."""
+    needed = features.history + 1
+    return max(needed, min(held, START)) if features.choices.decodes_pairs else needed
 
 
-def _predict_positions(
-    model: nn.Module, features: Features, where: str, start: Trajectory, steps: int | None
-) -> np.ndarray:
-    """Check a trajectory, and return the frames that the model starts from, and then its own."""
+def checked_steps(features: Features, where: str, start: Trajectory, steps: int | None) -> int:
+    """Stop unless the model can roll this trajectory out, and count the steps to take."""
     require_fit(where, start, features.scene)
-    given, held = features.history + 1, len(start.positions)
+    held = len(start.positions)
+    given = given_frames(features, held)
     if held < given:
         raise UserError(f"{where}: has {counted(held, 'frame')}, and the model starts from {given}")
     if steps is None and held == given:
@@ -105,11 +90,18 @@ def _predict_positions(
     steps = steps or held - given
     if given + steps > held and not features.scene.free(start.types).all():
         note(f"{where}: prescribed particles stand still after its {held} frames")
+    return steps
 
-    frames = progress(model_rollout(model, features, start, steps), start.name, steps, "step")
+
+def _predict_positions(
+    model: nn.Module, features: Features, start: Trajectory, given: int, steps: int
+) -> np.ndarray:
+    """Return the frames that the model starts from, and then its own."""
     positions = np.empty((given + steps, *start.positions.shape[1:]), start.positions.dtype)
-    for step, frame in enumerate(chain(start.positions[:given], frames)):
-        positions[step] = frame
+    positions[:given] = first = start.frames(0, given)
+    frames = model_rollout(model, features, torch.from_numpy(first), start, steps)
+    for step, frame in enumerate(progress(frames, start.name, steps, "step"), given):
+        positions[step] = frame.numpy()
     return positions
 
 

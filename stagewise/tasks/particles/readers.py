@@ -15,7 +15,11 @@ from stagewise.core.console import UserError, listed, working_on
 from stagewise.io import arrays
 from stagewise.io.arrays import StoredArray
 from stagewise.io.paths import files_below, natural_key
-from stagewise.tasks.particles.checks import checked_trajectory, require_steady_rows
+from stagewise.tasks.particles.checks import (
+    checked_trajectory,
+    require_steady_rows,
+    without_repeats,
+)
 from stagewise.tasks.particles.dumps import is_dump
 from stagewise.tasks.particles.runs import Runs, find_runs, read_run
 from stagewise.tasks.particles.trajectories import FORMAT, Trajectory, stored_trajectory
@@ -60,8 +64,9 @@ def _from_arrays(path: Path, name: str, parts: Any) -> Trajectory:
             f"{where}: expected (positions, types) or (positions, types, material property)"
         )
     trajectory = checked_trajectory(where, name, *parts)
-    require_steady_rows(where, trajectory.positions)
-    return trajectory
+    positions = without_repeats(where, trajectory.positions)
+    require_steady_rows(where, positions)
+    return replace(trajectory, positions=positions)
 
 
 def holds_dumps(path: Path) -> bool:

@@ -1,43 +1,78 @@
 """Moving particles forward in time from their first frames."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
-from torch import nn
+import torch
+from torch import Tensor, nn
 
-from stagewise.tasks.particles.box import Array
-from stagewise.tasks.particles.model import Features
+from stagewise.tasks.particles.box import Array, Box
+from stagewise.tasks.particles.features import Features, joined, shortest
 from stagewise.tasks.particles.scene import Scene
 from stagewise.tasks.particles.trajectories import Trajectory
 
+START = 6  # frames that a rollout is given, as in GNS's papers
+HORIZON = 20  # steps, over which even chaotic motion can be followed
+
+
+def advance(
+    model: nn.Module,
+    features: Features,
+    states: Sequence[Tensor],
+    trajectories: Sequence[Trajectory],
+    step: int,
+) -> list[Tensor]:
+    """Move the last `history + 1` frames of several trajectories on by one, to the frame `step`.
+
+    Prescribed particles go where their trajectory has them, and stand still after its end.
+    """
+    graphs = [features.graph(*each) for each in zip(states, trajectories, strict=True)]
+    accelerations = features.accelerations(features.outputs(model, joined(graphs)))
+    sizes, moved = [len(graph.nodes) for graph in graphs], []
+    for frames, true, acceleration in zip(
+        states, trajectories, accelerations.split(sizes), strict=True
+    ):
+        box, free = features.scene.box_of(true), features.scene.free(true.types)
+        ahead = frames[-1] + shortest(frames[-1] - frames[-2], box) + acceleration
+        if box.periodic.any():
+            values = ahead.detach().numpy()
+            ahead = ahead + torch.from_numpy(box.wrapped(values) - values)
+        if not free.all():
+            given = torch.from_numpy(true.frame(min(step, len(true.positions) - 1)))
+            ahead = torch.where(torch.from_numpy(free)[:, None], ahead, given)
+        moved.append(torch.cat([frames[1:], ahead[None]]))
+    return moved
+
 
 def model_rollout(
-    model: nn.Module, features: Features, start: Trajectory, steps: int
+    model: nn.Module, features: Features, given: Tensor, true: Trajectory, steps: int
+) -> Iterator[Tensor]:
+    """Yield the frames that a network predicts after those `given`."""
+    frames = last_frames(given, features.history + 1, features.scene.box_of(true))
+    for step in range(len(given), len(given) + steps):
+        (frames,) = advance(model, features, [frames], [true], step)
+        yield frames[-1]
+
+
+def last_frames(frames: Tensor, count: int, box: Box) -> Tensor:
+    """Take that many frames. If there are fewer, the first velocity is extended backwards."""
+    while len(frames) < count:
+        frames = torch.cat([frames[:1] - shortest(frames[1] - frames[0], box), frames])
+    return frames[-count:]
+
+
+def simple_rollout(
+    accelerate: Callable[[Array, Array], Array], true: Trajectory, start: int, scene: Scene
 ) -> Iterator[Array]:
-    """Yield the frames that a network predicts after the first `history + 1`.
+    """Yield the frames from `start` on, under the accelerations of a position and a velocity.
 
-    Prescribed particles go where `start` has them, and stand still after its end.
+    A wall stops the motion towards it.
     """
-    scene, given = features.scene, features.history + 1
-    box = scene.box_of(start)
-    frames, prescribed = start.frames(0, given), ~scene.free(start.types)
-    for step in range(given, given + steps):
-        outputs = features.outputs(model, features.graph(frames, start))
-        velocity = box.velocities(frames[-2:])[0] + features.accelerations(outputs)
-        ahead = box.wrapped(frames[-1] + velocity)
-        if prescribed.any():
-            ahead[prescribed] = start.frame(min(step, len(start.positions) - 1))[prescribed]
-        frames = np.concatenate([frames[1:], [ahead]])
-        yield ahead
-
-
-def free_fall(frames: Array, scene: Scene, gravity: Array, steps: int) -> Iterator[Array]:
-    """Let the last of `frames` fall freely from its velocity. A wall stops motion towards it."""
-    box = scene.box
-    position, velocity = frames[-1], box.velocities(frames[-2:])[0]
-    for _ in range(steps):
-        velocity = velocity + gravity
-        ahead = position + velocity
-        position = np.where(box.periodic, ahead, ahead.clip(box.lower, box.upper))
-        velocity = velocity * (position == ahead)
-        yield box.wrapped(position)
+    box, free = scene.box_of(true), scene.free(true.types)[:, None]
+    position, velocity = true.frame(start - 1), box.velocities(true.frames(start - 2, start))[0]
+    for step in range(start, len(true.positions)):
+        ahead = position + velocity + accelerate(position, velocity)
+        stopped = np.where(free, ahead.clip(*box.walls.T), true.frame(step))
+        velocity = box.shortest(stopped - position) * (~free | (stopped == ahead))
+        position = box.wrapped(stopped)
+        yield position

@@ -8,13 +8,18 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from stagewise.core.console import listed
 from stagewise.core.files import Format
-from stagewise.tasks.particles.box import Box
+from stagewise.tasks.particles.box import Array, Box
 from stagewise.tasks.particles.trajectories import MATERIAL, Trajectory
 
 FORMAT = Format("stagewise.scene", 2)
+MASS = "mass"  # the name of that property
+WALL_REACH = 2  # in radii
+PAIRWISE = 0.05  # if it leaves less than this unexplained, a pair force explains the data
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,9 @@ class Scene:
     extents: list[list[float]] | None = None  # by axis, the least and most that a frame spans
     puts_back: bool = False  # whether particles may leave at a side and be put back elsewhere
     force_varies: bool = False  # with place, as far as the data set says
+    conserves_momentum: bool = False  # but for gravity, among particles that touch no wall
+    type_masses: list[float] | None = None  # by `particle_types`, if they are known to differ
+    unexplained: float = 1.0  # by a pair force, as a share of the accelerations' variance
 
     @classmethod
     def from_values(cls, values: Mapping[str, Any]) -> Self:
@@ -72,6 +80,33 @@ class Scene:
     def free(self, types: NDArray[np.int64]) -> NDArray[np.bool_]:
         """Mark the particles whose motion is to be predicted."""
         return ~np.isin(types, self.prescribed_types)
+
+    @property
+    def has_walls(self) -> bool:
+        """Whether the box has any, or prescribed particles stand for them."""
+        has_prescribed = set(self.particle_types) & set(self.prescribed_types)
+        return bool(has_prescribed or np.isfinite(self.box.walls).any())
+
+    def supported(
+        self, position: Array, trajectory: Trajectory, pairs: NDArray[np.int64]
+    ) -> NDArray[np.bool_]:
+        """Mark the particles that a chain of `pairs` links to a wall or a prescribed particle."""
+        reach = WALL_REACH * self.default_connectivity_radius
+        near = (self.box_of(trajectory).to_walls(position) < reach).any(axis=1)
+        near |= ~self.free(trajectory.types)
+        if not near.any():
+            return near
+        links = coo_array((np.ones(pairs.shape[1]), pairs), (len(position), len(position)))
+        _, clusters = connected_components(links, connection="strong")  # as pairs go both ways
+        return (np.bincount(clusters, near) > 0)[clusters]
+
+    def masses(self, trajectory: Trajectory) -> Any:
+        """Give each particle's mass, in units of about the mean."""
+        if MASS in self.properties:
+            return trajectory.properties[MASS] / self.properties[MASS][0]
+        if self.type_masses:
+            return np.take(self.type_masses, np.searchsorted(self.particle_types, trajectory.types))
+        return np.ones(len(trajectory.types))
 
     def unknown(self, types: NDArray[np.int64]) -> str:
         """Name the types that train lacks."""

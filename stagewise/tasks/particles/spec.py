@@ -58,10 +58,10 @@ SPEC = TaskSpec(
     sections=sections,
     fold_stages=("convert",),
     check_data=check_data,
-    validation_parameters=("model.noise", "model.history"),
+    validation_parameters=("model.architecture", "model.noise", "model.history"),
     search_space={
-        "train.lr": "0.0005..0.01:log",
-        "train.batch_size": [2, 4, 8],
+        "train.lr": "0.002..0.02:log",
+        "train.batch_size": [1, 2, 4],
         "model.latent": [24, 32, 48],
         "model.steps": "3..6",
     },

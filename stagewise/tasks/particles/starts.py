@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +33,7 @@ def read_starts(
             where = f"{path}: {start.name}"
             _require_dim(where, start, scene)
             if flags.bounds:
-                box: Box | None = _flagged_box(flags.bounds, scene)
+                box: Box | None = box_with_bounds(flags.bounds, scene)
             else:
                 box = _chosen_box(where, start.box or _box_beside(metadata, scene), scene)
             start = _with_known_types(where, _at_interval(where, start, scene, metadata), scene)
@@ -79,10 +80,12 @@ def _ask_for_box(cause: str, scene: Scene) -> Question:
     )
 
 
-def _flagged_box(text: str, scene: Scene) -> Box:
+def box_with_bounds(given: Any, scene: Scene) -> Box:
+    """Make a box like the model's from `--bounds`, as text or as numbers."""
     expected = f"expected [lower, upper] for each axis, as in '{format_bounds(scene.bounds)}'"
     with explaining("--bounds", expected, ValueError, TypeError):
-        bounds = np.array(json.loads(text), float).reshape(scene.dim, 2)
+        values = json.loads(given) if isinstance(given, str) else given
+        bounds = np.array(values, float).reshape(scene.dim, 2)
     if not np.isfinite(bounds).all() or (bounds[:, 0] >= bounds[:, 1]).any():
         raise UserError(f"--bounds: {expected}")
     return Box(bounds, scene.box.periodic, scene.open_sides)

@@ -8,19 +8,13 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor, nn
 
-from stagewise.core.scores import Evaluation
+from stagewise.core.scores import Counts, Evaluation, Ratio
 from stagewise.core.splits import Split
 from stagewise.core.task import Request, Task
-from stagewise.tasks.particles.model import (
-    Example,
-    Features,
-    Model,
-    Simulator,
-    Windows,
-    collate,
-    squared_error,
-)
+from stagewise.tasks.particles.features import Features
+from stagewise.tasks.particles.model import PairSimulator, Simulator
 from stagewise.tasks.particles.scene import Scene, read_scene
+from stagewise.tasks.particles.settings import Choices, Model, choose
 from stagewise.tasks.particles.trajectories import (
     METADATA,
     TRAJECTORIES,
@@ -28,7 +22,16 @@ from stagewise.tasks.particles.trajectories import (
     Trajectory,
     store_path,
 )
+from stagewise.tasks.particles.windows import (
+    Batch,
+    Windows,
+    collate,
+    pushed_forward,
+    rollout_error,
+    squared_error,
+)
 
+PUSH_FROM = 0.3  # of the training, before which the model's own steps lead nowhere useful
 NUMBERS_PER_THREAD = 250_000  # in the edges' latent vectors, for a thread to be worth waking
 EXAMPLE_PARTICLES = 24
 EXAMPLE_RADII = 2.5  # the side of their cloud
@@ -41,37 +44,58 @@ class Particles(Task):
     """
 
     Settings = Model
-    train_defaults: ClassVar[Mapping[str, Any]] = {"batch_size": 4, "max_epochs": 3, "lr": 0.003}
+    train_defaults: ClassVar[Mapping[str, Any]] = {
+        "batch_size": 2,
+        "max_epochs": 3,
+        "optimizer": "muon",
+        "lr": 0.008,
+        "early_stopping": None,
+        "checkpoints": "valid_horizon_mse",
+    }
+    former_settings: ClassVar[Mapping[str, Any]] = {"architecture": "gns", "pushforward": 0}
+    valid_metrics: Mapping[str, Ratio] = {
+        "valid_horizon_mse": Ratio({"horizon_sum": 1}, {"horizon_count": 1}, "lower")
+    }
 
     @cached_property
     def features(self) -> Features:
         if not self.facts:
             self.facts["scene"] = asdict(read_scene(TRAJECTORIES / METADATA))
-        return Features(Scene.from_values(self.facts["scene"]), self.settings)
+        scene = Scene.from_values(self.facts["scene"])
+        choices = self.facts.setdefault("choices", asdict(choose(self.settings, scene)))
+        return Features(scene, Choices(**choices))
 
     @cached_property
     def train_windows(self) -> Windows:
-        return Windows(Store(store_path("train")), self.features)
+        return Windows(Store(store_path("train")), self.features, is_training=True)
 
     def dataset(self, split: Split) -> Windows:
         if split == "train":
             return self.train_windows
-        return Windows(Store(store_path(split)), self.features)
+        return Windows(Store(store_path(split)), self.features, is_training=False)
 
-    def collate(self, samples: list[Example]) -> Example:
+    def collate(self, samples: list[Batch]) -> Batch:
         return collate(samples)
 
     def useful_threads(self, batch_size: int) -> int:
         windows, rng = self.train_windows, np.random.default_rng(0)
-        examples = [windows.sample(index, rng) for index in rng.choice(len(windows), 16)]
-        edges = np.mean([len(example.graph.edges) for example in examples])
+        samples = [windows.sample(index, rng) for index in rng.choice(len(windows), 16)]
+        edges = np.mean([len(sample.example.graph.edges) for sample in samples])
         return int(edges * batch_size * self.settings.latent / NUMBERS_PER_THREAD) or 1
 
     def build_model(self) -> nn.Module:
-        return Simulator(self.features, self.settings)
+        kind = PairSimulator if self.features.choices.decodes_pairs else Simulator
+        return kind(self.features, self.settings)
 
-    def loss(self, model: nn.Module, batch: Example) -> tuple[Tensor, Tensor]:
-        return squared_error(self.features.outputs(model, batch.graph), batch)
+    def loss(self, model: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
+        example, windows = batch
+        if model.training and self.progress >= PUSH_FROM and any(it.steps for it in windows):
+            example = pushed_forward(model, self.features, windows)
+        return squared_error(self.features.outputs(model, example.graph), example)
+
+    def validate(self, model: nn.Module, batch: Batch) -> Counts:
+        rollouts = rollout_error(model, self.features, batch.windows)
+        return {**super().validate(model, batch), **rollouts}
 
     def example_input(self) -> dict[str, Any]:
         """Make up a cloud of particles in a corner, so that they have neighbours and walls."""
@@ -79,7 +103,7 @@ class Particles(Task):
         shape = features.history + 1, EXAMPLE_PARTICLES, scene.dim
         side = EXAMPLE_RADII * scene.default_connectivity_radius
         start = scene.box.lower + rng.uniform(0, side, shape[1:])
-        velocities = rng.normal(0, features.acceleration_scale, shape).cumsum(axis=0)
+        velocities = rng.normal(0, features.acceleration_scale.numpy(), shape).cumsum(axis=0)
         return {
             "positions": scene.box.wrapped(start + velocities.cumsum(axis=0)),
             "types": rng.choice(scene.particle_types, EXAMPLE_PARTICLES),
@@ -89,20 +113,20 @@ class Particles(Task):
             },
         }
 
-    def example_output(self, model: nn.Module, example: dict[str, Any]) -> np.ndarray:
+    def example_output(self, model: nn.Module, example: dict[str, Any]) -> Tensor:
         features = self.features
         parts = {name: part.numpy() for name, part in example.items()}
         cloud = Trajectory("example", parts.pop("positions"), parts.pop("types"), parts)
-        outputs = features.outputs(model, features.graph(cloud.frames(), cloud))
-        return features.accelerations(outputs) - features.scene.acc_mean
+        outputs = features.outputs(model, features.graph(example["positions"], cloud))
+        return features.accelerations(outputs) - features.acceleration_mean
 
     def evaluation(self, model: nn.Module) -> Evaluation:
         from stagewise.tasks.particles.evaluation import ParticlesEvaluation
 
         return ParticlesEvaluation(model, self.features, Store(store_path("test")))
 
-    def answer(self, model: nn.Module, *arrays: Any, **options: Any) -> np.ndarray:
-        from stagewise.tasks.particles.predict import predict_in_memory
+    def answer(self, model: nn.Module, *arrays: Any, **options: Any) -> np.ndarray | Tensor:
+        from stagewise.tasks.particles.arrays import predict_in_memory
 
         return predict_in_memory(model, self.features, arrays, options)
 

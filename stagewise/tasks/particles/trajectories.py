@@ -55,11 +55,6 @@ class Trajectory:
     def frame(self, step: int) -> Array:
         return np.asarray(self.positions[step], np.float64)
 
-    def windows(self, length: int) -> Iterator[Array]:
-        """Yield every `length` frames in a row."""
-        for start in range(len(self.positions) - length + 1):
-            yield self.frames(start, start + length)
-
     def cut(self, start: int = 0, stop: int | None = None, every: int = 1) -> Self:
         """Keep a slice of the frames."""
         kept = slice(start, stop, every)

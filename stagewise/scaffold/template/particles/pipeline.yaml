@@ -42,12 +42,12 @@ stages:
       - stages/evaluate.py
       - stages/particles/task.py
       - fingerprints/evaluate.txt
-      - data/trajectories/test.h5
+      - data/trajectories
       - models/model.pt
     outs: [metrics/private]
     metrics: [metrics/eval.json: {cache: false}, metrics/schema.json: {cache: false}]
     plots:
-      - metrics/units.csv: {cache: false, x: rollout_sum, y: unit, template: bar_horizontal}
+      - metrics/units.csv: {cache: false, x: horizon_sum, y: unit, template: bar_horizontal}
       - metrics/plots: {cache: false}
 
 plots: [Loss: {x: epoch, y: {metrics/loss.csv: [train_loss, valid_loss]}, y_label: loss}]
