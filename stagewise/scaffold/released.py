@@ -61,6 +61,7 @@ FORMER_DEFAULTS: dict[Version, dict[str, dict[str, dict[str, Any]]]] = {
             },
             "train": {
                 "batch_size": 4,
+                "max_steps": None,
                 "optimizer": "adamw",
                 "lr": 0.003,
                 "early_stopping": "valid_loss",

@@ -138,7 +138,7 @@ def test_statistics_come_from_the_free_particles_of_train(source, converted, cap
     said = capsys.readouterr().err
     assert "it is proposed" in said
     distances = np.linalg.norm(walks[0][0] - walks[0][0][:, None], axis=-1)
-    assert 7 < (distances < scene["default_connectivity_radius"]).sum(axis=1).mean() - 1 < 13
+    assert 4 < (distances < scene["default_connectivity_radius"]).sum(axis=1).mean() - 1 < 8
 
 
 def test_metadata_is_used_where_it_fits_and_doubted_where_not(source, converted, capsys):

@@ -12,10 +12,11 @@ import torch
 
 from stagewise.core.console import UserError
 from stagewise.core.task import Request
-from stagewise.tasks.particles.model import Features, Model
+from stagewise.tasks.particles.features import Features
 from stagewise.tasks.particles.predict import predict_files
 from stagewise.tasks.particles.readers import read_trajectories
 from stagewise.tasks.particles.scene import Scene
+from stagewise.tasks.particles.settings import Model, choose
 from stagewise.tasks.particles.trajectories import Store
 from tests.particles.layouts import dump_frames, gas, load_npz, save_dump, save_npz, wrapped
 from tests.projects import stagewise
@@ -183,7 +184,7 @@ def coast(source, converted, tmp_path):
 
         def predict(path, out="out.h5", **options):
             request = Request([path], tmp_path / out, None, {"steps": 20, **options})
-            predict_files(model, Features(scene, Model(history=5)), request)
+            predict_files(model, Features(scene, choose(Model(history=5), scene)), request)
             return None if out.endswith(".pvd") else read(tmp_path / out)
 
         return predict

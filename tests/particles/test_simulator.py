@@ -6,8 +6,10 @@ from xml.etree import ElementTree
 import meshio
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
+from stagewise import load
 from tests.particles.layouts import load_as_gns_does, load_npz, save_hdf5, save_npz
 from tests.projects import Project, refusal, stages_run, stagewise
 
@@ -30,10 +32,15 @@ def test_the_metrics_are_those_of_what_predict_writes(collapsed, tmp_path):
     time = np.arange(1, 35)[:, None, None]
     fall = true[5] + (true[5] - true[4]) * time + [0, -9.81 * 0.008**2] * time * (time + 1) / 2
     still, fallen = (np.square(guess - true[6:]).mean() for guess in (true[5], fall.clip(0, 1)))
+    early = min(np.square(guess - true[6:])[:20].mean() for guess in (true[5], fall.clip(0, 1)))
     assert metrics["baseline"] == pytest.approx(
-        {"still_mse": still, "free_fall_mse": fallen, "rollout_mse": min(still, fallen)}, rel=0.01
+        {"still_mse": still, "free_fall_mse": fallen}
+        | {"rollout_mse": min(still, fallen), "horizon_mse": early},
+        rel=0.01,
     )
+    assert metrics["horizon_mse"] == pytest.approx(np.square(said - true)[6:26].mean(), rel=1e-3)
     assert metrics["rollout_mse"] < metrics["baseline"]["rollout_mse"]
+    assert metrics["rival"]["rollout_mse"] < metrics["baseline"]["rollout_mse"]
     assert Image.open(collapsed.root / "metrics/plots/rollout.gif").n_frames == 34
 
     windows = [
@@ -44,6 +51,36 @@ def test_the_metrics_are_those_of_what_predict_writes(collapsed, tmp_path):
     steps = zip(windows, load_npz(tmp_path / "steps.npz"), strict=True)
     errors = np.concatenate([a[0][6] - b[0][6] for a, b in steps])
     assert metrics["one_step_mse"] == pytest.approx(np.square(errors).mean(), rel=1e-3)
+
+
+@pytest.mark.parametrize("history", [1, 8])
+def test_every_model_starts_its_test_at_the_same_frame(collapsed, tmp_path, history):
+    project = collapsed.copy(tmp_path / "project")
+    project.set("model.history", history)
+    project.set("train.max_steps", 2)
+    project.set("evaluate.rival", False)
+    project.run_here("train")
+    project.run_here("evaluate")
+    usual, other = (each.json("metrics/eval.json") for each in (collapsed, project))
+    assert other["baseline"] == usual["baseline"]
+    assert other["rollout_mse"] > usual["rollout_mse"]
+
+
+def test_a_rollout_of_tensors_has_the_gradients_of_finite_differences(collapsed):
+    model = load(collapsed.root / "models/model.pt")
+    x, _, material = load_npz(collapsed.root / TEST)[0]
+
+    def width(friction, stretch):
+        start = torch.tensor(x[20:26], dtype=torch.float64) * stretch
+        return model.predict(start, material=friction, steps=3)[-1, :, 0].std()
+
+    given = torch.tensor([material[0], 1], dtype=torch.float64, requires_grad=True)
+    (gradients,) = torch.autograd.grad(width(*given), given)
+    for gradient, step in zip(gradients, torch.diag(torch.tensor([1e-3, 1e-5])), strict=True):
+        change = width(*given.detach() + step) - width(*given.detach() - step)
+        assert gradient.item() == pytest.approx((change / step.sum() / 2).item(), rel=0.1)
+    assert gradients.all()
+    assert isinstance(model.predict(x[:6], material=material, steps=1), np.ndarray)
 
 
 def test_predict_writes_each_format_from_the_first_frames_alone(collapsed, tmp_path):
@@ -120,12 +157,26 @@ def test_hdf5_in_another_order_trains_to_the_same_weights_as_npz(collapsed, sour
 
 
 @pytest.mark.acceptance
-def test_lennard_jones_trains_and_evaluates_untouched(outside, tmp_path):
+def test_three_lennard_jones_particles_beat_coasting(outside, tmp_path):
     project = Project(tmp_path / "project")
-    options = "--task=particles", "--set=train.max_steps=60"
-    stagewise("init", project.root, "--data", outside / "lennard-jones", *options)
+    stagewise("init", project.root, "--data", outside / "lennard-jones", "--task=particles")
     done = project.dvc("repro")
     assert stages_run(done) == ["fingerprint", "convert", "train", "evaluate", "folds"]
     metrics = project.json("metrics/eval.json")
-    assert 0 < metrics["one_step_mse"] < metrics["rollout_mse"] < 2.5**2  # half the period
+    assert metrics["horizon_mse"] < metrics["baseline"]["horizon_mse"] / 2
     stagewise("report", "--check", cwd=project.root)
+
+
+@pytest.mark.slow
+def test_a_liquid_keeps_its_temperature_and_momentum(outside, tmp_path):
+    project, source = Project(tmp_path / "project"), outside / "lammps/lj/gns"
+    stagewise(
+        "init", project.root, "--data", source, "--task=particles", "--set=train.max_steps=150"
+    )
+    project.run_here("particles.convert")
+    project.run_here("train")
+    (true, _), period = load_npz(source / "valid.npz")[0], 6.839903786706787
+    said = load(project.root / "models/model.pt").predict(true.astype(float))
+    before, last = np.diff(np.unwrap(said, period=period, axis=0), axis=0)[[4, -1]]
+    assert np.square(last).mean() == pytest.approx(np.square(before).mean(), rel=0.25)
+    assert abs(last.mean(axis=0) - before.mean(axis=0)).max() < 1e-7

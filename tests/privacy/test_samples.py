@@ -96,7 +96,7 @@ TASKS = {
     "masks": (mark_pictures, {"units.png"}, {"cases.png"}),
     "table": (mark_rows, {"importance.png"}, {"predictions.png"}),
     "tags": (mark_documents, {"labels.png", "labels.csv"}, set()),
-    "particles": (mark_trajectories, {"error.png"}, {"rollout.gif"}),
+    "particles": (mark_trajectories, {"error.png", "physics.png"}, {"rollout.gif"}),
     "xpoint": (
         mark_frames,
         {"precision_recall.png", "precision_recall.csv", "reliability.png"},

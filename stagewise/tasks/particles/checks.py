@@ -13,7 +13,7 @@ from stagewise.tasks.particles.trajectories import MATERIAL, Trajectory
 
 ABRUPT = 5  # a jump is this many times as long as the step before it
 CLOSE = 0.1  # of a jump: how near to another particle's place a swapped row lands
-MOVING = 0.01  # of the longest move in a run
+MOVING = 1e-5  # of the largest coordinate: far more than rounding
 
 
 def checked_trajectory(
@@ -84,7 +84,7 @@ def _as_floats(where: str, what: str, given: Any) -> NDArray[np.floating]:
 def without_repeats(where: str, positions: NDArray[np.floating]) -> NDArray[np.floating]:
     """Leave out each frame that was written twice: all stands still in it, and then moves on."""
     moves = abs(np.diff(positions, axis=0)).max(axis=(1, 2))
-    is_moving = np.pad(moves > MOVING * moves.max(initial=0), 1, constant_values=(True, False))
+    is_moving = np.pad(moves > MOVING * abs(positions).max(), 1, constant_values=(True, False))
     repeats = np.flatnonzero((moves == 0) & is_moving[:-2] & is_moving[2:]) + 1
     if not len(repeats):
         return positions

@@ -14,7 +14,7 @@ from stagewise.tasks.particles.trajectories import Store
 # The neighbours within each radius that is tried, by the number of axes. The first is one shell.
 NEIGHBOURS = {2: (6, 12, 20), 3: (14, 28, 54)}
 FEWEST_NEIGHBOURS, MOST_NEIGHBOURS = 1, 100  # that are usual
-ENOUGH = 0.001  # of the variance: a larger radius must explain this much more to be worth its cost
+ENOUGH = 1.1  # times the least that any radius leaves unexplained
 BALANCED = 0.02  # of the acceleration that a centre of mass would have by chance
 
 
@@ -30,7 +30,8 @@ def with_interactions(scene: Scene, train: Store, given_radius: float | None) ->
     left = {radius: PairForce(samples, scene, radius).unexplained for radius in tried}
     least = min(left.values())
     # Where pairs alone do not explain the motion, message passing reaches beyond the first shell.
-    radius = next(it for it in tried if least >= PAIRWISE or left[it] <= least + ENOUGH)
+    good = [radius for radius in tried if left[radius] <= ENOUGH * least]
+    radius = good[0] if least < PAIRWISE else tried[0]
 
     trees = [scene.box_of(sample.trajectory).tree(sample.position) for sample in samples]
     pairs = sum(tree.count_neighbors(tree, radius) for tree in trees)
@@ -90,7 +91,7 @@ def _common_fall(scene: Scene, samples: Sequence[Sample]) -> Array | None:
     fall, allowed = np.median(centres, axis=0), BALANCED * np.array(by_chance) + roundings
     if np.mean(np.linalg.norm(centres - fall, axis=1) < allowed) < 0.75:
         return None
-    return fall * (abs(fall) > np.median(allowed))
+    return np.where(abs(fall) > np.median(allowed), fall, 0.0)
 
 
 def _balancing_masses(scene: Scene, samples: Sequence[Sample]) -> Array:

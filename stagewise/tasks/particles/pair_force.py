@@ -1,6 +1,7 @@
 """A force between pairs, with damping, gravity and walls, fitted by linear least squares."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +16,9 @@ from stagewise.tasks.particles.trajectories import Store, Trajectory
 FORCE_SPLINES, DAMPING_SPLINES = 24, 4  # cubic, in the distance
 MOST_TYPES = 4  # for each pair of types to have a force of its own
 MOST_PARTICLES, MOST_FRAMES = 30_000, 400  # in the frames that are fitted
-CLOSEST = 0.1  # the percentile of distances within which the force is held constant
-SMOOTHING = 1e-4  # the weight of the splines' differences, for distances that few pairs have
+CHUNK = 2000  # particles that are fitted at once
+SIZES = {"radius": 1.0, "diameter": 0.5}  # the properties that give a radius, and its share
+SMOOTHING = 1e-7  # the weight of the splines' differences, for distances that few pairs have
 
 
 class Sample(NamedTuple):
@@ -41,7 +43,8 @@ def sample_frames(store: Store, scene: Scene) -> list[Sample]:
     names = [name for name, steps in store.steps.items() if steps >= 3]
     rng, particles = np.random.default_rng(0), 0
     samples: list[Sample] = []
-    while len(samples) < MOST_FRAMES and (particles < MOST_PARTICLES or len(samples) < 10):
+    most = min(MOST_FRAMES, sum(store.steps[name] - 2 for name in names))
+    while len(samples) < most and (particles < MOST_PARTICLES or len(samples) < 6):
         name = names[len(samples) % len(names)]
         step = int(rng.integers(store.steps[name] - 2))
         window = store[name].cut(step, step + 3)
@@ -51,6 +54,17 @@ def sample_frames(store: Store, scene: Scene) -> list[Sample]:
     return samples
 
 
+class Contacts(NamedTuple):
+    """Pairs of particles, or particles near one wall. The arrays are by contact."""
+
+    first: NDArray[np.int64]
+    second: NDArray[np.int64]  # empty for a wall
+    distances: Array
+    normals: Array  # [contact, axis], towards the first
+    slips: Array  # [contact, axis]: the first's relative velocity
+    kinds: NDArray[np.int64]  # each of which has a force of its own
+
+
 class PairForce:
     """The force, fitted to the samples. `unexplained` is the share of their variance left."""
 
@@ -58,17 +72,20 @@ class PairForce:
         self, samples: Sequence[Sample], scene: Scene, radius: float, is_damped: bool = True
     ) -> None:
         self.scene, self.radius, self.is_damped = scene, radius, is_damped
-        distances = [self._pairs(sample.trajectory, sample.position)[2] for sample in samples]
-        distances.append(np.array([radius / 2]))  # in case no two particles meet
-        self.closest = min(np.percentile(np.concatenate(distances), CLOSEST), 0.9 * radius)
+        types = len(scene.particle_types)
+        self.pair_kinds = types * (types + 1) // 2 if types <= MOST_TYPES else 1
+        distances = (self._pairs(sample, 0).distances for sample in samples)
+        self.closest = min(each.min(initial=radius / 2) for each in distances)
 
         gram, moments, accelerations = np.zeros(()), np.zeros(()), []
-        for sample in samples:
-            free = scene.free(sample.trajectory.types)
-            design = self._design(sample)[:, free].reshape(scene.dim * free.sum(), -1)
-            accelerations.append(sample.acceleration[free])
+        together = max(CHUNK // len(samples[0].position), 1)
+        for first in range(0, len(samples), together):
+            chunk = samples[first : first + together]
+            free = np.concatenate([scene.free(sample.trajectory.types) for sample in chunk])
+            accelerations.append(np.concatenate([sample.acceleration for sample in chunk])[free])
+            design = np.concatenate(self._design(chunk)[:, free])
             gram = gram + design.T @ design
-            moments = moments + design.T @ sample.acceleration[free].T.ravel()
+            moments = moments + design.T @ accelerations[-1].T.ravel()
         self.coefficients = np.linalg.lstsq(gram + self._penalty(samples[0], gram), moments)[0]
 
         wanted = np.concatenate(accelerations)
@@ -79,87 +96,82 @@ class PairForce:
 
     def accelerations(self, trajectory: Trajectory, position: Array, velocity: Array) -> Array:
         total, used = np.zeros_like(position), 0
-        for acts_on, splines, directions in self._terms(trajectory, position, velocity):
-            strengths = splines @ self.coefficients[used : (used := used + splines.shape[1])]
+        for acts_on, splines, directions in self._terms(
+            [Sample(trajectory, position, velocity, total)]
+        ):
+            strengths = splines @ self.coefficients[used : used + splines.shape[1]]
             total += acts_on @ (strengths[:, None] * directions)
+            used += splines.shape[1]
         return total / self.scene.masses(trajectory)[:, None] + self.coefficients[used:]
 
-    def _design(self, sample: Sample) -> Array:
+    def _design(self, samples: Sequence[Sample]) -> Array:
         """Give what each coefficient adds to the accelerations: [axis, particle, coefficient]."""
-        count, dim = sample.position.shape
-        mobility, blocks = 1 / self.scene.masses(sample.trajectory)[:, None], []
-        for acts_on, splines, directions in self._terms(*sample[:3]):
+        masses = np.concatenate([self.scene.masses(sample.trajectory) for sample in samples])
+        blocks = []
+        for acts_on, splines, directions in self._terms(samples):
             by_axis = [(acts_on @ (splines * along[:, None])).toarray() for along in directions.T]
-            blocks.append(mobility * np.array(by_axis))
-        gravity = np.repeat(np.eye(dim)[:, None], count, axis=1)
+            blocks.append(np.array(by_axis) / masses[:, None])
+        gravity = np.repeat(np.eye(self.scene.dim)[:, None], len(masses), axis=1)
         return np.concatenate([*blocks, gravity], axis=2)
 
     def _penalty(self, sample: Sample, gram: Array) -> Array:
         """Tie each coefficient weakly to the next of its term."""
         penalty, used = np.zeros_like(gram), 0
-        for term in self._terms(*sample[:3]):
-            own = slice(used, used := used + term.splines.shape[1])
-            differences = np.diff(np.eye(term.splines.shape[1]), axis=0)
-            weight = SMOOTHING * np.median(gram.diagonal()[own])
-            penalty[own, own] = weight * differences.T @ differences
+        for term in self._terms([sample]):
+            count = term.splines.shape[1]
+            own, differences = slice(used, used + count), np.diff(np.eye(count), axis=0)
+            penalty[own, own] = (
+                SMOOTHING * gram.diagonal()[own].mean() * differences.T @ differences
+            )
+            used += count
         return penalty
 
-    def _pairs(
-        self, trajectory: Trajectory, position: Array
-    ) -> tuple[NDArray[np.int64], Array, Array]:
-        """List each pair once, with its direction and its distance.
-
-        Among grains of several sizes, that is the distance of mean ones with the same gap.
-        """
-        box = self.scene.box_of(trajectory)
-        pairs = box.tree(position).query_pairs(self.radius, output_type="ndarray").T
-        apart = box.shortest(position[pairs[0]] - position[pairs[1]])
-        distance = np.linalg.norm(apart, axis=1)
-        direction = apart / np.maximum(distance, 1e-9 * self.radius)[:, None]
-        for name, to_radius in (("radius", 1), ("diameter", 0.5)):
-            if name in self.scene.properties:
-                excess = trajectory.properties[name] - self.scene.properties[name][0]
-                return pairs, direction, distance - to_radius * excess[pairs].sum(axis=0)
-        return pairs, direction, distance
-
-    def _terms(self, trajectory: Trajectory, position: Array, velocity: Array) -> Iterator[Term]:
-        count, known = len(position), self.scene.particle_types
-        pairs, direction, distance = self._pairs(trajectory, position)
-        kinds, kind_count = np.zeros(len(distance), int), 1
-        if len(known) <= MOST_TYPES:
-            low, high = np.sort(np.searchsorted(known, trajectory.types)[pairs], axis=0)
-            kinds, kind_count = high * (high + 1) // 2 + low, len(known) * (len(known) + 1) // 2
-        acts_on = _incidence(pairs[0], count) - _incidence(pairs[1], count)
-        reach = (distance - self.closest) / (self.radius - self.closest)
-        slip = velocity[pairs[0]] - velocity[pairs[1]]
-        yield from self._contact(acts_on, reach, direction, slip, kinds, kind_count)
-
-        box = self.scene.box_of(trajectory)
+    def _terms(self, samples: Sequence[Sample]) -> Iterator[Term]:
+        """Yield, for the pairs and each wall, a push, and damping along and across its normal."""
+        *starts, count = np.cumsum([0, *(len(sample.position) for sample in samples)]).tolist()
+        speed = np.linalg.norm(self.scene.vel_std) or 1  # so that all columns are of one size
+        sources = [(self._pairs, self.closest, self.pair_kinds)]
         for axis, side in np.argwhere(np.isfinite(self.scene.box.walls)):
-            inward = np.eye(self.scene.dim)[axis] * (-1 if side else 1)
-            reach = inward[axis] * (position[:, axis] - box.walls[axis, side]) / self.radius
-            near = np.flatnonzero(reach < 1)
-            normals, kinds = np.tile(inward, (len(near), 1)), np.zeros(len(near), int)
-            acts_on = _incidence(near, count)
-            yield from self._contact(acts_on, reach[near], normals, velocity[near], kinds, 1)
+            sources.append((partial(self._near_wall, axis, side), 0, 1))
 
-    def _contact(
-        self,
-        acts_on: sparse.csr_array,
-        reach: Array,
-        normals: Array,
-        slip: Array,
-        kinds: NDArray[np.int64],
-        kind_count: int,
-    ) -> Iterator[Term]:
-        """Yield a push along the normals, and damping along and across them."""
-        yield Term(acts_on, _splines(reach, FORCE_SPLINES, kinds, kind_count), normals)
-        if self.is_damped:
-            splines = _splines(reach, DAMPING_SPLINES, kinds, kind_count)
-            along = (slip * normals).sum(axis=1, keepdims=True) * normals
-            speed = np.linalg.norm(self.scene.vel_std) or 1  # so that all columns are of one size
-            yield Term(acts_on, splines, along / speed)
-            yield Term(acts_on, splines, (slip - along) / speed)
+        for find, closest, kind_count in sources:
+            by_field = zip(*map(find, samples, starts), strict=True)
+            first, second, distances, normals, slips, kinds = map(np.concatenate, by_field)
+            acts_on = _incidence(first, count)
+            if len(second):
+                acts_on -= _incidence(second, count)
+            reach = (distances - closest) / (self.radius - closest)
+            yield Term(acts_on, _splines(reach, FORCE_SPLINES, kinds, kind_count), normals)
+            if self.is_damped:
+                splines = _splines(reach, DAMPING_SPLINES, kinds, kind_count)
+                along = (slips * normals).sum(axis=1, keepdims=True) * normals
+                yield Term(acts_on, splines, along / speed)
+                yield Term(acts_on, splines, (slips - along) / speed)
+
+    def _pairs(self, sample: Sample, start: int) -> Contacts:
+        """List each pair once, with the particles numbered from `start`."""
+        (trajectory, position, velocity, _), scene = sample, self.scene
+        box = scene.box_of(trajectory)
+        first, second = pairs = box.tree(position).query_pairs(self.radius, output_type="ndarray").T
+        apart = box.shortest(position[first] - position[second])
+        distances = np.linalg.norm(apart, axis=1)
+        normals = apart / np.maximum(distances, 1e-9 * self.radius)[:, None]
+        # Grains of several sizes count as mean ones with the same gap between them.
+        for name in sorted(SIZES.keys() & scene.properties)[:1]:
+            excess = trajectory.properties[name] - scene.properties[name][0]
+            distances -= SIZES[name] * excess[pairs].sum(axis=0)
+        low, high = np.sort(np.searchsorted(scene.particle_types, trajectory.types)[pairs], axis=0)
+        kinds = (high * (high + 1) // 2 + low) % self.pair_kinds
+        slips = velocity[first] - velocity[second]
+        return Contacts(start + first, start + second, distances, normals, slips, kinds)
+
+    def _near_wall(self, axis: int, side: int, sample: Sample, start: int) -> Contacts:
+        inward = np.eye(self.scene.dim)[axis] * (-1 if side else 1)
+        wall = self.scene.box_of(sample.trajectory).walls[axis, side]
+        distances = inward[axis] * (sample.position[:, axis] - wall)
+        near = np.flatnonzero(distances < self.radius)
+        normals, slips = np.tile(inward, (len(near), 1)), sample.velocity[near]
+        return Contacts(start + near, near[:0], distances[near], normals, slips, 0 * near)
 
 
 def _incidence(particles: NDArray[np.int64], count: int) -> sparse.csr_array:
@@ -174,7 +186,7 @@ def _splines(
     shape = len(reach), count * kind_count
     if not len(reach):
         return sparse.csr_array(shape)
-    knots = np.pad(np.linspace(0, 1, count - 2), 3, mode="edge")
+    knots = np.pad(np.linspace(0, 1, count - 2) ** 2, 3, mode="edge")  # close where it is steep
     values = BSpline.design_matrix(reach.clip(0, 1), knots, 3, extrapolate=True)
     columns = values.indices + count * np.repeat(kinds, 4)
     return sparse.csr_array((values.data, columns, values.indptr), shape)

@@ -8,8 +8,6 @@ from pydantic import Field
 from stagewise.core.params import Section
 from stagewise.tasks.particles.scene import PAIRWISE, Scene
 
-NOISE = 0.5  # if a pair force explains nothing
-
 
 class Model(Section):
     architecture: Literal["pairs", "gns"] = Field(
@@ -25,12 +23,17 @@ class Model(Section):
         "pair force explains the data.",
     )
     hidden_layers: int = Field(1, ge=1, description="Hidden layers in each small network.")
-    history: int = Field(2, ge=1, description="Past velocities that the model sees.")
+    history: int | None = Field(
+        None,
+        ge=1,
+        description="Past velocities that the model sees. Null is 2, or 1 where a pair force "
+        "explains the data.",
+    )
     noise: float | None = Field(
         None,
         ge=0,
         description="Random walk on the velocities in training, in standard deviations of the "
-        "acceleration. Null is half the share that a pair force leaves unexplained.",
+        "acceleration. Null is 1.5 times the share that a pair force leaves unexplained, up to 1.",
     )
     pushforward: int | None = Field(
         None,
@@ -61,15 +64,16 @@ def choose(settings: Model, scene: Scene) -> Choices:
     """Fill in the open settings.
 
     Noise and pushforward teach a model to mend its own errors, and both act as friction. So they
-    follow the size of those errors, which is about what a pair force leaves unexplained.
+    follow the size of those errors, which is about what a pair force leaves unexplained. Where it
+    leaves little, more rounds only cost time, and a past acceleration feeds back until it grows.
     """
-    is_pairwise = scene.unexplained < PAIRWISE
-    noise, pushforward = NOISE * scene.unexplained, 2 if is_pairwise else 16
+    steps, history, pushforward = (1, 1, 2) if scene.unexplained < PAIRWISE else (4, 2, 16)
+    noise = min(float(f"{1.5 * scene.unexplained:.3g}"), 1.0)
     return Choices(
         decodes_pairs=settings.architecture == "pairs",
-        steps=settings.steps or (1 if is_pairwise else 4),
-        history=settings.history,
-        noise=float(f"{noise:.2g}") if settings.noise is None else settings.noise,
+        steps=settings.steps or steps,
+        history=settings.history or history,
+        noise=noise if settings.noise is None else settings.noise,
         pushforward=pushforward if settings.pushforward is None else settings.pushforward,
         position=settings.position or scene.force_varies,
     )

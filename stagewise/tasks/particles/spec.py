@@ -61,7 +61,7 @@ SPEC = TaskSpec(
     validation_parameters=("model.architecture", "model.noise", "model.history"),
     search_space={
         "train.lr": "0.002..0.02:log",
-        "train.batch_size": [1, 2, 4],
+        "train.batch_size": [2, 4, 8],
         "model.latent": [24, 32, 48],
         "model.steps": "3..6",
     },

@@ -46,9 +46,10 @@ class Particles(Task):
     Settings = Model
     train_defaults: ClassVar[Mapping[str, Any]] = {
         "batch_size": 2,
+        "max_steps": 4000,
         "max_epochs": 3,
         "optimizer": "muon",
-        "lr": 0.008,
+        "lr": 0.007,
         "early_stopping": None,
         "checkpoints": "valid_horizon_mse",
     }
