@@ -26,7 +26,7 @@ def project(folder: Path, trajectories: int, particles: int, steps: int) -> Path
     settings = {
         "convert.source": source,
         "convert.radius": 1.7,
-        "train.batch_size": 2,
+        "model.pushforward": 0,
         "train.max_steps": steps,
         "train.trainer_kwargs": {"limit_val_batches": 1},
     }

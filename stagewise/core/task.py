@@ -91,7 +91,7 @@ class Task(ABC):
     train_settings: Any
     """The `train` section of params.yaml, for `optimizer` and `scheduler` to read."""
 
-    progress: float = 0.0
+    trained_share: float = 0.0
     """The share of the planned steps that training has taken, for a `loss` that changes with it."""
 
     def __init__(self, settings: Any, facts: dict[str, Any]) -> None:

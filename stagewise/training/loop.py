@@ -74,7 +74,7 @@ class Loop:
         while not self._should_stop():
             # Take a step. The stop flags travel with the loss, so that the ranks meet only once.
             batches = next(steps)
-            self.job.task.progress = state.step / self.plan.steps
+            self.job.task.trained_share = state.step / self.plan.steps
             self.optimization.start_step()
             callbacks.start_step(batches)
             loss_sum, count = stepper.compute_gradients(batches)

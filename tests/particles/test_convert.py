@@ -190,10 +190,12 @@ def test_lennard_jones_is_measured_across_its_periodic_sides_with_or_without_met
     for path in (outside / "lennard-jones").iterdir():
         shutil.copyfile(path, source / path.name)
     stated, scene = json.loads((source / "metadata.json").read_text()), converted()
-    # Its stated deviations are not those of its train.h5; all else is.
-    assert re.findall(r"warning: .*json: (\w+)", capsys.readouterr().err) == ["vel_std", "acc_std"]
+    # Its stated deviations are not those of its train.h5, which starts with 22 frames twice each.
+    doubted = re.findall(r"warning: .*json: (\w+)", capsys.readouterr().err)
+    assert doubted == ["vel_std", "acc_std", "sequence_length_train"]
     with h5py.File(source / "train.h5") as file:
-        unwrapped = np.unwrap(file["00000/position"][()].astype(float), period=5, axis=0)
+        once = np.delete(file["00000/position"][()], range(1, 44, 2), axis=0)
+    unwrapped = np.unwrap(once.astype(float), period=5, axis=0)
     (source / "metadata.json").unlink()
     guessed = converted()
     assert guessed["periodic_boundary_conditions"] == [True] * 3

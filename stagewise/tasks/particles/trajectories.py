@@ -50,10 +50,10 @@ class Trajectory:
     has_gns_types: bool = True  # in which 3 marks the prescribed particles
 
     def frames(self, start: int = 0, stop: int | None = None) -> Array:
-        return np.asarray(self.positions[start:stop], np.float64)
+        return np.array(self.positions[start:stop], np.float64)
 
     def frame(self, step: int) -> Array:
-        return np.asarray(self.positions[step], np.float64)
+        return np.array(self.positions[step], np.float64)
 
     def cut(self, start: int = 0, stop: int | None = None, every: int = 1) -> Self:
         """Keep a slice of the frames."""

@@ -76,7 +76,7 @@ class Windows:
         kicks = rng.normal(0, features.noise / history**0.5, (history, *whole.positions.shape[1:]))
         true = whole.cut(start, start + self.length + self._more_steps(index, rng))
 
-        seen = true.frames(0, history + 1).copy()
+        seen = true.frames(0, history + 1)
         seen[1:] += kicks.cumsum(axis=0).cumsum(axis=0) * features.scene.free(true.types)[:, None]
         return Batch(make_example(features, seen, true), [Window(seen, true)])
 
