@@ -8,8 +8,6 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from stagewise.core.console import listed
 from stagewise.core.files import Format
@@ -79,7 +77,7 @@ class Scene:
 
     def free(self, types: NDArray[np.int64]) -> NDArray[np.bool_]:
         """Mark the particles whose motion is to be predicted."""
-        return ~np.isin(types, self.prescribed_types)
+        return ~np.equal.outer(self.prescribed_types, types).any(axis=0)
 
     @property
     def has_walls(self) -> bool:
@@ -92,13 +90,12 @@ class Scene:
     ) -> NDArray[np.bool_]:
         """Mark the particles that a chain of `pairs` links to a wall or a prescribed particle."""
         reach = WALL_REACH * self.default_connectivity_radius
-        near = (self.box_of(trajectory).to_walls(position) < reach).any(axis=1)
-        near |= ~self.free(trajectory.types)
-        if not near.any():
-            return near
-        links = coo_array((np.ones(pairs.shape[1]), pairs), (len(position), len(position)))
-        _, clusters = connected_components(links, connection="strong")  # as pairs go both ways
-        return (np.bincount(clusters, near) > 0)[clusters]
+        supported = (self.box_of(trajectory).to_walls(position) < reach).any(axis=1)
+        supported |= ~self.free(trajectory.types)
+        senders, receivers = pairs
+        while len(reached := receivers[supported[senders] > supported[receivers]]):
+            supported[reached] = True
+        return supported
 
     def masses(self, trajectory: Trajectory) -> Any:
         """Give each particle's mass, in units of about the mean."""

@@ -46,7 +46,7 @@ class Particles(Task):
     Settings = Model
     train_defaults: ClassVar[Mapping[str, Any]] = {
         "batch_size": 2,
-        "max_steps": 4000,
+        "max_steps": 8000,
         "max_epochs": 3,
         "optimizer": "muon",
         "lr": 0.007,
