@@ -1,4 +1,4 @@
-"""An inverse problem: finding the friction of a column of sand from its run-out, by gradient descent.
+"""An inverse problem: finding the friction of sand from its run-out, by gradient descent.
 
     python -m benchmarks.friction PROJECT
 

@@ -87,7 +87,9 @@ class Standing:
             return None
         figures = self.figures(name, self.baselines[name], quote)
         if not self.beats_baseline():
-            return f"the model does not beat its baseline {figures}, so `report --check` fails"
+            unless = ", unless `folds` show a lead" if lead.value > 0 else ""
+            consequence = f"so `report --check` fails{unless}"
+            return f"the model does not beat its baseline {figures}, {consequence}"
         if lead.reach is not None and not lead.is_clear:
             return f"the model's lead over its baseline may be chance {figures}"
         return None
