@@ -98,7 +98,7 @@ def test_each_score_sees_its_own_fault_and_the_truth_has_none():
     broken = true.positions.copy()
     broken[-1, 0], broken[-1, 7] = broken[-1, 1] + 0.001, [0.5, -0.01]
     faults = scores(broken, true)
-    assert (faults["overlap"], faults["escaped"]) == (2 / 20, 1 / 20)
+    assert (faults["overlap"], faults["escaped"]) == (2 / 20 / 8, 1 / 20)
     distance = wasserstein_distance_nd(broken[-1], true.positions[-1])
     assert faults["wasserstein"] == pytest.approx(distance)
 

@@ -147,7 +147,7 @@ def _panel(axes: Any, title: str, true: Trajectory, scene: Scene, view: Array) -
     start, free = true.frame(0), scene.free(true.types)
     colours = colormaps["viridis"](0.25 + 0.75 * Normalize()(start[:, up]))  # none near black
     colours[~free] = 0, 0, 0, 1
-    size = np.clip(1500 / len(start), 1.5, 40)
+    size = np.clip(4000 / len(start), 1.5, 40)
     dots = axes.scatter(*start.T, s=size, c=colours, linewidths=0)
     for axis, (low, high) in zip(AXES, view, strict=False):
         axes.set(**{f"{axis}lim": (low, high), f"{axis}label": axis})

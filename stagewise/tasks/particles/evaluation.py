@@ -44,6 +44,7 @@ from stagewise.tasks.particles.trajectories import Store, Trajectory, store_path
 from stagewise.tasks.particles.windows import long_enough, make_example, squared_error
 
 TOLERANCE = 0.25  # as a rollout squares its errors, and another seed alone can double them
+CHOSEN = "steps", "history", "noise", "pushforward"
 
 
 def _better_baseline(suffix: str, count: str, counts: Counts) -> float:
@@ -100,7 +101,8 @@ class ParticlesEvaluation(Evaluation):
             )
         self.units = sorted(long_enough(test, self.start + 1, f"evaluate.start = {self.start}"))
         steps = [test.steps[unit] - self.start for unit in self.units]
-        self.samples, self.chosen = sum(steps), {}
+        self.samples = sum(steps)
+        self.chosen = {f"chosen.{name}": getattr(features.choices, name) for name in CHOSEN}
         self.scorer = Scorer(self.scene, self.start, self.horizon, max(steps))
         self.rival = PairForceRival(self.scorer, test) if settings.rival else None
         self.fingerprint = hashlib.sha256("".join(test.digests.values()).encode()).hexdigest()
@@ -145,7 +147,7 @@ class ParticlesEvaluation(Evaluation):
             torch.from_numpy(true.frames(0, self.start)),
             len(true.positions) - self.start,
         )
-        return (it.numpy() for it in model_rollout(self.model, self.features, given, true, steps))
+        return map(torch.Tensor.numpy, model_rollout(self.model, self.features, given, true, steps))
 
     def _one_step_sums(self, true: Trajectory) -> dict[str, float]:
         """Sum the errors of single steps from true frames, their loss, and a checksum."""

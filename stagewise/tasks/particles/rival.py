@@ -39,8 +39,8 @@ class PairForceRival:
             return float(np.sum(errors) * np.sum(np.asarray(errors)[: self.scorer.horizon]))
 
         radii = np.multiply(RADII, self.scene.default_connectivity_radius)
-        choices = product(radii, (True, False))
-        self.force = min((PairForce(samples, self.scene, *it) for it in choices), key=cost)
+        forces = (PairForce(samples, self.scene, *pair) for pair in product(radii, (True, False)))
+        self.force = min(forces, key=cost)
         return {"radius": float(f"{self.force.radius:.3g}"), "damping": self.force.is_damped}
 
     def score(self, unit: str) -> Counts:

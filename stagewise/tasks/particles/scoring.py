@@ -21,7 +21,7 @@ ROLLOUT_METRICS = {
     "rollout_mse": mean_of("rollout_sum", "lower"),
     "energy_error": Ratio({"energy_error_sum": 1}, {"energy_sum": 1}, "lower"),
     "momentum_drift": Ratio({"drift_sum": 1}, {"speed_sum": 1}, "lower"),
-    "overlap": Ratio({"overlapping": 1}, {"particles": 1}, "lower"),
+    "overlap": mean_of("overlapping", "lower"),
     "escaped": Ratio({"outside": 1}, {"particles": 1}, "lower"),
     "wasserstein": Ratio({"distance_sum": 1}, {"particles": 1}, "lower"),
 }
@@ -57,13 +57,10 @@ class Scorer:
         before = true_before = true.frame(self.start - 1)[free]
         for step, frame in enumerate(frames):
             now, true_now = frame[free], true.frame(self.start + step)[free]
-            velocity, true_velocity = (
-                box.shortest(now - before),
-                box.shortest(true_now - true_before),
-            )
-            energy, true_energy = (
-                masses @ np.square(it).sum(axis=1) / 2 for it in (velocity, true_velocity)
-            )
+            velocity = box.shortest(now - before)
+            true_velocity = box.shortest(true_now - true_before)
+            energy = masses @ np.square(velocity).sum(axis=1) / 2
+            true_energy = masses @ np.square(true_velocity).sum(axis=1) / 2
             is_matched = step == steps - 1 or step % max(self.longest // MATCHINGS, 1) == 0
             rows[step] = (
                 sum_of_mse(box.shortest(now - true_now)),
@@ -88,7 +85,7 @@ class Scorer:
             "drift_sum": drift.sum(),
             "speed_sum": speed_sum,
             "particles": particles,
-            "overlapping": overlapping[-1],
+            "overlapping": overlapping.sum(),
             "outside": outside[-1],
             "distance_sum": distance[-1],
             "curves": np.nan_to_num(rows),

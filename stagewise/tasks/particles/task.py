@@ -90,7 +90,11 @@ class Particles(Task):
 
     def loss(self, model: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
         example, windows = batch
-        if model.training and self.trained_share >= PUSH_FROM and any(it.steps for it in windows):
+        if (
+            model.training
+            and self.trained_share >= PUSH_FROM
+            and any(each.steps for each in windows)
+        ):
             example = pushed_forward(model, self.features, windows)
         return squared_error(self.features.outputs(model, example.graph), example)
 
