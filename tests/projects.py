@@ -63,7 +63,7 @@ SMALL = {
         "model.latent=24",
         "model.steps=2",
         "train.batch_size=8",
-        "train.max_epochs=5",
+        "train.max_epochs=2",
         "train.lr=0.01",
     ],
 }

@@ -220,6 +220,14 @@ def test_noise_is_a_random_walk_that_the_target_undoes(tmp_path):
     assert np.allclose(np.corrcoef(kicks.T), np.eye(4), atol=0.06)
 
 
+def test_a_few_windows_are_repeated_so_that_training_is_long_enough(tmp_path):
+    write_hdf5(tmp_path / "a.h5", RUNS)
+    windows = Windows(Store(tmp_path / "a.h5"), FEATURES, is_training=True)
+    samples = (windows.sample(index, np.random.default_rng(0)) for index in range(0, 1008, 5))
+    assert len(windows) == 14 * 72
+    assert len({sample.windows[0].seen[0].tobytes() for sample in samples}) == 72
+
+
 def test_graphs_of_different_sizes_give_together_what_they_give_apart(model, features):
     lone = checked_trajectory("", "lone", *thrown(0, particles=1))
     graphs = [first_example(features, run).graph for run in (*RUNS, lone)]
@@ -271,7 +279,7 @@ def test_workers_read_the_windows_of_a_store_that_their_parent_has_open(
     tmp_path, monkeypatch, method
 ):
     write_hdf5(tmp_path / "a.h5", RUNS)
-    windows = Windows(Store(tmp_path / "a.h5"), features_of(noise=0), is_training=True)
+    windows = Windows(Store(tmp_path / "a.h5"), features_of(noise=0), is_training=False)
     assert len(windows) == 3 * 24
     rng = np.random.default_rng(0)
     direct = [windows.sample(n, rng).example.graph.nodes for n in range(len(windows))]

@@ -171,7 +171,7 @@ def test_three_lennard_jones_particles_beat_coasting_at_first(outside, tmp_path)
 def test_a_liquid_keeps_its_temperature_and_momentum(outside, tmp_path):
     project, source = Project(tmp_path / "project"), outside / "lammps/lj/gns"
     stagewise(
-        "init", project.root, "--data", source, "--task=particles", "--set=train.max_steps=150"
+        "init", project.root, "--data", source, "--task=particles", "--set=train.max_steps=400"
     )
     project.run_here("particles.convert")
     project.run_here("train")

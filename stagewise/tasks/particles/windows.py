@@ -17,6 +17,7 @@ from stagewise.tasks.particles.trajectories import Store, Trajectory
 
 PUSHED = 0.7  # of the training samples
 PULL = 0.3  # of the error of position, which a pushed sample's target makes up in one step
+SHORTEST_EPOCH = 1000  # windows, as a liquid cools after too few steps of training
 ROLLOUTS = 48  # of a validation
 
 
@@ -64,12 +65,15 @@ class Windows:
         self.length = features.history + 2
         self.names = long_enough(store, self.length, f"model.history = {features.history}")
         counts = [store.steps[name] - self.length + 1 for name in self.names]
-        self.starts = np.cumsum([0, *counts])
+        self.starts, self.count = np.cumsum([0, *counts]), sum(counts)
+        is_repeated = is_training and features.choices.decodes_pairs
+        self.repeats = math.ceil(SHORTEST_EPOCH / self.count) if is_repeated else 1
 
     def __len__(self) -> int:
-        return int(self.starts[-1])
+        return self.count * self.repeats
 
     def sample(self, index: int, rng: np.random.Generator) -> Batch:
+        index %= self.count
         place = int(self.starts.searchsorted(index, "right")) - 1
         whole, start = self.store[self.names[place]], index - self.starts[place]
         features, history = self.features, self.features.history
