@@ -112,7 +112,11 @@ class PairSimulator(Processor):
         super().__init__(per_node, per_edge, settings, features.choices.steps, not is_closed)
         self.history, self.dim, self.is_closed = history, dim, is_closed
         self.decode_pair = _mlp(settings.latent, settings, 1 + (history if is_closed else dim))
-        if not is_closed:
+        if is_closed:  # where dozens of neighbours' random forces would take long to unlearn
+            with torch.no_grad():
+                for weight in self.decode_pair[-1].parameters():
+                    weight *= 0.02
+        else:
             self.decode_support = _mlp(settings.latent, settings, dim)
         linear = [layer for layer in self.modules() if isinstance(layer, nn.Linear)]
         self.hidden_layers = [layer for layer in linear if layer.out_features == settings.latent]
