@@ -43,7 +43,7 @@ from stagewise.tasks.particles.scoring import ROLLOUT_METRICS, Scorer, sum_of_ms
 from stagewise.tasks.particles.trajectories import Store, Trajectory, store_path
 from stagewise.tasks.particles.windows import long_enough, make_example, squared_error
 
-TOLERANCE = 0.25  # as a rollout squares its errors, and another seed alone can double them
+TOLERANCE = 0.25  # as a rollout squares its errors, and two seeds alone differ by up to a fifth
 CHOSEN = "steps", "history", "noise", "pushforward"
 
 
