@@ -20,7 +20,7 @@ GUESS = 0.58  # the tangent of 30°, the middle of the sand's angles
 
 def collapse(friction: float) -> Tensor:
     """Simulate a column that stands on the floor, in the middle of the box."""
-    settings, lattice = Simulate(), np.indices([9, 10]).reshape(2, -1).T
+    settings, lattice = Simulate.model_validate({}), np.indices([9, 10]).reshape(2, -1).T
     offsets = np.random.default_rng(0).uniform(0.35, 0.65, lattice.shape)
     frames = [np.array([0.36, 0]) + (lattice + offsets) * 0.5 / settings.cells]
     sand = Sand(frames[0], np.zeros_like(frames[0]), friction, settings.cells)

@@ -115,7 +115,7 @@ class PairSimulator(Processor):
         if is_closed:  # where dozens of neighbours' random forces would take long to unlearn
             with torch.no_grad():
                 for weight in self.decode_pair[-1].parameters():
-                    weight *= 0.02
+                    weight.mul_(0.02)
         else:
             self.decode_support = _mlp(settings.latent, settings, dim)
         linear = [layer for layer in self.modules() if isinstance(layer, nn.Linear)]

@@ -77,7 +77,7 @@ class Scene:
 
     def free(self, types: NDArray[np.int64]) -> NDArray[np.bool_]:
         """Mark the particles whose motion is to be predicted."""
-        return ~np.equal.outer(self.prescribed_types, types).any(axis=0)
+        return np.asarray(~np.equal.outer(self.prescribed_types, types).any(axis=0))
 
     @property
     def has_walls(self) -> bool:
