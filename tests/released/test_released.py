@@ -431,7 +431,7 @@ def test_a_released_project_upgrades_and_reproduces_and_its_model_predicts_as_be
     assert_same_predictions(tmp_path / name, pinned / name)
 
     done = project.dvc("repro")
-    assert set(stages_run(done)) == {"fingerprint", *project.json("stages.json")}
+    assert set(stages_run(done)) == {"fingerprint", "folds", *project.json("stages.json")}
     assert "deps do not cover" not in done.stderr
     now, then = (numbers(root, "train.json") for root in (project.root, pinned))
     assert (now["steps"], now["lr"]) == (then["steps"], then["lr"])
