@@ -76,9 +76,10 @@ def test_a_rollout_of_tensors_has_the_gradients_of_finite_differences(collapsed)
 
     given = torch.tensor([material[0], 1], dtype=torch.float64, requires_grad=True)
     (gradients,) = torch.autograd.grad(width(*given), given)
-    for gradient, step in zip(gradients, torch.diag(torch.tensor([1e-3, 1e-5])), strict=True):
+    for gradient, step in zip(gradients, torch.diag(torch.tensor([1e-4, 1e-6])), strict=True):
         change = width(*given.detach() + step) - width(*given.detach() - step)
-        assert gradient.item() == pytest.approx((change / step.sum() / 2).item(), rel=0.1)
+        slope = (change / step.sum() / 2).item()  # which a kink of a ReLU may lie within
+        assert gradient.item() == pytest.approx(slope, rel=0.1, abs=1e-4)
     assert gradients.all()
     assert isinstance(model.predict(x[:6], material=material, steps=1), np.ndarray)
 
