@@ -1,6 +1,6 @@
 """Frames as a network's graph, and its outputs as the next frame. Gradients pass through both."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,9 +33,10 @@ class Features:
         moments = scene.vel_mean, scene.vel_std, scene.acc_mean, scene.acc_std
         if choices.decodes_pairs:  # one scale for all axes, so that a force keeps its direction
             moments = [0.0], [_rms(scene.vel_std)], scene.gravity, [typical]
-        self.velocity_mean, self.acceleration_mean = _double(moments[0]), _double(moments[2])
-        self.velocity_scale = _double(np.hypot(moments[1], floor))
-        self.acceleration_scale = _double(np.hypot(moments[3], floor))
+        vel_mean, vel_std, acc_mean, acc_std = moments
+        self.velocity_mean, self.acceleration_mean = _double(vel_mean), _double(acc_mean)
+        self.velocity_scale = _double(np.hypot(vel_std, floor))
+        self.acceleration_scale = _double(np.hypot(acc_std, floor))
         # Neighbours' velocities differ by less than a velocity, and more than an acceleration.
         self.slip_scale = (self.velocity_scale.max() * self.acceleration_scale.max()).sqrt()
 
@@ -81,9 +82,8 @@ class Features:
 
         senders, receivers = indices = torch.from_numpy(pairs)
         state = torch.hstack([now, velocities[-1]])
-        apart, slip = (state.index_select(0, senders) - state.index_select(0, receivers)).chunk(
-            2, 1
-        )
+        relative = state.index_select(0, senders) - state.index_select(0, receivers)
+        apart, slip = relative.chunk(2, dim=1)
         apart = shortest(apart, box) / radius
         edges = [apart, torch.linalg.vector_norm(apart, dim=1), slip / self.slip_scale]
         return Graph(torch.column_stack(nodes).float(), torch.column_stack(edges).float(), indices)
@@ -121,10 +121,17 @@ def joined(graphs: Sequence[Graph]) -> Graph:
 
 def shortest(displacement: Tensor, box: Box) -> Tensor:
     """Return the way to the nearest periodic image."""
-    if not box.periodic.any():
-        return displacement
-    values = displacement.detach().numpy()
-    return displacement + torch.from_numpy(box.shortest(values) - values)
+    return _shifted(displacement, box.shortest) if box.periodic.any() else displacement
+
+
+def wrapped(positions: Tensor, box: Box) -> Tensor:
+    return _shifted(positions, box.wrapped) if box.periodic.any() else positions
+
+
+def _shifted(vectors: Tensor, by_periods: Callable[[Array], Array]) -> Tensor:
+    """Move vectors by whole periods, which leaves their gradients as they are."""
+    values = vectors.detach().numpy()
+    return vectors + torch.from_numpy(by_periods(values) - values)
 
 
 def _double(values: object) -> Tensor:

@@ -82,9 +82,10 @@ def _common_fall(scene: Scene, samples: Sequence[Sample]) -> Array | None:
         pairs = scene.box_of(trajectory).neighbours(position, scene.default_connectivity_radius)
         loose = ~scene.supported(position, trajectory, pairs)
         if acceleration[loose].any():  # as what lies still may rest on something unseen
-            weights = scene.masses(trajectory)[loose, None] / scene.masses(trajectory)[loose].sum()
-            centres.append((weights * acceleration[loose]).sum(axis=0))
-            by_chance.append(np.linalg.norm(weights * acceleration[loose]))
+            masses = scene.masses(trajectory)[loose, None]
+            weighted = masses / masses.sum() * acceleration[loose]
+            centres.append(weighted.sum(axis=0))
+            by_chance.append(np.linalg.norm(weighted))
             roundings.append(np.finfo(np.float32).eps * abs(position).max())
     if len(centres) < 5:
         return None

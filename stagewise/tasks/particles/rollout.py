@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from stagewise.tasks.particles.box import Array, Box
-from stagewise.tasks.particles.features import Features, joined, shortest
+from stagewise.tasks.particles.features import Features, joined, shortest, wrapped
 from stagewise.tasks.particles.scene import Scene
 from stagewise.tasks.particles.trajectories import Trajectory
 
@@ -33,10 +33,7 @@ def advance(
         states, trajectories, accelerations.split(sizes), strict=True
     ):
         box, free = features.scene.box_of(true), features.scene.free(true.types)
-        ahead = frames[-1] + shortest(frames[-1] - frames[-2], box) + acceleration
-        if box.periodic.any():
-            values = ahead.detach().numpy()
-            ahead = ahead + torch.from_numpy(box.wrapped(values) - values)
+        ahead = wrapped(frames[-1] + shortest(frames[-1] - frames[-2], box) + acceleration, box)
         if not free.all():
             given = torch.from_numpy(true.frame(min(step, len(true.positions) - 1)))
             ahead = torch.where(torch.from_numpy(free)[:, None], ahead, given)
