@@ -141,6 +141,10 @@ def test_predict_explains_mistakes(collapsed, tmp_path):
         assert message in predict(
             collapsed, tmp_path / "a.npz", "--out", tmp_path / "b.h5", run=refusal
         )
+    (tmp_path / "metadata.json").write_text('{"bounds": [[2, 0], [0, 1]]}')
+    save_npz(tmp_path / "a.npz", [(x, types, material)])
+    stop = predict(collapsed, tmp_path / "a.npz", "--out", tmp_path / "b.h5", run=refusal)
+    assert "each must be [lower, upper]; mend or remove that key" in stop
     assert "needs --out" in predict(collapsed, TEST, run=refusal)
     assert not (tmp_path / "b.h5").exists()
 

@@ -17,7 +17,7 @@ class Metadata:
     """The contents of a metadata.json that need not exist. A key that is null counts as absent."""
 
     def __init__(self, path: Path, for_rollouts: bool = False) -> None:
-        self.path = path
+        self.path, self.for_rollouts = path, for_rollouts
         with explaining(path, "is not valid JSON; mend or remove it", ValueError):
             top = parse_json(path.read_bytes()) if path.exists() else {}
         if not isinstance(top, dict):
@@ -66,8 +66,10 @@ class Metadata:
         return None if value is None else float(value)
 
     def distrust(self, key: str, cause: str) -> None:
-        stated = json.dumps(self.values.pop(key))
-        warn(f"{self.path}: {key} is {stated}, but {cause}; it is not used")
+        fault = f"{self.path}: {key} is {json.dumps(self.values.pop(key))}, but {cause}"
+        if self.for_rollouts:  # where the model's box or interval would stand in, unchecked
+            raise UserError(f"{fault}; mend or remove that key")
+        warn(f"{fault}; it is not used")
 
     def check_sizes(self, dim: int, steps: Mapping[Split, Sequence[int]]) -> None:
         """Warn of wrong sizes. `steps` has each trajectory's length, by splits that have a file."""
