@@ -118,7 +118,7 @@ def retrain(job: tuple[Path, str, int, str, int]) -> None:
     settings |= {"runtime.workers": 0, "runtime.threads": 1, "runtime.devices": 1}
     for fold in ["", *map(str, FOLDS)]:
         if not (child := os.fork()):
-            _run_stages(root, data.task, settings, fold)
+            run_stages(root, data.task, settings, fold)
         if os.waitpid(child, 0)[1]:
             raise RuntimeError(f"{root}: a stage failed; see its log")
     for path in (*root.glob("metrics/*.*"), *root.glob("data/folds/*/test/counts.json")):
@@ -128,7 +128,7 @@ def retrain(job: tuple[Path, str, int, str, int]) -> None:
     shutil.rmtree(root)
 
 
-def _run_stages(root: Path, task: str, settings: Mapping[str, object], fold: str) -> None:
+def run_stages(root: Path, task: str, settings: Mapping[str, object], fold: str) -> None:
     """Run the stages of the project's own model or of one fold, and end this process."""
     status = 1
     try:

@@ -35,6 +35,11 @@ def chart(path: Path, inches: tuple[float, float], title: str) -> Iterator[Axes]
     save_figure(figure, path)
 
 
+def shortened(name: str) -> str:
+    """Cut a long name in its middle, so that it fits beside an axis."""
+    return name if len(name) <= 28 else f"{name[:10]}…{name[-17:]}"
+
+
 def save_figure(figure: Figure, path: Path) -> None:
     """Save as PNG, without matplotlib's version, so that the same picture has the same bytes."""
     with atomic_file(path) as draft, legible(figure):

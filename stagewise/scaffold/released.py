@@ -80,6 +80,12 @@ FORMER_DEFAULTS: dict[Version, dict[str, dict[str, dict[str, Any]]]] = {
             },
             "evaluate": {"main": "rollout_mse"},
         },
+        "table": {"train": {"lr": 0.004}},
+        "tags": {
+            "convert": {"id": "pmid", "text": ["title", "abstractText"], "labels": "meshMajor"},
+            "tokenize": {"opening": 0},
+            "train": {"early_stopping_patience": 3},
+        },
     },
 }
 # Defaults that gave wrong results, and so are not kept: the old value, the new, and what it does.

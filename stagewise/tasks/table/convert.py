@@ -1,7 +1,8 @@
 """Fitting the inputs and the target to train, and storing the rows as the model takes them."""
 
 import hashlib
-from dataclasses import asdict
+from collections.abc import Iterator
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,23 +16,38 @@ from stagewise.core.splits import GAP, SPLITS, TEST, TRAIN, Sides, left_out, per
 from stagewise.io.paths import natural_key
 from stagewise.io.tables import save_table
 from stagewise.tasks.table.cells import labels, short_years, spelling
-from stagewise.tasks.table.encoding import Column, encode, fit_categories, fit_scale
+from stagewise.tasks.table.encoding import Column, are_gaps, encode, fit_categories, fit_scale
 from stagewise.tasks.table.ingest.columns import Columns, Mask
 from stagewise.tasks.table.ingest.kinds import ID_NAME, IN_SECONDS, MOST_CLASSES
+from stagewise.tasks.table.ingest.leaks import folds_of
 from stagewise.tasks.table.ingest.readers import Table
 from stagewise.tasks.table.ingest.splits import RowSplit
-from stagewise.tasks.table.rows import FORMAT, MANIFEST, OWN_ROWS, PLACES, input_count, write_rows
+from stagewise.tasks.table.rows import (
+    FORMAT,
+    MANIFEST,
+    OWN_ROWS,
+    PLACES,
+    input_count,
+    input_places,
+    write_rows,
+)
+from stagewise.tasks.table.text import answers_for_text, fit_text
 
 Target = tuple[dict[str, Any], NDArray[Any]]  # its entry in the manifest, and each row's answer
 FARTHEST = 1e18  # standard deviations, whose square float32 still holds
+MOST_TEXTS = 100_000  # of train, to fit a text's scores on
+TEXT_FOLDS = 5
+TELLING = 3.5  # standard errors, by which a text's score must correlate with the target
+
+HeldOut = dict[str, pd.DataFrame]  # by column, the scores of the texts that they were fitted on
 
 
 def store_rows(columns: Columns, split: RowSplit, folder: Path) -> str:
     """Write the encoded rows, their manifest and their places, and say how they were split."""
-    table, settings = columns.table, columns.settings
+    settings = columns.settings
     sides = split.sides.copy()
     is_train = sides == TRAIN
-    features = fit_features(columns, is_train)
+    features, held_out = fit_features(columns, split)
     target, answers = fit_target(columns, is_train)
     if settings.balance:
         if "classes" not in target:
@@ -41,14 +57,14 @@ def store_rows(columns: Columns, split: RowSplit, folder: Path) -> str:
         is_kept = undersampled(answers[is_train], settings.balance, settings.seed)
         sides[is_train] = np.where(is_kept, TRAIN, GAP)
 
-    inputs = (encode(chunk, features, settings.missing) for chunk in table.chunks())
+    stored = list(map(asdict, features))
+    inputs = _encoded(columns, features, held_out, input_places(stored))
     write_rows(folder, inputs, sides, answers, split.units)
-    numeric = [column for column in features if column.kind != "category"]
     manifest = {
         "target": target,
-        "columns": list(map(asdict, features)),
+        "columns": stored,
         "missing": settings.missing,
-        "numbers": sum(input_count(column.kind, column.has_gaps) for column in numeric),
+        "numbers": sum(input_count(column) for column in stored if column["kind"] != "category"),
         "categories": [len(column.categories) for column in features if column.categories],
         "fingerprint": _test_fingerprint(columns, sides),
         "twins": asdict(split.repeats.twins(sides)),
@@ -59,6 +75,19 @@ def store_rows(columns: Columns, split: RowSplit, folder: Path) -> str:
     _save_places(folder / PLACES, columns, sides)
     sizes = ", ".join(f"{(sides == side).sum():,} {name}" for side, name in enumerate(SPLITS))
     return f"{sizes} rows, {split.how}{left_out(sides, 'row')}"
+
+
+def _encoded(
+    columns: Columns, features: list[Column], held_out: HeldOut, places: dict[str, range]
+) -> Iterator[NDArray[np.float32]]:
+    """Encode the rows as `predict` would, except for the texts that a score was fitted on."""
+    for chunk in columns.table.chunks():
+        inputs = encode(chunk, features, columns.settings.missing)
+        for name, scores in held_out.items():
+            found = scores.index.get_indexer(chunk[name].index)
+            span = slice(places[name].start, places[name].start + scores.shape[1])
+            inputs[found >= 0, span] = scores.iloc[found[found >= 0]]
+        yield inputs
 
 
 def undersampled(classes: NDArray[np.int64], ratio: float, seed: int) -> Mask:
@@ -117,11 +146,11 @@ def _id_column(columns: Columns) -> str | None:
 # The inputs
 
 
-def fit_features(columns: Columns, is_train: Mask) -> list[Column]:
+def fit_features(columns: Columns, split: RowSplit) -> tuple[list[Column], HeldOut]:
     """Fit the encoding of each input to train, and print the type of every column."""
-    names = columns.table.columns
+    names, is_train = columns.table.columns, split.sides == TRAIN
     width = min(max(map(len, names)), 40)
-    features, lines = [], []
+    features, lines, held_out = [], [], HeldOut()
     for name in progress(names, "columns", len(names), "column"):
         kind, remarks = columns.kinds[name], [columns.reasons[name]]
         if name == columns.target and kind == "number":
@@ -134,18 +163,44 @@ def fit_features(columns: Columns, is_train: Mask) -> list[Column]:
             if kind == "category":
                 most = columns.settings.max_categories
                 column = fit_categories(columns.unfitted[name], values[is_train], most)
+            elif kind == "text":
+                column, scores = _fit_text_column(columns, name, split)
+                held_out |= {name: scores} if column else {}
             else:
                 column = fit_scale(columns.unfitted[name], values[is_train])
             if column:
-                features.append(column)
+                features.append(replace(column, gap_share=float(are_gaps(values[is_train]).mean())))
                 remarks += _remarks(column, columns.table[name], values, is_train)
+            elif kind == "text":
+                kind, remarks = "ignored", ["text whose words say nothing of the target"]
             else:
                 kind, remarks = "ignored", ["the same in all of train"]
         lines.append(f"  {name:{width}}  {kind:8}  {'; '.join(filter(None, remarks))}".rstrip())
     say("\n".join(lines))
     if not features:
         raise UserError(f"{columns.table.path}: no column is left to learn from; see convert.types")
-    return features
+    return features, held_out
+
+
+def _fit_text_column(
+    columns: Columns, name: str, split: RowSplit
+) -> tuple[Column | None, pd.DataFrame]:
+    """Fit a text's scores to train, and give those of its rows. A useless text has no column."""
+    train = np.flatnonzero(split.sides == TRAIN)
+    rows = np.sort(np.random.default_rng(0).permutation(train)[:MOST_TEXTS])
+    texts = columns.values(name).iloc[rows]
+    answers = answers_for_text(columns.values(columns.target).iloc[rows])
+    folds = folds_of(replace(split.samples[rows], time=None), count=TEXT_FOLDS)
+    if not (folds := [(known, asked) for known, asked in folds if known.any() and asked.any()]):
+        return None, pd.DataFrame()
+
+    model, scores = fit_text(texts.tolist(), answers, folds)
+    agreement = (scores * (answers - answers.mean(axis=0))).sum(axis=1)
+    if agreement.mean() <= TELLING * agreement.std() / len(rows) ** 0.5:
+        return None, pd.DataFrame()
+    scale, has_gaps = float(scores.std()), bool((texts == "").any())
+    column = replace(columns.unfitted[name], text=asdict(model), scale=scale, has_gaps=has_gaps)
+    return column, pd.DataFrame(scores / scale, texts.index)
 
 
 def _remarks(column: Column, cells: pd.Series, values: pd.Series, is_train: Mask) -> list[str]:
@@ -163,9 +218,10 @@ def _remarks(column: Column, cells: pd.Series, values: pd.Series, is_train: Mask
         remarks.append(column.clock or column.style.replace("_", " "))
         if len(short_years(cells)):
             remarks.append(f"two-digit years are {column.first_year} to {column.first_year + 99}")
-    is_missing = values.array == "" if column.kind == "category" else values.isna()
-    if is_missing.any():
-        remarks.append(f"{is_missing.sum():,} missing")
+    elif column.kind == "text":
+        remarks.append(counted(len(column.text["terms"]), "term"))
+    if gaps := are_gaps(values).sum():
+        remarks.append(f"{gaps:,} missing")
     return remarks
 
 
@@ -210,7 +266,8 @@ def _scaled_target(table: Table, name: str, values: pd.Series, is_train: Mask) -
             f"{table.where(row)}: {name} is {table[name][row]}, so far from the rest that the loss "
             "would not be finite; mend it, or list it in convert.missing"
         )
-    return {"name": name, "mean": mean, "scale": scale}, scaled.to_numpy()
+    target = {"name": name, "mean": mean, "scale": scale, "lowest": float(values[is_train].min())}
+    return target, scaled.to_numpy()
 
 
 def _class_target(

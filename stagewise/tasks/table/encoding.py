@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,9 +23,11 @@ from stagewise.tasks.table.cells import (
     present,
 )
 from stagewise.tasks.table.rows import CYCLES, Kind
+from stagewise.tasks.table.text import TextModel
 
 LINEAR_WITHIN = 5  # standard deviations; further out, a value counts by its logarithm
 CORE = 0.01, 0.99  # the quantiles that a scale is measured between
+FAR = 0.5  # of the width of train's range: a value so far beyond it is outside
 MISSING_MARKS = frozenset(map(label, NO_VALUE)) - {""}
 
 
@@ -44,6 +48,9 @@ class Column:
     sign: str | None = None  # of currency or percent, or "" for none, if training kept to one
     first_year: int = FIRST_YEAR  # of the hundred that two digits stand for
     clock: str = ""  # how a number gives a date
+    gap_share: float | None = None  # of train's rows, that had no value
+    limits: list[float] = field(default_factory=list)  # train's lowest and highest number or day
+    text: dict[str, Any] = field(default_factory=dict)  # the fields of a `TextModel`
 
     def missing(self, also: Collection[str]) -> Missing:
         """Say what is missing in new rows. NA is a value wherever it was one in training."""
@@ -57,10 +64,12 @@ class Column:
         return days_of_numbers(parse(cells, "number", "point"), self.clock).fillna(values)
 
     def values(self, cells: pd.Series, missing: Missing) -> pd.Series:
-        """Read cells as numbers with NaN for a missing one, or as categories with an empty text."""
+        """Read cells as numbers with NaN for a missing one, or else with an empty text for that."""
         filled = present(cells, self.kind, missing)
         if self.kind == "category":
             values, gap = labels(filled, self.categories), ""
+        elif self.kind == "text":
+            values, gap = filled, ""
         else:
             values, gap = self.parse(filled, self.style), None
             for style in STYLES[self.kind]:  # a cell that only one style reads is in no doubt
@@ -85,6 +94,27 @@ class Column:
                 angle = 2 * np.pi * (values / days % 1)
                 inputs += [np.sin(angle), np.cos(angle)]
         return [np.where(np.isnan(numbers), 0, numbers) for numbers in inputs]
+
+    def text_inputs(self, texts: pd.Series) -> list[NDArray[np.float64]]:
+        scores = self._text_model.scores(texts.tolist()) / self.scale
+        return [*scores.T, *([(texts == "").to_numpy(float)] if self.has_gaps else [])]
+
+    @cached_property
+    def _text_model(self) -> TextModel:
+        return TextModel(**self.text)
+
+    def is_outside(self, values: pd.Series) -> NDArray[np.bool_]:
+        """Mark the values that are far from all of train. An older model knows no limits."""
+        if not self.limits:
+            return np.zeros(len(values), bool)
+        low, high = self.limits
+        margin = FAR * ((high - low) or abs(high) or 1)
+        return ((values < low - margin) | (values > high + margin)).to_numpy()
+
+
+def are_gaps(values: pd.Series) -> pd.Series:
+    """Mark what `Column.values` found missing."""
+    return values.isna() if values.dtype == float else values == ""
 
 
 def fit_categories(column: Column, train: pd.Series, most: int) -> Column | None:
@@ -112,18 +142,33 @@ def fit_scale(column: Column, train: pd.Series) -> Column | None:
     if not np.ptp(core):
         core = known
     scale = float(core.std()) or 1.0
-    return replace(column, centre=float(core.mean()), scale=scale, has_gaps=has_gaps)
+    limits = [float(known.min()), float(known.max())]
+    return replace(column, centre=float(core.mean()), scale=scale, has_gaps=has_gaps, limits=limits)
 
 
 def encode(
     chunk: Mapping[str, pd.Series], columns: Sequence[Column], missing: Collection[str]
 ) -> NDArray[np.float32]:
     """Encode rows as [row, input]: all the numbers, and then the code of each category."""
+    return encode_values(read_values(chunk, columns, missing), columns)
+
+
+def read_values(
+    chunk: Mapping[str, pd.Series], columns: Sequence[Column], missing: Collection[str]
+) -> dict[str, pd.Series]:
+    return {each.name: each.values(chunk[each.name], each.missing(missing)) for each in columns}
+
+
+def encode_values(
+    by_name: Mapping[str, pd.Series], columns: Sequence[Column]
+) -> NDArray[np.float32]:
     numbers, codes = [], []
     for column in columns:
-        values = column.values(chunk[column.name], column.missing(missing))
+        values = by_name[column.name]
         if column.kind == "category":
             codes.append(column.codes(values))
+        elif column.kind == "text":
+            numbers += column.text_inputs(values)
         else:
             numbers += column.inputs(values.to_numpy())
     return np.column_stack([*numbers, *codes]).astype(np.float32)

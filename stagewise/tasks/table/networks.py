@@ -4,21 +4,25 @@ Both map [row, input] to [row, output], as the task `Tables` describes them.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn.functional import dropout, embedding
+from torch.nn.functional import dropout, embedding, layer_norm
 
 from stagewise.core.params import Section
+from stagewise.tasks.table.boosting import Trees, blend
+from stagewise.tasks.table.trends import Trends, find_trends
 
 ROWS_PER_BIN = 40
 FAR_KNOT = 1e9  # which no scaled value reaches; it pads a column with fewer knots than others
+SATURATION = 2.0  # standard deviations, which a bounded slope's input approaches
+HIDDEN_SPREAD = 0.5  # of the last hidden layer, where it is normalised
 
 
 class Model(Section):
@@ -37,6 +41,14 @@ class Model(Section):
         ge=1,
         description="For the ensemble: the most pieces that a number's range is cut into.",
     )
+    bounded: bool = Field(
+        True,
+        description="For the ensemble: keep the answers for extreme rows within those of train, "
+        "except along straight trends.",
+    )
+    boosting: bool = Field(
+        True, description="For the ensemble: blend it with boosted trees, as validation suggests."
+    )
     threshold: Literal["auto", "accuracy", "f1"] | Annotated[float, Field(ge=0, le=1)] = Field(
         "auto",
         description="For two classes: the probability from which a row is positive, or what to "
@@ -54,19 +66,19 @@ class Ensemble(nn.Module):
 
     first_codes: Tensor  # where each column's categories start in the one table of embeddings
 
-    def __init__(
-        self,
-        knots: Sequence[Sequence[float]],
-        categories: Sequence[int],
-        constant: Tensor,
-        settings: Model,
-    ) -> None:
-        """Start near `constant`, the best answer without inputs."""
+    def __init__(self, facts: Mapping[str, Any], constant: Tensor, settings: Model) -> None:
+        """Start near `constant`, the best answer without inputs, and any trends."""
         super().__init__()
+        knots, categories = facts["knots"], facts["categories"]
+        self.bounded, self.limits = settings.bounded, facts.get("limits")
+        self.trends = Trends(*facts.get("trends", ([], [])))
+        self.trees = Trees(facts["trees"]) if "trees" in facts else None
+        self.trees_share: float = facts.get("trees_share", 0.0)
+
         size, members = settings.embedding, settings.members
         columns = len(knots) + len(categories)
         self.dropout = settings.dropout
-        self.numbers = NumberEmbedding(knots, size)
+        self.numbers = NumberEmbedding(knots, size, settings.bounded)
         self.categories = nn.Parameter(0.3 * torch.randn(1 + sum(categories), size))
         self.register_buffer("first_codes", torch.tensor([0, *categories]).cumsum(0)[:-1])
 
@@ -80,12 +92,23 @@ class Ensemble(nn.Module):
 
     def forward(self, rows: Tensor) -> Tensor:
         """Map [row, input] to [row, output], or in training to [member, row, output]."""
+        outputs = self.by_network(rows)
+        if not self.training and self.trees and self.trees_share:
+            outputs = blend(outputs, self.trees(rows), self.trees_share)
+        return outputs + self.trends(rows)
+
+    def by_network(self, rows: Tensor) -> Tensor:
+        """Give the outputs without the trees, and less the trends."""
         numbers, codes = rows.tensor_split([len(self.numbers.knots)], dim=1)
         # Code 0, for a category that train lacked, is a vector of zeros.
         known = embedding(codes.long() + self.first_codes, self.categories) * (codes > 0)[..., None]
         hidden = torch.cat([self.numbers(numbers), known], dim=1).flatten(1) * self.scalings
         for layer in self.hidden_layers:
-            hidden = layer(hidden).relu()
+            hidden = layer(hidden)
+            if self.bounded and layer is self.hidden_layers[-1]:
+                # So what is extreme in several inputs at once does not add up without end.
+                hidden = HIDDEN_SPREAD * layer_norm(hidden, hidden.shape[-1:])
+            hidden = hidden.relu()
             if self.training and self.dropout:
                 # One mask for all members: drawing one each would take a third of the time.
                 hidden = hidden * dropout(torch.ones_like(hidden[0]), self.dropout)
@@ -95,7 +118,7 @@ class Ensemble(nn.Module):
         if self.training:
             return outputs
         if outputs.shape[2] == 1:
-            return outputs.mean(dim=0)
+            return outputs.mean(dim=0).clamp(*self.limits or (-torch.inf, torch.inf))
         # The logarithm of the members' mean probabilities.
         return outputs.log_softmax(dim=2).logsumexp(dim=0) - math.log(len(outputs))
 
@@ -105,9 +128,13 @@ class NumberEmbedding(nn.Module):
 
     knots: Tensor
     step_sizes: Tensor
+    ends: Tensor  # [(lowest, highest), number]
 
-    def __init__(self, knots: Sequence[Sequence[float]], size: int) -> None:
+    def __init__(self, knots: Sequence[Sequence[float]], size: int, bounded: bool) -> None:
         super().__init__()
+        self.bounded = bounded
+        ends = torch.tensor([[column[0], column[-1]] for column in knots]).reshape(-1, 2)
+        self.register_buffer("ends", ends.T, persistent=False)
         most = max([2, *map(len, knots)])
         padded = [list(column) + [FAR_KNOT] * (most - len(column)) for column in knots]
         self.register_buffer("knots", torch.tensor(padded).reshape(len(knots), most))
@@ -128,6 +155,9 @@ class NumberEmbedding(nn.Module):
         heights = ((heights - heights.mean(dim=1, keepdim=True)) * self.step_sizes).flatten(0, 1)
         places = bins.T + most * torch.arange(columns, device=bins.device)
         bent = torch.lerp(embedding(places, heights), embedding(places + 1, heights), share)
+        if self.bounded:
+            numbers = numbers.clamp(*self.ends)
+            numbers = numbers * (1 + (numbers / SATURATION).square()).rsqrt()
         return bent + numbers[..., None] * self.slopes
 
 
@@ -137,6 +167,16 @@ def _running_sums(steps: Tensor) -> Tensor:
         return steps.cumsum(dim=1)
     with torch.autocast(steps.device.type, enabled=False):
         return steps.new_ones(steps.shape[1], steps.shape[1]).tril() @ steps
+
+
+def measure_train(numbers: Tensor, answers: Tensor | None, settings: Model) -> dict[str, Any]:
+    """Gather the facts that an ensemble is built from. `answers` are for a target of numbers."""
+    facts: dict[str, Any] = {"knots": choose_knots(numbers.numpy(), settings.bins)}
+    if answers is not None and settings.bounded:
+        facts["trends"] = find_trends(numbers, answers)
+        rest = answers - Trends(*facts["trends"])(numbers)[:, 0]
+        facts["limits"] = [rest.min().item(), rest.max().item()]
+    return facts
 
 
 def choose_knots(numbers: NDArray[np.float32], most_bins: int) -> list[list[float]]:

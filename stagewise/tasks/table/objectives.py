@@ -1,7 +1,7 @@
 """A network's batches and outputs, their loss and metrics, and the threshold of two classes."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -14,6 +14,7 @@ from stagewise.core.thresholds import best_threshold, count_reaching, f1_score
 from stagewise.tasks.table.rows import ANSWER, Rows, has_rare_class
 
 Batch = tuple[Tensor, Tensor]  # inputs [row, input], and answers [row]
+Forward = Callable[[Tensor], Tensor]  # from [row, input] to [row, output]
 CELLS_AT_ONCE, ROWS_AT_ONCE = 2**15, 1024  # for which the hidden layers stay in the caches
 
 
@@ -30,11 +31,11 @@ class Batches(Rows):
         return self.batch(np.sort(chosen).tolist())
 
 
-def outputs_of(model: nn.Module, inputs: Tensor) -> Tensor:
-    """Apply a model wherever it is, and give [row, output] in float64 on the CPU."""
+def outputs_of(model: nn.Module, inputs: Tensor, part: Forward | None = None) -> Tensor:
+    """Apply a model or its `part` wherever it is, and give [row, output] in float64 on the CPU."""
     device = next(model.parameters()).device
-    parts = inputs.split(min(ROWS_AT_ONCE, CELLS_AT_ONCE // inputs.shape[1] + 32))
-    return torch.cat([model(part.to(device)).cpu() for part in parts]).double()
+    batches = inputs.split(min(ROWS_AT_ONCE, CELLS_AT_ONCE // inputs.shape[1] + 32))
+    return torch.cat([(part or model)(rows.to(device)).cpu() for rows in batches]).double()
 
 
 Target = Mapping[str, Any]  # as the manifest describes it
@@ -60,8 +61,11 @@ class Classes:
         return torch.where(is_positive, self.positive, 1 - self.positive)
 
     def loss(self, outputs: Tensor, answers: Tensor) -> Tensor:
-        """Sum the cross-entropy. torch's own is not promised to be repeatable on a GPU."""
-        return -outputs.log_softmax(dim=1).gather(1, answers.long()[:, None]).sum()
+        return self.losses(outputs, answers).sum()
+
+    def losses(self, outputs: Tensor, answers: Tensor) -> Tensor:
+        """Give each row's cross-entropy. torch's own is not promised to be repeatable on a GPU."""
+        return -outputs.log_softmax(dim=1).gather(1, answers.long()[:, None])[:, 0]
 
     def count(self, outputs: Tensor, answers: Tensor) -> Counts:
         pairs = answers.long() * self.outputs + self.decide(outputs)
@@ -95,7 +99,10 @@ class Numbers:
         self.scale = target["scale"]
 
     def loss(self, outputs: Tensor, answers: Tensor) -> Tensor:
-        return (outputs[:, 0] - answers).square().sum()
+        return self.losses(outputs, answers).sum()
+
+    def losses(self, outputs: Tensor, answers: Tensor) -> Tensor:
+        return (outputs[:, 0] - answers).square()
 
     def count(self, outputs: Tensor, answers: Tensor) -> Counts:
         errors = outputs[:, 0] - answers

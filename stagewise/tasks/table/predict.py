@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import chain
 from numbers import Real
@@ -16,15 +15,17 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from stagewise.core.console import Question, UserError, counted, listed, note, refuse_flags, say
+from stagewise.core.console import Question, UserError, counted, listed, refuse_flags, say
 from stagewise.core.files import refuse_overwrite
 from stagewise.core.flags import parse_flags, parse_options
 from stagewise.core.nesting import parse_json
 from stagewise.core.task import Request
+from stagewise.io.paths import PARQUET
 from stagewise.io.tables import save_table
 from stagewise.io.text import CODE_PAGE, Dialect
-from stagewise.tasks.table.cells import SIGN, STYLES, Missing, are_durations, label, present
-from stagewise.tasks.table.encoding import LINEAR_WITHIN, Column, encode
+from stagewise.tasks.table.cells import label
+from stagewise.tasks.table.conformal import Bounds, interval
+from stagewise.tasks.table.encoding import Column, encode_values, read_values
 from stagewise.tasks.table.ingest.readers import (
     Table,
     column_names,
@@ -34,21 +35,17 @@ from stagewise.tasks.table.ingest.readers import (
     part_files,
     read_frame,
 )
-from stagewise.tasks.table.ingest.styles import (
-    AS_FLAG,
-    DOTTED,
-    PARAMETERS,
-    answers_for,
-    refuse_bare_numbers,
-)
+from stagewise.tasks.table.new_rows import columns_for
 from stagewise.tasks.table.objectives import Classes, outputs_of
+from stagewise.tasks.table.parquet_output import TypedRows
 from stagewise.tasks.table.rows import Facts
 from stagewise.tasks.table.spec import PredictFlags
 
 Row = list[Any]
 BATCH_ROWS = 256
 IN_MEMORY = Path("the DataFrame")  # its name in messages
-FRAME_OPTIONS = {"threshold", "decimal", "dates", "allow_unseen"}
+FRAME_OPTIONS = {"threshold", "decimal", "dates", "allow_unseen", "allow_outside", "interval"}
+OUTSIDE = "outside"  # the column that names a row's inputs that are far from those of train
 BOOLEANS = {"false": "0", "true": "1"}
 TIME = re.compile(r"\d{4}-\d\d-\d\d|-?\d+ days?")
 LIKE_MISSING = {"none", "na", "n/a", "null"}  # to pandas' readers
@@ -67,26 +64,59 @@ class Predictor:
                 name = self.target["name"]
                 raise UserError(f"--threshold needs two classes, which {name} has not")
             self.threshold = flags.threshold
+        self.knows_limits = any(column.get("limits") for column in facts["columns"])
+        self.bounds = self._bounds_for(flags.interval) if flags.interval else None
 
-    def added_columns(self, taken: Collection[str]) -> list[str]:
-        """Name the columns of the answers, so that they differ from those that are `taken`."""
-        names = ["prediction", *(f"probability_{name}" for name in self.classes)]
-        while set(names) & set(taken):
-            names = [f"new_{name}" for name in names]
-        return names
+    def _bounds_for(self, share: float) -> Bounds:
+        if self.classes:
+            raise UserError(f"--interval needs a number, and {self.target['name']} has classes")
+        if "bounds" not in self.facts:
+            raise UserError("--interval needs a model that this release trained; train it again")
+        bounds = Bounds(**self.facts["bounds"])
+        if not bounds.errors_beyond(share):
+            raise UserError(
+                f"--interval {share:g} needs {round(2 / (1 - share)):,} validation rows, and this "
+                f"model was calibrated on {len(bounds.errors):,}; ask for a smaller share"
+            )
+        return bounds
 
-    def answers(self, table: Table) -> Iterator[Row]:
-        """Check all of the table's cells now, and then answer its rows as they are asked for."""
+    def added_columns(self, taken: Collection[str]) -> dict[str, str]:
+        """Map each column of the answers to a name that differs from those that are `taken`."""
+        names = [OUTSIDE] if self.knows_limits else []
+        names += ["prediction", *(f"probability_{name}" for name in self.classes)]
+        names += ["lower", "upper"] if self.bounds else []
+        # A column that only the input and the marks share must not rename the prediction.
+        answers = [name for name in names if name != OUTSIDE]
+        return _free_names(names[: -len(answers)], taken) | _free_names(answers, taken)
+
+    def answers(self, table: Table) -> Iterator[pd.DataFrame]:
+        """Check all of the table's cells now, and then answer its chunks as they are asked for."""
         columns = columns_for(table, self.facts, self.flags)
-        return chain.from_iterable(self._answer_chunk(chunk, columns) for chunk in table.chunks())
+        return (self._answer_chunk(chunk, columns) for chunk in table.chunks())
 
-    def _answer_chunk(self, chunk: Mapping[str, pd.Series], columns: list[Column]) -> list[Row]:
-        outputs = self._outputs(torch.from_numpy(encode(chunk, columns, self.facts["missing"])))
-        if not self.classes:
-            return (outputs * self.target["scale"] + self.target["mean"]).tolist()
-        codes = Classes(self.target, self.threshold).decide(outputs).tolist()
-        probabilities = outputs.softmax(dim=1).tolist()
-        return [[self.classes[code], *row] for code, row in zip(codes, probabilities, strict=True)]
+    def _answer_chunk(self, chunk: Mapping[str, pd.Series], columns: list[Column]) -> pd.DataFrame:
+        values = read_values(chunk, columns, self.facts["missing"])
+        outputs = self._outputs(torch.from_numpy(encode_values(values, columns)))
+        answers: list[Any] = [_outside(values, columns)] if self.knows_limits else []
+        if self.classes:
+            codes = Classes(self.target, self.threshold).decide(outputs).tolist()
+            answers += [[self.classes[code] for code in codes], *outputs.softmax(dim=1).numpy().T]
+        else:
+            numbers = outputs[:, 0].numpy()
+            answers.append(numbers * self.target["scale"] + self.target["mean"])
+            if self.bounds and self.flags.interval:
+                answers += interval(self.bounds, self.target, numbers, self.flags.interval)
+        return pd.DataFrame(dict(zip(self.added_columns(()), answers, strict=True)))
+
+    def typed(self, answers: pd.DataFrame, target_is_text: bool) -> pd.DataFrame:
+        """Give the classes as numbers or booleans, if they spell such and the target has them."""
+        if self.classes and not target_is_text:
+            with suppress(ValueError):
+                values = [parse_json(name.lower()) for name in self.classes]
+                if all(isinstance(value, int | float) for value in values):
+                    by_name = pd.Series(values, self.classes)
+                    return answers.assign(prediction=by_name[answers.prediction].to_numpy())
+        return answers
 
     def _outputs(self, inputs: Tensor) -> Tensor:
         """Apply the model to batches of one size, which the last digits of its sums depend on."""
@@ -95,13 +125,33 @@ class Predictor:
         return outputs[: len(inputs)]
 
 
+def _free_names(names: Sequence[str], taken: Collection[str]) -> dict[str, str]:
+    prefix = ""
+    while any(prefix + name in taken for name in names):
+        prefix += "new_"
+    return {name: prefix + name for name in names}
+
+
+def _outside(values: Mapping[str, pd.Series], columns: Sequence[Column]) -> list[str]:
+    """Name for each row the columns in which it is far from train."""
+    names: list[list[str]] = [[] for _ in values[columns[0].name]]
+    for column in columns:
+        for row in np.flatnonzero(column.is_outside(values[column.name])):
+            names[row].append(column.name)
+    return list(map("; ".join, names))
+
+
 def predict_files(model: nn.Module, facts: Facts, request: Request) -> None:
-    """Write the rows of all the tables as one CSV file, each followed by its answer."""
+    """Write the rows of all the tables as one file, each followed by its answer."""
     request.accept("a table", *PredictFlags.model_fields)
     flags = parse_flags(PredictFlags, request.options, "a table")
     refuse_overwrite(chain.from_iterable(map(part_files, request.inputs)), request.out)
     predictor = Predictor(model, facts, flags)
-    request.require_csv()
+    suffix = request.out.suffix.lower() if request.out else ""
+    if suffix not in ("", ".csv", *PARQUET):
+        raise UserError(
+            f"{request.out}: predictions are written as CSV or Parquet; name such a file"
+        )
     wanted = [column["name"] for column in facts["columns"]]
     dialect = _dialect(facts, flags)
 
@@ -111,9 +161,17 @@ def predict_files(model: nn.Module, facts: Facts, request: Request) -> None:
         ]
         answers = chain(*[predictor.answers(table) for table in tables])
         names = list(dict.fromkeys(name for table in tables for name in table.columns))
-        written = chain.from_iterable(_rows_as_written(table, names) for table in tables)
-        rows = (cells + answer for cells, answer in zip(written, answers, strict=True))
-        save_table(request.out, names + predictor.added_columns(names), rows)
+        added = predictor.added_columns(names)
+        if request.out and suffix in PARQUET:
+            rows = TypedRows(tables, facts["columns"])
+            is_text = rows.is_text(facts["target"]["name"])
+            typed = (predictor.typed(chunk, is_text).rename(columns=added) for chunk in answers)
+            rows.save_with(request.out, typed)
+        else:
+            written = chain.from_iterable(_rows_as_written(table, names) for table in tables)
+            by_row = chain.from_iterable(chunk.to_numpy(object).tolist() for chunk in answers)
+            lines = (cells + answer for cells, answer in zip(written, by_row, strict=True))
+            save_table(request.out, [*names, *added.values()], lines)
     total = counted(sum(map(len, tables)), "row")
     say(f"predict: {total} → {request.out}" if request.out else f"predict: {total}")
 
@@ -130,18 +188,17 @@ def predict_frame(
     frame = data[0]
 
     named = _named_as_trained(frame, facts, _dialect(facts, flags))
-    answers = []
+    added = predictor.added_columns(frame.columns)
+    answers = pd.DataFrame(columns=list(added))
     if len(frame):
         _spell_as_trained(named, facts)
         with copied_table(IN_MEMORY, read_frame(IN_MEMORY, named)) as table:
-            answers = list(predictor.answers(table))
+            answers = pd.concat(predictor.answers(table))
 
-    added = pd.DataFrame(answers, frame.index, predictor.added_columns(frame.columns))
-    if predictor.classes:
-        typed = _typed_classes(predictor.classes, named.get(facts["target"]["name"]))
-        prediction = added.columns[0]
-        added[prediction] = added[prediction].map(dict(zip(predictor.classes, typed, strict=True)))
-    return frame.assign(**{name: values.array for name, values in added.items()})
+    target = named.get(facts["target"]["name"])
+    is_text = target is not None and target.infer_objects().to_numpy().dtype.kind not in "biuf"
+    answers = predictor.typed(answers, is_text).rename(columns=added)
+    return frame.assign(**{name: values.array for name, values in answers.items()})
 
 
 def _dialect(facts: Facts, flags: PredictFlags) -> Dialect:
@@ -185,7 +242,7 @@ def _spell_as_trained(frame: pd.DataFrame, facts: Facts) -> None:
             _refuse_lost_words(values, column["categories"])
             if not isinstance(values.dtype, pd.StringDtype):
                 frame[name] = _as_categories(values, column["categories"])
-        elif values.dtype.name in ("object", "category"):
+        elif values.dtype.name in ("object", "category") and column["kind"] != "text":
             frame[name] = list(map(_unmistakable, values))
 
 
@@ -250,170 +307,3 @@ def _unmistakable(value: Any) -> str:
 
 def _as_text(value: Any) -> str:
     return "" if pd.isna(value) is True else str(value)  # of a list, isna gives an array
-
-
-def _typed_classes(classes: list[str], target: pd.Series | None) -> list[Any]:
-    """Give the classes as numbers or booleans, if that is what they spell and the target holds."""
-    if target is None or target.infer_objects().to_numpy().dtype.kind in "biuf":
-        with suppress(ValueError):
-            values = [parse_json(name.lower()) for name in classes]
-            if all(isinstance(value, int | float) for value in values):
-                return values
-    return classes
-
-
-# Reading new rows as training did. A cell's value follows from the cell, the model and the flags;
-# other rows can only stop the command.
-
-BY_CHANCE = 0.01
-PERCENT_POINTS = 2  # a column of larger numbers holds no shares
-
-
-@dataclass(frozen=True)
-class StyleEvidence:
-    """The cells of a column of numbers or dates that bear on its style."""
-
-    column: Column
-    only_in: dict[str, pd.Series]  # by style, the first cell, if any, that no other style reads
-    ambiguous: pd.Series  # of the cells that read in two ways, the first with a dot and without
-
-
-def columns_for(table: Table, facts: Facts, flags: PredictFlags) -> list[Column]:
-    """Match the trained columns to this table's names, and stop at cells that would be misread."""
-    columns, evidence, unseen = [], [], []
-    for trained in facts["columns"]:
-        name = find_column(table.path, table.columns, trained["name"])
-        column = Column(**trained | {"name": name})
-        columns.append(column)
-        if column.kind == "category":
-            if not flags.allow_unseen and (count := _count_unseen(table, column, facts["missing"])):
-                unseen.append(f"{count:,} in {name}")
-            continue
-        cells = present(table[name], column.kind, Missing(facts["missing"]))
-        evidence.append(_style_evidence(table, column, cells))
-        if trained["name"] in facts.get("durations", ()):
-            refuse_bare_numbers(table, cells)
-        elif column.kind == "number":
-            _check_sign(table, column, cells)
-        elif column.clock:
-            _check_clock(table, column, cells)
-    if unseen:
-        note(f"{table.path}: some categories were not seen in training: {listed(unseen)}")
-
-    styles = {found.column.name: _style(table, found, evidence, flags) for found in evidence}
-    return [replace(column, style=styles.get(column.name, column.style)) for column in columns]
-
-
-def _style_evidence(table: Table, column: Column, cells: pd.Series) -> StyleEvidence:
-    """Read the cells in both styles, and stop at one that neither reads."""
-    first_style, second_style = STYLES[column.kind]
-    first, second = column.parse(cells, first_style), column.parse(cells, second_style)
-    table.refuse(
-        cells[first.isna() & second.isna()],
-        f"which is no {column.kind} like those in training; mend it, or leave it empty",
-    )
-    only_in = {first_style: cells[second.isna()].head(1), second_style: cells[first.isna()].head(1)}
-    ambiguous = cells[(first - second).abs() > 0]
-    return StyleEvidence(column, only_in, ambiguous[~ambiguous.str.match(DOTTED).duplicated()])
-
-
-def _style(
-    table: Table, found: StyleEvidence, evidence: Sequence[StyleEvidence], flags: PredictFlags
-) -> str:
-    """Choose the style for the cells that read in two ways, such as 1,234 or 01/02/2024."""
-    column, ambiguous = found.column, found.ambiguous
-    # A file with types has real numbers, which were spelled with a point when they were read.
-    has_real_numbers = column.kind == table.stated.get(column.name) == "number"
-    is_typed = has_real_numbers and ambiguous.str.match(DOTTED).any()
-    given = getattr(flags, PARAMETERS[column.kind])
-    if ambiguous.empty or given == "point" or (given and not is_typed):
-        return given or column.style
-
-    doubt = f"{table.quote(ambiguous)}, which can be read in two ways"
-    styles = {_usual_style(table, column, cell, is_typed) for cell in ambiguous}
-    if len(styles) == 1 and "" not in styles:
-        (style,) = styles
-        (other,) = set(STYLES[column.kind]) - styles
-        witnesses = [found] if is_typed else [found, *_alike(table, column, evidence, other)]
-        contrary = [witness.only_in[other] for witness in witnesses if len(witness.only_in[other])]
-        if given or not contrary:
-            return style
-        doubt += f", and {contrary[0].name} {contrary[0].iloc[0]!r} is not written as in training"
-    raise Question(doubt, answers_for(column.kind, ambiguous.iloc[0], AS_FLAG))
-
-
-def _usual_style(table: Table, column: Column, cell: str, is_typed: bool) -> str:
-    """Give the trained style, unless the kind of file speaks against it. "" is no answer."""
-    is_dotted = bool(re.match(DOTTED, cell))
-    if column.kind == "date":
-        return column.style or ("day_first" if is_dotted else "")
-    if is_typed and is_dotted:
-        return "point"
-    if column.has_thousands:
-        return column.style
-    if not is_dotted:
-        return "" if column.style == "point" and table.separator == ";" else column.style
-    if table.separator in (",", None):
-        return "point"
-    return column.style or ("" if table.separator == ";" else "point")
-
-
-def _alike(
-    table: Table, column: Column, evidence: Sequence[StyleEvidence], other_style: str
-) -> list[StyleEvidence]:
-    """Pick the columns of this kind that would have the other style only if the whole file had."""
-    return [
-        found
-        for found in evidence
-        if found.column.kind == column.kind
-        and found.column.style != other_style
-        and table.stated.get(found.column.name) != "number"
-    ]
-
-
-def _check_sign(table: Table, column: Column, cells: pd.Series) -> None:
-    """Stop at numbers in another unit: a duration, another currency, or 12 for 12%."""
-    if column.sign is None:
-        return
-    trained = f"had the sign {column.sign}" if column.sign else "were plain numbers"
-    cause = f"but in training its values {trained}; write it as they were"
-    table.refuse(cells[are_durations(cells)], cause)
-    has_sign = cells.str.contains(SIGN)
-    size = abs(column.centre) + column.scale
-    if column.sign:
-        table.refuse(cells[has_sign & ~cells.str.contains(column.sign, regex=False)], cause)
-    elif size > PERCENT_POINTS:
-        table.refuse(cells[cells.str.endswith("%")], cause)
-    if column.sign == "%":  # 0.12 is how a spreadsheet stores 12%, but 12 is not
-        bare = cells[~has_sign]
-        is_large = column.parse(bare, column.style).abs() > max(1, LINEAR_WITHIN * size)
-        table.refuse(bare[is_large], cause)
-
-
-def _check_clock(table: Table, column: Column, cells: pd.Series) -> None:
-    """Stop at numbers in a larger unit than in training, which all fall on the first days."""
-    if column.centre > max(LINEAR_WITHIN * column.scale, 365):
-        is_early = column.parse(cells, column.style).between(0, 365, "neither")
-        cause = f"but in training its dates were {column.clock}; write it as they were"
-        table.refuse(cells[is_early & cells.str.isdigit()], cause)
-
-
-def _count_unseen(table: Table, column: Column, missing: Collection[str]) -> int:
-    """Count the rows of new categories. Stop if training makes so many of them unlikely."""
-    cells = table[column.name]
-    values = column.values(cells, column.missing(missing))
-    filled = values[values != ""]
-    unseen = filled[column.codes(filled) == 0]
-    are_most = len(unseen) > len(filled) * (1 + column.novelty) / 2
-    if are_most and column.novelty ** unseen.nunique() < BY_CHANCE:
-        new = listed(map(repr, cells[unseen.drop_duplicates().index]))
-        known = listed((repr(category) for category in column.categories if category), 6)
-        raise Question(
-            f"{table.path}: in {len(unseen):,} of {len(filled):,} rows, {column.name} has "
-            f"categories that training never had: {new}",
-            {
-                "if they are other names for the trained ones": f"write them as {known}",
-                f"if they are new, to predict without knowing {column.name}": "--allow-unseen",
-            },
-        )
-    return len(unseen)

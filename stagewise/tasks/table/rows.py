@@ -15,7 +15,7 @@ from stagewise.core.fold_paths import in_fold
 from stagewise.core.splits import SPLITS, Sides
 from stagewise.io.tables import saved_rows
 
-Kind = Literal["number", "category", "date", "ignored"]  # of a column
+Kind = Literal["number", "category", "date", "text", "ignored"]  # of a column
 Facts = Mapping[str, Any]  # the manifest, and in a model file also what training added to it
 
 SIMULATED = Path("data/simulated.csv")
@@ -94,21 +94,22 @@ def row_name(place: Mapping[str, str]) -> str:
     return f"{place['file']}, {name}" if "file" in place else name
 
 
-def input_places(manifest: Facts) -> dict[str, range]:
+def input_places(columns: Sequence[Mapping[str, Any]]) -> dict[str, range]:
     """Find each column's inputs in a row: the numbers come first, and then the categories."""
     places = {}
     start = 0
-    for column in sorted(manifest["columns"], key=lambda column: column["kind"] == "category"):
-        count = input_count(column["kind"], column["has_gaps"])
+    for column in sorted(columns, key=lambda column: column["kind"] == "category"):
+        count = input_count(column)
         places[column["name"]] = range(start, start + count)
         start += count
     return places
 
 
-def input_count(kind: str, has_gaps: bool) -> int:
-    """Count a column's inputs: its value, any flag for a missing one, and a date's cycles."""
-    waves = 2 * len(CYCLES) if kind == "date" else 0
-    return 1 + has_gaps + waves
+def input_count(column: Mapping[str, Any]) -> int:
+    """Count a column's inputs: its value or scores, any flag for a gap, and a date's cycles."""
+    values = len(column["text"]["weights"]) if column["kind"] == "text" else 1
+    waves = 2 * len(CYCLES) if column["kind"] == "date" else 0
+    return values + column["has_gaps"] + waves
 
 
 def has_rare_class(shares: Sequence[float]) -> bool:

@@ -27,6 +27,12 @@ class PredictFlags(Section):
     allow_unseen: bool = Field(
         False, description="Predict even if a column has mostly categories that training lacked."
     )
+    allow_outside: bool = Field(
+        False, description="Predict even if a column is all missing, or all far from training's."
+    )
+    interval: float | None = Field(
+        None, gt=0, lt=1, description="For a number: add bounds that hold this share of the truths."
+    )
 
 
 def sections() -> Sections:
@@ -100,7 +106,7 @@ SPEC = TaskSpec(
     check_data=check_data,
     main_metric=main_metric,
     search_space={
-        "train.lr": "0.001..0.02:log",
+        "train.lr": "0.002..0.03:log",
         "train.weight_decay": "0.005..0.5:log",
         "model.width": [64, 128, 192],
         "model.dropout": "0..0.4",

@@ -1,6 +1,7 @@
 """Classification or regression on a table, as the trainer sees it."""
 
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,13 +10,14 @@ import torch
 from torch import Tensor, nn
 
 from stagewise.core import params
-from stagewise.core.console import UserError
+from stagewise.core.console import UserError, counted, say
 from stagewise.core.scores import Counts, Evaluation, Rivalled
 from stagewise.core.splits import Split
 from stagewise.core.task import Request, Task
+from stagewise.tasks.table import boosting, conformal
 from stagewise.tasks.table.cells import TEXT
 from stagewise.tasks.table.encoding import Column, encode
-from stagewise.tasks.table.networks import Ensemble, Model, ResidualMLP, choose_knots
+from stagewise.tasks.table.networks import Ensemble, Model, ResidualMLP, measure_train
 from stagewise.tasks.table.objectives import (
     Batch,
     Batches,
@@ -29,6 +31,7 @@ from stagewise.tasks.table.rows import FORMAT, MANIFEST, ROWS
 SAMPLED_CELLS = 20_000_000  # of train for the knots, and of valid for the threshold
 DEVIATIONS = -1.5, -0.7, -0.2, 0.1, 0.6, 1.3, 7  # of the made-up values from a column's centre
 LAST_DAY = 50_000  # of a made-up date, since 1970
+WORDS = "a", "and", "the", "in", "not", "good", "new", "de", "1", ",", "."  # of a made-up text
 
 
 class Tables(Task):
@@ -45,7 +48,7 @@ class Tables(Task):
         "max_epochs": 100,
         "max_steps": "auto",
         "optimizer": "muon",
-        "lr": 0.004,
+        "lr": 0.008,
         "weight_decay": 0.05,
         "early_stopping_patience": 25,
     }
@@ -54,6 +57,8 @@ class Tables(Task):
         "width": 64,
         "dropout": 0.2,
         "threshold": 0.5,
+        "bounded": False,
+        "boosting": False,
     }
 
     def __init__(self, settings: Model, facts: dict[str, Any]) -> None:
@@ -78,13 +83,10 @@ class Tables(Task):
                     "this model has another network than the one that its task builds here; give "
                     "--project, with the folder of the project that trained it"
                 )
-            inputs, _ = self._sample("train")
-            self.facts["knots"] = choose_knots(
-                inputs[:, : self.numbers].numpy(), self.settings.bins
-            )
-        return Ensemble(
-            self.facts["knots"], self.categories, self.objective.constant, self.settings
-        )
+            inputs, answers = self._sample("train")
+            numbers = answers if self.outputs == 1 else None
+            self.facts |= measure_train(inputs[:, : self.numbers], numbers, self.settings)
+        return Ensemble(self.facts, self.objective.constant, self.settings)
 
     def loss(self, model: nn.Module, batch: Batch) -> tuple[Tensor, float]:
         """Average the loss over an ensemble's members, each of which must answer by itself."""
@@ -98,11 +100,44 @@ class Tables(Task):
         return counts_of(self.objective, self._forward(model, inputs), answers)
 
     def calibrate(self, model: nn.Module) -> None:
+        is_affordable = self.outputs <= boosting.MOST_CLASSES
+        if isinstance(model, Ensemble) and self.settings.boosting and is_affordable:
+            self._blend_with_trees(model)
         if self.objective.positive is not None:
             inputs, answers = self._sample("valid")
             self.facts["threshold"] = choose_threshold(
                 self.settings.threshold, self.facts["target"], outputs_of(model, inputs), answers
             )
+        elif self.outputs == 1:
+            inputs, answers = self.dataset("valid").sampled(conformal.MOST_ROWS)
+            predicted = outputs_of(model, inputs)[:, 0]
+            bounds = conformal.Bounds.fit(predicted.numpy(), answers.double().numpy())
+            self.facts["bounds"] = asdict(bounds)
+
+    def _blend_with_trees(self, model: Ensemble) -> None:
+        """Fit trees to what the trends leave, and choose their share on validation."""
+
+        def less_trends(split: Split) -> Batch:
+            rows = self.dataset(split)
+            inputs, answers = rows.sampled(boosting.affordable_rows(rows.width, self.outputs))
+            return inputs, answers - outputs_of(model, inputs, model.trends)[:, 0].float()
+
+        inputs, answers = valid = less_trends("valid")
+        if "trees" not in self.facts:  # the best epochs' models all have the same
+            train = less_trends("train")
+            self.facts["trees"] = boosting.fit_trees(train, valid, self.categories, self.outputs)
+        model.trees = boosting.Trees(self.facts["trees"]).to(model.heads.device)
+
+        parts = [outputs_of(model, inputs, part) for part in (model.by_network, model.trees)]
+        blends = (boosting.blend(parts[0], parts[1], share) for share in boosting.SHARES)
+        losses = np.array([self.objective.losses(outputs, answers).numpy() for outputs in blends])
+        share = self.facts["trees_share"] = model.trees_share = boosting.choose_share(losses)
+        network, trees, both = losses.mean(axis=1)[[0, -1, round(10 * share)]]
+        say(
+            f"train: {counted(model.trees.roots.numel(), 'boosted tree')} give {share:.0%} of each "
+            f"answer, for a validation loss of {both:.4g}; alone they have {trees:.4g}, and the "
+            f"network {network:.4g}"
+        )
 
     def example_input(self) -> dict[str, list[str]]:
         """Make up a few rows of text, and an empty one, to check the code from cells to outputs."""
@@ -113,6 +148,8 @@ class Tables(Task):
             values = column.centre + column.scale * np.array(DEVIATIONS)
             if column.kind == "category":
                 values = rng.choice(column.categories, len(DEVIATIONS))
+            elif column.kind == "text":
+                values = np.array([" ".join(rng.choice(WORDS, 4)) for _ in DEVIATIONS])
             elif column.kind == "date":
                 values = values.clip(0, LAST_DAY).astype(int).astype("datetime64[D]")
             cells[column.name] = [*map(str, rng.permutation(values)), ""]

@@ -1,5 +1,6 @@
 """Where the stages keep the documents, and which of those are copies of one another."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from stagewise.core.fold_paths import in_fold
@@ -14,6 +15,11 @@ TOKENS = in_fold(Path("data/tokens"))
 
 def split_path(split: str, folder: Path = DOCUMENTS) -> Path:
     return folder / f"{split}.jsonl"
+
+
+def lines_of(split: str) -> Iterator[bytes]:
+    with split_path(split).open("rb") as stream:
+        yield from stream
 
 
 def text_hash(text: str) -> int:

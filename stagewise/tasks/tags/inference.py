@@ -1,6 +1,7 @@
 """From documents to batches, and from a network's margins to its loss, scores and thresholds."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.nn.functional import mse_loss
+from torch.nn.functional import mse_loss, one_hot
 
 from stagewise.core.thresholds import best_threshold, f1_score
 from stagewise.tasks.tags.tokens import Tokenized, Vocabulary
@@ -16,6 +17,7 @@ from stagewise.tasks.tags.tokens import Tokenized, Vocabulary
 STEPS = 100  # of a threshold, from 0 to 1
 LOWEST_STEP = 5  # the many false labels below it need not be counted
 FEWEST_EXAMPLES = 10  # in validation, for a label to get a threshold of its own
+SMOOTHING = 0.1  # of the target of one label, which is spread over all
 
 # Counts of scores, from which thresholds are chosen without holding the scores.
 Histogram = NDArray[np.int64]  # [(false, true), label, step], or without the label
@@ -29,10 +31,7 @@ class Batch(NamedTuple):
 
 def collate(documents: Sequence[Tokenized], vocabulary: Vocabulary) -> Batch:
     """Pad texts into a batch. An encoder gets tokens in order, and the bag each with a count."""
-    texts = [
-        (text.tokens, 1) if vocabulary.encoder else np.unique(text.tokens, return_counts=True)
-        for text in documents
-    ]
+    texts = [vocabulary.tokenizer.counted(text.tokens) for text in documents]
     longest = max(1, *(len(text_tokens) for text_tokens, _ in texts))
     tokens = np.full((len(texts), longest), vocabulary.tokenizer.padding)
     counts = np.zeros(tokens.shape, np.float32)
@@ -48,41 +47,66 @@ def inference_batch_size(vocabulary: Vocabulary) -> int:
     return 8 if vocabulary.encoder else 128
 
 
-def run_batch(model: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
-    """Return the batch's margins and targets, as [text, label] on the model's device."""
-    device = next(model.parameters()).device
-    tokens, counts, targets = (tensor.to(device) for tensor in batch)
-    return model(tokens, counts), targets
-
-
-def run_batches(
+def batches_for(
     model: nn.Module, vocabulary: Vocabulary, documents: Iterable[Tokenized]
-) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yield the margins and targets of any number of documents, a batch at a time."""
-    documents = iter(documents)
+) -> Iterator[Batch]:
+    """Yield any number of documents on the model's device, a batch at a time."""
+    device, documents = next(model.parameters()).device, iter(documents)
     while batch := list(islice(documents, inference_batch_size(vocabulary))):
-        yield run_batch(model, collate(batch, vocabulary))
+        yield Batch(*(tensor.to(device) for tensor in collate(batch, vocabulary)))
 
 
-def squared_hinge(margins: Tensor, targets: Tensor) -> Tensor:
-    """Sum the squared hinge loss. It lets go of what is already right, and so overfits less.
+@dataclass(frozen=True)
+class ManyLabels:
+    """The objective for documents with any number of labels, each of which has a threshold."""
 
-    It is the distance to the nearest right margin, which takes few passes over many labels.
-    """
-    margins = margins.float()
-    given = margins.detach()
-    nearest = given.clamp(max=-1)
-    if margins.is_cpu:  # a GPU would have to be waited for, to learn how many are true
-        true = targets.nonzero(as_tuple=True)
-        nearest[true] = given[true].clamp(min=1)
-    else:
-        nearest = given.clamp(min=1).where(targets, nearest)
-    return mse_loss(margins, nearest, reduction="sum")
+    thresholds: Sequence[float] = ()
+
+    def loss(self, margins: Tensor, targets: Tensor) -> Tensor:
+        """Sum the squared hinge loss. It lets go of what is already right, and so overfits less.
+
+        It is the distance to the nearest right margin, which takes few passes over many labels.
+        """
+        margins = margins.float()
+        given = margins.detach()
+        nearest = given.clamp(max=-1)
+        if margins.is_cpu:  # a GPU would have to be waited for, to learn how many are true
+            true = targets.nonzero(as_tuple=True)
+            nearest[true] = given[true].clamp(min=1)
+        else:
+            nearest = given.clamp(min=1).where(targets, nearest)
+        return mse_loss(margins, nearest, reduction="sum")
+
+    def scores(self, margins: Tensor) -> Tensor:
+        """Turn margins into probabilities: the loss is least at a margin of 2p − 1."""
+        return ((margins.float() + 1) / 2).clamp(0, 1)
+
+    def decide(self, scores: Tensor) -> Tensor:
+        return scores >= scores.new_tensor(self.thresholds)
 
 
-def to_scores(margins: Tensor) -> Tensor:
-    """Turn margins into probabilities: the loss is least at a margin of 2p − 1."""
-    return ((margins.float() + 1) / 2).clamp(0, 1)
+@dataclass(frozen=True)
+class OneLabel:
+    """The objective for documents with one label each. Its margins are logits."""
+
+    temperature: float = 1.0  # which makes up for the smoothing, and is chosen on validation
+    smoothing: float = SMOOTHING
+
+    def loss(self, margins: Tensor, targets: Tensor) -> Tensor:
+        """Sum the cross-entropy. A document with no kept label has none."""
+        log_scores = (margins.float() / self.temperature).log_softmax(dim=1)
+        shares = targets / targets.sum(dim=1, keepdim=True).clamp(min=1)
+        smoothed = torch.lerp(shares, shares.mean(dim=1, keepdim=True), self.smoothing)
+        return -(smoothed * log_scores).sum()
+
+    def scores(self, margins: Tensor) -> Tensor:
+        return (margins.float() / self.temperature).softmax(dim=1)
+
+    def decide(self, scores: Tensor) -> Tensor:
+        return one_hot(scores.argmax(dim=1), scores.shape[1]).bool()
+
+
+Objective = ManyLabels | OneLabel
 
 
 def empty_histogram(labels: int | None = None) -> Histogram:

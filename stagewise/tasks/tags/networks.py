@@ -1,4 +1,4 @@
-"""The two stock networks, from tokens and their counts [text, place] to margins [text, label].
+"""The stock networks, from tokens and their counts [text, place] to margins [text, label].
 
 A CPU picks out the few terms and labels that matter. A GPU computes them all instead, as it would
 have to be waited for to learn how many were picked.
@@ -17,13 +17,7 @@ from torch.nn.functional import dropout, embedding, embedding_bag, gelu, normali
 
 from stagewise.core.nesting import parse_json
 from stagewise.core.params import Section
-from stagewise.tasks.tags.tokens import (
-    WORD,
-    TermTokenizer,
-    Vocabulary,
-    load_weights,
-    transformers_for,
-)
+from stagewise.tasks.tags.tokens import PairedTokenizer, Vocabulary, load_weights, transformers_for
 
 MOST_GROUPS = 4  # into which an encoder on a CPU cuts a batch
 SMALLEST_GROUP = 16  # texts
@@ -47,9 +41,19 @@ class Model(Section):
     backbone_lr: float = Field(
         0.03, gt=0, description="For an encoder: its learning rate as a share of train.lr."
     )
+    encoded_tokens: int | None = Field(
+        None,
+        ge=1,
+        description="For an encoder beside a bag: in training, it reads only as many texts of a "
+        "batch as have this many tokens; null reads all.",
+    )
+    one_label: bool | Literal["auto"] = Field(
+        "auto",
+        description="Answer with exactly one label; auto does if train's documents have one each.",
+    )
     thresholds: Literal["one", "per_label"] = Field(
         "one",
-        description="Tune on validation one threshold for the best micro F1, or one per label.",
+        description="For many labels: tune one threshold for the best micro F1, or one per label.",
     )
 
 
@@ -81,11 +85,10 @@ class Mentions(nn.Module):
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__()
-        tokenizer = vocabulary.tokenizer
-        assert isinstance(tokenizer, TermTokenizer)
+        tokenizer = vocabulary.term_tokenizer
         names = []  # each label's, as tokens
         for label in vocabulary.labels:
-            names.append([tokenizer.number(word) for word in WORD.findall(label)] or [0])
+            names.append([tokenizer.number(word) for word in tokenizer.terms.words(label)] or [0])
         lengths = torch.tensor([len(name) for name in names])
 
         # Each term of a name gets a row. All other terms share row 0 with the unknown words.
@@ -128,7 +131,8 @@ class BagOfTerms(Tagger):
         self.settings = settings
         self.mentions = Mentions(vocabulary)
         counts = torch.tensor([vocabulary.documents, *vocabulary.term_counts])
-        self.register_buffer("rarity", 1 + (vocabulary.documents / counts).log())
+        rarity = vocabulary.term_tokenizer.rarities(vocabulary.documents, vocabulary.term_counts)
+        self.register_buffer("rarity", torch.from_numpy(rarity))
         trust = counts / (counts + settings.shrinkage)
         self.register_buffer("trust", trust[:, None], persistent=False)
         self.vectors = nn.Parameter(0.002 * torch.randn(len(counts), settings.width))
@@ -201,3 +205,37 @@ class LabelAttention(Tagger):
         states = self.dropout(states)
         attention = self.queries(states).masked_fill(counts[..., None] == 0, -torch.inf).softmax(1)
         return (attention * self.output(states)).sum(dim=1)
+
+
+class EncoderAndBag(nn.Module):
+    """An encoder for a text's start, beside a bag of all its terms. Each learns by itself."""
+
+    share: Tensor  # the encoder's, of the margins; it is chosen on validation
+
+    def __init__(self, vocabulary: Vocabulary, settings: Model, pretrained: bool) -> None:
+        super().__init__()
+        self.encoder = LabelAttention(vocabulary, settings, pretrained)
+        self.bag = BagOfTerms(vocabulary, settings)
+        self.register_buffer("share", torch.tensor(0.5))
+        self.rate_factors = {"encoder.backbone.": settings.backbone_lr}
+        self.encoded_tokens = settings.encoded_tokens
+        tokenizer = vocabulary.tokenizer
+        assert isinstance(tokenizer, PairedTokenizer)
+        self.first_term, self.padding = tokenizer.encoder.size, tokenizer.padding
+        self.longest = tokenizer.encoder.backend.truncation["max_length"]
+
+    def forward(self, tokens: Tensor, counts: Tensor) -> Tensor | tuple[Tensor, Tensor]:
+        """Blend the two parts' margins or, in training, give both."""
+        parts = self.parts(tokens, counts)
+        return parts if self.training else torch.lerp(*parts, self.share)
+
+    def parts(self, tokens: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+        """Give the bag's margins and the encoder's, which in training may lack the last texts."""
+        is_term = tokens >= self.first_term
+        by_bag = self.bag((tokens - self.first_term) * is_term, counts * is_term)
+        tokens = tokens.masked_fill(is_term, self.padding)[:, : self.longest]
+        counts = counts.masked_fill(is_term, 0)[:, : self.longest]
+        if self.training and self.encoded_tokens:
+            texts = max(int((counts.sum(dim=1).cumsum(0) <= self.encoded_tokens).sum()), 1)
+            tokens, counts = tokens[:texts], counts[:texts]
+        return by_bag.float(), self.encoder(tokens, counts).float()

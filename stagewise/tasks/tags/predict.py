@@ -19,7 +19,7 @@ from stagewise.core.task import Request
 from stagewise.io.json_records import write_lines
 from stagewise.io.records import Record
 from stagewise.io.text import CODE_PAGE, BadRecord, Rejects
-from stagewise.tasks.tags.inference import run_batches, to_scores
+from stagewise.tasks.tags.inference import ManyLabels, Objective, batches_for
 from stagewise.tasks.tags.ingest.documents import data_files, id_and_text, read_records, resembles
 from stagewise.tasks.tags.ingest.settings import NEEDED, Fields
 from stagewise.tasks.tags.spec import PredictFlags
@@ -34,19 +34,21 @@ Text = tuple[str, str]  # a document's id and its text
 class Predictor:
     model: nn.Module
     vocabulary: Vocabulary
-    thresholds: Sequence[float]  # for each label
+    objective: Objective
 
     def tag(self, texts: Iterable[Text], threshold: float | None) -> Iterator[dict[str, Any]]:
         """Yield each document's id, with its tags and their scores, the best first."""
-        thresholds = np.array(self.thresholds if threshold is None else threshold, np.float32)
+        deciding = self.objective if threshold is None else ManyLabels([threshold])
         texts, to_score = tee(texts)
         without_text = 0
-        for (name, text), scores in zip(texts, self._scores(to_score), strict=True):
+        for (name, text), (scores, is_named) in zip(
+            texts, self._scores(to_score, deciding), strict=True
+        ):
             if not text:
                 without_text += 1
                 yield {"id": name, "tags": [], "scores": []}
                 continue
-            labels = np.flatnonzero(scores >= thresholds)
+            labels = np.flatnonzero(is_named)
             labels = labels[np.argsort(-scores[labels], kind="stable")]
             yield {
                 "id": name,
@@ -56,10 +58,13 @@ class Predictor:
         if without_text:
             warn(f"{counted(without_text, 'document')} without text got no tags")
 
-    def _scores(self, texts: Iterable[Text]) -> Iterator[NDArray[np.float32]]:
+    def _scores(
+        self, texts: Iterable[Text], deciding: Objective
+    ) -> Iterator[tuple[NDArray[np.float32], NDArray[np.bool_]]]:
         documents = (Tokenized(self.vocabulary.tokenizer(text)) for _, text in texts)
-        for margins, _ in run_batches(self.model, self.vocabulary, documents):
-            yield from to_scores(margins).cpu().numpy()
+        for tokens, counts, _ in batches_for(self.model, self.vocabulary, documents):
+            scores = self.objective.scores(self.model(tokens, counts)).cpu()
+            yield from zip(scores.numpy(), deciding.decide(scores).numpy(), strict=True)
 
     def from_files(self, request: Request) -> None:
         request.accept("documents", *PredictFlags.model_fields)

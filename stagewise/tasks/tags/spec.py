@@ -42,14 +42,13 @@ def check_data(settings: Any) -> str | None:
 
 ENCODER = {
     "tokenize.encoder": "sentence-transformers/all-MiniLM-L6-v2",
-    "tokenize.max_tokens": 128,
+    "tokenize.encoder_tokens": 128,
+    "model.encoded_tokens": 1000,
     "model.dropout": 0.1,
-    "model.backbone_lr": 0.1,
-    "train.batch_size": 64,
-    "train.max_epochs": 6,
-    "train.max_steps": 400,
-    "train.lr": 0.003,
-    "train.weight_decay": 0.01,
+    "model.backbone_lr": 0.05,
+    "train.max_epochs": 8,
+    "train.max_steps": 900,
+    "train.weight_decay": 0.05,
 }
 
 SPEC = TaskSpec(

@@ -21,13 +21,12 @@ from stagewise.core.console import UserError, counted, progress_bar
 from stagewise.core.fold_paths import FOLD
 from stagewise.core.parallel import ordered_map
 from stagewise.core.splits import SPLITS, TEST_UNITS, id_hash
+from stagewise.io.terms import BUCKETS, Terms
 from stagewise.tasks.tags.corpus import FIELDS, split_path, text_hash
 from stagewise.tasks.tags.review import read_review
 from stagewise.tasks.tags.tokens import (
-    BUCKETS,
     FORMAT,
     MANIFEST,
-    Terms,
     Tokenized,
     Vocabulary,
     fetch_encoder,
@@ -35,6 +34,7 @@ from stagewise.tasks.tags.tokens import (
 )
 
 BATCH_BYTES = 2**20
+SLIPS = 0.01  # of the documents, which may have no label or two where the others have one
 
 
 class Tokenize(params.Section):
@@ -49,6 +49,12 @@ class Tokenize(params.Section):
     encoder_revision: str | None = Field(
         None, description="The encoder's commit, tag or branch; null is its latest."
     )
+    encoder_tokens: int | None = Field(
+        None,
+        ge=8,
+        description="If set, the encoder reads only this many tokens, and a bag of terms beside it "
+        "reads max_tokens words.",
+    )
     max_terms: int = Field(
         50_000, ge=1, description="For the bag: how many of the most frequent terms to keep."
     )
@@ -57,27 +63,42 @@ class Tokenize(params.Section):
     prefix: int | None = Field(
         5, ge=1, description="For the bag: this many first letters of a word are a term too."
     )
+    opening: int = Field(
+        200,
+        ge=0,
+        description="For the bag: this many first characters also give character n-grams, and more "
+        "of the words' order.",
+    )
 
     @model_validator(mode="after")
-    def _revises_an_encoder(self) -> Self:
-        if self.encoder_revision and not self.encoder:
-            raise ValueError("encoder_revision needs an encoder")
+    def _has_an_encoder(self) -> Self:
+        for name in ("encoder_revision", "encoder_tokens"):
+            if getattr(self, name) and not self.encoder:
+                raise ValueError(f"{name} needs an encoder")
         return self
+
+    @property
+    def terms(self) -> Terms | None:
+        if self.encoder and not self.encoder_tokens:
+            return None
+        return Terms(self.max_tokens, self.punctuation, self.prefix, self.opening, by_sign=True)
 
 
 def choose_vocabulary(settings: Tokenize) -> Vocabulary:
     encoder = None
     if settings.encoder:
         os.environ["TOKENIZERS_PARALLELISM"] = "false"  # each core has a process already
-        encoder = fetch_encoder(settings.encoder, settings.encoder_revision, settings.max_tokens)
+        length = settings.encoder_tokens or settings.max_tokens
+        encoder = fetch_encoder(settings.encoder, settings.encoder_revision, length)
 
-    documents = 0
+    documents = with_one_label = 0
     label_counts: Counter[str] = Counter()
     term_counts = np.zeros(BUCKETS, np.uint32)
     batches = _line_batches("train", "vocabulary")
-    for size, labels, terms in ordered_map(partial(_count_batch, settings), batches):
-        documents += size
-        label_counts.update(labels)
+    for labels, terms in ordered_map(partial(_read_batch, settings.terms), batches):
+        documents += len(labels)
+        with_one_label += sum(len(tags) == 1 for tags in labels)
+        label_counts.update(chain.from_iterable(labels))
         np.add.at(term_counts, terms, np.uint32(1))
 
     ranked = sorted(label_counts, key=lambda name: (-label_counts[name], name))
@@ -89,7 +110,7 @@ def choose_vocabulary(settings: Tokenize) -> Vocabulary:
             "(tokenize.min_label_count)"
         )
     kept_terms = _most_frequent(term_counts, settings)
-    if not encoder and not len(kept_terms):
+    if settings.terms and not len(kept_terms):
         raise UserError(
             f"no word is in {counted(settings.min_term_count, 'training document')} "
             "(tokenize.min_term_count)"
@@ -105,22 +126,23 @@ def choose_vocabulary(settings: Tokenize) -> Vocabulary:
         term_counts=term_counts[kept_terms].tolist(),
         punctuation=settings.punctuation,
         prefix=settings.prefix,
+        opening=settings.opening,
+        by_sign=True,
+        one_label=len(label_counts) > 1 and with_one_label >= (1 - SLIPS) * documents,
     )
 
 
-def _count_batch(
-    settings: Tokenize, lines: list[bytes]
-) -> tuple[int, Counter[str], NDArray[np.uint32]]:
-    """Count the documents and their labels, and list each document's distinct terms."""
-    terms = Terms(settings.max_tokens, settings.punctuation, settings.prefix)
-    labels: Counter[str] = Counter()
-    hashes = [np.zeros(0, np.uint32)]
+def _read_batch(
+    terms: Terms | None, lines: list[bytes]
+) -> tuple[list[set[str]], NDArray[np.uint32]]:
+    """List each document's labels and, end to end, each one's distinct terms."""
+    labels, hashes = [], [np.zeros(0, np.uint32)]
     for line in lines:
         document = msgspec.json.decode(line)
-        labels.update(set(document["labels"]))
-        if not settings.encoder:
+        labels.append(set(document["labels"]))
+        if terms:
             hashes.append(_distinct(terms.hashed(document["text"])))
-    return len(lines), labels, np.concatenate(hashes)
+    return labels, np.concatenate(hashes)
 
 
 def _distinct(values: NDArray[np.uint32]) -> NDArray[np.uint32]:

@@ -1,11 +1,8 @@
 """The labels and tokens that a model knows, and the documents on disk as their numbers.
 
-Without an encoder, the tokens are terms: a text's words, their first letters, its pairs of words,
-and the words of its title once more. They are hashed, so that counting them takes the same memory
-for any corpus. With an encoder, they are those of its tokenizer.
+The tokens are a text's terms, or those of an encoder's tokenizer, or first these and then those.
 """
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,7 +10,6 @@ from functools import cached_property
 from itertools import count, islice
 from pathlib import Path
 from typing import Any, NamedTuple
-from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,65 +18,11 @@ from stagewise.core.console import UserError, explaining, import_extra
 from stagewise.core.dvc_files import require_hashed
 from stagewise.core.files import Format, read_at
 from stagewise.io.paths import files_below
+from stagewise.io.terms import Terms, TermTokenizer
 
-BUCKETS = 2**24  # of the terms' hashes
-WORD = re.compile(r"\w+")
-WORD_OR_MARK = re.compile(r"\w+|[^\w\s]")
-PAIR, TITLE = np.uint32(0x9E3779B1), np.uint32(0x85EBCA6B)  # odd, to mix the bits
 FORMAT = Format("stagewise.tokens", 1)
 MANIFEST = "manifest.json"
 PER_SHARD = 200_000  # documents
-
-
-@dataclass(frozen=True)
-class Terms:
-    max_words: int
-    punctuation: bool
-    prefix: int | None
-
-    def hashed(self, text: str) -> NDArray[np.uint32]:
-        """Hash a text's terms. A first line that has others after it is the title."""
-        title, _, body = text.casefold().partition("\n")
-        split = (WORD_OR_MARK if self.punctuation else WORD).findall
-        words = split(title)
-        in_title = len(words) if body else 0
-        words = (words + split(body))[: self.max_words]
-        single = _hashes(words)
-        pairs = single[:-1] * PAIR + single[1:]
-        titled = single[:in_title] * TITLE
-        return np.concatenate([single, pairs, titled, _hashes(self._prefixes(words))]) >> 8
-
-    def _prefixes(self, words: list[str]) -> list[str]:
-        if not self.prefix:
-            return []
-        return [f"{word[: self.prefix]}-" for word in words if len(word) >= self.prefix]
-
-
-def _hashes(words: list[str]) -> NDArray[np.uint32]:
-    return np.fromiter(map(crc32, map(str.encode, words)), np.uint32, len(words))
-
-
-class TermTokenizer:
-    """Numbers the terms that it knows from 1, and drops the others; 0 pads."""
-
-    padding = 0
-
-    def __init__(self, known: list[int], terms: Terms) -> None:
-        self.known = np.array(known, np.uint32)  # hashes, sorted
-        self.terms = terms
-        self.size = len(known) + 1
-
-    def __call__(self, text: str) -> NDArray[np.integer]:
-        numbers = self._numbers(np.sort(self.terms.hashed(text)))
-        return numbers[numbers > 0]
-
-    def number(self, word: str) -> int:
-        """Give the number of a whole word, or 0, which no text has, if it is unknown."""
-        return int(self._numbers(self.terms.hashed(word))[0])
-
-    def _numbers(self, terms: NDArray[np.uint32]) -> NDArray[np.integer]:
-        places = np.searchsorted(self.known, terms)
-        return np.where(self.known.take(places, mode="clip") == terms, places + 1, 0)
 
 
 class EncoderTokenizer:
@@ -96,6 +38,27 @@ class EncoderTokenizer:
     def __call__(self, text: str) -> NDArray[np.integer]:
         return np.array(self.backend.encode(text).ids or [self.padding])
 
+    def counted(self, tokens: NDArray[np.integer]) -> tuple[NDArray[np.integer], ...]:
+        """Keep a text's tokens in their order, each with a count of 1."""
+        return tokens, np.ones_like(tokens)
+
+
+class PairedTokenizer:
+    """Gives an encoder's tokens, and then the terms, which are numbered on from the encoder's."""
+
+    def __init__(self, encoder: EncoderTokenizer, terms: TermTokenizer) -> None:
+        self.encoder, self.terms = encoder, terms
+        self.padding, self.size = encoder.padding, encoder.size + terms.size
+
+    def __call__(self, text: str) -> NDArray[np.integer]:
+        return np.concatenate([self.encoder(text), self.encoder.size + self.terms(text)])
+
+    def counted(self, tokens: NDArray[np.integer]) -> tuple[NDArray[np.integer], ...]:
+        is_term = tokens >= self.encoder.size
+        encoded = np.array([self.padding]) if is_term.all() else tokens[~is_term]
+        parts = self.encoder.counted(encoded), self.terms.counted(tokens[is_term])
+        return tuple(map(np.concatenate, zip(*parts, strict=True)))
+
 
 @dataclass(frozen=True)
 class Vocabulary:
@@ -107,17 +70,25 @@ class Vocabulary:
     max_tokens: int
     fields: dict[str, Any]  # of the user's records
     encoder: dict[str, Any] | None
-    terms: list[int]  # the sorted hashes; none with an encoder
+    terms: list[int]  # the sorted hashes; none with an encoder alone
     term_counts: list[int]
     punctuation: bool = False  # these defaults are for the files that lack the keys
     prefix: int | None = None
+    opening: int = 0
+    by_sign: bool = False
+    one_label: bool = False  # whether the documents have one label each
 
     @cached_property
-    def tokenizer(self) -> TermTokenizer | EncoderTokenizer:
-        if self.encoder:
-            return EncoderTokenizer(self.encoder)
-        terms = Terms(self.max_tokens, self.punctuation, self.prefix)
+    def term_tokenizer(self) -> TermTokenizer:
+        terms = Terms(self.max_tokens, self.punctuation, self.prefix, self.opening, self.by_sign)
         return TermTokenizer(self.terms, terms)
+
+    @cached_property
+    def tokenizer(self) -> TermTokenizer | EncoderTokenizer | PairedTokenizer:
+        if not self.encoder:
+            return self.term_tokenizer
+        encoder = EncoderTokenizer(self.encoder)
+        return PairedTokenizer(encoder, self.term_tokenizer) if self.terms else encoder
 
 
 @contextmanager

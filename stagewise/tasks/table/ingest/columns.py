@@ -74,13 +74,19 @@ class Columns:
         first_years = self._by_column(settings.first_year)
         self.unfitted = settle_styles(table, self.kinds, settings, first_years)
         self._settle_case()
+        self.unfitted |= {name: Column(name, "text") for name in self.texts}
         if target_is_guessed and self.kinds[self.target] == "number":
             self._ask_about_class_codes()
 
     @property
     def inputs(self) -> list[str]:
-        used = (name for name, kind in self.kinds.items() if kind != "ignored")
+        """The columns to learn from, other than `texts`."""
+        used = (name for name, kind in self.kinds.items() if kind not in ("ignored", "text"))
         return [name for name in used if name != self.target]
+
+    @property
+    def texts(self) -> list[str]:
+        return [name for name, kind in self.kinds.items() if kind == "text"]
 
     def values(self, name: str, kind: Kind | None = None) -> pd.Series:
         """Read the column, as its own type or as another."""
@@ -130,7 +136,7 @@ class Columns:
                 self.unfitted[name] = Column(name, kind, categories=cased)
 
     def _ask_about_class_codes(self) -> None:
-        inputs = [name for name in self.unfitted if name != self.target][:MOST_INPUTS]
+        inputs = self.inputs[:MOST_INPUTS]
         target = self.values(self.target)
         if are_class_codes(target, map(self.values, inputs)):
             typed_as = partial(line_for_column, "types", self.target)

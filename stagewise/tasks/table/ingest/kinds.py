@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from stagewise.core.console import Question, counted, listed
+from stagewise.io.terms import UNSPACED
 from stagewise.tasks.table.cells import (
     DURATION,
     STYLES,
@@ -32,6 +33,8 @@ FEW = 20  # distinct values
 FEW_MISTAKES = 3  # distinct texts among numbers
 MOST_CLASSES = 1000
 ID_NAME = re.compile(r"(?i:(^|[^a-z])(id|uuid)$|^_*index(_level_\d+__)?$|^unnamed)|[a-z]I[dD]$")
+SEVERAL_WORDS = rf"\s|[{UNSPACED}]"
+PROSE_WORDS = 5  # in a text that is no name of a category, though it repeats
 WHOLE_NUMBER = r"[-+]?\d+([.,]00?)?"
 IN_SECONDS = "in seconds"  # the reason that marks a column of durations
 
@@ -75,7 +78,12 @@ def guess_kind(cells: pd.Series, stated: Stated | None, missing: Missing, is_tar
             return "ignored", "lists or objects"
         if is_named_id:
             return "ignored", "an id"
+        if glance.str.contains(SEVERAL_WORDS).mean() > 0.5:
+            return "text", ""
         return "ignored", f"{distinct:,} different texts, such as {filled.iloc[0][:30]!r}"
+    is_prose = distinct > MOST_CLASSES and glance.str.count(" ").median() >= PROSE_WORDS - 1
+    if is_prose and not is_target and stated != "nested":
+        return "text", ""
     return "category", ""
 
 

@@ -18,11 +18,11 @@ from stagewise.tasks.table.ingest.columns import Columns, Mask
 from stagewise.tasks.table.ingest.kinds import GLANCE, ID_NAME
 from stagewise.tasks.table.ingest.splits import RowSplit, group_hashes
 from stagewise.tasks.table.rows import CYCLES
+from stagewise.tasks.table.text import Fold, answers_for_text, fit_text
 
 # A quick model on some of the rows, which shows what a way of splitting is worth
 
 Array = NDArray[Any]
-Fold = tuple[Mask, Mask]  # the known rows, and those that are asked
 FOLDS = 3
 LATE = 0.3  # the share of the rows that a split by time asks
 MOST_ROWS, FEWEST_GROUPS = 6000, 100
@@ -45,25 +45,25 @@ def draw_rows(count: int, group: Array | None) -> NDArray[np.intp]:
     return np.sort(np.random.default_rng(0).permutation(rows)[:MOST_ROWS])
 
 
-def folds_of(samples: Samples, dropped: float = 0) -> list[Fold]:
-    """Divide the rows as the splitter would, three times, so that as many as can be are asked.
+def folds_of(samples: Samples, dropped: float = 0, count: int = FOLDS) -> list[Fold]:
+    """Divide the rows as the splitter would, `count` times, so that as many as can be are asked.
 
     A random share of `dropped` teaches nothing, as the latest rows do not in a split by time.
     """
-    count = len(samples.given)
+    rows = len(samples.given)
     rng = np.random.default_rng(0)
-    units: Array = np.arange(count)
+    units: Array = np.arange(rows)
     if samples.group is not None:
         units = samples.group
     elif samples.twins is not None:
         units = samples.twins
     distinct, codes = np.unique(units, return_inverse=True)
-    fold = rng.permutation(len(distinct))[codes] % FOLDS
-    known, asked = rng.random(count) >= dropped, np.ones(count, bool)
+    fold = rng.permutation(len(distinct))[codes] % count
+    known, asked = rng.random(rows) >= dropped, np.ones(rows, bool)
     if samples.time is not None:
         by_time = split_samples(replace(samples, group=None), 0, LATE)
         known, asked = by_time == TRAIN, by_time == TEST
-    return [(known & (fold != number), asked & (fold == number)) for number in range(FOLDS)]
+    return [(known & (fold != number), asked & (fold == number)) for number in range(count)]
 
 
 def read_inputs(columns: Columns, rows: NDArray[np.intp]) -> pd.DataFrame:
@@ -105,8 +105,10 @@ class Probe:
             elif columns.kinds[name] == "category" and values.max() >= FEWEST_CATEGORIES:
                 self.categories.append(values.to_numpy(int))
         self.inputs = pd.concat([inputs, *seasons], axis=1).rank(pct=True).to_numpy(np.float32)
+        self.texts = [columns.values(name).iloc[rows].tolist() for name in columns.texts]
 
         target = columns.values(columns.target).iloc[rows]
+        self.text_answers = answers_for_text(target)
         self.is_number = target.dtype == float
         if self.is_number:
             self.answers = target.clip(*target.quantile([0.01, 0.99])).to_numpy()[:, None]
@@ -138,7 +140,8 @@ class Probe:
         for known, asked in folds:
             if not (known.any() and asked.any()):
                 continue
-            inputs = np.column_stack([self.inputs, *self._category_means(known)])
+            means, scores = self._category_means(known), self._text_scores(known)
+            inputs = np.column_stack([self.inputs, *means, *scores])
             trend = np.zeros_like(answers)
             if with_trend:
                 linear = Ridge().fit(inputs[known], answers[known])
@@ -153,6 +156,13 @@ class Probe:
             predicted = trend[asked] + trees.predict(inputs[asked]).reshape(asked.sum(), -1)
             residuals[asked] = answers[asked] - predicted
         return residuals
+
+    def _text_scores(self, known: Mask) -> Iterator[Array]:
+        """Score each text by the known rows, and one of those by their other half."""
+        is_even = np.arange(len(known)) % 2 == 0
+        halves = [(known & half, ~half) for half in (is_even, ~is_even) if (known & half).any()]
+        for texts in self.texts:
+            yield fit_text(texts, self.text_answers, halves)[1]
 
     def _category_means(self, known: Mask) -> Iterator[Array]:
         """Give each row the mean answer of other known rows in its category, shrunk to 0."""
@@ -181,7 +191,9 @@ FEWEST_ROWS = 20  # to answer, or a column could be right by luck
 
 def refuse_leaks(columns: Columns, split: RowSplit) -> None:
     """Ask the user if the score would depend on the way of splitting, or on a giveaway column."""
-    if not columns.inputs or FOLD:  # the project's own split has been asked about
+    if (
+        not (columns.inputs or columns.texts) or FOLD
+    ):  # the project's own split has been asked about
         return
     samples = split.samples
     if not split.repeats.by_chance:  # or any column would find a row's twin, and so its answer
@@ -429,8 +441,32 @@ def _refuse_giveaways(columns: Columns, samples: Samples, given_sides: Sides | N
         for name, values in read_inputs(columns, rows).items()
         if name not in answered and error(values.to_numpy()) < most_error
     ]
+    for name in columns.texts:
+        if name not in answered:
+            texts = columns.values(name).iloc[rows].tolist()
+            if _error_by_text(texts, answers, is_number, folds) < most_error:
+                giveaways.append(name)
     if giveaways:
         raise _question_of_giveaways(columns, giveaways)
+
+
+def _error_by_text(texts: list[str], answers: Array, is_number: bool, folds: list[Fold]) -> float:
+    """Sum the squared errors of ranks, or count wrong classes. The rarer of many count as one."""
+    if is_number:
+        targets = answers[:, None]
+    else:
+        commonest = np.argsort(-np.bincount(answers), kind="stable")[:MOST_CLASSES]
+        targets = answers[:, None] == commonest
+        targets = np.column_stack([targets, ~targets.any(axis=1)]).astype(float)
+    _, scores = fit_text(texts, targets, folds)
+    total = 0.0
+    for known, asked in folds:
+        said = scores[asked] + targets[known].mean(axis=0)
+        if is_number:
+            total += np.square(said - targets[asked]).sum()
+        else:
+            total += (said.argmax(axis=1) != targets[asked].argmax(axis=1)).sum()
+    return total
 
 
 def _question_of_giveaways(columns: Columns, names: list[str]) -> Question:

@@ -24,8 +24,8 @@ class Convert(Shares):
     )
     types: dict[str, Kind] = Field(
         {},
-        description="Overrides by column, such as {zip: category}: number, category, date or "
-        "ignored.",
+        description="Overrides by column, such as {zip: category}: number, category, date, text "
+        "or ignored.",
     )
     sheet: str | None = Field(None, description="The xlsx sheet; null is the first that fits.")
     header: Header = True

@@ -35,6 +35,8 @@ SIDE_OF: dict[str | None, int] = {split: side for side, split in enumerate(SPLIT
 FLAG_COLUMNS = {"istrain": (TRAIN, TEST), "istest": (TEST, TRAIN)}  # the sides for yes, and for no
 YES, NO = ("1", "true", "yes"), ("0", "false", "no")
 MOST_WORDS = 12  # in a column that gives the split
+LONG_TEXT = 60  # characters, which two people do not write alike by chance
+FEW_COPIES, STOCK_PHRASE = 20, 0.01  # rows, and their share: a text in more than both is no copy
 MIXER = np.uint64(0x9E3779B97F4A7C15)  # which makes a row's hash depend on the order of its values
 
 
@@ -205,6 +207,43 @@ def _given_sides(columns: Columns) -> tuple[Sides, str]:
 
 def find_repeats(columns: Columns, group: NDArray[np.uint64] | None = None) -> Repeats:
     """Find the twins. Those within one `group` are no sign that the table holds copies."""
+    repeats = _repeats_of_values(columns, group)
+    if not columns.texts:
+        return repeats
+    sets = [_copies_of_text(columns.values(name)) for name in columns.texts]
+    if repeats.by_chance or not columns.inputs:  # then only the texts can make rows the same
+        cells = pd.DataFrame({name: columns.values(name) for name in columns.texts})
+        same = pd.util.hash_pandas_object(cells, index=False).to_numpy()
+        repeats = _compared_with_chance([repeats.sets, same], len(same))
+    if not repeats.by_chance:
+        sets.append(repeats.sets)
+    joined = _joined(sets)
+    return Repeats(joined, by_chance=False) if joined.max() + 1 < len(joined) else repeats
+
+
+def _copies_of_text(texts: pd.Series) -> NDArray[np.int64]:
+    """Number the rows, alike if they share a long text that is no stock phrase."""
+    codes, _ = texts.str.lower().factorize()
+    is_rare = np.bincount(codes)[codes] <= max(FEW_COPIES, STOCK_PHRASE * len(codes))
+    is_copy = is_rare & (texts.str.len() >= LONG_TEXT).to_numpy()
+    return np.where(is_copy, codes, len(codes) + np.arange(len(codes)))
+
+
+def _joined(numberings: list[NDArray[np.int64]]) -> NDArray[np.int64]:
+    """Number the rows alike that any of the numberings does, also by way of other rows."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    count, firsts = len(numberings[0]), []
+    for numbers in numberings:
+        _, places, codes = np.unique(numbers, return_index=True, return_inverse=True)
+        firsts.append(places[codes])
+    pairs = np.tile(np.arange(count), len(firsts)), np.concatenate(firsts)
+    graph = coo_array((np.ones(len(pairs[0])), pairs), (count, count))
+    return connected_components(graph, directed=False)[1].astype(np.int64)
+
+
+def _repeats_of_values(columns: Columns, group: NDArray[np.uint64] | None) -> Repeats:
     inputs = (columns.values(name).to_numpy() for name in columns.inputs)
     repeats = _compared_with_chance(inputs, len(columns.table))
     if group is None or repeats.by_chance:

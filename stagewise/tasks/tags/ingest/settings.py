@@ -9,6 +9,7 @@ from stagewise.core.splits import Shares, Split
 from stagewise.io.text import Backslashes, Dialect, Encoding, Header
 from stagewise.tasks.tags.corpus import SIMULATED
 
+AUTO = "auto"  # in place of a field's name
 NEEDED = "needed"  # stored beside the fields: those of the text that no training record lacked
 SET_ASIDE_HINT = "convert.set_aside: true sets such records aside"
 
@@ -17,20 +18,20 @@ class Fields(Section):
     """Which fields of the user's records hold what, and how they are written."""
 
     id: str | None = Field(
-        "pmid",
+        AUTO,
         description="The field with a document's id; failing that, `id`, or the text's hash. "
         "With null, a text is one document.",
     )
     text: list[str] = Field(
-        ["title", "abstractText"],
+        [AUTO],
         min_length=1,
-        description="The fields with its text, a title first.",
+        description="The fields with its text, a title first; auto finds `text`, or BioASQ's.",
     )
     labels: str | list[str] = Field(
-        "meshMajor",
+        AUTO,
         min_length=1,
         description="The field with its tags, or a list of fields that each say 0 or 1 for one "
-        "tag. There * matches any letters.",
+        "tag, where * matches any letters; auto finds `label`, `labels`, `tags`, or BioASQ's.",
     )
     separator: str | None = Field(
         None, min_length=1, description="The text that separates tags in a cell; null finds it."

@@ -40,8 +40,14 @@ from stagewise.tasks.tags.ingest.documents import (
     source_files,
     split_vector,
 )
-from stagewise.tasks.tags.ingest.settings import SET_ASIDE_HINT, Convert, Fields
+from stagewise.tasks.tags.ingest.settings import AUTO, SET_ASIDE_HINT, Convert, Fields
 
+BIOASQ_TEXT = ["title", "abstractText"]
+USUAL_FIELDS = {  # by which a header, or a JSON object's records, are known
+    "id": "id",
+    "text": ["text", *BIOASQ_TEXT],
+    "labels": ["label", "labels", "tags", "meshMajor"],
+}
 PROSE_WORDS = 10  # in a field that is a text, and no name
 RARE = 1 / 50  # the share of documents or tags that may be odd without meaning anything
 PLACEHOLDERS = NO_VALUE - {"NA"} | {"None", "-", "--", "?", "."}
@@ -86,7 +92,10 @@ class Survey:
 
 def survey_source(settings: Convert) -> Survey:
     """Stop at a wrong name before the whole source is read, and settle what the records show."""
-    files, findings = _without_untagged_splits(source_files(settings), settings)
+    files = source_files(settings)
+    settings, findings = _with_usual_fields(files, settings)
+    files, untagged = _without_untagged_splits(files, settings)
+    findings += untagged
     require_hashed(files, Path(settings.source))
     needed = settings.text
     cells: Counter[str] = Counter()  # that hold tags as text
@@ -115,6 +124,36 @@ def survey_source(settings: Convert) -> Survey:
     if split_field := _find_split_field(files, settings):
         findings.append(f"the split is as the field {split_field.name} says")
     return Survey(settings, files, findings, guesses_separator, needed, split_field)
+
+
+def _with_usual_fields(files: Files, settings: Convert) -> tuple[Convert, list[str]]:
+    """Put a field with a usual name in place of each `auto`, and say which text and tags."""
+    unset = [key for key in USUAL_FIELDS if getattr(settings, key) in (AUTO, [AUTO])]
+    if not unset:
+        return settings, []
+    path = min(files, key=lambda path: files[path] in ("valid", "test"))
+    trial = settings.model_copy(update={key: USUAL_FIELDS[key] for key in unset})
+    present = _field_names(_first_records(path, trial))
+
+    def among(names: Sequence[str]) -> list[str]:
+        return [field for name in names for field in present if letters(field) == letters(name)]
+
+    texts = [*among(["title"]), *among(["text"])] if among(["text"]) else BIOASQ_TEXT
+    labels = among(USUAL_FIELDS["labels"])
+    if "labels" in unset and len(labels) > 1:
+        answers = {f"those in {name}": _setting("labels", name) for name in labels}
+        raise Question(f"{path}: {listed(labels)} may each hold the tags to learn", answers)
+    is_found = {"text": set(texts) & set(present), "labels": labels}
+    if lacking := [key for key in is_found if key in unset and not is_found[key]]:
+        raise UserError(
+            f"{path}: has the fields {listed(present, 12)}; name the right one in "
+            + " and in ".join(f"convert.{key}" for key in lacking)
+            + ("labels" in lacking) * _indicators_hint(_first_records(path, trial))
+        )
+    found = {"id": "pmid" if "pmid" in present else "id", "text": texts, "labels": "".join(labels)}
+    settings = settings.model_copy(update={key: found[key] for key in unset})
+    said = f"read from {listed([*settings.text, *settings.label_fields])}"
+    return settings, [said] if set(unset) - {"id"} else []
 
 
 def without_notes() -> AbstractContextManager[object]:
@@ -164,7 +203,7 @@ def _check_fields(path: Path, records: list[Record], settings: Convert) -> None:
         if name not in present:
             _ask_for_text(path, name, records, settings)
             note(f"{path}: its first records have no {name} (convert.text), and no other text")
-    if settings.id and not {settings.id, "id"} & set(present):
+    if settings.id not in (None, "id") and not {settings.id, "id"} & set(present):
         note(f"{path}: has no field {settings.id} (convert.id), so the text's hash is the id")
     _refuse_vectors(path, records, settings)
 
@@ -174,13 +213,17 @@ def _require_labels(path: Path, records: list[Record], settings: Convert) -> Non
     for name in settings.label_fields:
         if name in present or ("*" in name and any(fnmatchcase(field, name) for field in present)):
             continue
-        hint = suggest(name, present)
-        indicators = [field for field in present if _is_indicator(field, records)]
-        if len(indicators) > 1:
-            hint = f"; for a column of 0 and 1 per tag, list them: [{listed(indicators, 12)}]"
+        hint = _indicators_hint(records) or suggest(name, present)
         raise UserError(
             f"{path}: has no field {name} (convert.labels), only {listed(present, 12)}{hint}"
         )
+
+
+def _indicators_hint(records: list[Record]) -> str:
+    indicators = [field for field in _field_names(records) if _is_indicator(field, records)]
+    if len(indicators) < 2:
+        return ""
+    return f"; for a column of 0 and 1 per tag, list them: [{listed(indicators, 12)}]"
 
 
 def _is_indicator(field: str, records: list[Record]) -> bool:
