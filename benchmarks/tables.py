@@ -68,7 +68,7 @@ def run_stagewise(root: Path, source: Path, target: str, seed: int) -> dict[str,
 
 
 def run_catboost(root: Path, source: Path) -> dict[str, float]:
-    """Give it the project's rows and columns, with the texts, and valid to choose its best round."""
+    """Give it the project's rows and columns, texts too, and valid to choose its best round."""
     catboost = importlib.import_module("catboost")
     manifest = json.loads((root / "data/rows/manifest.json").read_bytes())
     places = pd.read_csv(root / "data/rows/splits.csv")
@@ -129,7 +129,7 @@ def main() -> None:
         importlib.import_module(package)
     results = pd.DataFrame({Path(name).name: compare(name, folder) for name in names}).T
     print(results.to_string(float_format="{:,.4g}".format, na_rep=""))
-    print(f"the ratio's mean is {results.ratio.mean():.3f}, and its highest {results.ratio.max():.3f}")
+    print(f"mean ratio {results.ratio.mean():.3f}, highest {results.ratio.max():.3f}")
 
 
 if __name__ == "__main__":

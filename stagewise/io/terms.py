@@ -1,7 +1,8 @@
 """The terms of a text, by which the tagger and the table's text columns know it.
 
 They are its words, their first letters, its pairs of words, and the words of its title once more.
-Its opening gives more: character n-grams, pairs with a word between, and the first and last word.
+A short text gives more: character n-grams, pairs with a word between, and its first and last word.
+In a long one those would only crowd out the words.
 Terms are hashed, so that counting them takes the same memory for any corpus.
 """
 
@@ -32,7 +33,7 @@ class Terms:
     max_words: int
     punctuation: bool
     prefix: int | None
-    opening: int = 0  # characters
+    short_text: int = 0  # the most characters of one
     by_sign: bool = False  # whether a sign of a script without spaces is a word, and _ a space
 
     def hashed(self, text: str) -> Hashes:
@@ -45,13 +46,10 @@ class Terms:
         single = _hashes(words)
         pairs = single[:-1] * PAIR + single[1:]
         terms = [single, pairs, single[:in_title] * TITLE, _hashes(self._prefixes(words))]
-        if not self.opening:
+        if not 0 < len(text) <= self.short_text:
             return np.concatenate(terms) >> 8
-
-        opening = text[: self.opening]
-        early = single[: len(self.words(opening, self.punctuation))]
-        terms += [early[:-2] * SKIP + early[2:], early[:1] * SKIP, early[-1:] * SKIP * SKIP]
-        return np.concatenate([np.concatenate(terms) >> 8, FIRST_NGRAM + (_ngrams(opening) >> 10)])
+        terms += [single[:-2] * SKIP + single[2:], single[:1] * SKIP, single[-1:] * SKIP * SKIP]
+        return np.concatenate([np.concatenate(terms) >> 8, FIRST_NGRAM + (_ngrams(text) >> 10)])
 
     def words(self, text: str, with_marks: bool = False) -> list[str]:
         word = WORD_OR_SIGN if self.by_sign else WORD

@@ -83,7 +83,7 @@ FORMER_DEFAULTS: dict[Version, dict[str, dict[str, dict[str, Any]]]] = {
         "table": {"train": {"lr": 0.004}},
         "tags": {
             "convert": {"id": "pmid", "text": ["title", "abstractText"], "labels": "meshMajor"},
-            "tokenize": {"opening": 0},
+            "tokenize": {"short_text": 0},
             "train": {"early_stopping_patience": 3},
         },
     },

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import stagewise
-from stagewise.tasks.tags.tokens import Terms
+from stagewise.io.terms import Terms
 from stagewise.training.model_file import TOLERANCE
 from tests.fields import box, islands
 from tests.projects import REPO, Project, call

@@ -162,7 +162,6 @@ def test_parquets_types_have_their_values(tmp_path):
     assert {name: it for name, it in kinds.items() if it.startswith("ignored")} == {
         "uuid": "ignored an id",
         **dict.fromkeys(["list", "nested"], "ignored lists or objects"),
-        "weight": "ignored 60 different texts, such as '0 kg'",
         "nothing": "ignored empty",
     }
 

@@ -12,9 +12,10 @@ from sklearn import metrics
 from sklearn.dummy import DummyClassifier
 
 from stagewise.core.console import UserError
-from stagewise.tasks.table import evaluation
-from stagewise.tasks.table.evaluation import TableRival, importances
+from stagewise.tasks.table import scoring
+from stagewise.tasks.table.evaluation import importances
 from stagewise.tasks.table.objectives import CANDIDATES, Batches, Numbers, choose_threshold
+from stagewise.tasks.table.rival import TableRival
 from stagewise.tasks.table.rows import input_places
 from tests.projects import REPO, refusal, stagewise
 
@@ -48,7 +49,7 @@ def test_the_metrics_of_classes_are_scikit_learns(trained):
         )
     assert reported["accuracy"] > 0.8 > 0.65 > reported["baseline"]["accuracy"]
     pictures = {path.stem for path in project.root.glob("metrics/plots/*.png")}
-    assert pictures == {"confusion", "roc", "precision_recall", "importance"}
+    assert pictures == {"confusion", "roc", "precision_recall", "calibration", "importance"}
 
     assert reported["positive"]["class"] == "leaves"
     leaves, chances = test.target == "leaves", test.probability_leaves
@@ -67,8 +68,8 @@ def test_areas_from_counts_are_scikit_learns_with_ties_and_many_rows(rows, decim
     rng = np.random.default_rng(0)
     true = rng.random(rows) < 0.4
     scores = rng.normal(true).round(decimals)
-    marks, parts = evaluation.marks_of(scores[true]), np.array_split(np.arange(rows), 5)
-    first, *others = (evaluation.count_ranks(scores[it], true[it], marks) for it in parts)
+    marks, parts = scoring.marks_of(scores[true]), np.array_split(np.arange(rows), 5)
+    first, *others = (scoring.count_ranks(scores[it], true[it], marks) for it in parts)
     for ranks, own in (
         (first + sum(others), slice(None)),
         (sum(others), slice(len(parts[0]), None)),
@@ -77,7 +78,7 @@ def test_areas_from_counts_are_scikit_learns_with_ties_and_many_rows(rows, decim
             it(true[own], scores[own])
             for it in (metrics.roc_auc_score, metrics.average_precision_score)
         ]
-        found = evaluation.roc_auc(ranks), evaluation.average_precision(ranks)
+        found = scoring.roc_auc(ranks), scoring.average_precision(ranks)
         assert found == pytest.approx(expected, abs=within)
 
 
@@ -115,7 +116,7 @@ def test_importance_finds_the_columns_that_an_answer_depends_on(converted, tmp_p
     def answerer(x):
         return ((2 * x[:, 4] + x[:, 1] * x[:, 2]) / target["scale"]).double()[:, None]
 
-    valid, places = Batches(tmp_path / "data/rows", "valid"), input_places(done.manifest)
+    valid, places = Batches(tmp_path / "data/rows", "valid"), input_places(done.manifest["columns"])
     rises = importances(answerer, Numbers(target), valid, places)
     first, second, third, *others = rises
     assert (first, {second, third}) == ("x4", {"x1", "x2"})
@@ -214,7 +215,7 @@ def test_a_row_whose_loss_is_not_finite_is_named_with_its_file(converted, tmp_pa
 
     test = Batches(tmp_path / "data/rows", "test")
     with chdir(tmp_path), pytest.raises(UserError, match=r"test\.csv, data row 3 of the table"):
-        evaluation.Scorer(diverged_at_the_third, objective, test).score(range(30))
+        scoring.Scorer(diverged_at_the_third, objective, test).score(range(30))
 
 
 def test_an_edit_reruns_only_the_stages_that_it_can_change(trained):

@@ -77,3 +77,23 @@ def test_only_the_chosen_part_of_the_backbone_moves_and_at_its_own_rate(tags, en
         }
         assert {name.rpartition(".")[2] for name in steps if steps[name]} == moving
         assert max(steps.values()) == pytest.approx(0.001 * bool(moving), rel=0.01)  # Adam's first
+
+
+def test_a_bag_beside_the_encoder_reads_what_comes_after_its_tokens(tags, encoder):
+    for path in (tags.root / "data/documents").glob("*.jsonl"):
+        path.write_text(path.read_text().replace('"text":"', '"text":"' + "dear sir " * 20))
+    tags.configure(tokenize={"encoder_tokens": 16}, model={"encoded_tokens": 100})
+    for stage in ("tags.tokenize", "train", "evaluate"):
+        tags.run_here(stage)
+    assert tags.json("metrics/eval.json")["micro"]["f1"] > 0.75
+
+    trained = load_model(tags.root / MODEL)
+    assert trained.model.share < 0.3  # as every text starts alike
+    vocabulary = trained.task.vocabulary
+    texts = [Tokenized(vocabulary.tokenizer("dear sir " * count)) for count in (20, 1, *[20] * 9)]
+    batch = collate(texts, vocabulary)
+    together = trained.model.eval()(*batch[:2])
+    assert torch.allclose(
+        trained.model(*collate(texts[1:2], vocabulary)[:2]), together[1], atol=1e-5
+    )
+    assert list(map(len, trained.model.train()(*batch[:2]))) == [11, 7]  # 6 × 16 + 4 tokens

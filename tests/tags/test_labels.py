@@ -44,7 +44,7 @@ def convert(stage, tmp_path):
 def test_what_pandas_writes_reads_back_as_the_same_documents(tmp_path_factory, layout, rows):
     frame = pd.DataFrame(rows, columns=["title", "meshMajor"]).assign(pmid=range(7, 7 + len(rows)))
     source = saved(frame, tmp_path_factory.mktemp("documents"), layout)
-    fields = Fields(**options_for(layout, frame))
+    fields = Fields(id="pmid", text="title", labels="meshMajor", **options_for(layout, frame))
     files = data_files(source)
     found = [it for path in files for it in read_records(path, fields, dict, Rejects())]
     assert [to_document(it, fields)[:3] for it in found] == [

@@ -132,8 +132,8 @@ def test_the_rival_is_scikit_learns_svm_with_the_choices_that_it_states(tagged):
 
 
 def test_on_a_large_corpus_the_rival_states_its_sample(tags, monkeypatch):
-    monkeypatch.setattr("stagewise.tasks.tags.evaluation.MOST_DOCUMENTS", 300)
-    monkeypatch.setattr("stagewise.tasks.tags.evaluation.MOST_LABELS", 5)
+    monkeypatch.setattr("stagewise.tasks.tags.rival.MOST_DOCUMENTS", 300)
+    monkeypatch.setattr("stagewise.tasks.tags.rival.MOST_LABELS", 5)
     shutil.rmtree(tags.root / ".dvc/tmp/rivals")
     sample = f"300 of {len(documents(tags, 'train'))} documents, 5 of 12 labels"
     assert sample in tags.run_here("evaluate").stderr

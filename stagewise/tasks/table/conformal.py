@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 Array = NDArray[np.float64]
 
 MOST_ROWS = 20_000
-ROWS_PER_BIN, MOST_BINS = 150, 10
+ROWS_PER_BIN, MOST_BINS = 60, 12
 LEAST_SPREAD = 0.05  # of the mean error, for a bin whose few errors are all near 0
 
 

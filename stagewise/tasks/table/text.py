@@ -19,7 +19,7 @@ Array = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Fold = tuple[Mask, Mask]  # the known rows, and those that are asked
 
-TERMS = Terms(max_words=512, punctuation=True, prefix=5, opening=100, by_sign=True)
+TERMS = Terms(max_words=512, punctuation=True, prefix=5, short_text=200, by_sign=True)
 MOST_TERMS = 30_000
 MOST_CLASSES = 10  # the commonest, that get a score each
 PENALTIES = 1, 4, 16

@@ -63,11 +63,11 @@ class Tokenize(params.Section):
     prefix: int | None = Field(
         5, ge=1, description="For the bag: this many first letters of a word are a term too."
     )
-    opening: int = Field(
-        200,
+    short_text: int = Field(
+        400,
         ge=0,
-        description="For the bag: this many first characters also give character n-grams, and more "
-        "of the words' order.",
+        description="For the bag: a text of at most this many characters also gives character "
+        "n-grams, and more of its words' order.",
     )
 
     @model_validator(mode="after")
@@ -81,7 +81,7 @@ class Tokenize(params.Section):
     def terms(self) -> Terms | None:
         if self.encoder and not self.encoder_tokens:
             return None
-        return Terms(self.max_tokens, self.punctuation, self.prefix, self.opening, by_sign=True)
+        return Terms(self.max_tokens, self.punctuation, self.prefix, self.short_text, by_sign=True)
 
 
 def choose_vocabulary(settings: Tokenize) -> Vocabulary:
@@ -126,7 +126,7 @@ def choose_vocabulary(settings: Tokenize) -> Vocabulary:
         term_counts=term_counts[kept_terms].tolist(),
         punctuation=settings.punctuation,
         prefix=settings.prefix,
-        opening=settings.opening,
+        short_text=settings.short_text,
         by_sign=True,
         one_label=len(label_counts) > 1 and with_one_label >= (1 - SLIPS) * documents,
     )

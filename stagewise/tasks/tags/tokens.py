@@ -74,13 +74,13 @@ class Vocabulary:
     term_counts: list[int]
     punctuation: bool = False  # these defaults are for the files that lack the keys
     prefix: int | None = None
-    opening: int = 0
+    short_text: int = 0
     by_sign: bool = False
     one_label: bool = False  # whether the documents have one label each
 
     @cached_property
     def term_tokenizer(self) -> TermTokenizer:
-        terms = Terms(self.max_tokens, self.punctuation, self.prefix, self.opening, self.by_sign)
+        terms = Terms(self.max_tokens, self.punctuation, self.prefix, self.short_text, self.by_sign)
         return TermTokenizer(self.terms, terms)
 
     @cached_property

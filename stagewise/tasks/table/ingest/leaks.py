@@ -285,7 +285,7 @@ def _rise_of_error(columns: Columns, name: str, current: Samples, stricter: Samp
     apart = [probe.residuals(stricter_folds), probe.residuals_of_mean(stricter_folds)]
     if adds_time:
         apart.append(probe.residuals(stricter_folds, with_trend=True))
-    elif stricter.group is not None and columns.kinds[name] != "ignored":
+    elif stricter.group is not None and name in columns.inputs:
         mixed.append(corrected_by_group(apart[0], stricter.group[rows]))
     before, after = least_errors(mixed), least_errors(apart)
 

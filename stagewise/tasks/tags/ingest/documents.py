@@ -126,7 +126,8 @@ def read_records(
         start = (table.separator or ",").join(table.header)[:200]
         hint = f"; {NO_HEADER}" if table.line else ""
         raise UserError(
-            f"{path}: has none of the columns {listed(fields.names, 8)}; it starts {start!r}{hint}"
+            f"{path}: has none of the columns {listed(fields.names, 8)}; it starts {start!r}. "
+            f"Name its own in convert.text and in convert.labels{hint}"
         )
     # A workbook has a missing value of its own, and only text has no other way to say so.
     if not table.separator or not isinstance(fields.labels, str):

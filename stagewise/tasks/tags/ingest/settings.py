@@ -78,7 +78,8 @@ class Fields(Section):
     @property
     def names(self) -> list[str]:
         """List the names that a header is known by."""
-        return ["id", self.id or "id", *self.text, *self.label_fields, self.year]
+        names = ["id", self.id or "id", *self.text, *self.label_fields, self.year]
+        return list(dict.fromkeys(names))
 
     @property
     def dialect(self) -> Dialect:
