@@ -84,7 +84,7 @@ FORMER_DEFAULTS: dict[Version, dict[str, dict[str, dict[str, Any]]]] = {
         "tags": {
             "convert": {"id": "pmid", "text": ["title", "abstractText"], "labels": "meshMajor"},
             "tokenize": {"short_text": 0},
-            "train": {"early_stopping_patience": 3},
+            "train": {"weight_decay": 0.2, "early_stopping_patience": 3},
         },
     },
 }

@@ -138,7 +138,7 @@ def test_an_interval_that_cannot_be_given_is_refused(project, trained):
         project.model.predict(houses(3), interval=0.999)
     arguments = "predict", MODEL, "data/simulated.csv", "--interval"
     assert "needs a number" in refusal(*arguments, "0.9", cwd=trained("table").root)
-    assert "--interval" in refusal(*arguments, "90", cwd=project.root)
+    assert "--interval" in refusal(*arguments, "90", cwd=trained("table").root)
 
 
 def test_the_calibration_error_is_that_of_scikit_learns_curve(trained):
@@ -284,7 +284,7 @@ def test_text_that_holds_the_answer_is_asked_about(converted):
 
 def test_rows_with_one_long_text_stay_on_one_side(converted):
     frame = listings(400).assign(name=lambda it: it.name + " and it is the same flat every time")
-    frame = pd.concat([frame, frame.assign(size=frame["size"] + 0.01)], ignore_index=True)
+    frame = pd.concat([frame, frame[:300].assign(size=frame["size"] + 0.01)], ignore_index=True)
     assert pd.Series(converted(frame).splits).groupby(frame.name).nunique().max() == 1
 
 

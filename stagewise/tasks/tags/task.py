@@ -58,7 +58,7 @@ class Tags(Task):
         "max_epochs": 15,
         "max_steps": "auto",
         "lr": 0.003,
-        "weight_decay": 0.2,
+        "weight_decay": 0.4,
         # The loss turns up again epochs before F1 stops rising.
         "early_stopping": "valid_f1",
         "early_stopping_patience": 8,

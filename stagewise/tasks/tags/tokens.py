@@ -20,7 +20,7 @@ from stagewise.core.files import Format, read_at
 from stagewise.io.paths import files_below
 from stagewise.io.terms import Terms, TermTokenizer
 
-FORMAT = Format("stagewise.tokens", 1)
+FORMAT = Format("stagewise.tokens", 2)
 MANIFEST = "manifest.json"
 PER_SHARD = 200_000  # documents
 
