@@ -218,6 +218,8 @@ def test_a_released_checkpoint_resumes_to_the_released_weights(pinned, tmp_path)
     project = upgraded(pinned, pinned.name, tmp_path)
     (checkpoint,) = project.root.glob("*.ckpt")
     (project.root / "models/model.pt").unlink()
+    if pinned.name == "table":  # which CHANGELOG.md lists as corrected
+        project.set("model.bounded", False)
     (folder := project.checkpoint_folder()).mkdir(parents=True)
     shutil.copy(checkpoint, folder)
     project.run_here("train")

@@ -227,6 +227,42 @@ def test_parts_and_text_files_become_one_typed_parquet_file(project, tmp_path):
     assert parquet.read_metadata(out).num_rows == 80
 
 
+def test_text_files_share_one_type_for_each_column_and_no_code_changes(project, tmp_path):
+    ids = [10**17 + 1, 10**17 + 2]
+    first = houses(2).assign(note="", key=ids, mixed=[1, 2], code=["1.10", "1.1"], rate=[1, 2])
+    second = houses(2).assign(note="new", key="", mixed="x", code="12e45", rate=0.5)
+    paths = tmp_path / "a.csv", tmp_path / "b.csv"
+    for frame, path in zip((first, second), paths, strict=True):
+        frame.to_csv(path, index=False)
+    stagewise("predict", MODEL, *paths, "--out", tmp_path / "out.parquet", cwd=project.root)
+    assert parquet.read_table(tmp_path / "out.parquet", columns=list(first)[-5:]).to_pydict() == {
+        "note": [None, None, "new", "new"],
+        "key": [*ids, None, None],
+        "mixed": ["1", "2", "x", "x"],
+        "code": ["1.10", "1.1", "12e45", "12e45"],
+        "rate": [1, 2, 0.5, 0.5],
+    }
+
+
+@pytest.mark.parametrize("suffix", ["xlsx", "json", "parquet"])
+def test_text_that_a_typed_file_has_stays_text_beside_categories(project, tmp_path, suffix):
+    frame, path = houses(4).assign(flat="12"), tmp_path / f"a.{suffix}"
+    getattr(frame, f"to_{suffix.replace('xlsx', 'excel')}")(path)
+    frame.astype({"flat": "category"}).to_parquet(other := tmp_path / "b.parquet")
+    stagewise("predict", MODEL, path, other, "--out", tmp_path / "out.parquet", cwd=project.root)
+    written = pd.read_parquet(tmp_path / "out.parquet")
+    assert (written.flat.tolist(), written.area.tolist()) == (["12"] * 8, [*frame.area] * 2)
+
+
+def test_later_dates_are_marked_and_answered_but_earlier_ones_stop(tmp_path):
+    frame = houses(366).assign(day=pd.date_range("2024", periods=366), year=[2023, 2024] * 183)
+    model = trained_on(frame, tmp_path, **{"convert.time": "day", "model.boosting": False}).model
+    later = frame[:9].assign(day=pd.Timestamp("2026-03-01"), year=2026)
+    assert set(model.predict(later).outside) == {"day; year"}
+    with pytest.raises(library.Error, match="every day is far outside"):
+        model.predict(later.assign(day=pd.Timestamp("1970-01-20")))
+
+
 def test_classes_that_are_numbers_stay_numbers_in_parquet(tmp_path):
     frame = houses(300).assign(target=lambda it: (it.target > 1e5).astype(int))
     root = trained_on(frame, tmp_path, **{"model.boosting": False}).root
@@ -282,12 +318,15 @@ def test_text_that_holds_the_answer_is_asked_about(converted):
     assert "name" in converted(frame, types={"name": "text"}).columns
 
 
-def test_rows_with_one_long_text_stay_on_one_side(converted):
-    frame = listings(400).assign(name=lambda it: it.name + " and it is the same flat every time")
+@pytest.mark.parametrize("dropped", [[], ["size"]])
+def test_rows_with_one_text_stay_on_one_side(converted, dropped):
+    frame = listings(400)
     frame = pd.concat([frame, frame[:300].assign(size=frame["size"] + 0.01)], ignore_index=True)
+    frame = frame.drop(columns=dropped)
     assert pd.Series(converted(frame).splits).groupby(frame.name).nunique().max() == 1
 
 
 def test_a_table_of_only_text_trains(tmp_path):
-    project = trained_on(listings(600).drop(columns="size"), tmp_path)
-    assert project.json("metrics/eval.json")["r2"] > 0.5
+    frame = listings(600).assign(target=lambda it: it.name.str.split().str[0])
+    project = trained_on(frame.drop(columns="size"), tmp_path)
+    assert project.json("metrics/eval.json")["accuracy"] > 0.95

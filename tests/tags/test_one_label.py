@@ -99,6 +99,14 @@ def test_a_threshold_gives_the_runners_up(project):
     assert said.scores.map(sum).tolist() == pytest.approx([1] * len(said), abs=1e-3)
 
 
+def test_the_loss_is_the_log_loss_of_the_scores(project):
+    test, said = documents(project, "test"), answers(project, threshold=0)
+    rows = zip(test.label, said.tags, said.scores, strict=True)
+    chances = [scores[tags.index(label)] for label, tags, scores in rows]
+    expected = -np.log(np.maximum(chances, 5e-5)).mean()
+    assert project.json("metrics/eval.json")["loss"] == pytest.approx(expected, abs=0.01)
+
+
 def test_a_parameter_makes_it_many_labels_and_refits_the_rival(project, tmp_path):
     other = project.copy(tmp_path / "project")
     other.set("model.one_label", False)

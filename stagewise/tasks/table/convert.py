@@ -19,7 +19,7 @@ from stagewise.tasks.table.cells import labels, short_years, spelling
 from stagewise.tasks.table.encoding import Column, are_gaps, encode, fit_categories, fit_scale
 from stagewise.tasks.table.ingest.columns import Columns, Mask
 from stagewise.tasks.table.ingest.kinds import ID_NAME, IN_SECONDS, MOST_CLASSES
-from stagewise.tasks.table.ingest.leaks import folds_of
+from stagewise.tasks.table.ingest.leaks import YEAR_NAME, folds_of
 from stagewise.tasks.table.ingest.readers import Table
 from stagewise.tasks.table.ingest.splits import RowSplit
 from stagewise.tasks.table.rows import (
@@ -150,6 +150,7 @@ def fit_features(columns: Columns, split: RowSplit) -> tuple[list[Column], HeldO
     """Fit the encoding of each input to train, and print the type of every column."""
     names, is_train = columns.table.columns, split.sides == TRAIN
     width = min(max(map(len, names)), 40)
+    time = columns.found.get(columns.settings.time or "")
     features, lines, held_out = [], [], HeldOut()
     for name in progress(names, "columns", len(names), "column"):
         kind, remarks = columns.kinds[name], [columns.reasons[name]]
@@ -167,7 +168,9 @@ def fit_features(columns: Columns, split: RowSplit) -> tuple[list[Column], HeldO
                 column, scores = _fit_text_column(columns, name, split)
                 held_out |= {name: scores} if column else {}
             else:
-                column = fit_scale(columns.unfitted[name], values[is_train])
+                is_time = kind == "date" or name == time or bool(YEAR_NAME.fullmatch(name))
+                unfitted = replace(columns.unfitted[name], is_time=is_time)
+                column = fit_scale(unfitted, values[is_train])
             if column:
                 features.append(replace(column, gap_share=float(are_gaps(values[is_train]).mean())))
                 remarks += _remarks(column, columns.table[name], values, is_train)

@@ -50,6 +50,7 @@ class Column:
     clock: str = ""  # how a number gives a date
     gap_share: float | None = None  # of train's rows, that had no value
     limits: list[float] = field(default_factory=list)  # train's lowest and highest number or day
+    is_time: bool = False  # then later values than those of train are to be expected
     text: dict[str, Any] = field(default_factory=dict)  # the fields of a `TextModel`
 
     def missing(self, also: Collection[str]) -> Missing:

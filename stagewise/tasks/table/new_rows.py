@@ -202,7 +202,8 @@ def _check_ranges(table: Table, columns: Sequence[Column], facts: Facts, is_allo
             low, high = (_written(column, limit) for limit in column.limits)
             example = f"such as {cells[is_outside].iloc[0]!r}, where training had {low} to {high}"
             outside.append(f"{is_outside.sum():,} in {column.name}, {example}")
-            if is_outside.sum() == is_filled.sum() >= FEWEST_ROWS:
+            is_later = column.is_time and values.min() > column.limits[0]
+            if is_outside.sum() == is_filled.sum() >= FEWEST_ROWS and not is_later:
                 unusable.append(f"every {column.name} is far outside what was trained, {example}")
     if unusable and not is_allowed:
         raise Question(

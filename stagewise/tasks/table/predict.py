@@ -163,7 +163,7 @@ def predict_files(model: nn.Module, facts: Facts, request: Request) -> None:
         names = list(dict.fromkeys(name for table in tables for name in table.columns))
         added = predictor.added_columns(names)
         if request.out and suffix in PARQUET:
-            rows = TypedRows(tables, facts["columns"])
+            rows = TypedRows(tables, facts)
             is_text = rows.is_text(facts["target"]["name"])
             typed = (predictor.typed(chunk, is_text).rename(columns=added) for chunk in answers)
             rows.save_with(request.out, typed)
@@ -189,7 +189,7 @@ def predict_frame(
 
     named = _named_as_trained(frame, facts, _dialect(facts, flags))
     added = predictor.added_columns(frame.columns)
-    answers = pd.DataFrame(columns=list(added))
+    answers = pd.DataFrame(columns=list(added), dtype=float)
     if len(frame):
         _spell_as_trained(named, facts)
         with copied_table(IN_MEMORY, read_frame(IN_MEMORY, named)) as table:

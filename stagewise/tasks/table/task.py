@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from stagewise.core import params
-from stagewise.core.console import UserError, counted, say
+from stagewise.core.console import UserError, say
 from stagewise.core.scores import Counts, Evaluation, Rivalled
 from stagewise.core.splits import Split
 from stagewise.core.task import Request, Task
@@ -134,9 +134,8 @@ class Tables(Task):
         share = self.facts["trees_share"] = model.trees_share = boosting.choose_share(losses)
         network, trees, both = losses.mean(axis=1)[[0, -1, round(10 * share)]]
         say(
-            f"train: {counted(model.trees.roots.numel(), 'boosted tree')} give {share:.0%} of each "
-            f"answer, for a validation loss of {both:.4g}; alone they have {trees:.4g}, and the "
-            f"network {network:.4g}"
+            f"train: boosted trees give {share:.0%} of each answer, for a validation loss of "
+            f"{both:.4g}; alone they have {trees:.4g}, and the network {network:.4g}"
         )
 
     def example_input(self) -> dict[str, list[str]]:

@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 from torch import nn
 
-from stagewise.core.console import say
+from stagewise.core.console import Question, say
 from stagewise.core.fold_paths import FOLD
 from stagewise.core.metric_files import RIVALS
 from stagewise.core.scores import Counts, FoldCounts, Rivalled, SampleRow, tolerance_field
@@ -124,10 +124,16 @@ class TagsEvaluation(SampleEvaluation):
         return {**counts, "answers": answers}
 
     def terms(self) -> dict[str, Any]:
-        return {"kept": self.vocabulary.labels, "others": self.others.names}
+        labels = {"kept": self.vocabulary.labels, "others": self.others.names}
+        return {**labels, "one_label": self.one_label}
 
     def pooled(self, folds: Sequence[FoldCounts]) -> list[Counts]:
         """Match the labels by name, as each fold has a vocabulary of its own."""
+        if any(fold.terms["one_label"] != self.one_label for fold in folds):
+            raise Question(
+                "some folds' documents have one label each, and others' have not",
+                {"to answer with one": "model.one_label: true", "or not": "model.one_label: false"},
+            )
         kept = sorted({name for fold in folds for name in fold.terms["kept"]})
         others = sorted({name for fold in folds for name in fold.terms["others"]} - set(kept))
         numbers = {name: number for number, name in enumerate([*kept, *others])}

@@ -93,9 +93,11 @@ class Tags(Task):
     @property
     def objective(self) -> Objective:
         """The loss and the way to decide, with what `calibrate` has chosen by now."""
-        if self.one_label:
-            return OneLabel(self.facts.get("temperature", 1.0))
-        return ManyLabels(self.facts.get("thresholds", ()))
+        if not self.one_label:
+            return ManyLabels(self.facts.get("thresholds", ()))
+        if "temperature" in self.facts:
+            return OneLabel(self.facts["temperature"], smoothing=0)
+        return OneLabel()
 
     def documents(self, split: Split) -> Shards:
         return Shards(TOKENS, split, self.manifest["sizes"][split], self.manifest["dtype"])

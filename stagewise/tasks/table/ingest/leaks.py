@@ -442,7 +442,7 @@ def _refuse_giveaways(columns: Columns, samples: Samples, given_sides: Sides | N
         if name not in answered and error(values.to_numpy()) < most_error
     ]
     for name in columns.texts:
-        if name not in answered:
+        if name not in answered and [name] != [*columns.inputs, *columns.texts]:
             texts = columns.values(name).iloc[rows].tolist()
             if _error_by_text(texts, answers, is_number, folds) < most_error:
                 giveaways.append(name)

@@ -35,7 +35,7 @@ SIDE_OF: dict[str | None, int] = {split: side for side, split in enumerate(SPLIT
 FLAG_COLUMNS = {"istrain": (TRAIN, TEST), "istest": (TEST, TRAIN)}  # the sides for yes, and for no
 YES, NO = ("1", "true", "yes"), ("0", "false", "no")
 MOST_WORDS = 12  # in a column that gives the split
-LONG_TEXT = 60  # characters, which two people do not write alike by chance
+LONG_TEXT = 20  # characters, which are seldom written alike by chance
 FEW_COPIES, STOCK_PHRASE = 20, 0.01  # rows, and their share: a text in more than both is no copy
 MIXER = np.uint64(0x9E3779B97F4A7C15)  # which makes a row's hash depend on the order of its values
 
@@ -210,22 +210,20 @@ def find_repeats(columns: Columns, group: NDArray[np.uint64] | None = None) -> R
     repeats = _repeats_of_values(columns, group)
     if not columns.texts:
         return repeats
-    sets = [_copies_of_text(columns.values(name)) for name in columns.texts]
-    if repeats.by_chance or not columns.inputs:  # then only the texts can make rows the same
-        cells = pd.DataFrame({name: columns.values(name) for name in columns.texts})
-        same = pd.util.hash_pandas_object(cells, index=False).to_numpy()
-        repeats = _compared_with_chance([repeats.sets, same], len(same))
-    if not repeats.by_chance:
+    shortest = LONG_TEXT if columns.inputs else 1
+    sets = [_copies_of_text(columns.values(name), shortest) for name in columns.texts]
+    if columns.inputs and not repeats.by_chance:
         sets.append(repeats.sets)
     joined = _joined(sets)
-    return Repeats(joined, by_chance=False) if joined.max() + 1 < len(joined) else repeats
+    has_copies = joined.max() + 1 < len(joined)
+    return Repeats(joined, by_chance=False) if has_copies or not columns.inputs else repeats
 
 
-def _copies_of_text(texts: pd.Series) -> NDArray[np.int64]:
-    """Number the rows, alike if they share a long text that is no stock phrase."""
+def _copies_of_text(texts: pd.Series, shortest: int) -> NDArray[np.int64]:
+    """Number the rows, alike if they share a text of some length that is no stock phrase."""
     codes, _ = texts.str.lower().factorize()
     is_rare = np.bincount(codes)[codes] <= max(FEW_COPIES, STOCK_PHRASE * len(codes))
-    is_copy = is_rare & (texts.str.len() >= LONG_TEXT).to_numpy()
+    is_copy = is_rare & (texts.str.len() >= shortest).to_numpy()
     return np.where(is_copy, codes, len(codes) + np.arange(len(codes)))
 
 
