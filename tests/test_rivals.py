@@ -19,7 +19,6 @@ from tests.projects import Project, stagewise
 pytestmark = pytest.mark.acceptance
 TARGETS = {"telco": "Churn", "adult": "income", "housing": "median_house_value"}
 BUNDLED = ("breast_cancer", "digits", "diabetes")
-EMOTIONS = ("convert.id=id", "convert.text=[text]", "convert.labels=labels", "convert.separator=|")
 
 
 def reproduced(root, task, data, settings, *flags):
@@ -91,7 +90,7 @@ def corpora(outside, tmp_path):
             with (pubmed / f"{split}.jsonl").open("ab") as stream:
                 stream.write(line)
     return {
-        "GoEmotions": (outside / "goemotions", EMOTIONS),
+        "GoEmotions": (outside / "goemotions", []),
         "PubMed, 100 labels": (pubmed, ["tokenize.max_labels=100"]),
         "PubMed, 760 labels": (pubmed, ["tokenize.min_label_count=20"]),
     }
@@ -113,6 +112,14 @@ def test_the_tagger_keeps_up_with_the_svm(corpora, tmp_path, name, flags, least,
     print(f"\n{name} {flags}: {metrics}")
     ours, theirs = (it["kept_labels"]["micro"]["f1"] for it in (metrics, metrics["rival"]))
     assert ours >= max(theirs, least) + lead
+
+
+@pytest.mark.parametrize(("flags", "least"), [([], 0.915), (["--preset=encoder"], 0.93)])
+def test_messages_get_their_one_intent(outside, tmp_path, flags, least):
+    data, settings = outside / "banking77", ["convert.labels=category"]
+    metrics = reproduced(tmp_path / "project", "tags", data, settings, *flags)
+    print(f"\nBanking77 {flags}: {metrics}")
+    assert metrics["accuracy"] >= max(least, metrics["rival"]["accuracy"])
 
 
 def masks_run(root, folder, settings):

@@ -19,6 +19,7 @@ MODELS = {
     "mask": ("xpoint", HEATMAP | {"model.target": "mask"}),
     "bag": ("tags", {}),
     "encoder": ("tags", {}),
+    "both": ("tags", {"model.one_label": True}),
     "particles": ("particles", {}),
     "classes": ("table", {}),
     "numbers": ("table", {"convert.target": "age"}),
@@ -78,9 +79,12 @@ def case(model, _prepared, tmp_path):
     case = _prepared(task).copy(tmp_path / "project")
     for key, value in settings.items():
         case.set(key, value)
-    if model == "encoder":
+    if model in ("encoder", "both"):
         pytest.importorskip("transformers")
         save_tiny_bert(case, tmp_path / "bert")
+    if model == "both":
+        case.set("tokenize.encoder_tokens", 16)
+        case.run_here("tags.tokenize")
     if model == "numbers":
         shutil.rmtree(case.root / "data/rows")
         case.run_here("table.convert")

@@ -73,7 +73,7 @@ def bytes_in(path):
 def test_a_device_gives_the_cpus_results_repeatably_with_one_wait_a_step(case, model):
     case.set("train.deterministic", True)
     case.set("train.check_val_every_n_epoch", 9)
-    if model == "encoder":  # on a CPU it takes the texts in groups, which draw other masks
+    if model in ("encoder", "both"):  # a CPU takes the texts in groups, which draw other masks
         case.set("train.batch_size", 1)
     case.run_here("train")
     case.run_here("evaluate")

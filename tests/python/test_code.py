@@ -111,7 +111,7 @@ def test_the_command_refuses_an_edited_model_elsewhere_and_runs_it_with_its_proj
     assert "warning" not in done.stderr
     model = stagewise.load(arguments[1], project=edited.root)
     found, expected = model.predict(pd.read_csv(arguments[2])), pd.read_csv(other.root / "out.csv")
-    pd.testing.assert_frame_equal(found, expected, rtol=1e-7)
+    pd.testing.assert_frame_equal(found, expected.assign(outside=""), rtol=1e-7)
     assert (
         "give the root of a project" in other.stagewise(*arguments, "--project=..", status=2).stderr
     )

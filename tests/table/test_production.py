@@ -134,7 +134,7 @@ def test_bounds_from_few_rows_hold_on_average(rows):
 
 
 def test_an_interval_that_cannot_be_given_is_refused(project, trained):
-    with pytest.raises(library.Error, match=r"needs 2,000 validation rows, and this model .* 600"):
+    with pytest.raises(library.Error, match=r"needs 1,999 validation rows, and this model .* 600"):
         project.model.predict(houses(3), interval=0.999)
     arguments = "predict", MODEL, "data/simulated.csv", "--interval"
     assert "needs a number" in refusal(*arguments, "0.9", cwd=trained("table").root)

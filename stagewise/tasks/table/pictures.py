@@ -22,6 +22,7 @@ from stagewise.tasks.table.scoring import (
 )
 
 MOST_CLASSES = MOST_BARS = 20
+SKEWED = 10  # times the median: with a value beyond it, the others would huddle in a corner
 LIMITS = -0.02, 1.02  # of an axis that shows a rate
 
 
@@ -51,7 +52,10 @@ def save_confusion(folder: Path, title: str, counts: NDArray[Any], classes: Sequ
 def save_predictions(folder: Path, title: str, true: Array, predicted: Array) -> None:
     with chart(folder / "predictions.png", (6, 5.5), title) as axes:
         axes.scatter(true, predicted, 18 if len(true) < 500 else 5, alpha=0.5, lw=0)
-        axes.axline((true.mean(), true.mean()), slope=1, color="0.5", lw=1)
+        ends = min(true.min(), predicted.min()), max(true.max(), predicted.max())
+        axes.plot(ends, ends, color="0.5", lw=1)
+        if ends[0] > 0 and ends[1] > SKEWED * np.median(true):
+            axes.set(xscale="log", yscale="log")
         axes.set(xlabel="true", ylabel="predicted")
 
 
@@ -113,5 +117,6 @@ def save_importances(folder: Path, rises: Mapping[str, Sequence[float]], columns
         axes.hlines(places, values.min(axis=1), values.max(axis=1), color="black", zorder=3)
         axes.set_yticks(places, list(map(shortened, names)), parse_math=False)
         axes.invert_yaxis()
+        axes.locator_params("x", nbins=5)
         axes.xaxis.set_major_formatter(PercentFormatter(1))
         axes.set_xlabel("rise of the validation loss when the column is shuffled")

@@ -1,5 +1,6 @@
 """Each new row with the model's answer after its own cells, from files or from a DataFrame."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -75,7 +76,7 @@ class Predictor:
         bounds = Bounds(**self.facts["bounds"])
         if not bounds.errors_beyond(share):
             raise UserError(
-                f"--interval {share:g} needs {round(2 / (1 - share)):,} validation rows, and this "
+                f"--interval {share:g} needs {math.ceil(round(2 / (1 - share), 6)) - 1:,} validation rows, and this "
                 f"model was calibrated on {len(bounds.errors):,}; ask for a smaller share"
             )
         return bounds

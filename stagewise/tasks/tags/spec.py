@@ -47,7 +47,7 @@ ENCODER = {
     "model.dropout": 0.1,
     "model.backbone_lr": 0.05,
     "train.max_epochs": 8,
-    "train.max_steps": 900,
+    "train.max_steps": 640,
     "train.weight_decay": 0.05,
 }
 
