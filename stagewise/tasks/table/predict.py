@@ -75,9 +75,10 @@ class Predictor:
             raise UserError("--interval needs a model that this release trained; train it again")
         bounds = Bounds(**self.facts["bounds"])
         if not bounds.errors_beyond(share):
+            needed = math.ceil(round(2 / (1 - share), 6)) - 1
             raise UserError(
-                f"--interval {share:g} needs {math.ceil(round(2 / (1 - share), 6)) - 1:,} validation rows, and this "
-                f"model was calibrated on {len(bounds.errors):,}; ask for a smaller share"
+                f"--interval {share:g} needs {needed:,} validation rows, and this model was "
+                f"calibrated on {len(bounds.errors):,}; ask for a smaller share"
             )
         return bounds
 
