@@ -29,7 +29,8 @@ def xpoint(root, command):
 
 def table(root, command):
     file = root / "data/simulated.csv"
-    return (pd.read_csv(file),), pd.read_csv(command(file, "out.csv"))
+    written = pd.read_csv(command(file, "out.csv"), dtype={"outside": "str"})
+    return (pd.read_csv(file),), written.fillna({"outside": ""})
 
 
 def tags(root, command):

@@ -111,7 +111,7 @@ def test_a_dataframe_keeps_its_types_and_index_and_gets_the_files_answers(typed,
     model, rows, expected = typed
     given = held(rows)
     before, found = given.copy(), model.predict(given)
-    pd.testing.assert_frame_equal(found.iloc[:, :-3], before)
+    pd.testing.assert_frame_equal(found.iloc[:, :-4], before)
     pd.testing.assert_frame_equal(given, before)
     pd.testing.assert_frame_equal(found.iloc[:, -3:].reset_index(drop=True), expected, rtol=1e-6)
 

@@ -7,7 +7,13 @@ import torch
 
 from tests.projects import Project, row, stagewise
 
-SETTINGS = "model.width=16", "train.max_epochs=2", "train.lr=0.02", "evaluate.rival=false"
+SETTINGS = (
+    "model.boosting=false",
+    "model.width=16",
+    "train.max_epochs=2",
+    "train.lr=0.02",
+    "evaluate.rival=false",
+)
 
 
 @pytest.fixture(scope="module")
@@ -93,7 +99,7 @@ def test_a_worse_metric_that_still_leads_is_named_and_fails_only_if_it_was_the_m
 
 def test_a_loss_that_is_not_finite_names_the_row_and_leaves_the_metrics(fraud):
     rows = np.fromfile(fraud.root / "data/rows/test.f32", "<f4").reshape(-1, 5)
-    rows[7, 0] = np.inf
+    rows[7, 0] = np.nan
     rows.tofile(fraud.root / "data/rows/test.f32")
     row = pd.read_csv(fraud.root / "data/rows/splits.csv").query("split == 'test'").index[7] + 1
     assert f"error: data row {row} of the table" in fraud.run_here("evaluate", status=2).stderr

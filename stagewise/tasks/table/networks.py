@@ -66,15 +66,17 @@ class Ensemble(nn.Module):
 
     first_codes: Tensor  # where each column's categories start in the one table of embeddings
 
-    def __init__(self, facts: Mapping[str, Any], constant: Tensor, settings: Model) -> None:
-        """Start near `constant`, the best answer without inputs, and any trends."""
+    def __init__(
+        self,
+        knots: Sequence[Sequence[float]],
+        categories: Sequence[int],
+        constant: Tensor,
+        settings: Model,
+    ) -> None:
+        """Start near `constant`, the best answer without inputs."""
         super().__init__()
-        knots, categories = facts["knots"], facts["categories"]
-        self.bounded, self.limits = settings.bounded, facts.get("limits")
-        self.trends = Trends(*facts.get("trends", ([], [])))
-        self.trees = Trees(facts["trees"]) if "trees" in facts else None
-        self.trees_share: float = facts.get("trees_share", 0.0)
-
+        self.bounded = settings.bounded
+        self.adopt({})
         size, members = settings.embedding, settings.members
         columns = len(knots) + len(categories)
         self.dropout = settings.dropout
@@ -89,6 +91,12 @@ class Ensemble(nn.Module):
         self.heads = nn.Parameter(torch.randn(members, widths[-1], len(constant)))
         self.heads.data *= 0.3 / widths[-1] ** 0.5
         self.biases = nn.Parameter(constant.repeat(members, 1, 1))
+
+    def adopt(self, facts: Mapping[str, Any]) -> None:
+        """Take what is fitted beside the weights: any trends, limits of the answers, and trees."""
+        self.trends, self.limits = Trends(*facts.get("trends", ([], []))), facts.get("limits")
+        self.trees = Trees(facts["trees"]) if "trees" in facts else None
+        self.trees_share: float = facts.get("trees_share", 0.0)
 
     def forward(self, rows: Tensor) -> Tensor:
         """Map [row, input] to [row, output], or in training to [member, row, output]."""

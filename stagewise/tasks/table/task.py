@@ -86,7 +86,11 @@ class Tables(Task):
             inputs, answers = self._sample("train")
             numbers = answers if self.outputs == 1 else None
             self.facts |= measure_train(inputs[:, : self.numbers], numbers, self.settings)
-        return Ensemble(self.facts, self.objective.constant, self.settings)
+        model = Ensemble(
+            self.facts["knots"], self.categories, self.objective.constant, self.settings
+        )
+        model.adopt(self.facts)
+        return model
 
     def loss(self, model: nn.Module, batch: Batch) -> tuple[Tensor, float]:
         """Average the loss over an ensemble's members, each of which must answer by itself."""
