@@ -157,8 +157,9 @@ class Tags(Task):
             parts = model.parts(tokens, counts)
             blends = (torch.lerp(*parts, share) for share in SHARES)
             losses += [self.objective.loss(blend, targets).item() for blend in blends]
-        model.share.fill_(SHARES[losses.argmin()])
-        say(f"train: the encoder gives {model.share:.0%} of each margin, and the bag the rest")
+        share = SHARES[losses.argmin()]
+        model.share.fill_(share)
+        say(f"train: the encoder gives {share:.0%} of each margin, and the bag the rest")
 
     def _choose_temperature(self, model: nn.Module) -> None:
         tried = [OneLabel(temperature, smoothing=0) for temperature in TEMPERATURES]
