@@ -137,8 +137,10 @@ def test_preparation_gives_the_same_bytes_again_so_nothing_after_it_reruns(proje
 
 
 @pytest.mark.slow
-def test_a_short_run_in_bfloat16_reruns_no_preparation_and_the_report_fails_it(project):
-    settings = "amp.dtype=bfloat16", "train.max_steps=2", "train.lr=1e-5"
+def test_a_short_run_in_bfloat16_reruns_no_preparation_and_the_report_fails_it(task, project):
+    settings = ["amp.dtype=bfloat16", "train.max_steps=2", "train.lr=1e-5"]
+    if task == "table":  # whose trees would make up for the network
+        settings.append("model.boosting=false")
     assert stages_run(project.dvc("exp", "run", *(f"-S{it}" for it in settings))) == SHARED
     assert project.json("metrics/train.json")["precision"] == "bfloat16"
     done = stagewise("report", "--check", "--html", "report.html", cwd=project.root, status=None)

@@ -13,7 +13,7 @@ import torch
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import f1_score, precision_recall_fscore_support
 from sklearn.multiclass import OneVsRestClassifier
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import MultiLabelBinarizer
 from sklearn.svm import LinearSVC
 
@@ -117,6 +117,9 @@ def test_the_rival_is_scikit_learns_svm_with_the_choices_that_it_states(tagged):
     terms = TfidfVectorizer(
         ngram_range=(1, 2), min_df=2, sublinear_tf=True, token_pattern=r"\w+|\S"
     )
+    if "characters" in chosen["terms"]:
+        options = {"analyzer": "char_wb", "ngram_range": (2, 5), "min_df": 2, "sublinear_tf": True}
+        terms = make_union(terms, TfidfVectorizer(**options))
     svm, labels = (
         make_pipeline(terms, OneVsRestClassifier(LinearSVC(C=chosen["C"]))),
         MultiLabelBinarizer(),

@@ -98,7 +98,7 @@ def test_a_killed_search_ends_as_an_uninterrupted_one_and_can_be_extended(projec
 @pytest.mark.slow
 def test_the_best_is_an_experiment_for_the_report_even_of_a_key_that_params_yaml_lacks(project):
     project.edit("params.yaml", "  optimizer: muon\n", "")
-    project.configure(train={"lr": 1e-4})
+    project.configure(train={"lr": 1e-4}, model={"boosting": False})
     project.set("tune.space", {"train": {"lr": [1e-4, 0.01], "optimizer": ["adamw", "muon"]}})
     project.dvc("repro")
     project.commit()
