@@ -352,7 +352,8 @@ def test_a_lone_params_file_of_version_1_is_migrated_with_its_comments(made):
 def test_a_default_that_gave_wrong_results_is_corrected_and_named_but_an_answer_stays():
     text = "format_version: 2\nconvert:\n  separator: ';'  # mine\n  vectors: true\n"
     new, notes = released.migrate_params(text, Version("0.5.0"), "tags", ["convert"])
-    assert new.startswith(text.replace("';'", "null"))
+    former_fields = "  id: pmid\n  text: [title, abstractText]\n  labels: meshMajor\n"
+    assert new == text.replace("';'", "null") + former_fields
     assert re.findall(r"corrected (\S+)", " ".join(notes)) == [
         "convert.repeated_ids",
         "convert.separator",

@@ -159,6 +159,7 @@ def test_parquets_types_have_their_values(tmp_path):
     assert values["took"] == (count * 1.5).tolist()
     assert values["clock"] == (3600 + 60 * count).tolist()
     assert kinds["zip"] == "category stored as text"
+    assert kinds["weight"].strip() == "text"
     assert {name: it for name, it in kinds.items() if it.startswith("ignored")} == {
         "uuid": "ignored an id",
         **dict.fromkeys(["list", "nested"], "ignored lists or objects"),
