@@ -185,7 +185,7 @@ train:
   init_from: data/init_from
   # Use only repeatable kernels, also to evaluate and predict; for GPUs.
   deterministic: false
-  # Train through torch.compile; cuda does so only on such a GPU.
+  # Train through torch.compile.
   compile: false
   # Log this norm of the gradient; -1 is off.
   track_grad_norm: -1.0
@@ -227,7 +227,7 @@ runtime:
   launcher: null
   # Threads per rank that compute; null shares out the cores, as far as the task can use them.
   threads: null
-  # Processes per rank that prepare batches; auto takes the cores that do not compute, up to 8.
+  # Processes per rank that prepare batches; auto takes the cores that do not compute, up to 16.
   workers: auto
   # Seconds between checkpoints.
   checkpoint_seconds: 60.0

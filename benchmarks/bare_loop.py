@@ -1,7 +1,7 @@
 """The rate of the project's model with no trainer, and that of its loader. Run it in a project.
 
 The bare loop stays on batches that are on the device already. It has the stage's optimizer,
-precision and allocator, and is timed on one thread and on all.
+precision and allocator, and on a CPU is timed on one thread and on all.
 """
 
 import json
@@ -33,8 +33,7 @@ class Bare:
         self.job, self.device, self.model = job, device, job.new_model().to(device)
         self.optimizer = build_optimizer(self.model, job.options, device, job.dtype)
         self.scaler = torch.amp.GradScaler(device.type, enabled=job.dtype == "float16")
-        is_compiled = job.options.compile in (True, device.type)
-        self.forward: Any = torch.compile(self.model) if is_compiled else self.model
+        self.forward: Any = torch.compile(self.model) if job.options.compile else self.model
 
     def passes(self, batch: Any) -> None:
         self.optimizer.zero_grad()
@@ -95,7 +94,9 @@ def figures(job: Job, device: torch.device) -> dict[str, float]:
     batches, bare = to_device(made(samples), device), Bare(job, device)
     on_all = BATCHES * size * per_second(lambda: bare.loop(batches))
     torch.set_num_threads(1)
-    on_one = BATCHES * size * per_second(lambda: bare.loop(batches)) if threads > 1 else on_all
+    on_one = on_all
+    if threads > 1 and device.type == "cpu":
+        on_one = BATCHES * size * per_second(lambda: bare.loop(batches))
     bare.forward, job.task.trained_share = bare.model, 0
     return {
         "bare": max(on_all, on_one),

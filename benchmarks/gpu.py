@@ -1,19 +1,48 @@
 """A table of every task's `gpu` preset on one GPU, in float32 and bfloat16, against `bare_loop`.
 
-The stage's rate includes compiling and validation. Give `cpu` to try it without a GPU, or `--check`
-only to see that there is one. The preset for tags fetches its encoder.
+    python -m benchmarks.gpu [TASK…]
+
+The stage's rate includes warming up and validation. Give `cpu` to try it without a GPU, or
+`--check` only to see that there is one. The preset for tags fetches its encoder.
 """
 
 import sys
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
 
-from benchmarks.measuring import PREPARATION, change, default_project, looped, scratch, trained
+from benchmarks.measuring import change, default_project, looped, scratch, trained
 from stagewise import run
 from stagewise.core.console import UserError
 from stagewise.core.spec import stock_spec
 from stagewise.training.devices import named_device
 
-DTYPES = "float32", "bfloat16"
-STEPS = {"cuda": 1000, "cpu": 2}
+TIMED = {"train.max_time": 20}
+# Synthetic data that fill the presets' batches. Particles must get as far as the pushforward.
+SETTINGS: dict[str, dict[str, object]] = {
+    "xpoint": {**TIMED, "simulate.runs": 12, "simulate.sheets": 4},
+    "masks": {**TIMED, "simulate.size": 256, "patchify.encoder": None},
+    "tags": {**TIMED, "simulate.documents": 10_000, "simulate.words": 200},
+    "table": {**TIMED, "simulate.rows": 200_000, "model.boosting": False},
+    "particles": {"train.max_steps": 160, "simulate.train": 40, "simulate.test": 2},
+}
+
+
+def prepare(folder: Path, accelerator: str, task: str) -> Path:
+    settings = {**stock_spec(task).presets["gpu"].values, **SETTINGS[task]}
+    settings |= {"runtime.accelerator": accelerator, "runtime.devices": 1}
+    if accelerator == "cpu":
+        settings["train.fast_dev_run"] = True
+    return default_project(folder / task, task, settings)
+
+
+def compare(root: Path) -> list[str]:
+    change(root, {"amp.dtype": "float32"})
+    full = trained(root)["samples_per_second"]
+    change(root, {"amp.dtype": "bfloat16"})
+    half, bare = trained(root)["samples_per_second"], looped(root)["bare"]
+    return [f"{full:,.0f}", f"{half:,.0f}", f"{half / full:.2f}", f"{half / bare:.0%}"]
 
 
 def main() -> None:
@@ -22,24 +51,14 @@ def main() -> None:
         raise UserError("this needs a CUDA GPU, and torch has none here")
     if "--check" in sys.argv[1:]:
         return
-    print("| task | dtype | samples a second | of a bare loop's | a worker's | operations | MB |")
-    print("|---|---|---|---|---|---|---|")
+    tasks = [name for name in sys.argv[1:] if name in SETTINGS] or list(SETTINGS)
+    print("| task | samples a second in float32 | in bfloat16 | ratio | share of a bare loop's |")
+    print("|---|---|---|---|---|")
     with scratch() as folder:
-        for task in [name for name in sys.argv[1:] if name in PREPARATION] or PREPARATION:
-            settings = {
-                **stock_spec(task).presets["gpu"].values,
-                "runtime.accelerator": accelerator,
-                "runtime.devices": 1,
-                "train.max_steps": STEPS[accelerator],
-            }
-            root = default_project(folder / task, task, settings)
-            for dtype in DTYPES:
-                change(root, {"amp.dtype": dtype})
-                stage, loop = trained(root), looped(root)
-                rate = stage["samples_per_second"]
-                cells = [task, dtype, f"{rate:,.0f}", f"{rate / loop['bare']:.0%}"]
-                cells += [f"{loop['worker']:,.0f}", f"{loop['passes']} + {loop['optimizer']}"]
-                print("|", " | ".join(cells), f"| {stage['peak_memory_mb']:,} |", flush=True)
+        with ProcessPoolExecutor(len(tasks), get_context("spawn")) as pool:
+            roots = list(pool.map(partial(prepare, folder, accelerator), tasks))
+        for task, root in zip(tasks, roots, strict=True):
+            print("|", " | ".join([task, *compare(root)]), "|", flush=True)
 
 
 if __name__ == "__main__":

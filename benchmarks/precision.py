@@ -19,7 +19,7 @@ BANKING = {"convert.source": str(DATA / "banking77"), "convert.labels": "categor
 # The task, its settings, and the steps to take.
 CASES = {
     "default": ("xpoint", {}, 300),
-    "gpu": ("xpoint", stock_spec("xpoint").presets["gpu"].values, 16),
+    "wide": ("xpoint", {**stock_spec("xpoint").presets["gpu"].values, "model.width": 32}, 16),
     "masks": ("masks", CAMVID, 150),
     "encoder": ("tags", {**stock_spec("tags").presets["encoder"].values, **BANKING}, 16),
 }

@@ -27,7 +27,7 @@ from stagewise.training.names import Accelerator, device_name
 
 PROCESSES_PER_CORE = 2
 LEAST_SHARE = 3  # of a batch on each device, in samples, for batch normalisation's statistics
-MOST_WORKERS = 8  # that `auto` gives a rank
+MOST_WORKERS = 16  # that `auto` gives a rank
 LOGGERS = {  # each named as its package, and as the extra of stagewise that brings it
     "dvclive": "dvclive.lightning.DVCLiveLogger",
     "tensorboard": "lightning.pytorch.loggers.TensorBoardLogger",

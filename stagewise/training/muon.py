@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import cache
 from inspect import unwrap
 from typing import Any
 
@@ -14,6 +15,7 @@ from stagewise.training.precision import is_emulated
 MOMENTUM = 0.9
 ADAM_RMS = 0.2  # of an update, which Muon's are scaled to, so that one rate serves both
 FEWEST_ROWS_IN_16_BITS = 64  # on a CPU, whose 16-bit products take long to start
+MOST_REPLAYED = 2**23  # numbers; larger stacks keep a GPU busy, and a graph would hold their memory
 QUINTIC, ROUNDS = (3.4445, -4.775, 2.0315), 5  # Jordan et al. (2024)
 
 
@@ -119,7 +121,8 @@ class Muon(AdamW):
             matrices = stacked.flatten(2)
             if not matrices.is_cpu or min(matrices.shape[1:]) >= FEWEST_ROWS_IN_16_BITS:
                 matrices = matrices.to(self.dtype)
-            updates = orthogonal(matrices).to(stacked.dtype)
+            is_replayed = matrices.is_cuda and matrices.numel() <= MOST_REPLAYED
+            updates = (replayed if is_replayed else orthogonal)(matrices).to(stacked.dtype)
             size = group["lr"] * ADAM_RMS * max(updates.shape[1:]) ** 0.5
             torch._foreach_sub_(alike, updates.reshape(stacked.shape).unbind(), alpha=size)
 
@@ -139,3 +142,26 @@ def orthogonal(matrices: Tensor) -> Tensor:
         gram = torch.bmm(x, x.mT)
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x
+
+
+def replayed(matrices: Tensor) -> Tensor:
+    """Run `orthogonal` as a CUDA graph, as its kernels take longer to launch than to run.
+
+    The next call with this shape overwrites the result.
+    """
+    tf32 = torch.backends.cuda.matmul.allow_tf32
+    given, graph, result = _recorded(matrices.shape, matrices.dtype, matrices.device, tf32)
+    given.copy_(matrices)
+    graph.replay()
+    return result
+
+
+@cache
+def _recorded(
+    shape: torch.Size, dtype: torch.dtype, device: torch.device, _tf32: bool
+) -> tuple[Tensor, torch.cuda.CUDAGraph, Tensor]:
+    """Record the kernels, which differ with TF32. Return their input, graph and output."""
+    given, graph = torch.zeros(shape, dtype=dtype, device=device), torch.cuda.CUDAGraph()
+    orthogonal(given)  # cuBLAS cannot start while a graph is recorded
+    with torch.cuda.graph(graph, capture_error_mode="thread_local"):  # a loader's thread goes on
+        return given, graph, orthogonal(given)

@@ -82,9 +82,7 @@ class Train(Section):
     deterministic: bool = Field(
         False, description="Use only repeatable kernels, also to evaluate and predict; for GPUs."
     )
-    compile: bool | Literal["cuda"] = Field(
-        False, description="Train through torch.compile; cuda does so only on such a GPU."
-    )
+    compile: bool = Field(False, description="Train through torch.compile.")
     track_grad_norm: float = Field(-1, description="Log this norm of the gradient; -1 is off.")
     profiler: Literal["simple", "advanced", "pytorch"] | None = Field(
         None, description="Write a profile to profiles/: simple, advanced or pytorch."

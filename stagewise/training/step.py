@@ -52,8 +52,7 @@ class Stepper:
         self.job, self.world, self.state = job, world, state
         self.optimizer, self.engine = optimizer, engine
         self.scaler = torch.amp.GradScaler(world.device.type, enabled=job.dtype == "float16")
-        is_compiled = job.options.compile in (True, world.device.type)
-        self._model: Any = torch.compile(model) if is_compiled else model
+        self._model: Any = torch.compile(model) if job.options.compile else model
         # Walking the modules for these at every step would slow a small model by a twentieth.
         self._weights = [weight for group in optimizer.param_groups for weight in group["params"]]
         self._buffers = list(model.buffers())

@@ -121,7 +121,7 @@ def test_emulated_bfloat16_gets_a_warning(machine, gpu, dtype, warned, capsys):
 @pytest.mark.parametrize(
     ("device", "settings", "processes", "workers"),
     [
-        (GPU, {}, 1, 8),
+        (GPU, {}, 1, 15),
         (GPU, {}, 4, 3),
         (GPU, {}, 16, 1),
         (GPU, {"workers": 0}, 1, 0),

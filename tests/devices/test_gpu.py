@@ -10,6 +10,7 @@ import psutil
 import pytest
 import torch
 
+from stagewise.tasks.particles import features
 from tests.projects import call
 from tests.toy_project import until
 
@@ -45,6 +46,19 @@ def test_it_trains_evaluates_and_predicts_as_the_cpu_does(case, accelerator, dty
     assert f"1 device ({accelerator}" in case.stage("evaluate").stderr
     call(sys.executable, "-m", "stagewise", *case.predict, "--device", accelerator, cwd=case.root)
     assert (case.root / case.predict[-1]).stat().st_size
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("model", ["particles"])
+def test_graphs_that_the_gpu_builds_give_the_cpus_figures(case, monkeypatch):
+    case.run_here("train")
+    case.run_here("evaluate")
+    expected = case.figures()
+    use(case, "cuda", 1)
+    monkeypatch.setattr(features, "FEWEST_ON_DEVICE", 0)
+    case.run_here("train")
+    case.run_here("evaluate")
+    assert case.figures() == pytest.approx(expected, rel=TOLERANCES["float32"], abs=1e-4)
 
 
 def test_a_killed_run_on_all_devices_ends_with_the_same_weights(case, accelerator):

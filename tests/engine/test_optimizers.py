@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from stagewise.training.muon import build_optimizer, orthogonal
+from stagewise.training.muon import build_optimizer, orthogonal, replayed
 from stagewise.training.options import Train
 
 
@@ -36,6 +36,15 @@ def test_an_update_keeps_the_directions_and_evens_out_the_singular_values(shape)
     core = left.T @ orthogonal(matrix[None])[0] @ right.T
     torch.testing.assert_close(core, torch.eye(8), atol=0.35, rtol=0)
     torch.testing.assert_close(core, core.diag().diag(), atol=1e-4, rtol=0)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_replayed_graph_answers_each_new_input_as_the_plain_iteration_does(dtype):
+    torch.manual_seed(0)
+    for shape in 3 * [(2, 8, 30), (2, 30, 8), (1, 256, 2304)]:
+        matrices = torch.randn(shape, dtype=dtype, device="cuda")
+        torch.testing.assert_close(replayed(matrices), orthogonal(matrices))
 
 
 def test_muon_moves_only_hidden_weights_otherwise_than_adamw_and_learns():

@@ -150,7 +150,7 @@ def test_a_synthetic_project_is_private_once_it_reads_the_users_data(name, with_
             said = project.run_here(stage).stderr
     project.commit()
 
-    assert "→ metrics/private" in said.splitlines()[-1]
+    assert "→ metrics/private" in said.removesuffix("folds: none\n").splitlines()[-1]
     assert names_in(project, "metrics/plots") == charts
     assert names_in(project, "metrics/private") == {*samples, *PRIVATE}
     assert "metrics/private" not in project.git("ls-files")

@@ -55,11 +55,11 @@ def check_data(settings: Any) -> str | None:
 
 
 GPU = {
-    "model.width": 32,
+    "model.width": 64,
     "train.batch_size": 32,
-    "train.max_epochs": 36,
+    "train.max_epochs": 12,
+    "train.early_stopping": None,  # such short epochs would stop it by chance, at a high rate
     "train.lr": 0.004,
-    "train.compile": "cuda",
 }
 
 SPEC = TaskSpec(

@@ -65,8 +65,8 @@ def check_data(settings: Any) -> str | None:
 GPU = {
     "model.latent": 128,
     "model.hidden_layers": 2,
-    "train.batch_size": 32,
-    "train.max_steps": 20000,
+    "train.batch_size": 16,
+    "train.max_steps": 2000,
     "train.max_epochs": 100,
     "train.lr": 0.003,
 }

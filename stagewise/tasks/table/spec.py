@@ -112,7 +112,7 @@ GPU = {
     "train.batch_size": 1024,
     "train.max_epochs": 200,
     "train.lr": 0.004,
-    "train.compile": "cuda",
+    "runtime.workers": 0,  # rows take less time to gather than to send
 }
 
 SPEC = TaskSpec(

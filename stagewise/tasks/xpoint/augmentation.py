@@ -62,7 +62,7 @@ class Noise:
 
     def draw(self, grid: Grid, rng: np.random.Generator) -> Array:
         """Draw (2, nx, ny)."""
-        shape, normal = grid.shape, divergent_directions(grid)
+        shape, normal = grid.shape, _divergent_directions(grid)
         kx, ky = wavenumbers(Grid(shape, periodic=(True, True)))
         modes = fft.rfft2(rng.standard_normal((2, *shape), dtype=np.float32))
         modes -= (1 - self.divergence**0.5) * normal * (normal * modes).sum(axis=0)
@@ -70,7 +70,7 @@ class Noise:
         return fft.irfft2(modes, shape)
 
 
-def divergent_directions(grid: Grid) -> Array:
+def _divergent_directions(grid: Grid) -> Array:
     """Give the direction (2, …) in which each Fourier mode of the grid has divergence."""
     kx, ky = wavenumbers(Grid(grid.shape, periodic=(True, True)))
     aspect = np.float32(grid.spacing[0] / grid.spacing[1])

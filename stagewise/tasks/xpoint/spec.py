@@ -85,11 +85,10 @@ def extras(settings: Any) -> list[str]:
 
 GPU = {
     "patchify.max_patches": 64000,
-    "model.width": 32,
+    "model.width": 64,
     "train.batch_size": 64,
-    "train.max_epochs": 6,
+    "train.max_epochs": 3,
     "train.lr": 0.002,
-    "train.compile": "cuda",
 }
 
 SPEC = TaskSpec(

@@ -19,7 +19,6 @@ from stagewise.tasks.xpoint.augmentation import (
     SWAP_AXES,
     SYMMETRIES,
     Noise,
-    divergent_directions,
     transformed_field,
 )
 from stagewise.tasks.xpoint.field.frame import Array, Frame, Grid, Indices
@@ -49,6 +48,7 @@ from stagewise.tasks.xpoint.patches import PatchStore
 RIM = 8  # a sample loses one part in this many at each edge, where the filter saw too little
 SMOOTHED = 0.25  # the share of the samples whose field is smoothed first, for larger eddies
 CROWDED = 0.4  # the share of particle-in-cell noise that gathers in the sheets, as particles do
+DIVERGENT = 0.15  # of the noise's part with divergence, the share that a sample keeps
 WEAKEST = 0.04  # noise, as a share of the strongest
 RECIPES = 3000  # for all frames together; estimating a noise takes as long as the rest of a sample
 RADII = np.linspace(0, np.pi * 2**0.5, 256, dtype="f4")  # rad/cell, at which spectra are tabulated
@@ -99,13 +99,16 @@ class Ingredients(NamedTuple):
         waves = _waves(size, white.device)
         clean = waves.summed(modes * _looked_up(smoothing, waves.radii))
 
-        noise = torch.view_as_real(torch.fft.rfft2(white))
-        noise = noise - waves.normal * (waves.normal * noise).sum(1, keepdim=True)
-        noise *= _looked_up(amplitudes, waves.periodic_radii)[..., None]
-        noise = torch.fft.irfft2(torch.view_as_complex(noise.contiguous()), (size, size))
         in_sheets = (1 - clean.square().sum(1, keepdim=True) / 2).clamp(min=0)
         density = 1 + crowding[:, None, None, None] * in_sheets
-        noisy = clean + noise * (density / density.mean((2, 3), keepdim=True)).sqrt()
+        white = white * (density / density.mean((2, 3), keepdim=True)).sqrt()
+
+        # A sample's divergence must tell nothing, or a wide network would rely on it, and `restore`
+        # takes it off. So the noise has only an independent trace of it, which hides the clean B's.
+        noise = torch.view_as_real(torch.fft.rfft2(white))
+        noise = noise - (1 - DIVERGENT) * waves.normal * (waves.normal * noise).sum(1, keepdim=True)
+        noise *= _looked_up(amplitudes, waves.periodic_radii)[..., None]
+        noisy = clean + torch.fft.irfft2(torch.view_as_complex(noise.contiguous()), (size, size))
 
         # The filter of `network_inputs`.
         beyond = waves.octaves - (cutoffs @ waves.sectors).view(-1, 1, size, size)
@@ -147,7 +150,7 @@ class FieldSamples:
         modes = fft.dct(transformed_field(clean, symmetry), axis=2, norm="forward")[..., :size]
         modes = fft.dct(modes, axis=1, norm="forward")[:, :size]
 
-        # The noise's divergence is taken off ahead of the network, so none is drawn.
+        # The noise's divergence is taken off ahead of the network, so its power is left out.
         power = replace(noise, divergence=0).power(RADII / zoom) / (1 + noise.divergence)
         is_crowded = not noise.divergence and rng.random() < CROWDED
         return Ingredients(
@@ -218,6 +221,7 @@ def _waves(size: int, device: torch.device) -> Waves:
     walled, periodic = Grid((size, size)), Grid((size, size), periodic=(True, True))
     rings, sectors = polar(walled, (1, 1))
     shares = [np.interp(sectors.ravel(), range(SECTORS), row) for row in np.eye(SECTORS)]
+    wave_vectors = np.stack(np.broadcast_arrays(*wavenumbers(periodic)))
 
     def numbers(values: object) -> Tensor:
         return torch.from_numpy(np.array(values, np.float32)).to(device)
@@ -232,7 +236,7 @@ def _waves(size: int, device: torch.device) -> Waves:
         numbers(rings / PER_OCTAVE),
         numbers(shares),
         radii(periodic),
-        numbers(divergent_directions(periodic)[..., None]),
+        numbers(wave_vectors / np.hypot(*wave_vectors).clip(1e-6))[..., None],
     )
 
 
