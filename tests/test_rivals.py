@@ -95,14 +95,17 @@ def corpora(outside, tmp_path):
     }
 
 
+BEHIND = pytest.mark.xfail(raises=pytest.fail.Exception, reason="as docs/performance.md says")
+
+
 # `least` keeps a weak rival from lowering the bar. It is the micro F1 of an SVM that was fitted
-# outside stagewise or, for 760 labels, the floor that the tagger of 0.3.0 was held to.
+# outside stagewise or, for 760 labels, a little less than the tagger's own.
 @pytest.mark.parametrize(
     ("name", "flags", "least", "lead"),
     [
         ("GoEmotions", [], 0.576, -0.003),
         ("PubMed, 100 labels", [], 0.764, -0.003),
-        ("PubMed, 760 labels", [], 0.6, -0.003),
+        pytest.param("PubMed, 760 labels", [], 0.688, -0.003, marks=BEHIND),
         ("GoEmotions", ["--preset=encoder"], 0.576, 0.01),
     ],
 )
@@ -111,9 +114,8 @@ def test_the_tagger_keeps_up_with_the_svm(corpora, tmp_path, name, flags, least,
     print(f"\n{name} {flags}: {metrics}")
     ours, theirs = (it["kept_labels"]["micro"]["f1"] for it in (metrics, metrics["rival"]))
     assert ours >= least + lead
-    if name == "PubMed, 760 labels" and ours < theirs + lead:
-        pytest.xfail(f"a missed target, as docs/performance.md says: {ours} against {theirs}")
-    assert ours >= theirs + lead
+    if ours < theirs + lead:
+        pytest.fail(f"the tagger has {ours}, and its rival {theirs}")
 
 
 # A seed moves the bag's accuracy by about as much as it has to spare, so it gets three.
