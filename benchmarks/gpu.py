@@ -1,9 +1,9 @@
-"""A table of every task's `gpu` preset on one GPU, in float32 and bfloat16, against `bare_loop`.
+"""A table of every task's `gpu` preset on one GPU, as `warm_rate` measures it.
 
     python -m benchmarks.gpu [TASK…]
 
-The stage's rate includes warming up and validation. Give `cpu` to try it without a GPU, or
-`--check` only to see that there is one. The preset for tags fetches its encoder.
+Give `cpu` to try it without a GPU, or `--check` only to see that there is one. The preset for tags
+fetches its encoder.
 """
 
 import sys
@@ -12,13 +12,13 @@ from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
-from benchmarks.measuring import change, default_project, looped, scratch, trained
+from benchmarks.measuring import default_project, looped, scratch
 from stagewise import run
 from stagewise.core.console import UserError
 from stagewise.core.spec import stock_spec
 from stagewise.training.devices import named_device
 
-TIMED = {"train.max_time": 20}
+TIMED = {"train.max_time": 15}
 # Synthetic data that fill the presets' batches. Particles must get as far as the pushforward.
 SETTINGS: dict[str, dict[str, object]] = {
     "xpoint": {**TIMED, "simulate.runs": 12, "simulate.sheets": 4},
@@ -31,17 +31,18 @@ SETTINGS: dict[str, dict[str, object]] = {
 
 def prepare(folder: Path, accelerator: str, task: str) -> Path:
     settings = {**stock_spec(task).presets["gpu"].values, **SETTINGS[task]}
-    settings |= {"runtime.accelerator": accelerator, "runtime.devices": 1}
+    settings |= {
+        "runtime.accelerator": accelerator,
+        "runtime.devices": 1,
+        "runtime.progress": False,
+    }
     if accelerator == "cpu":
-        settings["train.fast_dev_run"] = True
+        settings |= {"train.fast_dev_run": True, "train.batch_size": 2}
     return default_project(folder / task, task, settings)
 
 
 def compare(root: Path) -> list[str]:
-    change(root, {"amp.dtype": "float32"})
-    full = trained(root)["samples_per_second"]
-    change(root, {"amp.dtype": "bfloat16"})
-    half, bare = trained(root)["samples_per_second"], looped(root)["bare"]
+    full, half, bare = looped(root, "warm_rate").values()
     return [f"{full:,.0f}", f"{half:,.0f}", f"{half / full:.2f}", f"{half / bare:.0%}"]
 
 

@@ -114,10 +114,10 @@ def trained(root: Path, **environment: str) -> dict[str, float]:
     return json.loads((root / "metrics/train.json").read_bytes())
 
 
-def looped(root: Path) -> dict[str, float]:
-    """Run `bare_loop` in the project, and return its figures."""
+def looped(root: Path, module: str = "bare_loop") -> dict[str, float]:
+    """Run a benchmark in the project, and return the figures that it prints."""
     paths = os.pathsep.join(filter(None, [str(LIBRARY.parent), os.environ.get("PYTHONPATH")]))
-    command, variables = [sys.executable, "-m", "benchmarks.bare_loop"], {"PYTHONPATH": paths}
+    command, variables = [sys.executable, "-m", f"benchmarks.{module}"], {"PYTHONPATH": paths}
     return json.loads(subprocess.check_output(command, cwd=root, env=os.environ | variables))
 
 
