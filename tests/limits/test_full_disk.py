@@ -91,7 +91,7 @@ def test_each_stage_names_its_output_and_keeps_the_earlier_one(trained, tmp_path
         assert named in (out, "a_vtu") or task == "table"  # which first needs a temporary copy
     if not outs:
         named = refused(root, "stagewise", "predict", "models/model.pt", source, room=40)
-        assert named == "predicted/000.png"
+        assert named == "predicted/overlays/000.png"
 
 
 @pytest.mark.slow

@@ -262,7 +262,7 @@ def test_an_edited_network_starts_another_search_and_an_edited_plot_does_not(pro
 
     project.own_library()
     assert searches() == 1
-    project.edit("stagewise/tasks/table/evaluation.py", "MOST_BARS = 20", "MOST_BARS = 21")
+    project.edit("stagewise/tasks/table/pictures.py", "MOST_BARS = 20", "MOST_BARS = 21")
     assert searches() == 1
     project.edit("stagewise/tasks/table/networks.py", "ROWS_PER_BIN = 40", "ROWS_PER_BIN = 41")
     assert searches() == 2

@@ -148,14 +148,15 @@ def test_a_batch_gets_the_noise_that_whole_frames_get(with_recipe, noise):
         assert spreads[0] == pytest.approx(spreads[1], rel=0.03)
 
 
-def test_the_divergence_of_a_samples_noise_tells_nothing_of_its_curl(with_recipe):
-    added = [bands[:2] + bands[4:] - clean for bands, *_, clean in with_recipe(Noise())[0]]
+@pytest.mark.parametrize("crowded", [0, 1])
+def test_the_noise_of_a_sample_cannot_be_told_by_its_divergence(with_recipe, monkeypatch, crowded):
+    monkeypatch.setattr("stagewise.tasks.xpoint.model.samples.CROWDED", crowded)
+    drawn, _ = with_recipe(PARTICLE_IN_CELL)
+    added = [bands[:2] + bands[4:] - clean for bands, *_, clean in drawn]
     along_x, along_y = np.fft.fft2(added).swapaxes(0, 1)[..., 1:12, 1:12]
     kx, ky = np.mgrid[1:12, 1:12]
     div, curl = kx * along_x + ky * along_y, kx * along_y - ky * along_x
-    coherence = np.abs((div * curl.conj()).mean(0)) / (div.std(0) * curl.std(0))
-    assert coherence.max() < 0.3
-    assert 0.05 < div.std() / curl.std() < 0.2
+    assert div.std() < 1e-3 * curl.std()
 
 
 def test_a_sample_does_not_depend_on_its_batch_or_on_those_before_it(tiny):

@@ -48,7 +48,6 @@ from stagewise.tasks.xpoint.patches import PatchStore
 RIM = 8  # a sample loses one part in this many at each edge, where the filter saw too little
 SMOOTHED = 0.25  # the share of the samples whose field is smoothed first, for larger eddies
 CROWDED = 0.4  # the share of particle-in-cell noise that gathers in the sheets, as particles do
-DIVERGENT = 0.15  # of the noise's part with divergence, the share that a sample keeps
 WEAKEST = 0.04  # noise, as a share of the strongest
 RECIPES = 3000  # for all frames together; estimating a noise takes as long as the rest of a sample
 RADII = np.linspace(0, np.pi * 2**0.5, 256, dtype="f4")  # rad/cell, at which spectra are tabulated
@@ -103,10 +102,10 @@ class Ingredients(NamedTuple):
         density = 1 + crowding[:, None, None, None] * in_sheets
         white = white * (density / density.mean((2, 3), keepdim=True)).sqrt()
 
-        # A sample's divergence must tell nothing, or a wide network would rely on it, and `restore`
-        # takes it off. So the noise has only an independent trace of it, which hides the clean B's.
+        # `restore` takes a frame's divergence off, so the noise must have none, also where it is
+        # crowded. A wide network would learn the noise from it, and then do worse on frames.
         noise = torch.view_as_real(torch.fft.rfft2(white))
-        noise = noise - (1 - DIVERGENT) * waves.normal * (waves.normal * noise).sum(1, keepdim=True)
+        noise = noise - waves.normal * (waves.normal * noise).sum(1, keepdim=True)
         noise *= _looked_up(amplitudes, waves.periodic_radii)[..., None]
         noisy = clean + torch.fft.irfft2(torch.view_as_complex(noise.contiguous()), (size, size))
 
@@ -150,7 +149,7 @@ class FieldSamples:
         modes = fft.dct(transformed_field(clean, symmetry), axis=2, norm="forward")[..., :size]
         modes = fft.dct(modes, axis=1, norm="forward")[:, :size]
 
-        # The noise's divergence is taken off ahead of the network, so its power is left out.
+        # The noise's divergence is taken off ahead of the network, so none is drawn.
         power = replace(noise, divergence=0).power(RADII / zoom) / (1 + noise.divergence)
         is_crowded = not noise.divergence and rng.random() < CROWDED
         return Ingredients(
@@ -202,7 +201,7 @@ class Waves(NamedTuple):
     octaves: Tensor  # above the first ring
     sectors: Tensor  # (SECTORS, size²), the share of each in a cosine's cut-off
     periodic_radii: Tensor
-    normal: Tensor  # the direction in which a Fourier mode has divergence
+    normal: Tensor  # in which a Fourier mode has divergence; central differences are too coarse
 
     def analysed(self, fields: Tensor) -> Tensor:
         return self.to_modes @ fields @ self.to_modes.T
