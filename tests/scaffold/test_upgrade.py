@@ -112,6 +112,8 @@ def test_a_stock_copy_becomes_what_init_writes_and_a_second_upgrade_changes_noth
         assert upgraded.get("outs") == stage.get("outs")
     assert "already" in upgrade(project)
     assert files_of(project) == files
+    project.commit()
+    assert "data/folds/.gitkeep" in project.git("ls-files")  # without which a clone cannot run
 
 
 def test_a_copy_keeps_all_that_is_the_users_even_uncommitted_and_with_windows_line_ends(made):
